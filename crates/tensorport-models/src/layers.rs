@@ -1,7 +1,7 @@
 //! The layers that the networks share.
 
 use crate::{Result, Weights};
-use tensorport_runtime::{self as runtime, Tensor};
+use tensorport_runtime::{self as runtime, Activation, Tensor};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Linear {
@@ -28,6 +28,10 @@ impl Linear {
         let biases: Option<Vec<_>> = parts.iter().map(|part| part.bias.as_ref()).collect();
         let bias = biases.map(|biases| Tensor::cat(&biases, 0)).transpose()?;
         Ok(Self { weight: Tensor::cat(&weights, 0)?, bias })
+    }
+
+    pub(crate) fn activated(&self, x: &Tensor, activation: Activation) -> runtime::Result<Tensor> {
+        x.linear_activated(&self.weight, self.bias.as_ref(), activation)
     }
 
     pub(crate) fn forward(&self, x: &Tensor) -> runtime::Result<Tensor> {

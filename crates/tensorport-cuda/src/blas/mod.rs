@@ -12,7 +12,7 @@ use problem::{Misfit, Problem};
 use session::Session;
 use std::any::Any;
 use std::sync::{Arc, OnceLock};
-use tensorport_core::{DType, Error, Kernel, Launch, Offer, Op, Operand, Request, Result};
+use tensorport_core::{DType, Error, Kernel, Launch, Offer, Op, Request, Result};
 use tensorport_cuhip::{Card, Handle, OwnKernels, Queue, Search};
 
 const COST: &str =
@@ -51,12 +51,15 @@ pub(crate) struct Blas {
     card: &'static Card,
     queue: Arc<Queue>,
     tf32: bool,
+    /// Whether the portable kernels use its tensor cores.
+    has_cores: bool,
     session: Mutex<Option<Arc<Session>>>,
 }
 
 impl Blas {
     pub(crate) fn new(card: &'static Card, queue: Arc<Queue>, tf32: bool) -> Self {
-        Self { card, queue, tf32, session: Mutex::new(None) }
+        let has_cores = card.info().limits.get("compute-capability") >= Some(&80);
+        Self { card, queue, tf32, has_cores, session: Mutex::new(None) }
     }
 
     fn session(&self) -> Result<Option<Arc<Session>>> {
@@ -68,23 +71,32 @@ impl Blas {
     }
 }
 
-/// Whether it is a layer's product with one row, as in decoding. The portable kernel reads such
-/// weights as fast, starts sooner, and has every epilogue.
-fn is_one_row(request: &Request) -> bool {
-    let [x, weight, ..] = &request.inputs[..] else { return false };
-    let is_aligned = |it: &Operand| it.layout.is_dense() && it.layout.shape()[1].is_multiple_of(8);
-    matches!(request.op, Op::Linear { .. })
-        && x.dtype != DType::F64
-        && x.layout.shape()[0] == 1
-        && is_aligned(x)
-        && is_aligned(weight)
+/// The library takes the host about three times as long to launch as a portable kernel does, which
+/// a layer with up to this many multiplications cannot win back.
+const SMALL_LAYER: usize = 1 << 27;
+/// Beyond this depth the library gains by sharing each sum among groups.
+const SHALLOW_LAYER: usize = 2048;
+
+/// Whether it is a layer that a portable kernel runs about as fast, starts sooner, and has every
+/// epilogue for: one row, as in decoding, or a small one on tensor cores.
+fn is_better_portable(request: &Request, has_cores: bool) -> bool {
+    let (Op::Linear { .. }, [x, weight, ..]) = (&request.op, &request.inputs[..]) else {
+        return false;
+    };
+    let (&[rows, depth], &[columns, _]) = (x.layout.shape(), weight.layout.shape()) else {
+        return false;
+    };
+    let is_aligned = depth.is_multiple_of(8) && x.layout.is_dense() && weight.layout.is_dense();
+    let products = rows.max(32).saturating_mul(columns.max(32)).saturating_mul(depth);
+    let is_small = depth <= SHALLOW_LAYER && products <= SMALL_LAYER;
+    is_aligned && x.dtype != DType::F64 && (rows == 1 || is_small && has_cores && x.dtype.is_half())
 }
 
 impl OwnKernels for Blas {
     // Declining an epilogue makes the runtime ask for the product and finish with a `Map`, which
     // is much faster than the portable kernel that would do both.
     fn prepare(&self, request: &Request) -> Result<Option<Offer>> {
-        if is_one_row(request) {
+        if is_better_portable(request, self.has_cores) {
             return Ok(None);
         }
         let problem = match Problem::new(request) {

@@ -10,6 +10,7 @@ mod wgsl;
 pub(crate) use arguments::{Argument, Arguments, Format};
 pub(crate) use cache::Cache;
 
+use crate::shader::wait_for_inputs;
 use crate::{Capabilities, Language, Source};
 use cubecl::ir::metadata::{Info, SizedInfoField};
 use cubecl::ir::{ContextExt, UIntKind, settings::Dim3};
@@ -18,11 +19,21 @@ use std::hash::{Hash, Hasher};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{any::Any, fmt::Debug, sync::Arc};
 
+/// When a kernel starts, on a device that gives the choice.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Start {
+    /// After the kernel before it, so that its groups are spread evenly over an idle device.
+    Late,
+    /// While that one ends, which pays for short kernels. It waits before it does anything.
+    Early,
+    /// As early, and it calls [`wait_for_inputs`] itself, before it reads or writes any memory.
+    Eager,
+}
+
 /// A kernel's code, and the choices that shape it. Equal values with equal arguments share one
 /// compiled form, so it holds no size. The dtypes and lanes of its memory are among the arguments.
 pub(crate) trait Shader: Any + Debug + Eq + Hash + Send + Sync {
-    /// Whether it may be launched while the kernel before it ends, which pays for short kernels.
-    const STARTS_EARLY: bool = true;
+    const START: Start = Start::Early;
 
     /// The name of its entry point, which must be a keyword or a built-in of no language.
     fn name(&self) -> &'static str;
@@ -35,7 +46,7 @@ pub(crate) trait Shader: Any + Debug + Eq + Hash + Send + Sync {
 /// A [`Shader`] of any type.
 trait AnyShader: Any + Debug + Send + Sync {
     fn entry(&self) -> &'static str;
-    fn starts_early(&self) -> bool;
+    fn start(&self) -> Start;
     fn expand(&self, scope: &Scope, arguments: &mut Arguments<'_>);
     fn equals(&self, other: &dyn Any) -> bool;
     fn feed(&self, hasher: &mut dyn Hasher);
@@ -46,8 +57,8 @@ impl<S: Shader> AnyShader for S {
         self.name()
     }
 
-    fn starts_early(&self) -> bool {
-        S::STARTS_EARLY
+    fn start(&self) -> Start {
+        S::START
     }
 
     fn expand(&self, scope: &Scope, arguments: &mut Arguments<'_>) {
@@ -104,11 +115,6 @@ impl Recipe {
         })
     }
 
-    fn may_start_early(&self, target: &Capabilities) -> bool {
-        let is_possible = target.language == Language::Cuda && target.compute_capability >= 90;
-        is_possible && self.shader.0.starts_early()
-    }
-
     /// The kernel's text, or why there is none. CubeCL reports many failures by panicking.
     fn source(&self, target: &Capabilities) -> Result<Source, String> {
         catch_unwind(AssertUnwindSafe(|| self.emit(target))).unwrap_or_else(|panic| {
@@ -126,7 +132,7 @@ impl Recipe {
             parameter_words: self.parameter_words,
             immediate: self.parameter_words * 4 <= target.max_immediate_bytes as usize,
             shared_bytes: 0,
-            may_start_early: self.may_start_early(target),
+            may_start_early: target.starts_kernels_early() && self.shader.0.start() != Start::Late,
         };
         let emit: Option<Emit> = match target.language {
             #[cfg(feature = "cpp")]
@@ -154,10 +160,8 @@ impl Recipe {
         for format in self.formats() {
             scope.global(format.binding, None, format.unit_type(&scope));
         }
-        if self.may_start_early(target) {
-            let wait_and_let_the_next_start =
-                "griddepcontrol.wait; griddepcontrol.launch_dependents;";
-            BuildAsmExpand::new(wait_and_let_the_next_start.into()).register(&scope);
+        if self.shader.0.start() == Start::Early {
+            wait_for_inputs::expand(&scope);
         }
         // A grid that is folded over several axes has groups to spare.
         let mut arguments = Arguments::new(&scope, self);

@@ -40,7 +40,8 @@ fn reduce(
     let mut cut = Cut::new(x, EACH);
     // Where rows are neighbours in memory, a thread for each reads them best.
     if x.strides()[x.rank() - 1].unsigned_abs() > 1 && output.layout.numel() >= GROUP_SIZE {
-        cut = Cut { view: x, chunk: 4 * EACH, team: 1 };
+        let to_fill = x.layout.numel() / (4 * GROUP_SIZE * plan.target.compute_units as usize);
+        cut = Cut { view: x, chunk: to_fill.clamp(EACH / 2, 4 * EACH), team: 1 };
     }
     let is_last = cut.chunks() == 1;
     let mut pass = Pass::new(ArgShader { origins: origins.is_some(), is_last }, GROUP_SIZE);

@@ -8,7 +8,7 @@ use super::operand::{size_from_end, widest_lanes};
 use super::rows::{Cut, Rows, RowsExpand, Share, fold_floats};
 use crate::compile::{Arguments, Shader};
 use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, View};
-use crate::shader::apply;
+use crate::shader::{apply, prefetch};
 use cubecl::prelude::*;
 use tensorport_core::DType;
 use tensorport_core::op::{ReduceOp, UnaryOp};
@@ -247,6 +247,14 @@ fn normalize_rows(rows: &Rows, x: &Lines, outcome: &Outcome, #[comptime] shader:
     let lanes = x.memory.lanes().comptime();
     let log = comptime![shader.form == Form::Softmax { log: true }];
     let share = rows.share();
+    // The weight is read last, and would otherwise add a wait of its own.
+    #[comptime]
+    if let ComptimeOption::Some(weight) = &outcome.weight {
+        let at = min(share.start + share.member * shader.held, share.end - 1usize);
+        if CUBE_POS == 0usize {
+            prefetch(&weight.memory, weight.position(&share.row, at));
+        }
+    }
     let held = hold(x, &share, shader);
     #[comptime]
     let statistics = match &outcome.totals {

@@ -95,6 +95,36 @@ fn wait_for_own_copies() {
     intrinsic!(|scope| instruction(scope, "cp.async.wait_all;", &[]).register(scope))
 }
 
+/// Writes two neighbours to shared memory.
+#[cube]
+pub(super) fn store_pair(to: u32, first: f32, second: f32) {
+    intrinsic!(|scope| {
+        let inputs = [to.read_value(scope), first.read_value(scope), second.read_value(scope)];
+        instruction(scope, "st.shared.v2.f32 [$0], {$1, $2};", &inputs).register(scope)
+    })
+}
+
+/// Reads 1 or 4 neighbours from shared memory.
+#[cube]
+pub(super) fn load_floats(from: u32, #[comptime] lanes: usize) -> Array<f32> {
+    let mut values = Array::<f32>::new(lanes);
+    if lanes == 4usize {
+        let quad = load_shared::<Quad>(from, "ld.shared.v4.f32 $0, [$1];");
+        #[unroll]
+        for lane in 0..lanes {
+            values[lane] = quad.extract(lane);
+        }
+    } else {
+        values[0usize] = load_shared::<f32>(from, "ld.shared.f32 $0, [$1];");
+    }
+    values
+}
+
+#[cube]
+fn load_shared<T: CubePrimitive>(from: u32, #[comptime] text: &'static str) -> T {
+    intrinsic!(|scope| result_of(scope, instruction(scope, text, &[from.read_value(scope)])))
+}
+
 /// Reads four matrices. Thread `8 × i + j` gives the address of row `j` of matrix `i`.
 #[cube]
 pub(super) fn load_fragment(row: u32, #[comptime] transposed: bool) -> Fragment {
@@ -126,6 +156,13 @@ pub(super) fn multiply_add(
     for lane in 0..4usize {
         sums[at + lane] = after.extract(lane);
     }
+}
+
+/// How far below and beside its first sum a thread's sum at this position stands, where those of
+/// each 16 rows of `width` columns come together.
+pub(super) fn place_of_sum(at: usize, width: usize) -> (usize, usize) {
+    let (band, eighth) = (at / 4 / (width / 8), at / 4 % (width / 8));
+    (16 * band + at % 4 / 2 * 8, 8 * eighth + at % 2)
 }
 
 #[cube]

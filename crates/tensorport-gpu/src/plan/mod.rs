@@ -127,6 +127,11 @@ impl Capabilities {
         self.language != Language::Wgsl
     }
 
+    /// Whether a kernel can be launched before the one ahead of it has ended.
+    pub(crate) fn starts_kernels_early(&self) -> bool {
+        self.language == Language::Cuda && self.compute_capability >= 90
+    }
+
     /// How many threads a shuffle is sure to reach: 1 without subgroups.
     pub(crate) fn shuffle_width(&self) -> u32 {
         self.subgroup_sizes.as_ref().map_or(1, |sizes| *sizes.start())

@@ -13,9 +13,9 @@ use tensorport_core::op::{Program, Step};
 /// A longer program takes fewer lanes, since it would gain little and compile slowly.
 const MOST_STEPS_IN_ALL_LANES: usize = 512;
 /// From this length on, an odd vector gains more from wide accesses than a second pass costs.
-const WORTH_A_TAIL: usize = 1 << 18;
-/// From this length on, there are threads to spare.
-const WORTH_TWO_RUNS: usize = 1 << 22;
+const WORTH_A_TAIL: usize = 1 << 22;
+/// From this many runs of lanes on, there are threads to spare.
+const WORTH_SHARING: usize = 1 << 19;
 
 pub(crate) fn map(
     plan: &mut Plan<'_>,
@@ -86,21 +86,25 @@ fn map_in_order(plan: &mut Plan<'_>, program: &Program, mut views: Vec<View>) ->
     };
     let (operands, output) = (&views[..views.len() - 1], &views[views.len() - 1]);
 
-    // A thread that computes for long keeps memory busy only if it asks for more at once.
+    // A thread with one lane, or that computes for long, keeps memory busy only if it asks for
+    // more at once.
     let is_slow = program.steps().iter().any(|(step, _)| matches!(step, Step::Unary(..)));
-    let has_halves = lanes > 1 && count >= WORTH_TWO_RUNS && count.is_multiple_of(2 * lanes);
-    let runs = if is_slow && has_halves { 2 } else { 1 };
+    let runs = match lanes {
+        _ if count / lanes < WORTH_SHARING => 1,
+        1 => ideal.min(4),
+        _ => 1 + usize::from(is_slow),
+    };
 
     let mut pass = Pass::new(MapShader { program: program.clone(), runs }, GROUP_SIZE);
     formula::bind(&mut pass, program, operands, lanes, |_| last);
     pass.write(output, lanes).strides(output.strides()).shape(output.shape());
-    plan.run(pass, (count / lanes / runs).div_ceil(GROUP_SIZE))
+    plan.run(pass, (count / lanes).div_ceil(runs * GROUP_SIZE))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct MapShader {
     program: Program,
-    /// Into how many parts the elements are cut, in each of which a thread has one run of lanes.
+    /// How many runs of lanes a thread has.
     runs: usize,
 }
 
@@ -124,14 +128,16 @@ fn map_elements(
     shape: &Shape,
     #[comptime] runs: usize,
 ) {
-    let first = ABSOLUTE_POS * output.lanes().comptime();
-    let part = shape.count / runs;
-    if first < part {
+    let lanes = output.lanes().comptime();
+    let first = (CUBE_POS * (runs * GROUP_SIZE) + UNIT_POS as usize) * lanes;
+    if first < shape.count {
         let mut places = Sequence::<Sequence<usize>>::new();
         let mut inputs = Sequence::<Sequence<Sequence<Bits>>>::new();
         #[unroll]
         for run in 0..runs {
-            places.push(shape.coordinates(first + part * run));
+            // A run beyond the end repeats the thread's first, so that nothing branches.
+            let wanted = first + run * GROUP_SIZE * lanes;
+            places.push(shape.coordinates(select(wanted < shape.count, wanted, first)));
             inputs.push(formula.load(places.index(run)));
         }
         #[unroll]

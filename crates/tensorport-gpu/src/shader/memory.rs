@@ -204,7 +204,7 @@ fn bit_in_word(#[comptime] format: Format, element: usize) -> u32 {
     (u32::cast_from(element) * comptime![8 * format.dtype.bytes_for(1) as u32]) & 31u32
 }
 
-fn address(scope: &Scope, format: Format, unit: NativeExpand<usize>) -> Value {
+pub(super) fn address(scope: &Scope, format: Format, unit: NativeExpand<usize>) -> Value {
     let (array, unit) = (scope.kernel_arg(format.binding), unit.read_value(scope));
     scope.register_with_result(&IndexOp::maybe_checked(scope.ctx_mut(), array, unit, false))
 }

@@ -6,6 +6,7 @@
 mod bits;
 mod convert;
 mod device;
+mod early;
 mod elementary;
 mod float;
 mod fold;
@@ -19,6 +20,7 @@ mod pair;
 pub(crate) use bits::*;
 pub(crate) use convert::cast;
 pub(crate) use device::*;
+pub(crate) use early::{prefetch, wait_for_inputs};
 pub(crate) use fold::*;
 pub(crate) use index::*;
 pub(crate) use instruction::*;

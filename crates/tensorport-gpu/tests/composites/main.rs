@@ -19,6 +19,9 @@ fn products_of_every_proportion() {
         [5, 1500, 1500],
         [300, 64, 2],
         [10, 40_000, 12],
+        [45, 1000, 70],
+        [3, 8, 130],
+        [300, 408, 250],
     ];
     for [m, k, n] in sizes {
         for dtype in [F32, BF16] {
@@ -121,6 +124,8 @@ fn convolutions_fill_several_squares() {
         ([9, 5, 32, 32], [120, 5, 1, 1], ConvOptions::new()),
         ([2, 64, 14, 14], [128, 64, 3, 3], ConvOptions::new().padding(1)),
         ([3, 20, 7, 7], [40, 20, 3, 3], ConvOptions::new().padding(1)),
+        ([1, 250, 6, 6], [130, 250, 3, 3], ConvOptions::new().padding(1)),
+        ([2, 48, 9, 9], [33, 48, 5, 5], ConvOptions::new().padding(2)),
         ([2, 6, 20, 20], [6, 1, 3, 3], ConvOptions::new().groups(6).padding(1)),
     ];
     for dtype in [F32, BF16] {
@@ -137,7 +142,11 @@ fn convolutions_fill_several_squares() {
             x[0].flip(1)?.conv_transpose1d(&x[1], None, &ConvOptions::new().stride(3))
         });
         let options = PoolOptions::new(3).stride(2).padding(1);
-        check(&[noise(&[3, 50, 33, 33], dtype)], |x| x[0].max_pool2d(&options));
+        for channels in [50, 52] {
+            let inputs = [noise(&[3, channels, 33, 33], dtype)];
+            check(&inputs, |x| x[0].max_pool2d(&options));
+            check(&inputs, |x| x[0].avg_pool2d(&PoolOptions::new(4).stride(2).padding(1)));
+        }
     }
 }
 

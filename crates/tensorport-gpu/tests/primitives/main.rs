@@ -80,7 +80,8 @@ fn copies_keep_the_rest_of_the_buffer() {
             transposed(64, 96),
             high_rank.clone(),
             batched.clone(),
-            dense(&[300_001]),
+            dense(&[600_001]),
+            dense(&[(1 << 22) + 1]),
         ];
         for layout in outputs {
             let input = Data::with(dtype, dense(layout.shape()), |at| at as i64);

@@ -10,7 +10,7 @@ pub use embedder::Embedder;
 
 use crate::layers::{Linear, exactly, merge_heads, split_heads};
 use crate::{Result, Weights};
-use tensorport_runtime::{self as runtime, AttentionOptions, Tensor};
+use tensorport_runtime::{self as runtime, Activation, AttentionOptions, Tensor};
 
 /// A BERT encoder. Its methods run eagerly, and can be called inside `compile`.
 ///
@@ -116,7 +116,7 @@ impl Layer {
         let [query, key, value] = exactly(heads.chunk(3, 1)?)?;
         let attended = merge_heads(&query.attention(&key, &value, &seen)?)?;
         let x = self.attention_norm.forward(&self.attention_output.forward(&attended)?.add(x)?)?;
-        let hidden = self.up.forward(&x)?.gelu()?;
+        let hidden = self.up.activated(&x, Activation::Gelu)?;
         self.output_norm.forward(&self.down.forward(&hidden)?.add(&x)?)
     }
 }

@@ -50,7 +50,8 @@ pub(super) fn norm(
         true => x.mean_as("norm", last, wide)?,
         false => Tensor::zeros([], wide, x.device())?,
     };
-    let squares = x.squared_deviations(&mean, last)?;
+    let args = [x.into(), (&mean).into()];
+    let squares = map_reduce(ReduceOp::Sum, last, &args, wide, |x| (x[0] - x[1]) * (x[0] - x[1]))?;
     let args = [(&squares).into(), x.number(x.size(-1)? as f64), Arg::Scalar(epsilon)];
     let scale = map("norm", &args, wide, |x| (x[0] / x[1] + x[2]).sqrt().recip())?;
 

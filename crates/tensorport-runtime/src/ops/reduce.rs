@@ -149,16 +149,21 @@ impl Tensor {
         correction: usize,
         finish: Formula,
     ) -> Result<Self> {
-        let mean = self.mean_as(op, axes, self.dtype().compute_dtype())?;
-        let squares = self.squared_deviations(&mean, axes)?;
+        self.expect(op, DTypes::Floats)?;
+        let sum = self.fold(ReduceOp::Sum, axes, self.dtype().compute_dtype())?;
+        let squares = self.squared_deviations(&sum, axes)?;
         let divisor = self.number(self.count(axes).saturating_sub(correction) as f64);
         map(op, &[(&squares).into(), divisor], self.dtype(), finish)
     }
 
-    /// A second pass over the values, because the mean of the squares cancels badly.
-    pub(crate) fn squared_deviations(&self, mean: &Self, axes: &[usize]) -> Result<Self> {
-        let args = [self.into(), mean.into()];
-        map_reduce(ReduceOp::Sum, axes, &args, mean.dtype(), |x| (x[0] - x[1]) * (x[0] - x[1]))
+    /// A second pass over the values, because the mean of the squares cancels badly. It divides
+    /// their `sum` itself, which saves a launch.
+    fn squared_deviations(&self, sum: &Self, axes: &[usize]) -> Result<Self> {
+        let args = [self.into(), sum.into(), self.number(self.count(axes) as f64)];
+        map_reduce(ReduceOp::Sum, axes, &args, sum.dtype(), |x| {
+            let deviation = x[0] - x[1] / x[2];
+            deviation * deviation
+        })
     }
 
     fn arg_reduce(&self, largest: bool, axes: &[usize]) -> Result<Self> {

@@ -7,7 +7,7 @@ use crate::composite::operand::{Lines, LinesExpand, Matrices, MatricesExpand};
 use crate::composite::operand::{lanes_or_one, widest_lanes};
 use crate::composite::rows::{fold_floats, sum_each};
 use crate::plan::{GROUP_SIZE, Pass, Plan, Planned};
-use crate::shader::{Memory, Shape};
+use crate::shader::{Memory, Shape, prefetch};
 use cubecl::prelude::*;
 use tensorport_core::{DType, op::ReduceOp};
 
@@ -124,7 +124,9 @@ fn attend(attention: &Attention, parts: usize, abreast: usize) -> State {
     let mut sums = Array::<f32>::new(lanes);
     for start in range_stepped(CUBE_POS % parts * GROUP_SIZE, end, parts * GROUP_SIZE) {
         let count = min(end - start, GROUP_SIZE);
-        let product = dot(attention, &head, query, min(start + unit, end - 1usize));
+        let own = min(start + unit, end - 1usize);
+        prefetch(&head.value.memory, head.value.position(own, 0usize));
+        let product = dot(attention, &head, query, own);
         let score = attention.score(&head, query, start + unit, product);
         let highest = fold_floats(max(peak, score), GROUP_SIZE, ReduceOp::Max);
         let fade = (peak - highest).exp();

@@ -3,6 +3,7 @@
 mod epilogue;
 mod plain;
 mod square;
+mod tensor_cores;
 mod thin;
 
 use super::activation::Extras;
@@ -80,10 +81,13 @@ impl Product {
         let [batches, rows, columns, depth] = self.sizes();
         let few_squares =
             Side::SMALL.squares(batches, rows, columns) < plan.target.compute_units as usize;
+        let is_deep = few_squares && depth >= DEEP;
         let tiny = (rows * columns).saturating_mul(depth) <= TINY && self.activation.is_none();
         if tiny || self.left.dtype.compute_dtype() != DType::F32 {
             plain::run(plan, &self)
-        } else if rows.min(columns) > THIN && !(few_squares && depth >= DEEP) {
+        } else if rows.min(columns) > 1 && !is_deep && tensor_cores::suits(plan.target, &self) {
+            tensor_cores::run(plan, &self)
+        } else if rows.min(columns) > THIN && !is_deep {
             square::run(plan, &self)
         } else if rows <= columns {
             thin::run(plan, &self)

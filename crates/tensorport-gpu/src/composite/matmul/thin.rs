@@ -3,13 +3,13 @@
 
 use super::epilogue::{Epilogue, EpilogueExpand};
 use super::{Factors, FactorsExpand, Product};
-use crate::compile::{Arguments, Shader};
+use crate::compile::{Arguments, Shader, Start};
 use crate::composite::activation::Extras;
 use crate::composite::operand::widest_lanes;
 use crate::composite::rows::{sum_each, team_for};
 use crate::composite::tile::Walk;
 use crate::plan::{GROUP_SIZE, Pass, Plan, Planned};
-use crate::shader::Divisor;
+use crate::shader::{Divisor, prefetch, wait_for_inputs};
 use cubecl::prelude::*;
 
 /// The loads of the right operand that a thread has in flight.
@@ -50,6 +50,8 @@ struct ThinShader {
 }
 
 impl Shader for ThinShader {
+    const START: Start = Start::Eager;
+
     fn name(&self) -> &'static str {
         "matmul_thin"
     }
@@ -85,6 +87,14 @@ fn matmul_thin(
     let right = factors.right.at(&batch);
 
     let deep = left.memory.lanes().comptime();
+    // Weights come from afar, and can be on their way while the layer before this one ends.
+    #[unroll]
+    for run in 0..IN_FLIGHT {
+        let at = min((member + team * run) * deep, factors.depth - deep);
+        prefetch(&right.memory, right.position(column, at));
+    }
+    wait_for_inputs();
+
     let mut sums = Array::<f32>::new(shader.tall * shader.wide);
     for start in range_stepped(member * deep, factors.depth, team * (deep * IN_FLIGHT)) {
         #[unroll]

@@ -1,6 +1,7 @@
 //! Convolution and its transpose: what their shaders take, and the one for few filters in a group.
 
-use super::{Image, ImageExpand, bind_image, squares, tensor_cores};
+use super::ending::Destination;
+use super::{Image, ImageExpand, Unrolled, bind_image, squares, tensor_cores};
 use crate::compile::{Arguments, Shader};
 use crate::composite::activation::Extras;
 use crate::composite::operand::{Lines, LinesExpand, optional};
@@ -33,13 +34,13 @@ pub(in crate::composite) fn convolve(
         };
         let products = operands.weight.layout.numel() / operands.output.shape()[1];
         if tensor_cores::suits(plan.target, &operands) {
-            let extras =
-                Extras { bias: operands.bias.is_some(), activation: None, residual: false };
-            tensor_cores::run(plan, &operands, extras)?;
+            let to = Destination { bias: operands.bias, ..Destination::plain(operands.output) };
+            tensor_cores::run(plan, &operands, &to)?;
         } else if operands.filters() >= FEW_FILTERS || products > MOST_PRODUCTS {
             squares::run(plan, &operands)?;
         } else {
-            let mut pass = Pass::new(DirectShader(operands.form()), GROUP_SIZE);
+            let mut pass =
+                Pass::new(DirectShader(operands.form(), Unrolled::of(windows)), GROUP_SIZE);
             operands.bind(&mut pass);
             pass.shape(operands.output.shape());
             plan.run(pass, operands.output.layout.numel().div_ceil(GROUP_SIZE))?;
@@ -58,11 +59,13 @@ pub(in crate::composite) fn convolve_fused(
     let (inputs, output) = (plan.inputs(), &plan.output(0));
     let (x, weight, bias) = (&inputs[0], &inputs[1], extras.bias.then(|| &inputs[2]));
     let operands = Operands { x, weight, bias, output, windows, groups, transposed: false };
-    if extras.residual && !inputs[inputs.len() - 1].layout.is_dense() {
+    let residual = inputs.last().filter(|_| extras.residual);
+    if residual.is_some_and(|residual| !residual.layout.is_dense()) {
         return decline("its residual is not dense");
     }
+    let to = Destination { output, bias, residual, activation: extras.activation };
     match tensor_cores::suits(plan.target, &operands) {
-        true => tensor_cores::run(plan, &operands, extras),
+        true => tensor_cores::run(plan, &operands, &to),
         false => decline("only the kernel for tensor cores has an epilogue"),
     }
 }
@@ -171,7 +174,7 @@ impl Convolution {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct DirectShader(Form);
+struct DirectShader(Form, Unrolled);
 
 impl Shader for DirectShader {
     fn name(&self) -> &'static str {
@@ -180,28 +183,30 @@ impl Shader for DirectShader {
 
     fn define(&self, scope: &Scope, arguments: &mut Arguments<'_>) {
         let convolution = ConvolutionExpand::take(scope, arguments, self.0);
-        convolve_directly::expand(scope, &convolution, &arguments.shape());
+        convolve_directly::expand(scope, &convolution, &arguments.shape(), self.1.clone());
     }
 }
 
 #[cube]
-fn convolve_directly(convolution: &Convolution, shape: &Shape) {
+fn convolve_directly(convolution: &Convolution, shape: &Shape, #[comptime] unrolled: Unrolled) {
     let image = &convolution.image;
     if ABSOLUTE_POS < shape.count {
         let at = shape.coordinates(ABSOLUTE_POS);
         let group = at[1usize] / convolution.filters;
         let filter = at[1usize] % convolution.filters;
         let mut sum = 0f32;
-        for number in 0..image.taps.count {
-            let within = image.taps.coordinates(number);
-            let tap = image.tap(&at, &within);
-            let weight_offset = convolution.tap_steps.position(&within);
-            if tap.inside {
-                for channel in 0..convolution.channels {
-                    let input = image.channel(at[0usize], group * convolution.channels + channel);
-                    let weight = convolution.first_tap(group, filter, channel) + weight_offset;
-                    let value = image.memory.load::<f32>(input + tap.offset);
-                    sum = fma(value, convolution.weight.load::<f32>(weight), sum);
+        for channel in 0..convolution.channels {
+            let input = image.channel(at[0usize], group * convolution.channels + channel);
+            let weights = convolution.first_tap(group, filter, channel);
+            for turn in 0..image.turns(unrolled.clone()) {
+                for within in image.taps_of(turn, unrolled.clone()) {
+                    // A tap outside the image reads the first element and drops it.
+                    let tap = image.tap(&at, &within);
+                    let value =
+                        image.memory.load::<f32>(input + select(tap.inside, tap.offset, 0usize));
+                    let position = weights + convolution.tap_steps.position(&within);
+                    let weight = convolution.weight.load::<f32>(position);
+                    sum = select(tap.inside, fma(value, weight, sum), sum);
                 }
             }
         }

@@ -1,6 +1,7 @@
 //! Ops over sliding windows: convolution, its transpose and pooling.
 
 mod conv;
+mod ending;
 mod pool;
 mod runs;
 mod squares;
@@ -28,6 +29,29 @@ fn bind_image(pass: &mut Pass, x: &View, lanes: usize, windows: &[Window]) {
         pass.size(size).stride(step).size(window.stride).size(window.dilation).size(window.padding);
         let margins = window.padding.saturating_mul(2).saturating_add(window.extent());
         pass.reach(size.saturating_mul(window.stride).saturating_add(margins));
+    }
+}
+
+/// The sizes of a window so small that it has a shader of its own, which reads all taps at once.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Unrolled(Option<Vec<usize>>);
+
+impl Unrolled {
+    const MOST_TAPS: usize = 9;
+
+    fn of(windows: &[Window]) -> Self {
+        let sizes = Vec::from_iter(windows.iter().map(|window| window.size));
+        let taps = sizes.iter().fold(1, |taps, size| size.saturating_mul(taps));
+        Self((taps <= Self::MOST_TAPS).then_some(sizes))
+    }
+
+    fn taps(&self) -> usize {
+        self.0.iter().flatten().product()
+    }
+
+    fn coordinate(&self, number: usize, axis: usize) -> usize {
+        let sizes = self.0.as_deref().unwrap_or_default();
+        number / sizes[axis + 1..].iter().product::<usize>() % sizes[axis]
     }
 }
 
@@ -115,6 +139,30 @@ impl Image {
             padded = padded && source + axis.padding < axis.size + axis.padding * 2usize;
         }
         Tap { offset, inside, padded }
+    }
+
+    /// In how many turns [`taps_of`](Self::taps_of) gives the taps.
+    fn turns(&self, #[comptime] unrolled: Unrolled) -> usize {
+        if comptime![unrolled.0.is_some()] { 1usize.runtime() } else { self.taps.count }
+    }
+
+    /// The coordinates of all the taps of a small window, or else of one.
+    fn taps_of(&self, turn: usize, #[comptime] unrolled: Unrolled) -> Sequence<Sequence<usize>> {
+        let mut taps = Sequence::<Sequence<usize>>::new();
+        if comptime![unrolled.0.is_some()] {
+            #[unroll]
+            for number in 0..comptime![unrolled.taps()] {
+                let mut within = Sequence::<usize>::new();
+                #[unroll]
+                for axis in 0..self.axes.len() {
+                    within.push(comptime![unrolled.coordinate(number, axis)].runtime());
+                }
+                taps.push(within);
+            }
+        } else {
+            taps.push(self.taps.coordinates(turn));
+        }
+        taps
     }
 
     fn channel(&self, batch: usize, channel: usize) -> usize {

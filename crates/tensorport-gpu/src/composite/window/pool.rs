@@ -1,44 +1,48 @@
-//! Pooling: a thread for each output.
+//! Pooling: a thread for each pixel of one channel, or of a few.
 
-use super::{Image, ImageExpand, Tap, bind_image};
-use crate::compile::{Arguments, Shader};
+use super::{Image, ImageExpand, Tap, Unrolled, bind_image};
+use crate::compile::{Arguments, Shader, Start};
 use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, decline};
-use crate::shader::{Bits, Memory, Shape, Strides, binary, cast, choose, constant, word};
+use crate::shader::{Bits, Memory, Shape, Strides, binary, cast, choose, constant, opaque, word};
 use cubecl::prelude::*;
 use tensorport_core::DType;
 use tensorport_core::op::{BinaryOp, PoolOp, ReduceOp, Window};
 
 /// A larger window is better served by a reduction, which shares it among threads.
 const MOST_TAPS: usize = 1 << 12;
-/// A window up to this size has a shader of its own, in which all taps are read at once.
-const MOST_UNROLLED_TAPS: usize = 9;
+/// Finding the taps costs more than reading them, so from this many outputs on, channels share it.
+const WORTH_SHARING: usize = 1 << 15;
+const ABREAST: usize = 4;
 
 pub(in crate::composite) fn pool(plan: &mut Plan<'_>, op: PoolOp, windows: &[Window]) -> Planned {
     let taps = windows.iter().fold(1, |taps, window| window.size.saturating_mul(taps));
     if taps > MOST_TAPS {
         return decline("its window is too large for one thread");
     }
-    let sizes = windows.iter().map(|window| window.size);
-    let unrolled = Vec::from_iter(sizes.filter(|_| taps <= MOST_UNROLLED_TAPS));
     for views in plan.split(vec![plan.input(0), plan.output(0)], 0..2)? {
-        let output = &views[1];
-        let mut pass = Pass::new(PoolShader { op, unrolled: unrolled.clone() }, GROUP_SIZE);
+        let (output, mut threads) = (&views[1], views[1].shape().to_vec());
+        let shares = output.layout.numel() >= WORTH_SHARING && threads[1].is_multiple_of(ABREAST);
+        let abreast = if shares { ABREAST } else { 1 };
+        threads[1] /= abreast;
+        let shader = PoolShader { op, unrolled: Unrolled::of(windows), abreast };
+        let mut pass = Pass::new(shader, GROUP_SIZE);
         bind_image(&mut pass, &views[0], 1, windows);
-        pass.shape(output.shape()).write(output, 1).strides(output.strides());
-        plan.run(pass, output.layout.numel().div_ceil(GROUP_SIZE))?;
+        pass.shape(&threads).write(output, 1).strides(output.strides());
+        plan.run(pass, (output.layout.numel() / abreast).div_ceil(GROUP_SIZE))?;
     }
     Ok(())
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct PoolShader {
     op: PoolOp,
-    /// The window's sizes, or none if they are arguments.
-    unrolled: Vec<usize>,
+    unrolled: Unrolled,
+    /// The channels of one thread.
+    abreast: usize,
 }
 
 impl Shader for PoolShader {
-    const STARTS_EARLY: bool = false;
+    const START: Start = Start::Late;
 
     fn name(&self) -> &'static str {
         "pool_windows"
@@ -47,15 +51,7 @@ impl Shader for PoolShader {
     fn define(&self, scope: &Scope, arguments: &mut Arguments<'_>) {
         let image = ImageExpand::take(scope, arguments, false);
         let (shape, output, strides) = (arguments.shape(), arguments.memory(), arguments.strides());
-        pool_windows::expand(
-            scope,
-            &image,
-            &shape,
-            &output,
-            &strides,
-            self.op,
-            self.unrolled.clone(),
-        );
+        pool_windows::expand(scope, &image, &shape, &output, &strides, self.clone());
     }
 }
 
@@ -65,48 +61,48 @@ fn pool_windows(
     shape: &Shape,
     output: &Memory,
     strides: &Strides,
-    #[comptime] op: PoolOp,
-    #[comptime] unrolled: Vec<usize>,
+    #[comptime] shader: PoolShader,
 ) {
+    let op = comptime![shader.op];
+    let abreast = comptime![shader.abreast];
     let stored = output.dtype().comptime();
     let dtype = stored.compute_dtype();
     if ABSOLUTE_POS < shape.count {
         let at = shape.coordinates(ABSOLUTE_POS);
-        let channel = image.channel(at[0usize], at[1usize]);
-        let mut result = constant(comptime![fold_of(op).identity(dtype)]);
+        let mut identities = Sequence::<Bits>::new();
+        #[unroll]
+        for _channel in 0..abreast {
+            let identity = constant(comptime![fold_of(op).identity(dtype)]);
+            identities.push(Bits { low: opaque(identity.low), high: identity.high });
+        }
+        let mut results = identities;
         let mut count = 0u32;
-        if comptime![unrolled.is_empty()] {
-            for number in 0..image.taps.count {
-                let tap = image.tap(&at, &image.taps.coordinates(number));
-                result = absorb(result, &image.memory, channel, &tap, op);
-                count += weight_of(&tap, op);
-            }
-        } else {
-            #[unroll]
-            for number in 0..comptime![unrolled.iter().product::<usize>()] {
-                let mut within = Sequence::<usize>::new();
-                #[unroll]
-                for axis in 0..comptime![unrolled.len()] {
-                    within.push(comptime![coordinate(&unrolled, number, axis)].runtime());
-                }
+        for turn in 0..image.turns(comptime![shader.unrolled.clone()]) {
+            for within in image.taps_of(turn, comptime![shader.unrolled.clone()]) {
                 let tap = image.tap(&at, &within);
-                result = absorb(result, &image.memory, channel, &tap, op);
+                #[unroll]
+                for beside in 0..abreast {
+                    let channel = image.channel(at[0usize], at[1usize] * abreast + beside);
+                    results[beside] = absorb(results[beside], &image.memory, channel, &tap, op);
+                }
                 count += weight_of(&tap, op);
             }
         }
-        if comptime![op != PoolOp::Max] {
-            result = binary(BinaryOp::Div, result, cast(word(count), DType::U32, dtype), dtype);
+        #[unroll]
+        for beside in 0..abreast {
+            let mut result = results[beside];
+            if comptime![op != PoolOp::Max] {
+                result = binary(BinaryOp::Div, result, cast(word(count), DType::U32, dtype), dtype);
+            }
+            let further = at[1usize] * (abreast - 1) + beside;
+            let position = strides.position(&at) + further * strides.steps[1usize];
+            output.set(position, cast(result, dtype, stored));
         }
-        output.set(strides.position(&at), cast(result, dtype, stored));
     }
 }
 
 fn fold_of(op: PoolOp) -> ReduceOp {
     if op == PoolOp::Max { ReduceOp::Max } else { ReduceOp::Sum }
-}
-
-fn coordinate(sizes: &[usize], number: usize, axis: usize) -> usize {
-    number / sizes[axis + 1..].iter().product::<usize>() % sizes[axis]
 }
 
 /// A tap outside the image reads the channel's first element and drops it, so nothing branches.

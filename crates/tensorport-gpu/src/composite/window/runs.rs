@@ -1,7 +1,7 @@
 //! Lays what a convolution sums side by side in runs of 16 bytes, which is how tensor cores are fed.
 
 use super::{Axis, AxisExpand, conv::Operands};
-use crate::compile::{Arguments, Shader};
+use crate::compile::{Arguments, Shader, Start};
 use crate::composite::warp::RUN;
 use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, View};
 use crate::shader::{Bits, Memory, Shape, Strides, choose, word};
@@ -11,7 +11,8 @@ use tensorport_core::op::Window;
 const ONE_TAP: Window = Window { size: 1, stride: 1, padding: 0, dilation: 1 };
 const CHANNELS: Window = Window { size: RUN, stride: RUN, ..ONE_TAP };
 
-/// The same convolution, between operands whose elements are runs, on a last axis.
+/// The same convolution, between operands whose elements are runs, on a last axis. The weight is
+/// `[runs, taps.., filters]` in memory.
 pub(super) struct Runs {
     pub x: View,
     pub weight: View,
@@ -29,37 +30,44 @@ impl Runs {
             windows[last - 2] = ONE_TAP;
             let taps = Window { size: line.size, ..ONE_TAP };
             let weight =
-                plan.packed(1, "runs of taps", |plan| gather(plan, weight, last, taps, 1))?;
-            let x = gather(plan, x, last, line, output.shape()[last])?;
+                plan.packed(1, "runs of taps", |plan| gather(plan, weight, last, taps, 1, true))?;
+            let x = gather(plan, x, last, line, output.shape()[last], false)?;
             return Ok(Self { x, weight, windows });
         }
         let (mut order, count) = (Vec::from_iter(0..=last), channels.div_ceil(RUN));
         order.swap(0, usize::from(transposed));
         let form = if transposed { "runs of the first axis" } else { "runs of the second axis" };
         let weight = weight.permute(&order)?;
-        let weight = plan.packed(1, form, |plan| gather(plan, &weight, 1, CHANNELS, count))?;
-        Ok(Self { x: gather(plan, x, 1, CHANNELS, count)?, weight, windows })
+        let weight =
+            plan.packed(1, form, |plan| gather(plan, &weight, 1, CHANNELS, count, true))?;
+        Ok(Self { x: gather(plan, x, 1, CHANNELS, count, false)?, weight, windows })
     }
 }
 
 /// Scratch in which `axis` counts `count` windows, each of which is a run. Zeros fill the rest.
+/// If it is `turned`, the first axis comes last.
 fn gather(
     plan: &mut Plan<'_>,
     view: &View,
     axis: usize,
     window: Window,
     count: usize,
+    turned: bool,
 ) -> Planned<View> {
     let (mut shape, mut strides) = (view.shape().to_vec(), view.strides().to_vec());
     let (length, step) = (shape[axis], strides[axis]);
     (shape[axis], strides[axis]) = (count, 0);
-    let runs = plan.scratch(view.dtype, &[&shape[..], &[RUN]].concat())?;
+    let mut stored = shape.clone();
+    stored.rotate_left(usize::from(turned));
+    let runs = plan.scratch(view.dtype, &[&stored[..], &[RUN]].concat())?;
+    let mut steps = runs.strides()[..shape.len()].to_vec();
+    steps.rotate_right(usize::from(turned));
 
     let mut pass = Pass::new(RunShader { axis, size: window.size }, GROUP_SIZE);
     pass.read(&view.as_bits(), 1).strides(&strides).size(length).stride(step);
     pass.size(window.stride).size(window.dilation).size(window.padding);
     pass.reach(window.padding.saturating_mul(2).saturating_add(length + RUN));
-    pass.write(&runs.as_bits(), RUN).shape(&shape);
+    pass.write(&runs.as_bits(), RUN).strides(&steps).shape(&shape);
     plan.run(pass, (runs.layout.numel() / RUN).div_ceil(GROUP_SIZE))?;
     Ok(runs)
 }
@@ -72,7 +80,7 @@ struct RunShader {
 }
 
 impl Shader for RunShader {
-    const STARTS_EARLY: bool = false;
+    const START: Start = Start::Late;
 
     fn name(&self) -> &'static str {
         "gather_runs"
@@ -81,8 +89,8 @@ impl Shader for RunShader {
     fn define(&self, scope: &Scope, arguments: &mut Arguments<'_>) {
         let (input, strides) = (arguments.memory(), arguments.strides());
         let along = AxisExpand::take(arguments);
-        let (output, shape) = (arguments.memory(), arguments.shape());
-        gather_runs::expand(scope, &input, &strides, along, &output, &shape, *self);
+        let (output, steps, shape) = (arguments.memory(), arguments.strides(), arguments.shape());
+        gather_runs::expand(scope, &input, &strides, along, &output, &steps, &shape, *self);
     }
 }
 
@@ -92,6 +100,7 @@ fn gather_runs(
     strides: &Strides,
     along: Axis,
     output: &Memory,
+    steps: &Strides,
     shape: &Shape,
     #[comptime] shader: RunShader,
 ) {
@@ -109,6 +118,6 @@ fn gather_runs(
                 values.push(word(0u32));
             }
         }
-        output.store_bits(ABSOLUTE_POS * RUN, &values);
+        output.store_bits(steps.position(&at), &values);
     }
 }

@@ -1,60 +1,74 @@
 //! Convolution on NVIDIA's tensor cores, for halves.
 //!
-//! It is a product of filters by patches, whose depth counts a run of channels at one tap. A warp
-//! sums a square of 64 filters by 64 pixels. Each step is copied while the one before is multiplied.
+//! It is a product of filters by patches, whose levels of depth are each a run of channels at one
+//! tap. A warp sums a square of 64 filters by 64 pixels. Each step is copied while the one before is
+//! multiplied. Neighbouring threads always copy and write neighbours.
 
 use super::conv::Operands;
+use super::ending::{Destination, Ending, EndingExpand};
 use super::{Image, ImageExpand, bind_image, runs::Runs};
 use crate::Capabilities;
-use crate::compile::{Arguments, Shader};
-use crate::composite::activation::{Extras, activate};
-use crate::composite::operand::{Lines, LinesExpand, optional};
+use crate::compile::{Arguments, Shader, Start};
+use crate::composite::activation::Extras;
 use crate::composite::warp::{self, Fragment, RUN, WARP};
 use crate::plan::{Pass, Plan, Planned};
 use crate::shader::{Divisor, Memory, Shape};
 use cubecl::prelude::*;
-use tensorport_core::{DType, op::Activation};
+use tensorport_core::DType;
 
 const WARPS: usize = 4;
 const THREADS: usize = WARPS * WARP;
 /// The side of a warp's square.
 const SIDE: usize = 64;
-/// The runs of one step.
+/// The levels of one step.
 const DEPTH: usize = 8;
 const RUN_BYTES: usize = 16;
 /// With fewer filters, the other kernels waste less.
 const FEWEST_FILTERS: usize = 16;
+/// Sharing the depth among groups costs another pass, which fewer steps than this do not repay.
+const FEWEST_STEPS_TO_SHARE: usize = 12;
+/// The results whose residuals a thread asks for at once.
+const IN_FLIGHT: usize = 8;
 
 pub(super) fn suits(device: &Capabilities, operands: &Operands<'_>) -> bool {
     warp::multiplies(device, operands.x.dtype)
         && operands.groups == 1
         && operands.filters() >= FEWEST_FILTERS
-        && 2 * Block { down: 1 }.stage_bytes() <= device.max_shared_bytes as usize
+        && Block { down: 1 }.shared_bytes() <= device.max_shared_bytes as usize
 }
 
-/// A residual is the plan's last input, and dense.
-pub(super) fn run(plan: &mut Plan<'_>, operands: &Operands<'_>, extras: Extras) -> Planned {
+pub(super) fn run(plan: &mut Plan<'_>, operands: &Operands<'_>, to: &Destination<'_>) -> Planned {
     let Runs { x, weight, windows } = Runs::of(plan, operands)?;
-    let (output, filters) = (operands.output, operands.filters());
-    let pixels = [&output.shape()[..1], &output.shape()[2..]].concat();
-    let (count, plane) = (pixels.iter().product::<usize>(), pixels[1..].iter().product::<usize>());
-    let is_aligned = |&lanes: &usize| (plane | output.layout.offset()).is_multiple_of(lanes);
-    let lanes = [RUN, 4].into_iter().find(is_aligned).unwrap_or(1);
-
+    let (shape, filters, runs) = (to.output.shape(), operands.filters(), x.shape()[1]);
+    let pixels = [&shape[..1], &shape[2..]].concat();
     let block = Block { down: if filters > SIDE { 2 } else { 1 } };
-    let shader = CoreShader { transposed: operands.transposed, extras, block, dtype: x.dtype };
+    let blocks = filters.div_ceil(block.filters())
+        * pixels.iter().product::<usize>().div_ceil(block.pixels());
+
+    let wastes_little = |&bundle: &usize| 8 * runs.next_multiple_of(bundle) <= 9 * runs;
+    let bundle = [DEPTH, 2].into_iter().find(wastes_little).unwrap_or(1);
+    let taps: usize = windows.iter().map(|window| window.size).product();
+    let steps = (runs.next_multiple_of(bundle) * taps).div_ceil(DEPTH);
+    let room = 2 * plan.target.compute_units as usize / blocks;
+    let share = match steps >= FEWEST_STEPS_TO_SHARE {
+        true => steps.div_ceil(room.clamp(1, steps / 4)),
+        false => steps,
+    };
+    let parts = steps.div_ceil(share);
+    let stacked = [&[parts * shape[0]], &shape[1..]].concat();
+    let sums = (parts > 1).then(|| plan.scratch(DType::F32, &stacked)).transpose()?;
+    let partial = sums.as_ref().map(Destination::plain);
+    let first = partial.as_ref().unwrap_or(to);
+
+    let (transposed, extras) = (operands.transposed, first.extras());
+    let shader = CoreShader { transposed, extras, block, bundle, dtype: x.dtype };
     let mut pass = Pass::new(shader, THREADS);
     bind_image(&mut pass, &x, RUN, &windows);
-    pass.read(&weight, RUN).size(filters).size(weight.layout.numel() / RUN / filters);
-    let taps = windows.iter().map(|window| window.size).product();
-    pass.divisor(taps).shape(&pixels).divisor(plane).write(output, lanes);
-    if let Some(bias) = operands.bias {
-        pass.read_lines(bias, 1);
-    }
-    if extras.residual {
-        pass.read(&plan.input(plan.request.inputs.len() - 1), lanes);
-    }
-    plan.run(pass, filters.div_ceil(block.filters()) * count.div_ceil(block.pixels()))
+    pass.read(&weight, RUN).size(runs).divisor(taps).shape(&pixels);
+    pass.divisor(blocks).size(steps).size(share);
+    first.bind(&mut pass);
+    plan.run(pass, blocks * parts)?;
+    sums.as_ref().map_or(Ok(()), |sums| to.add_up(plan, sums))
 }
 
 /// What a group computes: `down` squares of filters, by as many of pixels as it has warps for.
@@ -72,22 +86,19 @@ impl Block {
         SIDE * WARPS / self.down
     }
 
-    /// The bytes from one level of depth to the next. The padding spreads a filter over the banks.
-    fn filter_pitch(self) -> usize {
-        RUN_BYTES * (self.filters() + 1)
+    /// The bytes from one level to the next. A level holds its patches, and then its filters.
+    fn pitch(self) -> usize {
+        RUN_BYTES * (self.pixels() + self.filters())
     }
 
-    fn patch_pitch(self) -> usize {
-        RUN_BYTES * self.pixels()
+    /// The bytes from one filter's sums to the next's, padded to spread them over the banks.
+    fn sum_pitch(self) -> usize {
+        4 * (self.pixels() + 8)
     }
 
-    /// A stage holds one step's patches, and then its filters.
-    fn filters_start(self) -> usize {
-        DEPTH * self.patch_pitch()
-    }
-
-    fn stage_bytes(self) -> usize {
-        self.filters_start() + DEPTH * self.filter_pitch()
+    /// Room for two steps, which the sums take over at the end.
+    fn shared_bytes(self) -> usize {
+        (2 * DEPTH * self.pitch()).max(self.filters() * self.sum_pitch())
     }
 }
 
@@ -96,11 +107,13 @@ struct CoreShader {
     transposed: bool,
     extras: Extras,
     block: Block,
+    /// How many levels in a row have one tap, whose place is then worked out once.
+    bundle: usize,
     dtype: DType,
 }
 
 impl Shader for CoreShader {
-    const STARTS_EARLY: bool = false;
+    const START: Start = Start::Late;
 
     fn name(&self) -> &'static str {
         "convolve_on_tensor_cores"
@@ -110,17 +123,15 @@ impl Shader for CoreShader {
         let product = ProductExpand {
             image: ImageExpand::take(scope, arguments, self.transposed),
             weight: arguments.memory(),
-            filters: arguments.size(),
-            depth: arguments.size(),
+            runs: arguments.size(),
             taps: arguments.divisor(),
             pixels: arguments.shape(),
-            plane: arguments.divisor(),
-            output: arguments.memory(),
-            bias: optional(self.extras.bias, || LinesExpand::take(arguments)),
-            residual: optional(self.extras.residual, || arguments.memory()),
-            activation: self.extras.activation,
+            blocks: arguments.divisor(),
+            steps: arguments.size(),
+            share: arguments.size(),
+            ending: EndingExpand::take(arguments, self.extras),
         };
-        convolve_on_tensor_cores::expand(scope, &product, self.block, self.dtype);
+        convolve_on_tensor_cores::expand(scope, &product, *self);
     }
 }
 
@@ -128,204 +139,181 @@ impl Shader for CoreShader {
 struct Product {
     image: Image,
     weight: Memory,
-    filters: usize,
-    /// The runs in a filter.
-    depth: usize,
+    /// The runs at one tap.
+    runs: usize,
     taps: Divisor,
     /// The batch and the spatial axes of the output.
     pixels: Shape,
-    /// The pixels in one channel of one output.
-    plane: Divisor,
-    output: Memory,
-    bias: ComptimeOption<Lines>,
-    residual: ComptimeOption<Memory>,
-    #[cube(comptime)]
-    activation: Option<Activation>,
+    /// The groups that cover the output once.
+    blocks: Divisor,
+    steps: usize,
+    /// The steps that one group takes.
+    share: usize,
+    ending: Ending,
 }
 
 #[cube]
 impl Product {
-    /// Starts to copy the step that begins `start` runs deep, with zeros beyond the depth.
+    /// Starts to copy a step, with zeros beyond the depth.
     fn start_step(
         &self,
         stage: u32,
-        start: usize,
+        step: usize,
         top: usize,
         own_pixels: &Sequence<Sequence<usize>>,
-        #[comptime] block: Block,
+        #[comptime] shader: CoreShader,
     ) {
-        let patches = stage + UNIT_POS * RUN_BYTES as u32;
+        let block = shader.block;
+        let unit = UNIT_POS as usize;
+        let filters = self.ending.filters.size;
+        let filter = min(top + unit % block.filters(), filters - 1usize);
+        let patch_place = stage + UNIT_POS * RUN_BYTES as u32;
+        let filter_place = stage + ((block.pixels() + unit % block.filters()) * RUN_BYTES) as u32;
         #[unroll]
-        for level in 0..DEPTH {
-            let deep = start + level;
-            let run = self.taps.quotient(deep);
-            let within = self.image.taps.coordinates(deep - run * self.taps.size);
+        for bundle in 0..DEPTH / shader.bundle {
+            let number = step * (DEPTH / shader.bundle) + bundle;
+            let cycle = self.taps.quotient(number);
+            let which = number - cycle * self.taps.size;
+            let within = self.image.taps.coordinates(which);
+            let first = cycle * shader.bundle;
             #[unroll]
             for round in 0..block.pixels() / THREADS {
                 let pixel = own_pixels.index(round);
                 let tap = self.image.tap(pixel, &within);
-                let from = self.image.channel(pixel[0usize], run) + tap.offset;
-                let to =
-                    patches + (level * block.patch_pitch() + round * THREADS * RUN_BYTES) as u32;
-                let present = tap.inside && deep < self.depth;
-                warp::start_copy(to, &self.image.memory, from, present, true);
-            }
-        }
-        let level = UNIT_POS as usize % DEPTH;
-        let row = UNIT_POS as usize / DEPTH;
-        let first = block.filters_start() + level * block.filter_pitch() + row * RUN_BYTES;
-        #[unroll]
-        for round in 0..block.filters() * DEPTH / THREADS {
-            let below = round * THREADS / DEPTH;
-            let filter = min(top + row + below, self.filters - 1usize);
-            let to = stage + (first + below * RUN_BYTES) as u32;
-            let from = (filter * self.depth + start + level) * RUN;
-            warp::start_copy(to, &self.weight, from, start + level < self.depth, false);
-        }
-    }
-
-    fn bias_of(&self, filter: usize) -> f32 {
-        let mut value = 0f32;
-        #[comptime]
-        if let ComptimeOption::Some(bias) = &self.bias {
-            value = bias.memory.load::<f32>(min(filter, self.filters - 1usize) * bias.step);
-        }
-        value
-    }
-
-    /// Writes this thread's sums, which start at a filter and at a pixel.
-    fn write(&self, sums: &Array<f32>, first_filter: usize, first_pixel: usize) {
-        let lanes = self.output.lanes().comptime();
-        let mut biases = Array::<f32>::new(SIDE / 8);
-        #[unroll]
-        for row in 0..SIDE / 8 {
-            biases[row] = self.bias_of(first_filter + 8 * row);
-        }
-        #[unroll]
-        for piece in 0..2 * RUN / lanes {
-            let column = piece * lanes;
-            let wanted = first_pixel + (column / RUN * WARP + column % RUN);
-            let pixel = min(wanted, self.pixels.count - lanes);
-            let entry = self.plane.quotient(pixel);
-            let origin = pixel + entry * (self.filters - 1usize) * self.plane.size;
-            // Every residual is asked for before the first store, so that their waits overlap.
-            let mut results = Sequence::<Array<f32>>::new();
-            #[unroll]
-            for row in 0..SIDE / 8 {
-                let filter = min(first_filter + 8 * row, self.filters - 1usize);
-                let mut values = Array::<f32>::new(lanes);
                 #[unroll]
-                for lane in 0..lanes {
-                    values[lane] = sums[comptime![sum_of(row, column + lane)]] + biases[row];
+                for run in 0..shader.bundle {
+                    let from = self.image.channel(pixel[0usize], first + run) + tap.offset;
+                    let level = bundle * shader.bundle + run;
+                    let to =
+                        patch_place + (level * block.pitch() + round * THREADS * RUN_BYTES) as u32;
+                    let present = tap.inside && first + run < self.runs;
+                    warp::start_copy(to, &self.image.memory, from, present, true);
                 }
-                self.finish(&mut values, origin + filter * self.plane.size);
-                results.push(values);
             }
             #[unroll]
-            for row in 0..SIDE / 8 {
-                let filter = first_filter + 8 * row;
-                if filter < self.filters && wanted < self.pixels.count {
-                    let position = origin + filter * self.plane.size;
-                    self.output.store_lanes::<f32>(position, results.index(row));
+            for run in 0..shader.bundle {
+                let level = bundle * shader.bundle + run;
+                // With fewer filters than threads, warps take the levels in turn.
+                if unit / block.filters() == level % (THREADS / block.filters()) {
+                    let from = (((first + run) * self.taps.size + which) * filters + filter) * RUN;
+                    let to = filter_place + (level * block.pitch()) as u32;
+                    warp::start_copy(to, &self.weight, from, first + run < self.runs, false);
                 }
             }
         }
     }
 
-    /// Adds any residual to the values that go to `position`, and activates them.
-    fn finish(&self, values: &mut Array<f32>, position: usize) {
-        let lanes = self.output.lanes().comptime();
-        #[comptime]
-        if let ComptimeOption::Some(residual) = &self.residual {
-            let terms = residual.load_lanes::<f32>(position);
-            #[unroll]
-            for lane in 0..lanes {
-                values[lane] += terms[lane];
+    /// Writes the block's sums from shared memory to the output that is `skipped` entries on.
+    fn write(&self, sums: u32, top: usize, first: usize, skipped: usize, #[comptime] block: Block) {
+        let ending = &self.ending;
+        let lanes = ending.output.lanes().comptime();
+        let abreast = comptime![THREADS.min(block.pixels() / lanes)];
+        let rows = THREADS / abreast;
+        let height = min(ending.filters.size - top, block.filters());
+        let width = min(self.pixels.count - first, block.pixels());
+        for column in range_stepped(UNIT_POS as usize % abreast * lanes, width, abreast * lanes) {
+            let entry = ending.plane.quotient(first + column);
+            let channels = (entry + skipped) * ending.filters.size + top - entry;
+            let origin = first + column + channels * ending.plane.size;
+            for start in range_stepped(UNIT_POS as usize / abreast, height, rows * IN_FLIGHT) {
+                let mut results = Sequence::<Array<f32>>::new();
+                #[unroll]
+                for turn in 0..IN_FLIGHT {
+                    let row = min(start + turn * rows, height - 1usize);
+                    let place = row * block.sum_pitch() + column * 4usize;
+                    let mut values = warp::load_floats(sums + place as u32, lanes);
+                    ending.apply(&mut values, top + row, origin + row * ending.plane.size);
+                    results.push(values);
+                }
+                #[unroll]
+                for turn in 0..IN_FLIGHT {
+                    let row = start + turn * rows;
+                    if row < height {
+                        let position = origin + row * ending.plane.size;
+                        ending.output.store_lanes::<f32>(position, results.index(turn));
+                    }
+                }
             }
         }
-        #[unroll]
-        for lane in 0..lanes {
-            values[lane] = activate(values[lane], comptime![self.activation]);
-        }
     }
-}
-
-/// Which of a thread's sums is for the `row`th of its 8 filters and the `column`th of its 16 pixels.
-fn sum_of(row: usize, column: usize) -> usize {
-    (row / 2 * SIDE / 8 + column / 2) * 4 + row % 2 * 2 + column % 2
-}
-
-/// The pixel that takes a place in the stage. Each 32 are shuffled so that a thread's sums are for
-/// 8 neighbours, which it can write at once.
-#[cube]
-fn pixel_at(place: usize) -> usize {
-    (place & !30usize) | (place & 6usize) << 2usize | (place & 24usize) >> 2usize
 }
 
 /// Adds the product of one step. The addresses are those of the first rows that this thread names.
 #[cube]
-fn multiply(
-    sums: &mut Array<f32>,
-    filters: u32,
-    patches: u32,
-    #[comptime] block: Block,
-    #[comptime] dtype: DType,
-) {
+fn multiply(sums: &mut Array<f32>, filters: u32, patches: u32, #[comptime] shader: CoreShader) {
     #[unroll]
     for pair in 0..DEPTH / 2 {
+        let level = 2 * pair * shader.block.pitch();
         let mut lefts = Sequence::<Fragment>::new();
         #[unroll]
         for down in 0..SIDE / 16 {
-            let offset = 2 * pair * block.filter_pitch() + 16 * down * RUN_BYTES;
-            lefts.push(warp::load_fragment(filters + offset as u32, false));
+            lefts
+                .push(warp::load_fragment(filters + (level + 16 * down * RUN_BYTES) as u32, false));
         }
         #[unroll]
         for across in 0..SIDE / 16 {
-            let offset = 2 * pair * block.patch_pitch() + 16 * across * RUN_BYTES;
-            let right = warp::load_fragment(patches + offset as u32, false);
+            let right =
+                warp::load_fragment(patches + (level + 16 * across * RUN_BYTES) as u32, false);
             #[unroll]
             for part in 0..SIDE / 8 {
-                let at = comptime![sum_of(part / 2 * 2, 4 * across + part % 2 * 2)];
-                warp::multiply_add(sums, at, lefts[part / 2], right, part % 2, dtype);
+                let at = 4 * (part / 2 * SIDE / 8 + 2 * across + part % 2);
+                warp::multiply_add(sums, at, lefts[part / 2], right, part % 2, shader.dtype);
             }
         }
     }
 }
 
 #[cube]
-fn convolve_on_tensor_cores(product: &Product, #[comptime] block: Block, #[comptime] dtype: DType) {
+fn convolve_on_tensor_cores(product: &Product, #[comptime] shader: CoreShader) {
+    let block = shader.block;
+    let part = product.blocks.quotient(CUBE_POS);
+    let number = CUBE_POS - part * product.blocks.size;
     // Groups that run together share their patches.
-    let down = product.filters.div_ceil(block.filters());
-    let top = CUBE_POS % down * block.filters();
-    let first = CUBE_POS / down * block.pixels();
+    let down = product.ending.filters.size.div_ceil(block.filters());
+    let top = number % down * block.filters();
+    let first = number / down * block.pixels();
     let mut own_pixels = Sequence::<Sequence<usize>>::new();
     #[unroll]
     for round in 0..block.pixels() / THREADS {
-        let number = first + pixel_at(UNIT_POS as usize) + round * THREADS;
-        own_pixels.push(product.pixels.coordinates(min(number, product.pixels.count - 1usize)));
+        let pixel = first + UNIT_POS as usize + round * THREADS;
+        own_pixels.push(product.pixels.coordinates(min(pixel, product.pixels.count - 1usize)));
     }
-    let stages = warp::reserve(2 * block.stage_bytes());
-    product.start_step(stages, 0usize, top, &own_pixels, block);
+    let shared = warp::reserve(block.shared_bytes());
+    let stage_bytes = (DEPTH * block.pitch()) as u32;
+    let start = part * product.share;
+    let end = min(start + product.share, product.steps);
+    product.start_step(shared + start as u32 % 2u32 * stage_bytes, start, top, &own_pixels, shader);
 
     let lane = UNIT_POS as usize % WARP;
     let warp_top = UNIT_POS as usize / WARP / (WARPS / block.down) * SIDE;
     let warp_first = UNIT_POS as usize / WARP % (WARPS / block.down) * SIDE;
-    let filter_row = warp_top + lane % 16usize;
-    let filters =
-        block.filters_start() + lane / 16usize * block.filter_pitch() + filter_row * RUN_BYTES;
+    let filter_row = block.pixels() + warp_top + lane % 16usize;
+    let filters = lane / 16usize * block.pitch() + filter_row * RUN_BYTES;
     let patch_row = warp_first + lane / 16usize * 8usize + lane % 8usize;
-    let patches = lane / 8usize % 2usize * block.patch_pitch() + patch_row * RUN_BYTES;
+    let patches = lane / 8usize % 2usize * block.pitch() + patch_row * RUN_BYTES;
 
     let mut sums = Array::<f32>::new(SIDE * SIDE / WARP);
-    for start in range_stepped(0usize, product.depth, DEPTH) {
-        let turn = (start / DEPTH) as u32 % 2u32;
-        let stage = stages + turn * block.stage_bytes() as u32;
+    for step in start..end {
+        let turn = step as u32 % 2u32;
+        let stage = shared + turn * stage_bytes;
         warp::finish_copies();
-        if start + DEPTH < product.depth {
-            let other = stages + (1u32 - turn) * block.stage_bytes() as u32;
-            product.start_step(other, start + DEPTH, top, &own_pixels, block);
+        if step + 1usize < end {
+            let other = shared + (1u32 - turn) * stage_bytes;
+            product.start_step(other, step + 1usize, top, &own_pixels, shader);
         }
-        multiply(&mut sums, stage + filters as u32, stage + patches as u32, block, dtype);
+        multiply(&mut sums, stage + filters as u32, stage + patches as u32, shader);
     }
-    product.write(&sums, top + warp_top + lane / 4usize, first + warp_first + lane % 4usize * RUN);
+
+    sync_cube();
+    let column = warp_first + lane % 4usize * 2usize;
+    let origin = shared + ((warp_top + lane / 4usize) * block.sum_pitch() + column * 4usize) as u32;
+    #[unroll]
+    for pair in 0..SIDE * SIDE / WARP / 2 {
+        let place = comptime![warp::place_of_sum(2 * pair, SIDE)];
+        let to = origin + comptime![(place.0 * block.sum_pitch() + place.1 * 4) as u32];
+        warp::store_pair(to, sums[2 * pair], sums[2 * pair + 1]);
+    }
+    sync_cube();
+    let entries = product.ending.plane.quotient(product.pixels.count);
+    product.write(shared, top, first, part * entries, block);
 }

@@ -22,7 +22,22 @@ fn main() -> Result<()> {
     }
 }
 
-fn measure<B: Backend>(job: &Job) -> Result<Value> {
+/// Fusion queues ops, and skips those whose results are dropped before it runs them. A result must
+/// therefore be settled: its kernels are launched, though not waited for.
+trait Settle: Backend {
+    fn settle(_device: &Self::Device) {}
+}
+
+impl Settle for burn_flex::Flex {}
+
+#[cfg(any(feature = "burn-cuda", feature = "burn-wgpu"))]
+impl<B: burn_fusion::FusionBackend> Settle for burn_fusion::Fusion<B> {
+    fn settle(device: &Self::Device) {
+        burn_fusion::get_client::<B>(device).sync(|| ());
+    }
+}
+
+fn measure<B: Settle>(job: &Job) -> Result<Value> {
     let data = Data::<B>::open(job, &B::Device::default())?;
     match job.row.split('-').next() {
         Some("encoder") => {
@@ -30,6 +45,7 @@ fn measure<B: Backend>(job: &Job) -> Result<Value> {
             data.measure(job, &|| Ok(encoder.forward(TransformerEncoderInput::new(x.clone()))))
         }
         Some("minilm") => minilm(job, &data),
+        // Settling would take longer than these ops do, so Burn may skip some.
         Some("tiny") => {
             let (x, y) = (data.get::<1, Float>("input.0")?, data.get::<1, Float>("input.1")?);
             data.measure(job, &|| Ok(x.clone() + y.clone()))
@@ -50,11 +66,14 @@ fn minilm<B: Backend>(job: &Job, data: &Data<B>) -> Result<Value> {
     })
 }
 
-fn op<B: Backend>(job: &Job, data: &Data<B>) -> Result<Value> {
+fn op<B: Settle>(job: &Job, data: &Data<B>) -> Result<Value> {
     let matrix: Tensor<B, 2> = data.get("input.0")?;
     let x = || matrix.clone();
     let row = || data.get::<1, Float>("input.1").map(Tensor::unsqueeze::<2>);
-    let measure = |call: &dyn Fn() -> Tensor<B, 2>| data.measure(job, &|| Ok(call()));
+    let device = matrix.device();
+    let measure = |call: &dyn Fn() -> Tensor<B, 2>| {
+        data.measure(job, &|| Ok(call()).inspect(|_| B::settle(&device)))
+    };
     match job.row.as_str() {
         "broadcast-add" => row().and_then(|row| measure(&|| x() + row.clone())),
         "transposed-add" => measure(&|| x().transpose() + x()),

@@ -1,0 +1,44 @@
+//! What a shader can do while the kernel before it is still running, on NVIDIA's newer cards.
+//! Elsewhere these emit nothing.
+
+use super::Memory;
+use super::memory::address;
+use crate::{Capabilities, compile::Format};
+use cubecl::ir::ContextExt;
+use cubecl::prelude::*;
+
+fn is_possible(scope: &Scope) -> bool {
+    scope.ctx().aux_ty::<Capabilities>().starts_kernels_early()
+}
+
+/// Waits until all earlier kernels have ended, and lets the next one start.
+#[cube]
+pub(crate) fn wait_for_inputs() {
+    intrinsic!(|scope| {
+        if is_possible(scope) {
+            let text = "griddepcontrol.wait; griddepcontrol.launch_dependents;";
+            BuildAsmExpand::new(text.into()).register(scope);
+        }
+    })
+}
+
+/// Brings an element into the cache that all groups share, which is safe while it may be written.
+/// Many groups that ask for one element would queue for it.
+#[cube]
+pub(crate) fn prefetch(memory: &Memory, position: usize) {
+    let format = comptime![memory.format];
+    let unit = (memory.offset + position) / comptime![format.unit / format.dtype.bytes_for(1)];
+    prefetch_unit(format, unit);
+}
+
+#[cube]
+fn prefetch_unit(#[comptime] format: Format, unit: usize) {
+    intrinsic!(|scope| {
+        if is_possible(scope) {
+            let at = NativeExpand::<u32>::from(address(scope, format, unit));
+            BuildAsmExpand::new("prefetch.global.L2 [$0];".into())
+                .push_input(scope, at, InputKind::In, RegSpec::Inferred)
+                .register(scope);
+        }
+    })
+}
