@@ -109,7 +109,7 @@ class Run:
         return timings
 
     def time_start_up(self, job: Job) -> None:
-        cache = str(self.folder / "kernels")
+        cache = tempfile.mkdtemp(dir=self.folder)
         caches = {"TENSORPORT_KERNEL_CACHE": cache, "__GL_SHADER_DISK_CACHE_PATH": cache}
         cold, warm = (self.ours("", job, **caches).first_us / 1e6 for _ in range(2))
         self.start_up = (
