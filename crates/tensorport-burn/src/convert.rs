@@ -66,7 +66,7 @@ pub fn to_burn<const D: usize, K: Kind>(tensor: Tensor) -> Result<BurnTensor<D, 
     if !K::holds(dtype) {
         return Err(Error::InvalidDType { op, dtype, expected: K::EXPECTED });
     } else if tensor.rank() != D {
-        return Err(Error::shape(op, tensor.shape(), format!("its rank is not {D}")));
+        return Err(Error::invalid_shape(op, tensor.shape(), format!("its rank is not {D}")));
     }
     Ok(burn_tensor::Tensor::from_primitive(K::wrap(Primitive::new(tensor))))
 }

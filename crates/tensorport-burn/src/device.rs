@@ -64,7 +64,10 @@ impl Device {
         let _ = burn_backend::set_default_float_dtype::<Tensorport>(self, dtype::burns(dtype)?);
         let fixed = dtype::ours(burn_backend::get_device_settings::<Tensorport>(self).float_dtype)?;
         if fixed != dtype {
-            return Err(Error::argument(op, format!("Burn already uses {fixed} on {self}")));
+            return Err(Error::invalid_argument(
+                op,
+                format!("Burn already uses {fixed} on {self}"),
+            ));
         }
         Ok(())
     }

@@ -34,7 +34,8 @@ impl CandleBackend {
     }
 }
 
-impl Backend for CandleBackend {
+// SAFETY: candle checks every access, and each kernel is built from its request.
+unsafe impl Backend for CandleBackend {
     fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer> {
         let carrier = memory::carrier(dtype, &self.device);
         let bytes = len.saturating_mul(carrier.size_in_bytes());

@@ -77,7 +77,7 @@ pub fn from_candle(tensor: &candle_core::Tensor, device: &Device) -> Result<Tens
     let (count, source) = (tensor.elem_count(), CandleBackend::new(tensor.device().clone()));
     let Some(&(dtype, _)) = DTYPES.iter().find(|(_, theirs)| *theirs == tensor.dtype()) else {
         let reason = format!("tensorport has no {}", tensor.dtype().as_str());
-        return Err(Error::argument("from_candle", reason));
+        return Err(Error::invalid_argument("from_candle", reason));
     };
     if count == 0 {
         return Tensor::from_bytes(&[], tensor.dims(), dtype, device);

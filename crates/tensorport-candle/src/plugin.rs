@@ -6,7 +6,7 @@ use crate::support::computes;
 use candle_core::{Device, DeviceLocation};
 use std::sync::Arc;
 use tensorport_core::{
-    Backend, DType, DeviceClass, DeviceInfo, Error, Options, Plugin, Result, register_plugin,
+    Backend, DType, DeviceClass, DeviceInfo, DeviceOptions, Error, Plugin, Result, register_plugin,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -73,7 +73,7 @@ impl Plugin for Hardware {
         Ok([self.device(0)?].into_iter().chain(others).map(|device| describe(&device)).collect())
     }
 
-    fn open(&self, index: usize, options: &Options) -> Result<Arc<dyn Backend>> {
+    fn open(&self, index: usize, options: &DeviceOptions) -> Result<Arc<dyn Backend>> {
         options.allow_only(&[])?;
         Ok(Arc::new(CandleBackend::new(self.device(index)?)))
     }

@@ -20,8 +20,8 @@ pub struct Args {
     #[arg(long, value_delimiter = ',')]
     dtype: Vec<DType>,
 
-    /// Check only the cases of this name, in which * stands for anything
-    #[arg(long, value_name = "NAME")]
+    /// Check only the cases of these names, in which * stands for anything
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
     case: Vec<String>,
 
     /// Draw other random cases

@@ -75,12 +75,13 @@ impl Refusal {
 }
 
 impl Case {
-    pub fn is_quick(&self) -> bool {
+    pub fn is_quick(&self, named: &[DType]) -> bool {
         let is_plain = match &self.body {
             Body::Call(trial) => trial.inputs.iter().all(|input| input.view == View::Contiguous),
             Body::Script(_) => true,
         };
-        self.dtype == F32 || is_plain && matches!(self.dtype, Bool | U8 | I32 | I64 | BF16)
+        let is_common = matches!(self.dtype, Bool | U8 | I32 | I64 | BF16);
+        self.dtype == F32 || is_plain && (is_common || named.contains(&self.dtype))
     }
 }
 

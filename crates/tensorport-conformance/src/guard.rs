@@ -112,7 +112,8 @@ impl Guard {
     }
 }
 
-impl Backend for Guard {
+// SAFETY: buffers are the inner backend's with margins, and kernels are its answers to the request.
+unsafe impl Backend for Guard {
     fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer> {
         let inner = self.backend.alloc(dtype, len.saturating_add(GUARD_LEN))?;
         // SAFETY: the buffer is the inner backend's and new, and the poison fills it exactly.

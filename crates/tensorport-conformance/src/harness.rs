@@ -2,23 +2,23 @@
 
 use crate::{Report, Suite, suite::list_variable};
 use std::io::{Write, stderr};
-use tensorport_core::{DeviceName, Error, Options};
+use tensorport_core::{DeviceName, DeviceOptions, Error};
 use tensorport_runtime::Device;
 
-/// Defines a test that runs the suite on a device, which it may open with [`Options`].
+/// Defines a test that runs the suite on a device, which it may open with [`DeviceOptions`].
 ///
 /// ```
-/// use tensorport_conformance::{Options, conformance_test};
+/// use tensorport_conformance::{DeviceOptions, conformance_test};
 ///
 /// conformance_test!(conforms, "cpu");
-/// conformance_test!(conforms_on_one_thread, "cpu", Options::new().with("threads", 1));
+/// conformance_test!(conforms_on_one_thread, "cpu", DeviceOptions::new().with("threads", 1));
 /// ```
 ///
 /// The test calls [`assert_conforms`].
 #[macro_export]
 macro_rules! conformance_test {
     ($test:ident, $device:expr $(,)?) => {
-        $crate::conformance_test!($test, $device, $crate::Options::new());
+        $crate::conformance_test!($test, $device, $crate::DeviceOptions::new());
     };
     ($test:ident, $device:expr, $options:expr $(,)?) => {
         #[test]
@@ -33,7 +33,7 @@ macro_rules! conformance_test {
 /// # Panics
 /// If a case fails, with the report as the message.
 #[track_caller]
-pub fn assert_conforms(name: &str, options: &Options) -> Option<Report> {
+pub fn assert_conforms(name: &str, options: &DeviceOptions) -> Option<Report> {
     let device = open_or_skip(name, options)?;
     match Suite::from_env().and_then(|suite| suite.run(&device)) {
         Ok(report) if report.failed == 0 => {
@@ -52,7 +52,7 @@ pub fn assert_conforms(name: &str, options: &Options) -> Option<Report> {
 /// If it is absent and `TENSORPORT_REQUIRE_DEVICES`, a comma-separated list, names it or its
 /// backend; or if opening fails for another reason, such as a plugin that is not linked.
 #[track_caller]
-pub fn open_or_skip(name: &str, options: &Options) -> Option<Device> {
+pub fn open_or_skip(name: &str, options: &DeviceOptions) -> Option<Device> {
     match Device::open_with(name, options) {
         Ok(device) => Some(device),
         Err(error @ Error::Unavailable { .. }) => {

@@ -41,4 +41,4 @@ mod value;
 pub use harness::{assert_conforms, open_or_skip};
 pub use report::{Failure, OpReport, Report, Route};
 pub use suite::Suite;
-pub use tensorport_core::Options;
+pub use tensorport_core::DeviceOptions;

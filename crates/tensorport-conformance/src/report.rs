@@ -59,7 +59,7 @@ pub struct Failure {
     pub call: String,
     /// What was wrong.
     pub message: String,
-    /// The command that runs this case alone.
+    /// The command that runs this case alone, if the command line has the plugin.
     pub command: String,
     /// The environment variables that make a plugin's test run this case alone.
     pub environment: String,
@@ -130,7 +130,10 @@ impl Report {
         for failure in failures.by_ref().take(PRINTED_FAILURES) {
             let Failure { case, call, message, command, environment } = failure;
             writeln!(f, "\nFAILED {case}: {message}\n  call:  {call}")?;
-            writeln!(f, "  rerun: {command}\n     or: {environment} cargo test")?;
+            writeln!(
+                f,
+                "  rerun: {environment} cargo test\n  or, for a bundled plugin: {command}"
+            )?;
         }
         let rest: Vec<_> = failures.map(|failure| failure.case.as_str()).collect();
         if rest.is_empty() { Ok(()) } else { writeln!(f, "\nFAILED too: {}", rest.join(" ")) }

@@ -87,8 +87,8 @@ impl Suite {
         Self { large, ..self }
     }
 
-    /// Leaves out the rarer dtypes, and tries layouts only with f32. It suits a device that is slow
-    /// to compile kernels, while its plugin is being written.
+    /// Leaves out the rarer dtypes unless they are named, and tries layouts only with f32. It suits a
+    /// device that is slow to compile kernels, while its plugin is being written.
     pub fn quick(self, quick: bool) -> Self {
         Self { quick, ..self }
     }
@@ -162,7 +162,7 @@ impl Suite {
         }
         cases.retain(|case| {
             (self.large || !case.large)
-                && (!self.quick || case.is_quick())
+                && (!self.quick || case.is_quick(&self.dtypes))
                 && (self.ops.is_empty() || self.ops.iter().any(|op| op == case.op))
                 && (self.dtypes.is_empty() || self.dtypes.contains(&case.dtype))
                 && (self.patterns.is_empty()
@@ -172,7 +172,7 @@ impl Suite {
         let unused = self.patterns.iter().find(is_unused).map(|pattern| format!("`{pattern}`"));
         if let Some(what) = unused.or(cases.is_empty().then(|| "those ops and dtypes".into())) {
             let reason = format!("no case matches {what}; cases are named `op/dtype/label`");
-            return Err(Error::argument("conformance", reason));
+            return Err(Error::invalid_argument("conformance", reason));
         }
         Ok(cases)
     }

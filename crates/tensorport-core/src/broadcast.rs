@@ -5,6 +5,13 @@ use crate::{Error, Layout, Result};
 use std::ops::Range;
 
 /// The shape that `left` and `right` both expand to, or an error that names `op`.
+///
+/// ```
+/// use tensorport_core::broadcast_shapes;
+///
+/// assert_eq!(broadcast_shapes("add", &[4, 1, 3], &[5, 1])?, [4, 5, 3]);
+/// # Ok::<(), tensorport_core::Error>(())
+/// ```
 pub fn broadcast_shapes(op: &'static str, left: &[usize], right: &[usize]) -> Result<Vec<usize>> {
     let (long, short) = if left.len() >= right.len() { (left, right) } else { (right, left) };
     let mut shape = long.to_vec();
@@ -13,7 +20,7 @@ pub fn broadcast_shapes(op: &'static str, left: &[usize], right: &[usize]) -> Re
             *size = other;
         } else if other != 1 && other != *size {
             let rule = "counting from the last axis, sizes must be equal or 1";
-            return Err(Error::shapes(op, left, right, rule));
+            return Err(Error::shape_mismatch(op, left, right, rule));
         }
     }
     Ok(shape)
@@ -23,6 +30,16 @@ pub fn broadcast_shapes(op: &'static str, left: &[usize], right: &[usize]) -> Re
 /// order, and returns how many that is: at least one, so an empty range gains an axis of size 1.
 ///
 /// The layouts must have the same sizes on `axes`; if they do not, they are left as they are.
+///
+/// ```
+/// use tensorport_core::{Layout, LayoutKind, merge_axes};
+///
+/// let mut x = Layout::dense(&[2, 3, 4])?;
+/// let mut row = Layout::dense(&[4])?.broadcast_to(&[2, 3, 4])?;
+/// assert_eq!(merge_axes(&mut [&mut x, &mut row], 0..3), 2);
+/// assert_eq!((x.shape(), row.kind()), (&[6, 4][..], LayoutKind::Row));
+/// # Ok::<(), tensorport_core::Error>(())
+/// ```
 pub fn merge_axes(layouts: &mut [&mut Layout], axes: Range<usize>) -> usize {
     let sizes = layouts.first().and_then(|first| first.shape.get(axes.clone()));
     let Some(sizes) = sizes.filter(|&sizes| {

@@ -7,6 +7,15 @@ use std::{any::Any, fmt, sync::Arc};
 /// Room for some elements of one dtype, around a handle that only its plugin understands.
 ///
 /// Clones share the handle, which is dropped with the last of them.
+///
+/// ```
+/// use tensorport_core::{Buffer, DType};
+///
+/// let buffer = Buffer::new(DType::U8, 3, vec![7u8; 3]);
+/// assert_eq!(buffer.downcast::<Vec<u8>>()?, &[7, 7, 7]);
+/// assert!(buffer.downcast::<String>().is_err());
+/// # Ok::<(), tensorport_core::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Buffer {
     handle: Arc<dyn Any + Send + Sync>,
@@ -38,7 +47,10 @@ impl Buffer {
     #[inline]
     pub fn downcast<T: Any>(&self) -> Result<&T> {
         self.handle.downcast_ref().ok_or_else(|| {
-            Error::argument("downcast", format!("the buffer is no {}", std::any::type_name::<T>()))
+            Error::invalid_argument(
+                "downcast",
+                format!("the buffer is no {}", std::any::type_name::<T>()),
+            )
         })
     }
 

@@ -7,6 +7,16 @@ use std::path::PathBuf;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, with the op and the offending values.
+///
+/// A later release may add variants, but never a field to one.
+///
+/// ```
+/// use tensorport_core::{Error, broadcast_shapes};
+///
+/// let error = broadcast_shapes("add", &[2, 3], &[4]).unwrap_err();
+/// assert!(matches!(&error, Error::ShapeMismatch { op: "add", right, .. } if right == &[4]));
+/// assert!(error.to_string().starts_with("add: shapes [2, 3] and [4] do not fit"));
+/// ```
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message shows what its fields hold")]
@@ -56,7 +66,8 @@ pub enum Error {
     Parse { what: &'static str, text: String, reason: String },
 
     /// A device name that no linked plugin answers to.
-    #[error("no device is called `{name}`; the names are {}", valid.join(", "))]
+    #[error("no device is called `{name}`; the names are {}. Another plugin needs its feature \
+        enabled, or a `use its_crate as _;`", valid.join(", "))]
     UnknownDevice { name: String, valid: Vec<String> },
 
     /// A plugin has no such device here. The reason says what to install, where that would help.
@@ -103,28 +114,38 @@ impl Error {
         Self::Backend { device: device.to_string(), message: message.to_string() }
     }
 
+    /// An [`Error::DeviceLost`].
+    pub fn device_lost(device: impl ToString, reason: impl ToString) -> Self {
+        Self::DeviceLost { device: device.to_string(), reason: reason.to_string() }
+    }
+
     /// An [`Error::OutOfMemory`].
     pub fn out_of_memory(device: impl ToString, bytes: usize) -> Self {
         Self::OutOfMemory { device: device.to_string(), bytes }
     }
 
     /// An [`Error::InvalidArgument`].
-    pub fn argument(op: &'static str, reason: impl ToString) -> Self {
+    pub fn invalid_argument(op: &'static str, reason: impl ToString) -> Self {
         Self::InvalidArgument { op, reason: reason.to_string() }
     }
 
     /// An [`Error::InvalidShape`].
-    pub fn shape(op: &'static str, shape: &[usize], reason: impl ToString) -> Self {
+    pub fn invalid_shape(op: &'static str, shape: &[usize], reason: impl ToString) -> Self {
         Self::InvalidShape { op, shape: shape.to_vec(), reason: reason.to_string() }
     }
 
     /// An [`Error::ShapeMismatch`].
-    pub fn shapes(op: &'static str, left: &[usize], right: &[usize], rule: &'static str) -> Self {
+    pub fn shape_mismatch(
+        op: &'static str,
+        left: &[usize],
+        right: &[usize],
+        rule: &'static str,
+    ) -> Self {
         Self::ShapeMismatch { op, left: left.to_vec(), right: right.to_vec(), rule }
     }
 
     /// An [`Error::IndexOutOfRange`] that names the index and the size of its axis.
-    pub fn index(op: &'static str, index: i64, size: usize) -> Self {
+    pub fn index_out_of_range(op: &'static str, index: i64, size: usize) -> Self {
         Self::IndexOutOfRange { op, index: Some(index), size: Some(size) }
     }
 

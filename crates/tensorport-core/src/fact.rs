@@ -171,7 +171,9 @@ impl TensorFact {
     pub fn shape(&self, bindings: &Bindings) -> Result<Vec<usize>> {
         let size = |dim| match bindings.resolve(dim) {
             Dim::Fixed(size) => Ok(*size),
-            Dim::Symbol(_) => Err(Error::argument("fact", format!("`{dim}` in {self} is unbound"))),
+            Dim::Symbol(_) => {
+                Err(Error::invalid_argument("fact", format!("`{dim}` in {self} is unbound")))
+            }
         };
         self.dims.iter().map(size).collect()
     }
@@ -180,7 +182,9 @@ impl TensorFact {
     pub fn bytes(&self, bindings: &Bindings) -> Result<usize> {
         let shape = self.shape(bindings)?;
         match self.dtype.bytes_for(element_count("fact", &shape)?) {
-            usize::MAX => Err(Error::shape("fact", &shape, "the number of bytes overflows")),
+            usize::MAX => {
+                Err(Error::invalid_shape("fact", &shape, "the number of bytes overflows"))
+            }
             bytes => Ok(bytes),
         }
     }

@@ -23,6 +23,16 @@ impl Operand {
 ///
 /// The runtime has checked it against the rules on [`Op`], so a plugin need not. No operand is
 /// empty. An input may have any layout. An output is dense, unless the op updates it.
+///
+/// ```
+/// use tensorport_core::{DType, Layout, Op, Operand, Request};
+///
+/// let matrix = |shape: &[usize]| Layout::dense(shape).map(|it| Operand::new(DType::F32, it));
+/// let inputs = vec![matrix(&[1, 2, 3])?, matrix(&[1, 3, 4])?];
+/// let request = Request::new(Op::MatMul, inputs, vec![matrix(&[1, 2, 4])?]);
+/// assert_eq!(request.operands().count(), 3);
+/// # Ok::<(), tensorport_core::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Request {
@@ -110,7 +120,7 @@ impl<'a> Launch<'a> {
     /// Otherwise it leaves the slot alone.
     ///
     /// A [synchronous](crate::DeviceInfo::synchronous) device gets none, and returns
-    /// [`Error::index`](crate::Error::index) instead.
+    /// [`Error::index_out_of_range`](crate::Error::index_out_of_range) instead.
     #[inline]
     pub fn status(&self) -> Option<&'a Buffer> {
         self.status

@@ -12,14 +12,18 @@ pub(crate) type PerAxis<T> = SmallVec<[T; 5]>;
 /// The number of elements in `shape`, or an error if no tensor could have that shape.
 pub fn element_count(op: &'static str, shape: &[usize]) -> Result<usize> {
     if shape.len() > MAX_RANK {
-        return Err(Error::shape(op, shape, format!("a tensor has at most {MAX_RANK} axes")));
+        return Err(Error::invalid_shape(
+            op,
+            shape,
+            format!("a tensor has at most {MAX_RANK} axes"),
+        ));
     }
     // Zeros are skipped so that the strides of an empty tensor cannot overflow either.
     let room = shape
         .iter()
         .try_fold(1isize, |count, &size| count.checked_mul(isize::try_from(size.max(1)).ok()?));
     match room {
-        None => Err(Error::shape(op, shape, "the number of elements overflows")),
+        None => Err(Error::invalid_shape(op, shape, "the number of elements overflows")),
         Some(_) if shape.contains(&0) => Ok(0),
         Some(count) => Ok(count as usize),
     }
@@ -29,6 +33,15 @@ pub fn element_count(op: &'static str, shape: &[usize]) -> Result<usize> {
 ///
 /// The element at `[i, j, …]` lies at `offset + i × strides[0] + j × strides[1] + …`, which is
 /// never negative.
+///
+/// ```
+/// use tensorport_core::Layout;
+///
+/// let transposed = Layout::dense(&[2, 3])?.permute(&[1, 0])?;
+/// assert_eq!(transposed.strides(), [1, 3]);
+/// assert!(transposed.positions().eq([0, 3, 1, 4, 2, 5]));
+/// # Ok::<(), tensorport_core::Error>(())
+/// ```
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     pub(crate) shape: PerAxis<usize>,
@@ -61,7 +74,7 @@ impl Layout {
     pub fn new(shape: &[usize], strides: &[isize], offset: usize) -> Result<Self> {
         let count = element_count("layout", shape)?;
         if shape.len() != strides.len() {
-            return Err(Error::shape("layout", shape, format!("strides are {strides:?}")));
+            return Err(Error::invalid_shape("layout", shape, format!("strides are {strides:?}")));
         }
         if count == 0 {
             return Self::dense(shape);
@@ -73,7 +86,7 @@ impl Layout {
         }
         if first < 0 || last >= isize::MAX as i128 {
             let reason = format!("strides {strides:?} from offset {offset} leave every buffer");
-            return Err(Error::shape("layout", shape, reason));
+            return Err(Error::invalid_shape("layout", shape, reason));
         }
         Ok(Self { shape: shape.into(), strides: strides.into(), offset })
     }
@@ -172,7 +185,7 @@ impl Layout {
     pub fn permute(&self, order: &[usize]) -> Result<Self> {
         if order.len() != self.rank() || !(0..self.rank()).all(|axis| order.contains(&axis)) {
             let reason = format!("{order:?} does not name each axis once");
-            return Err(Error::shape("permute", &self.shape, reason));
+            return Err(Error::invalid_shape("permute", &self.shape, reason));
         }
         Ok(Self {
             shape: order.iter().map(|&axis| self.shape[axis]).collect(),
@@ -186,7 +199,7 @@ impl Layout {
         let size = self.size("slice", axis)?;
         if range.start > range.end || range.end > size || step == 0 {
             let reason = format!("axis {axis} has no range {range:?} in steps of {step}");
-            return Err(Error::shape("slice", &self.shape, reason));
+            return Err(Error::invalid_shape("slice", &self.shape, reason));
         }
         let mut view = self.clone();
         view.shape[axis] = range.len().div_ceil(step);
@@ -218,7 +231,7 @@ impl Layout {
         }
         let mismatch = || {
             let rule = "only missing axes and axes of size 1 can be expanded";
-            Error::shapes("broadcast_to", &self.shape, shape, rule)
+            Error::shape_mismatch("broadcast_to", &self.shape, shape, rule)
         };
         let new_axes = shape.len().checked_sub(self.rank()).ok_or_else(mismatch)?;
         let mut strides: PerAxis<isize> = smallvec![0; shape.len()];
@@ -240,7 +253,7 @@ impl Layout {
         let length = self.size("unfold", axis)?;
         if size > length || step == 0 {
             let reason = format!("axis {axis} has no windows of {size} in steps of {step}");
-            return Err(Error::shape("unfold", &self.shape, reason));
+            return Err(Error::invalid_shape("unfold", &self.shape, reason));
         }
         let (mut shape, mut strides) = (self.shape.clone(), self.strides.clone());
         shape[axis] = (length - size) / step + 1;
@@ -256,7 +269,7 @@ impl Layout {
     pub fn reshape(&self, shape: &[usize]) -> Result<Option<Self>> {
         if element_count("reshape", shape)? != self.numel() {
             let rule = "they must have the same number of elements";
-            return Err(Error::shapes("reshape", &self.shape, shape, rule));
+            return Err(Error::shape_mismatch("reshape", &self.shape, shape, rule));
         }
         let mut view = Self::dense(shape)?;
         view.offset = self.offset;

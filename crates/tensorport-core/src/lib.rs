@@ -20,7 +20,9 @@ mod scalar;
 
 pub use broadcast::{LayoutKind, broadcast_shapes, merge_axes};
 pub use buffer::Buffer;
-pub use device::{DTypeSupport, DeviceClass, DeviceFact, DeviceInfo, DeviceName, Options, Origin};
+pub use device::{
+    DTypeSupport, DeviceClass, DeviceFact, DeviceInfo, DeviceName, DeviceOptions, Origin,
+};
 pub use dtype::DType;
 pub use element::{Element, as_bytes};
 pub use error::{Error, Result};

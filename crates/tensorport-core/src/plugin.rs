@@ -3,7 +3,7 @@
 //! The runtime validates, broadcasts, allocates outputs, pools buffers and caches kernels. A
 //! plugin finds devices, moves bytes and runs ops. It never prints, and never panics.
 
-use crate::{Buffer, DType, DeviceInfo, Launch, Options, Request, Result};
+use crate::{Buffer, DType, DeviceInfo, DeviceOptions, Launch, Request, Result};
 use std::{any::Any, future::ready, ops::Range, pin::Pin, sync::Arc};
 
 /// A future on the heap. It is `Send` everywhere but in a browser.
@@ -23,7 +23,7 @@ pub trait Plugin: Send + Sync + 'static {
     fn probe(&self) -> Result<Vec<DeviceInfo>>;
 
     /// Opens the device at `index` in the list that [`probe`](Self::probe) gave.
-    fn open(&self, index: usize, options: &Options) -> Result<Arc<dyn Backend>>;
+    fn open(&self, index: usize, options: &DeviceOptions) -> Result<Arc<dyn Backend>>;
 
     /// Other names that it answers to.
     fn aliases(&self) -> &'static [&'static str] {
@@ -57,7 +57,7 @@ pub trait Plugin: Send + Sync + 'static {
     fn open_async<'a>(
         &'a self,
         index: usize,
-        options: &'a Options,
+        options: &'a DeviceOptions,
     ) -> BoxFuture<'a, Result<Arc<dyn Backend>>> {
         Box::pin(async move { self.open(index, options) })
     }
@@ -67,7 +67,12 @@ pub trait Plugin: Send + Sync + 'static {
 /// their calls, from whichever threads.
 ///
 /// A [`Buffer`] may be dropped while queued work needs it; the backend keeps its memory until then.
-pub trait Backend: Any + Send + Sync {
+///
+/// # Safety
+/// The runtime launches whatever [`prepare`](Self::prepare) offers, and trusts what is read back.
+/// So a buffer must hold the elements that it claims, and a kernel must have been built for this
+/// backend and for the request that it answers.
+pub unsafe trait Backend: Any + Send + Sync {
     /// Room for `len` elements, at least one, holding anything. When there is none, return
     /// [`Error::out_of_memory`](crate::Error::out_of_memory): the runtime frees what it can and asks again.
     fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer>;
@@ -153,14 +158,16 @@ impl Offer {
 
 /// An op, prepared for one [`Request`].
 pub trait Kernel: Any + Send + Sync {
-    /// Queues the op. It writes every element of its outputs. Past the end of a dense output it
-    /// may write up to the next multiple of 4 bytes, and nothing else anywhere.
+    /// Queues the op. It writes every element of its outputs, but a scatter only those that its
+    /// indices name. Past the end of a dense output it may write up to the next multiple of 4
+    /// bytes, and nothing else anywhere.
     ///
     /// # Safety
-    /// `launch` carries the request that this kernel was prepared for, and that op's scalars. Each
-    /// buffer is this backend's, has its operand's dtype and holds every position of its layout.
-    /// The inputs' elements have been written. No output is also an input or another output, and
-    /// no other thread writes an input or uses an output during the call.
+    /// `launch` carries the request that this kernel was prepared for, which follows the rules of
+    /// its [`Op`](crate::Op), and that op's scalars. Each buffer is this backend's, has its
+    /// operand's dtype and holds every position of its layout. The inputs hold valid elements. No
+    /// output is also an input or another output, and no other thread writes an input or uses an
+    /// output during the call.
     unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()>;
 
     /// Does now the slow work that the first launch would do. A plan calls this for all of its

@@ -13,6 +13,28 @@ static REGISTERED: Mutex<Vec<&'static dyn Plugin>> = Mutex::new(Vec::new());
 /// Makes a [`Plugin`] known to every program that links its crate. The argument is a constant.
 ///
 /// A linker may drop a crate that nothing names, so the program says `use the_crate as _;`.
+///
+/// ```
+/// use std::sync::Arc;
+/// use tensorport_core::{Backend, DeviceInfo, DeviceOptions, Error, Plugin, Result};
+///
+/// struct Npu;
+///
+/// impl Plugin for Npu {
+///     fn name(&self) -> &'static str {
+///         "npu"
+///     }
+///     fn probe(&self) -> Result<Vec<DeviceInfo>> {
+///         Err(Error::unavailable("npu", "install its driver"))
+///     }
+///     fn open(&self, index: usize, _: &DeviceOptions) -> Result<Arc<dyn Backend>> {
+///         Err(Error::unavailable("npu", format!("it has no device {index}")))
+///     }
+/// }
+///
+/// tensorport_core::register_plugin!(Npu);
+/// assert_eq!(tensorport_core::plugins()[0].name(), "npu");
+/// ```
 #[macro_export]
 macro_rules! register_plugin {
     ($plugin:expr) => {

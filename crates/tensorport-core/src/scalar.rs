@@ -7,6 +7,15 @@ use serde::{Deserialize, Serialize};
 use std::fmt;
 
 /// One value and its dtype. Two are equal when their bits are, so a NaN equals itself.
+///
+/// ```
+/// use tensorport_core::op::BinaryOp;
+/// use tensorport_core::{DType, Scalar};
+///
+/// let sum = Scalar::from(200u8).binary(BinaryOp::Add, 100u8.into());
+/// assert_eq!(sum.get::<u8>(), 44);
+/// assert_eq!(Scalar::from(1e9).cast(DType::I8).get::<i8>(), 127);
+/// ```
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Scalar {
     dtype: DType,

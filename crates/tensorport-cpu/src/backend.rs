@@ -12,7 +12,8 @@ pub struct Cpu {
     pub threads: Arc<Threads>,
 }
 
-impl Backend for Cpu {
+// SAFETY: a buffer has room for its elements, and each kernel is built from its request.
+unsafe impl Backend for Cpu {
     fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer> {
         allocate(dtype, len)
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use std::{env, fmt::Display, str::FromStr, thread};
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 use tensorport_core::{
-    Backend, DType, DeviceClass, DeviceInfo, Error, Options, Plugin, Result, register_plugin,
+    Backend, DType, DeviceClass, DeviceInfo, DeviceOptions, Error, Plugin, Result, register_plugin,
 };
 
 pub const NAME: &str = "cpu";
@@ -40,7 +40,7 @@ struct Settings {
 }
 
 impl Settings {
-    fn new(options: &Options) -> Result<Self> {
+    fn new(options: &DeviceOptions) -> Result<Self> {
         options.allow_only(&["simd", "threads"])?;
         let level = match setting::<String>(options, "simd", "TENSORPORT_CPU_SIMD")? {
             None => Level::available().next().unwrap_or(Level::Portable),
@@ -73,7 +73,7 @@ fn level_named(text: &str) -> Result<Level> {
 
 /// The option `key`, else the environment's `variable` unless it is blank.
 fn setting<T: FromStr<Err: Display>>(
-    options: &Options,
+    options: &DeviceOptions,
     key: &str,
     variable: &str,
 ) -> Result<Option<T>> {
@@ -113,7 +113,7 @@ impl Plugin for CpuPlugin {
         Ok(vec![info])
     }
 
-    fn open(&self, index: usize, options: &Options) -> Result<Arc<dyn Backend>> {
+    fn open(&self, index: usize, options: &DeviceOptions) -> Result<Arc<dyn Backend>> {
         if index != 0 {
             return Err(Error::unavailable(format!("{NAME}:{index}"), "all cores are one device"));
         }

@@ -200,8 +200,9 @@ mod tests {
     #[test]
     fn the_earliest_failure_is_reported_and_the_workers_survive() {
         let threads = Threads::new(4);
-        let fail = |range: Range<usize>| Err(Error::index("test", range.start as i64, 0));
-        assert_eq!(threads.run(64, GRAIN, &fail), Err(Error::index("test", 0, 0)));
+        let fail =
+            |range: Range<usize>| Err(Error::index_out_of_range("test", range.start as i64, 0));
+        assert_eq!(threads.run(64, GRAIN, &fail), Err(Error::index_out_of_range("test", 0, 0)));
         assert!(threads.run(64, GRAIN, &|_| std::panic::resume_unwind(Box::new(()))).is_err());
         assert_eq!(threads.run(64, GRAIN, &|_| Ok(())), Ok(()));
     }

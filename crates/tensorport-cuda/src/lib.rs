@@ -16,8 +16,8 @@
 //! ```
 //!
 //! It needs NVIDIA's driver (version 525 or later) and NVRTC from CUDA 12 or 13, and loads them
-//! when it is first probed. cuBLASLt is loaded at the first matrix product; without it the
-//! portable kernels serve. `TENSORPORT_CUDA_DRIVER`, `TENSORPORT_NVRTC` and `TENSORPORT_CUBLASLT`
+//! when it is first probed. cuBLASLt is loaded at the first product that gains from it; without it
+//! the portable kernels serve. `TENSORPORT_CUDA_DRIVER`, `TENSORPORT_NVRTC` and `TENSORPORT_CUBLASLT`
 //! each name a library's file or folder, or hide it with `none`.
 //!
 //! # Options
@@ -30,7 +30,7 @@ mod blas;
 
 use blas::Blas;
 use std::sync::Arc;
-use tensorport_core::{Backend, DeviceInfo, Options, Plugin, Result, register_plugin};
+use tensorport_core::{Backend, DeviceInfo, DeviceOptions, Plugin, Result, register_plugin};
 use tensorport_cuhip::{Card, Queue, Vendor};
 
 struct Cuda;
@@ -55,7 +55,7 @@ impl Plugin for Cuda {
         Ok(Card::all(Vendor::Nvidia)?.iter().map(describe).collect())
     }
 
-    fn open(&self, index: usize, options: &Options) -> Result<Arc<dyn Backend>> {
+    fn open(&self, index: usize, options: &DeviceOptions) -> Result<Arc<dyn Backend>> {
         options.allow_only(&["tf32"])?;
         let tf32 = options.get("tf32")?.unwrap_or(false);
         let card = Card::at(Vendor::Nvidia, index)?;

@@ -7,8 +7,8 @@ use std::thread;
 use tensorport_conformance::{conformance_test, open_or_skip};
 use tensorport_core::op::{BinaryOp, Program, Step};
 use tensorport_core::{
-    Backend, Buffer, DType, Error, Launch, Layout, Offer, Op, Operand, Options, Request, Result,
-    as_bytes,
+    Backend, Buffer, DType, DeviceOptions, Error, Launch, Layout, Offer, Op, Operand, Request,
+    Result, as_bytes,
 };
 use tensorport_cuda as _;
 use tensorport_runtime::{Device, Tensor};
@@ -19,7 +19,7 @@ conformance_test!(conforms, "cuda");
 const IS_CHILD: &str = "TENSORPORT_TEST_CHILD";
 
 fn cuda() -> Option<Device> {
-    open_or_skip("cuda", &Options::new())
+    open_or_skip("cuda", &DeviceOptions::new())
 }
 
 /// Runs one test in a new process, since libraries are looked for only once in each.
@@ -79,7 +79,9 @@ fn with_no_cublaslt_it_says_so_and_still_conforms() {
 #[test]
 fn an_unknown_option_is_refused() {
     let Some(_) = cuda() else { return };
-    for options in [Options::new().with("tf16", true), Options::new().with("tf32", "maybe")] {
+    for options in
+        [DeviceOptions::new().with("tf16", true), DeviceOptions::new().with("tf32", "maybe")]
+    {
         assert!(matches!(Device::open_with("cuda", &options), Err(Error::Parse { .. })));
     }
 }
@@ -133,7 +135,7 @@ fn f32_is_rounded_only_with_the_option() -> Result<()> {
     };
     assert!(product(&exact)?.iter().all(|&value| value == fine));
 
-    let fast = Device::open_with("cuda", &Options::new().with("tf32", true))?;
+    let fast = Device::open_with("cuda", &DeviceOptions::new().with("tf32", true))?;
     let has_tf32 = fast.info().limits["compute-capability"] >= 80 && fast.info().notes.is_empty();
     assert!(product(&fast)?.iter().all(|&value| value == if has_tf32 { 1.0 } else { fine }));
     Ok(())

@@ -118,7 +118,7 @@ impl StreamDriver {
                 own.capture(*kernel, launch, stream)
             },
             (Command::Launch(..), None) => {
-                Err(Error::argument("record", "the kernel is another device's"))
+                Err(Error::invalid_argument("record", "the kernel is another device's"))
             }
             // After this kind of error, `record` leaves the commands to be queued one by one.
             _ => Err(Error::backend(self.name(), "it cannot capture such a command")),
@@ -126,7 +126,8 @@ impl StreamDriver {
     }
 }
 
-impl Driver for StreamDriver {
+// SAFETY: a buffer has room for its elements, and kernels are built from their source or request.
+unsafe impl Driver for StreamDriver {
     fn name(&self) -> &str {
         self.queue.name()
     }
@@ -201,7 +202,8 @@ struct Module {
 
 impl Module {
     fn load(queue: &Arc<Queue>, source: &Source, binary: &[u8]) -> Result<Self> {
-        let entry = CString::new(&*source.entry).map_err(|error| Error::argument("load", error))?;
+        let entry =
+            CString::new(&*source.entry).map_err(|error| Error::invalid_argument("load", error))?;
         let (mut handle, function) = (Handle::NULL, Handle::NULL);
         // SAFETY: the compiler made this binary for this card.
         queue.allocating("loading a kernel", binary.len(), |calls| unsafe {

@@ -105,7 +105,7 @@ impl Queue {
     fn error(&self, doing: &str, status: Status) -> Error {
         let reason = self.card.api.explain(doing, status);
         match api::is_fatal(status) {
-            true => Error::DeviceLost { device: self.name().into(), reason },
+            true => Error::device_lost(self.name(), reason),
             false => Error::backend(self.name(), reason),
         }
     }

@@ -28,7 +28,8 @@ impl GpuBackend {
     }
 }
 
-impl Backend for GpuBackend {
+// SAFETY: buffers are the driver's, and each plan is made for its request and that driver.
+unsafe impl Backend for GpuBackend {
     fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer> {
         self.context.driver.alloc(dtype, len)
     }

@@ -51,7 +51,8 @@ impl Collector {
     }
 }
 
-impl Driver for Collector {
+// SAFETY: it has no memory, and runs nothing.
+unsafe impl Driver for Collector {
     fn name(&self) -> &str {
         "a dry run"
     }

@@ -23,7 +23,8 @@ fn translate(error: TchError, bytes: usize) -> Error {
     }
 }
 
-impl Backend for LibtorchBackend {
+// SAFETY: a buffer has room for its elements, and each kernel is built from its request.
+unsafe impl Backend for LibtorchBackend {
     fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer> {
         let memory = Memory::new(dtype, len, self.0);
         Ok(Buffer::new(dtype, len, memory.map_err(|error| translate(error, dtype.bytes_for(len)))?))

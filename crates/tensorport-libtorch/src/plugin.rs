@@ -5,7 +5,7 @@ use crate::support::has_f64;
 use std::sync::Arc;
 use tch::{Cuda, Device};
 use tensorport_core::{
-    Backend, DType, DeviceClass, DeviceInfo, Error, Options, Plugin, Result, register_plugin,
+    Backend, DType, DeviceClass, DeviceInfo, DeviceOptions, Error, Plugin, Result, register_plugin,
 };
 
 pub(crate) const NAME: &str = "libtorch";
@@ -62,7 +62,7 @@ impl Plugin for LibtorchPlugin {
         Ok(devices().map(describe).collect())
     }
 
-    fn open(&self, index: usize, options: &Options) -> Result<Arc<dyn Backend>> {
+    fn open(&self, index: usize, options: &DeviceOptions) -> Result<Arc<dyn Backend>> {
         options.allow_only(&[])?;
         let missing = || Error::unavailable(NAME, format!("it has no device {index}"));
         Ok(Arc::new(LibtorchBackend(devices().nth(index).ok_or_else(missing)?)))

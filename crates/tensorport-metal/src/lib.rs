@@ -21,7 +21,7 @@
 //! This plugin has not run on Apple's hardware.
 
 use std::sync::Arc;
-use tensorport_core::{Backend, BoxFuture, DeviceInfo, Error, Options, Plugin, Result};
+use tensorport_core::{Backend, BoxFuture, DeviceInfo, DeviceOptions, Error, Plugin, Result};
 use tensorport_wgpu::WgpuPlugin;
 
 const NAME: &str = "metal";
@@ -56,7 +56,7 @@ impl Plugin for MetalPlugin {
         adapters()?.probe()
     }
 
-    fn open(&self, index: usize, options: &Options) -> Result<Arc<dyn Backend>> {
+    fn open(&self, index: usize, options: &DeviceOptions) -> Result<Arc<dyn Backend>> {
         adapters()?.open(index, options)
     }
 
@@ -67,7 +67,7 @@ impl Plugin for MetalPlugin {
     fn open_async<'a>(
         &'a self,
         index: usize,
-        options: &'a Options,
+        options: &'a DeviceOptions,
     ) -> BoxFuture<'a, Result<Arc<dyn Backend>>> {
         Box::pin(async move { adapters()?.open_async(index, options).await })
     }

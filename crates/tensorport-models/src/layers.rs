@@ -52,7 +52,10 @@ pub(crate) fn merge_heads(x: &Tensor) -> runtime::Result<Tensor> {
 /// The results of a compiled function that is known to have `N`, or its inputs.
 pub(crate) fn exactly<const N: usize>(tensors: Vec<Tensor>) -> runtime::Result<[Tensor; N]> {
     tensors.try_into().map_err(|tensors: Vec<_>| {
-        runtime::Error::argument("model", format!("expected {N} tensors, not {}", tensors.len()))
+        runtime::Error::invalid_argument(
+            "model",
+            format!("expected {N} tensors, not {}", tensors.len()),
+        )
     })
 }
 

@@ -128,7 +128,7 @@ fn pointed_at<'a>(
         index if (0..size as i64).contains(&index) => {
             Ok(start.wrapping_add_signed(index as isize * stride))
         }
-        index => Err(Error::index(op, index, size)),
+        index => Err(Error::index_out_of_range(op, index, size)),
     };
     starts.positions().zip(elements(launch, 1)?).map(position).collect()
 }

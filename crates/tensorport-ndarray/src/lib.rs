@@ -11,8 +11,8 @@ pub mod ndarray_0_17;
 use memory::Memory;
 use std::sync::Arc;
 use tensorport_core::{
-    Backend, Buffer, DType, DeviceClass, DeviceInfo, Kernel, Launch, Offer, Op, Options, Plugin,
-    Request, Result, register_plugin,
+    Backend, Buffer, DType, DeviceClass, DeviceInfo, DeviceOptions, Kernel, Launch, Offer, Op,
+    Plugin, Request, Result, register_plugin,
 };
 
 /// The plugin `ndarray`. Linking this crate registers it.
@@ -33,7 +33,7 @@ impl Plugin for NdarrayPlugin {
         Ok(vec![info])
     }
 
-    fn open(&self, _index: usize, options: &Options) -> Result<Arc<dyn Backend>> {
+    fn open(&self, _index: usize, options: &DeviceOptions) -> Result<Arc<dyn Backend>> {
         options.allow_only(&[])?;
         Ok(Arc::new(NdarrayBackend))
     }
@@ -49,7 +49,8 @@ impl Plugin for NdarrayPlugin {
 
 struct NdarrayBackend;
 
-impl Backend for NdarrayBackend {
+// SAFETY: its kernels check every access.
+unsafe impl Backend for NdarrayBackend {
     fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer> {
         Ok(Buffer::new(dtype, len, Memory::new(dtype, len)?))
     }

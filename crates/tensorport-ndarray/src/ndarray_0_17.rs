@@ -30,5 +30,5 @@ pub fn from_ndarray<T: Element>(
 /// Waits for a tensor's values, and gives them as an array. `T` must be the tensor's dtype.
 pub fn to_ndarray<T: Element>(tensor: &Tensor) -> Result<ArrayD<T>> {
     let array = ArrayD::from_shape_vec(tensor.shape(), tensor.to_vec()?);
-    array.map_err(|error| Error::shape("to_ndarray", tensor.shape(), error))
+    array.map_err(|error| Error::invalid_shape("to_ndarray", tensor.shape(), error))
 }

@@ -22,7 +22,7 @@
 //! This plugin has not run on AMD's hardware. Its driver is the one that the CUDA plugin uses.
 
 use std::sync::Arc;
-use tensorport_core::{Backend, DeviceInfo, Options, Plugin, Result, register_plugin};
+use tensorport_core::{Backend, DeviceInfo, DeviceOptions, Plugin, Result, register_plugin};
 use tensorport_cuhip::{Card, Queue, Vendor};
 
 struct Rocm;
@@ -46,7 +46,7 @@ impl Plugin for Rocm {
         Ok(Card::all(Vendor::Amd)?.iter().map(Card::info).collect())
     }
 
-    fn open(&self, index: usize, options: &Options) -> Result<Arc<dyn Backend>> {
+    fn open(&self, index: usize, options: &DeviceOptions) -> Result<Arc<dyn Backend>> {
         options.allow_only(&[])?;
         let queue = Queue::new(Card::at(Vendor::Amd, index)?)?;
         Ok(tensorport_cuhip::open(queue, None))

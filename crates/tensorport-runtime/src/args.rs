@@ -133,7 +133,7 @@ pub(crate) fn fit_scalar(op: &'static str, value: Scalar, dtype: DType) -> Resul
     if dtype.is_float() || exact {
         return Ok(fitted);
     }
-    Err(Error::argument(op, format!("{dtype} cannot hold the scalar {value}")))
+    Err(Error::invalid_argument(op, format!("{dtype} cannot hold the scalar {value}")))
 }
 
 /// The position that a possibly negative `index` stands for among `count`.
@@ -154,7 +154,7 @@ pub(crate) fn resolve_axes(op: &'static str, axes: impl Axes, rank: usize) -> Re
     for axis in list {
         let axis = resolve_axis(op, axis, rank)?;
         if resolved.contains(&axis) {
-            return Err(Error::argument(op, format!("axis {axis} is named twice")));
+            return Err(Error::invalid_argument(op, format!("axis {axis} is named twice")));
         }
         resolved.push(axis);
     }
@@ -164,7 +164,7 @@ pub(crate) fn resolve_axes(op: &'static str, axes: impl Axes, rank: usize) -> Re
 /// `shape` with its -1 worked out from the number of elements in `old`.
 pub(crate) fn resolve_shape(shape: impl NewShape, old: &[usize]) -> Result<Dims> {
     let sizes = shape.list().unwrap_or_default();
-    let invalid = |why: &str| Error::shape("reshape", old, format!("{sizes:?} {why}"));
+    let invalid = |why: &str| Error::invalid_shape("reshape", old, format!("{sizes:?} {why}"));
     let mut known = sizes.iter().filter_map(|&size| usize::try_from(size).ok());
     let rest = match sizes.iter().filter(|&&size| size < 0).collect::<SmallVec<[_; 2]>>()[..] {
         [] => 0,
@@ -199,12 +199,18 @@ impl Setting {
         // Small enough that sums and products of a few cannot overflow.
         let allowed = least..=i64::from(i32::MAX);
         if !self.0.iter().all(|value| allowed.contains(value)) {
-            return Err(Error::argument(op, format!("{name} {:?} is outside {allowed:?}", self.0)));
+            return Err(Error::invalid_argument(
+                op,
+                format!("{name} {:?} is outside {allowed:?}", self.0),
+            ));
         }
         match self.0[..] {
             [value] => Ok(smallvec::smallvec![value as usize; axes]),
             _ if self.0.len() == axes => Ok(self.0.iter().map(|&value| value as usize).collect()),
-            _ => Err(Error::argument(op, format!("{name} {:?} is not for {axes} axes", self.0))),
+            _ => Err(Error::invalid_argument(
+                op,
+                format!("{name} {:?} is not for {axes} axes", self.0),
+            )),
         }
     }
 }

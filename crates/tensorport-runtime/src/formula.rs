@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::cell::RefCell;
 use std::ops;
-use tensorport_core::op::{BinaryOp, CompareOp, Program, Step, UnaryOp, Value};
+use tensorport_core::op::{BinaryOp, CompareOp, Program, Step, StepId, UnaryOp};
 
 /// Computes one element from the arguments `x[0]`, `x[1]`, …, which come widened from f16 and bf16.
 pub(crate) type Formula = for<'a> fn(&Args<'a>) -> Expr<'a>;
@@ -15,7 +15,7 @@ pub(crate) type Formula = for<'a> fn(&Args<'a>) -> Expr<'a>;
 #[derive(Default)]
 pub(crate) struct Builder {
     steps: RefCell<Vec<(Step, DType)>>,
-    positions: RefCell<FxHashMap<(Step, DType), Value>>,
+    positions: RefCell<FxHashMap<(Step, DType), StepId>>,
 }
 
 impl Builder {
@@ -29,7 +29,7 @@ impl Builder {
     }
 
     /// The program of the steps that `result` needs.
-    pub(crate) fn finish(&self, result: Value) -> Result<Program> {
+    pub(crate) fn finish(&self, result: StepId) -> Result<Program> {
         let steps = &self.steps.borrow()[..=result];
         let mut needed = vec![false; steps.len()];
         needed[result] = true;
@@ -148,7 +148,7 @@ fn build(formula: Formula, signature: &Signature) -> Result<Program> {
 #[derive(Clone, Copy)]
 pub(crate) struct Expr<'a> {
     builder: &'a Builder,
-    pub(crate) value: Value,
+    pub(crate) value: StepId,
     pub(crate) dtype: DType,
 }
 

@@ -17,13 +17,14 @@ pub use args::{Axes, Axis, NewShape, PerAxis, TensorOrScalar};
 pub use compile::{Compiled, KernelTime, Pass, Plan, Profile, compile, untraced};
 pub use device::{Counters, Device, DeviceList, FoundDevice, MemoryStats, UnavailablePlugin};
 pub use ops::{
-    AttentionOptions, ConvOptions, CustomOp, Generator, Interpolation, PadMode, PoolOptions,
+    AttentionOptions, ConvOptions, CustomOffer, CustomOp, Generator, Interpolation, PadMode,
+    PoolOptions,
 };
 pub use tensor::{ExportedBuffer, Tensor};
 pub use tensorport_core::op::{Activation, ReduceOp};
 pub use tensorport_core::{
-    Bindings, Content, DType, DTypeSupport, DeviceClass, DeviceFact, DeviceInfo, DeviceName, Dim,
-    Element, Error, Layout, Options, Origin, Result, Scalar, TensorFact, bf16, f16,
+    Bindings, Content, DType, DTypeSupport, DeviceClass, DeviceFact, DeviceInfo, DeviceName,
+    DeviceOptions, Dim, Element, Error, Layout, Origin, Result, Scalar, TensorFact, bf16, f16,
 };
 
 /// What a backend, or a custom op's kernel, is written against.

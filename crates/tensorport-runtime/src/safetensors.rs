@@ -47,6 +47,19 @@ impl<T: Read + Seek + Send> Source for T {}
 /// A checked file whose tensors are read one at a time, so that loading needs little host memory.
 ///
 /// It is read rather than mapped, so a file that changes meanwhile gives an error and no crash.
+///
+/// ```
+/// # use {tensorport_ndarray as _, tensorport_runtime::{Device, Error, Tensor, safetensors}};
+/// # let device = Device::auto()?;
+/// let x = Tensor::from_slice(&[1f32, 2., 3., 4., 5., 6.], [2, 3], &device)?;
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("model.safetensors");
+/// safetensors::save(&path, [("weight", &x)])?;
+/// let reader = safetensors::Reader::open(&path)?;
+/// assert_eq!(reader.fact("weight")?.to_string(), "2,3,f32");
+/// assert_eq!(reader.load("weight", &device)?.shape(), [2, 3]);
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Reader<'a> {
     path: PathBuf,
     source: Mutex<Box<dyn Source + 'a>>,
@@ -181,7 +194,7 @@ pub fn save(
 fn save_all(path: &Path, mut tensors: Vec<(String, Tensor)>) -> Result<()> {
     let mut names = std::collections::BTreeSet::from(["__metadata__"]);
     if let Some((name, _)) = tensors.iter().find(|(name, _)| !names.insert(name)) {
-        return Err(Error::argument("save", format!("the name `{name}` is taken")));
+        return Err(Error::invalid_argument("save", format!("the name `{name}` is taken")));
     }
     // Widest first, so that every tensor's data is aligned.
     tensors.sort_by_key(|(name, tensor)| {
@@ -192,11 +205,20 @@ fn save_all(path: &Path, mut tensors: Vec<(String, Tensor)>) -> Result<()> {
     let failed = |error: std::io::Error| file_error(path, error);
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
     let mut builder = tempfile::Builder::new();
-    // A temporary file is private, and the saved one should be as any other new file.
+    // A temporary file is private. The saved one should be as the one it replaces, or any new file.
     #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+    let replaced = std::fs::metadata(path).map(|it| it.permissions()).ok();
+    #[cfg(unix)]
+    builder.permissions(
+        replaced.clone().unwrap_or(std::os::unix::fs::PermissionsExt::from_mode(0o666)),
+    );
     let temporary =
         builder.prefix(".saving").tempfile_in(folder.unwrap_or(Path::new("."))).map_err(failed)?;
+    #[cfg(unix)]
+    if let Some(permissions) = replaced {
+        // This only gives back what the umask took, which some file systems refuse.
+        let _ = temporary.as_file().set_permissions(permissions);
+    }
     let mut file = BufWriter::new(temporary.as_file());
     file.write_all(&header).map_err(failed)?;
     for (_, tensor) in &tensors {

@@ -40,7 +40,8 @@ impl WgpuDriver {
     }
 }
 
-impl Driver for WgpuDriver {
+// SAFETY: a buffer has room for its elements, and a pipeline is compiled from its source.
+unsafe impl Driver for WgpuDriver {
     fn name(&self) -> &str {
         &self.queue.health.name
     }

@@ -55,7 +55,7 @@ impl Health {
     /// Gives the device up. The first reason stands.
     pub fn lose(&self, reason: &str) -> Error {
         let reason = self.loss.get_or_init(|| reason.into()).clone();
-        Error::DeviceLost { device: self.name.clone(), reason }
+        Error::device_lost(&self.name, reason)
     }
 
     /// Calls wgpu, with its errors returned and kept from the device's handler. `bytes` is the

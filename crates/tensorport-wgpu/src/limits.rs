@@ -1,7 +1,7 @@
 //! Which features and limits a device is asked for, and what kernels may then use.
 
 use std::{fmt::Display, str::FromStr};
-use tensorport_core::{Error, Options, Result};
+use tensorport_core::{DeviceOptions, Error, Result};
 use tensorport_gpu::{Capabilities, Language};
 use wgpu::{Adapter, AdapterInfo, DeviceDescriptor, Features, Limits};
 
@@ -46,7 +46,7 @@ pub(crate) struct Settings {
 
 impl Settings {
     /// Takes each setting from `options`, or else from the environment.
-    pub fn new(options: &Options) -> Result<Self> {
+    pub fn new(options: &DeviceOptions) -> Result<Self> {
         options.allow_only(&["limits", "max-binding-bytes"])?;
         let tier = setting(options, "limits")?.unwrap_or_default();
         let max_binding_bytes = setting::<u64>(options, "max-binding-bytes")?;
@@ -123,13 +123,13 @@ pub(crate) fn shortfall(limits: &Limits) -> Option<String> {
     Some(format!("its limit {name} is {found}, and the kernels need {needed}"))
 }
 
-fn setting<T: FromStr<Err: Display>>(options: &Options, key: &str) -> Result<Option<T>> {
+fn setting<T: FromStr<Err: Display>>(options: &DeviceOptions, key: &str) -> Result<Option<T>> {
     if let Some(value) = options.get(key)? {
         return Ok(Some(value));
     }
     let variable = format!("TENSORPORT_WGPU_{}", key.to_ascii_uppercase().replace('-', "_"));
     match std::env::var(&variable) {
-        Ok(text) if !text.is_empty() => Options::new().with(&variable, text).get(&variable),
+        Ok(text) if !text.is_empty() => DeviceOptions::new().with(&variable, text).get(&variable),
         _ => Ok(None),
     }
 }

@@ -3,7 +3,7 @@
 use crate::{adapters, driver::WgpuDriver, health::Health, limits::Settings, platform};
 use std::sync::Arc;
 use tensorport_core::{
-    Backend, BoxFuture, DeviceClass, DeviceInfo, Error, Options, Plugin, Result,
+    Backend, BoxFuture, DeviceClass, DeviceInfo, DeviceOptions, Error, Plugin, Result,
 };
 use tensorport_gpu::GpuBackend;
 
@@ -20,7 +20,7 @@ impl WgpuPlugin {
     }
 
     async fn list(self) -> Result<Vec<DeviceInfo>> {
-        let settings = Settings::new(&Options::new())?;
+        let settings = Settings::new(&DeviceOptions::new())?;
         let describe = |adapter: &wgpu::Adapter| {
             let (info, request) = (adapter.get_info(), settings.request(adapter));
             adapters::describe(&info, request.required_features, &request.required_limits)
@@ -28,7 +28,7 @@ impl WgpuPlugin {
         Ok(adapters::find(self.name).await?.iter().map(describe).collect())
     }
 
-    async fn connect(self, index: usize, options: Options) -> Result<Arc<dyn Backend>> {
+    async fn connect(self, index: usize, options: DeviceOptions) -> Result<Arc<dyn Backend>> {
         let settings = Settings::new(&options)?;
         let name = format!("{}:{index}", self.name);
         let adapters = adapters::find(self.name).await?;
@@ -67,7 +67,7 @@ impl Plugin for WgpuPlugin {
         platform::block_on(self.name, "`Device::open_async`", self.list())
     }
 
-    fn open(&self, index: usize, options: &Options) -> Result<Arc<dyn Backend>> {
+    fn open(&self, index: usize, options: &DeviceOptions) -> Result<Arc<dyn Backend>> {
         platform::block_on(self.name, "`Device::open_async`", self.connect(index, options.clone()))
     }
 
@@ -78,7 +78,7 @@ impl Plugin for WgpuPlugin {
     fn open_async<'a>(
         &'a self,
         index: usize,
-        options: &'a Options,
+        options: &'a DeviceOptions,
     ) -> BoxFuture<'a, Result<Arc<dyn Backend>>> {
         platform::unblock(self.name, Box::pin(self.connect(index, options.clone())))
     }

@@ -2,6 +2,8 @@
 //!
 //! Called in any other way, it stands in for rustdoc, and writes the JSON that those two read.
 
+mod closed;
+
 use anyhow::{Context, Result, ensure};
 use public_api::PublicItem;
 use regex_lite::{Captures, Regex};
@@ -73,5 +75,6 @@ fn lines(json: &Path) -> Result<BTreeSet<String>> {
     };
     let lines =
         api.items().filter(|it| !is_implied(it)).map(ToString::to_string).filter(is_promise);
-    Ok(lines.map(|line| path.replace_all(&line, shorten).into()).collect())
+    let lines = lines.map(|line| path.replace_all(&line, shorten).into());
+    Ok(lines.chain(closed::lines(&serde_json::from_slice(&fs::read(json)?)?)).collect())
 }

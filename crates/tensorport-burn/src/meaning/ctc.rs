@@ -39,7 +39,7 @@ impl Paths {
         for found in [&targets.shape()[..1], input_lengths.shape(), target_lengths.shape()] {
             if found != [batch] {
                 let rule = "each input needs one target, and one length of each";
-                return Err(Error::shapes(OP, log_probs.shape(), found, rule));
+                return Err(Error::shape_mismatch(OP, log_probs.shape(), found, rule));
             }
         }
         let (states, device, wide) = (2 * labels + 1, log_probs.device(), widened(log_probs)?);

@@ -48,7 +48,7 @@ impl Deformation {
                 .any(|&(count, groups)| groups == 0 || count % groups != 0)
         {
             let rule = "the channels must match the weight's, and divide into the groups";
-            return Err(Error::shapes(OP, x.shape(), weight.shape(), rule));
+            return Err(Error::shape_mismatch(OP, x.shape(), weight.shape(), rule));
         }
         let count = |axis: usize| {
             let extent = kernel[axis].checked_sub(1)? * dilation[axis] + 1;
@@ -56,14 +56,19 @@ impl Deformation {
             Some(room.checked_div(stride[axis])? + 1)
         };
         let (Some(down), Some(across)) = (count(0), count(1)) else {
-            return Err(Error::shapes(OP, x.shape(), weight.shape(), "no window fits the input"));
+            return Err(Error::shape_mismatch(
+                OP,
+                x.shape(),
+                weight.shape(),
+                "no window fits the input",
+            ));
         };
         let (batch, taps, windows) = (n * offset_groups, kernel[0] * kernel[1], down * across);
         for (tensor, each) in [(offset, 2)].into_iter().chain(mask.zip(Some(1))) {
             let expected = [n, offset_groups * taps * each, down, across];
             if tensor.shape() != expected {
                 let rule = "each tap of each window needs two offsets, and one value of a mask";
-                return Err(Error::shapes(OP, &expected, tensor.shape(), rule));
+                return Err(Error::shape_mismatch(OP, &expected, tensor.shape(), rule));
             }
         }
 

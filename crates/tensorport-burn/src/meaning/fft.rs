@@ -21,7 +21,12 @@ pub(crate) fn inverse(
     n: Option<usize>,
 ) -> Result<Tensor> {
     if real.shape() != imaginary.shape() {
-        return Err(Error::shapes("irfft", real.shape(), imaginary.shape(), "they must be equal"));
+        return Err(Error::shape_mismatch(
+            "irfft",
+            real.shape(),
+            imaginary.shape(),
+            "they must be equal",
+        ));
     }
     let n = power_of_two("irfft", n.unwrap_or(2 * real.size(axis)?.saturating_sub(1)))?;
     // The inverse is the transform of the conjugate, and the upper frequencies mirror the lower.
@@ -35,7 +40,7 @@ pub(crate) fn inverse(
 }
 
 fn power_of_two(op: &'static str, n: usize) -> Result<usize> {
-    let invalid = || Error::argument(op, format!("the length {n} is no power of two"));
+    let invalid = || Error::invalid_argument(op, format!("the length {n} is no power of two"));
     n.is_power_of_two().then_some(n).ok_or_else(invalid)
 }
 

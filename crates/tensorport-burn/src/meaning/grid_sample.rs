@@ -13,7 +13,12 @@ pub(crate) fn sample(x: &Tensor, grid: &Tensor, options: &GridSampleOptions) -> 
     let shape @ [n, channels, rows, columns] = sizes(OP, x)?;
     let [_, grid_rows, grid_columns, _] = sizes(OP, grid)?;
     if grid.shape() != [n, grid_rows, grid_columns, 2] {
-        return Err(Error::shapes(OP, x.shape(), grid.shape(), "each image needs a grid of pairs"));
+        return Err(Error::shape_mismatch(
+            OP,
+            x.shape(),
+            grid.shape(),
+            "each image needs a grid of pairs",
+        ));
     }
     let points = widened(grid)?.reshape([n, 1, grid_rows * grid_columns, 2])?;
     let across = taps(&points.select(3, 0)?, columns, options)?;
@@ -53,6 +58,8 @@ fn taps(point: &Tensor, size: usize, how: &GridSampleOptions) -> Result<Vec<(Ten
             };
             (-1..).zip([CUBIC[1], CUBIC[0], CUBIC[0], CUBIC[1]]).map(tap).collect()
         }
-        InterpolateMode::Lanczos3 => Err(Error::argument(OP, "Lanczos3 is only for resizing")),
+        InterpolateMode::Lanczos3 => {
+            Err(Error::invalid_argument(OP, "Lanczos3 is only for resizing"))
+        }
     }
 }

@@ -45,7 +45,12 @@ pub(crate) fn scatter_nd(
 /// `x` as a matrix, and the row that each tuple on the last axis of `indices` stands for.
 fn as_rows(op: &'static str, x: &Tensor, indices: &Tensor) -> Result<(Tensor, Tensor)> {
     let Some((addressed, rest)) = x.shape().split_at_checked(indices.size(-1)?) else {
-        return Err(Error::shapes(op, x.shape(), indices.shape(), "an index has too many parts"));
+        return Err(Error::shape_mismatch(
+            op,
+            x.shape(),
+            indices.shape(),
+            "an index has too many parts",
+        ));
     };
     let rows = x.reshape([addressed.iter().product::<usize>(), rest.iter().product()])?;
     let dtype = match dtype_for(indices) {

@@ -19,7 +19,7 @@ use tensorport_runtime::{DType, Error, Result, Tensor};
 /// The sizes of a tensor that must have `N` axes.
 fn sizes<const N: usize>(op: &'static str, tensor: &Tensor) -> Result<[usize; N]> {
     let shape = tensor.shape();
-    shape.try_into().map_err(|_| Error::shape(op, shape, format!("it must have {N} axes")))
+    shape.try_into().map_err(|_| Error::invalid_shape(op, shape, format!("it must have {N} axes")))
 }
 
 /// A half as f32, so that a result of many steps is rounded once.

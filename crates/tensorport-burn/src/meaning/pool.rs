@@ -50,11 +50,14 @@ impl Pooling {
         let windows = |axis: usize, length: usize| {
             let [size, stride, padding, dilation] = settings.map(|setting| setting[axis]);
             if [length, size, stride, dilation].contains(&0) {
-                return Err(Error::argument("pool", "no size, stride or dilation may be 0"));
+                return Err(Error::invalid_argument(
+                    "pool",
+                    "no size, stride or dilation may be 0",
+                ));
             }
             let windows = Windows { length, size, stride, padding, dilation, count: 0 };
             let room = (length + 2 * padding).checked_sub(windows.extent()).ok_or_else(|| {
-                Error::shape("pool", x.shape(), "the window is wider than the padded input")
+                Error::invalid_shape("pool", x.shape(), "the window is wider than the padded input")
             })?;
             let count = 1 + if ceil { room.div_ceil(stride) } else { room / stride };
             Ok(Windows { count, ..windows })

@@ -46,7 +46,7 @@ fn gradient(x: &Tensor, grad: &Tensor, taps: &dyn Fn(usize, usize) -> Taps) -> R
 fn image_size(images: &Tensor) -> Result<[usize; 2]> {
     match sizes("interpolate", images)? {
         [_, _, rows, columns] if rows * columns > 0 => Ok([rows, columns]),
-        _ => Err(Error::shape("interpolate", images.shape(), "its images are empty")),
+        _ => Err(Error::invalid_shape("interpolate", images.shape(), "its images are empty")),
     }
 }
 

@@ -24,7 +24,7 @@ impl Primitive {
         with_element!(
             tensor.dtype(),
             T => Ok(TensorData::new(tensor.to_vec::<T>()?, tensor.shape())),
-            _ => Err(Error::argument("into_data", format!("Burn has no {}", tensor.dtype())))
+            _ => Err(Error::invalid_argument("into_data", format!("Burn has no {}", tensor.dtype())))
         )
     }
 }

@@ -20,7 +20,8 @@ pub(super) fn tensor(shape: &[usize], dtype: DType) -> Result<Tensor> {
 
 struct Hollow;
 
-impl Backend for Hollow {
+// SAFETY: it has no memory, and offers no kernel.
+unsafe impl Backend for Hollow {
     fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer> {
         Ok(Buffer::new(dtype, len, ()))
     }

@@ -77,8 +77,9 @@ pub(crate) fn apply_many(
     inputs: Vec<Primitive>,
     op: impl Fn(Vec<Tensor>) -> Result<Vec<Tensor>>,
 ) -> Vec<Primitive> {
-    let first =
-        inputs.first().unwrap_or_else(|| misuse(Error::argument("op", "it needs a tensor")));
+    let first = inputs
+        .first()
+        .unwrap_or_else(|| misuse(Error::invalid_argument("op", "it needs a tensor")));
     run(&first.device().0, inputs, &|_, tensors| op(tensors))
 }
 

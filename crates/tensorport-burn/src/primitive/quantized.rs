@@ -25,14 +25,14 @@ impl QuantizedPrimitive {
     fn unpacked(scheme: &QuantScheme) -> QuantScheme {
         if !Self::supports(scheme) {
             let reason = format!("it takes integer values, not {:?}", scheme.value);
-            return misuse(Error::argument("quantize", reason));
+            return misuse(Error::invalid_argument("quantize", reason));
         }
         scheme.with_store(QuantStore::Native)
     }
 
     pub(crate) fn from_data(data: TensorData, device: &Device) -> Self {
         let burn_backend::DType::QFloat(packed) = data.dtype else {
-            return misuse(Error::argument("q_from_data", "the data is not quantised"));
+            return misuse(Error::invalid_argument("q_from_data", "the data is not quantised"));
         };
         let (scheme, shape) = (Self::unpacked(&packed), data.shape.clone());
         let bytes =

@@ -1,7 +1,7 @@
 //! What the tests share.
 
 use burn_tensor::{BasicOps, Distribution, Float};
-use tensorport::Options;
+use tensorport::DeviceOptions;
 use tensorport_burn::{Device, Tensorport};
 
 pub type Tensor<const D: usize, K = Float> = burn_tensor::Tensor<Tensorport, D, K>;
@@ -16,7 +16,7 @@ pub fn device() -> Device {
 
 /// A device of the test's own, so that its dtypes, seed, counters and memory are too.
 pub fn private_device() -> Device {
-    tensorport::Device::open_with(name(), &Options::new()).unwrap().into()
+    tensorport::Device::open_with(name(), &DeviceOptions::new()).unwrap().into()
 }
 
 /// The same, on which Burn creates floats of `dtype`.

@@ -23,7 +23,9 @@ pub(super) fn checked(
         list = value::replace(&list, &is_bad, 0i64)?;
     } else if any_bad.to_vec1::<u8>()? != [0] {
         let first = is_bad.argmax(0)?.to_scalar::<u32>()?;
-        return Err(Error::index(op, list.get(first as usize)?.to_scalar()?, size).into());
+        return Err(
+            Error::index_out_of_range(op, list.get(first as usize)?.to_scalar()?, size).into()
+        );
     }
     Ok(list.reshape(distinct.shape())?)
 }

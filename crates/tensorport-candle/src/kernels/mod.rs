@@ -127,7 +127,7 @@ fn run_part(
             Array::new((&launch.outputs()[1], &launch.request().outputs[1]))?.store(&positions)?;
             sorted
         }
-        _ => return Err(Error::argument("launch", "candle declined this op").into()),
+        _ => return Err(Error::invalid_argument("launch", "candle declined this op").into()),
     };
     Ok(output.store(&result)?)
 }

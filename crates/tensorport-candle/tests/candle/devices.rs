@@ -1,5 +1,5 @@
 use crate::candle;
-use tensorport_runtime::{DType, Device, Error, Options, Tensor};
+use tensorport_runtime::{DType, Device, DeviceOptions, Error, Tensor};
 
 #[test]
 fn both_names_open_one_device_that_ranks_below_our_cpu() {
@@ -23,7 +23,7 @@ fn names_follow_the_features() {
 
 #[test]
 fn it_takes_no_option() {
-    let opened = Device::open_with("candle", &Options::new().with("threads", 1));
+    let opened = Device::open_with("candle", &DeviceOptions::new().with("threads", 1));
     assert!(matches!(opened, Err(Error::Parse { .. })), "{opened:?}");
 }
 

@@ -9,11 +9,11 @@ mod minilm;
 use tensorport_cpu as _;
 
 use tensorport_candle::candle_0_11::candle_core;
-use tensorport_runtime::{Device, Options};
+use tensorport_runtime::{Device, DeviceOptions};
 
 /// A device with counters of its own.
 fn candle() -> Device {
-    Device::open_with("candle", &Options::new()).unwrap()
+    Device::open_with("candle", &DeviceOptions::new()).unwrap()
 }
 
 /// candle's CPU, which reports a bad index late, as its GPUs do.

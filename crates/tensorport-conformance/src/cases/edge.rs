@@ -105,6 +105,12 @@ fn numbers(cases: &mut Cases) {
     cases
         .add(&[F32, F64], "edge-cancellation", reduce(Reduction::Var, &[0]), &inputs)
         .gives(&[], [1]);
+    let masked =
+        [x(&[40_000])
+            .values((0..40_000).map(|at| if at == 0 { f64::from(f32::MIN) } else { 1.0 }))];
+    cases
+        .add(&[F32], "edge-overflow", reduce(Reduction::Var, &[0]), &masked)
+        .gives(&[], [f64::INFINITY]);
 }
 
 fn windows(cases: &mut Cases) {

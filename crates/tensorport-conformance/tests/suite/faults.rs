@@ -38,7 +38,8 @@ pub fn device(fault: Fault) -> Device {
     device
 }
 
-impl Backend for Faulty {
+// SAFETY: its faults give wrong values, on a backend that checks every access.
+unsafe impl Backend for Faulty {
     fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer> {
         self.inner.alloc(dtype, len)
     }

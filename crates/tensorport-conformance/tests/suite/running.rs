@@ -3,7 +3,7 @@
 use crate::faults::{self, Fault};
 use std::process::{Command, Output};
 use std::sync::{Arc, Mutex};
-use tensorport_conformance::{Options, Report, Route, Suite, assert_conforms};
+use tensorport_conformance::{DeviceOptions, Report, Route, Suite, assert_conforms};
 use tensorport_core::{Backend, DType, DeviceInfo, Error, Op, Plugin, Result, register_plugin};
 use tensorport_runtime::Device;
 
@@ -80,20 +80,20 @@ impl Plugin for Absent {
         Err(Error::unavailable("absent", "a test pretends that its driver is missing"))
     }
 
-    fn open(&self, _: usize, _: &Options) -> Result<Arc<dyn Backend>> {
+    fn open(&self, _: usize, _: &DeviceOptions) -> Result<Arc<dyn Backend>> {
         unreachable!("it has no device")
     }
 }
 
 #[test]
 fn an_absent_device_gives_no_report() {
-    assert_eq!(assert_conforms("absent", &Options::new()), None);
+    assert_eq!(assert_conforms("absent", &DeviceOptions::new()), None);
 }
 
 #[test]
 #[should_panic(expected = "no device is called `unlinked`")]
 fn a_plugin_that_is_not_linked_is_not_skipped() {
-    assert_conforms("unlinked", &Options::new());
+    assert_conforms("unlinked", &DeviceOptions::new());
 }
 
 /// Runs one test of this program in a process of its own, which captures its output as usual.

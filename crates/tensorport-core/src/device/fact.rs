@@ -15,6 +15,15 @@ pub enum Origin {
 }
 
 /// A [`TensorFact`] on a device. It prints as `FromHost(2,3,f32 on cuda:0)`.
+///
+/// ```
+/// use tensorport_core::{DeviceFact, Origin};
+///
+/// let fact = DeviceFact::new("2,3,f32".parse()?, "cuda:0".parse()?, Origin::FromHost)?;
+/// assert!(fact.clone().into_fact_on(&"cpu".parse()?).is_err());
+/// assert_eq!(fact.into_fact_on(&"cuda".parse()?)?.to_string(), "2,3,f32");
+/// # Ok::<(), tensorport_core::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "Unchecked")]
 pub struct DeviceFact {
@@ -44,11 +53,14 @@ impl DeviceFact {
     /// A result of the device's work cannot claim a uniform value: nobody has read it.
     pub fn new(fact: TensorFact, device: DeviceName, origin: Origin) -> Result<Self> {
         if device.is_selector() {
-            return Err(Error::argument("device fact", format!("`{device}` names no one device")));
+            return Err(Error::invalid_argument(
+                "device fact",
+                format!("`{device}` names no one device"),
+            ));
         }
         if origin == Origin::FromDevice && matches!(fact.content(), Content::Uniform(_)) {
             let reason = format!("the value of {fact} cannot be known before {device} computes it");
-            return Err(Error::argument("device fact", reason));
+            return Err(Error::invalid_argument("device fact", reason));
         }
         Ok(Self { fact, device, origin })
     }

@@ -27,7 +27,8 @@ impl DeviceClass {
         matches!(self, Self::DiscreteGpu | Self::IntegratedGpu)
     }
 
-    /// The place in `auto`'s order, where 0 is the first choice.
+    /// The place in `auto`'s order, where a lower number is chosen first. Only the order is
+    /// stable: a later release may renumber the classes.
     pub fn preference(self) -> u8 {
         match self {
             Self::Accelerator | Self::DiscreteGpu => 0,
@@ -74,6 +75,14 @@ impl fmt::Display for DTypeSupport {
 }
 
 /// A device's description and abilities. Start from [`new`](Self::new) and set the fields that differ.
+///
+/// ```
+/// use tensorport_core::{DType, DTypeSupport, DeviceClass, DeviceInfo};
+///
+/// let mut info = DeviceInfo::new("a card with no f64", DeviceClass::Accelerator);
+/// info.host_dtypes = vec![DType::F64];
+/// assert_eq!(info.support(DType::F64), DTypeSupport::Host);
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct DeviceInfo {

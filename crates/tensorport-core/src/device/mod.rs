@@ -8,4 +8,4 @@ mod options;
 pub use fact::{DeviceFact, Origin};
 pub use info::{DTypeSupport, DeviceClass, DeviceInfo};
 pub use name::DeviceName;
-pub use options::Options;
+pub use options::DeviceOptions;

@@ -7,6 +7,14 @@ use std::{fmt, str::FromStr};
 /// `backend[:index]`, such as `cpu` or `cuda:1`. Parsing forgives spaces and letter case.
 ///
 /// A name is only text: whether a plugin answers to it is found out on opening.
+///
+/// ```
+/// use tensorport_core::DeviceName;
+///
+/// let name: DeviceName = " CUDA:1".parse()?;
+/// assert_eq!((name.backend(), name.index()), ("cuda", Some(1)));
+/// # Ok::<(), tensorport_core::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct DeviceName {

@@ -6,14 +6,14 @@ use std::{collections::BTreeMap, fmt::Display, str::FromStr};
 /// Keys and values for a plugin, such as the CPU's `threads` or CUDA's `tf32`.
 ///
 /// ```
-/// let options = tensorport_core::Options::new().with("threads", 4);
+/// let options = tensorport_core::DeviceOptions::new().with("threads", 4);
 /// assert_eq!(options.get::<usize>("threads")?, Some(4));
 /// # Ok::<(), tensorport_core::Error>(())
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Options(BTreeMap<String, String>);
+pub struct DeviceOptions(BTreeMap<String, String>);
 
-impl Options {
+impl DeviceOptions {
     /// No option set.
     pub fn new() -> Self {
         Self::default()

@@ -8,7 +8,7 @@ mod program;
 mod window;
 
 pub use instruction::{Activation, BinaryOp, CompareOp, ReduceOp, UnaryOp};
-pub use program::{Program, Step, Value};
+pub use program::{Program, Step, StepId};
 pub use window::{PoolOp, Window};
 
 use serde::{Deserialize, Serialize};
@@ -77,6 +77,15 @@ pub enum Op {
         op: ReduceOp,
         /// How many of the last axes are folded.
         axes: usize,
+    },
+
+    /// From floats `[rows.., folded..]`, each row's sum of squared deviations from its mean, over
+    /// the one scalar.
+    Variance {
+        /// How many of the last axes are folded.
+        axes: usize,
+        /// Whether to give the square root of that.
+        root: bool,
     },
 
     /// `activation(x · weightᵀ + bias) + residual`, from floats `x [m, k]`, `weight [n, k]`, then
@@ -201,8 +210,8 @@ pub enum Op {
     /// The first `k` of each row that [`Sort`](Self::Sort) gives, from `[rows.., n]` to two outputs
     /// of `[rows.., k]`.
     TopK {
-        /// Whether the largest comes first.
-        descending: bool,
+        /// Whether the largest come first, rather than the smallest.
+        largest: bool,
     },
 
     /// A user's op, with its operands as the user gave them.
@@ -223,6 +232,7 @@ impl Op {
             Self::Gather { .. } => "gather",
             Self::Scatter { .. } => "scatter",
             Self::MapReduce { .. } => "map-reduce",
+            Self::Variance { .. } => "variance",
             Self::Linear { .. } => "linear",
             Self::Softmax { .. } => "softmax",
             Self::Norm { .. } => "norm",

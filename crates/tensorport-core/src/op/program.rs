@@ -7,7 +7,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::{fmt, sync::Arc};
 
 /// The result of an earlier step, as that step's position in the program.
-pub type Value = usize;
+pub type StepId = usize;
 
 /// One instruction. Its result's dtype stands beside it in the [`Program`].
 ///
@@ -23,22 +23,22 @@ pub enum Step {
     /// This element's number in row-major order, as a u32 or an i64.
     Index,
     /// A function of one value.
-    Unary(UnaryOp, Value),
+    Unary(UnaryOp, StepId),
     /// A function of two values.
-    Binary(BinaryOp, Value, Value),
+    Binary(BinaryOp, StepId, StepId),
     /// A comparison, which gives a `bool`.
-    Compare(CompareOp, Value, Value),
+    Compare(CompareOp, StepId, StepId),
     /// The second value where the first is true, else the third.
-    Select(Value, Value, Value),
+    Select(StepId, StepId, StepId),
     /// A value in another dtype, by the rules of [`Element::cast`](crate::Element::cast).
-    Cast(Value),
+    Cast(StepId),
     /// A value's bits as another dtype of the same width. Neither is `bool`.
-    Bitcast(Value),
+    Bitcast(StepId),
 }
 
 impl Step {
     /// The earlier results that this step reads.
-    pub fn operands(self) -> impl Iterator<Item = Value> {
+    pub fn operands(self) -> impl Iterator<Item = StepId> {
         let (values, count) = match self {
             Self::Input(_) | Self::Scalar(_) | Self::Constant(_) | Self::Index => ([0; 3], 0),
             Self::Unary(_, a) | Self::Cast(a) | Self::Bitcast(a) => ([a, 0, 0], 1),
@@ -54,7 +54,7 @@ impl Step {
     }
 
     /// The same instruction on other values.
-    pub fn map_operands(self, mut new: impl FnMut(Value) -> Value) -> Self {
+    pub fn map_operands(self, mut new: impl FnMut(StepId) -> StepId) -> Self {
         match self {
             Self::Input(_) | Self::Scalar(_) | Self::Constant(_) | Self::Index => self,
             Self::Unary(op, a) => Self::Unary(op, new(a)),
@@ -67,7 +67,7 @@ impl Step {
     }
 
     fn is_well_typed(self, dtype: DType, earlier: &[(Step, DType)]) -> bool {
-        let is = |value: Value, expected: DType| earlier[value].1 == expected;
+        let is = |value: StepId, expected: DType| earlier[value].1 == expected;
         self.operands().all(|value| value < earlier.len())
             && match self {
                 Self::Input(_) | Self::Scalar(_) | Self::Cast(_) => true,
@@ -90,6 +90,16 @@ impl Step {
 /// Well-typed steps, each with the dtype of its result. The last gives the program's result.
 ///
 /// Cloning, hashing and comparing with a clone take constant time.
+///
+/// ```
+/// use tensorport_core::DType::F32;
+/// use tensorport_core::op::{BinaryOp, Program, Step};
+///
+/// let steps = vec![(Step::Input(0), F32), (Step::Binary(BinaryOp::Mul, 0, 0), F32)];
+/// let square = Program::new(steps)?;
+/// assert!(square.is_single_step());
+/// # Ok::<(), tensorport_core::Error>(())
+/// ```
 #[derive(Clone, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Vec<(Step, DType)>", into = "Vec<(Step, DType)>")]
 pub struct Program {
@@ -101,12 +111,12 @@ impl Program {
     /// Checks that each step reads earlier ones, of dtypes that it accepts.
     pub fn new(steps: Vec<(Step, DType)>) -> Result<Self> {
         if steps.is_empty() {
-            return Err(Error::argument("program", "it has no step"));
+            return Err(Error::invalid_argument("program", "it has no step"));
         }
         for (at, &(step, dtype)) in steps.iter().enumerate() {
             if !step.is_well_typed(dtype, &steps[..at]) {
                 let reason = format!("step {at}, {step:?}, cannot give {dtype} from its operands");
-                return Err(Error::argument("program", reason));
+                return Err(Error::invalid_argument("program", reason));
             }
         }
         let mut hasher = DefaultHasher::new();

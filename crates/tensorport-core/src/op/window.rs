@@ -4,6 +4,12 @@ use serde::{Deserialize, Serialize};
 
 /// A window on one spatial axis. Tap `j` of window `i` reads input
 /// `i × stride + j × dilation - padding`, and a position outside the input is padding.
+///
+/// ```
+/// use tensorport_core::op::Window;
+///
+/// assert_eq!(Window { size: 3, stride: 1, dilation: 2, padding: 0 }.extent(), 5);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Window {
     /// The number of taps.
@@ -31,6 +37,6 @@ pub enum PoolOp {
     /// The mean of floats.
     Average {
         /// Whether taps in the padding count as zeros. Those beyond it never count.
-        count_padding: bool,
+        count_include_pad: bool,
     },
 }

@@ -88,7 +88,7 @@ impl Picker {
             let index: i64 = unsafe { *indices.offset(position) }.into();
             ((index as u64) < axis_size as u64).then(|| index as isize * axis_stride).ok_or(index)
         };
-        let refuse = |index| Error::index(self.op, index, axis_size);
+        let refuse = |index| Error::index_out_of_range(self.op, index, axis_size);
         let inner = self.inner.as_ref().map(|axis| (axis.size, super::last(&axis.strides, 0)));
         let mut walk = self.strips.walk(strips);
         while let Some((&[plain, first_index, picked], len)) = walk.next() {
@@ -270,7 +270,7 @@ impl Kernel for Scatter {
                     self.combine_widely(op, operands, launch.request().outputs[0].layout.numel())
                 }
                 Some(op) => with_element!(output.dtype, T => self.combine::<T, T>(op, operands),
-                    _ => Err(Error::argument("scatter", "the dtype is unknown"))),
+                    _ => Err(Error::invalid_argument("scatter", "the dtype is unknown"))),
                 None => with_word!(output.width(), Word => self.picker.walk(indices, all, |run| {
                     if run.picked.1 == 0 {
                         // One index is repeated along the run, so its last value wins.

@@ -83,7 +83,7 @@ pub fn prepare(cpu: Cpu, request: &Request) -> Result<Offer> {
         Op::Pool { op, ref windows } => Offer::kernel(pool::Pool::new(cpu, request, op, windows)),
         Op::ArgReduce { largest } => Offer::kernel(order::ArgReduce::new(cpu, request, largest)),
         Op::Scan(op) => Offer::kernel(order::Scan::new(cpu, request, op)),
-        Op::Sort { descending } | Op::TopK { descending } => {
+        Op::Sort { descending } | Op::TopK { largest: descending } => {
             Offer::kernel(sort::Sort::new(cpu, request, descending))
         }
         _ => Offer::decline("it has no kernel of its own"),

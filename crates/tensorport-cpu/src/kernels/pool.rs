@@ -84,8 +84,8 @@ impl Pool {
                     );
                 }
             }
-            if let PoolOp::Average { count_padding } = self.pool {
-                let taps = |axis, output| space.taps_inside(axis, output, count_padding) as f64;
+            if let PoolOp::Average { count_include_pad } = self.pool {
+                let taps = |axis, output| space.taps_inside(axis, output, count_include_pad) as f64;
                 let lines = taps(0, line / space.output[1]) * taps(1, line % space.output[1]);
                 for output in 0..outputs {
                     *totals.cast::<f64>().add(output * window.stride) /= lines * taps(2, output);

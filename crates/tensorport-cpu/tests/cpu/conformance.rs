@@ -2,7 +2,7 @@
 
 use std::io::{Write, stderr};
 use tensorport_conformance::assert_conforms;
-use tensorport_runtime::Options;
+use tensorport_runtime::DeviceOptions;
 
 fn conforms(level: &str) {
     if !tensorport_cpu::simd_levels().contains(&level) {
@@ -10,7 +10,7 @@ fn conforms(level: &str) {
         let _ = writeln!(stderr(), "conformance: SKIPPED cpu with {level}");
         return;
     }
-    let report = assert_conforms("cpu", &Options::new().with("simd", level)).unwrap();
+    let report = assert_conforms("cpu", &DeviceOptions::new().with("simd", level)).unwrap();
     assert_eq!(report.on_host(), 0, "{report}");
 }
 

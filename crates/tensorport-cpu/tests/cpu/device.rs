@@ -3,7 +3,7 @@
 use crate::open;
 use std::thread;
 use tensorport_cpu::simd_levels;
-use tensorport_runtime::{DType, Device, Error, Options, Result, Tensor};
+use tensorport_runtime::{DType, Device, DeviceOptions, Error, Result, Tensor};
 
 #[test]
 fn a_bad_option_is_named() {
@@ -13,7 +13,7 @@ fn a_bad_option_is_named() {
         ("threads", "many", "threads=many"),
         ("thread", "2", "simd, threads"),
     ] {
-        let error = Device::open_with("cpu", &Options::new().with(key, value)).unwrap_err();
+        let error = Device::open_with("cpu", &DeviceOptions::new().with(key, value)).unwrap_err();
         assert!(error.to_string().contains(hint), "{key}={value}: {error}");
     }
 }

@@ -5,10 +5,10 @@ mod conformance;
 mod device;
 mod packing;
 
-use tensorport_runtime::{Device, Options};
+use tensorport_runtime::{Device, DeviceOptions};
 
 fn open(level: &str, threads: usize) -> Device {
-    let options = Options::new().with("simd", level).with("threads", threads);
+    let options = DeviceOptions::new().with("simd", level).with("threads", threads);
     let device = Device::open_with("cpu", &options).unwrap();
     device.set_strict(true);
     device

@@ -123,8 +123,8 @@ impl OwnKernels for Blas {
         stream: Handle,
     ) -> Result<()> {
         let product = (kernel as &dyn Any).downcast_ref::<Product>();
-        let product =
-            product.ok_or_else(|| Error::argument("record", "the kernel is another device's"))?;
+        let product = product
+            .ok_or_else(|| Error::invalid_argument("record", "the kernel is another device's"))?;
         // SAFETY: the caller's duties are the same. Nothing runs now, and a replay takes its turn.
         unsafe { product.launch_on(launch, stream) }
     }

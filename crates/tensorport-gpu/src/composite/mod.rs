@@ -11,7 +11,9 @@ mod rope;
 mod rows;
 mod scan;
 mod sort;
+mod statistics;
 mod tile;
+mod variance;
 mod warp;
 mod window;
 
@@ -35,6 +37,7 @@ pub(crate) fn prepare(plan: &mut Plan<'_>) -> Planned {
         Op::Linear { bias, activation, residual } => {
             matmul::linear(plan, bias, activation, residual)
         }
+        Op::Variance { axes, root } => variance::variance(plan, axes, root),
         Op::Softmax { log } => normalize::normalize(plan, Form::Softmax { log }),
         Op::Norm { centered, weight, bias } => {
             normalize::normalize(plan, Form::Norm { centered, weight, bias })

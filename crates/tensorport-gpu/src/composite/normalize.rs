@@ -6,6 +6,7 @@
 use super::operand::{Lines, LinesExpand, broadcast, optional, round_rank};
 use super::operand::{size_from_end, widest_lanes};
 use super::rows::{Cut, Rows, RowsExpand, Share, fold_floats};
+use super::statistics::{Chunks, ChunksExpand, Statistics, load_statistics, term};
 use crate::compile::{Arguments, Shader};
 use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, View};
 use crate::shader::{apply, prefetch};
@@ -67,10 +68,8 @@ fn normalize_part(plan: &mut Plan<'_>, form: Form, views: &[View]) -> Planned {
         plan.run(measure, groups)?;
 
         let mut merge = Pass::new(MergeShader { softmax: form.is_softmax() }, GROUP_SIZE);
-        cut.bind(&mut merge);
-        let whole = Cut { view: &totals, chunk: 2, team: GROUP_SIZE };
-        let rows = whole.bind(&mut merge);
-        merge.size(cut.chunks()).read_lines(&parts, 2).write_lines(&totals, 2);
+        let rows = merge.read_chunks(&parts, cut.chunk, size_from_end(x, 1));
+        merge.write_lines(&totals, 2);
         plan.run(merge, rows)?;
         last.read_lines(&totals, 2);
     }
@@ -131,14 +130,6 @@ struct Outcome {
     output: Lines,
 }
 
-/// For softmax, the largest value and the sum of `exp(x - center)`. For a norm, the mean (or 0) and
-/// the sum of `(x - center)²`.
-#[derive(CubeType)]
-struct Statistics {
-    center: f32,
-    spread: f32,
-}
-
 /// Where this thread's run with that number starts. It may be beyond the chunk's end.
 #[cube]
 fn run_start(share: &Share, #[comptime] run: usize, #[comptime] lanes: usize) -> usize {
@@ -167,12 +158,6 @@ fn hold(x: &Lines, share: &Share, #[comptime] shader: RowShader) -> Array<f32> {
         }
     }
     held
-}
-
-#[cube]
-fn term(value: f32, center: f32, #[comptime] softmax: bool) -> f32 {
-    let distance = value - center;
-    if softmax { distance.exp() } else { distance * distance }
 }
 
 /// The team's sum of `terms`, without the repeated ones.
@@ -217,12 +202,6 @@ fn measure(
         terms[at] = term(held[at], center, shader.form.is_softmax());
     }
     Statistics { center, spread: total(&terms, share, lanes) }
-}
-
-#[cube]
-fn load_statistics(lines: &Lines, row: &Sequence<usize>, at: usize) -> Statistics {
-    let pair = lines.load(row, at * 2usize);
-    Statistics { center: pair[0usize], spread: pair[1usize] }
 }
 
 #[cube]
@@ -326,42 +305,13 @@ impl Shader for MergeShader {
     }
 
     fn define(&self, scope: &Scope, arguments: &mut Arguments<'_>) {
-        let (rows, whole) = (RowsExpand::take(arguments), RowsExpand::take(arguments));
-        let chunks = arguments.size();
-        let (parts, totals) = (LinesExpand::take(arguments), LinesExpand::take(arguments));
-        merge_statistics::expand(scope, &rows, &whole, chunks, &parts, &totals, self.softmax);
+        let (chunks, totals) = (ChunksExpand::take(arguments), LinesExpand::take(arguments));
+        merge_statistics::expand(scope, &chunks, &totals, self.softmax);
     }
 }
 
 #[cube]
-fn merge_statistics(
-    rows: &Rows,
-    whole: &Rows,
-    chunks: usize,
-    parts: &Lines,
-    totals: &Lines,
-    #[comptime] softmax: bool,
-) {
-    let share = whole.share();
-    let mut center = f32::cast_from(comptime![if softmax { f32::MIN } else { 0f32 }]);
-    for chunk in range_stepped(share.member, chunks, share.team) {
-        let part = load_statistics(parts, &share.row, chunk);
-        let weight = f32::cast_from(rows.chunk_size(chunk)) / f32::cast_from(rows.length);
-        center = if softmax { max(center, part.center) } else { center + part.center * weight };
-    }
-    let how = comptime![if softmax { ReduceOp::Max } else { ReduceOp::Sum }];
-    center = fold_floats(center, share.team, how);
-
-    let mut spread = 0f32;
-    for chunk in range_stepped(share.member, chunks, share.team) {
-        let part = load_statistics(parts, &share.row, chunk);
-        let moved = term(part.center, center, softmax);
-        spread += if softmax {
-            part.spread * moved
-        } else {
-            part.spread + moved * f32::cast_from(rows.chunk_size(chunk))
-        };
-    }
-    spread = fold_floats(spread, share.team, ReduceOp::Sum);
-    store_statistics(totals, &share, Statistics { center, spread });
+fn merge_statistics(chunks: &Chunks, totals: &Lines, #[comptime] softmax: bool) {
+    let share = chunks.rows.share();
+    store_statistics(totals, &share, chunks.merge(&share, softmax));
 }

@@ -105,10 +105,6 @@ impl Rows {
             writes: wanted < count,
         }
     }
-
-    pub fn chunk_size(&self, chunk: usize) -> usize {
-        min(self.length - chunk * self.chunk, self.chunk)
-    }
 }
 
 /// [`fold_team`] for one value and neighbouring threads.

@@ -47,7 +47,7 @@ impl Pipeline {
     #[inline]
     pub fn downcast<T: Any>(&self) -> Result<&T> {
         self.0.downcast_ref().ok_or_else(|| {
-            Error::argument(
+            Error::invalid_argument(
                 "downcast",
                 format!("the pipeline is no {}", std::any::type_name::<T>()),
             )

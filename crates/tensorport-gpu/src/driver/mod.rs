@@ -16,7 +16,11 @@ use tensorport_core::{BoxFuture, Buffer, DType, DeviceInfo, Offer, Replay, Reque
 /// until then.
 ///
 /// A method that a later release adds has a default.
-pub trait Driver: Any + Send + Sync {
+///
+/// # Safety
+/// As for [`Backend`](tensorport_core::Backend). A [`Pipeline`] must also run the [`Source`] that it
+/// was loaded from.
+pub unsafe trait Driver: Any + Send + Sync {
     /// The device's name in errors, such as `cuda:0`.
     fn name(&self) -> &str;
 

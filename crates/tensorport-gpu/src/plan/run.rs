@@ -123,7 +123,7 @@ impl PlanKernel {
         buffer: impl Fn(Slot) -> Option<&'a Buffer>,
         scalars: &[Scalar],
     ) -> Result<Bound<'a>> {
-        let missing = |what| Error::argument("launch", format!("it lacks {what}"));
+        let missing = |what| Error::invalid_argument("launch", format!("it lacks {what}"));
         let mut bound = Bound {
             pipeline: self.pipeline(step)?,
             groups: step.groups,

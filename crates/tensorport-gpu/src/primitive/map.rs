@@ -92,7 +92,8 @@ fn map_in_order(plan: &mut Plan<'_>, program: &Program, mut views: Vec<View>) ->
     let runs = match lanes {
         _ if count / lanes < WORTH_SHARING => 1,
         1 => ideal.min(4),
-        _ => 1 + usize::from(is_slow),
+        _ if is_slow => 3,
+        _ => 1,
     };
 
     let mut pass = Pass::new(MapShader { program: program.clone(), runs }, GROUP_SIZE);

@@ -7,6 +7,7 @@ mod map;
 mod order;
 mod reduce;
 mod scatter;
+pub(crate) mod teams;
 mod transpose;
 
 pub(crate) use gather::gather;

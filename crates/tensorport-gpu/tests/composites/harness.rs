@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 use tensorport_conformance::open_or_skip;
-use tensorport_core::{DType, Options, Result};
+use tensorport_core::{DType, DeviceOptions, Result};
 use tensorport_runtime::{Device, Tensor};
 use {tensorport_cuda as _, tensorport_ndarray as _, tensorport_wgpu as _};
 
@@ -10,8 +10,10 @@ static REFERENCE: LazyLock<Device> = LazyLock::new(|| Device::open("ndarray").un
 
 /// The second has no subgroups, and bindings so small that the larger cases are split.
 static DEVICES: LazyLock<Vec<Device>> = LazyLock::new(|| {
-    let cramped = Options::new().with("limits", "webgpu").with("max-binding-bytes", 512 << 10);
-    let wanted = [("wgpu", Options::new()), ("wgpu", cramped), ("cuda", Options::new())];
+    let cramped =
+        DeviceOptions::new().with("limits", "webgpu").with("max-binding-bytes", 512 << 10);
+    let wanted =
+        [("wgpu", DeviceOptions::new()), ("wgpu", cramped), ("cuda", DeviceOptions::new())];
     let devices: Vec<_> =
         wanted.iter().filter_map(|(name, options)| open_or_skip(name, options)).collect();
     devices.iter().for_each(|device| device.set_strict(true));

@@ -55,6 +55,20 @@ fn rows_of_every_length_are_normalised() {
 }
 
 #[test]
+fn variances_are_merged_from_pieces_along_any_axes() {
+    for shape in [[700, 3], [30_001, 3], [3, 50_001], [2, 70_000], [1001, 203], [2048, 64]] {
+        for dtype in [F32, BF16] {
+            let input = [noise(&shape, dtype)];
+            check(&input, |x| x[0].var(0));
+            check(&input, |x| x[0].std(1));
+        }
+    }
+    check(&[noise(&[3, 90, 5, 131], F32)], |x| x[0].var([1, 3]));
+    let offset = tensor(&[2, 30_000], F32, |at| 1e6 + (at % 30_000 / 4000) as f32);
+    check(&[offset], |x| x[0].var(1));
+}
+
+#[test]
 fn long_rows_survive_a_large_mean_and_masked_chunks() {
     let offset = tensor(&[2, 30_000], F32, |at| 1e6 + (at % 30_000 / 4000) as f32);
     check(&[offset], |x| x[0].layer_norm(None, None, 1e-5));

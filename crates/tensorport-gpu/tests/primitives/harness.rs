@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 use tensorport_conformance::open_or_skip;
-use tensorport_core::{Backend, Buffer, DType, Launch, Layout, Offer, Op, Operand, Options};
+use tensorport_core::{Backend, Buffer, DType, DeviceOptions, Launch, Layout, Offer, Op, Operand};
 use tensorport_core::{Request, Scalar};
 use tensorport_gpu::{Capabilities, DryRun, Language};
 use tensorport_runtime::Device;
@@ -13,10 +13,10 @@ static REFERENCE: LazyLock<Arc<dyn Backend>> =
 
 /// CUDA, then wgpu as it is, and with no optional feature and bindings so small that work is split.
 pub static DEVICES: LazyLock<Vec<(&str, Arc<dyn Backend>)>> = LazyLock::new(|| {
-    let cramped = Options::new().with("limits", "webgpu").with("max-binding-bytes", 32 << 10);
+    let cramped = DeviceOptions::new().with("limits", "webgpu").with("max-binding-bytes", 32 << 10);
     let wanted = [
-        ("cuda", "cuda", Options::new()),
-        ("wgpu", "wgpu", Options::new()),
+        ("cuda", "cuda", DeviceOptions::new()),
+        ("wgpu", "wgpu", DeviceOptions::new()),
         ("cramped wgpu", "wgpu", cramped),
     ];
     let open =

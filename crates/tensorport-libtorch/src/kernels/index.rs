@@ -23,7 +23,7 @@ pub(super) fn checked(
         distinct = distinct.f_masked_fill(&is_bad, 0)?;
     } else if any_bad.f_int64_value(&[])? != 0 {
         let first = distinct.f_masked_select(&is_bad)?.f_int64_value(&[0])?;
-        return Err(Error::index(op, first, size).into());
+        return Err(Error::index_out_of_range(op, first, size).into());
     }
     Ok(distinct.f_expand(indices.shape(), false)?)
 }

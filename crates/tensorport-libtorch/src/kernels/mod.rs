@@ -130,7 +130,7 @@ pub(crate) fn run(launch: &Launch<'_>) -> Result<(), Failure> {
             outputs[1].store(&positions)?;
             values
         }
-        _ => return Err(Error::argument("launch", "LibTorch declined this op").into()),
+        _ => return Err(Error::invalid_argument("launch", "LibTorch declined this op").into()),
     };
     Ok(output.store(&result)?)
 }

@@ -88,11 +88,11 @@ fn pool_rounding_up(x: &Tensor, op: PoolOp, windows: &[Window]) -> TchResult {
     match (op, windows.len()) {
         (PoolOp::Max, 2) => x.f_max_pool2d(size, stride, padding, dilation, true),
         (PoolOp::Max, _) => x.f_max_pool3d(size, stride, padding, dilation, true),
-        (PoolOp::Average { count_padding }, 2) => {
-            x.f_avg_pool2d(size, stride, padding, true, count_padding, None)
+        (PoolOp::Average { count_include_pad }, 2) => {
+            x.f_avg_pool2d(size, stride, padding, true, count_include_pad, None)
         }
-        (PoolOp::Average { count_padding }, _) => {
-            x.f_avg_pool3d(size, stride, padding, true, count_padding, None)
+        (PoolOp::Average { count_include_pad }, _) => {
+            x.f_avg_pool3d(size, stride, padding, true, count_include_pad, None)
         }
     }
 }

@@ -1,4 +1,4 @@
-use tensorport_conformance::{Options, Suite, assert_conforms, conformance_test};
+use tensorport_conformance::{DeviceOptions, Suite, assert_conforms, conformance_test};
 use tensorport_runtime::{AttentionOptions, Device, Tensor};
 
 conformance_test!(cuda_conforms, "libtorch-cuda");
@@ -6,7 +6,7 @@ conformance_test!(mps_conforms, "libtorch-mps");
 
 #[test]
 fn the_cpu_conforms_with_no_trip_to_the_host() {
-    assert_eq!(assert_conforms("libtorch-cpu", &Options::new()).unwrap().on_host(), 0);
+    assert_eq!(assert_conforms("libtorch-cpu", &DeviceOptions::new()).unwrap().on_host(), 0);
 }
 
 /// A GPU reports a bad index late and must not race on repeated ones. The CPU does the same when it

@@ -1,5 +1,5 @@
 use tensorport_core::plugins;
-use tensorport_runtime::{DType, Device, DeviceClass, Error, Options, Tensor};
+use tensorport_runtime::{DType, Device, DeviceClass, DeviceOptions, Error, Tensor};
 
 #[test]
 fn the_bare_name_is_the_best_device_and_each_alias_is_one_kind() {
@@ -21,7 +21,7 @@ fn auto_prefers_any_plugin_of_the_default_rank() {
 
 #[test]
 fn it_takes_no_option() {
-    let opened = Device::open_with("libtorch-cpu", &Options::new().with("threads", 1));
+    let opened = Device::open_with("libtorch-cpu", &DeviceOptions::new().with("threads", 1));
     assert!(matches!(opened, Err(Error::Parse { .. })), "{opened:?}");
 }
 
@@ -30,5 +30,5 @@ fn a_bad_index_is_named() {
     let device = Device::open("libtorch-cpu").unwrap();
     let indices = Tensor::from_slice(&[1, u32::MAX], [2], &device).unwrap();
     let picked = Tensor::zeros([3], DType::F32, &device).unwrap().index_select(0, &indices);
-    assert_eq!(picked.unwrap_err(), Error::index("gather", u32::MAX.into(), 3));
+    assert_eq!(picked.unwrap_err(), Error::index_out_of_range("gather", u32::MAX.into(), 3));
 }

@@ -1,7 +1,7 @@
 //! MiniLM gives PyTorch's embeddings, with no trip to the host.
 
 use serde_json::{Value, from_value};
-use tensorport_conformance::{Options, open_or_skip};
+use tensorport_conformance::{DeviceOptions, open_or_skip};
 use tensorport_models::{Embedder, ModelFiles};
 use tensorport_runtime::DType;
 
@@ -15,7 +15,7 @@ fn minilm_runs_in_strict_mode() {
     let files = ModelFiles::folder(folder.expect("TENSORPORT_MINILM names the model's folder"));
 
     let names = ["libtorch-cpu", "libtorch-cuda", "libtorch-mps"];
-    for device in names.into_iter().filter_map(|name| open_or_skip(name, &Options::new())) {
+    for device in names.into_iter().filter_map(|name| open_or_skip(name, &DeviceOptions::new())) {
         device.set_strict(true);
         for dtype in [DType::F32, DType::F16, DType::BF16] {
             let found = Embedder::load(&files, dtype, &device).unwrap().embed(&texts).unwrap();

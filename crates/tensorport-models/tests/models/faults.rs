@@ -5,7 +5,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tensorport::plugin::{Backend, Buffer, Kernel, Launch, Offer, Replay, Request};
-use tensorport::{DType, Device, Error, Options, Result};
+use tensorport::{DType, Device, DeviceOptions, Error, Result};
 use tensorport_conformance::open_or_skip;
 use tensorport_models::{self as models, GenerateOptions, LanguageModel};
 
@@ -42,7 +42,8 @@ fn planted() -> Error {
 /// A backend, a kernel or a recording, behind a fuse.
 struct Failing<T>(T, Arc<Fuse>);
 
-impl Backend for Failing<Arc<dyn Backend>> {
+// SAFETY: buffers and kernels are the inner backend's.
+unsafe impl Backend for Failing<Arc<dyn Backend>> {
     fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer> {
         self.1.pass(Call::Alloc).and_then(|()| self.0.alloc(dtype, len))
     }
@@ -129,7 +130,7 @@ fn run(
 }
 
 fn fail_every_call(name: &str) {
-    let Some(inner) = open_or_skip(name, &Options::new()) else { return };
+    let Some(inner) = open_or_skip(name, &DeviceOptions::new()) else { return };
     let files = TinyLlama::new();
     let expected = run(&files, &mut None, &inner).unwrap();
     assert_eq!(expected.len(), 4);

@@ -4,7 +4,7 @@ use crate::images::patterned;
 use crate::support::{TinyLlama, assert_close, expected, published, tokens_and_text};
 use serde_json::json;
 use std::any::Any;
-use tensorport::{DType, Device, Options, Tensor, compile};
+use tensorport::{DType, Device, DeviceOptions, Tensor, compile};
 use tensorport_gpu::GpuBackend;
 use tensorport_models::{
     Bert, BertConfig, Classifier, Embedder, GenerateOptions, LanguageModel, ModelFiles, Weights,
@@ -31,7 +31,7 @@ on_devices! {
 }
 
 fn strictly(name: &str, check: fn(&Device)) {
-    if let Some(device) = tensorport_conformance::open_or_skip(name, &Options::new()) {
+    if let Some(device) = tensorport_conformance::open_or_skip(name, &DeviceOptions::new()) {
         device.set_strict(true);
         check(&device);
     }

@@ -104,6 +104,15 @@ impl Compiled {
     /// Declares a fact for each input, such as `"batch,seq,i64"`. A symbol must stand for one size
     /// throughout a call, and a call that does not fit is an error that names the input and the
     /// dimension.
+    ///
+    /// ```
+    /// # use {tensorport_ndarray as _, tensorport_runtime::*};
+    /// # let device = Device::auto()?;
+    /// let totals = compile(|x| Ok(vec![x[0].sum(-1)?])).with_input_facts(["batch,3,f32"])?;
+    /// assert!(totals.call([Tensor::ones([5, 3], DType::F32, &device)?]).is_ok());
+    /// assert!(totals.call([Tensor::ones([5, 4], DType::F32, &device)?]).is_err());
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn with_input_facts(self, facts: impl IntoIterator<Item = impl ToString>) -> Result<Self> {
         let facts =
             facts.into_iter().map(|fact| fact.to_string().parse()).collect::<Result<_>>()?;
@@ -192,7 +201,7 @@ impl Compiled {
         let Some(facts) = &self.facts else { return Ok(()) };
         if facts.len() != inputs.len() {
             let reason = format!("the function takes {} inputs, not {}", facts.len(), inputs.len());
-            return Err(Error::argument("call", reason));
+            return Err(Error::invalid_argument("call", reason));
         }
         let mut bindings = Bindings::new();
         for (at, (fact, input)) in facts.iter().zip(inputs).enumerate() {

@@ -13,6 +13,16 @@ use tensorport_core::{Buffer, Kernel};
 /// What a [`Compiled`](super::Compiled) function does for one set of input shapes.
 ///
 /// It prints its kernels, what each fuses, where each runs and why, and its peak memory.
+///
+/// ```
+/// # use {tensorport_ndarray as _, tensorport_runtime::*};
+/// # let device = Device::auto()?;
+/// let x = Tensor::from_slice(&[1f32, 2., 3., 4., 5., 6.], [2, 3], &device)?;
+/// let plan = compile(|x| Ok(vec![x[0].mul(2)?.tanh()?])).plan(&[x])?;
+/// println!("{plan}");
+/// assert_eq!(plan.transfer_count(), 0);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Plan(pub(super) Arc<Schedule>);
 

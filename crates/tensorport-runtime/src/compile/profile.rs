@@ -9,6 +9,15 @@ use std::time::{Duration, Instant};
 /// The times of one call, from [`Compiled::profile`](super::Compiled::profile).
 ///
 /// It prints as a table that adds up like kernels, the slowest first.
+///
+/// ```
+/// # use {tensorport_ndarray as _, tensorport_runtime::*};
+/// # let device = Device::auto()?;
+/// let x = Tensor::from_slice(&[1f32, 2., 3., 4., 5., 6.], [2, 3], &device)?;
+/// let profile = compile(|x| Ok(vec![x[0].exp()?])).profile([x])?;
+/// assert_eq!(profile.kernels().len(), 1);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Profile(Vec<KernelTime>);
 
@@ -27,7 +36,10 @@ pub struct KernelTime {
 impl Profile {
     pub(super) fn measure(schedule: &Schedule, inputs: Vec<Tensor>) -> Result<Self> {
         if cfg!(target_family = "wasm") {
-            return Err(Error::argument("profile", "a browser cannot wait for each kernel"));
+            return Err(Error::invalid_argument(
+                "profile",
+                "a browser cannot wait for each kernel",
+            ));
         }
         let mut kernels = Vec::new();
         schedule.run(inputs, |frame| {

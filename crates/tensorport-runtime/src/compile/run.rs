@@ -137,7 +137,7 @@ impl Schedule {
         let result =
             |(slot, layout): &(SlotId, Layout)| match (&self.slots[*slot].role, &owned[*slot]) {
                 (Role::Constant(tensor), _) | (_, Some(tensor)) => Ok(tensor.view(layout.clone())),
-                _ => Err(Error::argument("call", "a result has no buffer")),
+                _ => Err(Error::invalid_argument("call", "a result has no buffer")),
             };
         self.outputs.iter().map(result).collect()
     }

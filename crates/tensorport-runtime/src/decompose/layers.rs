@@ -1,7 +1,8 @@
-//! Linear layers, softmax and norms. Halves are computed in f32 and rounded at the end.
+//! Linear layers, softmax, norms and variance. Halves are computed in f32 and rounded at the end.
 
 use crate::args::Arg;
 use crate::dispatch::run;
+use crate::formula::Formula;
 use crate::ops::{map, map_reduce};
 use crate::{Activation, ReduceOp, Result, Scalar, Tensor};
 use tensorport_core::Op;
@@ -59,4 +60,15 @@ pub(super) fn norm(
     let bias = inputs.get(1 + usize::from(has_weight)).map_or(x.number(0), Arg::from);
     let args = [x.into(), (&mean).into(), (&scale).into(), weight, bias];
     map("norm", &args, x.dtype(), |x| (x[0] - x[1]) * x[2] * x[3] + x[4])
+}
+
+/// Two passes over the values, because the mean of the squares cancels badly.
+pub(super) fn variance(x: &Tensor, axes: usize, root: bool, divisor: Scalar) -> Result<Tensor> {
+    let axes = Vec::from_iter(x.rank() - axes..x.rank());
+    let mean = x.mean_as("var", &axes, x.dtype().compute_dtype())?;
+    let args = [x.into(), (&mean).into()];
+    let squares =
+        map_reduce(ReduceOp::Sum, &axes, &args, mean.dtype(), |x| (x[0] - x[1]) * (x[0] - x[1]))?;
+    let finish: Formula = if root { |x| (x[0] / x[1]).sqrt() } else { |x| x[0] / x[1] };
+    map("var", &[(&squares).into(), Arg::Scalar(divisor)], x.dtype(), finish)
 }

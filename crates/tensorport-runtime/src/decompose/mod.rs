@@ -18,6 +18,9 @@ pub(crate) fn decompose(call: &Call<'_>) -> Result<Tensors> {
             let mapped = run(&Op::Map(program.clone()), inputs, scalars, x.shape(), dtype)?;
             run(&Op::Reduce { op, axes }, &[mapped], &[], shape, dtype)
         }
+        (&Op::Variance { axes, root }, _) => {
+            layers::variance(x, axes, root, scalars[0])?.reshaped(shape)
+        }
         (&Op::Linear { bias, activation, residual }, _) => {
             layers::linear(inputs, bias, activation, residual)
         }
@@ -39,14 +42,14 @@ pub(crate) fn decompose(call: &Call<'_>) -> Result<Tensors> {
         (&Op::Sort { descending }, _) => {
             return Ok(order::sort(x, descending)?.into_iter().collect());
         }
-        (&Op::TopK { descending }, _) => {
-            let (values, positions) = x.sort(-1, descending)?;
+        (&Op::TopK { largest }, _) => {
+            let (values, positions) = x.sort(-1, largest)?;
             return [values, positions]
                 .iter()
                 .map(|it| it.narrow(-1, 0, shape[x.rank() - 1]))
                 .collect();
         }
-        (op, _) => Err(Error::argument("decomposition", format!("{} has none", op.name()))),
+        (op, _) => Err(Error::invalid_argument("decomposition", format!("{} has none", op.name()))),
     };
     Ok([result?].into())
 }

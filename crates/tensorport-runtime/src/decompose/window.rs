@@ -84,12 +84,12 @@ pub(super) fn pool(x: &Tensor, op: PoolOp, windows: &[Window], shape: &[usize]) 
             .fold(op, &taps, dtype)?
             .squeeze(&taps)
     };
-    let PoolOp::Average { count_padding } = op else {
+    let PoolOp::Average { count_include_pad } = op else {
         return fold(x, windows, ReduceOp::Max, x.dtype());
     };
     // A window's divisor is its sum over ones that lie wherever taps count.
     let (mut region, mut over_ones) = ([&[1, 1], &x.shape()[2..]].concat(), windows.to_vec());
-    for (size, window) in region[2..].iter_mut().zip(&mut over_ones).filter(|_| count_padding) {
+    for (size, window) in region[2..].iter_mut().zip(&mut over_ones).filter(|_| count_include_pad) {
         *size += 2 * std::mem::take(&mut window.padding);
     }
     let wide = x.dtype().compute_dtype();

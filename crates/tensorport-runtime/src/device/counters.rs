@@ -9,6 +9,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 const MOST_REASONS: usize = 256;
 
 /// How many ops a device has served in each way. The ops of a decomposition count too.
+///
+/// ```
+/// # use {tensorport_ndarray as _, tensorport_runtime::*};
+/// # let device = Device::auto()?;
+/// let x = Tensor::from_slice(&[1f32, 2., 3., 4., 5., 6.], [2, 3], &device)?;
+/// x.softmax(-1)?;
+/// assert_eq!(device.counters().host, 0);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Counters {

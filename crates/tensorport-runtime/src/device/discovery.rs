@@ -10,6 +10,12 @@ use std::task::{Context, Poll, Waker};
 use tensorport_core::{Plugin, plugins};
 
 /// Every device that the linked plugins find, and why the other plugins find none.
+///
+/// ```
+/// # use tensorport_ndarray as _;
+/// let list = tensorport_runtime::Device::list();
+/// assert_eq!(list.devices[0].name.backend(), "ndarray");
+/// ```
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct DeviceList {

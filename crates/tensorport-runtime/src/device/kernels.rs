@@ -2,7 +2,7 @@
 
 use super::{Device, Route};
 use crate::dispatch::merged;
-use crate::{CustomOp, DType, Error, Layout, Result};
+use crate::{CustomOffer, CustomOp, DType, Error, Layout, Result};
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHasher};
 use std::hash::{Hash, Hasher};
@@ -105,7 +105,7 @@ impl Device {
     fn ask(&self, key: Request, custom: Option<&dyn CustomOp>) -> Result<Arc<Prepared>> {
         let (backend, request) = (&*self.0.backend, merged(&key));
         let offer = match custom.map(|op| op.kernel(backend, &request)).transpose()? {
-            Some(offer @ Offer::Kernel(_)) => offer,
+            Some(CustomOffer(offer @ Offer::Kernel(_))) => offer,
             _ => self.watch(backend.prepare(&request))?,
         };
         let kernel = match offer {

@@ -16,6 +16,14 @@ use tensorport_core::Buffer;
 const CACHE_FLOOR: usize = 64 << 20;
 
 /// A device's memory, in bytes.
+///
+/// ```
+/// # use {tensorport_ndarray as _, tensorport_runtime::*};
+/// # let device = Device::auto()?;
+/// let _x = Tensor::zeros([1024], DType::F32, &device)?;
+/// assert!(device.memory().live >= 4096);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct MemoryStats {

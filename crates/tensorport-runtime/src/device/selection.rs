@@ -2,7 +2,7 @@
 
 use super::Device;
 use super::discovery::{Candidate, Waiting, answers_to, blocking, contain_panic, probe};
-use crate::{DeviceClass, DeviceName, Error, Options, Result};
+use crate::{DeviceClass, DeviceName, DeviceOptions, Error, Result};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -28,8 +28,19 @@ impl Device {
     }
 
     /// Like [`open`](Self::open), but gives a new instance with its own queue and memory, and
-    /// passes `options` to its plugin.
-    pub fn open_with(names: impl AsRef<str>, options: &Options) -> Result<Self> {
+    /// passes `options` to its plugin. An option that the device chosen by `auto` or `gpu` does not
+    /// take is an error.
+    ///
+    /// ```
+    /// # use tensorport_ndarray as _;
+    /// use tensorport_runtime::{Device, DeviceOptions};
+    ///
+    /// let own = Device::open_with("ndarray", &DeviceOptions::new())?;
+    /// assert_ne!(own, Device::open("ndarray")?);
+    /// assert!(Device::open_with("ndarray", &DeviceOptions::new().with("typo", 1)).is_err());
+    /// # Ok::<(), tensorport_runtime::Error>(())
+    /// ```
+    pub fn open_with(names: impl AsRef<str>, options: &DeviceOptions) -> Result<Self> {
         blocking(
             Opener { options: Some(options), waiting: Waiting::Block }.first_of(names.as_ref()),
         )
@@ -41,7 +52,7 @@ impl Device {
     }
 
     /// [`open_with`](Self::open_with), without blocking.
-    pub async fn open_with_async(names: impl AsRef<str>, options: &Options) -> Result<Self> {
+    pub async fn open_with_async(names: impl AsRef<str>, options: &DeviceOptions) -> Result<Self> {
         Opener { options: Some(options), waiting: Waiting::Yield }.first_of(names.as_ref()).await
     }
 
@@ -70,7 +81,7 @@ impl std::str::FromStr for Device {
 
 struct Opener<'a> {
     /// With options, the device is not shared.
-    options: Option<&'a Options>,
+    options: Option<&'a DeviceOptions>,
     waiting: Waiting,
 }
 
@@ -78,14 +89,14 @@ impl Opener<'_> {
     async fn first_of(&self, text: &str) -> Result<Device> {
         let mut failures = Vec::new();
         for name in parse_list(text)? {
+            let is_auto = name.backend() == "auto";
             let mut choices = vec![name];
-            if choices[0].backend() == "auto" {
+            if is_auto {
                 let default = DEFAULT.lock().clone();
-                match (default, self.options, names_from_environment()?) {
-                    (Some(device), None, _) => return Ok(device),
-                    (Some(device), Some(_), _) => choices = vec![device.name().clone()],
-                    (None, _, Some(names)) => choices = names,
-                    (None, _, None) => {}
+                match (default, self.options) {
+                    (Some(device), None) => return Ok(device),
+                    (Some(device), Some(_)) => choices = vec![device.name().clone()],
+                    (None, _) => choices = names_from_environment()?.unwrap_or(choices),
                 }
             }
             for name in &choices {
@@ -96,6 +107,7 @@ impl Opener<'_> {
                         failures.iter().filter(unknown).for_each(|error| log::warn!("{error}"));
                         return Ok(device);
                     }
+                    Err(error) if is_auto => failures.push(self.unless_refusal(error)?),
                     Err(error) => failures.push(error),
                 }
             }
@@ -153,7 +165,7 @@ impl Opener<'_> {
                     // No plugin of a lower rank can beat this, so none need be probed.
                     match self.open(&candidate).await {
                         Ok(device) => return Ok(device),
-                        Err(error) => failures.push(error),
+                        Err(error) => failures.push(self.unless_refusal(error)?),
                     }
                 }
             }
@@ -162,13 +174,23 @@ impl Opener<'_> {
         for candidate in &later {
             match self.open(candidate).await {
                 Ok(device) => return Ok(device),
-                Err(error) => failures.push(error),
+                Err(error) => failures.push(self.unless_refusal(error)?),
             }
         }
         Err(match failures.is_empty() {
             true => Error::unavailable(selector, "no plugin for such a device is linked"),
             false => Error::unavailable(selector, joined(&failures)),
         })
+    }
+
+    /// A device that fails to open is passed over, but a mistaken option must not choose a worse one.
+    fn unless_refusal(&self, error: Error) -> Result<Error> {
+        match error {
+            Error::Parse { .. } if self.options.is_some_and(|it| *it != DeviceOptions::new()) => {
+                Err(error)
+            }
+            _ => Ok(error),
+        }
     }
 
     async fn open(&self, candidate: &Candidate) -> Result<Device> {
@@ -179,7 +201,7 @@ impl Opener<'_> {
         {
             return Ok(device.clone());
         }
-        let defaults = Options::new();
+        let defaults = DeviceOptions::new();
         let options = self.options.unwrap_or(&defaults);
         let opening = async {
             match self.waiting {

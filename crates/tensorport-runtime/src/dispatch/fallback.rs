@@ -56,7 +56,7 @@ impl Call<'_> {
         if !fits {
             let reason =
                 format!("`{}` gave {results:?}, which is not what it declared", self.op.name());
-            return Err(Error::argument("decomposition", reason));
+            return Err(Error::invalid_argument("decomposition", reason));
         }
         results.iter().map(Tensor::dense).collect()
     }

@@ -14,7 +14,7 @@ pub(crate) fn merged(request: &Request) -> Request {
         Op::Map(_) | Op::Copy => {
             merge_axes(&mut all, 0..rank);
         }
-        Op::Reduce { axes, .. } | Op::MapReduce { axes, .. } => {
+        Op::Reduce { axes, .. } | Op::MapReduce { axes, .. } | Op::Variance { axes, .. } => {
             let rows = rank - *axes;
             *axes = merge_axes(&mut all[..input_count], rows..rank);
             merge_axes(&mut all, 0..rows);

@@ -49,7 +49,9 @@ pub(crate) fn update(op: &Op, inputs: &[Tensor], target: Tensor, part: Layout) -
 
 impl Call<'_> {
     pub(crate) fn run_one(&self, target: Option<Tensor>) -> Result<Tensor> {
-        self.run(target)?.pop().ok_or_else(|| Error::argument("dispatch", "the op gave no result"))
+        self.run(target)?
+            .pop()
+            .ok_or_else(|| Error::invalid_argument("dispatch", "the op gave no result"))
     }
 
     /// Gives the new outputs or, for an op that updates one, `target`.
@@ -113,7 +115,7 @@ impl Call<'_> {
             let lineage = Lineage::of(|| (self.recipe(), tensor.lineage()));
             let memory = tensor
                 .own_memory()
-                .ok_or_else(|| Error::argument("dispatch", "the target is shared"))?;
+                .ok_or_else(|| Error::invalid_argument("dispatch", "the target is shared"))?;
             memory.mark_written();
             launch(&[memory.buffer()])?;
             // Only now, since this may merge the status that the launch sets.

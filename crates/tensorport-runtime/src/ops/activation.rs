@@ -44,6 +44,14 @@ unary_ops! {
 
 impl Tensor {
     /// `x` where it is positive, else `x × negative_slope`.
+    ///
+    /// ```
+    /// # use {tensorport_ndarray as _, tensorport_runtime::*};
+    /// # let device = Device::auto()?;
+    /// let x = Tensor::from_slice(&[-2f32, 3.], [2], &device)?;
+    /// assert_eq!(x.leaky_relu(0.5)?.to_vec::<f32>()?, [-1., 3.]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn leaky_relu(&self, negative_slope: f64) -> Result<Self> {
         self.binary("leaky_relu", self.number(negative_slope), DTypes::Floats, |x| {
             x[0].gt(0).select(x[0], x[0] * x[1])

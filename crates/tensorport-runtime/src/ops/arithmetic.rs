@@ -61,6 +61,14 @@ unary_ops! {
 
 impl Tensor {
     /// Limits the values to `min..=max`, or to `max` where that is the lower. NaN stays.
+    ///
+    /// ```
+    /// # use {tensorport_ndarray as _, tensorport_runtime::*};
+    /// # let device = Device::auto()?;
+    /// let x = Tensor::from_slice(&[1f32, 2., 3., 4., 5., 6.], [2, 3], &device)?;
+    /// assert_eq!(x.clamp(2, 4)?.to_vec::<f32>()?, [2., 2., 3., 4., 4., 4.]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn clamp(&self, min: impl TensorOrScalar, max: impl TensorOrScalar) -> Result<Self> {
         self.expect("clamp", DTypes::Numbers)?;
         let (min, max) =

@@ -74,7 +74,7 @@ impl Tensor {
         self.expect_like(op, value)?;
         let axes = |tensor: &Self| {
             <[usize; 4]>::try_from(tensor.shape()).map_err(|_| {
-                Error::shape(op, tensor.shape(), "it must be [batch, heads, tokens, size]")
+                Error::invalid_shape(op, tensor.shape(), "it must be [batch, heads, tokens, size]")
             })
         };
         let ([batch, heads, queries, size], [key_batch, groups, keys, key_size]) =
@@ -82,10 +82,10 @@ impl Tensor {
         if (key_batch, key_size) != (batch, size) || groups == 0 || !heads.is_multiple_of(groups) {
             let rule =
                 "keys need the queries' batch and size, and a number of heads that divides theirs";
-            return Err(Error::shapes(op, self.shape(), key.shape(), rule));
+            return Err(Error::shape_mismatch(op, self.shape(), key.shape(), rule));
         }
         if axes(value)?[..3] != key.shape()[..3] {
-            return Err(Error::shapes(
+            return Err(Error::shape_mismatch(
                 op,
                 key.shape(),
                 value.shape(),
@@ -147,7 +147,7 @@ impl Tensor {
         self.expect_like("rope", sin)?;
         let last = self.axis("rope", -1)?;
         if !self.shape()[last].is_multiple_of(2) {
-            return Err(Error::shape("rope", self.shape(), "its last size must be even"));
+            return Err(Error::invalid_shape("rope", self.shape(), "its last size must be even"));
         }
         let pairs = [&self.shape()[..last], &[self.shape()[last] / 2]].concat();
         let inputs = [self.clone(), cos.broadcast_to(&pairs)?, sin.broadcast_to(&pairs)?];

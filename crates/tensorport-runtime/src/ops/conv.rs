@@ -121,7 +121,7 @@ impl Tensor {
             let reason = format!(
                 "it needs a batch axis, a channel axis and {axes} more, none of those empty"
             );
-            return Err(Error::shape(op, self.shape(), reason));
+            return Err(Error::invalid_shape(op, self.shape(), reason));
         }
         Ok(())
     }
@@ -139,7 +139,7 @@ impl Tensor {
         self.expect_like(name, weight)?;
         self.expect_images(name, axes)?;
         weight.expect_images(name, axes)?;
-        let mismatch = |rule| Error::shapes(name, self.shape(), weight.shape(), rule);
+        let mismatch = |rule| Error::shape_mismatch(name, self.shape(), weight.shape(), rule);
         let (groups, [whole, per_group]) = (options.groups, [weight.shape()[0], weight.shape()[1]]);
         let (inward, outward) = match transposed {
             false => (per_group.saturating_mul(groups), whole),
@@ -161,7 +161,7 @@ impl Tensor {
         for ((window, &size), extra) in windows.iter().zip(&self.shape()[2..]).zip(extra) {
             if extra > 0 && (!transposed || extra >= window.stride.max(window.dilation)) {
                 let reason = "output_padding is for a transpose, and must be below its stride or its dilation";
-                return Err(Error::argument(name, reason));
+                return Err(Error::invalid_argument(name, reason));
             }
             shape.push(match transposed {
                 false => {

@@ -43,7 +43,16 @@ impl Tensor {
         self.full_like(1)
     }
 
-    /// `start`, `start + step`, … up to `end`, which is left out.
+    /// `start`, `start + step`, … up to `end`, which is left out. With an integer `dtype`, a value
+    /// that it cannot hold is an error.
+    ///
+    /// ```
+    /// # use {tensorport_ndarray as _, tensorport_runtime::*};
+    /// # let device = Device::auto()?;
+    /// let odd = Tensor::arange(1, 8, 2, DType::I32, &device)?;
+    /// assert_eq!(odd.to_vec::<i32>()?, [1, 3, 5, 7]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn arange<T: Into<Scalar>>(
         start: T,
         end: T,
@@ -54,9 +63,21 @@ impl Tensor {
         DTypes::Numbers.check("arange", dtype)?;
         let [start, end, step] = [start, end, step].map(Into::into);
         let count = arange_count(start, end, step).ok_or_else(|| {
-            Error::argument("arange", format!("steps of {step} do not lead from {start} to {end}"))
+            Error::invalid_argument(
+                "arange",
+                format!("steps of {step} do not lead from {start} to {end}"),
+            )
         })?;
         let working = dtype.compute_dtype();
+        if dtype.is_integer() && count > 0 {
+            let last = exact(step).saturating_mul((count - 1) as i128).saturating_add(exact(start));
+            if exact(Scalar::from(last as i64).cast(dtype)) != last {
+                return Err(Error::invalid_argument(
+                    "arange",
+                    format!("{dtype} cannot hold {last}"),
+                ));
+            }
+        }
         // A step may be negative in an unsigned type, where it wraps to the same effect.
         let step = if dtype.is_float() { step } else { fit_scalar("arange", step, DType::I64)? };
         let args = [Arg::Scalar(fit_scalar("arange", start, working)?), Arg::number(step, working)];
@@ -107,10 +128,14 @@ fn arange_count(start: Scalar, end: Scalar, step: Scalar) -> Option<usize> {
         let steps = (end.get::<f64>() - start.get::<f64>()) / step.get::<f64>();
         return (steps >= 0.0 && steps.is_finite()).then(|| steps.ceil() as usize);
     }
-    let exact = |value: Scalar| match value.dtype().is_signed() {
-        true => i128::from(value.get::<i64>()),
-        false => i128::from(value.get::<u64>()),
-    };
     let distance = u128::try_from((exact(end) - exact(start)) * exact(step).signum()).ok()?;
     (exact(step) != 0).then(|| distance.div_ceil(exact(step).unsigned_abs()).try_into().ok())?
+}
+
+fn exact(whole: Scalar) -> i128 {
+    match whole.dtype() {
+        dtype if dtype.is_float() => whole.get::<f64>() as i128,
+        dtype if dtype.is_signed() => i128::from(whole.get::<i64>()),
+        _ => i128::from(whole.get::<u64>()),
+    }
 }

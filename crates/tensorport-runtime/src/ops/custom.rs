@@ -44,8 +44,28 @@ pub trait CustomOp: Send + Sync + 'static {
 
     /// Offers a kernel, as [`Backend::prepare`] does. To see whether `backend` is one that you
     /// know, downcast it through [`Any`](std::any::Any).
-    fn kernel(&self, _backend: &dyn Backend, _request: &Request) -> Result<Offer> {
-        Ok(Offer::decline("it has no kernel"))
+    fn kernel(&self, _backend: &dyn Backend, _request: &Request) -> Result<CustomOffer> {
+        Ok(CustomOffer::decline("it has no kernel"))
+    }
+}
+
+/// A [`CustomOp`]'s answer to a request. Its author vouches for the kernel, which the runtime
+/// launches unchecked.
+pub struct CustomOffer(pub(crate) Offer);
+
+impl CustomOffer {
+    /// Passes on an offer.
+    ///
+    /// # Safety
+    /// A kernel in it must be sound to launch for any backend and request that this is returned for,
+    /// and must write valid elements to all of its outputs.
+    pub unsafe fn new(offer: Offer) -> Self {
+        Self(offer)
+    }
+
+    /// Leaves the op to its decomposition.
+    pub fn decline(reason: impl Into<String>) -> Self {
+        Self(Offer::decline(reason))
     }
 }
 
@@ -57,7 +77,8 @@ impl Tensor {
 }
 
 fn run_custom(custom: Arc<dyn CustomOp>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    let lacks = |what| Error::argument("custom", format!("`{}` has no {what}", custom.name()));
+    let lacks =
+        |what| Error::invalid_argument("custom", format!("`{}` has no {what}", custom.name()));
     let device = inputs.first().ok_or_else(|| lacks("input"))?.device();
     inputs.iter().try_for_each(|input| device.expect_same("custom", input.device()))?;
     let facts = custom.output_facts(&inputs.iter().map(Tensor::fact).collect::<Vec<_>>())?;

@@ -20,7 +20,7 @@ fn tensors<'a>(args: &[Arg<'a>]) -> impl Iterator<Item = &'a Tensor> {
 /// The device of the tensors among `args`, and the shape that they broadcast to.
 pub(super) fn common<'a>(op: &'static str, args: &[Arg<'a>]) -> Result<(&'a Device, Dims)> {
     let mut tensors = tensors(args);
-    let first = tensors.next().ok_or_else(|| Error::argument(op, "it needs a tensor"))?;
+    let first = tensors.next().ok_or_else(|| Error::invalid_argument(op, "it needs a tensor"))?;
     let mut shape = Dims::from_slice(first.shape());
     for tensor in tensors {
         first.device().expect_same(op, tensor.device())?;
@@ -147,7 +147,7 @@ impl Tensor {
         self.expect("bitcast", DTypes::Numbers)?;
         DTypes::Numbers.check("bitcast", dtype)?;
         if dtype.bytes_for(1) != self.dtype().bytes_for(1) {
-            return Err(Error::argument(
+            return Err(Error::invalid_argument(
                 "bitcast",
                 format!("{} and {dtype} differ in width", self.dtype()),
             ));

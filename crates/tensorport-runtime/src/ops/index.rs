@@ -51,6 +51,15 @@ impl Tensor {
     }
 
     /// As [`scatter`](Self::scatter), but adds. The sum is the same on every run.
+    ///
+    /// ```
+    /// # use {tensorport_ndarray as _, tensorport_runtime::*};
+    /// # let device = Device::auto()?;
+    /// let bins = Tensor::from_slice(&[2i64, 0, 2], [3], &device)?;
+    /// let counts = Tensor::zeros([3], DType::I64, &device)?.scatter_add(0, &bins, &bins.ones_like()?)?;
+    /// assert_eq!(counts.to_vec::<i64>()?, [1, 0, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn scatter_add(self, axis: impl Axis, indices: &Self, source: &Self) -> Result<Self> {
         self.scatter_with("scatter_add", axis, indices, source, Some(ReduceOp::Sum), false)
     }
@@ -94,12 +103,12 @@ impl Tensor {
     ) -> Result<Self> {
         let axis = self.axis(op, axis)?;
         if indices.rank() != 1 {
-            return Err(Error::shape(op, indices.shape(), "the indices must be a vector"));
+            return Err(Error::invalid_shape(op, indices.shape(), "the indices must be a vector"));
         }
         let spread = self.spread_indices(axis, indices)?;
         if source.shape() != spread.shape() {
             let rule = "the source must have the tensor's shape, with one element of the axis for each index";
-            return Err(Error::shapes(op, spread.shape(), source.shape(), rule));
+            return Err(Error::shape_mismatch(op, spread.shape(), source.shape(), rule));
         }
         self.scatter_with(op, axis, &spread, source, combine, unique)
     }
@@ -155,7 +164,7 @@ impl Tensor {
             || cut().any(|axis| indices.shape()[axis] > self.shape()[axis])
         {
             let rule = "the indices must have the same rank, and be no larger on an axis that they do not index";
-            return Err(Error::shapes(op, self.shape(), indices.shape(), rule));
+            return Err(Error::shape_mismatch(op, self.shape(), indices.shape(), rule));
         }
         let mut smaller = cut().filter(|&axis| indices.shape()[axis] < self.shape()[axis]);
         smaller.try_fold(self.clone(), |corner, axis| corner.narrow(axis, 0, indices.shape()[axis]))

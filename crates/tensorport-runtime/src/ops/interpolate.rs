@@ -78,6 +78,14 @@ fn cubic(distance: f64) -> f64 {
 
 impl Tensor {
     /// Resizes `[n, channels, space..]` so that its spatial axes have `sizes`.
+    ///
+    /// ```
+    /// # use {tensorport_ndarray as _, tensorport_runtime::*};
+    /// # let device = Device::auto()?;
+    /// let x = Tensor::from_slice(&[1f32, 2.], [1, 1, 2], &device)?;
+    /// assert_eq!(x.interpolate([4], Interpolation::Nearest)?.to_vec::<f32>()?, [1., 1., 2., 2.]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn interpolate(&self, sizes: impl AsRef<[usize]>, mode: Interpolation) -> Result<Self> {
         self.resize("interpolate", sizes.as_ref(), mode)
     }
@@ -90,7 +98,7 @@ impl Tensor {
     fn resize(&self, op: &'static str, sizes: &[usize], mode: Interpolation) -> Result<Self> {
         self.expect_images(op, sizes.len())?;
         if sizes.contains(&0) {
-            return Err(Error::shape(op, sizes, "no new size may be 0"));
+            return Err(Error::invalid_shape(op, sizes, "no new size may be 0"));
         }
         let blends = !matches!(mode, Interpolation::Nearest | Interpolation::NearestExact);
         self.expect(op, if blends { DTypes::Floats } else { DTypes::All })?;

@@ -23,20 +23,26 @@ impl Tensor {
     /// Joins tensors along an axis that they have. Their other sizes must agree.
     pub fn cat(tensors: &[impl Borrow<Self>], axis: impl Axis) -> Result<Self> {
         let pieces: Vec<Self> = tensors.iter().map(|tensor| tensor.borrow().clone()).collect();
-        let first = pieces.first().ok_or_else(|| Error::argument("cat", "it needs a tensor"))?;
+        let first =
+            pieces.first().ok_or_else(|| Error::invalid_argument("cat", "it needs a tensor"))?;
         concatenate("cat", &pieces, first.axis("cat", axis)?)
     }
 
     /// Joins tensors of one shape along a new axis.
     pub fn stack(tensors: &[impl Borrow<Self>], axis: impl Axis) -> Result<Self> {
-        let first =
-            tensors.first().ok_or_else(|| Error::argument("stack", "it needs a tensor"))?.borrow();
+        let first = tensors
+            .first()
+            .ok_or_else(|| Error::invalid_argument("stack", "it needs a tensor"))?
+            .borrow();
         let axis = resolve_axis("stack", axis, first.rank() + 1)?;
         let piece = |tensor: &Self| match tensor.shape() == first.shape() {
             true => tensor.unsqueeze(axis),
-            false => {
-                Err(Error::shapes("stack", first.shape(), tensor.shape(), "they must be equal"))
-            }
+            false => Err(Error::shape_mismatch(
+                "stack",
+                first.shape(),
+                tensor.shape(),
+                "they must be equal",
+            )),
         };
         concatenate(
             "stack",
@@ -87,7 +93,7 @@ impl Tensor {
             };
             if before.max(after) > most {
                 let reason = format!("{mode:?} can add at most {most} to each end of axis {axis}");
-                return Err(Error::shape("pad", self.shape(), reason));
+                return Err(Error::invalid_shape("pad", self.shape(), reason));
             } else if before.max(after) == 0 {
                 continue;
             }
@@ -110,7 +116,11 @@ impl Tensor {
 
     fn first_padded_axis(&self, padding: &[(usize, usize)]) -> Result<usize> {
         let too_many = || {
-            Error::shape("pad", self.shape(), format!("it has no {} axes to pad", padding.len()))
+            Error::invalid_shape(
+                "pad",
+                self.shape(),
+                format!("it has no {} axes to pad", padding.len()),
+            )
         };
         self.rank().checked_sub(padding.len()).ok_or_else(too_many)
     }
@@ -119,7 +129,7 @@ impl Tensor {
     pub fn repeat(&self, counts: impl AsRef<[usize]>) -> Result<Self> {
         let counts = counts.as_ref();
         let Some(new_axes) = counts.len().checked_sub(self.rank()) else {
-            return Err(Error::shape(
+            return Err(Error::invalid_shape(
                 "repeat",
                 self.shape(),
                 format!("{counts:?} lacks a count for some axis"),
@@ -183,7 +193,7 @@ fn concatenate(op: &'static str, pieces: &[Tensor], axis: usize) -> Result<Tenso
         first.expect_like(op, piece)?;
         let agrees = |other: usize| other == axis || piece.shape()[other] == shape[other];
         if piece.rank() != shape.len() || !(0..shape.len()).all(agrees) {
-            return Err(Error::shapes(
+            return Err(Error::shape_mismatch(
                 op,
                 first.shape(),
                 piece.shape(),

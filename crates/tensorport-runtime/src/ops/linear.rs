@@ -10,10 +10,18 @@ use tensorport_core::{Op, broadcast_shapes};
 impl Tensor {
     /// The matrix product over the last two axes. The axes before them broadcast, and a vector
     /// stands for one row on the left or one column on the right.
+    ///
+    /// ```
+    /// # use {tensorport_ndarray as _, tensorport_runtime::*};
+    /// # let device = Device::auto()?;
+    /// let x = Tensor::from_slice(&[1f32, 2., 3., 4., 5., 6.], [2, 3], &device)?;
+    /// assert_eq!(x.matmul(&x.t()?)?.to_vec::<f32>()?, [14., 32., 32., 77.]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn matmul(&self, other: &Self) -> Result<Self> {
         self.expect_like("matmul", other)?;
         self.expect("matmul", DTypes::Numbers)?;
-        let mismatch = |rule| Error::shapes("matmul", self.shape(), other.shape(), rule);
+        let mismatch = |rule| Error::shape_mismatch("matmul", self.shape(), other.shape(), rule);
         let inner = other.shape().get(other.rank().saturating_sub(2));
         if inner.is_none() || self.shape().last() != inner {
             return Err(mismatch("the left needs as many columns as the right has rows"));
@@ -42,6 +50,15 @@ impl Tensor {
     }
 
     /// `self · weightᵀ + bias` over the last axis, with floats `weight [out, in]` and `bias [out]`.
+    ///
+    /// ```
+    /// # use {tensorport_ndarray as _, tensorport_runtime::*};
+    /// # let device = Device::auto()?;
+    /// let x = Tensor::from_slice(&[1f32, 2., 3., 4., 5., 6.], [2, 3], &device)?;
+    /// let weight = Tensor::ones([1, 3], DType::F32, &device)?;
+    /// assert_eq!(x.linear(&weight, None)?.to_vec::<f32>()?, [6., 15.]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn linear(&self, weight: &Self, bias: Option<&Self>) -> Result<Self> {
         self.linear_layer(weight, bias, None)
     }
@@ -66,7 +83,7 @@ impl Tensor {
         self.expect("linear", DTypes::Floats)?;
         self.expect_like("linear", weight)?;
         let (Some((&k, rows)), &[n, width]) = (self.shape().split_last(), weight.shape()) else {
-            return Err(Error::shapes(
+            return Err(Error::shape_mismatch(
                 "linear",
                 self.shape(),
                 weight.shape(),
@@ -74,7 +91,7 @@ impl Tensor {
             ));
         };
         if k != width {
-            return Err(Error::shapes(
+            return Err(Error::shape_mismatch(
                 "linear",
                 self.shape(),
                 weight.shape(),
@@ -99,7 +116,7 @@ impl Tensor {
         let Some(vector) = vector else { return Ok(None) };
         self.expect_like(op, vector)?;
         if vector.shape() != [size] {
-            return Err(Error::shapes(
+            return Err(Error::shape_mismatch(
                 op,
                 &[size],
                 vector.shape(),

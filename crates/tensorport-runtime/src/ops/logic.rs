@@ -109,7 +109,7 @@ impl Tensor {
     fn choose(&self, op: &'static str, then: Arg<'_>, otherwise: Arg<'_>) -> Result<Self> {
         self.expect(op, DTypes::Bool)?;
         let ((Arg::Tensor(model), _) | (_, Arg::Tensor(model))) = (then, otherwise) else {
-            return Err(Error::argument(op, "one of the two choices must be a tensor"));
+            return Err(Error::invalid_argument(op, "one of the two choices must be a tensor"));
         };
         let args = [self.into(), model.peer(op, then)?, model.peer(op, otherwise)?];
         map(op, &args, model.dtype(), |x| x[0].select(x.stored(1), x.stored(2)))

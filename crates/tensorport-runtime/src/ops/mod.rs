@@ -27,7 +27,7 @@ pub(crate) use activation::activation_formula;
 pub(crate) use arithmetic::SUM;
 pub use attention::AttentionOptions;
 pub use conv::ConvOptions;
-pub use custom::CustomOp;
+pub use custom::{CustomOffer, CustomOp};
 pub(crate) use elementwise::{generate, map};
 pub use interpolate::Interpolation;
 pub use join::PadMode;

@@ -9,6 +9,14 @@ use tensorport_core::Op;
 
 impl Tensor {
     /// `eˣ / sum(eˣ)` along `axis`.
+    ///
+    /// ```
+    /// # use {tensorport_ndarray as _, tensorport_runtime::*};
+    /// # let device = Device::auto()?;
+    /// let scores = Tensor::zeros([2, 4], DType::F32, &device)?;
+    /// assert_eq!(scores.softmax(-1)?.to_vec::<f32>()?, [0.25; 8]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn softmax(&self, axis: impl Axis) -> Result<Self> {
         self.expect("softmax", DTypes::Floats)?;
         self.along(self.axis("softmax", axis)?, &Op::Softmax { log: false })
@@ -48,7 +56,7 @@ impl Tensor {
         self.expect(op, DTypes::Floats)?;
         let channels = self.shape()[self.axis(op, 1)?];
         if groups == 0 || !channels.is_multiple_of(groups) {
-            return Err(Error::shape(
+            return Err(Error::invalid_shape(
                 op,
                 self.shape(),
                 format!("its channels do not make {groups} groups"),

@@ -75,13 +75,13 @@ impl Tensor {
     pub fn topk(&self, k: usize, axis: impl Axis, largest: bool) -> Result<(Self, Self)> {
         let axis = self.axis("topk", axis)?;
         if k > self.shape()[axis] {
-            return Err(Error::shape(
+            return Err(Error::invalid_shape(
                 "topk",
                 self.shape(),
                 format!("axis {axis} has fewer than {k} elements"),
             ));
         }
-        let (values, positions) = self.ordered(&Op::TopK { descending: largest }, axis, k)?;
+        let (values, positions) = self.ordered(&Op::TopK { largest }, axis, k)?;
         Ok((values.contiguous()?, positions.contiguous()?))
     }
 

@@ -82,7 +82,7 @@ macro_rules! poolings {
             #[doc = concat!("The mean of each window of the floats `", $shape, "`.")]
             pub fn $average(&self, options: &PoolOptions) -> Result<Self> {
                 self.expect(stringify!($average), DTypes::Floats)?;
-                let op = PoolOp::Average { count_padding: options.count_include_pad };
+                let op = PoolOp::Average { count_include_pad: options.count_include_pad };
                 self.pool(stringify!($average), $axes, op, options)
             }
         )*}
@@ -110,7 +110,7 @@ impl Tensor {
         let mut shape = Dims::from_slice(&self.shape()[..2]);
         for (window, &size) in windows.iter().zip(&self.shape()[2..]) {
             if window.padding > window.size / 2 {
-                return Err(Error::argument(
+                return Err(Error::invalid_argument(
                     name,
                     format!("padding {} is over half a window of {}", window.padding, window.size),
                 ));
@@ -118,8 +118,13 @@ impl Tensor {
             let overhang = if options.ceil_mode { window.stride - 1 } else { 0 };
             let room =
                 size.saturating_add(2 * window.padding + overhang).checked_sub(window.extent());
-            let too_wide =
-                || Error::shape(name, self.shape(), "the window is wider than the padded input");
+            let too_wide = || {
+                Error::invalid_shape(
+                    name,
+                    self.shape(),
+                    "the window is wider than the padded input",
+                )
+            };
             let last = room.ok_or_else(too_wide)? / window.stride;
             let starts_inside = last * window.stride < size + window.padding;
             shape.push(last + usize::from(starts_inside));

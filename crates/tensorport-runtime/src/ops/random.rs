@@ -6,7 +6,7 @@ use crate::args::{Arg, fit_scalar};
 use crate::compile::Trace;
 use crate::formula::{Args, Expr, Formula};
 use crate::tensor::DTypes;
-use crate::{DType, Device, Error, Result, Tensor};
+use crate::{DType, Device, Error, Result, Scalar, Tensor};
 use parking_lot::Mutex;
 use std::f64::consts::{PI, TAU};
 use std::hash::{BuildHasher, RandomState};
@@ -90,7 +90,7 @@ impl Generator {
         })
     }
 
-    /// Whole numbers that are uniform in `low..high`.
+    /// Whole numbers that are uniform in `low..high`, all of which `dtype` must hold exactly.
     pub fn randint(
         &self,
         low: i64,
@@ -100,10 +100,16 @@ impl Generator {
         device: &Device,
     ) -> Result<Tensor> {
         if low >= high {
-            return Err(Error::argument("randint", format!("{low}..{high} is empty")));
+            return Err(Error::invalid_argument("randint", format!("{low}..{high} is empty")));
         }
         for end in [low, high - 1] {
             fit_scalar("randint", end.into(), dtype)?;
+            // Where a float holds both a number and its neighbour, it holds all that are smaller.
+            let is_held = |number: i64| Scalar::from(number).cast(dtype).get::<i64>() == number;
+            if dtype.is_float() && !(is_held(end) && is_held(end - end.signum())) {
+                let reason = format!("{dtype} cannot hold every whole number in {low}..{high}");
+                return Err(Error::invalid_argument("randint", reason));
+            }
         }
         let range = high.abs_diff(low);
         let formula: Formula = match range >> 32 {

@@ -5,7 +5,7 @@ use crate::args::{Arg, Dims, resolve_axes};
 use crate::dispatch::run;
 use crate::formula::{Formula, program};
 use crate::tensor::DTypes;
-use crate::{Axes, DType, Error, ReduceOp, Result, Tensor};
+use crate::{Axes, DType, Error, ReduceOp, Result, Scalar, Tensor};
 use tensorport_core::Op;
 use tensorport_core::op::Step;
 
@@ -21,12 +21,7 @@ pub(crate) fn map_reduce(
     let (mut inputs, scalars) = operands(args, &shape)?;
     let program = program(formula, args, 0, dtype)?;
 
-    // The folded axes go last, in the order in which they lie in memory.
-    let mut order: Dims = (0..shape.len()).filter(|axis| !axes.contains(axis)).collect();
-    let rows: Dims = order.iter().map(|&axis| shape[axis]).collect();
-    order.extend_from_slice(axes);
-    let strides = inputs[0].layout.strides();
-    order[rows.len()..].sort_by_key(|&axis| std::cmp::Reverse(strides[axis].unsigned_abs()));
+    let (order, rows) = folded_last(&inputs[0], axes);
     for input in &mut inputs {
         input.layout = input.layout.permute(&order)?;
     }
@@ -37,6 +32,16 @@ pub(crate) fn map_reduce(
         _ => Op::MapReduce { program, op, axes: axes.len() },
     };
     run(&op, &inputs, &scalars, &rows, dtype)?.reshaped(&shape)
+}
+
+/// An order of axes that ends with `axes`, as they lie in memory, and the sizes of the others.
+fn folded_last(x: &Tensor, axes: &[usize]) -> (Dims, Dims) {
+    let mut order: Dims = (0..x.rank()).filter(|axis| !axes.contains(axis)).collect();
+    let rows: Dims = order.iter().map(|&axis| x.shape()[axis]).collect();
+    order.extend_from_slice(axes);
+    let strides = x.layout.strides();
+    order[rows.len()..].sort_by_key(|&axis| std::cmp::Reverse(strides[axis].unsigned_abs()));
+    (order, rows)
 }
 
 /// Defines a reduction and its `_keepdim` form, from a function that keeps the axes.
@@ -60,6 +65,15 @@ macro_rules! reductions {
 
 reductions! {
     /// The sum. That of `bool` or of integers is an i64, but that of u64 a u64.
+    ///
+    /// ```
+    /// # use {tensorport_ndarray as _, tensorport_runtime::*};
+    /// # let device = Device::auto()?;
+    /// let x = Tensor::from_slice(&[1f32, 2., 3., 4., 5., 6.], [2, 3], &device)?;
+    /// assert_eq!(x.sum(-1)?.to_vec::<f32>()?, [6., 15.]);
+    /// assert_eq!(x.sum(..)?.item::<f32>()?, 21.);
+    /// # Ok::<(), Error>(())
+    /// ```
     sum, sum_keepdim = |x, _, axes| x.fold(ReduceOp::Sum, axes, total_dtype(x.dtype()));
     /// The product, in the dtype that [`sum`](Self::sum) gives.
     prod, prod_keepdim = |x, _, axes| x.fold(ReduceOp::Product, axes, total_dtype(x.dtype()));
@@ -76,9 +90,9 @@ reductions! {
     /// The mean of floats.
     mean, mean_keepdim = |x, op, axes| x.mean_as(op, axes, x.dtype());
     /// The unbiased variance of floats, which divides by one less than their number.
-    var, var_keepdim = |x, op, axes| x.spread(op, axes, 1, |x| x[0] / x[1]);
+    var, var_keepdim = |x, op, axes| x.spread(op, axes, 1, false);
     /// The square root of [`var`](Self::var).
-    std, std_keepdim = |x, op, axes| x.spread(op, axes, 1, |x| (x[0] / x[1]).sqrt());
+    std, std_keepdim = |x, op, axes| x.spread(op, axes, 1, true);
     /// The Euclidean length of floats.
     norm, norm_keepdim = |x, op, axes| {
         x.expect(op, DTypes::Floats)?;
@@ -110,7 +124,7 @@ impl Tensor {
     /// The variance of floats, divided by their number less `correction`: 0 gives the biased one.
     pub fn var_with_correction(&self, axes: impl Axes, correction: usize) -> Result<Self> {
         let axes = resolve_axes("var", axes, self.rank())?;
-        self.spread("var", &axes, correction, |x| x[0] / x[1])?.squeeze(&axes[..])
+        self.spread("var", &axes, correction, false)?.squeeze(&axes[..])
     }
 
     /// Casts to `dtype` and folds `axes`, which stay with size 1.
@@ -129,7 +143,9 @@ impl Tensor {
 
     fn filled(&self, op: &'static str, axes: &[usize]) -> Result<&Self> {
         match axes.iter().find(|&&axis| self.shape()[axis] == 0) {
-            Some(axis) => Err(Error::shape(op, self.shape(), format!("axis {axis} is empty"))),
+            Some(axis) => {
+                Err(Error::invalid_shape(op, self.shape(), format!("axis {axis} is empty")))
+            }
             None => Ok(self),
         }
     }
@@ -141,29 +157,26 @@ impl Tensor {
         map(op, &[(&sum).into(), self.number(self.count(axes) as f64)], dtype, |x| x[0] / x[1])
     }
 
-    /// Applies `finish` to the sum of squared deviations and its divisor.
+    /// The variance, or its `root`.
     fn spread(
         &self,
         op: &'static str,
         axes: &[usize],
         correction: usize,
-        finish: Formula,
+        root: bool,
     ) -> Result<Self> {
         self.expect(op, DTypes::Floats)?;
-        let sum = self.fold(ReduceOp::Sum, axes, self.dtype().compute_dtype())?;
-        let squares = self.squared_deviations(&sum, axes)?;
-        let divisor = self.number(self.count(axes).saturating_sub(correction) as f64);
-        map(op, &[(&squares).into(), divisor], self.dtype(), finish)
+        let (order, rows) = folded_last(self, axes);
+        let divisor = Scalar::from(self.count(axes).saturating_sub(correction) as f64);
+        let divisor = divisor.cast(self.dtype().compute_dtype());
+        let (op, input) = (Op::Variance { axes: axes.len(), root }, self.permute(&order[..])?);
+        run(&op, &[input], &[divisor], &rows, self.dtype())?.reshaped(&self.folded_shape(axes))
     }
 
-    /// A second pass over the values, because the mean of the squares cancels badly. It divides
-    /// their `sum` itself, which saves a launch.
-    fn squared_deviations(&self, sum: &Self, axes: &[usize]) -> Result<Self> {
-        let args = [self.into(), sum.into(), self.number(self.count(axes) as f64)];
-        map_reduce(ReduceOp::Sum, axes, &args, sum.dtype(), |x| {
-            let deviation = x[0] - x[1] / x[2];
-            deviation * deviation
-        })
+    fn folded_shape(&self, axes: &[usize]) -> Dims {
+        let mut shape = Dims::from_slice(self.shape());
+        axes.iter().for_each(|&axis| shape[axis] = 1);
+        shape
     }
 
     fn arg_reduce(&self, largest: bool, axes: &[usize]) -> Result<Self> {
@@ -173,8 +186,7 @@ impl Tensor {
         order.extend(folded);
         let input =
             self.permute(&order[..])?.reshaped(&[&rows[..], &[self.count(axes)]].concat())?;
-        let mut shape = Dims::from_slice(self.shape());
-        axes.iter().for_each(|&axis| shape[axis] = 1);
-        run(&Op::ArgReduce { largest }, &[input], &[], &rows, DType::I64)?.reshaped(&shape)
+        run(&Op::ArgReduce { largest }, &[input], &[], &rows, DType::I64)?
+            .reshaped(&self.folded_shape(axes))
     }
 }

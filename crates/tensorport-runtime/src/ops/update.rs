@@ -47,7 +47,7 @@ impl Tensor {
     pub fn slice_assign(self, ranges: &[impl RangeBounds<usize>], source: &Self) -> Result<Self> {
         self.expect_like("slice_assign", source)?;
         if ranges.len() > self.rank() {
-            return Err(Error::shape(
+            return Err(Error::invalid_shape(
                 "slice_assign",
                 self.shape(),
                 format!("{} ranges are too many", ranges.len()),

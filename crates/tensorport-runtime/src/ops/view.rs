@@ -7,6 +7,14 @@ use std::ops::{Bound, Range, RangeBounds};
 impl Tensor {
     /// The same elements in the same order under another shape, of which one size may be -1.
     /// It is a view when it can be, and else a copy.
+    ///
+    /// ```
+    /// # use {tensorport_ndarray as _, tensorport_runtime::*};
+    /// # let device = Device::auto()?;
+    /// let x = Tensor::from_slice(&[1f32, 2., 3., 4., 5., 6.], [2, 3], &device)?;
+    /// assert_eq!(x.reshape([-1, 2])?.shape(), [3, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn reshape(&self, shape: impl NewShape) -> Result<Self> {
         self.reshaped(&resolve_shape(shape, self.shape())?)
     }
@@ -26,7 +34,7 @@ impl Tensor {
             resolve_axis("flatten", last, shape.len())?,
         );
         if first > last {
-            return Err(Error::argument(
+            return Err(Error::invalid_argument(
                 "flatten",
                 format!("axis {first} comes after axis {last}"),
             ));
@@ -91,12 +99,20 @@ impl Tensor {
         let axis = self.axis("narrow", axis)?;
         if start.saturating_add(length) > self.shape()[axis] {
             let reason = format!("axis {axis} has no {length} elements from {start} on");
-            return Err(Error::shape("narrow", self.shape(), reason));
+            return Err(Error::invalid_shape("narrow", self.shape(), reason));
         }
         self.slice(axis, start..start + length, 1)
     }
 
     /// Every `step`th element of `range` along `axis`.
+    ///
+    /// ```
+    /// # use {tensorport_ndarray as _, tensorport_runtime::*};
+    /// # let device = Device::auto()?;
+    /// let x = Tensor::from_slice(&[1f32, 2., 3., 4., 5., 6.], [2, 3], &device)?;
+    /// assert_eq!(x.slice(-1, .., 2)?.to_vec::<f32>()?, [1., 3., 4., 6.]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn slice(
         &self,
         axis: impl Axis,
@@ -111,7 +127,8 @@ impl Tensor {
     pub fn select(&self, axis: impl Axis, index: impl Axis) -> Result<Self> {
         let axis = self.axis("select", axis)?;
         let size = self.shape()[axis];
-        let index = from_end(index, size).map_err(|index| Error::index("select", index, size))?;
+        let index = from_end(index, size)
+            .map_err(|index| Error::index_out_of_range("select", index, size))?;
         self.narrow(axis, index, 1)?.squeeze(axis)
     }
 
@@ -142,7 +159,7 @@ impl Tensor {
     pub fn split(&self, size: usize, axis: impl Axis) -> Result<Vec<Self>> {
         let total = self.shape()[self.axis("split", axis)?];
         if size == 0 && total > 0 {
-            return Err(Error::argument("split", "pieces cannot have size 0"));
+            return Err(Error::invalid_argument("split", "pieces cannot have size 0"));
         }
         let piece = |start: usize| self.narrow(axis, start, size.min(total - start));
         (0..total.max(1)).step_by(size.max(1)).map(piece).collect()
@@ -157,7 +174,7 @@ impl Tensor {
         let (sizes, axis) = (sizes.as_ref(), self.axis("split_with_sizes", axis)?);
         if sizes.iter().copied().try_fold(0, usize::checked_add) != Some(self.shape()[axis]) {
             let reason = format!("{sizes:?} do not add up to the size of axis {axis}");
-            return Err(Error::shape("split_with_sizes", self.shape(), reason));
+            return Err(Error::invalid_shape("split_with_sizes", self.shape(), reason));
         }
         let mut end = 0;
         let piece = |&size| {
@@ -170,7 +187,7 @@ impl Tensor {
     /// At most `count` pieces of one size along `axis`. The last may be shorter.
     pub fn chunk(&self, count: usize, axis: impl Axis) -> Result<Vec<Self>> {
         if count == 0 {
-            return Err(Error::argument("chunk", "there cannot be 0 pieces"));
+            return Err(Error::invalid_argument("chunk", "there cannot be 0 pieces"));
         }
         self.split(self.shape()[self.axis("chunk", axis)?].div_ceil(count), axis)
     }

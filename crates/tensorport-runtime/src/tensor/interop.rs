@@ -6,6 +6,14 @@ use crate::{Device, Error, Layout, Result};
 use tensorport_core::Buffer;
 
 /// A tensor's buffer, which the runtime will never reuse or overwrite.
+///
+/// ```
+/// # use {tensorport_ndarray as _, tensorport_runtime::*};
+/// # let device = Device::auto()?;
+/// let x = Tensor::from_slice(&[1f32, 2., 3., 4., 5., 6.], [2, 3], &device)?;
+/// assert!(x.export_buffer()?.buffer().capacity() >= 6);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct ExportedBuffer {
     buffer: Buffer,
@@ -34,7 +42,7 @@ impl Tensor {
     pub unsafe fn from_buffer(buffer: Buffer, layout: Layout, device: &Device) -> Result<Self> {
         if layout.span().end > buffer.capacity() {
             let reason = format!("it reaches element {} of {buffer:?}", layout.span().end - 1);
-            return Err(Error::shape("from_buffer", layout.shape(), reason));
+            return Err(Error::invalid_shape("from_buffer", layout.shape(), reason));
         }
         let allocation = Allocation::imported(buffer, device);
         Ok(Self::new(Storage::Real(Memory::new(allocation)), layout))

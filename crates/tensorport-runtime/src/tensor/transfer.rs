@@ -19,12 +19,20 @@ impl Tensor {
         let layout = Layout::dense(shape.as_ref())?;
         if values.len() != layout.numel() {
             let reason = format!("it has {} elements, not {}", layout.numel(), values.len());
-            return Err(Error::shape("from_slice", layout.shape(), reason));
+            return Err(Error::invalid_shape("from_slice", layout.shape(), reason));
         }
         Self::upload(as_bytes(values), T::DTYPE, layout, device)
     }
 
     /// A tensor from its elements' bytes, in the machine's byte order. Any byte but 0 is `true`.
+    ///
+    /// ```
+    /// # use {tensorport_ndarray as _, tensorport_runtime::*};
+    /// # let device = Device::auto()?;
+    /// let x = Tensor::from_bytes(&[1, 0, 0, 1], [2], DType::U16, &device)?;
+    /// assert_eq!(x.to_vec::<u16>()?, [1, 256]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn from_bytes(
         bytes: &[u8],
         shape: impl AsRef<[usize]>,
@@ -35,7 +43,7 @@ impl Tensor {
         let expected = dtype.bytes_for(layout.numel());
         if bytes.len() != expected {
             let reason = format!("in {dtype} it takes {expected} bytes, not {}", bytes.len());
-            return Err(Error::shape("from_bytes", layout.shape(), reason));
+            return Err(Error::invalid_shape("from_bytes", layout.shape(), reason));
         }
         if dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
             let flags: Vec<bool> = bytes.iter().map(|&byte| byte != 0).collect();
@@ -66,7 +74,11 @@ impl Tensor {
     pub fn item<T: Element>(&self) -> Result<T> {
         self.expect_element::<T>("item")?;
         if self.numel() != 1 {
-            return Err(Error::shape("item", self.shape(), "it must have exactly one element"));
+            return Err(Error::invalid_shape(
+                "item",
+                self.shape(),
+                "it must have exactly one element",
+            ));
         }
         Ok(self.download("item", 1)?[0])
     }

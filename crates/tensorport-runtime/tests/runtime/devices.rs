@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tensorport_runtime::plugin::{Backend, Plugin, register, register_plugin};
-use tensorport_runtime::{Device, DeviceClass, DeviceInfo, Error, Options, Result};
+use tensorport_runtime::{Device, DeviceClass, DeviceInfo, DeviceOptions, Error, Result};
 
 struct Fake {
     name: &'static str,
@@ -46,7 +46,7 @@ impl Plugin for Fake {
         }
     }
 
-    fn open(&self, _index: usize, options: &Options) -> Result<Arc<dyn Backend>> {
+    fn open(&self, _index: usize, options: &DeviceOptions) -> Result<Arc<dyn Backend>> {
         options.allow_only(&["queues"])?;
         Ok(plain().backend().clone())
     }
@@ -85,7 +85,7 @@ fn is_alone(test: &str, environment: &[(&str, &str)]) -> bool {
 fn a_plugin_that_panics_while_probed_without_blocking_is_unavailable_too() {
     if is_alone("a_plugin_that_panics_while_probed_without_blocking_is_unavailable_too", &[]) {
         let error = crate::support::ready(Device::open_async("broken")).unwrap_err();
-        let options = Options::new().with("queues", 2);
+        let options = DeviceOptions::new().with("queues", 2);
         let opened = crate::support::ready(Device::open_with_async("vendor", &options)).unwrap();
         assert_ne!(opened, Device::open("vendor").unwrap());
         assert_eq!(error, Error::unavailable("broken", "its plugin panicked: a bad driver"));
@@ -112,7 +112,7 @@ fn names_open_what_they_say_or_say_why_not() {
         ),
         (
             "vendr",
-            "no device is called `vendr`; the names are auto, gpu, absent, broken, laptop, vendor, portable, soft, twin, ndarray",
+            "no device is called `vendr`; the names are auto, gpu, absent, broken, laptop, vendor, portable, soft, twin, ndarray. Another plugin needs its feature enabled, or a `use its_crate as _;`",
         ),
         (
             "vendor:x",
@@ -143,9 +143,11 @@ fn a_name_gives_one_instance_and_options_give_another() -> Result<()> {
     for thread in racing {
         assert_eq!(thread.join().unwrap()?, shared);
     }
-    assert_ne!(Device::open_with("laptop", &Options::new().with("queues", 2))?, shared);
-    let typo = Device::open_with("laptop", &Options::new().with("ques", 2));
-    assert_eq!(typo.unwrap_err().to_string(), "`ques` is not a valid option: use queues");
+    assert_ne!(Device::open_with("laptop", &DeviceOptions::new().with("queues", 2))?, shared);
+    for name in ["laptop", "gpu"] {
+        let typo = Device::open_with(name, &DeviceOptions::new().with("ques", 2));
+        assert_eq!(typo.unwrap_err().to_string(), "`ques` is not a valid option: use queues");
+    }
     Ok(())
 }
 
@@ -164,6 +166,8 @@ fn auto_takes_the_default_then_the_environment() -> Result<()> {
     if is_alone("auto_takes_the_default_then_the_environment", &environment) {
         assert_eq!(opened("auto"), "laptop:0");
         assert!(Device::auto()?.is_strict());
+        let typo = Device::open_with("auto", &DeviceOptions::new().with("ques", 2));
+        assert_eq!(typo.unwrap_err().to_string(), "`ques` is not a valid option: use queues");
         let own = plain();
         Device::set_default(own.clone());
         assert_eq!(Device::auto()?, own);
@@ -171,6 +175,18 @@ fn auto_takes_the_default_then_the_environment() -> Result<()> {
         assert_eq!(opened("auto"), "laptop:0");
     }
     Ok(())
+}
+
+#[test]
+fn a_default_makes_a_malformed_environment_harmless() {
+    if is_alone(
+        "a_default_makes_a_malformed_environment_harmless",
+        &[("TENSORPORT_DEVICE", "cpu:x")],
+    ) {
+        assert!(opened("auto").starts_with("`cpu:x` is not a valid TENSORPORT_DEVICE"));
+        Device::set_default(plain());
+        assert_eq!(opened("auto"), "ndarray");
+    }
 }
 
 #[test]

@@ -3,8 +3,10 @@
 use crate::support::{GpuLike, floats, gpu_like, plain, tensor};
 use std::any::Any;
 use tensorport_runtime::plugin::op::{BinaryOp, Program, Step};
-use tensorport_runtime::plugin::{Backend, Offer, Op, Request};
-use tensorport_runtime::{CustomOp, DType, Error, Result, Tensor, TensorFact, compile};
+use tensorport_runtime::plugin::{Backend, Op, Request};
+use tensorport_runtime::{
+    CustomOffer, CustomOp, DType, Error, Result, Tensor, TensorFact, compile,
+};
 
 #[test]
 fn a_fixed_function_device_gets_single_dense_steps_and_never_the_host() -> Result<()> {
@@ -71,13 +73,16 @@ impl CustomOp for Marked {
         Ok(vec![inputs[0].add(&inputs[1])?])
     }
 
-    fn kernel(&self, backend: &dyn Backend, request: &Request) -> Result<Offer> {
+    fn kernel(&self, backend: &dyn Backend, request: &Request) -> Result<CustomOffer> {
         if !(backend as &dyn Any).is::<GpuLike>() {
-            return Ok(Offer::decline("it knows one backend"));
+            return Ok(CustomOffer::decline("it knows one backend"));
         }
         let steps = [Step::Input(0), Step::Input(1), Step::Binary(BinaryOp::Sub, 0, 1)];
         let op = Op::Map(Program::new(steps.map(|step| (step, DType::F32)).into())?);
-        backend.prepare(&Request::new(op, request.inputs.clone(), request.outputs.clone()))
+        let offer =
+            backend.prepare(&Request::new(op, request.inputs.clone(), request.outputs.clone()))?;
+        // SAFETY: it is this backend's kernel for the same operands.
+        Ok(unsafe { CustomOffer::new(offer) })
     }
 }
 

@@ -104,3 +104,13 @@ fn any_byte_but_zero_is_true() -> Result<()> {
     assert_eq!(Reader::from_bytes("w", &bytes)?.load("x", &plain())?.to_bytes()?, [0, 1, 1]);
     Ok(())
 }
+
+#[cfg(unix)]
+#[test]
+fn a_private_file_stays_private_when_it_is_replaced() -> Result<()> {
+    use std::os::unix::fs::PermissionsExt;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    save(file.path(), [("x", tensor(&[1f32], &[1], &plain()))])?;
+    assert_eq!(std::fs::metadata(file.path()).unwrap().permissions().mode() & 0o777, 0o600);
+    Ok(())
+}

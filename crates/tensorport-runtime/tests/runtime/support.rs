@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tensorport_ndarray as _;
 use tensorport_runtime::plugin::{Backend, Buffer, Kernel, Launch, Offer, Replay, Request};
 use tensorport_runtime::{
-    DType, Device, DeviceClass, DeviceInfo, Element, Error, Options, Result, Scalar, Tensor,
+    DType, Device, DeviceClass, DeviceInfo, DeviceOptions, Element, Error, Result, Scalar, Tensor,
 };
 
 /// A reference device of the test's own, so that its counters and its memory are too.
 pub fn plain() -> Device {
-    Device::open_with("ndarray", &Options::new()).unwrap()
+    Device::open_with("ndarray", &DeviceOptions::new()).unwrap()
 }
 
 pub fn tensor<T: Element>(values: &[T], shape: &[usize], device: &Device) -> Tensor {
@@ -65,7 +65,8 @@ pub struct GpuLike {
     shortages: Arc<AtomicUsize>,
 }
 
-impl Backend for GpuLike {
+// SAFETY: buffers and kernels are the inner backend's.
+unsafe impl Backend for GpuLike {
     fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer> {
         self.allocations.fetch_add(1, Relaxed);
         self.inner.alloc(dtype, len)

@@ -170,3 +170,30 @@ fn printing_is_readable() -> Result<()> {
     assert_eq!(tensor::<u8>(&[], &[2, 0], &device).to_string(), "[] (2,0,u8 on ndarray)");
     Ok(())
 }
+
+#[test]
+fn ranges_that_their_dtype_cannot_hold_are_refused() -> Result<()> {
+    let device = plain();
+    let counted = |start, end, step, dtype| Tensor::arange(start, end, step, dtype, &device);
+    assert_eq!(counted(250, 256, 5, DType::U8)?.to_vec::<u8>()?, [250, 255]);
+    assert_eq!(counted(2, -1, -2, DType::U64)?.to_vec::<u64>()?, [2, 0]);
+    assert_eq!(
+        counted(0, 300, 1, DType::U8).unwrap_err().to_string(),
+        "arange: u8 cannot hold 299"
+    );
+    assert_eq!(
+        counted(2, -2, -1, DType::U64).unwrap_err().to_string(),
+        "arange: u64 cannot hold -1"
+    );
+    assert!(Tensor::arange(1.8e19, 2e19, 1e18, DType::U64, &device).is_err());
+
+    let drawn = |low, high, dtype| Tensor::randint(low, high, [1], dtype, &device);
+    assert!(drawn(-256, 257, DType::BF16).is_ok());
+    for (low, high, dtype) in
+        [(0, 513, DType::BF16), (-2049, 0, DType::F16), (0, 1 << 25, DType::F32)]
+    {
+        let expected = format!("randint: {dtype} cannot hold every whole number in {low}..{high}");
+        assert_eq!(drawn(low, high, dtype).unwrap_err().to_string(), expected);
+    }
+    Ok(())
+}

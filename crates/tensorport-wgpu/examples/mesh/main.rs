@@ -98,7 +98,7 @@ fn triangles(rings: usize, sides: usize) -> Vec<u32> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use tensorport_runtime::{CustomOp, Options};
+    use tensorport_runtime::{CustomOp, DeviceOptions};
 
     /// The process's resident memory in kB, which on a software adapter includes the device's.
     fn resident() -> Option<usize> {
@@ -110,7 +110,7 @@ mod tests {
     /// One test, so that no other shares the process whose memory it measures.
     #[test]
     fn a_thousand_frames_are_right_and_keep_memory_flat() -> Result<()> {
-        if tensorport_conformance::open_or_skip("wgpu", &Options::new()).is_none() {
+        if tensorport_conformance::open_or_skip("wgpu", &DeviceOptions::new()).is_none() {
             return Ok(());
         }
         let viewer = Viewer::new([64, 32], 64)?;

@@ -1,7 +1,7 @@
 //! A custom op: its definition in tensor ops, and a WGSL kernel for wgpu devices.
 
-use tensorport_runtime::plugin::{Backend, Offer, Request};
-use tensorport_runtime::{CustomOp, Result, Tensor, TensorFact};
+use tensorport_runtime::plugin::{Backend, Request};
+use tensorport_runtime::{CustomOffer, CustomOp, Result, Tensor, TensorFact};
 use tensorport_wgpu::wgpu_30::WgslKernel;
 
 /// The unit normals of a `[rings, sides, 3]` grid of positions that closes on itself both ways.
@@ -24,7 +24,7 @@ impl CustomOp for Normals {
         Ok(vec![cross.div(cross.square()?.sum_keepdim(2)?.sqrt()?)?])
     }
 
-    fn kernel(&self, backend: &dyn Backend, request: &Request) -> Result<Offer> {
+    fn kernel(&self, backend: &dyn Backend, request: &Request) -> Result<CustomOffer> {
         let shape = request.inputs[0].layout.shape();
         let (rings, sides) = (shape[0] as u32, shape[1] as u32);
         WgslKernel::new(include_str!("normals.wgsl"), [sides.div_ceil(8), rings.div_ceil(8), 1])

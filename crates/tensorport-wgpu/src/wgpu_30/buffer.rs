@@ -27,13 +27,16 @@ pub fn import(
     }
     let missing = (BufferUsages::STORAGE | BufferUsages::COPY_SRC) - buffer.usage();
     if let Some((usage, _)) = missing.iter_names().next() {
-        return Err(Error::argument("import", format!("the buffer lacks the usage {usage}")));
+        return Err(Error::invalid_argument(
+            "import",
+            format!("the buffer lacks the usage {usage}"),
+        ));
     }
     let layout = Layout::dense(shape.as_ref())?;
     let needed = whole_words(dtype.bytes_for(layout.numel()));
     if needed > buffer.size() {
         let reason = format!("in {dtype} it takes {needed} bytes of a buffer of {}", buffer.size());
-        return Err(Error::shape("import", layout.shape(), reason));
+        return Err(Error::invalid_shape("import", layout.shape(), reason));
     }
     let memory = driver.queue.heap.adopt(buffer.clone());
     memory.shared.store(true, Relaxed);
@@ -49,7 +52,11 @@ pub fn import(
 pub fn export(tensor: &Tensor) -> Result<Exported> {
     let driver = driver("export", tensor.device())?;
     if tensor.numel() == 0 {
-        return Err(Error::shape("export", tensor.shape(), "wgpu cannot bind an empty range"));
+        return Err(Error::invalid_shape(
+            "export",
+            tensor.shape(),
+            "wgpu cannot bind an empty range",
+        ));
     }
     let alignment = driver.capabilities().binding_alignment;
     let (held, bytes) = match bindable_bytes(tensor.dtype(), tensor.layout(), alignment) {

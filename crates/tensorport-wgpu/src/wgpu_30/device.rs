@@ -50,7 +50,7 @@ pub fn flush(device: &Device) -> Result<()> {
 }
 
 pub(super) fn driver<'a>(op: &'static str, device: &'a Device) -> Result<&'a WgpuDriver> {
-    let foreign = || Error::argument(op, format!("{device} is not a wgpu device"));
+    let foreign = || Error::invalid_argument(op, format!("{device} is not a wgpu device"));
     driver_of(&**device.backend()).ok_or_else(foreign)
 }
 

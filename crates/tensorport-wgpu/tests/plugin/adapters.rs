@@ -1,11 +1,11 @@
 //! Names, and probing on machines that lack things.
 
 use crate::{on_device, pass_in_child, this_program};
-use tensorport_runtime::{Device, DeviceClass, DeviceInfo, Error, Options, Result};
+use tensorport_runtime::{Device, DeviceClass, DeviceInfo, DeviceOptions, Error, Result};
 
 #[test]
 fn each_name_opens_the_best_adapter_that_it_covers() -> Result<()> {
-    on_device(Options::new(), |_| {
+    on_device(DeviceOptions::new(), |_| {
         let mut found = Device::list().devices;
         found.retain(|device| device.name.backend() == "wgpu");
         let covers = |name, info: &DeviceInfo| match name {
@@ -15,7 +15,7 @@ fn each_name_opens_the_best_adapter_that_it_covers() -> Result<()> {
         };
         for name in ["wgpu", "webgpu", "vulkan", "wgpu-cpu"] {
             let best = found.iter().find(|device| covers(name, &device.info));
-            match (Device::open_with(name, &Options::new()), best) {
+            match (Device::open_with(name, &DeviceOptions::new()), best) {
                 (Ok(device), Some(best)) => assert_eq!(device.name(), &best.name),
                 (Err(Error::Unavailable { .. }), None) => {}
                 (opened, best) => panic!("`{name}` gave {opened:?} for {best:?}"),
@@ -34,7 +34,7 @@ fn a_software_adapter_ranks_below_the_cpu() {
 
 #[test]
 fn it_opens_or_says_why_not() {
-    match Device::open_with("wgpu", &Options::new()) {
+    match Device::open_with("wgpu", &DeviceOptions::new()) {
         Ok(device) => device.sync().unwrap(),
         Err(Error::Unavailable { reason, .. }) => println!("unavailable: {reason}"),
         Err(other) => panic!("{other}"),

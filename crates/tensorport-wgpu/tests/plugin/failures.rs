@@ -1,7 +1,7 @@
 //! Whatever wgpu reports comes back as a typed error.
 
 use crate::{EachElement, default_limits, on_device, ramp};
-use tensorport_runtime::{DType, Device, Error, Options, Result, Tensor};
+use tensorport_runtime::{DType, Device, DeviceOptions, Error, Result, Tensor};
 use tensorport_wgpu::wgpu_30;
 
 fn assert_works(device: &Device) -> Result<()> {
@@ -11,7 +11,7 @@ fn assert_works(device: &Device) -> Result<()> {
 
 #[test]
 fn invalid_wgsl_is_an_error_and_the_device_still_works() -> Result<()> {
-    on_device(Options::new(), |device| {
+    on_device(DeviceOptions::new(), |device| {
         for (statement, clue) in [("y[i] = nonesuch;", "nonesuch"), ("x[i] = 1.0;", "invalid")] {
             let error = EachElement(statement).on(&ramp(3, &device)?).unwrap_err();
             assert!(
@@ -39,7 +39,8 @@ fn a_tensor_larger_than_any_buffer_is_out_of_memory() -> Result<()> {
 #[cfg(target_os = "linux")]
 fn exhausted_memory_is_an_error_and_the_device_still_works() -> Result<()> {
     const IN_CHILD: &str = "TENSORPORT_TEST_SHORT_OF_MEMORY";
-    let Some(device) = tensorport_conformance::open_or_skip("wgpu-cpu", &Options::new()) else {
+    let Some(device) = tensorport_conformance::open_or_skip("wgpu-cpu", &DeviceOptions::new())
+    else {
         return Ok(());
     };
     if std::env::var_os(IN_CHILD).is_none() {
@@ -61,7 +62,7 @@ fn exhausted_memory_is_an_error_and_the_device_still_works() -> Result<()> {
 
 #[test]
 fn a_vast_broadcast_is_declined_without_planning_all_of_it() -> Result<()> {
-    on_device(Options::new(), |device| {
+    on_device(DeviceOptions::new(), |device| {
         let vast = ramp(1, &device)?.broadcast_to([1 << 60])?;
         assert!(matches!(vast.neg(), Err(Error::OutOfMemory { .. })));
         let sum = vast.sum(0);
@@ -75,7 +76,7 @@ fn a_vast_broadcast_is_declined_without_planning_all_of_it() -> Result<()> {
 
 #[test]
 fn a_lost_device_says_so_and_can_be_opened_again() -> Result<()> {
-    on_device(Options::new(), |_| {
+    on_device(DeviceOptions::new(), |_| {
         let device = Device::open("wgpu")?;
         let (x, pending) = (ramp(3, &device)?, ramp(3, &device)?.add(1.0)?);
         wgpu_30::device_and_queue(&device)?.0.destroy();

@@ -5,7 +5,7 @@ use std::task::{Context, Waker};
 use std::{pin::pin, thread};
 use tensorport_conformance::open_or_skip;
 use tensorport_runtime::plugin::Plugin;
-use tensorport_runtime::{DType, Device, Error, Options, Result, Tensor};
+use tensorport_runtime::{DType, Device, DeviceOptions, Error, Result, Tensor};
 use tensorport_wgpu::WgpuPlugin;
 
 /// Only a future that is `Send` can be given to this.
@@ -19,8 +19,8 @@ fn is_pending_at_first(future: impl Future) -> bool {
 
 #[test]
 fn opening_yields_and_may_be_abandoned() -> Result<()> {
-    on_device(Options::new(), |device| {
-        let (plugin, options) = (WgpuPlugin::named("wgpu"), Options::new());
+    on_device(DeviceOptions::new(), |device| {
+        let (plugin, options) = (WgpuPlugin::named("wgpu"), DeviceOptions::new());
         // The work is on another thread, which could happen to finish first.
         assert!((0..5).any(|_| is_pending_at_first(plugin.open_async(0, &options))));
         assert_eq!(finish_on_another_thread(plugin.probe_async())?, plugin.probe()?);
@@ -33,7 +33,7 @@ fn opening_yields_and_may_be_abandoned() -> Result<()> {
 
 #[test]
 fn a_read_finishes_with_nobody_polling_the_device() -> Result<()> {
-    on_device(Options::new(), |device| {
+    on_device(DeviceOptions::new(), |device| {
         let bytes = Tensor::from_slice(&[1u8, 2, 3, 4, 5, 6, 7], [7], &device)?.narrow(0, 1, 5)?;
         assert_eq!(finish_on_another_thread(bytes.to_vec_async::<u8>())?, [2, 3, 4, 5, 6]);
         let columns = ramp(4, &device)?.reshape([2, 2])?.t()?;
@@ -44,7 +44,7 @@ fn a_read_finishes_with_nobody_polling_the_device() -> Result<()> {
 
 #[test]
 fn abandoned_reads_do_no_harm() -> Result<()> {
-    on_device(Options::new(), |device| {
+    on_device(DeviceOptions::new(), |device| {
         let mut x = ramp(2, &device)?;
         for _ in 0..50 {
             x = x.add(1.0)?;
@@ -57,7 +57,7 @@ fn abandoned_reads_do_no_harm() -> Result<()> {
 
 #[test]
 fn a_read_outlives_its_device() -> Result<()> {
-    on_device(Options::new(), |device| {
+    on_device(DeviceOptions::new(), |device| {
         let held = Tensor::from_slice(&[7u8, 8, 9], [3], &device)?.export_buffer()?;
         // SAFETY: the buffer is this backend's, holds three elements, and nothing writes it.
         let reading = unsafe { device.backend().read_async(held.buffer(), 1..3) };
@@ -70,7 +70,7 @@ fn a_read_outlives_its_device() -> Result<()> {
 /// A software adapter is slow enough that its work is surely still running.
 #[test]
 fn a_read_yields_while_the_device_works() -> Result<()> {
-    let Some(device) = open_or_skip("wgpu-cpu", &Options::new()) else { return Ok(()) };
+    let Some(device) = open_or_skip("wgpu-cpu", &DeviceOptions::new()) else { return Ok(()) };
     device.set_strict(true);
     let ones = Tensor::ones([256, 256], DType::F32, &device)?.contiguous()?;
     let attempt =

@@ -1,7 +1,7 @@
 //! The options, and tensors beyond a device's limits.
 
 use crate::{default_limits, on_device, pass_in_child, ramp, this_program};
-use tensorport_runtime::{DType, Device, Error, Options, Result, Tensor};
+use tensorport_runtime::{DType, Device, DeviceOptions, Error, Result, Tensor};
 use tensorport_wgpu::wgpu_30::{self, wgpu};
 
 fn assert_default_limits(device: &Device) -> Result<()> {
@@ -22,7 +22,7 @@ fn an_option_restricts_a_device_to_the_default_limits() -> Result<()> {
 fn the_environment_restricts_a_device_too() -> Result<()> {
     let settings =
         [("TENSORPORT_WGPU_LIMITS", "webgpu"), ("TENSORPORT_WGPU_MAX_BINDING_BYTES", "8192")];
-    on_device(Options::new(), |device| {
+    on_device(DeviceOptions::new(), |device| {
         if settings.iter().all(|(name, value)| std::env::var(name).as_deref() == Ok(value)) {
             assert_eq!(device.info().limits["binding-bytes"], 8192);
             return assert_default_limits(&device);
@@ -37,14 +37,15 @@ fn the_environment_restricts_a_device_too() -> Result<()> {
 
 #[test]
 fn a_bad_option_is_named() -> Result<()> {
-    on_device(Options::new(), |_| {
+    on_device(DeviceOptions::new(), |_| {
         for (key, value) in [
             ("limit", "webgpu"),
             ("limits", "huge"),
             ("max-binding-bytes", "4"),
             ("max-binding-bytes", "-1"),
         ] {
-            let error = Device::open_with("wgpu", &Options::new().with(key, value)).unwrap_err();
+            let error =
+                Device::open_with("wgpu", &DeviceOptions::new().with(key, value)).unwrap_err();
             assert!(matches!(&error, Error::Parse { text, .. } if text.contains(key)), "{error}");
         }
         Ok(())

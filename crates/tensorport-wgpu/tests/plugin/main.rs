@@ -10,8 +10,10 @@ mod sharing;
 use std::process::{Command, Output};
 use tensorport_conformance::{Suite, conformance_test, open_or_skip};
 use tensorport_ndarray as _;
-use tensorport_runtime::plugin::{Backend, Offer, Request};
-use tensorport_runtime::{CustomOp, DType, Device, Options, Result, Tensor, TensorFact};
+use tensorport_runtime::plugin::{Backend, Request};
+use tensorport_runtime::{
+    CustomOffer, CustomOp, DType, Device, DeviceOptions, Result, Tensor, TensorFact,
+};
 use tensorport_wgpu::wgpu_30::WgslKernel;
 
 conformance_test!(conforms, "wgpu");
@@ -25,12 +27,12 @@ fn conforms_within_default_limits() -> Result<()> {
     Ok(())
 }
 
-fn default_limits() -> Options {
-    Options::new().with("limits", "webgpu")
+fn default_limits() -> DeviceOptions {
+    DeviceOptions::new().with("limits", "webgpu")
 }
 
 /// Runs a test on a device of its own, which may not fall back to the host.
-fn on_device(options: Options, test: impl FnOnce(Device) -> Result<()>) -> Result<()> {
+fn on_device(options: DeviceOptions, test: impl FnOnce(Device) -> Result<()>) -> Result<()> {
     let device = open_or_skip("wgpu", &options).inspect(|device| device.set_strict(true));
     device.map_or(Ok(()), test)
 }
@@ -66,10 +68,13 @@ impl CustomOp for EachElement {
 
     /// Unlike any statement's result, so that a test sees which of the two ran.
     fn decompose(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        Ok(vec![inputs[0].full_like(-1.0)?])
+        Ok(vec![
+            Tensor::full(inputs[0].shape(), -1.0, DType::F32, inputs[0].device())?
+                .to_dtype(inputs[0].dtype())?,
+        ])
     }
 
-    fn kernel(&self, backend: &dyn Backend, request: &Request) -> Result<Offer> {
+    fn kernel(&self, backend: &dyn Backend, request: &Request) -> Result<CustomOffer> {
         let text = format!(
             "@group(0) @binding(0) var<storage, read> x: array<f32>;
              @group(0) @binding(1) var<storage, read_write> y: array<f32>;

@@ -1,7 +1,7 @@
 //! Order on the queue, and how many submissions work takes.
 
 use crate::{EachElement, default_limits, on_device, ramp};
-use tensorport_runtime::{Device, Options, Result, Tensor, compile};
+use tensorport_runtime::{Device, DeviceOptions, Result, Tensor, compile};
 use tensorport_wgpu::wgpu_30;
 
 /// How many submissions `work` comes to, by the numbers that wgpu gives two empty ones around it.
@@ -19,7 +19,7 @@ fn submissions<T>(device: &Device, work: impl FnOnce() -> Result<T>) -> Result<(
 
 #[test]
 fn launches_are_batched_and_keep_their_own_parameters() -> Result<()> {
-    [Options::new(), default_limits()].into_iter().try_for_each(|options| {
+    [DeviceOptions::new(), default_limits()].into_iter().try_for_each(|options| {
         on_device(options, |device| {
             let start = ramp(2, &device)?;
             let add_all = || (1..=1280).try_fold(start, |sum, term| sum.add(term as f32));
@@ -33,7 +33,7 @@ fn launches_are_batched_and_keep_their_own_parameters() -> Result<()> {
 
 #[test]
 fn a_replay_is_one_submission() -> Result<()> {
-    [Options::new(), default_limits()].into_iter().try_for_each(|options| {
+    [DeviceOptions::new(), default_limits()].into_iter().try_for_each(|options| {
         on_device(options, |device| {
             // Neither kind of op fuses with the other, so the plan has 300 kernels.
             let step = |x: Tensor, _| EachElement("y[i] = x[len - 1 - i];").on(&x.add(1.0)?);
@@ -53,7 +53,7 @@ fn a_replay_is_one_submission() -> Result<()> {
 
 #[test]
 fn a_write_does_not_overtake_launches_that_read_its_buffer() -> Result<()> {
-    on_device(Options::new(), |device| {
+    on_device(DeviceOptions::new(), |device| {
         for len in [3, 5000] {
             // Each upload gets the buffer that the one before gave back to the pool.
             let doubled = |value| Tensor::from_slice(&vec![value; len], [len], &device)?.mul(2.0);
@@ -68,7 +68,7 @@ fn a_write_does_not_overtake_launches_that_read_its_buffer() -> Result<()> {
 
 #[test]
 fn transfers_need_not_be_whole_words_or_one_piece() -> Result<()> {
-    on_device(Options::new(), |device| {
+    on_device(DeviceOptions::new(), |device| {
         for len in [1, 7, 4096, 4099, 52_000_003] {
             let bytes = &Vec::from_iter(0..251u8).repeat(len / 251 + 1)[..len];
             let tail = Tensor::from_slice(bytes, [len], &device)?.slice(0, len / 3.., 1)?;
@@ -80,7 +80,7 @@ fn transfers_need_not_be_whole_words_or_one_piece() -> Result<()> {
 
 #[test]
 fn threads_share_the_queue() -> Result<()> {
-    on_device(Options::new(), |device| {
+    on_device(DeviceOptions::new(), |device| {
         let shared = ramp(3, &device)?;
         let work = |thread: usize| -> Result<()> {
             for round in 0..40 {

@@ -211,6 +211,8 @@ fn a_wgsl_kernel_runs_where_it_can_and_its_decomposition_elsewhere() -> Result<(
         for declined in [x, ramp(2, &Device::open("ndarray")?)?] {
             assert_eq!(run(declined)?, [-1., -1.]);
         }
+        let flags = Tensor::zeros([4], DType::Bool, &app.device)?;
+        assert_eq!(EachElement("y[0] = 0.0;").on(&flags)?.to_vec::<bool>()?, [true; 4]);
         Ok(())
     })
 }

@@ -1,14 +1,14 @@
 //! Absurd calls, exhausted memory, and very long programs.
 
 use crate::{chaos, devices};
-use tensorport::{DType, Device, Error, Options, Result, Tensor, compile};
+use tensorport::{DType, Device, DeviceOptions, Error, Result, Tensor, compile};
 
 #[test]
 fn random_calls_give_a_result_or_an_error() -> Result<()> {
     for device in devices() {
         // A GPU compiles a kernel for most calls.
         let rounds = if device.info().synchronous { 3000 } else { 60 };
-        let other = Device::open_with("cpu", &Options::new())?;
+        let other = Device::open_with("cpu", &DeviceOptions::new())?;
         let successes: usize = chaos::successes([device.clone(), other], rounds).iter().sum();
         assert!(successes > 5 * rounds, "only {successes} calls succeeded on {device}");
     }
@@ -41,7 +41,7 @@ fn a_device_works_after_its_memory_ran_out() -> Result<()> {
 
 #[test]
 fn weights_are_not_packed_under_a_cap() -> Result<()> {
-    let device = Device::open_with("cpu", &Options::new())?;
+    let device = Device::open_with("cpu", &DeviceOptions::new())?;
     device.set_memory_limit(Some(3 << 19));
     let weight = Tensor::ones([512, 512], DType::F32, &device)?;
     let layer = compile(move |x| Ok(vec![x[0].linear(&weight, None)?.max(..)?]));

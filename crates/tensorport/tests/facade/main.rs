@@ -8,7 +8,7 @@ mod limits;
 mod threads;
 
 use std::process::Command;
-use tensorport::{Device, Options};
+use tensorport::{Device, DeviceOptions};
 
 /// Runs `body` as the only test of a new process, for what belongs to a whole process.
 fn alone(body: impl FnOnce()) {
@@ -33,7 +33,7 @@ fn devices() -> Vec<Device> {
     plugins.dedup();
     let devices: Vec<_> = plugins
         .iter()
-        .filter_map(|name| tensorport_conformance::open_or_skip(name, &Options::new()))
+        .filter_map(|name| tensorport_conformance::open_or_skip(name, &DeviceOptions::new()))
         .collect();
     assert!(!devices.is_empty(), "no plugin has a device");
     devices

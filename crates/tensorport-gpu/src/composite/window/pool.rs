@@ -123,6 +123,6 @@ fn absorb(
 /// What a tap adds to an average's divisor.
 #[cube]
 fn weight_of(tap: &Tap, #[comptime] op: PoolOp) -> u32 {
-    let count_padding = comptime![op == PoolOp::Average { count_padding: true }];
-    select(if count_padding { tap.padded } else { tap.inside }, 1u32, 0u32)
+    let count_include_pad = comptime![op == PoolOp::Average { count_include_pad: true }];
+    select(if count_include_pad { tap.padded } else { tap.inside }, 1u32, 0u32)
 }

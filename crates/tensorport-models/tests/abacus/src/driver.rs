@@ -36,7 +36,7 @@ fn address(buffer: &Buffer) -> Result<Address> {
 }
 
 fn lost<T>(_: T) -> Error {
-    Error::DeviceLost { device: "abacus".into(), reason: "the card stopped answering".into() }
+    Error::device_lost("abacus", "the card stopped answering")
 }
 
 impl Driver {
@@ -52,7 +52,8 @@ impl Driver {
     }
 }
 
-impl Backend for Driver {
+// SAFETY: the card checks every access, and each kernel is built from its request.
+unsafe impl Backend for Driver {
     fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer> {
         static NEXT_ADDRESS: AtomicUsize = AtomicUsize::new(0);
         let cells = len.checked_next_multiple_of(ROW).unwrap_or(usize::MAX);

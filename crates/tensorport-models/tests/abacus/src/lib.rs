@@ -8,7 +8,9 @@ mod card;
 mod driver;
 
 use std::sync::Arc;
-use tensorport_core::{Backend, DeviceClass, DeviceInfo, Options, Plugin, Result, register_plugin};
+use tensorport_core::{
+    Backend, DeviceClass, DeviceInfo, DeviceOptions, Plugin, Result, register_plugin,
+};
 
 /// The plugin `abacus`, which has two cards. The option `cells` limits a card's memory.
 pub struct AbacusPlugin;
@@ -26,7 +28,7 @@ impl Plugin for AbacusPlugin {
         Ok(vec![card(0), card(1)])
     }
 
-    fn open(&self, _index: usize, options: &Options) -> Result<Arc<dyn Backend>> {
+    fn open(&self, _index: usize, options: &DeviceOptions) -> Result<Arc<dyn Backend>> {
         options.allow_only(&["cells"])?;
         Ok(Arc::new(driver::Driver::start(options.get("cells")?.unwrap_or(1 << 28))?))
     }

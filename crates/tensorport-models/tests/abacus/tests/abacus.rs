@@ -4,11 +4,11 @@ use abacus as _;
 use tensorport_conformance::assert_conforms;
 use tensorport_models::{Bert, BertConfig, ModelFiles, Weights};
 use tensorport_ndarray as _;
-use tensorport_runtime::{DType, Device, Error, Options, Result, Tensor, compile};
+use tensorport_runtime::{DType, Device, DeviceOptions, Error, Result, Tensor, compile};
 
 #[test]
 fn it_conforms_with_no_help_from_the_host() {
-    let report = assert_conforms("abacus:1", &Options::new()).unwrap();
+    let report = assert_conforms("abacus:1", &DeviceOptions::new()).unwrap();
     assert!(report.ops.values().all(|op| op.route != tensorport_conformance::Route::Host));
 }
 
@@ -31,11 +31,11 @@ fn its_two_cards_keep_their_tensors_apart() -> Result<()> {
 
 #[test]
 fn its_option_limits_its_memory() -> Result<()> {
-    let device = Device::open_with("abacus", &Options::new().with("cells", 1000))?;
+    let device = Device::open_with("abacus", &DeviceOptions::new().with("cells", 1000))?;
     let upload = |len| Tensor::from_slice(&vec![0u8; len], [len], &device);
     assert!(matches!(upload(2000), Err(Error::OutOfMemory { .. })));
     assert_eq!(upload(500)?.to_vec::<u8>()?, [0; 500]);
-    let misspelt = Device::open_with("abacus", &Options::new().with("cell", 1000));
+    let misspelt = Device::open_with("abacus", &DeviceOptions::new().with("cell", 1000));
     assert!(matches!(misspelt, Err(Error::Parse { .. })));
     Ok(())
 }

@@ -8,7 +8,7 @@ use crate::compile::graph::{Graph, Node, Source, ValueId, View, Work};
 use crate::formula::Builder;
 use crate::{DType, Result, Scalar};
 use tensorport_core::Op;
-use tensorport_core::op::{BinaryOp, Program, Step, UnaryOp, Value};
+use tensorport_core::op::{BinaryOp, Program, Step, StepId, UnaryOp};
 
 /// With its output and its parameters, a kernel then fits WebGPU's eight bindings.
 const MOST_INPUTS: usize = 6;
@@ -143,7 +143,7 @@ struct Joined {
 }
 
 impl Joined {
-    fn input(&mut self, graph: &Graph, view: View) -> Value {
+    fn input(&mut self, graph: &Graph, view: View) -> StepId {
         let dtype: DType = graph.values[view.value].dtype;
         self.builder.push(Step::Input(position_or_push(&mut self.inputs, view)), dtype).value
     }
@@ -152,9 +152,9 @@ impl Joined {
     fn append(
         &mut self,
         (program, scalars): &(Program, &[Scalar]),
-        arguments: &[Value],
+        arguments: &[StepId],
         owner: ValueId,
-    ) -> Value {
+    ) -> StepId {
         let mut values = Vec::new();
         for &(step, dtype) in program.steps() {
             let step = match step {

@@ -11,6 +11,15 @@ use super::graph::Graph;
 use crate::Result;
 
 /// An optimisation that [`Compiled::without`](super::Compiled::without) can switch off.
+///
+/// ```
+/// # use {tensorport_ndarray as _, tensorport_runtime::*};
+/// # let device = Device::auto()?;
+/// let x = Tensor::from_slice(&[1f32, 2., 3., 4., 5., 6.], [2, 3], &device)?;
+/// let unfused = compile(|x| Ok(vec![x[0].mul(2)?.tanh()?])).without(Pass::Fusion);
+/// assert_eq!(unfused.plan(&[x])?.kernel_count(), 2);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Pass {
