@@ -140,11 +140,12 @@ impl Interpreter {
         }
     }
 
-    /// How many elements a tile should have, for the registers to stay in the first cache.
+    /// How many elements a tile should have, for the registers to stay in the first cache. About
+    /// half of them are never touched: those of dense inputs, of constants and of the last step.
     pub fn tile_len(&self) -> usize {
         let computed = self.instructions.iter().filter(|it| !it.step.is_leaf()).count();
-        let most = if computed > 1 { 1024 } else { 2048 };
-        (24 * 1024 / self.footprint).next_multiple_of(128).clamp(512, most)
+        let most = if computed > 1 { 2048 } else { 4096 };
+        (48 * 1024 / self.footprint).next_multiple_of(128).clamp(512, most)
     }
 
     /// Roughly the cycles that `elements` take.
@@ -262,6 +263,14 @@ impl Machine<'_> {
                             Arithmetic::of(op, instruction.dtype).zip(row_values) =>
                     {
                         op.by_rows(level, result, self.values[a], right, size);
+                    }
+                    // One element of a uniform register does, and leaves the cache to the others.
+                    Step::Binary(op, a, b)
+                        if self.program.instructions[b].uniform
+                            && let Some(op) = Arithmetic::of(op, instruction.dtype) =>
+                    {
+                        let right = self.values[b].strided(0, 0);
+                        op.by_rows(level, result, self.values[a], right, (1, size.0 * size.1));
                     }
                     Step::Input(input) => match tile.input(input) {
                         source if source.is_dense(size) => result = source.start,

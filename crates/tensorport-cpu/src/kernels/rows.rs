@@ -8,6 +8,8 @@ use tensorport_core::{DType, Launch, Operand, Result};
 
 /// The elements in a batch of short rows.
 const BATCH: usize = 4096;
+/// Turned into columns, a multiple of this many rows fills whole vectors on whole cache lines.
+const COLUMN_UNIT: usize = 64;
 /// The rows in a batch of strided ones, so that each cache line is fetched once.
 const STRIDED_BATCH: usize = 16;
 /// Elements up to this far apart share so much of a cache line that each row can go alone.
@@ -35,6 +37,7 @@ impl Rows {
         let strides: Vec<_> = walked.iter().map(|(_, layout)| layout.strides()).collect();
         let fewest = if strides[0][last].unsigned_abs() > NEAR { STRIDED_BATCH } else { 1 };
         let batch = (BATCH / shape[last]).max(fewest);
+        let batch = if batch > COLUMN_UNIT { batch - batch % COLUMN_UNIT } else { batch };
         let strips = Strips::innermost(Axes::new(shape, &strides, 0..last), batch);
         let cycles = (strips.length * (shape[last] + 16)).saturating_mul(cycles);
         let walked = walked.iter().map(|&(place, layout)| match layout.shape().get(last) {
