@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use tensorport_core::{DType, Result};
 
 /// A tile, which fits the second cache.
-pub const SIZE: Size = (128, 256);
+pub const SIZE: Size = (256, 256);
 /// Rows that are a power of two apart would crowd into a few of the cache's sets.
 const PITCH: usize = SIZE.1 + CACHE_LINE / 4;
 
