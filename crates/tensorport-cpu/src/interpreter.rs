@@ -5,6 +5,7 @@
 
 use crate::axes::pieces;
 use crate::block::{self, Arithmetic, Stream};
+use crate::gelu::Gelu;
 use crate::matrix::{Matrix, Size, fill};
 use crate::memory::{CACHE_LINE, Ptr, Scratch};
 use crate::simd::{Level, prefetch_bytes, with_level};
@@ -30,13 +31,18 @@ struct Instruction {
     /// For arithmetic whose right operand is an input that nothing else reads, and for that operand:
     /// the input. If it has one value in each row, it needs no register.
     by_rows: Option<usize>,
+    /// The run of steps that ends here, and is computed in this one's place.
+    gelu: Option<Gelu>,
+    /// Whether it is within such a run.
+    is_absorbed: bool,
 }
 
 impl Instruction {
     /// Roughly the time for each element, in quarters of a cycle.
     fn cost(&self) -> usize {
         match self.step {
-            _ if self.uniform => 0,
+            _ if self.uniform || self.is_absorbed => 0,
+            _ if self.gelu.is_some() => 7,
             Step::Binary(BinaryOp::Pow | BinaryOp::Rem | BinaryOp::Atan2, ..) => 80,
             Step::Unary(UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Not, _) => 1,
             Step::Unary(..) => 6,
@@ -79,18 +85,17 @@ impl Tile<'_> {
 
 impl Interpreter {
     pub fn new(steps: &[(Step, DType)], inputs: &[Operand]) -> Self {
+        let uniforms = uniforms(steps, inputs);
+        let gelus: Vec<_> = (0..steps.len()).map(|at| Gelu::find(steps, at, &uniforms)).collect();
+        let reads = |at: usize| steps[at].0.operands().chain(gelus[at].map(|gelu| gelu.x));
         let mut last_use: Vec<usize> = (0..steps.len()).collect();
-        for (at, (step, _)) in steps.iter().enumerate() {
-            step.operands().for_each(|value| last_use[value] = at);
+        for at in 0..steps.len() {
+            reads(at).for_each(|value| last_use[value] = at);
         }
         let mut this = Self { instructions: Vec::with_capacity(steps.len()), footprint: 0 };
         let mut free: Vec<(usize, usize)> = Vec::new();
         for (at, &(step, dtype)) in steps.iter().enumerate() {
-            let uniform = match step {
-                Step::Input(input) => inputs[input].layout.span().len() == 1,
-                Step::Index => false,
-                _ => step.operands().all(|value| this.instructions[value].uniform),
-            };
+            let uniform = uniforms[at];
             // Two steps for one input would each take the other's tile for their own.
             let is_first = || !steps[..at].contains(&(step, dtype));
             let repeats =
@@ -111,8 +116,10 @@ impl Interpreter {
                 uniform,
                 repeats,
                 by_rows: None,
+                gelu: gelus[at],
+                is_absorbed: gelus.iter().flatten().any(|gelu| gelu.inner.contains(&at)),
             });
-            for value in step.operands() {
+            for value in reads(at) {
                 let Instruction { dtype, register, uniform, repeats, .. } =
                     this.instructions[value];
                 if !uniform && !repeats && last_use[value] == at {
@@ -143,8 +150,7 @@ impl Interpreter {
     /// How many elements a tile should have, for the registers to stay in the first cache. About
     /// half of them are never touched: those of dense inputs, of constants and of the last step.
     pub fn tile_len(&self) -> usize {
-        let computed = self.instructions.iter().filter(|it| !it.step.is_leaf()).count();
-        let most = if computed > 1 { 2048 } else { 4096 };
+        let most = if self.computed().count() > 1 { 2048 } else { 4096 };
         (48 * 1024 / self.footprint).next_multiple_of(128).clamp(512, most)
     }
 
@@ -156,8 +162,11 @@ impl Interpreter {
 
     /// Whether it has a step during which memory would be idle, and others that wait for it.
     pub fn gains_from_fetching(&self) -> bool {
-        let mut computed = self.instructions.iter().filter(|it| !it.step.is_leaf());
-        computed.clone().count() > 1 && computed.any(|it| it.cost() > 1)
+        self.computed().count() > 1 && self.computed().any(|it| it.cost() > 1)
+    }
+
+    fn computed(&self) -> impl Iterator<Item = &Instruction> {
+        self.instructions.iter().filter(|it| !it.step.is_leaf() && !it.is_absorbed)
     }
 
     /// Sets up registers for tiles of up to `capacity` elements, and computes the uniform values.
@@ -199,6 +208,19 @@ impl Interpreter {
     }
 }
 
+/// Whether each step has one value everywhere.
+fn uniforms(steps: &[(Step, DType)], inputs: &[Operand]) -> Vec<bool> {
+    let mut uniforms = Vec::with_capacity(steps.len());
+    for (step, _) in steps {
+        uniforms.push(match *step {
+            Step::Input(input) => inputs[input].layout.span().len() == 1,
+            Step::Index => false,
+            _ => step.operands().all(|value| uniforms[value]),
+        });
+    }
+    uniforms
+}
+
 /// One thread's registers for a program.
 pub struct Machine<'a> {
     program: &'a Interpreter,
@@ -235,7 +257,7 @@ impl Machine<'_> {
         let (level, size) = (self.level, tile.size);
         let last = self.program.instructions.len() - 1;
         for (at, instruction) in self.program.instructions.iter().enumerate() {
-            if instruction.uniform {
+            if instruction.uniform || instruction.is_absorbed {
                 continue;
             }
             let wanted = destination.filter(|_| at == last);
@@ -244,6 +266,7 @@ impl Machine<'_> {
                 .filter(|it| it.col_stride == 0 && size.1 >= SHORT_ROW && stream.is_none());
             if let (Some(to), Some(stream), Step::Binary(op, a, b)) =
                 (wanted, stream, instruction.step)
+                && instruction.gelu.is_none()
                 && let Some(op) = Arithmetic::of(op, instruction.dtype)
             {
                 // SAFETY: the operands hold the tile, and are not in the output.
@@ -257,6 +280,9 @@ impl Machine<'_> {
             // SAFETY: `result` holds the tile, and is the register of no value that is still needed.
             unsafe {
                 match instruction.step {
+                    _ if let Some(gelu) = instruction.gelu => {
+                        gelu.run(level, result, &self.values, size.0 * size.1);
+                    }
                     Step::Input(_) if row_values.is_some() => {}
                     Step::Binary(op, a, _)
                         if let Some((op, right)) =

@@ -13,6 +13,7 @@
 mod axes;
 mod backend;
 mod block;
+mod gelu;
 mod gemm;
 mod interpreter;
 mod kernels;

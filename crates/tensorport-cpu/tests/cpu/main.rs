@@ -3,6 +3,7 @@
 mod blocks;
 mod conformance;
 mod device;
+mod gelu;
 mod packing;
 
 use tensorport_runtime::{Device, DeviceOptions};
