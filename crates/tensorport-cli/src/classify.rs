@@ -1,7 +1,8 @@
 //! `tensorport classify`
 
-use crate::options::{Placement, model_files};
+use crate::options::Placement;
 use crate::output::{print_json, print_line};
+use crate::source::HubOptions;
 use anyhow::Result;
 use serde::Serialize;
 use std::num::NonZero;
@@ -22,6 +23,9 @@ pub struct Args {
     model: PathBuf,
 
     #[command(flatten)]
+    hub: HubOptions,
+
+    #[command(flatten)]
     placement: Placement,
 }
 
@@ -34,7 +38,8 @@ struct Output {
 pub fn run(args: Args, json: bool) -> Result<()> {
     let image = Image::open(&args.image)?;
     let device = args.placement.device.open()?;
-    let classifier = Classifier::load(&model_files(&args.model)?, args.placement.dtype, &device)?;
+    let files = args.hub.files(&args.model)?;
+    let classifier = Classifier::load(&files, args.placement.dtype(&files, &device)?, &device)?;
     let mut predictions = classifier.classify(&image)?;
     predictions.truncate(args.top.get());
     if json {

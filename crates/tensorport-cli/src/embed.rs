@@ -1,7 +1,8 @@
 //! `tensorport embed`
 
-use crate::options::{Placement, model_files};
+use crate::options::Placement;
 use crate::output::{print_json, print_line, progress_bar};
+use crate::source::HubOptions;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use std::path::{Path, PathBuf};
@@ -27,6 +28,9 @@ pub struct Args {
     model: PathBuf,
 
     #[command(flatten)]
+    hub: HubOptions,
+
+    #[command(flatten)]
     placement: Placement,
 }
 
@@ -39,7 +43,8 @@ struct Output {
 pub fn run(args: Args, json: bool) -> Result<()> {
     let texts = args.file.as_deref().map_or(Ok(args.texts), read_lines)?;
     let device = args.placement.device.open()?;
-    let embedder = Embedder::load(&model_files(&args.model)?, args.placement.dtype, &device)?;
+    let files = args.hub.files(&args.model)?;
+    let embedder = Embedder::load(&files, args.placement.dtype(&files, &device)?, &device)?;
     let as_table = args.file.is_none() && (2..=WIDEST_TABLE).contains(&texts.len());
 
     let bar = progress_bar("{pos} of {len} texts");

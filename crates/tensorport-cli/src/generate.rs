@@ -1,7 +1,8 @@
 //! `tensorport generate`
 
-use crate::options::{Placement, model_files};
+use crate::options::Placement;
 use crate::output::{note, print, print_json};
+use crate::source::HubOptions;
 use anyhow::Result;
 use serde::Serialize;
 use std::path::PathBuf;
@@ -44,6 +45,9 @@ pub struct Args {
     model: PathBuf,
 
     #[command(flatten)]
+    hub: HubOptions,
+
+    #[command(flatten)]
     placement: Placement,
 
     /// Add times and memory use to the JSON
@@ -84,7 +88,8 @@ impl Args {
 pub fn run(args: Args, json: bool) -> Result<()> {
     let options = args.options()?;
     let device = args.placement.device.open()?;
-    let model = LanguageModel::load(&model_files(&args.model)?, args.placement.dtype, &device)?;
+    let files = args.hub.files(&args.model)?;
+    let model = LanguageModel::load(&files, args.placement.dtype(&files, &device)?, &device)?;
     let loading_peak_bytes = device.memory().peak;
 
     let (mut conversation, start) = (model.conversation(), Instant::now());

@@ -8,6 +8,7 @@ mod embed;
 mod generate;
 mod options;
 mod output;
+mod source;
 
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;

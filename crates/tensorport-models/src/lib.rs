@@ -29,22 +29,20 @@
 //! | `image` | `Image::open` and `Image::decode`, for JPEG and PNG |
 
 mod bert;
+#[cfg(feature = "text")]
+mod chat;
+#[cfg(feature = "text")]
+mod embed;
 mod error;
 mod files;
+#[cfg(feature = "text")]
+mod generate;
 mod layers;
 mod llama;
 mod resnet;
 #[cfg(feature = "text")]
 mod tokenizer;
 
+pub use {bert::*, error::*, files::*, llama::*, resnet::*};
 #[cfg(feature = "text")]
-pub use bert::Embedder;
-pub use bert::{Bert, BertConfig};
-pub use error::{Error, Result};
-#[cfg(feature = "download")]
-pub use files::DownloadProgress;
-pub use files::{ModelFiles, Weights, read_text};
-#[cfg(feature = "text")]
-pub use llama::{Conversation, GenerateOptions, Generation, LanguageModel, Message, Piece};
-pub use llama::{KvCache, Llama, LlamaConfig};
-pub use resnet::{Classifier, Image, Prediction, ResNet, ResNetConfig};
+pub use {chat::*, embed::*, generate::*};

@@ -6,9 +6,9 @@ use crate::{ModelFiles, Result};
 #[derive(Clone, Debug, PartialEq)]
 pub struct BertConfig {
     pub(super) vocabulary: usize,
-    pub(super) positions: usize,
+    pub(crate) positions: usize,
     pub(super) token_types: usize,
-    pub(super) width: usize,
+    pub(crate) width: usize,
     pub(super) feed_forward: usize,
     pub(super) heads: usize,
     pub(super) layers: usize,

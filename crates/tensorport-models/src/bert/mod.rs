@@ -1,12 +1,8 @@
 //! BERT, the encoder of which MiniLM is a small one.
 
 mod config;
-#[cfg(feature = "text")]
-mod embedder;
 
 pub use config::BertConfig;
-#[cfg(feature = "text")]
-pub use embedder::Embedder;
 
 use crate::layers::{Linear, exactly, merge_heads, split_heads};
 use crate::{Result, Weights};

@@ -8,7 +8,7 @@ mod weights;
 
 pub(crate) use config::Config;
 #[cfg(feature = "download")]
-pub use hub::DownloadProgress;
+pub use hub::*;
 #[cfg(feature = "image")]
 pub(crate) use text::read_bytes;
 pub use text::read_text;
@@ -29,8 +29,14 @@ use std::path::{Component, Path, PathBuf};
 /// assert_eq!(ResNetConfig::read(&files)?, ResNetConfig::RESNET_18);
 /// # Ok::<(), tensorport_models::Error>(())
 /// ```
-pub struct ModelFiles<'a>(Source<'a>);
+#[derive(Clone)]
+pub struct ModelFiles<'a> {
+    source: Source<'a>,
+    /// The folder within the model that names start from: empty, or ending in a slash.
+    prefix: String,
+}
 
+#[derive(Clone)]
 enum Source<'a> {
     Folder(PathBuf),
     Bytes(BTreeMap<&'a str, &'a [u8]>),
@@ -41,33 +47,16 @@ enum Source<'a> {
 impl<'a> ModelFiles<'a> {
     /// The files in a folder.
     pub fn folder(path: impl AsRef<Path>) -> Self {
-        Self(Source::Folder(path.as_ref().into()))
+        Self::new(Source::Folder(path.as_ref().into()))
     }
 
     /// Files in memory, each with its name.
     pub fn bytes(files: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> Self {
-        Self(Source::Bytes(files.into_iter().collect()))
+        Self::new(Source::Bytes(files.into_iter().collect()))
     }
 
-    /// The files of a model on the Hugging Face hub, such as `timm/resnet18.a1_in1k`.
-    ///
-    /// Each is downloaded when first needed, into the cache that other Hugging Face tools share.
-    /// One that is already there is used with no request.
-    #[cfg(feature = "download")]
-    pub fn hub(id: &str) -> Result<Self> {
-        Ok(Self(Source::Hub(hub::Repository::open(id)?)))
-    }
-
-    /// Calls `report` as the bytes of a download arrive.
-    #[cfg(feature = "download")]
-    pub fn on_progress(
-        mut self,
-        report: impl Fn(DownloadProgress<'_>) + Send + Sync + 'static,
-    ) -> Self {
-        if let Source::Hub(repository) = &mut self.0 {
-            repository.report = std::sync::Arc::new(report);
-        }
-        self
+    fn new(source: Source<'a>) -> Self {
+        Self { source, prefix: String::new() }
     }
 
     /// Where a file is on disk, after downloading it if need be, for another library to read.
@@ -82,8 +71,9 @@ impl<'a> ModelFiles<'a> {
     }
 
     pub(crate) fn find(&self, name: &str) -> Result<Option<File<'a>>> {
+        let name = &*format!("{}{name}", self.prefix);
         let on_disk = |path| File { path, bytes: None };
-        Ok(match &self.0 {
+        Ok(match &self.source {
             Source::Folder(folder) if !folder.is_dir() => {
                 return Err(Error::file(folder, "there is no such folder"));
             }
@@ -100,37 +90,28 @@ impl<'a> ModelFiles<'a> {
         self.find(name)?.ok_or_else(|| self.missing(name))
     }
 
-    /// Whether the file is the hub's, and can be had with no request.
-    fn is_cached(&self, _name: &str) -> bool {
-        #[cfg(feature = "download")]
-        if let Source::Hub(repository) = &self.0 {
-            return repository.entry("snapshots", _name).is_some_and(|path| path.exists());
-        }
-        false
-    }
-
-    /// A file that a model may lack. Loaders ask for these before the weights, so where the weights
-    /// are cached another program put them there, and being offline is no reason to fail.
+    /// The files in one of the model's folders, such as a module's. An empty name is the model's own.
     #[cfg(feature = "text")]
-    pub(crate) fn optional(&self, name: &str) -> Result<Option<File<'a>>> {
-        match self.find(name) {
-            #[cfg(feature = "download")]
-            Err(error @ Error::Download { .. })
-                if self.is_cached(weights::SINGLE) || self.is_cached(weights::INDEX) =>
-            {
-                log::warn!("{error}; going on without it");
-                Ok(None)
-            }
-            found => found,
+    pub(crate) fn within(&self, folder: &str) -> Result<Self> {
+        let folder = folder.trim_start_matches("./").trim_end_matches('/');
+        if matches!(folder, "" | ".") {
+            return Ok(self.clone());
         }
+        if !is_inside(folder) {
+            return Err(Error::input(format!("`{folder}` is outside the model")));
+        }
+        Ok(Self { source: self.source.clone(), prefix: format!("{}{folder}/", self.prefix) })
     }
 
-    fn missing(&self, name: &str) -> Error {
-        Error::file(self.location().join(name), "the model has no such file")
+    pub(crate) fn missing(&self, name: &str) -> Error {
+        Error::file(
+            self.location().join(format!("{}{name}", self.prefix)),
+            "the model has no such file",
+        )
     }
 
     fn location(&self) -> &Path {
-        match &self.0 {
+        match &self.source {
             Source::Folder(folder) => folder,
             Source::Bytes(_) => Path::new(""),
             #[cfg(feature = "download")]

@@ -41,9 +41,7 @@ impl<'a> Weights<'a> {
     /// one at a time, so loading takes little more memory than the network itself.
     pub fn open(files: &ModelFiles<'a>, dtype: DType, device: &Device) -> Result<Self> {
         expect_float(dtype)?;
-        // A cached index settles it, with no need to ask the hub about the single file.
-        let single = if files.is_cached(INDEX) { None } else { files.find(SINGLE)? };
-        let (listing, shards) = match single {
+        let (listing, shards) = match files.find(SINGLE)? {
             Some(file) => (file.path.clone(), vec![open_shard(file)?]),
             None => open_shards(files)?,
         };

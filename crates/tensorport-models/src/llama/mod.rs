@@ -1,25 +1,10 @@
 //! Llama-style decoders.
 
-#[cfg(feature = "text")]
-mod chat;
 mod config;
-#[cfg(feature = "text")]
-mod conversation;
-#[cfg(feature = "text")]
-mod language_model;
 mod network;
 mod rope;
-#[cfg(feature = "text")]
-mod sampling;
 
 pub use config::LlamaConfig;
-#[cfg(feature = "text")]
-pub use {
-    chat::Message,
-    conversation::{Conversation, Generation, Piece},
-    language_model::LanguageModel,
-    sampling::GenerateOptions,
-};
 
 use crate::layers::exactly;
 use crate::{Error, Result, Weights};
@@ -192,7 +177,7 @@ impl KvCache {
 
     /// This cache, with the tokens of a smaller one.
     #[cfg(feature = "text")]
-    fn filled_from(self, old: &Self) -> Result<Self> {
+    pub(crate) fn filled_from(self, old: &Self) -> Result<Self> {
         if old.is_empty() {
             return Ok(self);
         }

@@ -2,10 +2,15 @@
 //!
 //! The published models are downloaded on first use. `../data/make.py` wrote the expected values.
 
+mod chat;
+mod embedding;
 mod faults;
 mod files;
 mod generation;
+mod hub;
 mod images;
+mod memory;
 mod outside;
 mod reference;
 mod support;
+mod tokenizers;

@@ -1,9 +1,8 @@
 //! Sentence embeddings: tokenize, encode, pool and normalise.
 
-use super::{Bert, BertConfig};
 use crate::layers::{exactly, read_finite};
 use crate::tokenizer::Tokenizer;
-use crate::{ModelFiles, Result, Weights};
+use crate::{Bert, BertConfig, ModelFiles, Result, Weights};
 use std::fmt;
 use tensorport_runtime::{self as runtime, Compiled, DType, Device, Tensor, compile};
 
@@ -101,7 +100,7 @@ impl fmt::Debug for Embedder {
 }
 
 fn most_tokens(files: &ModelFiles<'_>) -> Result<usize> {
-    let file = files.optional("sentence_bert_config.json")?;
+    let file = files.find("sentence_bert_config.json")?;
     file.map_or(Ok(MOST_TOKENS), |file| file.config()?.size_or("max_seq_length", MOST_TOKENS))
 }
 
@@ -114,7 +113,7 @@ enum Pooling {
 
 impl Pooling {
     fn read(files: &ModelFiles<'_>) -> Result<Self> {
-        if let Some(file) = files.optional("modules.json")? {
+        if let Some(file) = files.find("modules.json")? {
             let json = file.config()?;
             for key in (0..).map(|index| format!("{index}.type")) {
                 let Some(module) = json.get::<String>(&key)? else { break };
@@ -123,7 +122,7 @@ impl Pooling {
                 }
             }
         }
-        let Some(file) = files.optional("1_Pooling/config.json")? else { return Ok(Self::Mean) };
+        let Some(file) = files.find("1_Pooling/config.json")? else { return Ok(Self::Mean) };
         let json = file.config()?;
         for mode in ["max_tokens", "weightedmean_tokens", "lasttoken"] {
             json.expect(&format!("pooling_mode_{mode}"), false)?;

@@ -1,10 +1,10 @@
 //! A decoder with its tokenizer, end tokens and chat template.
 
-use super::chat::ChatTemplate;
-use super::{Conversation, Llama, LlamaConfig};
+use super::Conversation;
+use crate::chat::ChatTemplate;
 use crate::files::Config;
 use crate::tokenizer::Tokenizer;
-use crate::{ModelFiles, Result, Weights};
+use crate::{Llama, LlamaConfig, ModelFiles, Result, Weights};
 use std::fmt;
 use std::sync::Arc;
 use tensorport_runtime::{DType, Device};
@@ -42,7 +42,7 @@ impl LanguageModel {
         let tokenizer = Tokenizer::load(files, None)?;
         let template = ChatTemplate::read(files)?;
         let mut end_tokens = end_tokens(&files.require("config.json")?.config()?)?;
-        if let Some(file) = files.optional("generation_config.json")? {
+        if let Some(file) = files.find("generation_config.json")? {
             end_tokens.extend(self::end_tokens(&file.config()?)?);
         }
         let llama = Llama::new(&config, &Weights::open(files, dtype, device)?)?;

@@ -31,7 +31,7 @@ impl Message {
     }
 }
 
-pub(super) struct ChatTemplate {
+pub(crate) struct ChatTemplate {
     path: PathBuf,
     source: String,
     special_tokens: BTreeMap<&'static str, String>,
@@ -39,9 +39,9 @@ pub(super) struct ChatTemplate {
 
 impl ChatTemplate {
     /// The template is not parsed yet, since a fault in it need not stop plain generation.
-    pub(super) fn read(files: &ModelFiles<'_>) -> Result<Option<Self>> {
+    pub(crate) fn read(files: &ModelFiles<'_>) -> Result<Option<Self>> {
         let (mut found, mut special_tokens) = (None, BTreeMap::new());
-        if let Some(file) = files.optional("tokenizer_config.json")? {
+        if let Some(file) = files.find("tokenizer_config.json")? {
             let (path, json) = (file.path.clone(), file.config()?);
             found = embedded_template(&json).map(|source| (path, source.into()));
             for name in ["bos_token", "eos_token", "pad_token", "unk_token"] {
@@ -49,14 +49,14 @@ impl ChatTemplate {
                 special_tokens.extend(token.and_then(|it| it.as_str()).map(|it| (name, it.into())));
             }
         }
-        if let Some(file) = files.optional("chat_template.jinja")? {
+        if let Some(file) = files.find("chat_template.jinja")? {
             found = Some((file.path.clone(), file.text()?));
         }
         Ok(found.map(|(path, source)| Self { path, source, special_tokens }))
     }
 
     /// The dialogue's text, up to where the model's answer begins.
-    pub(super) fn render(&self, messages: &[Message]) -> Result<String> {
+    pub(crate) fn render(&self, messages: &[Message]) -> Result<String> {
         self.try_render(messages)
             .map_err(|error| Error::file(&self.path, format!("its chat template failed: {error}")))
     }

@@ -1,9 +1,9 @@
 //! Generating text, one token at a time.
 
 use super::sampling::Sampler;
-use super::{GenerateOptions, KvCache, LanguageModel, Message};
+use super::{GenerateOptions, LanguageModel};
 use crate::tokenizer::TextStream;
-use crate::{Error, Result};
+use crate::{Error, KvCache, Message, Result};
 use std::fmt;
 use tensorport_runtime::Tensor;
 

@@ -1,0 +1,8 @@
+//! The command as people and scripts use it. The published models are downloaded on first use.
+
+mod classify;
+mod commands;
+mod embed;
+mod generate;
+mod hub;
+mod support;

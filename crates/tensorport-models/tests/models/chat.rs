@@ -1,0 +1,1 @@
+//! Chat templates, and what a message can and cannot do to a prompt.

@@ -1,0 +1,1 @@
+//! Embedders, as sentence-transformers runs them.
