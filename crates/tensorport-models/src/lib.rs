@@ -45,4 +45,4 @@ mod tokenizer;
 
 pub use {bert::*, error::*, files::*, llama::*, resnet::*};
 #[cfg(feature = "text")]
-pub use {chat::*, embed::*, generate::*};
+pub use {chat::*, embed::*, generate::*, tokenizer::*};

@@ -8,8 +8,6 @@ use tensorport_runtime::{self as runtime, Compiled, DType, Device, Tensor, compi
 
 /// Where a text is cut, unless the model's files say otherwise.
 const MOST_TOKENS: usize = 256;
-/// How much of a text is even tokenized.
-const MOST_BYTES: usize = 1 << 20;
 const BATCH: usize = 32;
 /// Batches are padded to a multiple of this, so that few plans serve every length.
 const LENGTH_STEP: usize = 8;
@@ -39,7 +37,7 @@ impl Embedder {
     pub fn load(files: &ModelFiles<'_>, dtype: DType, device: &Device) -> Result<Self> {
         let config = BertConfig::read(files)?;
         let most_tokens = most_tokens(files)?.min(config.positions);
-        let tokenizer = Tokenizer::load(files, Some(most_tokens))?;
+        let tokenizer = Tokenizer::load(files)?;
         let pooling = Pooling::read(files)?;
         let bert = Bert::new(&config, &Weights::open(files, dtype, device)?)?;
         let network = compile(move |inputs: Vec<Tensor>| {
@@ -61,7 +59,7 @@ impl Embedder {
     /// One vector for each text. A long text is cut, at 256 tokens for MiniLM.
     pub fn embed(&self, texts: &[impl AsRef<str>]) -> Result<Vec<Vec<f32>>> {
         let encode =
-            |text: &str| self.tokenizer.encode(&text[..text.floor_char_boundary(MOST_BYTES)], true);
+            |text: &str| self.tokenizer.encode_truncated(text, self.most_tokens).map(|it| it.0);
         let rows = texts.iter().map(|text| encode(text.as_ref())).collect::<Result<Vec<_>>>()?;
         // Texts of like length share a batch, so that little of it is padding.
         let mut order: Vec<usize> = (0..rows.len()).collect();

@@ -57,13 +57,13 @@ impl Conversation {
 
     fn start(&mut self, tokens: Vec<u32>, options: &GenerateOptions) -> Result<Generation<'_>> {
         let sampler = Sampler::new(options)?;
-        let Some((&last, earlier)) = tokens.split_last() else {
+        let Some((_, earlier)) = tokens.split_last() else {
             return Err(Error::input("the prompt is empty"));
         };
         if tokens.len() > self.limit {
             return Err(Error::ContextFull { needed: tokens.len(), limit: self.limit });
         }
-        let text = TextStream::after(&self.model.0.tokenizer, Some(last))?;
+        let text = TextStream::after(&self.model.0.tokenizer, &tokens);
         self.reserve(tokens.len().saturating_add(options.max_tokens))?;
         if let Some(cache) = &mut self.cache {
             cache.truncate(
@@ -130,9 +130,9 @@ impl Generation<'_> {
         if model.end_tokens.contains(&token) {
             return Ok(None);
         }
-        let mut text = self.text.push(&model.tokenizer, token)?;
+        let mut text = self.text.push(token);
         if self.left == 0 {
-            text += &self.text.rest(&model.tokenizer)?;
+            text += &self.text.finish();
         }
         Ok(Some(Piece { token, text, logits }))
     }

@@ -39,7 +39,7 @@ impl LanguageModel {
     /// Loads a Llama-style checkpoint, such as SmolLM2's or Llama 3's.
     pub fn load(files: &ModelFiles<'_>, dtype: DType, device: &Device) -> Result<Self> {
         let config = LlamaConfig::read(files)?;
-        let tokenizer = Tokenizer::load(files, None)?;
+        let tokenizer = Tokenizer::load(files)?;
         let template = ChatTemplate::read(files)?;
         let mut end_tokens = end_tokens(&files.require("config.json")?.config()?)?;
         if let Some(file) = files.find("generation_config.json")? {
