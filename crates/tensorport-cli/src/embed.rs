@@ -6,7 +6,7 @@ use crate::source::HubOptions;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use std::path::{Path, PathBuf};
-use tensorport_models::{Embedder, read_text};
+use tensorport_models::{Embedder, text_reader};
 
 /// Texts between two updates of the progress bar. More of them make for fuller batches.
 const CHUNK: usize = 256;
@@ -73,7 +73,7 @@ pub fn run(args: Args, json: bool) -> Result<()> {
 }
 
 fn read_lines(path: &Path) -> Result<Vec<String>> {
-    let text = read_text(path)?;
+    let text = std::io::read_to_string(text_reader(std::fs::File::open(path)?))?;
     let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
     let lines: Vec<String> = lines.map(String::from).collect();
     ensure!(!lines.is_empty(), "{}: it holds no text", path.display());

@@ -4,9 +4,9 @@ mod config;
 
 pub use config::BertConfig;
 
-use crate::layers::{Linear, exactly, merge_heads, split_heads};
+use crate::layers::{Activation, Linear, exactly, merge_heads, split_heads};
 use crate::{Result, Weights};
-use tensorport_runtime::{self as runtime, Activation, AttentionOptions, Tensor};
+use tensorport_runtime::{self as runtime, AttentionOptions, Tensor};
 
 /// A BERT encoder. Its methods run eagerly, and can be called inside `compile`.
 ///

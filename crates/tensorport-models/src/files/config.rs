@@ -23,6 +23,10 @@ impl Config {
         }
     }
 
+    pub(crate) fn root(&self) -> &Value {
+        &self.root
+    }
+
     pub(crate) fn value(&self, key: &str) -> Option<&Value> {
         self.root.pointer(&format!("/{}", key.replace('.', "/"))).filter(|it| !it.is_null())
     }
@@ -34,6 +38,14 @@ impl Config {
 
     pub(crate) fn require<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
         self.get(key)?.ok_or_else(|| self.error(key, "is missing"))
+    }
+
+    /// One value or a list of them. An absent key gives none.
+    pub(crate) fn one_or_many<T: DeserializeOwned>(&self, key: &str) -> Result<Vec<T>> {
+        match self.value(key).is_some_and(Value::is_array) {
+            true => self.require(key),
+            false => Ok(Vec::from_iter(self.get::<T>(key)?)),
+        }
     }
 
     pub(crate) fn size(&self, key: &str) -> Result<usize> {

@@ -1,20 +1,24 @@
 //! Where a model's files are, and reading them.
 
+mod checkpoint;
 mod config;
 #[cfg(feature = "download")]
 mod hub;
+mod precision;
 mod text;
 mod weights;
 
 pub(crate) use config::Config;
 #[cfg(feature = "download")]
 pub use hub::*;
+pub use precision::Precision;
 #[cfg(feature = "image")]
 pub(crate) use text::read_bytes;
-pub use text::read_text;
+pub use text::text_reader;
 pub use weights::Weights;
 
 use crate::{Error, Result};
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Component, Path, PathBuf};
@@ -103,11 +107,22 @@ impl<'a> ModelFiles<'a> {
         Ok(Self { source: self.source.clone(), prefix: format!("{}{folder}/", self.prefix) })
     }
 
+    /// transformers' `config.json`, without the settings that no network here honours.
+    pub(crate) fn model_config(&self) -> Result<Config> {
+        let json = self.require("config.json")?.config()?;
+        for key in ["configuration_files", "per_layer_config", "quantization_config"] {
+            json.expect(key, ())?;
+        }
+        Ok(json)
+    }
+
     pub(crate) fn missing(&self, name: &str) -> Error {
-        Error::file(
-            self.location().join(format!("{}{name}", self.prefix)),
-            "the model has no such file",
-        )
+        Error::file(self.place_of(name), "the model has no such file")
+    }
+
+    /// How an error names a file that is not there.
+    fn place_of(&self, name: &str) -> PathBuf {
+        self.location().join(format!("{}{name}", self.prefix))
     }
 
     fn location(&self) -> &Path {
@@ -138,16 +153,20 @@ pub(crate) struct File<'a> {
 }
 
 impl File<'_> {
-    pub(crate) fn text(&self) -> Result<String> {
-        let text = match self.bytes {
-            Some(bytes) => text::decode(&self.path, bytes.into())?,
-            None => read_text(&self.path)?,
+    pub(crate) fn bytes(&self) -> Result<Cow<'_, [u8]>> {
+        let bytes = match self.bytes {
+            Some(bytes) => Cow::from(bytes),
+            None => text::read_bytes(&self.path)?.into(),
         };
-        if text.starts_with("version https://git-lfs") {
+        if bytes.starts_with(b"version https://git-lfs") {
             let reason = "it is a Git LFS pointer; fetch the file itself with `git lfs pull`";
             return Err(Error::file(&self.path, reason));
         }
-        Ok(text)
+        Ok(bytes)
+    }
+
+    pub(crate) fn text(&self) -> Result<String> {
+        text::decode(&self.path, &self.bytes()?)
     }
 
     pub(crate) fn config(self) -> Result<Config> {

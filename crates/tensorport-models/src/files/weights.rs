@@ -1,15 +1,11 @@
 //! A model's tensors by name, each checked and brought to the device when it is asked for.
 
-use super::{File, ModelFiles, is_inside};
+use super::checkpoint::Checkpoint;
+use super::{File, ModelFiles, Precision, precision};
 use crate::{Error, Result};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
-use tensorport_runtime::safetensors::Reader;
 use tensorport_runtime::{DType, Device, Generator, Tensor};
-
-pub(super) const SINGLE: &str = "model.safetensors";
-pub(super) const INDEX: &str = "model.safetensors.index.json";
 
 /// The tensors that a network is built from, and the dtype and device in which it runs.
 ///
@@ -31,7 +27,7 @@ pub struct Weights<'a> {
 }
 
 enum Source<'a> {
-    Files { listing: PathBuf, shards: Vec<Reader<'a>> },
+    Files(Checkpoint<'a>),
     Tensors(BTreeMap<String, Tensor>),
     Random(Generator),
 }
@@ -39,13 +35,21 @@ enum Source<'a> {
 impl<'a> Weights<'a> {
     /// The tensors of `model.safetensors`, or of the shards that its index lists. They are read
     /// one at a time, so loading takes little more memory than the network itself.
-    pub fn open(files: &ModelFiles<'a>, dtype: DType, device: &Device) -> Result<Self> {
-        expect_float(dtype)?;
-        let (listing, shards) = match files.find(SINGLE)? {
-            Some(file) => (file.path.clone(), vec![open_shard(file)?]),
-            None => open_shards(files)?,
+    pub fn open(
+        files: &ModelFiles<'a>,
+        precision: impl Into<Precision>,
+        device: &Device,
+    ) -> Result<Self> {
+        let config = files.find("config.json")?.map(File::config).transpose()?;
+        let checkpoint = Checkpoint::open(files, config.as_ref())?;
+        let dtype = match precision.into() {
+            Precision::Exactly(dtype) => dtype,
+            Precision::Auto => {
+                let declared = config.as_ref().map(precision::declared).transpose()?.flatten();
+                precision::on_device(declared.or(checkpoint.dtype()).unwrap_or(DType::F32), device)
+            }
         };
-        Self::new(Source::Files { listing, shards }, dtype, device)
+        Self::new(Source::Files(checkpoint), dtype, device)
     }
 
     /// Tensors under the names that they have in a checkpoint.
@@ -68,27 +72,51 @@ impl<'a> Weights<'a> {
         Ok(Self { source, device: device.clone(), dtype })
     }
 
-    pub(crate) fn dtype(&self) -> DType {
+    /// The float in which the network runs.
+    pub fn dtype(&self) -> DType {
         self.dtype
     }
 
+    /// Whether a tensor is stored under this name. Random weights are made only when asked for.
     pub(crate) fn contains(&self, name: &str) -> bool {
         match &self.source {
-            Source::Files { shards, .. } => shards.iter().any(|shard| shard.contains(name)),
+            Source::Files(checkpoint) => checkpoint.shard_of(name).is_some(),
             Source::Tensors(tensors) => tensors.contains_key(name),
-            Source::Random(_) => true,
+            Source::Random(_) => false,
         }
+    }
+
+    /// What the names of a base model's weights start with. Saved with a head, they lie under
+    /// `base_model_prefix`, and saved alone they do not. `probe` is one of them.
+    pub(crate) fn prefix(&self, base_model_prefix: &str, probe: &str) -> String {
+        let prefix = format!("{base_model_prefix}.");
+        let is_bare = self.contains(probe) && !self.contains(&format!("{prefix}{probe}"));
+        if is_bare { String::new() } else { prefix }
     }
 
     /// Refuses a checkpoint that has `name`, the first weight after those that its config counts.
     pub(crate) fn expect_no(&self, name: &str) -> Result<()> {
         let reason = format!("it has `{name}`, and so more layers than its config says");
         match &self.source {
-            Source::Files { listing, .. } if self.contains(name) => {
-                Err(Error::file(listing, reason))
+            Source::Files(checkpoint) if self.contains(name) => {
+                Err(Error::file(&checkpoint.path, reason))
             }
             _ => Ok(()),
         }
+    }
+
+    /// Two weights that the config ties. A checkpoint may store either one. If it stores both and
+    /// they differ, they stay apart, as in transformers.
+    pub(crate) fn tied(&self, [source, target]: [&str; 2], shape: &[usize]) -> Result<[Tensor; 2]> {
+        let (has_source, has_target) = (self.contains(source), self.contains(target));
+        let first = self.get(if has_target && !has_source { target } else { source }, shape)?;
+        if has_source && has_target {
+            let second = self.get(target, shape)?;
+            if first.ne(&second)?.any(..)?.item()? {
+                return Ok([first, second]);
+            }
+        }
+        Ok([first.clone(), first])
     }
 
     pub(crate) fn get(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
@@ -98,9 +126,9 @@ impl<'a> Weights<'a> {
     pub(crate) fn get_as(&self, name: &str, shape: &[usize], dtype: DType) -> Result<Tensor> {
         let missing = format!("the weight `{name}` is missing");
         let tensor = match &self.source {
-            Source::Files { listing, shards } => {
-                let shard = shards.iter().find(|shard| shard.contains(name));
-                let shard = shard.ok_or_else(|| Error::file(listing, missing))?;
+            Source::Files(checkpoint) => {
+                let shard = checkpoint.shard_of(name);
+                let shard = shard.ok_or_else(|| Error::file(&checkpoint.path, missing))?;
                 let tensor = shard.load(name, &self.device)?;
                 check(name, &tensor, shape).map_err(|reason| Error::file(shard.path(), reason))?;
                 tensor
@@ -124,27 +152,6 @@ impl fmt::Debug for Weights<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Weights({} on {})", self.dtype, self.device)
     }
-}
-
-fn open_shard(file: File<'_>) -> Result<Reader<'_>> {
-    Ok(match file.bytes {
-        Some(bytes) => Reader::from_bytes(&file.path, bytes)?,
-        None => Reader::open(&file.path)?,
-    })
-}
-
-fn open_shards<'a>(files: &ModelFiles<'a>) -> Result<(PathBuf, Vec<Reader<'a>>)> {
-    let index = files.find(INDEX)?.ok_or_else(|| files.missing(SINGLE))?;
-    let (path, index) = (index.path.clone(), index.config()?);
-    let homes: BTreeMap<String, String> = index.require("weight_map")?;
-    let open = |name: &String| {
-        if !is_inside(name) {
-            return Err(index.error("weight_map", format!("names `{name}`, outside the model")));
-        }
-        open_shard(files.require(name)?)
-    };
-    let names: BTreeSet<_> = homes.values().collect();
-    Ok((path, names.into_iter().map(open).collect::<Result<_>>()?))
 }
 
 fn expect_float(dtype: DType) -> Result<()> {

@@ -1,12 +1,13 @@
 //! The shape of a Llama-style decoder.
 
 use super::rope::{Rope, Scaling};
+use crate::layers::Activation;
 use crate::{ModelFiles, Result};
 
 /// The sizes of a [`Llama`](crate::Llama).
 #[derive(Clone, Debug, PartialEq)]
 pub struct LlamaConfig {
-    pub(super) vocabulary: usize,
+    pub(crate) vocabulary: usize,
     pub(super) context: usize,
     pub(super) width: usize,
     pub(super) feed_forward: usize,
@@ -15,6 +16,7 @@ pub struct LlamaConfig {
     pub(super) head_size: usize,
     pub(super) layers: usize,
     pub(super) epsilon: f64,
+    pub(super) activation: Activation,
     pub(super) rope: Rope,
     pub(super) tied_embeddings: bool,
     pub(super) attention_bias: bool,
@@ -33,6 +35,7 @@ impl LlamaConfig {
         head_size: 64,
         layers: 30,
         epsilon: 1e-5,
+        activation: Activation::Silu,
         rope: Rope { theta: 100_000.0, scaling: Scaling::None },
         tied_embeddings: true,
         attention_bias: false,
@@ -57,15 +60,20 @@ impl LlamaConfig {
 
     /// Reads `config.json`, and refuses a setting that would need another network.
     pub fn read(files: &ModelFiles<'_>) -> Result<Self> {
-        let json = files.require("config.json")?.config()?;
+        let json = files.model_config()?;
         json.expect("model_type", "llama")?;
-        json.expect("hidden_act", "silu")?;
-        json.expect("sliding_window", ())?;
-        json.expect("quantization_config", ())?;
+        json.expect("is_causal", true)?;
+        for key in ["sliding_window", "attention_chunk_size", "kv_sharing_modes"] {
+            json.expect(key, ())?;
+        }
+        if json.one_or_many::<String>("layer_types")?.iter().any(|it| it != "full_attention") {
+            return Err(json.unsupported("layer_types", "full_attention throughout"));
+        }
         let (width, heads) = (json.size("hidden_size")?, json.size("num_attention_heads")?);
+        let context = json.size_or("max_position_embeddings", 2048)?;
         let config = Self {
             vocabulary: json.size("vocab_size")?,
-            context: json.size_or("max_position_embeddings", 2048)?,
+            context,
             width,
             feed_forward: json.size("intermediate_size")?,
             heads,
@@ -73,7 +81,8 @@ impl LlamaConfig {
             head_size: json.size_or("head_dim", width / heads)?,
             layers: json.size("num_hidden_layers")?,
             epsilon: json.positive("rms_norm_eps", Some(1e-6))?,
-            rope: Rope::read(&json)?,
+            activation: Activation::read(&json, "hidden_act", Activation::Silu)?,
+            rope: Rope::read(&json, context)?,
             tied_embeddings: json.get("tie_word_embeddings")?.unwrap_or(false),
             attention_bias: json.get("attention_bias")?.unwrap_or(false),
             feed_forward_bias: json.get("mlp_bias")?.unwrap_or(false),

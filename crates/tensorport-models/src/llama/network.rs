@@ -24,16 +24,19 @@ struct Place {
 
 impl Network {
     pub(super) fn load(config: &LlamaConfig, weights: &Weights<'_>) -> Result<Self> {
-        weights.expect_no(&format!("model.layers.{}.input_layernorm.weight", config.layers))?;
+        let root = weights.prefix("model", "norm.weight");
+        weights.expect_no(&format!("{root}layers.{}.input_layernorm.weight", config.layers))?;
         // The largest tensors come first, so that their temporary copies meet nothing else.
-        let table = |name| weights.get(name, &[config.vocabulary, config.width]);
-        let embeddings = table("model.embed_tokens.weight")?;
-        let head =
-            if config.tied_embeddings { embeddings.clone() } else { table("lm_head.weight")? };
+        let names = [&format!("{root}embed_tokens.weight"), "lm_head.weight"];
+        let shape = [config.vocabulary, config.width];
+        let [embeddings, head] = match config.tied_embeddings {
+            true => weights.tied(names, &shape)?,
+            false => [weights.get(names[0], &shape)?, weights.get(names[1], &shape)?],
+        };
         embeddings.device().trim();
-        let layer = |index| Layer::load(config, weights, &format!("model.layers.{index}"));
+        let layer = |index| Layer::load(config, weights, &format!("{root}layers.{index}"));
         let layers = (0..config.layers).map(layer).collect::<Result<_>>()?;
-        let norm = weights.get("model.norm.weight", &[config.width])?;
+        let norm = weights.get(&format!("{root}norm.weight"), &[config.width])?;
         embeddings.device().trim();
         Ok(Self { config: config.clone(), embeddings, layers, norm, head })
     }
@@ -129,6 +132,6 @@ impl Layer {
     fn feed_forward(&self, config: &LlamaConfig, x: &Tensor) -> runtime::Result<Tensor> {
         let normal = x.rms_norm(Some(&self.feed_forward_norm), config.epsilon)?;
         let [gate, up] = exactly(self.gate_and_up.forward(&normal)?.chunk(2, -1)?)?;
-        self.down.forward(&gate.silu()?.mul(up)?)?.add(x)
+        self.down.forward(&config.activation.apply(&gate)?.mul(up)?)?.add(x)
     }
 }

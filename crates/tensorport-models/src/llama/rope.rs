@@ -28,9 +28,11 @@ pub(super) enum Scaling {
 }
 
 impl Rope {
-    pub(super) fn read(json: &Config) -> Result<Self> {
+    pub(super) fn read(json: &Config, context: usize) -> Result<Self> {
         // transformers 5 renamed the section, and moved theta into it.
-        let section = json.value("rope_scaling").map_or("rope_parameters", |_| "rope_scaling");
+        let has_scaling = json.value("rope_scaling").is_some_and(|it| *it != serde_json::json!({}));
+        let section = if has_scaling { "rope_scaling" } else { "rope_parameters" };
+        json.expect(&format!("{section}.full_attention"), ())?;
         let key = |name| format!("{section}.{name}");
         let number = |name| json.positive(&key(name), None);
         json.expect("rope_interleaved", false)?;
@@ -38,7 +40,7 @@ impl Rope {
         json.expect(&key("partial_rotary_factor"), 1.0)?;
         let kind = key(json.value(&key("rope_type")).map_or("type", |_| "rope_type"));
         let scaling = match json.get::<String>(&kind)?.as_deref() {
-            None if section == "rope_scaling" => {
+            None if has_scaling => {
                 return Err(json.unsupported(section, "null, or have a `rope_type`"));
             }
             None | Some("default") => Scaling::None,
@@ -48,7 +50,9 @@ impl Rope {
                 if high <= low {
                     return Err(json.unsupported(&key("high_freq_factor"), "above the low one"));
                 }
-                let trained_context = number("original_max_position_embeddings")?;
+                let original = "original_max_position_embeddings";
+                let nested = json.positive(&key(original), Some(context as f64))?;
+                let trained_context = json.positive(original, Some(nested))?;
                 Scaling::Llama3 { factor: number("factor")?, low, high, trained_context }
             }
             Some(_) => return Err(json.unsupported(&kind, "default, linear or llama3")),

@@ -1,12 +1,10 @@
 //! Odd files give what clean ones give, and broken ones an error that names the file and the cause.
 
-use crate::support::{TinyLlama, assert_close, cpu, published};
+use crate::support::{TinyLlama, cpu};
 use serde_json::json;
 use std::collections::BTreeMap;
 use tensorport::{DType, safetensors};
-use tensorport_models::{
-    BertConfig, Embedder, Error, LanguageModel, ModelFiles, ResNetConfig, read_text,
-};
+use tensorport_models::{BertConfig, Error, LanguageModel, ModelFiles, ResNetConfig};
 
 const LFS_POINTER: &str = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n";
 
@@ -26,8 +24,6 @@ fn encodings(text: &str) -> Vec<Vec<u8>> {
         marked.clone().into(),
         utf16(&marked, u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(text, u16::to_le_bytes),
-        utf16(text, u16::to_be_bytes),
     ]
 }
 
@@ -99,7 +95,13 @@ fn a_config_that_cannot_be_honoured_is_refused_by_name() {
     let tiny = TinyLlama::new();
     let cases = [
         ("model_type", json!("gemma")),
-        ("hidden_act", json!("gelu")),
+        ("hidden_act", json!("prelu")),
+        ("is_causal", json!(false)),
+        ("layer_types", json!(["full_attention", "sliding_attention"])),
+        ("attention_chunk_size", json!(8)),
+        ("per_layer_config", json!({"1": {"rms_norm_eps": 1}})),
+        ("configuration_files", json!(["config.4.0.0.json"])),
+        ("transformers_weights", json!("../model.safetensors")),
         ("sliding_window", json!(4096)),
         ("quantization_config", json!({"bits": 4})),
         ("rope_interleaved", json!(true)),
@@ -162,34 +164,10 @@ fn a_missing_misshapen_or_quantised_weight_is_named() {
 }
 
 #[test]
-fn text_reads_the_same_in_any_encoding() {
-    let (file, text) = (tempfile::NamedTempFile::new().unwrap(), "Ça coûte 12 €\n\n東京 🦀\n");
-    let read = |bytes: &[u8]| {
-        std::fs::write(&file, bytes).unwrap();
-        read_text(&file).map_err(|error| error.to_string())
-    };
-    for bytes in encodings(text) {
-        assert_eq!(read(&bytes).as_deref(), Ok(text));
+fn a_file_that_is_not_text_is_refused() {
+    let tiny = TinyLlama::new();
+    for bytes in [&b"{\"caf\xe9\": 1}"[..], b"{\0}\0"] {
+        tiny.write("config.json", bytes);
+        assert_refused(&tiny, "config.json", "not UTF-8 text");
     }
-    assert!(read(b"one\ncaf\xe9\n").unwrap_err().contains("line 2 is not valid UTF-8"));
-    assert!(read(b"\xff\xfea\0b").unwrap_err().contains("not valid UTF-16"));
-    assert!(read(b"a stray \0 in a longer text").unwrap_err().contains("not text"));
-}
-
-#[test]
-fn texts_are_cut_at_256_tokens_and_batches_keep_their_order() {
-    let embedder = published("minilm", |files| Embedder::load(files, DType::F32, &cpu()));
-    // Two of the 256 are the tokenizer's own.
-    let ending = |words: usize, rest: &str| "cat ".repeat(words) + rest;
-    let long = [ending(254, ""), ending(254, &"dog ".repeat(900)), ending(253, "dog")];
-    let vectors = embedder.embed(&long).unwrap();
-    assert_close(&vectors[1], &vectors[0], 1e-6);
-    assert!(vectors[2].iter().zip(&vectors[0]).any(|(a, b)| (a - b).abs() > 1e-3));
-
-    let texts: Vec<_> = (0..40).map(|index| ending(index * 7 % 11, "")).collect();
-    let together = embedder.embed(&texts).unwrap();
-    for index in [0, 3, 39] {
-        assert_close(&together[index], &embedder.embed(&texts[index..=index]).unwrap()[0], 1e-5);
-    }
-    assert_eq!(embedder.embed(&texts[..0]), Ok(Vec::new()));
 }

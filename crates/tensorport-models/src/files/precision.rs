@@ -1,0 +1,64 @@
+//! The float in which a model runs.
+
+use super::Config;
+use crate::{Error, Result};
+use std::str::FromStr;
+use tensorport_runtime::{DType, DTypeSupport, Device, DeviceClass};
+
+/// The float in which a model runs. Loaders take this, or a plain [`DType`].
+///
+/// ```
+/// use tensorport::DType;
+/// use tensorport_models::Precision;
+///
+/// assert_eq!("auto".parse(), Ok(Precision::Auto));
+/// assert_eq!("bf16".parse(), Ok(Precision::Exactly(DType::BF16)));
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Precision {
+    /// The checkpoint's own float, or f32 on a device that runs that one badly.
+    #[default]
+    Auto,
+    /// This float, whatever the checkpoint's is.
+    Exactly(DType),
+}
+
+impl From<DType> for Precision {
+    fn from(dtype: DType) -> Self {
+        Self::Exactly(dtype)
+    }
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.parse::<DType>() {
+            Ok(dtype) if dtype.is_float() => Ok(Self::Exactly(dtype)),
+            _ if text == "auto" => Ok(Self::Auto),
+            _ => Err(Error::input("it must be auto, f32, f16, bf16 or f64")),
+        }
+    }
+}
+
+/// The float that `config.json` names. transformers prefers it to that of the weights.
+pub(super) fn declared(json: &Config) -> Result<Option<DType>> {
+    let key = json.value("dtype").map_or("torch_dtype", |_| "dtype");
+    match json.get::<String>(key)?.as_deref() {
+        None | Some("auto") => Ok(None),
+        Some("float16" | "half") => Ok(Some(DType::F16)),
+        Some("bfloat16") => Ok(Some(DType::BF16)),
+        Some("float32" | "float") => Ok(Some(DType::F32)),
+        Some("float64" | "double") => Ok(Some(DType::F64)),
+        Some(_) => Err(json.unsupported(key, "float16, bfloat16, float32 or float64")),
+    }
+}
+
+/// `own` if the device runs it well, else f32. One half is never swapped for the other, since f16
+/// overflows where bf16 does not, and bf16 has fewer digits.
+pub(super) fn on_device(own: DType, device: &Device) -> DType {
+    let info = device.info();
+    let is_slow = info.support(own) == DTypeSupport::Host
+        || (own == DType::F64 && info.class != DeviceClass::Cpu);
+    if is_slow { DType::F32 } else { own }
+}
