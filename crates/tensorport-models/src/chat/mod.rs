@@ -1,53 +1,34 @@
 //! Dialogues, and the Jinja templates that turn them into a model's own text.
 
+mod message;
+mod options;
+
+pub use message::{Message, ToolCall};
+pub use options::ChatOptions;
+
 use crate::files::Config;
-use crate::{Error, ModelFiles, Result};
+use crate::{Error, ModelFiles, Result, Tokenizer};
 use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind, Value, context};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-/// One turn of a dialogue.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Message {
-    role: &'static str,
-    content: String,
-}
-
-impl Message {
-    /// Standing instructions, which come first.
-    pub fn system(content: impl Into<String>) -> Self {
-        Self { role: "system", content: content.into() }
-    }
-
-    /// What a person said.
-    pub fn user(content: impl Into<String>) -> Self {
-        Self { role: "user", content: content.into() }
-    }
-
-    /// What the model answered.
-    pub fn assistant(content: impl Into<String>) -> Self {
-        Self { role: "assistant", content: content.into() }
-    }
-}
-
-pub(crate) struct ChatTemplate {
+/// A model's chat template.
+#[derive(Debug)]
+pub struct ChatTemplate {
     path: PathBuf,
     source: String,
-    special_tokens: BTreeMap<&'static str, String>,
+    special_tokens: BTreeMap<String, String>,
 }
 
 impl ChatTemplate {
-    /// The template is not parsed yet, since a fault in it need not stop plain generation.
-    pub(crate) fn read(files: &ModelFiles<'_>) -> Result<Option<Self>> {
-        let (mut found, mut special_tokens) = (None, BTreeMap::new());
+    /// Reads a model's template, if it has one. A fault in it is reported when it is used.
+    pub fn read(files: &ModelFiles<'_>, tokenizer: &Tokenizer) -> Result<Option<Self>> {
+        let (mut found, special_tokens) = (None, tokenizer.special_tokens_map().clone());
         if let Some(file) = files.find("tokenizer_config.json")? {
             let (path, json) = (file.path.clone(), file.config()?);
             found = embedded_template(&json).map(|source| (path, source.into()));
-            for name in ["bos_token", "eos_token", "pad_token", "unk_token"] {
-                let token = json.value(name).map(|token| token.get("content").unwrap_or(token));
-                special_tokens.extend(token.and_then(|it| it.as_str()).map(|it| (name, it.into())));
-            }
         }
         if let Some(file) = files.find("chat_template.jinja")? {
             found = Some((file.path.clone(), file.text()?));
@@ -55,13 +36,28 @@ impl ChatTemplate {
         Ok(found.map(|(path, source)| Self { path, source, special_tokens }))
     }
 
-    /// The dialogue's text, up to where the model's answer begins.
-    pub(crate) fn render(&self, messages: &[Message]) -> Result<String> {
-        self.try_render(messages)
+    /// The dialogue's text.
+    pub fn render(&self, messages: &[Message], options: &ChatOptions) -> Result<String> {
+        self.try_render(messages, options)
             .map_err(|error| Error::file(&self.path, format!("its chat template failed: {error}")))
     }
 
-    fn try_render(&self, messages: &[Message]) -> Result<String, minijinja::Error> {
+    /// The dialogue's token ids, or `ContextFull` if there are more than `limit`.
+    pub fn encode(
+        &self,
+        tokenizer: &Tokenizer,
+        messages: &[Message],
+        options: &ChatOptions,
+        limit: usize,
+    ) -> Result<Vec<u32>> {
+        tokenizer.encode_prompt(&self.render(messages, options)?, &[], false, limit)
+    }
+
+    fn try_render(
+        &self,
+        messages: &[Message],
+        options: &ChatOptions,
+    ) -> Result<String, minijinja::Error> {
         // Templates are written for Python's Jinja, as transformers sets it up.
         let mut jinja = Environment::new();
         jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
@@ -70,11 +66,11 @@ impl ChatTemplate {
             Err(minijinja::Error::new(ErrorKind::InvalidOperation, message))
         });
         for (name, token) in &self.special_tokens {
-            jinja.add_global(*name, token.as_str());
+            jinja.add_global(name.as_str(), token.as_str());
         }
-        let turn = |it: &Message| context! { role => it.role, content => it.content.as_str() };
-        let messages: Value = messages.iter().map(turn).collect();
-        jinja.render_str(&self.source, context! { messages, add_generation_prompt => true })
+        let messages = Value::from(Serde(messages));
+        let add_generation_prompt = options.add_generation_prompt.unwrap_or(true);
+        jinja.render_str(&self.source, context! { messages, add_generation_prompt })
     }
 }
 

@@ -3,7 +3,7 @@
 use super::sampling::Sampler;
 use super::{GenerateOptions, LanguageModel};
 use crate::tokenizer::TextStream;
-use crate::{Error, KvCache, Message, Result};
+use crate::{ChatOptions, Error, KvCache, Message, Result};
 use std::fmt;
 use tensorport_runtime::Tensor;
 
@@ -52,7 +52,8 @@ impl Conversation {
     ) -> Result<Generation<'_>> {
         let template = self.model.0.template.as_ref();
         let template = template.ok_or_else(|| Error::input("the model has no chat template"))?;
-        self.start(self.model.0.tokenizer.encode(&template.render(messages)?, false)?, options)
+        let tokenizer = &self.model.0.tokenizer;
+        self.start(template.encode(tokenizer, messages, &ChatOptions::new(), self.limit)?, options)
     }
 
     fn start(&mut self, tokens: Vec<u32>, options: &GenerateOptions) -> Result<Generation<'_>> {

@@ -40,7 +40,7 @@ impl LanguageModel {
     pub fn load(files: &ModelFiles<'_>, dtype: DType, device: &Device) -> Result<Self> {
         let config = LlamaConfig::read(files)?;
         let tokenizer = Tokenizer::load(files)?;
-        let template = ChatTemplate::read(files)?;
+        let template = ChatTemplate::read(files, &tokenizer)?;
         let mut end_tokens = end_tokens(&files.require("config.json")?.config()?)?;
         if let Some(file) = files.find("generation_config.json")? {
             end_tokens.extend(self::end_tokens(&file.config()?)?);
