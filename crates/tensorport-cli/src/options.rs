@@ -3,7 +3,7 @@
 use crate::output::note;
 use anyhow::Result;
 use tensorport::{DType, Device};
-use tensorport_models::ModelFiles;
+use tensorport_models::{ModelFiles, Precision, Weights};
 
 #[derive(clap::Args)]
 pub struct DeviceOption {
@@ -27,15 +27,18 @@ pub struct Placement {
     #[command(flatten)]
     pub device: DeviceOption,
 
-    /// The float to compute in: f32, f16, bf16 or f64
-    #[arg(long, default_value = "f32", value_parser = float)]
-    dtype: DType,
+    /// The float to compute in: f32, f16, bf16, f64, or auto for the checkpoint's own
+    #[arg(long, default_value = "auto")]
+    pub dtype: Precision,
 }
 
 impl Placement {
     /// The float in which to run the model of `files`.
-    pub fn dtype(&self, _files: &ModelFiles<'_>, _device: &Device) -> Result<DType> {
-        Ok(self.dtype)
+    pub fn dtype(&self, files: &ModelFiles<'_>, device: &Device) -> Result<DType> {
+        match self.dtype {
+            Precision::Exactly(dtype) => Ok(dtype),
+            Precision::Auto => Ok(Weights::open(files, Precision::Auto, device)?.dtype()),
+        }
     }
 }
 

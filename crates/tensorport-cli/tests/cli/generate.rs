@@ -2,18 +2,44 @@
 
 use crate::support::{json_of, succeeds, tensorport};
 use serde_json::json;
+use std::io::{Seek, Write};
+use std::process::Command;
+
+const PROMPT: &str = "The three primary colors are";
+
+fn generate(flags: &str, prompt: &str) -> Command {
+    let mut command = tensorport(&format!("generate {flags}"));
+    command.arg(prompt);
+    command
+}
 
 #[test]
 fn generate_streams_the_text_that_its_json_holds() {
-    let generate = || {
-        let mut command = tensorport("generate --max-tokens 4");
-        command.arg("The three primary colors are");
-        command
-    };
-    let expected =
-        json!({"device": "cpu", "tokens": [260, 3003, 4683, 28], "text": " the primary colors,"});
-    assert_eq!(json_of(&mut generate()), expected);
-    let (text, stderr) = succeeds(&mut generate());
+    let expected = json!({
+        "device": "cpu", "dtype": "f32", "prompt_tokens": 5, "tokens": [260, 3003, 4683, 28],
+        "text": " the primary colors,", "finish_reason": "max_tokens",
+    });
+    assert_eq!(json_of(&mut generate("--max-tokens 4 --dtype f32", PROMPT)), expected);
+    let (text, stderr) = succeeds(&mut generate("--max-tokens 4 --dtype f32", PROMPT));
     assert_eq!(text, " the primary colors,\n");
     assert!(stderr.contains("tokens/s"), "{stderr}");
+}
+
+#[test]
+fn generate_stops_at_a_string_and_says_so() {
+    let output = json_of(&mut generate("--dtype f32 --stop absent --stop lors", PROMPT));
+    assert_eq!(output["text"], " the primary co");
+    assert_eq!(output["finish_reason"], "stop_string");
+}
+
+#[test]
+fn a_dash_takes_the_prompt_from_standard_input_and_the_dtype_is_the_checkpoints() {
+    let (flags, question) = ("--chat --max-tokens 5", "What is the capital of France?");
+    let mut input = tempfile::tempfile().unwrap();
+    write!(input, "\u{feff}{question}\r\n").unwrap();
+    input.rewind().unwrap();
+    let output = json_of(generate(flags, "-").stdin(input));
+    assert_eq!(output, json_of(&mut generate(flags, question)));
+    assert_eq!(output["text"], "The capital of France is");
+    assert_eq!(output["dtype"], "bf16");
 }

@@ -1,14 +1,13 @@
-//! Generating text, one token at a time.
+//! A growing text, and the cache that spares computing it again.
 
-use super::sampling::Sampler;
-use super::{GenerateOptions, LanguageModel};
-use crate::tokenizer::TextStream;
+use super::{GenerateOptions, Generation, LanguageModel};
 use crate::{ChatOptions, Error, KvCache, Message, Result};
-use std::fmt;
-use tensorport_runtime::Tensor;
+use tensorport_runtime::{DeviceClass, Tensor};
 
-/// Caches grow by a multiple of this, so that conversations of like length share their plans.
+/// A cache's capacity is a multiple of this, so that conversations of like length share plans.
 const CAPACITY_STEP: usize = 256;
+/// The most room that is made for an answer before it begins. A longer one doubles the cache.
+const FIRST_ROOM: usize = 1024;
 
 /// A growing text with a cache of its own. A clone goes its own way from there.
 ///
@@ -19,17 +18,23 @@ pub struct Conversation {
     tokens: Vec<u32>,
     /// It holds the first of `tokens`, and the next step catches up with the rest.
     cache: Option<KvCache>,
+    /// How many of `tokens` the latest prompt has.
+    prompt_len: usize,
+    /// The logits after that prompt. Computed again from the cache they would take other kernels,
+    /// and a repeated prompt would get another answer.
+    prompt_logits: Option<Tensor>,
     limit: usize,
 }
 
 impl Conversation {
     pub(super) fn new(model: LanguageModel) -> Self {
-        Self { limit: model.llama().config().context(), model, tokens: Vec::new(), cache: None }
+        let limit = model.context();
+        Self { model, tokens: Vec::new(), cache: None, prompt_len: 0, prompt_logits: None, limit }
     }
 
     /// Holds the conversation, and so its cache, to fewer tokens than the model allows.
     pub fn with_context_limit(self, tokens: usize) -> Self {
-        Self { limit: tokens.min(self.model.llama().config().context()), ..self }
+        Self { limit: tokens.min(self.model.context()), ..self }
     }
 
     /// Every token so far, of prompts and of the model.
@@ -37,9 +42,13 @@ impl Conversation {
         &self.tokens
     }
 
-    /// Adds `prompt` as plain text, and lets the model go on from there.
+    /// Adds `prompt`, and lets the model go on from there.
+    ///
+    /// The prompt is the model's own text, in which a special token's spelling is that token. Give
+    /// what others wrote to [`chat`](Self::chat), where it stays text.
     pub fn generate(&mut self, prompt: &str, options: &GenerateOptions) -> Result<Generation<'_>> {
-        let added = self.model.0.tokenizer.encode(prompt, self.tokens.is_empty())?;
+        let is_first = self.tokens.is_empty();
+        let added = self.model.tokenizer().encode_prompt(prompt, &[], is_first, self.limit)?;
         self.start([&self.tokens[..], &added].concat(), options)
     }
 
@@ -50,115 +59,118 @@ impl Conversation {
         messages: &[Message],
         options: &GenerateOptions,
     ) -> Result<Generation<'_>> {
-        let template = self.model.0.template.as_ref();
-        let template = template.ok_or_else(|| Error::input("the model has no chat template"))?;
-        let tokenizer = &self.model.0.tokenizer;
-        self.start(template.encode(tokenizer, messages, &ChatOptions::new(), self.limit)?, options)
+        self.chat_with(messages, &ChatOptions::new(), options)
+    }
+
+    /// As [`chat`](Self::chat), with tools, the start of the answer, or more for the template.
+    pub fn chat_with(
+        &mut self,
+        messages: &[Message],
+        chat: &ChatOptions,
+        options: &GenerateOptions,
+    ) -> Result<Generation<'_>> {
+        let template = self.model.require_template()?;
+        self.start(template.encode(self.model.tokenizer(), messages, chat, self.limit)?, options)
     }
 
     fn start(&mut self, tokens: Vec<u32>, options: &GenerateOptions) -> Result<Generation<'_>> {
-        let sampler = Sampler::new(options)?;
-        let Some((_, earlier)) = tokens.split_last() else {
-            return Err(Error::input("the prompt is empty"));
-        };
-        if tokens.len() > self.limit {
-            return Err(Error::ContextFull { needed: tokens.len(), limit: self.limit });
+        let (settings, len) = (self.model.settings(options)?, tokens.len());
+        if len > self.limit {
+            return Err(Error::ContextFull { needed: len, limit: self.limit });
         }
-        let text = TextStream::after(&self.model.0.tokenizer, &tokens);
-        self.reserve(tokens.len().saturating_add(options.max_tokens))?;
+        self.model.llama().check_tokens(&tokens)?;
+        let max_len = len.saturating_add(settings.max_tokens(len)?);
+
+        let common = tokens.iter().zip(&self.tokens).take_while(|(new, old)| new == old).count();
+        self.prompt_logits.take_if(|_| common < len || len != self.prompt_len);
+        // Without its logits, the last token has to run again.
+        let reused = if self.prompt_logits.is_some() { len } else { common.min(len - 1) };
         if let Some(cache) = &mut self.cache {
-            cache.truncate(
-                earlier.iter().zip(&self.tokens).take_while(|(new, old)| new == old).count(),
-            );
+            cache.truncate(reused);
         }
-        self.tokens = tokens;
-        Ok(Generation { conversation: self, sampler, text, left: options.max_tokens })
+        self.cache = Some(self.fitted_cache(max_len.min(len + FIRST_ROOM))?);
+        (self.tokens, self.prompt_len) = (tokens, len);
+        Ok(Generation::new(self, settings, max_len, options.seed))
     }
 
-    /// Makes room for a whole generation at once, so that one plan serves all its steps.
-    fn reserve(&mut self, tokens: usize) -> Result<()> {
+    /// A cache with room for `tokens` and what the present one holds.
+    /// It may be smaller, since kernels split their work by its capacity, and an answer must not
+    /// depend on how long an earlier one was.
+    fn fitted_cache(&self, tokens: usize) -> Result<KvCache> {
         let capacity = tokens.min(self.limit).next_multiple_of(CAPACITY_STEP).min(self.limit);
         let new = || self.model.llama().cache(capacity);
-        self.cache = Some(match &self.cache {
-            Some(old) if old.capacity() >= capacity => return Ok(()),
-            Some(old) => new()?.filled_from(old)?,
-            None => new()?,
-        });
-        Ok(())
+        match &self.cache {
+            Some(old) if old.capacity() == capacity => Ok(old.clone()),
+            Some(old) => new()?.filled_from(old),
+            None => new(),
+        }
     }
 
-    fn next_logits(&mut self) -> Result<Tensor> {
-        match &mut self.cache {
-            Some(cache) if self.tokens.len() < self.limit => {
-                let unseen = &self.tokens[cache.len()..];
-                self.model.llama().forward(cache, unseen)
+    pub(super) fn model(&self) -> &LanguageModel {
+        &self.model
+    }
+
+    pub(super) fn push(&mut self, token: u32) {
+        self.tokens.push(token);
+    }
+
+    /// How many of the tokens are in the cache.
+    pub(super) fn cached(&self) -> usize {
+        self.cache.as_ref().map_or(0, KvCache::len)
+    }
+
+    /// The logits of the token after all of them, in a generation that may reach `max_len`.
+    pub(super) fn next_logits(&mut self, max_len: usize) -> Result<Tensor> {
+        let len = self.tokens.len();
+        if len >= self.limit {
+            return Err(Error::ContextFull { needed: len + 1, limit: self.limit });
+        }
+        if let Some(logits) = self.prompt_logits.as_ref().filter(|_| len == self.prompt_len) {
+            return Ok(logits.clone());
+        }
+        loop {
+            let logits = self.read_chunk(max_len)?;
+            if self.cached() == len {
+                return Ok(logits);
             }
-            _ => Err(Error::ContextFull { needed: self.tokens.len() + 1, limit: self.limit }),
+        }
+    }
+
+    /// Reads a chunk, and gives how many tokens are cached once the device has finished it.
+    pub(super) fn prefill_chunk_and_wait(&mut self, max_len: usize) -> Result<usize> {
+        self.read_chunk(max_len)?.device().sync()?;
+        Ok(self.cached())
+    }
+
+    /// Runs the next tokens that are not in the cache, and gives the logits after them.
+    fn read_chunk(&mut self, max_len: usize) -> Result<Tensor> {
+        let (llama, len) = (self.model.llama(), self.tokens.len());
+        let cache = match &mut self.cache {
+            Some(cache) if cache.capacity() >= len => cache,
+            _ => self.cache.insert(self.fitted_cache(max_len.min(2 * len))?),
+        };
+        let end = len.min(cache.len() + chunk_size(llama.device().info().class));
+        let logits = llama.forward(cache, &self.tokens[cache.len()..end])?;
+        if end == self.prompt_len {
+            self.prompt_logits = Some(logits.clone());
+        }
+        Ok(logits)
+    }
+
+    /// A device reports its failure late, so after one none of the cache can be trusted.
+    pub(super) fn recover_from(&mut self, error: &Error) {
+        if !matches!(error, Error::ContextFull { .. }) {
+            (self.cache, self.prompt_logits) = (None, None);
         }
     }
 }
 
-/// The model's next tokens, each computed when it is asked for. Drop it to stop.
-///
-/// It ends at the model's end token, which it does not give, at the most tokens that the options
-/// allow, or after an error.
-#[must_use = "tokens are computed only as they are asked for"]
-pub struct Generation<'a> {
-    conversation: &'a mut Conversation,
-    sampler: Sampler,
-    text: TextStream,
-    left: usize,
-}
-
-/// One generated token.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Piece {
-    /// Its id.
-    pub token: u32,
-    /// The whole characters that it completes. A character can take several tokens.
-    pub text: String,
-    /// The f32 logits from which it was chosen.
-    pub logits: Tensor,
-}
-
-impl Generation<'_> {
-    fn step(&mut self) -> Result<Option<Piece>> {
-        let logits = self.conversation.next_logits()?;
-        let token = self.sampler.choose(&logits)?;
-        self.conversation.tokens.push(token);
-        let model = &self.conversation.model.0;
-        if model.end_tokens.contains(&token) {
-            return Ok(None);
-        }
-        let mut text = self.text.push(token);
-        if self.left == 0 {
-            text += &self.text.finish();
-        }
-        Ok(Some(Piece { token, text, logits }))
-    }
-}
-
-impl Iterator for Generation<'_> {
-    type Item = Result<Piece>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.left = self.left.checked_sub(1)?;
-        let piece = self.step();
-        match piece {
-            Ok(Some(_)) => {}
-            Ok(None) | Err(Error::ContextFull { .. }) => self.left = 0,
-            // A device reports its failure late, so none of the cache can be trusted.
-            Err(_) => (self.left, self.conversation.cache) = (0, None),
-        }
-        piece.transpose()
-    }
-}
-
-impl std::iter::FusedIterator for Generation<'_> {}
-
-impl fmt::Debug for Generation<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Generation(at most {} more tokens)", self.left)
+/// How many of a prompt's tokens run at once: enough to keep the device busy, and few enough that
+/// cancelling takes effect soon.
+fn chunk_size(class: DeviceClass) -> usize {
+    match class {
+        DeviceClass::Cpu | DeviceClass::SoftwareGpu => 256,
+        DeviceClass::IntegratedGpu => 512,
+        _ => 2048,
     }
 }

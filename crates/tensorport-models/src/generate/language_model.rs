@@ -1,10 +1,11 @@
 //! A decoder with its tokenizer, end tokens and chat template.
 
-use super::Conversation;
-use crate::chat::ChatTemplate;
-use crate::files::Config;
-use crate::tokenizer::Tokenizer;
-use crate::{Llama, LlamaConfig, ModelFiles, Result, Weights};
+use super::config::{GenerationConfig, Settings};
+use super::{Conversation, GenerateOptions};
+use crate::{
+    ChatOptions, ChatTemplate, Error, Llama, LlamaConfig, Message, ModelFiles, Precision, Result,
+    Tokenizer, Weights,
+};
 use std::fmt;
 use std::sync::Arc;
 use tensorport_runtime::{DType, Device};
@@ -26,27 +27,30 @@ use tensorport_runtime::{DType, Device};
 /// # Ok::<(), tensorport_models::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct LanguageModel(pub(super) Arc<Parts>);
+pub struct LanguageModel(Arc<Parts>);
 
-pub(super) struct Parts {
-    pub(super) llama: Llama,
-    pub(super) tokenizer: Tokenizer,
-    pub(super) template: Option<ChatTemplate>,
-    pub(super) end_tokens: Vec<u32>,
+struct Parts {
+    llama: Llama,
+    tokenizer: Tokenizer,
+    template: Option<ChatTemplate>,
+    generation: GenerationConfig,
 }
 
 impl LanguageModel {
     /// Loads a Llama-style checkpoint, such as SmolLM2's or Llama 3's.
-    pub fn load(files: &ModelFiles<'_>, dtype: DType, device: &Device) -> Result<Self> {
+    pub fn load(
+        files: &ModelFiles<'_>,
+        precision: impl Into<Precision>,
+        device: &Device,
+    ) -> Result<Self> {
+        // Other families' weights have the same names, so only this key tells them apart.
+        files.model_config()?.require::<String>("model_type")?;
         let config = LlamaConfig::read(files)?;
         let tokenizer = Tokenizer::load(files)?;
         let template = ChatTemplate::read(files, &tokenizer)?;
-        let mut end_tokens = end_tokens(&files.require("config.json")?.config()?)?;
-        if let Some(file) = files.find("generation_config.json")? {
-            end_tokens.extend(self::end_tokens(&file.config()?)?);
-        }
-        let llama = Llama::new(&config, &Weights::open(files, dtype, device)?)?;
-        Ok(Self(Arc::new(Parts { llama, tokenizer, template, end_tokens })))
+        let generation = GenerationConfig::read(files, config.vocabulary)?;
+        let llama = Llama::new(&config, &Weights::open(files, precision, device)?)?;
+        Ok(Self(Arc::new(Parts { llama, tokenizer, template, generation })))
     }
 
     /// A new, empty conversation. Any number can run at once, on any threads.
@@ -58,18 +62,47 @@ impl LanguageModel {
     pub fn llama(&self) -> &Llama {
         &self.0.llama
     }
+
+    /// The model's tokenizer, which also counts a text's tokens.
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.0.tokenizer
+    }
+
+    /// The model's chat template, if it has one.
+    pub fn chat_template(&self) -> Option<&ChatTemplate> {
+        self.0.template.as_ref()
+    }
+
+    /// The float in which the model runs.
+    pub fn dtype(&self) -> DType {
+        self.llama().dtype()
+    }
+
+    /// The most tokens that a conversation can have.
+    pub fn context(&self) -> usize {
+        self.llama().config().context()
+    }
+
+    /// How many tokens the prompt for a dialogue has, even if they do not fit the context.
+    pub fn count_tokens(&self, messages: &[Message], options: &ChatOptions) -> Result<usize> {
+        Ok(self.require_template()?.encode(self.tokenizer(), messages, options, usize::MAX)?.len())
+    }
+
+    pub(super) fn require_template(&self) -> Result<&ChatTemplate> {
+        self.chat_template().ok_or_else(|| Error::input("the model has no chat template"))
+    }
+
+    pub(super) fn end_tokens(&self) -> &[u32] {
+        &self.0.generation.end_tokens
+    }
+
+    pub(super) fn settings(&self, options: &GenerateOptions) -> Result<Settings> {
+        self.0.generation.with(options)
+    }
 }
 
 impl fmt::Debug for LanguageModel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("LanguageModel").field(self.llama()).finish()
-    }
-}
-
-fn end_tokens(json: &Config) -> Result<Vec<u32>> {
-    let key = "eos_token_id";
-    match json.value(key).is_some_and(|value| value.is_array()) {
-        true => json.require(key),
-        false => Ok(Vec::from_iter(json.get::<u32>(key)?)),
     }
 }

@@ -1,124 +1,166 @@
 //! Choosing the next token from its logits.
 
+use super::config::Settings;
+use super::processors::{Context, Processors};
 use crate::layers::read_finite;
 use crate::{Error, Result};
 use std::hash::{BuildHasher, RandomState};
 use tensorport_runtime::{DType, Generator, Tensor};
 
-/// How long a generation may be, and how its tokens are chosen.
-///
-/// ```
-/// use tensorport_models::GenerateOptions;
-///
-/// let options = GenerateOptions::new().max_tokens(100).temperature(0.7).top_p(0.9).seed(1);
-/// options.validate()?;
-/// assert!(options.top_p(1.5).validate().is_err());
-/// # Ok::<(), tensorport_models::Error>(())
-/// ```
-#[derive(Clone, Debug, PartialEq)]
-pub struct GenerateOptions {
-    pub(super) max_tokens: usize,
-    temperature: f32,
-    top_k: usize,
-    top_p: f32,
-    seed: Option<u64>,
-}
-
-impl Default for GenerateOptions {
-    fn default() -> Self {
-        Self { max_tokens: 256, temperature: 0.0, top_k: 0, top_p: 1.0, seed: None }
-    }
-}
-
-impl GenerateOptions {
-    /// Up to 256 tokens, each the likeliest.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The most tokens to generate. The cache makes room for them all at the start.
-    pub fn max_tokens(self, max_tokens: usize) -> Self {
-        Self { max_tokens, ..self }
-    }
-
-    /// What logits are divided by before a token is drawn. At 0 the likeliest is taken.
-    pub fn temperature(self, temperature: f32) -> Self {
-        Self { temperature, ..self }
-    }
-
-    /// Draws only among the `top_k` likeliest tokens. 0 sets no limit.
-    pub fn top_k(self, top_k: usize) -> Self {
-        Self { top_k, ..self }
-    }
-
-    /// Draws only among the fewest tokens whose probabilities add up to `top_p`.
-    pub fn top_p(self, top_p: f32) -> Self {
-        Self { top_p, ..self }
-    }
-
-    /// Makes the draws the same on every run.
-    pub fn seed(self, seed: u64) -> Self {
-        Self { seed: Some(seed), ..self }
-    }
-
-    /// An error if the temperature or top-p is out of range, as generating would give.
-    pub fn validate(&self) -> Result<()> {
-        let Self { temperature, top_p, .. } = *self;
-        if !(temperature.is_finite() && temperature >= 0.0) {
-            return Err(Error::input(format!(
-                "the temperature must be 0 or more, not {temperature}"
-            )));
-        }
-        if !(top_p > 0.0 && top_p <= 1.0) {
-            return Err(Error::input(format!("top-p must be above 0 and at most 1, not {top_p}")));
-        }
-        Ok(())
-    }
-
-    /// The token at `draw`, from 0 to 1, along the probabilities of those that may be drawn.
-    fn pick(&self, logits: &[f32], draw: f64) -> u32 {
-        let mut tokens: Vec<u32> = (0..logits.len() as u32).collect();
-        let likeliest_first =
-            |a: &u32, b: &u32| logits[*b as usize].total_cmp(&logits[*a as usize]).then(a.cmp(b));
-        if (1..tokens.len()).contains(&self.top_k) {
-            tokens.select_nth_unstable_by(self.top_k, likeliest_first);
-            tokens.truncate(self.top_k);
-        }
-        if self.top_k > 0 || self.top_p < 1.0 {
-            tokens.sort_unstable_by(likeliest_first);
-        }
-        let largest = logits.iter().copied().fold(f32::MIN, f32::max);
-        let running_totals = tokens.iter().scan(0.0, |total, &token| {
-            *total += f64::from(((logits[token as usize] - largest) / self.temperature).exp());
-            Some(*total)
-        });
-        let totals: Vec<f64> = running_totals.collect();
-        let enough = totals[totals.len() - 1] * f64::from(self.top_p);
-        let last = totals.partition_point(|&total| total < enough);
-        tokens[totals[..last].partition_point(|&total| total <= draw * totals[last])]
-    }
-}
-
 pub(super) struct Sampler {
-    options: GenerateOptions,
+    processors: Processors,
+    /// With none, decoding is greedy.
+    sampling: Option<Sampling>,
     generator: Generator,
 }
 
 impl Sampler {
-    pub(super) fn new(options: &GenerateOptions) -> Result<Self> {
-        options.validate()?;
-        let seed = options.seed.unwrap_or_else(|| RandomState::new().hash_one(0));
-        Ok(Self { options: options.clone(), generator: Generator::new(seed) })
+    pub(super) fn new(settings: &Settings, seed: Option<u64>) -> Self {
+        Self {
+            processors: settings.processors.clone(),
+            sampling: settings.do_sample.then_some(settings.sampling),
+            generator: Generator::new(seed.unwrap_or_else(|| RandomState::new().hash_one(0))),
+        }
     }
 
-    pub(super) fn choose(&self, logits: &Tensor) -> Result<u32> {
-        if self.options.temperature == 0.0 {
+    pub(super) fn choose(&self, logits: &Tensor, context: Context<'_>) -> Result<u32> {
+        if self.sampling.is_none() && self.processors.change_nothing() {
             // A NaN is the largest value, and checking on the device needs no second read.
             let best = logits.max(0)?.isfinite()?.where_cond(logits.argmax(0)?, -1)?;
             return best.item::<i64>()?.try_into().map_err(|_| Error::NotFinite);
         }
-        let draw = self.generator.rand([], DType::F32, logits.device())?;
-        Ok(self.options.pick(&read_finite(logits)?, draw.item::<f32>()?.into()))
+        let mut values = read_finite(logits)?;
+        self.processors.apply(&mut values, context);
+        let allowed = (0..).zip(values).filter(|(_, logit)| logit.is_finite());
+        let candidates = allowed.map(|(token, logit)| Candidate { token, logit: logit.into() });
+        let chosen = match self.sampling {
+            None => candidates.min_by(likeliest_first).map(|it| it.token),
+            Some(sampling) => {
+                let draw: f32 = self.generator.rand([], DType::F32, logits.device())?.item()?;
+                sampling.pick(candidates.collect(), draw.into())
+            }
+        };
+        chosen.ok_or_else(|| Error::input("the generation's settings ban every token"))
+    }
+}
+
+/// Which tokens may be drawn. Each step sees what the ones before it left, in transformers' order,
+/// which is that of the fields.
+#[derive(Clone, Copy)]
+pub(super) struct Sampling {
+    pub(super) temperature: f32,
+    pub(super) top_k: usize,
+    pub(super) top_p: f32,
+    pub(super) min_p: f32,
+    pub(super) typical_p: f32,
+    pub(super) epsilon_cutoff: f32,
+    pub(super) eta_cutoff: f32,
+}
+
+impl Default for Sampling {
+    fn default() -> Self {
+        Self {
+            temperature: 1.0,
+            top_k: 50,
+            top_p: 1.0,
+            min_p: 0.0,
+            typical_p: 1.0,
+            epsilon_cutoff: 0.0,
+            eta_cutoff: 0.0,
+        }
+    }
+}
+
+impl Sampling {
+    /// The token at `draw`, from 0 to 1, along the probabilities of those that may be drawn.
+    fn pick(&self, mut candidates: Vec<Candidate>, draw: f64) -> Option<u32> {
+        if (1..candidates.len()).contains(&self.top_k) {
+            let least = candidates.select_nth_unstable_by(self.top_k - 1, likeliest_first).1.logit;
+            candidates.retain(|it| it.logit >= least);
+        }
+        if self.top_k > 0 || self.top_p < 1.0 {
+            candidates.sort_unstable_by(likeliest_first);
+        }
+        let largest = candidates.iter().map(|it| it.logit).reduce(f64::max)?;
+        let weight = |it: &Candidate| ((it.logit - largest) / f64::from(self.temperature)).exp();
+        let mut left = Distribution(candidates.iter().map(|it| (it.token, weight(it))).collect());
+
+        left.keep_mass(self.top_p);
+        left.keep_weights_from(self.min_p.into());
+        if self.typical_p < 1.0 {
+            left.keep_typical(self.typical_p);
+        }
+        if self.epsilon_cutoff > 0.0 {
+            left.keep_weights_from(f64::from(self.epsilon_cutoff) * left.total());
+        }
+        if self.eta_cutoff > 0.0 {
+            let epsilon = f64::from(self.eta_cutoff);
+            let eta = epsilon.min(epsilon.sqrt() * (-left.entropy()).exp());
+            left.keep_weights_from(eta * left.total());
+        }
+        let point = draw * left.total();
+        let index = left.running_totals().take_while(|&total| total <= point).count();
+        left.0.get(index).or(left.0.last()).map(|&(token, _)| token)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Candidate {
+    token: u32,
+    logit: f64,
+}
+
+fn likeliest_first(a: &Candidate, b: &Candidate) -> std::cmp::Ordering {
+    b.logit.total_cmp(&a.logit).then(a.token.cmp(&b.token))
+}
+
+/// Tokens, each with a weight in proportion to its probability. The largest starts as 1.
+struct Distribution(Vec<(u32, f64)>);
+
+impl Distribution {
+    fn weights(&self) -> impl Iterator<Item = f64> {
+        self.0.iter().map(|&(_, weight)| weight)
+    }
+
+    fn total(&self) -> f64 {
+        self.weights().sum()
+    }
+
+    fn running_totals(&self) -> impl Iterator<Item = f64> {
+        self.weights().scan(0.0, |total, weight| {
+            *total += weight;
+            Some(*total)
+        })
+    }
+
+    fn entropy(&self) -> f64 {
+        let total = self.total();
+        self.weights().filter(|&it| it > 0.0).map(|it| -it / total * (it / total).ln()).sum()
+    }
+
+    /// How many of the first tokens it takes to hold `share` of the probability.
+    fn holding(&self, share: f32) -> usize {
+        let enough = self.total() * f64::from(share);
+        (self.running_totals().take_while(|&total| total < enough).count() + 1).min(self.0.len())
+    }
+
+    fn keep_mass(&mut self, share: f32) {
+        self.0.truncate(self.holding(share));
+    }
+
+    /// The likeliest token always stays.
+    fn keep_weights_from(&mut self, least: f64) {
+        let least = least.min(self.weights().fold(0.0, f64::max));
+        self.0.retain(|&(_, weight)| weight >= least);
+    }
+
+    /// Locally typical sampling: keeps the tokens whose surprisal is nearest the entropy.
+    fn keep_typical(&mut self, share: f32) {
+        let (total, entropy) = (self.total(), self.entropy());
+        let distance = |&(_, weight): &(u32, f64)| ((weight / total).ln() + entropy).abs();
+        self.0.sort_by(|a, b| distance(a).total_cmp(&distance(b)));
+        let farthest = distance(&self.0[self.holding(share) - 1]);
+        self.0.retain(|it| distance(it) <= farthest);
     }
 }
 
@@ -127,24 +169,31 @@ mod tests {
     use super::*;
 
     /// How often each token comes up in 1,000 evenly spaced draws.
-    fn counts(options: GenerateOptions) -> [usize; 4] {
-        let (logits, mut counts) = ([0.1f32, 0.4, 0.2, 0.3].map(f32::ln), [0; 4]);
+    fn counts(sampling: Sampling) -> [usize; 4] {
+        let logits = (0..).zip([0.1f64, 0.4, 0.2, 0.3].map(f64::ln));
+        let candidates: Vec<_> = logits.map(|(token, logit)| Candidate { token, logit }).collect();
+        let mut counts = [0; 4];
         for step in 0..1000 {
-            counts[options.pick(&logits, (f64::from(step) + 0.5) / 1000.0) as usize] += 1;
+            let draw = (f64::from(step) + 0.5) / 1000.0;
+            counts[sampling.pick(candidates.clone(), draw).unwrap() as usize] += 1;
         }
         counts
     }
 
     #[test]
     fn draws_follow_the_probabilities_that_the_options_leave() {
-        let warm = || GenerateOptions::new().temperature(1.0);
-        assert_eq!(counts(warm()), [100, 400, 200, 300]);
-        assert_eq!(counts(warm().temperature(0.5)), [33, 534, 133, 300]);
-        assert_eq!(counts(warm().temperature(1e-40)), [0, 1000, 0, 0]);
-        assert_eq!(counts(warm().top_k(2)), [0, 571, 0, 429]);
-        assert_eq!(counts(warm().top_k(9)), [100, 400, 200, 300]);
-        assert_eq!(counts(warm().top_p(0.8)), [0, 444, 222, 334]);
-        assert_eq!(counts(warm().top_p(0.01)), [0, 1000, 0, 0]);
-        assert_eq!(counts(warm().top_k(2).top_p(0.5)), [0, 1000, 0, 0]);
+        let all = Sampling { top_k: 0, ..Sampling::default() };
+        assert_eq!(counts(all), [100, 400, 200, 300]);
+        assert_eq!(counts(Sampling { temperature: 0.5, ..all }), [33, 534, 133, 300]);
+        assert_eq!(counts(Sampling { temperature: 1e-40, ..all }), [0, 1000, 0, 0]);
+        assert_eq!(counts(Sampling { top_k: 2, ..all }), [0, 571, 0, 429]);
+        assert_eq!(counts(Sampling { top_k: 9, ..all }), [100, 400, 200, 300]);
+        assert_eq!(counts(Sampling { top_p: 0.8, ..all }), [0, 444, 222, 334]);
+        assert_eq!(counts(Sampling { top_p: 0.01, ..all }), [0, 1000, 0, 0]);
+        assert_eq!(counts(Sampling { top_k: 2, top_p: 0.5, ..all }), [0, 1000, 0, 0]);
+        assert_eq!(counts(Sampling { min_p: 0.6, ..all }), [0, 571, 0, 429]);
+        assert_eq!(counts(Sampling { typical_p: 0.4, ..all }), [0, 0, 400, 600]);
+        assert_eq!(counts(Sampling { epsilon_cutoff: 0.25, ..all }), [0, 571, 0, 429]);
+        assert_eq!(counts(Sampling { epsilon_cutoff: 0.9, ..all }), [0, 1000, 0, 0]);
     }
 }

@@ -11,7 +11,7 @@ use crate::{Error, Result, Weights};
 use network::Network;
 use std::sync::Arc;
 use std::{fmt, mem};
-use tensorport_runtime::{Compiled, Profile, Tensor, compile};
+use tensorport_runtime::{Compiled, DType, Device, Profile, Tensor, compile};
 
 /// The most tokens in one step, which bounds the memory that a long prompt takes.
 const LONGEST_STEP: usize = 2048;
@@ -54,16 +54,26 @@ impl Llama {
         &self.network.config
     }
 
+    /// The float in which the network runs.
+    pub fn dtype(&self) -> DType {
+        self.network.embeddings.dtype()
+    }
+
+    /// The device on which it runs.
+    pub fn device(&self) -> &Device {
+        self.network.embeddings.device()
+    }
+
     /// An empty cache with room for `capacity` tokens. Caches of one capacity share their plans.
     pub fn cache(&self, capacity: usize) -> Result<KvCache> {
         let LlamaConfig { context, head_size, rope, .. } = *self.config();
         if capacity > context {
             return Err(Error::ContextFull { needed: capacity, limit: context });
         }
-        let (layers, like) = (self.empty_layers(capacity)?, &self.network.embeddings);
+        let layers = self.empty_layers(capacity)?;
         let table = rope.table(capacity, head_size);
-        let rotations = Tensor::from_slice(&table, [capacity, head_size], like.device())?;
-        Ok(KvCache { layers, rotations: rotations.to_dtype(like.dtype())?, len: 0 })
+        let rotations = Tensor::from_slice(&table, [capacity, head_size], self.device())?;
+        Ok(KvCache { layers, rotations: rotations.to_dtype(self.dtype())?, len: 0 })
     }
 
     /// Adds `tokens` to the cache, and gives the f32 logits of the token after them.
@@ -105,14 +115,18 @@ impl Llama {
     }
 
     fn check(&self, cache: &KvCache, tokens: &[u32]) -> Result<()> {
+        self.check_tokens(tokens)?;
         let (needed, limit) = (cache.len + tokens.len(), cache.capacity());
+        if needed > limit { Err(Error::ContextFull { needed, limit }) } else { Ok(()) }
+    }
+
+    pub(crate) fn check_tokens(&self, tokens: &[u32]) -> Result<()> {
         let vocabulary = self.config().vocabulary;
         match tokens.iter().max() {
-            None => Err(Error::input("there is no token to go on from: the prompt is empty")),
+            None => Err(Error::input("the prompt is empty")),
             Some(&token) if token as usize >= vocabulary => Err(Error::input(format!(
                 "token {token} is outside the vocabulary of {vocabulary}"
             ))),
-            _ if needed > limit => Err(Error::ContextFull { needed, limit }),
             _ => Ok(()),
         }
     }
@@ -121,7 +135,7 @@ impl Llama {
     fn hand_over(&self, cache: &mut KvCache, tokens: &[u32]) -> Result<Vec<Tensor>> {
         let positions = (cache.len..cache.len + tokens.len()).map(|position| position as i32);
         let ids: Vec<i32> = tokens.iter().map(|&token| token as i32).chain(positions).collect();
-        let ids = Tensor::from_slice(&ids, [2, tokens.len()], self.network.embeddings.device())?;
+        let ids = Tensor::from_slice(&ids, [2, tokens.len()], self.device())?;
         if cache.layers.is_empty() {
             cache.layers = self.empty_layers(cache.capacity())?;
         }
@@ -130,9 +144,9 @@ impl Llama {
     }
 
     fn empty_layers(&self, capacity: usize) -> Result<Vec<Tensor>> {
-        let (config, like) = (self.config(), &self.network.embeddings);
+        let config = self.config();
         let shape = [1, config.key_heads, capacity, config.head_size];
-        let zeros = |_| Ok(Tensor::zeros(shape, like.dtype(), like.device())?.contiguous()?);
+        let zeros = |_| Ok(Tensor::zeros(shape, self.dtype(), self.device())?.contiguous()?);
         (0..2 * config.layers).map(zeros).collect()
     }
 }
@@ -175,13 +189,15 @@ impl KvCache {
         self.len = self.len.min(len);
     }
 
-    /// This cache, with the tokens of a smaller one.
+    /// This cache, with the tokens of another.
     #[cfg(feature = "text")]
     pub(crate) fn filled_from(self, old: &Self) -> Result<Self> {
         if old.is_empty() {
             return Ok(self);
         }
-        let fill = |(new, part): (Tensor, &Tensor)| new.slice_scatter(part, 2, ..old.capacity(), 1);
+        let fill = |(new, part): (Tensor, &Tensor)| {
+            new.slice_scatter(&part.narrow(2, 0, old.len)?, 2, ..old.len, 1)
+        };
         let layers =
             self.layers.into_iter().zip(&old.layers).map(fill).collect::<Result<_, _>>()?;
         Ok(Self { layers, len: old.len, ..self })

@@ -1,10 +1,11 @@
 //! Odd files give what clean ones give, and broken ones an error that names the file and the cause.
 
-use crate::support::{TinyLlama, cpu};
-use serde_json::json;
+use crate::support::{TinyLlama, assert_close, cpu, expected};
+use serde::Deserialize;
+use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use tensorport::{DType, safetensors};
-use tensorport_models::{BertConfig, Error, LanguageModel, ModelFiles, ResNetConfig};
+use tensorport_models::{BertConfig, Error, LanguageModel, ModelFiles, Precision, ResNetConfig};
 
 const LFS_POINTER: &str = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n";
 
@@ -56,6 +57,77 @@ fn a_model_loads_from_shards() {
 }
 
 #[test]
+fn the_config_may_name_the_weights_file() {
+    let tiny = TinyLlama::new();
+    tiny.write("tuned.safetensors", tiny.read("model.safetensors"));
+    tiny.write("model.safetensors", "stale");
+    tiny.configure(json!({"transformers_weights": "tuned.safetensors"}));
+    TinyLlama::assert_is(tiny.load());
+}
+
+#[test]
+fn an_adapter_is_refused_rather_than_left_out() {
+    let tiny = TinyLlama::new();
+    tiny.write("adapter_config.json", json!({"peft_type": "LORA"}).to_string());
+    assert_refused(&tiny, "adapter_config.json", "merge");
+}
+
+fn last_logits(tiny: &TinyLlama) -> Vec<f32> {
+    let (model, tokens): (_, Vec<u32>) = (tiny.load().unwrap(), expected("tiny-llama", "/tokens"));
+    let mut cache = model.llama().cache(64).unwrap();
+    model.llama().forward(&mut cache, &tokens).unwrap().to_vec().unwrap()
+}
+
+#[test]
+fn settings_of_the_network_give_what_they_give_in_transformers() {
+    let tiny = TinyLlama::new();
+    for case in expected::<Vec<Value>>("decoding", "/networks") {
+        tiny.configure(case["config"].clone());
+        let logits = Vec::<f32>::deserialize(&case["logits"]).unwrap();
+        assert_close(&last_logits(&tiny)[..logits.len()], &logits, 1e-4);
+    }
+}
+
+#[test]
+fn a_tied_table_may_be_stored_under_either_name_or_both_or_with_no_prefix() {
+    let (mut tiny, names) = (TinyLlama::new(), ["model.embed_tokens.weight", "lm_head.weight"]);
+    let table = tiny.weights[names[0]].clone();
+    tiny.weights.insert(names[1].into(), table);
+    tiny.save_weights();
+    let (both, untied) = (tiny.weights.clone(), last_logits(&tiny));
+
+    tiny.configure(json!({"tie_word_embeddings": true}));
+    for (left_out, prefix) in
+        [("", "model."), (names[0], "model."), (names[1], "model."), (names[1], "")]
+    {
+        let kept = both.iter().filter(|(name, _)| *name != left_out);
+        tiny.weights =
+            kept.map(|(name, it)| (name.replace("model.", prefix), it.clone())).collect();
+        tiny.save_weights();
+        assert_close(&last_logits(&tiny), &untied, 1e-5);
+    }
+}
+
+#[test]
+fn the_automatic_precision_is_the_checkpoints_own() {
+    let mut tiny = TinyLlama::new();
+    let auto = |tiny: &TinyLlama| {
+        let model = LanguageModel::load(&ModelFiles::folder(&tiny.folder), Precision::Auto, &cpu());
+        model.map(|model| model.dtype())
+    };
+    assert_eq!(auto(&tiny), Ok(DType::F32));
+    tiny.weights.values_mut().for_each(|it| *it = it.to_dtype(DType::BF16).unwrap());
+    tiny.save_weights();
+    assert_eq!(auto(&tiny), Ok(DType::BF16));
+    tiny.configure(json!({"torch_dtype": "float16"}));
+    assert_eq!(auto(&tiny), Ok(DType::F16));
+    tiny.configure(json!({"torch_dtype": "float16", "dtype": "float32"}));
+    assert_eq!(auto(&tiny), Ok(DType::F32));
+    tiny.configure(json!({"dtype": "float8_e4m3fn"}));
+    assert!(matches!(auto(&tiny), Err(Error::Config { key, .. }) if key == "dtype"));
+}
+
+#[test]
 fn only_a_file_of_the_model_on_disk_has_a_path() {
     let tiny = TinyLlama::new();
     let files = ModelFiles::folder(&tiny.folder);
@@ -95,6 +167,7 @@ fn a_config_that_cannot_be_honoured_is_refused_by_name() {
     let tiny = TinyLlama::new();
     let cases = [
         ("model_type", json!("gemma")),
+        ("model_type", json!(null)),
         ("hidden_act", json!("prelu")),
         ("is_causal", json!(false)),
         ("layer_types", json!(["full_attention", "sliding_attention"])),

@@ -3,7 +3,9 @@
 use crate::support::{TinyLlama, assert_close, cpu, published, tokens_and_text};
 use serde_json::json;
 use tensorport::DType;
-use tensorport_models::{Conversation, Error, GenerateOptions, LanguageModel, Message};
+use tensorport_models::{
+    ChatOptions, Conversation, Error, GenerateOptions, LanguageModel, Message,
+};
 
 const PROMPT: &str = "w3 w14 w15 w9 w26";
 
@@ -80,15 +82,6 @@ fn a_full_context_is_a_typed_error() {
 }
 
 #[test]
-fn generation_stops_at_any_end_token() {
-    let tiny = TinyLlama::new();
-    let free = go_on(&mut tiny.load().unwrap().conversation(), PROMPT, 20);
-    let stop = free.iter().position(|&token| token != free[0]).unwrap();
-    tiny.write("generation_config.json", json!({"eos_token_id": [99, free[stop]]}).to_string());
-    assert_eq!(go_on(&mut tiny.load().unwrap().conversation(), PROMPT, 20), free[..stop]);
-}
-
-#[test]
 fn a_seed_fixes_the_draws() {
     let model = TinyLlama::new().load().unwrap();
     let draw = |options: GenerateOptions| {
@@ -108,6 +101,9 @@ fn bad_prompts_and_options_are_errors() {
     assert_eq!(error("", at_most(1)), "the prompt is empty");
     assert!(error(PROMPT, at_most(1).temperature(f32::NAN)).contains("temperature"));
     assert!(error(PROMPT, at_most(1).top_p(0.0)).contains("top-p"));
+    assert!(error(PROMPT, at_most(1).min_p(2.0)).contains("min-p"));
+    assert!(error(PROMPT, at_most(1).repetition_penalty(0.0)).contains("repetition"));
+    assert!(error(PROMPT, at_most(1).stop([""])).contains("stop string"));
     let stray = model.llama().forward(&mut model.llama().cache(4).unwrap(), &[40]).unwrap_err();
     assert_eq!(stray.to_string(), "token 40 is outside the vocabulary of 40");
 }
@@ -126,28 +122,57 @@ fn logits_that_are_not_finite_are_an_error() {
 }
 
 #[test]
-fn templates_may_use_what_python_offers_them() {
-    let tiny = TinyLlama::new();
-    let dialogue = [Message::system(" w5 "), Message::user("w6"), Message::assistant("w7")];
-    let tokens = |messages: &[Message]| {
-        let mut conversation = tiny.load()?.conversation();
-        drop(conversation.chat(messages, &at_most(1))?);
-        Ok::<_, Error>(conversation.tokens().to_vec())
-    };
-    assert_eq!(tokens(&dialogue).unwrap_err().to_string(), "the model has no chat template");
+fn a_long_prompt_can_be_watched_cancelled_and_taken_up_again() {
+    let (model, prompt) = (TinyLlama::new().load().unwrap(), "w1 w2 w3 w4 w5 ".repeat(110));
+    let mut conversation = model.conversation();
+    let mut generation = conversation.generate(&prompt, &at_most(5)).unwrap();
+    let progress = generation.prefill().next().unwrap().unwrap();
+    assert_eq!((progress.done, progress.total), (256, 550));
+    drop(generation);
 
-    tiny.write("tokenizer_config.json", json!({"bos_token": {"content": "w1"}}).to_string());
-    let template = "{{ bos_token }} {% for it in messages %}\
-        {% if it.role.startswith('a') %}{% break %}{% endif %}w1{{ it['content'].strip()[1:] }} \
-        {% else %}{{ raise_exception('no messages') }}{% endfor %}\
-        w\n  {%- if add_generation_prompt %}\n2{% endif %}";
-    tiny.write("chat_template.jinja", template);
-    assert_eq!(tokens(&dialogue).unwrap(), [1, 15, 16, 2]);
-    let refusal = tokens(&[]).unwrap_err().to_string();
-    assert!(
-        refusal.contains("chat_template.jinja") && refusal.contains("no messages"),
-        "{refusal}"
-    );
+    let mut generation = conversation.generate("", &at_most(5)).unwrap();
+    let done: Vec<_> = generation.prefill().map(|progress| progress.unwrap().done).collect();
+    assert_eq!(done, [512, 550]);
+    assert_eq!(tokens_and_text(Ok(generation)).0, go_on(&mut model.conversation(), &prompt, 5));
+}
+
+#[test]
+fn the_cache_grows_with_the_answer_and_not_with_its_limit() {
+    let tiny = TinyLlama::new();
+    tiny.configure(json!({"max_position_embeddings": 1 << 24}));
+    let device = tensorport::Device::open_with("cpu", &Default::default()).unwrap();
+    let model = tiny.load_on(&device).unwrap();
+    let mut conversation = model.conversation();
+    let last = conversation.generate(PROMPT, &at_most(usize::MAX)).unwrap().nth(1400).unwrap();
+    assert!(device.memory().peak < 4 << 20, "{:?}", device.memory());
+
+    let (llama, tokens) = (model.llama(), conversation.tokens().split_last().unwrap().1);
+    let at_once = llama.forward(&mut llama.cache(tokens.len()).unwrap(), tokens).unwrap();
+    assert_close(&last.unwrap().logits.to_vec().unwrap(), &at_once.to_vec().unwrap(), 1e-4);
+}
+
+#[test]
+fn a_huge_prompt_is_refused_and_leaves_the_conversation_as_it_was() {
+    let mut conversation = TinyLlama::new().load().unwrap().conversation();
+    go_on(&mut conversation, PROMPT, 3);
+    let before = conversation.tokens().to_vec();
+    let error = conversation.generate(&"w1 ".repeat(17 << 20), &at_most(1)).unwrap_err();
+    // Tokenizing it all would have counted millions.
+    assert!(matches!(error, Error::ContextFull { needed: 601..100_000, .. }), "{error}");
+    assert_eq!(conversation.tokens(), before);
+}
+
+#[test]
+fn a_repeated_dialogue_gets_the_same_answer_in_bf16() {
+    let model = published("smollm2", |files| LanguageModel::load(files, DType::BF16, &cpu()));
+    let (mut conversation, question) = (model.conversation(), [Message::user("Name a bird.")]);
+    let mut logits = |options: GenerateOptions| -> Vec<Vec<f32>> {
+        let pieces = conversation.chat(&question, &options.temperature(1.0)).unwrap();
+        pieces.take(6).map(|piece| piece.unwrap().logits.to_vec().unwrap()).collect()
+    };
+    let first = logits(at_most(6).seed(1));
+    assert!(first != logits(at_most(900).seed(2)));
+    assert!(first == logits(at_most(6).seed(1)));
 }
 
 #[test]
@@ -158,12 +183,15 @@ fn smollm2_answers_and_streams_whole_characters() {
     let (tokens, answer) = tokens_and_text(conversation.chat(&question, &at_most(100)));
     assert!(answer.starts_with("The capital of France is Paris") && tokens.len() < 100, "{answer}");
     assert_eq!(conversation.tokens().last(), Some(&2));
+    let prompt_tokens = conversation.tokens().len() - tokens.len() - 1;
+    assert_eq!(model.count_tokens(&question, &ChatOptions::new()), Ok(prompt_tokens));
 
     // Each crab takes several tokens, and the last is cut short at one length or another.
     for count in [7, 8] {
         let (tokens, text) =
             tokens_and_text(model.conversation().generate(&"🦀".repeat(12), &at_most(count)));
         assert!(!text.is_empty() && text.chars().count() < tokens.len(), "{text:?}");
-        assert!(text.chars().all(|it| it == '🦀'), "{text:?}");
+        assert!(text.trim_end_matches('\u{fffd}').chars().all(|it| it == '🦀'), "{text:?}");
+        assert_eq!(text, model.tokenizer().decode(&tokens));
     }
 }

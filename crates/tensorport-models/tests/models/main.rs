@@ -3,6 +3,7 @@
 //! The published models are downloaded on first use. `../data/make.py` wrote the expected values.
 
 mod chat;
+mod decoding;
 mod embedding;
 mod faults;
 mod files;
