@@ -43,8 +43,9 @@ struct Output {
 pub fn run(args: Args, json: bool) -> Result<()> {
     let texts = args.file.as_deref().map_or(Ok(args.texts), read_lines)?;
     let device = args.placement.device.open()?;
-    let files = args.hub.files(&args.model)?;
-    let embedder = Embedder::load(&files, args.placement.dtype(&files, &device)?, &device)?;
+    let embedder = args.hub.load(&args.model, |files| {
+        Ok(Embedder::load(files, args.placement.dtype(files, &device)?, &device)?)
+    })?;
     let as_table = args.file.is_none() && (2..=WIDEST_TABLE).contains(&texts.len());
 
     let bar = progress_bar("{pos} of {len} texts");

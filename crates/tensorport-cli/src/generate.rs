@@ -144,7 +144,9 @@ pub fn run(args: Args, json: bool) -> Result<()> {
     let options = args.decoding.options()?;
     let prompt = if args.prompt == "-" { read_prompt()? } else { args.prompt };
     let device = args.placement.device.open()?;
-    let model = LanguageModel::load(&args.hub.files(&args.model)?, args.placement.dtype, &device)?;
+    let model = args.hub.load(&args.model, |files| {
+        Ok(LanguageModel::load(files, args.placement.dtype, &device)?)
+    })?;
     let loading_peak_bytes = device.memory().peak;
 
     let (mut conversation, start) = (model.conversation(), Instant::now());

@@ -3,31 +3,55 @@
 use crate::output::{note, progress_bar};
 use anyhow::{Context, Result, bail};
 use indicatif::{HumanBytes, ProgressBar};
+use std::env;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use tensorport_models::{DownloadProgress, ModelFiles};
 
 /// Which version of a model on the hub to use.
 #[derive(clap::Args)]
-pub struct HubOptions {}
+pub struct HubOptions {
+    /// A branch, tag or commit of a model on the hub [default: main]
+    #[arg(long)]
+    revision: Option<String>,
+    /// Fetch the revision's latest commit, in place of the one in the cache
+    #[arg(long)]
+    update: bool,
+}
 
 impl HubOptions {
-    /// The files of `model`, which is a folder or else an id on the Hugging Face hub.
-    pub fn files(&self, model: &Path) -> Result<ModelFiles<'static>> {
-        if model.is_dir() {
-            return Ok(ModelFiles::folder(model));
+    /// Calls `load` with the files of `model`, which is a folder or else an id on the hub.
+    pub fn load<T>(
+        &self,
+        model: &Path,
+        load: impl FnOnce(&ModelFiles<'static>) -> Result<T>,
+    ) -> Result<T> {
+        let mut files = open(model)?;
+        if let Some(revision) = &self.revision {
+            files = files.revision(revision)?;
         }
-        if model.exists() {
-            bail!("{} is a file; give --model the folder that holds the model", model.display());
-        }
-        let files = ModelFiles::hub(model.to_string_lossy().trim()).ok().with_context(|| {
-            format!("`{}` is neither a folder nor a model id such as OWNER/NAME", model.display())
-        })?;
-        let downloads = Mutex::new(Downloads::default());
-        Ok(files.on_progress(move |progress| {
-            downloads.lock().unwrap_or_else(PoisonError::into_inner).show(progress);
-        }))
+        if self.update { files.update(load) } else { load(&files) }
     }
+}
+
+fn open(model: &Path) -> Result<ModelFiles<'static>> {
+    if model.is_dir() {
+        return Ok(ModelFiles::folder(model));
+    }
+    if model.exists() {
+        bail!("{} is a file; give --model the folder that holds the model", model.display());
+    }
+    let files = ModelFiles::hub(model.to_string_lossy().trim()).ok().with_context(|| {
+        format!("`{}` is neither a folder nor a model id such as OWNER/NAME", model.display())
+    })?;
+    let quiet = env::var("HF_HUB_DISABLE_PROGRESS_BARS").unwrap_or_default().to_lowercase();
+    if ["1", "on", "yes", "true"].contains(&quiet.trim()) {
+        return Ok(files);
+    }
+    let downloads = Mutex::new(Downloads::default());
+    Ok(files.on_progress(move |progress| {
+        downloads.lock().unwrap_or_else(PoisonError::into_inner).show(progress);
+    }))
 }
 
 #[derive(Default)]
