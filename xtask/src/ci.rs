@@ -1,18 +1,20 @@
 //! `cargo xtask ci`: the checks that every change passes, on every system.
 
-use crate::api;
 use crate::shell::{self, cargo};
 use anyhow::{Result, ensure};
 
 /// The README's test command. In release mode, it shares its build with the README's first one.
 const TEST: &str = "test --release --workspace";
 
+/// Naming an example gives the dependencies the features that the tests build them with.
+const DOCUMENT: &str = "doc --release --workspace --no-deps --lib --example tour";
+
 /// Release mode drops overflow checks, so the crates that do arithmetic on users' sizes run again.
 const TEST_WITH_CHECKS: &str =
     "test --package tensorport-core --package tensorport-runtime --tests";
 
 /// Crates outside the workspace that need nothing but Rust and C++.
-const OUTSIDE: [&str; 3] = ["crates/tensorport-models/tests/abacus", "xtask/api", "xtask/fuzz"];
+const OUTSIDE: [&str; 2] = ["crates/tensorport-models/tests/abacus", "xtask/fuzz"];
 /// Those that need PyTorch, whose own tasks run clippy on them, or that build the peers.
 const HEAVY: [&str; 3] = ["crates/tensorport-libtorch", "xtask/c10", "xtask/peers/rust"];
 
@@ -29,7 +31,7 @@ pub fn run(args: &[String]) -> Result<()> {
         let place = format!("--manifest-path {folder}/Cargo.toml --target-dir target");
         shell::run(&mut cargo(&format!("clippy {place} {strictly}")))?;
     }
-    shell::run(&mut api::document())?;
+    shell::run(cargo(DOCUMENT).env("RUSTDOCFLAGS", "--deny warnings"))?;
     shell::run(&mut cargo(TEST_WITH_CHECKS))?;
     shell::run(&mut cargo(TEST))
 }

@@ -1,6 +1,5 @@
 //! Checks and benchmarks of the workspace: `cargo xtask TASK [ARGUMENTS]`.
 
-mod api;
 mod bench;
 mod browser;
 mod c10;
@@ -18,7 +17,6 @@ type Task = fn(&[String]) -> anyhow::Result<()>;
 
 const TASKS: &[(&str, Task, &str)] = &[
     ("agree", bench::agree, "compare seeded models with transformers and timm"),
-    ("api", api::run, "compare the public API with its snapshot"),
     ("bench", bench::run, "time ops and models beside PyTorch, Burn, candle and ONNX Runtime"),
     ("browser", browser::run, "run an example in headless Chromium, on WebGPU"),
     ("c10", c10::run, "test the device type against PyTorch, from C++ and Python"),

@@ -1,4 +1,4 @@
-//! Runs the Rust of the README and the manual as doctests.
+//! Runs the Rust of the README and the manual as doctests, and that of each release's too.
 
 macro_rules! pages {
     ($($name:ident: $path:literal,)*) => {$(
@@ -10,10 +10,12 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    released: "xtask/released.md",
     burn: "docs/burn.md",
     compile: "docs/compile.md",
     conformance: "docs/conformance.md",
     frameworks: "docs/frameworks.md",
+    generation: "docs/generation.md",
     models: "docs/models.md",
     pytorch: "docs/pytorch.md",
     wgpu: "docs/wgpu.md",
