@@ -72,12 +72,15 @@ pub(crate) struct Input {
     pub view: View,
     has_own_view: bool,
     fill: Fill,
+    /// For each of as many equal runs of elements, whether it holds `garbage` instead.
+    spoiled: Vec<bool>,
+    garbage: &'static [f64],
 }
 
 /// Typical values of the case's dtype.
 pub(crate) fn x(shape: &[usize]) -> Input {
-    let (view, fill) = (View::Contiguous, Fill::Typical);
-    Input { dtype: None, shape: shape.to_vec(), view, has_own_view: false, fill }
+    let (view, fill, spoiled, garbage) = (View::Contiguous, Fill::Typical, Vec::new(), &[]);
+    Input { dtype: None, shape: shape.to_vec(), view, has_own_view: false, fill, spoiled, garbage }
 }
 
 /// A vector of these values.
@@ -140,10 +143,20 @@ impl Input {
         self.values([value])
     }
 
+    /// Cuts the elements into a run for each flag, and repeats `garbage` in the flagged runs.
+    pub fn spoiled(self, runs: impl IntoIterator<Item = bool>, garbage: &'static [f64]) -> Self {
+        Self { spoiled: runs.into_iter().collect(), garbage, ..self }
+    }
+
     /// The values in logical order, each of which its dtype and its view can hold.
     pub fn generate(&self, random: &mut Random) -> Array {
         let dtype = self.dtype.unwrap_or(DType::F32);
-        let items = (0..self.shape.iter().product()).map(|at| self.item(dtype, at, random));
+        let count: usize = self.shape.iter().product();
+        let run = count / self.spoiled.len().max(1);
+        let items = (0..count).map(|at| match self.spoiled.get(at / run) {
+            Some(true) => self.garbage[at % self.garbage.len()].into(),
+            _ => self.item(dtype, at, random),
+        });
         let items = items.map(|value| value.cast(dtype)).collect();
         let array = Array { dtype, shape: self.shape.clone(), items };
         match self.view.repeated_axis(array.rank()) {

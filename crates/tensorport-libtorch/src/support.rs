@@ -21,6 +21,9 @@ pub(crate) fn check(device: Device, request: &Request) -> Result<(), &'static st
         Op::Pool { op, windows } if !can_pool(*op, windows, request) => {
             Err("LibTorch has no such pooling")
         }
+        Op::Attention { mask, causal, .. } if *mask || *causal => {
+            Err("LibTorch's attention lets a hidden NaN through")
+        }
         Op::MapReduce { .. }
         | Op::Linear { .. }
         | Op::Softmax { .. }

@@ -1,7 +1,7 @@
 //! What only `compile` asks of a plugin: packed weights, fused programs, and recorded launches.
 
 use super::size::{expect, filled};
-use super::{label, layers::heads, windows::sliding};
+use super::{attention::heads, label, windows::sliding};
 use crate::call::{Attention, Call, Fold, Reduction, Unary};
 use crate::case::{Cases, MODEL_FLOATS};
 use crate::input::{View, indices, x};

@@ -1,10 +1,12 @@
 //! The catalogue of cases, one family a file.
 
+mod attention;
 mod behaviour;
 mod compiled;
 mod edge;
 mod elementwise;
 mod folds;
+mod hidden_keys;
 mod indexing;
 mod layers;
 mod movement;
@@ -21,6 +23,8 @@ pub(crate) fn all(seed: u64) -> Vec<Case> {
     folds::add(&mut cases);
     indexing::add(&mut cases);
     layers::add(&mut cases);
+    attention::add(&mut cases);
+    hidden_keys::add(&mut cases);
     windows::add(&mut cases);
     random::add(&mut cases, seed);
     edge::add(&mut cases);

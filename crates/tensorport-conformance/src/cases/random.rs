@@ -1,6 +1,6 @@
 //! Cases whose op, dtype, shapes and layouts all come from the seed.
 
-use super::{elementwise, folds, layers};
+use super::{attention::heads, elementwise, folds};
 use crate::array::replaced;
 use crate::call::{Attention, Binary, Call, Fold, Reduction, Sliding, Unary};
 use crate::case::{ALL, Cases, FLOATS, NUMBERS};
@@ -109,10 +109,10 @@ fn attention(random: &mut Random) -> Drawn {
     let [batch, groups, sharing] = [(); 3].map(|()| random.size(1..=2));
     let [queries, keys] = [(); 2].map(|()| random.size(1..=40));
     let depth = random.pick(&[3, 8, 16, 32, 64]);
-    let heads = groups * sharing;
-    let mut inputs = layers::heads([batch, heads, groups, queries, keys, depth, depth]);
+    let query_heads = groups * sharing;
+    let mut inputs = heads([batch, query_heads, groups, queries, keys, depth, depth]);
     let [has_mask, causal, lengths] = [(); 3].map(|()| random.flip());
-    inputs.extend(has_mask.then(|| mask(&shrunk(&[batch, heads, queries, keys], random))));
+    inputs.extend(has_mask.then(|| mask(&shrunk(&[batch, query_heads, queries, keys], random))));
     inputs.extend(lengths.then(|| indices(&[batch], keys + 1).dtype(DType::I32)));
     (Call::Attention(Attention { mask: has_mask, causal, lengths, scale: None }), FLOATS, inputs)
 }

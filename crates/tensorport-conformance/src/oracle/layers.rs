@@ -126,6 +126,9 @@ pub(super) fn attention(inputs: &[Array], settings: Attention) -> Array<Answer> 
                 Some(Value::Float(added)) => added,
                 _ => 0.0,
             };
+            if added == f64::NEG_INFINITY {
+                return added;
+            }
             let key_row = &key.items[key.position(&[batch, group, column, 0])..];
             let dot: Sum =
                 query_row.iter().zip(key_row).map(|(q, k)| q.float() * k.float()).collect();
@@ -143,7 +146,9 @@ pub(super) fn attention(inputs: &[Array], settings: Attention) -> Array<Answer> 
             }
             let first = value.position(&[batch, group, 0, feature]);
             let values = value.items[first..].iter().step_by(width);
-            let sum: Sum = weights.iter().zip(values).map(|(w, v)| w / total * v.float()).collect();
+            let terms = weights.iter().zip(values).map(|(w, v)| w / total * v.float());
+            let seen = terms.zip(&scores).filter(|&(_, &score)| score != f64::NEG_INFINITY);
+            let sum: Sum = seen.map(|(term, _)| term).collect();
             Answer::scaled(sum.total(), sum.magnitude * (1.0 + largest_terms))
                 .storing(sum.magnitude)
         }));

@@ -127,6 +127,10 @@ pub enum Op {
     /// then `mask [b, h, s, t]` and i32 `lengths [b]` if present. Head `i` uses key head
     /// `i / (h / g)`. The output is `[b, s, h, e]`, so that merging its heads is free. A query
     /// that sees no key gives zeros.
+    ///
+    /// A hidden key must not change a query's result, even if it is NaN. Neither must a value
+    /// beyond the length, after the last causal query, or hidden by a mask that is broadcast over
+    /// heads and queries. An added -∞ hides a key.
     Attention {
         /// Whether there is a mask: `bool`, true where a key is seen, or floats that are added.
         mask: bool,

@@ -1,5 +1,6 @@
 //! The CPU plugin, through the runtime.
 
+mod attention;
 mod blocks;
 mod conformance;
 mod device;

@@ -43,7 +43,7 @@ pub(crate) fn prepare(plan: &mut Plan<'_>) -> Planned {
             normalize::normalize(plan, Form::Norm { centered, weight, bias })
         }
         Op::Attention { mask, causal, lengths } => {
-            attention::attention(plan, attention::Sight { mask, causal, lengths })
+            attention::attention(plan, mask, causal, lengths)
         }
         Op::Rope { interleaved } => rope::rope(plan, interleaved),
         Op::Conv { ref windows, groups, .. } => window::convolve(plan, windows, groups, false),

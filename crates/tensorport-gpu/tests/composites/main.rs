@@ -97,10 +97,10 @@ fn attention_walks_many_blocks_of_keys() {
                 tensor(&[2, 1, 1, t], Bool, |at| (at % 5) as f32),
                 noise(&[s, t], dtype),
             ];
-            for sight in 0..4 {
+            for masking in 0..4 {
                 check(&inputs, |x| {
                     let options = AttentionOptions::new().scale(0.5);
-                    let options = match sight {
+                    let options = match masking {
                         0 => options.causal(true),
                         1 => options.causal(true).lengths(&x[3]),
                         2 => options.mask(&x[4]),
@@ -110,22 +110,6 @@ fn attention_walks_many_blocks_of_keys() {
                 });
             }
         }
-    }
-}
-
-#[test]
-fn attention_never_reads_a_cache_beyond_its_length() {
-    for queries in [1, 20] {
-        let cache = tensor(&[1, 1, 700, 32], F16, |at| match at < 301 * 32 {
-            true => (at % 37) as f32 / 37.0,
-            false => f32::NAN,
-        });
-        let inputs = [noise(&[1, 3, queries, 32], F16), cache, tensor(&[1], I32, |_| 301.0)];
-        check(&inputs, |x| {
-            // The decomposition has no such promise, so it gets only what is valid.
-            let cache = if x[1].dtype() == F64 { x[1].narrow(2, 0, 301)? } else { x[1].clone() };
-            x[0].attention(&cache, &cache, &AttentionOptions::new().causal(true).lengths(&x[2]))
-        });
     }
 }
 

@@ -1,6 +1,6 @@
 //! Linear layers, norms and attention.
 
-use super::{Array, cast::widen_half};
+use super::Array;
 use crate::TchResult;
 use tch::{Kind, Tensor};
 use tensorport_core::op::Activation;
@@ -43,56 +43,34 @@ pub(super) fn norm(
     }
 }
 
-pub(super) fn attention(
-    inputs: &[Array<'_>],
-    has_mask: bool,
-    causal: bool,
-    has_lengths: bool,
-    scale: f64,
-) -> TchResult {
+/// Attention with no mask but that of any lengths, which are a fourth input.
+pub(super) fn attention(inputs: &[Array<'_>], scale: f64) -> TchResult {
     let (query, key, value) = (&inputs[0], &inputs[1], &inputs[2]);
-    let given = has_mask.then(|| widen_half(&inputs[3].distinct()?)).transpose()?;
-    let lengths = inputs.last().filter(|_| has_lengths);
-    // There is always a mask. With none, LibTorch's CPU kernel can turn a NaN into zeros, and its
-    // own causal mask gives NaN unless the scale is positive.
-    let seen = keys_seen(query, key, causal, lengths)?;
-    let mask = match given {
-        Some(given) if given.f_kind()? == Kind::Bool => given.f_logical_and(&seen)?,
-        Some(given) => given.f_where_scalarother(&seen, f64::NEG_INFINITY)?,
-        None => seen,
+    let (keys, options) = (key.shape()[2], (Kind::Int, query.view.device()));
+    let lengths = match inputs.get(3) {
+        Some(lengths) => lengths.whole()?.f_reshape([-1, 1, 1, 1])?,
+        None => Tensor::f_full([1, 1, 1, 1], keys, options)?,
     };
+    // There is always a mask. With none, LibTorch's CPU kernel can turn a NaN into zeros.
+    let seen = Tensor::f_arange(keys, options)?.f_lt_tensor(&lengths)?;
+    let (mut wide_key, mut wide_value) = (key.wide()?, value.wide()?);
+    if inputs.len() > 3 {
+        // LibTorch's mask does not hide a NaN.
+        let padding = seen.f_logical_not()?.f_transpose(2, 3)?;
+        wide_key = wide_key.f_masked_fill(&padding, 0)?;
+        wide_value = wide_value.f_masked_fill(&padding, 0)?;
+    }
     let (dropout, is_causal) = (0.0, false);
     let is_grouped = query.shape()[1] != key.shape()[1];
     let mixed = Tensor::f_scaled_dot_product_attention(
         &query.wide()?,
-        &key.wide()?,
-        &value.wide()?,
-        Some(mask),
+        &wide_key,
+        &wide_value,
+        Some(seen),
         dropout,
         is_causal,
         scale,
         is_grouped,
     );
     mixed?.f_transpose(1, 2)
-}
-
-/// Which keys each query sees, as `bool`s that broadcast to `[batch, heads, queries, keys]`.
-fn keys_seen(
-    query: &Array<'_>,
-    key: &Array<'_>,
-    causal: bool,
-    lengths: Option<&Array<'_>>,
-) -> TchResult {
-    let (queries, keys) = (query.shape()[2], key.shape()[2]);
-    let options = (Kind::Int, query.view.device());
-    let numbers = |count: i64| Tensor::f_arange(count, options);
-    let valid = |lengths: &Array<'_>| lengths.whole()?.f_clamp(0, keys)?.f_reshape([-1, 1, 1, 1]);
-    let up_to_own = || numbers(queries)?.f_add_scalar(1)?.f_reshape([1, 1, -1, 1]);
-    let counts = match (causal, lengths) {
-        (false, None) => Tensor::f_full([1, 1, 1, 1], keys, options)?,
-        (false, Some(lengths)) => valid(lengths)?,
-        (true, None) => up_to_own()?,
-        (true, Some(lengths)) => valid(lengths)?.f_add(&up_to_own()?.f_sub_scalar(queries)?)?,
-    };
-    numbers(keys)?.f_lt_tensor(&counts)
 }

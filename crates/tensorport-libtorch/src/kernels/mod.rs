@@ -115,9 +115,7 @@ pub(crate) fn run(launch: &Launch<'_>) -> Result<(), Failure> {
         Op::Norm { centered, weight, .. } => {
             layers::norm(inputs, centered, weight, scalars[0].get())?
         }
-        Op::Attention { mask, causal, lengths } => {
-            layers::attention(inputs, mask, causal, lengths, scalars[0].get())?
-        }
+        Op::Attention { .. } => layers::attention(inputs, scalars[0].get())?,
         Op::Conv { ref windows, groups, .. } => window::conv(inputs, windows, groups)?,
         Op::ConvTranspose { ref windows, groups, .. } => {
             window::conv_transpose(inputs, windows, groups, &output.shape())?

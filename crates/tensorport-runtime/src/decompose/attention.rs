@@ -21,11 +21,12 @@ pub(super) fn attention(
     let scores = grouped.matmul(&key.to_dtype(wide)?.t()?)?.mul(scale)?;
     let mut scores = scores.reshaped(&[batch, heads, queries, keys])?;
 
+    // A hidden score is replaced, not added to, because it may be NaN.
     if has_mask {
         let args = [(&scores).into(), (&inputs[3]).into()];
         scores = map("attention", &args, wide, |x| match x[1].dtype {
             DType::Bool => x[1].select(x[0], f64::NEG_INFINITY),
-            _ => x[0] + x[1],
+            _ => x[1].ne(f64::NEG_INFINITY).select(x[0] + x[1], f64::NEG_INFINITY),
         })?;
     }
     let lengths = inputs.last().filter(|_| has_lengths);
@@ -35,16 +36,30 @@ pub(super) fn attention(
         scores = map("attention", &args, wide, |x| x[1].lt(x[2]).select(x[0], f64::NEG_INFINITY))?;
     }
 
+    let value = match has_mask || has_lengths || causal && keys > queries {
+        true => without_padding(value, &scores.reshaped(&[batch, groups, rows, keys])?)?,
+        false => value.to_dtype(wide)?,
+    };
+
     // Unseen keys weigh exactly 0, even in a row that has no others.
     let largest = scores.fold(ReduceOp::Max, &[3], wide)?;
     let weights = map("attention", &[(&scores).into(), (&largest).into()], wide, |x| {
         x[0].ne(f64::NEG_INFINITY).select((x[0] - x[1]).exp(), 0)
     })?;
     let total = weights.fold(ReduceOp::Sum, &[3], wide)?.transpose(1, 2)?;
-    let mixed = weights.reshaped(&[batch, groups, rows, keys])?.matmul(&value.to_dtype(wide)?)?;
+    let mixed = weights.reshaped(&[batch, groups, rows, keys])?.matmul(&value)?;
     let mixed = mixed.reshaped(&[batch, heads, queries, value_size])?.transpose(1, 2)?;
     map("attention", &[(&mixed).into(), (&total).into()], dtype, |x| {
         x[1].ne(0).select(x[0] / x[1], 0)
+    })
+}
+
+/// `value` in the dtype of `scores`, with zeros for the keys that no row of those sees: their
+/// weight of 0 would not hide a NaN.
+fn without_padding(value: &Tensor, scores: &Tensor) -> Result<Tensor> {
+    let highest = scores.fold(ReduceOp::Max, &[2], scores.dtype())?.t()?;
+    map("attention", &[value.into(), (&highest).into()], scores.dtype(), |x| {
+        x[1].ne(f64::NEG_INFINITY).select(x[0], 0)
     })
 }
 

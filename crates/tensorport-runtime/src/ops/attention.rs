@@ -33,13 +33,13 @@ impl<'a> AttentionOptions<'a> {
     }
 
     /// A mask that broadcasts to `[batch, heads, queries, keys]`: `bool`, true where a key is
-    /// seen, or floats that are added to the scores.
+    /// seen, or floats that are added to the scores, of which -∞ hides a key.
     pub fn mask(self, mask: &'a Tensor) -> Self {
         Self { mask: Some(mask), ..self }
     }
 
     /// How many keys are valid: integers that broadcast to `[batch]`. It serves a batch padded on
-    /// the right, and a cache that is partly filled.
+    /// the right, and a cache that is partly filled. What lies beyond may be anything, even NaN.
     pub fn lengths(self, lengths: &'a Tensor) -> Self {
         Self { lengths: Some(lengths), ..self }
     }

@@ -1,9 +1,13 @@
-//! Attention that never stores its scores. Each shader walks the keys in blocks, and keeps for each
-//! query the largest score so far, the sum of the weights and the weighted sum of the values.
+//! Flash attention with online softmax. Each kernel walks the keys in tiles, and keeps for each
+//! query the largest score so far, the sum of the weights `exp(score - max)`, and the weighted sum
+//! of the values. With GQA, the heads of a group read the same keys, each by itself.
+//!
+//! A hidden key's score is replaced by -∞, whatever it was. Its weight of 0 would not hide a NaN in
+//! its value, so each kernel skips the values that are padding, or takes zeros for them.
 
-mod decode;
-mod squares;
-mod tensor_cores;
+mod flash_decoding;
+mod flash_register_tiles;
+mod flash_tensor_cores;
 
 use super::operand::{Matrices, MatricesExpand, Matrix, minus_infinity, optional};
 use crate::compile::Arguments;
@@ -14,31 +18,55 @@ use tensorport_core::DType;
 
 /// What decides which keys a query sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Sight {
-    pub mask: bool,
-    pub causal: bool,
-    pub lengths: bool,
+struct Masking {
+    mask: Option<Mask>,
+    causal: bool,
+    lengths: bool,
 }
 
-pub(super) fn attention(plan: &mut Plan<'_>, sight: Sight) -> Planned {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Mask {
+    /// One row serves every query.
+    KeyPadding,
+    PerQuery,
+}
+
+impl Mask {
+    fn of(view: &View) -> Self {
+        if view.shape()[2] == 1 || view.strides()[2] == 0 {
+            Self::KeyPadding
+        } else {
+            Self::PerQuery
+        }
+    }
+}
+
+impl Masking {
+    fn has_key_padding(self) -> bool {
+        self.mask == Some(Mask::KeyPadding)
+    }
+}
+
+pub(super) fn attention(plan: &mut Plan<'_>, mask: bool, causal: bool, lengths: bool) -> Planned {
     let mut views = plan.inputs();
+    let masking = Masking { mask: mask.then(|| Mask::of(&views[3])), causal, lengths };
     views.push(plan.output(0).permute(&[0, 2, 1, 3])?);
     for views in plan.split(views, 0..1)? {
         let operands = Operands {
             query: &views[0],
             key: &views[1],
             value: &views[2],
-            mask: sight.mask.then(|| &views[3]),
-            lengths: sight.lengths.then(|| &views[views.len() - 2]),
+            mask: mask.then(|| &views[3]),
+            lengths: lengths.then(|| &views[views.len() - 2]),
             output: &views[views.len() - 1],
-            sight,
+            masking,
         };
-        if decode::suits(&operands) {
-            decode::run(plan, &operands)?;
-        } else if tensor_cores::suits(plan.target, &operands) {
-            tensor_cores::run(plan, &operands)?;
+        if flash_decoding::suits(&operands) {
+            flash_decoding::run(plan, &operands)?;
+        } else if flash_tensor_cores::suits(plan.target, &operands) {
+            flash_tensor_cores::run(plan, &operands)?;
         } else {
-            squares::run(plan, &operands)?;
+            flash_register_tiles::run(plan, &operands)?;
         }
     }
     Ok(())
@@ -52,7 +80,7 @@ struct Operands<'a> {
     mask: Option<&'a View>,
     lengths: Option<&'a View>,
     output: &'a View,
-    sight: Sight,
+    masking: Masking,
 }
 
 impl Operands<'_> {
@@ -69,20 +97,22 @@ impl Operands<'_> {
         self.key.shape()[2]
     }
 
-    /// The size of a query or a key.
-    fn depth(&self) -> usize {
+    fn head_dim(&self) -> usize {
         self.query.shape()[3]
     }
 
-    /// The size of a value.
-    fn width(&self) -> usize {
+    fn value_dim(&self) -> usize {
         self.value.shape()[3]
     }
 
     /// Gives what [`AttentionExpand::take`] takes, with these lanes for the query, key and value.
     fn bind(&self, pass: &mut Pass, lanes: [usize; 3]) {
         pass.shape(&self.query.shape()[..2]).divisor(self.query.shape()[1] / self.key.shape()[1]);
-        pass.size(self.queries()).size(self.keys()).size(self.depth()).size(self.width()).scalar(0);
+        pass.size(self.queries())
+            .size(self.keys())
+            .size(self.head_dim())
+            .size(self.value_dim())
+            .scalar(0);
         for (view, lanes) in [self.query, self.key, self.value].into_iter().zip(lanes) {
             pass.read_matrices(view, lanes);
         }
@@ -100,11 +130,11 @@ impl Operands<'_> {
 struct Attention {
     heads: Shape,
     /// The heads that share a key head.
-    sharing: Divisor,
+    gqa_group: Divisor,
     queries: usize,
     keys: usize,
-    depth: usize,
-    width: usize,
+    head_dim: usize,
+    value_dim: usize,
     scale_bits: u32,
     query: Matrices,
     key: Matrices,
@@ -113,26 +143,26 @@ struct Attention {
     lengths: ComptimeOption<Memory>,
     length_step: usize,
     #[cube(comptime)]
-    sight: Sight,
+    masking: Masking,
 }
 
 impl AttentionExpand {
-    fn take(arguments: &mut Arguments<'_>, sight: Sight) -> Self {
+    fn take(arguments: &mut Arguments<'_>, masking: Masking) -> Self {
         Self {
             heads: arguments.shape(),
-            sharing: arguments.divisor(),
+            gqa_group: arguments.divisor(),
             queries: arguments.size(),
             keys: arguments.size(),
-            depth: arguments.size(),
-            width: arguments.size(),
+            head_dim: arguments.size(),
+            value_dim: arguments.size(),
             scale_bits: arguments.scalar().low,
             query: MatricesExpand::take(arguments),
             key: MatricesExpand::take(arguments),
             value: MatricesExpand::take(arguments),
-            mask: optional(sight.mask, || MatricesExpand::take(arguments)),
-            lengths: optional(sight.lengths, || arguments.memory()),
+            mask: optional(masking.mask.is_some(), || MatricesExpand::take(arguments)),
+            lengths: optional(masking.lengths, || arguments.memory()),
             length_step: arguments.size(),
-            sight,
+            masking,
         }
     }
 }
@@ -144,7 +174,7 @@ struct Head {
     query: Matrix,
     key: Matrix,
     value: Matrix,
-    /// From here on, keys and values may hold anything.
+    /// No query sees a key from here on, so keys, values and the mask may hold anything.
     length: usize,
 }
 
@@ -158,8 +188,12 @@ impl Attention {
         let at = self.heads.coordinates(number);
         let mut shared = Sequence::<usize>::new();
         shared.push(at[0usize]);
-        shared.push(self.sharing.quotient(at[1usize]));
+        shared.push(self.gqa_group.quotient(at[1usize]));
+        let masking = comptime![self.masking];
         let mut length = self.keys;
+        if masking.causal && !masking.lengths {
+            length = min(length, self.queries);
+        }
         #[comptime]
         if let ComptimeOption::Some(lengths) = &self.lengths {
             let stated = max(lengths.load::<i32>(at[0usize] * self.length_step), 0i32);
@@ -170,11 +204,11 @@ impl Attention {
     }
 
     /// How many of the first keys a query may see.
-    fn limit(&self, head: &Head, query: usize) -> usize {
-        let sight = comptime![self.sight];
-        if sight.causal && sight.lengths {
+    fn visible(&self, head: &Head, query: usize) -> usize {
+        let masking = comptime![self.masking];
+        if masking.causal && masking.lengths {
             min(head.length, max(query + 1usize + head.length, self.queries) - self.queries)
-        } else if sight.causal {
+        } else if masking.causal {
             min(head.length, query + 1usize)
         } else {
             head.length
@@ -187,40 +221,56 @@ impl Attention {
         match &self.mask {
             ComptimeOption::Some(masks) => {
                 let mask = masks.at(&head.at);
-                let position =
-                    mask.position(min(query, self.queries - 1usize), min(key, self.keys - 1usize));
+                let row = if comptime![self.masking.has_key_padding()] {
+                    0usize.runtime()
+                } else {
+                    min(query, self.queries - 1usize)
+                };
+                let position = mask.position(row, min(key, self.keys - 1usize));
                 if comptime![mask.memory.format.dtype == DType::Bool] {
                     select(mask.memory.get(position).low != 0u32, score, minus_infinity())
                 } else {
-                    score + mask.memory.load::<f32>(position)
+                    let bias = mask.memory.load::<f32>(position);
+                    select(is_hidden(bias), bias, score + bias)
                 }
             }
             ComptimeOption::None => score,
         }
     }
 
-    /// The score of a key that may be out of the query's sight.
-    fn score(&self, head: &Head, query: usize, key: usize, product: f32) -> f32 {
-        let score = self.masked(head, query, key, product * self.scale());
-        select(key < self.limit(head, query), score, minus_infinity())
+    /// Whether a [`Mask::KeyPadding`] hides this key.
+    fn is_padding(&self, head: &Head, key: usize) -> bool {
+        is_hidden(self.masked(head, 0usize, key, 0f32))
     }
 
-    /// The head and the first query of the group with this number, if each has `tall` queries.
+    /// The score for a query's dot product with a key, which may be beyond the last.
+    fn score(&self, head: &Head, query: usize, key: usize, dot: f32) -> f32 {
+        let score = self.masked(head, query, key, dot * self.scale());
+        select(key < self.visible(head, query), score, minus_infinity())
+    }
+
+    /// The head and the first query of the thread group with this number.
     ///
     /// Later queries see more keys under a causal mask, so theirs are the first groups to start.
     /// Otherwise the groups of one head run together, and find its keys in the cache.
-    fn assignment(&self, group: usize, #[comptime] tall: usize) -> (usize, usize) {
-        let bands = self.queries.div_ceil(tall);
-        if comptime![self.sight.causal] {
-            (group % self.heads.count, (bands - 1usize - group / self.heads.count) * tall)
+    fn query_tile(&self, group: usize, #[comptime] tile_queries: usize) -> (usize, usize) {
+        let tiles = self.queries.div_ceil(tile_queries);
+        if comptime![self.masking.causal] {
+            (group % self.heads.count, (tiles - 1usize - group / self.heads.count) * tile_queries)
         } else {
-            (group / bands, group % bands * tall)
+            (group / tiles, group % tiles * tile_queries)
         }
     }
 }
 
-/// What turns a weighted sum into a mean. A query that saw no key has sums of 0.
+/// Whether a score is -∞. Fast maths may fold a comparison of floats with it, but not of bits.
 #[cube]
-fn share_of(total: f32) -> f32 {
-    1f32 / select(u32::reinterpret(total) == 0u32, 1f32, total)
+fn is_hidden(score: f32) -> bool {
+    u32::reinterpret(score) == 0xff80_0000u32
+}
+
+/// The reciprocal of a softmax's sum. A query that saw no key has an output of 0, which stays.
+#[cube]
+fn normalizer(sum: f32) -> f32 {
+    1f32 / select(u32::reinterpret(sum) == 0u32, 1f32, sum)
 }

@@ -1,0 +1,169 @@
+//! A thread's share of the online softmax and of the output, in the layout of `mma`'s accumulator.
+//!
+//! A thread has two rows of each m-tile, and four neighbouring lanes share a row. Scores leave the
+//! first GEMM in the layout that the second takes, so they never touch memory.
+
+use super::super::{Attention, Head, normalizer};
+use super::{SCORES, TILE_KEYS, TensorCoreShader, load_block};
+use crate::composite::operand::{Matrix, minus_infinity};
+use crate::composite::warp::{self, Fragment};
+use cubecl::prelude::*;
+use std::f32::consts::LOG2_E;
+
+/// The position, among `per_tile` values for each m-tile, of the `at`th that belongs to `row`.
+fn in_row(row: usize, at: usize, per_tile: usize) -> usize {
+    row / 2 * per_tile + at / 2 * 4 + row % 2 * 2 + at % 2
+}
+
+#[derive(CubeType)]
+pub(super) struct Accumulator {
+    first_query: usize,
+    row_max: Array<f32>,
+    row_sum: Array<f32>,
+    output: Array<f32>,
+    #[cube(comptime)]
+    shader: TensorCoreShader,
+}
+
+#[cube]
+impl Accumulator {
+    pub fn new(first_query: usize, #[comptime] shader: TensorCoreShader) -> Accumulator {
+        let mut row_max = Array::<f32>::new(2 * shader.m_tiles);
+        #[unroll]
+        for row in 0..2 * shader.m_tiles {
+            row_max[row] = f32::MIN;
+        }
+        let row_sum = Array::<f32>::new(2 * shader.m_tiles);
+        let output = Array::<f32>::new(shader.m_tiles * shader.outputs());
+        Accumulator { first_query, row_max, row_sum, output, shader }
+    }
+
+    /// Scales and masks dot products. Only an edge tile crosses the length or the causal diagonal.
+    pub fn score(
+        &self,
+        attention: &Attention,
+        head: &Head,
+        start: usize,
+        is_edge: bool,
+        scores: &mut Array<f32>,
+    ) {
+        let shader = comptime![self.shader];
+        let scale = attention.scale() * comptime![if shader.additive { 1.0 } else { LOG2_E }];
+        let first_key = start + UNIT_POS as usize % 4usize * 2usize;
+        #[unroll]
+        for row in 0..2 * shader.m_tiles {
+            let query = self.first_query + 8 * row;
+            #[unroll]
+            for at in 0..SCORES / 2 {
+                let own = comptime![in_row(row, at, SCORES)];
+                let key = first_key + (at / 2 * 8 + at % 2);
+                scores[own] = attention.masked(head, query, key, scores[own] * scale);
+            }
+        }
+        if is_edge {
+            #[unroll]
+            for row in 0..2 * shader.m_tiles {
+                let visible = attention.visible(head, self.first_query + 8 * row);
+                #[unroll]
+                for at in 0..SCORES / 2 {
+                    let own = comptime![in_row(row, at, SCORES)];
+                    let key = first_key + (at / 2 * 8 + at % 2);
+                    scores[own] = select(key < visible, scores[own], minus_infinity());
+                }
+            }
+        }
+    }
+
+    fn weight(&self, below_max: f32) -> f32 {
+        if comptime![self.shader.additive] {
+            warp::exp2(below_max * LOG2_E)
+        } else {
+            warp::exp2(below_max)
+        }
+    }
+
+    /// Turns scores into weights, and rescales the output to the new maximum.
+    pub fn softmax(&mut self, scores: &mut Array<f32>) {
+        let shader = comptime![self.shader];
+        #[unroll]
+        for row in 0..2 * shader.m_tiles {
+            let mut new_max = self.row_max[row];
+            #[unroll]
+            for at in 0..SCORES / 2 {
+                new_max = max(new_max, scores[comptime![in_row(row, at, SCORES)]]);
+            }
+            new_max = max(new_max, plane_shuffle_xor(new_max, 1u32));
+            new_max = max(new_max, plane_shuffle_xor(new_max, 2u32));
+            let rescale = self.weight(self.row_max[row] - new_max);
+            let mut sum = self.row_sum[row] * rescale;
+            #[unroll]
+            for at in 0..SCORES / 2 {
+                let own = comptime![in_row(row, at, SCORES)];
+                let weight = self.weight(scores[own] - new_max);
+                scores[own] = weight;
+                sum += weight;
+            }
+            #[unroll]
+            for at in 0..shader.outputs() / 2 {
+                self.output[comptime![in_row(row, at, shader.outputs())]] *= rescale;
+            }
+            self.row_max[row] = new_max;
+            self.row_sum[row] = sum;
+        }
+    }
+
+    /// `O += P·V`.
+    pub fn accumulate(&mut self, weights: &Array<f32>, values: u32) {
+        let shader = comptime![self.shader];
+        #[unroll]
+        for down in 0..TILE_KEYS / 16 {
+            let mut packed = Sequence::<Fragment>::new();
+            #[unroll]
+            for m_tile in 0..shader.m_tiles {
+                let mut fragment = Fragment::new(0u32);
+                #[unroll]
+                for word in 0..4usize {
+                    let at = m_tile * SCORES + 8 * down + 2 * word;
+                    fragment.insert(word, warp::pack(weights[at], weights[at + 1], shader.dtype));
+                }
+                packed.push(fragment);
+            }
+            #[unroll]
+            for across in 0..shader.padded_dim / 16 {
+                let right = load_block(values, down, across, true, shader);
+                #[unroll]
+                for part in 0..2 * shader.m_tiles {
+                    let at = part / 2 * shader.outputs() + 8 * across + part % 2 * 4;
+                    let left = packed[part / 2];
+                    warp::multiply_add(&mut self.output, at, left, right, part % 2, shader.dtype);
+                }
+            }
+        }
+    }
+
+    pub fn write(&self, attention: &Attention, output: &Matrix) {
+        let shader = comptime![self.shader];
+        #[unroll]
+        for row in 0..2 * shader.m_tiles {
+            let mut sum = self.row_sum[row];
+            sum += plane_shuffle_xor(sum, 1u32);
+            sum += plane_shuffle_xor(sum, 2u32);
+            let factor = normalizer(sum);
+            let query = self.first_query + 8 * row;
+            #[unroll]
+            for pair in 0..shader.padded_dim / 8 {
+                let column = UNIT_POS as usize % 4usize * 2usize + 8 * pair;
+                let at = comptime![in_row(row, 2 * pair, shader.outputs())];
+                let mut words = Sequence::<u32>::new();
+                words.push(warp::pack(
+                    self.output[at] * factor,
+                    self.output[at + 1] * factor,
+                    shader.dtype,
+                ));
+                if query < attention.queries && column < attention.value_dim {
+                    output.memory.store_words(output.position(query, column), &words);
+                }
+            }
+        }
+    }
+}
