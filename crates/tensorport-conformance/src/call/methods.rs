@@ -92,11 +92,6 @@ impl Unary {
     pub fn is_predicate(self) -> bool {
         matches!(self, Self::Isnan | Self::Isinf | Self::Isfinite | Self::LogicalNot)
     }
-
-    /// Whether it is `x` times a function that vanishes toward -∞.
-    pub fn is_gated(self) -> bool {
-        matches!(self, Self::Gelu | Self::GeluTanh | Self::Silu | Self::Mish | Self::Hardswish)
-    }
 }
 
 methods!(Binary(other: impl TensorOrScalar) {

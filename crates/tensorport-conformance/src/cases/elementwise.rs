@@ -38,12 +38,7 @@ fn unary(cases: &mut Cases, op: Unary) {
     cases.add(dtypes, "wide", call.clone(), &[x(&[1027]).wide()]);
     cases.add(dtypes, "empty", call.clone(), &[x(&[2, 0, 3])]);
     for &dtype in dtypes {
-        let mut values = special_values(dtype);
-        // x times a function that vanishes: the formula gives NaN at -∞, and the limit is 0.
-        if op.is_gated() {
-            values.retain(|value| value.float() != f64::NEG_INFINITY);
-        }
-        cases.add(&[dtype], "special", call.clone(), &[list(values)]);
+        cases.add(&[dtype], "special", call.clone(), &[list(special_values(dtype))]);
     }
 }
 
