@@ -24,7 +24,7 @@ pub(super) struct Client {
 impl Client {
     pub(super) fn from_env() -> Result<Self, Failure> {
         if environment::is_offline() {
-            return Err(Failure::permanent("HF_HUB_OFFLINE is set, or TRANSFORMERS_OFFLINE"));
+            return Err(Failure::permanent("HF_HUB_OFFLINE is set (or TRANSFORMERS_OFFLINE)"));
         }
         let endpoint = parse_url(&environment::endpoint())
             .ok_or_else(|| Failure::permanent("HF_ENDPOINT is not an http or https URL"))?;

@@ -15,6 +15,8 @@ use crate::{Error, Result};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+const NOT_CACHED: &str = "it is not in the cache";
+
 #[derive(Clone)]
 pub(in crate::files) struct Repository {
     id: String,
@@ -93,9 +95,9 @@ impl Repository {
     }
 
     fn find(&self, name: &str) -> Result<Option<PathBuf>, Failure> {
-        let snapshot = self.snapshot(name)?;
+        let snapshot = self.snapshot(name).map_err(|failure| failure.after(NOT_CACHED))?;
         let listing = self.session.listing.get().and_then(Option::as_ref);
-        let context = match snapshot.look_up(name, listing) {
+        let need = match snapshot.look_up(name, listing) {
             Entry::Certain(path) => return Ok(path),
             Entry::Likely(path) if !self.is_reachable(snapshot.commit) => return Ok(path),
             Entry::Likely(_) => "the cache's entry is unconfirmed".into(),
@@ -104,10 +106,9 @@ impl Repository {
                 log::warn!("{spoiled}");
                 spoiled
             }
-            Entry::Unknown => "it is not in the cache".into(),
+            Entry::Unknown => NOT_CACHED.into(),
         };
-        let downloaded = self.download(&snapshot, name);
-        downloaded.map_err(|it| Failure { reason: format!("{context}, and {}", it.reason), ..it })
+        self.download(&snapshot, name).map_err(|failure| failure.after(&need))
     }
 
     /// The commit in use: the one that was named, else the cache's, else the hub's.
@@ -126,11 +127,13 @@ impl Repository {
                 commit
             }
         };
-        let snapshot = Snapshot { cache, commit: self.session.commit.get_or_init(|| commit) };
-        if let Some(listing) = snapshot.listing() {
-            let _ = self.session.listing.set(Some(listing));
-        }
-        Ok(snapshot)
+        let commit = self.session.commit.get_or_init(|| {
+            if let Some(listing) = (Snapshot { cache, commit: &commit }).listing() {
+                let _ = self.session.listing.set(Some(listing));
+            }
+            commit
+        });
+        Ok(Snapshot { cache, commit })
     }
 
     fn download(&self, snapshot: &Snapshot<'_>, name: &str) -> Result<Option<PathBuf>, Failure> {

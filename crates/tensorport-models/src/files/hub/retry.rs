@@ -36,6 +36,11 @@ impl Failure {
         Self { reason: reason.to_string(), kind: Kind::Permanent }
     }
 
+    /// Says first why the hub was needed.
+    pub(super) fn after(self, need: &str) -> Self {
+        Self { reason: format!("{need}, and {}", self.reason), ..self }
+    }
+
     /// For `map_err`: a failure to read or write `path` in the cache.
     pub(super) fn at(path: &Path) -> impl Fn(io::Error) -> Self {
         move |error| Self::permanent(format!("{}: {error}", path.display()))

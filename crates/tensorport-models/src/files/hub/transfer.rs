@@ -78,13 +78,14 @@ impl Transfer<'_> {
         file.seek(SeekFrom::Start(done)).map_err(&unwritable)?;
         let stopped = |why| Failure::transient(format!("the download stopped: {why}"));
         let size = self.blob.size;
-        let mut body = body.take(size.unwrap_or(u64::MAX).saturating_sub(done));
+        // One byte more shows that an answer is too long, without filling the disk with it.
+        let mut body = body.take(size.unwrap_or(u64::MAX).saturating_sub(done).saturating_add(1));
         let mut buffer = vec![0; 1 << 16];
         loop {
             (self.report)(done, size.unwrap_or(done));
             match body.read(&mut buffer).map_err(|error| stopped(describe(error.into())))? {
                 0 if self.blob.allows_size(done) => return file.sync_all().map_err(unwritable),
-                0 => return Err(stopped("the answer ends early".into())),
+                0 => return Err(stopped("the answer has the wrong length".into())),
                 count => {
                     file.write_all(&buffer[..count]).map_err(&unwritable)?;
                     done += count as u64;
