@@ -14,6 +14,7 @@ pages! {
     burn: "docs/burn.md",
     compile: "docs/compile.md",
     conformance: "docs/conformance.md",
+    downloads: "docs/downloads.md",
     frameworks: "docs/frameworks.md",
     generation: "docs/generation.md",
     models: "docs/models.md",
