@@ -118,7 +118,7 @@ fn a_listing_is_read_to_its_last_page() {
         _ => reply,
     });
     hub.assert_works();
-    assert!(hub.cached("trees").exists());
+    assert!(hub.listing().exists());
 }
 
 #[test]
@@ -138,6 +138,6 @@ fn a_listing_that_is_not_whole_is_passed_over() {
         let hub = Hub::start(FULL);
         hub.spoil("recursive=true", usize::MAX, fault);
         hub.assert_works();
-        assert!(!hub.cached("trees").exists());
+        assert!(!hub.listing().exists());
     }
 }

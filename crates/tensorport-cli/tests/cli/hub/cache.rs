@@ -3,7 +3,7 @@
 use super::mock::{COMMITS, DIALECTS, FILES, FULL, Hub, MINIMAL, assert_gives, etag};
 use super::model::{POOLING, WEIGHTS, write};
 use crate::support::assert_fails;
-use serde_json::{Value, json};
+use serde_json::json;
 use std::fs;
 
 #[test]
@@ -19,11 +19,20 @@ fn the_cache_has_the_layout_of_pythons_client() {
         fs::read_link(hub.entry("snapshots", POOLING)).unwrap(),
         *format!("../../../blobs/{}", etag(POOLING, &FILES[0][POOLING]))
     );
-    let tree = fs::read(hub.cached(&format!("trees/{}.json", COMMITS[0]))).unwrap();
-    let (tree, bytes): (Value, _) = (serde_json::from_slice(&tree).unwrap(), &FILES[0][WEIGHTS]);
-    let (size, blob_id, sha256) = (bytes.len(), etag("", bytes), etag(WEIGHTS, bytes));
-    let listed = json!({"size": size, "blob_id": blob_id, "lfs_sha256": sha256, "lfs_size": size});
-    assert_eq!((&tree["format_version"], &tree["files"][WEIGHTS]), (&json!(1), &listed));
+}
+
+#[test]
+fn a_snapshot_with_pythons_listing_serves_offline() {
+    let (hub, mut files) = (Hub::start(FULL), json!({}));
+    for (&name, bytes) in &FILES[0] {
+        write(&hub.entry("snapshots", name), bytes);
+        files[name] = json!({"size": bytes.len(), "blob_id": etag("", bytes)});
+    }
+    files[WEIGHTS]["lfs_sha256"] = etag(WEIGHTS, &FILES[0][WEIGHTS]).into();
+    let listing = json!({"format_version": 1, "files": files});
+    write(&hub.cached(&format!("trees/{}.json", COMMITS[0])), listing.to_string());
+    write(&hub.cached("refs/main"), COMMITS[0]);
+    assert_gives(&mut hub.offline(), 0);
 }
 
 #[test]
@@ -56,7 +65,7 @@ fn what_another_client_spoiled_is_found() {
     for dialect in DIALECTS {
         let hub = Hub::start(dialect);
         hub.assert_works();
-        for ours in [".tensorport", "trees", ".no_exist"] {
+        for ours in [".tensorport", ".no_exist"] {
             let _ = fs::remove_dir_all(hub.cached(ours));
         }
         fs::write(hub.blob(POOLING), r#"{"error": "Too many requests"}"#).unwrap();
@@ -84,11 +93,11 @@ fn copies_of_unknown_origin_are_checked_against_the_hub() {
 fn a_spoiled_ref_or_listing_is_fetched_again() {
     let hub = Hub::start(FULL);
     hub.assert_works();
-    for path in ["refs/main".into(), format!("trees/{}.json", COMMITS[0])] {
-        let sound = fs::read(hub.cached(&path)).unwrap();
-        fs::write(hub.cached(&path), "").unwrap();
+    for path in [hub.cached("refs/main"), hub.listing()] {
+        let sound = fs::read(&path).unwrap();
+        fs::write(&path, "").unwrap();
         hub.assert_works();
-        assert_eq!(fs::read(hub.cached(&path)).unwrap(), sound);
+        assert_eq!(fs::read(&path).unwrap(), sound);
     }
 }
 

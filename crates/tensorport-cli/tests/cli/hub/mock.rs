@@ -119,6 +119,10 @@ impl Hub {
         self.cached(folder).join(COMMITS[0]).join(file)
     }
 
+    pub fn listing(&self) -> PathBuf {
+        self.cached(&format!(".tensorport/{}.json", COMMITS[0]))
+    }
+
     pub fn blob(&self, file: &str) -> PathBuf {
         self.cached("blobs").join(etag(file, &FILES[0][file]))
     }

@@ -60,7 +60,8 @@ fn a_file_of_another_commit_is_refused() {
 #[test]
 fn an_error_says_what_is_missing() {
     let hub = Hub::start(FULL);
-    assert_fails(&mut hub.embed("--revision v9"), "a/b@v9: the model has no such revision");
+    let cause = "a/b@v9: it is not in the cache, and the model has no such revision";
+    assert_fails(&mut hub.embed("--revision v9"), cause);
     assert_fails(&mut hub.embed(&format!("--revision {}", "9".repeat(40))), "no such revision");
     assert_fails(
         &mut Hub::start(BARE).embed("--revision v9"),

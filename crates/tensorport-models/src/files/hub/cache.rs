@@ -4,14 +4,16 @@
 //! .locks/models--OWNER--NAME/HASH.lock
 //! models--OWNER--NAME/
 //!     refs/REVISION                       the commit that a branch or tag stays at
-//!     trees/COMMIT.json                   the commit's listing
+//!     trees/COMMIT.json                   the commit's listing, if Python's client stored it
 //!     blobs/HASH, blobs/HASH.incomplete   a file's bytes
 //!     snapshots/COMMIT/FILE               a link to its blob, or else the bytes themselves
 //!     .no_exist/COMMIT/FILE               the hub said that there is no such file
-//!     .tensorport/COMMIT/FILE.{checked,404}
+//!     .tensorport/COMMIT.json             the commit's listing
+//!     .tensorport/COMMIT/FILE.checked     the file matched its hash
+//!     .tensorport/COMMIT/FILE.404         a mirror did not find the file
 //! ```
 //!
-//! All but the last line is the layout of Python's client.
+//! All but `.tensorport` is the layout of Python's client.
 
 use super::environment;
 use super::retry::Failure;

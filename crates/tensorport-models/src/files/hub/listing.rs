@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 const FORMAT_VERSION: u32 = 1;
 
-/// A listing as Python's client keeps it in the cache.
+/// A listing, in the form that Python's client keeps in the cache.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Listing {
     format_version: u32,
@@ -17,26 +17,20 @@ pub(super) struct Listing {
 struct ListedFile {
     size: u64,
     blob_id: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     lfs_sha256: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    lfs_size: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    xet_hash: Option<String>,
 }
 
 /// A file or a folder, as the hub lists it.
 #[derive(Deserialize)]
-#[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
+#[serde(tag = "type", rename_all = "lowercase")]
 pub(super) enum TreeEntry {
-    File { path: String, oid: String, size: u64, lfs: Option<Lfs>, xet_hash: Option<String> },
+    File { path: String, oid: String, size: u64, lfs: Option<Lfs> },
     Directory { path: String },
 }
 
 #[derive(Deserialize)]
 pub(super) struct Lfs {
     oid: String,
-    size: u64,
 }
 
 impl Listing {
@@ -45,10 +39,9 @@ impl Listing {
         let (mut files, mut folders) = (BTreeMap::new(), Vec::new());
         for entry in entries {
             match entry {
-                TreeEntry::File { path, oid: blob_id, size, lfs, xet_hash } => {
-                    let (lfs_sha256, lfs_size) = lfs.map(|lfs| (lfs.oid, lfs.size)).unzip();
-                    let file = ListedFile { size, blob_id, lfs_sha256, lfs_size, xet_hash };
-                    files.insert(path, file);
+                TreeEntry::File { path, oid: blob_id, size, lfs } => {
+                    let lfs_sha256 = lfs.map(|lfs| lfs.oid);
+                    files.insert(path, ListedFile { size, blob_id, lfs_sha256 });
                 }
                 TreeEntry::Directory { path } => folders.push(path + "/"),
             }
@@ -71,7 +64,7 @@ impl Listing {
     /// `None` if the commit has no such file.
     pub(super) fn blob(&self, name: &str) -> Option<Blob> {
         let file = self.files.get(name)?;
-        Some(Blob { name: file.hash().into(), size: Some(file.lfs_size.unwrap_or(file.size)) })
+        Some(Blob { name: file.hash().into(), size: Some(file.size) })
     }
 }
 

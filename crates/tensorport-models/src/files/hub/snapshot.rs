@@ -15,6 +15,9 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{fs, io};
 
+/// The folder for what Python's tools do not read.
+const NOTES: &str = ".tensorport";
+
 /// What our markers in `.no_exist` hold. Other clients' are empty, and some write one for any 404.
 const CONFIRMED: &str = "EntryNotFound";
 
@@ -52,18 +55,20 @@ pub(super) struct Snapshot<'a> {
 
 impl Snapshot<'_> {
     pub(super) fn listing(&self) -> Option<Listing> {
-        read_json(&self.listing_path()).filter(Listing::is_valid)
+        let read = |folder| read_json(&self.listing_path(folder)).filter(Listing::is_valid);
+        read(NOTES).or_else(|| read("trees"))
     }
 
+    /// Not in `trees`: with a listing there, Python's client refuses a partial snapshot offline.
     pub(super) fn note_listing(&self, listing: &Listing) {
-        note_json(&self.listing_path(), listing);
+        note_json(&self.listing_path(NOTES), listing);
     }
 
     pub(super) fn note_absent(&self, name: &str) {
         let _ = cache::write(&self.path(".no_exist", name), CONFIRMED);
     }
 
-    /// Keeps a 404 that is to be asked about again, where Python's tools do not look.
+    /// Keeps a 404 that is to be asked about again.
     pub(super) fn note_not_found(&self, name: &str) {
         let _ = cache::touch(&self.note_path(name, "404"));
     }
@@ -166,11 +171,11 @@ impl Snapshot<'_> {
     }
 
     fn note_path(&self, name: &str, kind: &str) -> PathBuf {
-        self.path(".tensorport", name).with_added_extension(kind)
+        self.path(NOTES, name).with_added_extension(kind)
     }
 
-    fn listing_path(&self) -> PathBuf {
-        self.cache.path("trees").join(self.commit).with_added_extension("json")
+    fn listing_path(&self, folder: &str) -> PathBuf {
+        self.cache.path(folder).join(self.commit).with_added_extension("json")
     }
 }
 
