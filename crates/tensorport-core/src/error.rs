@@ -1,6 +1,7 @@
 //! Everything that can go wrong, as values.
 
 use crate::DType;
+use std::fmt;
 use std::path::PathBuf;
 
 /// A result whose error is tensorport's.
@@ -8,6 +9,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, with the op and the offending values.
 ///
+/// Its fields are whole, but it prints a long value without its middle, in `Debug` too.
 /// A later release may add variants, but never a field to one.
 ///
 /// ```
@@ -17,16 +19,16 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// assert!(matches!(&error, Error::ShapeMismatch { op: "add", right, .. } if right == &[4]));
 /// assert!(error.to_string().starts_with("add: shapes [2, 3] and [4] do not fit"));
 /// ```
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message shows what its fields hold")]
 pub enum Error {
     /// Two shapes that an op needs to agree do not.
-    #[error("{op}: shapes {left:?} and {right:?} do not fit: {rule}")]
+    #[error("{op}: shapes {} and {} do not fit: {rule}", sizes(left), sizes(right))]
     ShapeMismatch { op: &'static str, left: Vec<usize>, right: Vec<usize>, rule: &'static str },
 
     /// One shape does not suit an op.
-    #[error("{op}: shape {shape:?} does not suit: {reason}")]
+    #[error("{op}: shape {} does not suit: {}", sizes(shape), sentence(reason))]
     InvalidShape { op: &'static str, shape: Vec<usize>, reason: String },
 
     /// An axis that the tensor does not have.
@@ -49,29 +51,37 @@ pub enum Error {
 
     /// Operands on different devices.
     #[error(
-        "{op}: operands are on different devices, {left} and {right}; move one with `to_device`"
+        "{op}: operands are on different devices, {} and {}; move one with `to_device`",
+        value(left),
+        value(right)
     )]
     DeviceMismatch { op: &'static str, left: String, right: String },
 
     /// Any other argument that an op cannot take.
-    #[error("{op}: {reason}")]
+    #[error("{op}: {}", sentence(reason))]
     InvalidArgument { op: &'static str, reason: String },
 
     /// Two facts that cannot describe one tensor.
-    #[error("{subject}: expected {expected}, found {found}: {difference}")]
+    #[error(
+        "{}: expected {}, found {}: {}",
+        value(subject),
+        value(expected),
+        value(found),
+        value(difference)
+    )]
     FactMismatch { subject: String, expected: String, found: String, difference: String },
 
     /// Text that is not what it should be.
-    #[error("`{text}` is not a valid {what}: {reason}")]
+    #[error("`{}` is not a valid {what}: {}", value(text), sentence(reason))]
     Parse { what: &'static str, text: String, reason: String },
 
     /// A device name that no linked plugin answers to.
-    #[error("no device is called `{name}`; the names are {}. Another plugin needs its feature \
-        enabled, or a `use its_crate as _;`", valid.join(", "))]
+    #[error("no device is called `{}`; the names are {}. Another plugin needs its feature \
+        enabled, or a `use its_crate as _;`", value(name), valid.join(", "))]
     UnknownDevice { name: String, valid: Vec<String> },
 
     /// A plugin has no such device here. The reason says what to install, where that would help.
-    #[error("{name} is unavailable: {reason}")]
+    #[error("{} is unavailable: {}", value(name), passage(reason))]
     Unavailable { name: String, reason: String },
 
     /// Two plugins answer to one name.
@@ -79,7 +89,7 @@ pub enum Error {
     DuplicatePlugin { name: String },
 
     /// An op that neither the device nor, where that is allowed, the host can run.
-    #[error("{device} cannot run {op}: {reason}")]
+    #[error("{device} cannot run {}: {}", value(op), passage(reason))]
     Unsupported { op: String, device: String, reason: String },
 
     /// An allocation failed. The device still works.
@@ -99,7 +109,7 @@ pub enum Error {
     Trace { op: &'static str, reason: &'static str },
 
     /// A file that cannot be read or written, or does not hold what it should.
-    #[error("{}: {reason}", path.display())]
+    #[error("{}: {}", abridge(path.display(), 500), sentence(reason))]
     File { path: PathBuf, reason: String },
 }
 
@@ -153,4 +163,54 @@ impl Error {
     pub fn parse(what: &'static str, text: &str, reason: impl ToString) -> Self {
         Self::Parse { what, text: text.into(), reason: reason.to_string() }
     }
+}
+
+/// The variant and its message. The fields, in full, could take megabytes.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        macro_rules! name_among {
+            ($($variant:ident)*) => {
+                match self { $(Self::$variant { .. } => stringify!($variant),)* }
+            };
+        }
+        let variant = name_among! {
+            ShapeMismatch InvalidShape AxisOutOfRange IndexOutOfRange DTypeMismatch InvalidDType
+            DeviceMismatch InvalidArgument FactMismatch Parse UnknownDevice Unavailable
+            DuplicatePlugin Unsupported OutOfMemory Backend DeviceLost Trace File
+        };
+        write!(f, "{variant}({self})")
+    }
+}
+
+/// `text` for an error's message: if it is over `limit` bytes, its two ends with `…` between.
+///
+/// ```
+/// assert_eq!(tensorport_core::abridge("abcdefgh", 4), "ab…gh");
+/// ```
+pub fn abridge(text: impl fmt::Display, limit: usize) -> String {
+    let text = text.to_string();
+    if text.len() <= limit {
+        return text;
+    }
+    let start = &text[..text.floor_char_boundary(limit / 2)];
+    let end = &text[text.ceil_char_boundary(text.len() - limit / 2)..];
+    format!("{start}…{end}")
+}
+
+fn value(text: impl fmt::Display) -> String {
+    abridge(text, 200)
+}
+
+fn sizes(shape: &[usize]) -> String {
+    value(format_args!("{shape:?}"))
+}
+
+/// A reason, which may quote a value.
+fn sentence(text: &str) -> String {
+    abridge(text, 400)
+}
+
+/// The reasons of several plugins or drivers.
+fn passage(text: &str) -> String {
+    abridge(text, 2000)
 }

@@ -1,6 +1,6 @@
 //! What is known about a tensor before it has a value.
 
-use crate::{DType, Error, Result, Scalar, element_count};
+use crate::{DType, Error, MAX_RANK, Result, Scalar, element_count};
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
@@ -213,6 +213,9 @@ impl TensorFact {
         if self.dims.len() != other.dims.len() {
             let (found, expected) = (other.dims.len(), self.dims.len());
             return Err(mismatch(format!("the rank is {found}, not {expected}")));
+        }
+        if self.dims.len() > MAX_RANK {
+            return Err(mismatch(format!("a tensor has at most {MAX_RANK} axes")));
         }
         let mut bound = bindings.clone();
         for (axis, (expected, found)) in self.dims.iter().zip(&other.dims).enumerate() {

@@ -12,11 +12,8 @@ pub(crate) type PerAxis<T> = SmallVec<[T; 5]>;
 /// The number of elements in `shape`, or an error if no tensor could have that shape.
 pub fn element_count(op: &'static str, shape: &[usize]) -> Result<usize> {
     if shape.len() > MAX_RANK {
-        return Err(Error::invalid_shape(
-            op,
-            shape,
-            format!("a tensor has at most {MAX_RANK} axes"),
-        ));
+        let reason = format!("a tensor has at most {MAX_RANK} axes, not {}", shape.len());
+        return Err(Error::invalid_shape(op, shape, reason));
     }
     // Zeros are skipped so that the strides of an empty tensor cannot overflow either.
     let room = shape

@@ -25,7 +25,7 @@ pub use device::{
 };
 pub use dtype::DType;
 pub use element::{Element, as_bytes};
-pub use error::{Error, Result};
+pub use error::{Error, Result, abridge};
 pub use fact::{Bindings, Content, Dim, TensorFact};
 pub use half::{bf16, f16};
 pub use launch::{Launch, Operand, Request};

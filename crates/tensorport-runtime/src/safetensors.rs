@@ -21,6 +21,7 @@ use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::io::{BufWriter, Cursor, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use tensorport_core::abridge;
 
 /// The format's own limit.
 const LARGEST_HEADER: u64 = 100_000_000;
@@ -256,6 +257,7 @@ fn write_header(tensors: &[(String, Tensor)]) -> Result<Vec<u8>, Box<dyn std::er
     Ok([&(json.len() as u64).to_le_bytes()[..], &json].concat())
 }
 
-fn file_error(path: &Path, reason: impl ToString) -> Error {
-    Error::File { path: path.into(), reason: reason.to_string() }
+/// The reason may quote any part of a header, and other crates pass it on in their own errors.
+fn file_error(path: &Path, reason: impl std::fmt::Display) -> Error {
+    Error::File { path: path.into(), reason: abridge(reason, 400) }
 }

@@ -9,6 +9,8 @@ use tensorport_runtime::{DType, Error, Result, Tensor};
 
 const OP: &str = "ctc_loss";
 const NEVER: f32 = f32::NEG_INFINITY;
+/// Each step takes several ops, even for an empty batch.
+const MOST_STEPS: usize = 1 << 20;
 
 /// The paths through each target of a batch. All floats are logarithms of probabilities.
 pub(crate) struct Paths {
@@ -36,6 +38,10 @@ impl Paths {
         blank: usize,
     ) -> Result<Self> {
         let ([steps, batch, _], [_, labels]) = (sizes(OP, log_probs)?, sizes(OP, targets)?);
+        if steps > MOST_STEPS {
+            let reason = format!("an input has at most {MOST_STEPS} steps");
+            return Err(Error::invalid_shape(OP, log_probs.shape(), reason));
+        }
         for found in [&targets.shape()[..1], input_lengths.shape(), target_lengths.shape()] {
             if found != [batch] {
                 let rule = "each input needs one target, and one length of each";

@@ -2,7 +2,7 @@
 //! and scaled by a mask. The samples then meet the weight in a matrix product.
 
 use super::pixels::{Pixels, neighbours};
-use super::{sizes, table, widened};
+use super::{sizes, table, table_size, widened};
 use burn_backend::ops::DeformConvOptions;
 use tensorport_runtime::{Error, Result, Tensor};
 
@@ -76,8 +76,8 @@ impl Deformation {
         let moves = widened(offset)?.reshape([batch, kernel[0], kernel[1], 2, down, across])?;
         let around = |axis: usize, count: usize, shape: [usize; 4]| {
             let place = |at: usize| at / count * dilation[axis] + at % count * stride[axis];
-            let places =
-                (0..kernel[axis] * count).map(|at| place(at) as f64 - padding[axis] as f64);
+            let entries = table_size(OP, kernel[axis].saturating_mul(count))?;
+            let places = (0..entries).map(|at| place(at) as f64 - padding[axis] as f64);
             let at = moves.select(3, axis)?.add(table(&Vec::from_iter(places), &shape, &moves)?)?;
             neighbours(&at.reshape([batch, 1, taps * windows])?)
         };

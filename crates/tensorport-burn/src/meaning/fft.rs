@@ -1,6 +1,6 @@
 //! Fourier transforms of real signals whose length is a power of two.
 
-use super::{table, widened};
+use super::{table, table_size, widened};
 use std::f64::consts::TAU;
 use tensorport_runtime::{Error, Result, Tensor};
 
@@ -41,6 +41,7 @@ pub(crate) fn inverse(
 
 fn power_of_two(op: &'static str, n: usize) -> Result<usize> {
     let invalid = || Error::invalid_argument(op, format!("the length {n} is no power of two"));
+    table_size(op, n / 2)?;
     n.is_power_of_two().then_some(n).ok_or_else(invalid)
 }
 

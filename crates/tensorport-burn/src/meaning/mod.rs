@@ -27,6 +27,14 @@ fn widened(tensor: &Tensor) -> Result<Tensor> {
     tensor.to_dtype(tensor.dtype().compute_dtype())
 }
 
+/// Refuses a table that the host should not try to fill. An empty, broadcast or failed tensor can
+/// ask for any size, since it takes no memory itself.
+fn table_size(op: &'static str, entries: usize) -> Result<usize> {
+    const LARGEST: usize = 1 << 26;
+    let reason = || format!("it needs a table of {entries} entries, and the limit is {LARGEST}");
+    (entries <= LARGEST).then_some(entries).ok_or_else(|| Error::invalid_argument(op, reason()))
+}
+
 /// Numbers from the host, beside the f32 or f64 tensor `like`. Not every device converts f64.
 fn table(values: &[f64], shape: &[usize], like: &Tensor) -> Result<Tensor> {
     if like.dtype() == DType::F64 {

@@ -25,7 +25,7 @@ impl Windows {
         self.padding <= self.size / 2 && (self.count - 1) * self.stride < self.length + self.padding
     }
 
-    fn averages(self, count_padding: bool) -> Taps {
+    fn averages(self, count_padding: bool) -> Result<Taps> {
         let Self { length, size, stride, padding, count, .. } = self;
         Taps::new(length, count, |output| {
             let padded = output * stride..(output * stride + size).min(length + 2 * padding);
@@ -77,12 +77,12 @@ impl Pooling {
     pub(crate) fn average(&self, x: &Tensor, count_padding: bool) -> Result<Tensor> {
         match self.options.clone() {
             Some(options) => x.avg_pool2d(&options.count_include_pad(count_padding)),
-            None => Taps::apply(self.axes.map(|axis| axis.averages(count_padding)), x),
+            None => Taps::apply(|axis| self.axes[axis].averages(count_padding), x),
         }
     }
 
     pub(crate) fn average_gradient(&self, grad: &Tensor, count_padding: bool) -> Result<Tensor> {
-        Taps::apply(self.axes.map(|axis| axis.averages(count_padding).transposed()), grad)
+        Taps::apply(|axis| self.axes[axis].averages(count_padding).map(Taps::transposed), grad)
     }
 
     pub(crate) fn max(&self, x: &Tensor) -> Result<Tensor> {

@@ -1,23 +1,38 @@
-//! Lanczos resizing, and the gradients of every resizing.
+//! Resizing with Burn's samples, and its gradients.
 
-use super::sizes;
 use super::taps::Taps;
+use super::{position_dtype, sizes, table_size};
 use burn_backend::ops::{InterpolateMode, InterpolateOptions};
 use std::f64::consts::PI;
 use tensorport_runtime::{Error, Interpolation, Result, Tensor};
 
+const OP: &str = "interpolate";
+
 pub(crate) fn interpolate(x: &Tensor, to: [usize; 2], how: &InterpolateOptions) -> Result<Tensor> {
-    let align_corners = how.align_corners;
-    let mode = match how.mode {
-        InterpolateMode::Nearest => Interpolation::Nearest,
-        InterpolateMode::Bilinear => Interpolation::Linear { align_corners },
-        InterpolateMode::Bicubic => Interpolation::Cubic { align_corners },
-        InterpolateMode::Lanczos3 => {
-            let from = image_size(x)?;
-            return Taps::apply([0, 1].map(|axis| samples(from[axis], to[axis], how)), x);
-        }
-    };
-    x.interpolate(to, mode)
+    let (from, align_corners) = (checked_size(x, to)?, how.align_corners);
+    match how.mode {
+        InterpolateMode::Nearest => nearest(&nearest(x, 2, to[0])?, 3, to[1]),
+        InterpolateMode::Bilinear => x.interpolate(to, Interpolation::Linear { align_corners }),
+        InterpolateMode::Bicubic => x.interpolate(to, Interpolation::Cubic { align_corners }),
+        InterpolateMode::Lanczos3 => Taps::apply(|axis| samples(from[axis], to[axis], how), x),
+    }
+}
+
+/// Adaptive average pooling.
+pub(crate) fn area(x: &Tensor, to: [usize; 2]) -> Result<Tensor> {
+    checked_size(x, to)?;
+    x.adaptive_avg_pool(to)
+}
+
+/// Burn's kernels and gradients scale in whole numbers, where the runtime rounds as PyTorch does.
+fn nearest(x: &Tensor, axis: usize, to: usize) -> Result<Tensor> {
+    let from = x.size(axis)?;
+    if from == to {
+        return Ok(x.clone());
+    }
+    let outputs =
+        Tensor::arange(0, to as u64, 1, position_dtype(from.saturating_mul(to)), x.device())?;
+    x.index_select(axis, &outputs.mul(from as u64)?.div(to as u64)?)
 }
 
 pub(crate) fn interpolation_gradient(
@@ -38,19 +53,28 @@ pub(crate) fn area_gradient(x: &Tensor, grad: &Tensor) -> Result<Tensor> {
     })
 }
 
-fn gradient(x: &Tensor, grad: &Tensor, taps: &dyn Fn(usize, usize) -> Taps) -> Result<Tensor> {
-    let (from, to) = (image_size(x)?, image_size(grad)?);
-    Taps::apply([0, 1].map(|axis| taps(from[axis], to[axis]).transposed()), grad)
+fn gradient(
+    x: &Tensor,
+    grad: &Tensor,
+    taps: &dyn Fn(usize, usize) -> Result<Taps>,
+) -> Result<Tensor> {
+    let [_, _, to @ ..] = sizes::<4>(OP, grad)?;
+    let from = checked_size(x, to)?;
+    Taps::apply(|axis| taps(from[axis], to[axis]).map(Taps::transposed), grad)
 }
 
-fn image_size(images: &Tensor) -> Result<[usize; 2]> {
-    match sizes("interpolate", images)? {
-        [_, _, rows, columns] if rows * columns > 0 => Ok([rows, columns]),
-        _ => Err(Error::invalid_shape("interpolate", images.shape(), "its images are empty")),
+/// The rows and columns of `images`, if they can be resized to `to`.
+fn checked_size(images: &Tensor, to: [usize; 2]) -> Result<[usize; 2]> {
+    let [_, _, from @ ..] = sizes::<4>(OP, images)?;
+    for size in from.into_iter().chain(to) {
+        if table_size(OP, size)? == 0 {
+            return Err(Error::shape_mismatch(OP, images.shape(), &to, "no image may be empty"));
+        }
     }
+    Ok(from)
 }
 
-fn samples(from: usize, to: usize, how: &InterpolateOptions) -> Taps {
+fn samples(from: usize, to: usize, how: &InterpolateOptions) -> Result<Taps> {
     let last = (from - 1) as f64;
     Taps::new(from, to, |output| {
         let centre = match how.align_corners {

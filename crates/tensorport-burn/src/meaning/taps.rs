@@ -1,46 +1,67 @@
 //! Linear maps along one axis, in which each output is a weighted sum of a few inputs.
 
-use super::{table, widened};
+use super::{table, table_size, widened};
 use tensorport_runtime::{Result, Tensor};
+
+const OP: &str = "resampling";
 
 pub(super) struct Taps {
     inputs: usize,
-    /// For each output, the position and the weight of each input that it takes.
-    outputs: Vec<Vec<(usize, f64)>>,
+    outputs: usize,
+    /// In the order of their outputs.
+    terms: Vec<Term>,
+}
+
+struct Term {
+    output: usize,
+    input: usize,
+    weight: f64,
 }
 
 impl Taps {
+    /// `taps` gives the position and the weight of each input that an output takes.
     pub(super) fn new(
         inputs: usize,
         outputs: usize,
-        taps: impl FnMut(usize) -> Vec<(usize, f64)>,
-    ) -> Self {
-        Self { inputs, outputs: (0..outputs).map(taps).collect() }
+        taps: impl Fn(usize) -> Vec<(usize, f64)>,
+    ) -> Result<Self> {
+        table_size(OP, inputs.max(outputs))?;
+        let mut terms = Vec::new();
+        for output in 0..outputs {
+            terms.extend(taps(output).iter().map(|&(input, weight)| Term {
+                output,
+                input,
+                weight,
+            }));
+            table_size(OP, terms.len())?;
+        }
+        Ok(Self { inputs, outputs, terms })
     }
 
     /// The map that takes the outputs' gradient to the inputs'.
     pub(super) fn transposed(self) -> Self {
-        let mut outputs = vec![Vec::new(); self.inputs];
-        for (output, taps) in self.outputs.iter().enumerate() {
-            taps.iter().for_each(|&(input, weight)| outputs[input].push((output, weight)));
-        }
-        Self { inputs: self.outputs.len(), outputs }
+        let Self { inputs, outputs, mut terms } = self;
+        terms.iter_mut().for_each(|term| std::mem::swap(&mut term.input, &mut term.output));
+        terms.sort_by_key(|term| term.output);
+        Self { inputs: outputs, outputs: inputs, terms }
     }
 
-    /// Maps the rows and the columns of `[n, channels, rows, columns]`.
-    pub(super) fn apply([rows, columns]: [Self; 2], images: &Tensor) -> Result<Tensor> {
+    /// Maps `[n, channels, rows, columns]`: its rows by `along(0)`, and its columns by `along(1)`.
+    pub(super) fn apply(along: impl Fn(usize) -> Result<Self>, images: &Tensor) -> Result<Tensor> {
+        let (rows, columns) = (along(0)?, along(1)?);
         let mapped = rows.along_last(&widened(images)?.t()?)?.t()?;
         columns.along_last(&mapped)?.to_dtype(images.dtype())
     }
 
     fn along_last(&self, x: &Tensor) -> Result<Tensor> {
-        let width = self.outputs.iter().map(Vec::len).max().unwrap_or(0);
-        let padded = |taps: &Vec<(usize, f64)>| {
-            let taps = taps.iter().map(|&(position, weight)| (position as i64, weight));
-            taps.chain(std::iter::repeat((0, 0.0))).take(width).collect::<Vec<_>>()
-        };
-        let (positions, weights): (Vec<_>, Vec<_>) = self.outputs.iter().flat_map(padded).unzip();
-        let shape = [self.outputs.len(), width];
+        let sums = self.terms.chunk_by(|left, right| left.output == right.output);
+        let width = sums.clone().map(<[_]>::len).max().unwrap_or(0);
+        let count = table_size(OP, self.outputs.saturating_mul(width))?;
+        let (mut positions, mut weights) = (vec![0; count], vec![0.0; count]);
+        for (at, term) in sums.flat_map(|sum| (sum[0].output * width..).zip(sum)) {
+            (positions[at], weights[at]) = (term.input as i64, term.weight);
+        }
+        let shape = [self.outputs, width];
         let weights = table(&weights, &shape, x)?;
         let taken = x.index_select(-1, &Tensor::from_slice(&positions, shape, x.device())?)?;
         // A tap of no weight must not bring in a NaN.

@@ -15,7 +15,7 @@ pub(super) static DEVICE: LazyLock<Device> = LazyLock::new(|| {
 });
 
 pub(super) fn tensor(shape: &[usize], dtype: DType) -> Result<Tensor> {
-    Tensor::zeros([], dtype, &DEVICE)?.broadcast_to(shape)
+    Tensor::zeros(shape, dtype, &DEVICE)
 }
 
 struct Hollow;

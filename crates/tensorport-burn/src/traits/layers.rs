@@ -61,7 +61,7 @@ impl ModuleOps<Self> for Tensorport {
             Pooling::new(&x, [size, stride, padding, [1; 2]], ceil)?.average(&x, count_padding);
         avg_pool2d_backward(x, grad, size: Pair, stride: Pair, padding: Pair, count_padding: bool, ceil: bool) =
             Pooling::new(&x, [size, stride, padding, [1; 2]], ceil)?.average_gradient(&grad, count_padding);
-        adaptive_avg_pool2d(x, sizes: Pair) = x.adaptive_avg_pool(sizes);
+        adaptive_avg_pool2d(x, sizes: Pair) = resize::area(&x, sizes);
         adaptive_avg_pool2d_backward(x, grad) = resize::area_gradient(&x, &grad);
         interpolate(x, sizes: Pair, options: InterpolateOptions) = resize::interpolate(&x, sizes, &options);
         interpolate_backward(x, grad, _sizes: Pair, options: InterpolateOptions) =

@@ -2,9 +2,10 @@
 
 use crate::support::{Tensor, device, private_device, values};
 use burn_autodiff::Autodiff;
-use burn_tensor::module::conv2d;
-use burn_tensor::ops::ConvOptions;
-use burn_tensor::{DType, Int};
+use burn_tensor::module::{adaptive_avg_pool2d, avg_pool2d, conv2d, ctc_loss, interpolate};
+use burn_tensor::ops::{ConvOptions, InterpolateMode, InterpolateOptions};
+use burn_tensor::{DType, Int, signal};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use tensorport::Error;
 use tensorport_burn::{Device, Tensorport, from_burn};
 
@@ -68,4 +69,33 @@ fn a_stray_part_of_an_index_does_not_reach_the_next_row() {
     let at = Tensor::<2, Int>::from_ints([[0, 2]], &device());
     let picked: Tensor<1> = Tensor::<2>::ones([2, 2], &device()).gather_nd(at);
     picked.try_into_data().unwrap();
+}
+
+#[test]
+fn a_vast_tensor_that_failed_can_still_be_summed() {
+    let total = Tensor::<1>::ones([1usize << 44], &small_device()).sum();
+    assert!(matches!(from_burn(total), Err(Error::OutOfMemory { .. })));
+}
+
+#[test]
+fn a_vast_size_is_refused_before_the_host_works_on_it() {
+    const VAST: usize = 1 << 40;
+    let images = |shape| Tensor::<4>::ones(shape, &device());
+    let lanczos = || InterpolateOptions::new(InterpolateMode::Lanczos3);
+    let lengths = || Tensor::<1, Int>::ones([0], &device());
+    let calls: [&dyn Fn(); 5] = [
+        &|| drop(interpolate(images([0, 1, 2, 2]), [2, VAST], lanczos())),
+        &|| drop(adaptive_avg_pool2d(images([1, 1, 2, 2]), [2, VAST])),
+        &|| drop(avg_pool2d(images([0, 1, 1, VAST]), [1, 1], [1, 1], [1, 1], true, false)),
+        &|| drop(signal::rfft(images([0, 1, 1, VAST]), 3, None)),
+        &|| {
+            let inputs = Tensor::<3>::ones([VAST, 0, 2], &device());
+            drop(ctc_loss(inputs, Tensor::ones([0, 1], &device()), lengths(), lengths(), 0));
+        },
+    ];
+    for call in calls {
+        let panic = catch_unwind(AssertUnwindSafe(call)).unwrap_err();
+        let message = panic.downcast_ref::<String>().unwrap();
+        assert!(message.contains("the limit is") || message.contains("at most"), "{message}");
+    }
 }

@@ -42,8 +42,16 @@ fn assert_transposes(
 }
 
 #[test]
+fn nearest_resizing_scales_in_whole_numbers() {
+    let x = Tensor::<1, Int>::arange(0..4, &device()).float().reshape([1, 1, 1, 4]);
+    let resized =
+        module::interpolate(x, [1, 82], InterpolateOptions::new(InterpolateMode::Nearest));
+    assert_eq!(values(resized), Vec::from_iter((0..82).map(|at| (at * 4 / 82) as f32)));
+}
+
+#[test]
 fn gradients_of_resizing_are_transposes() {
-    for size in [[3, 11], [8, 2], [1, 7]] {
+    for size in [[3, 11], [8, 2], [1, 7], [55, 77]] {
         for (mode, aligned) in MODES.iter().flat_map(|mode| [(mode, true), (mode, false)]) {
             let how = || InterpolateOptions::new(mode.clone()).with_align_corners(aligned);
             assert_transposes(&|x| Tensorport::interpolate(x, size, how()), &|x, grad| {

@@ -4,7 +4,7 @@
 //! those that need much memory in `size`.
 
 use super::{folds::reduce, windows::sliding};
-use crate::call::{Attention, Binary, Call, Fold, Reduction, Unary};
+use crate::call::{Attention, Binary, Call, Fold, Reduction, Resampling, Unary};
 use crate::case::{ALL, Cases, FLOATS, MODEL_FLOATS, NUMBERS, Refusal};
 use crate::input::{Input, View, list, mask, x};
 use tensorport_core::DType::*;
@@ -122,6 +122,18 @@ fn windows(cases: &mut Cases) {
 
     let pool = Call::MaxPool { size: vec![2], sliding: sliding(1, 2, 1, 1), ceil: true };
     cases.add(FLOATS, "edge-ceil", pool, &[counting(&[1, 1, 5])]).gives(&[1, 1, 3], [1, 3, 5]);
+
+    // In exact arithmetic, these would step to their next sample one output sooner.
+    let runs = |lengths: &[usize]| {
+        Vec::from_iter((1..).zip(lengths).flat_map(|(sample, &length)| vec![sample; length]))
+    };
+    let (nearest, inputs) = (Call::Resize(vec![82], Resampling::Nearest), [counting(&[1, 1, 4])]);
+    cases
+        .add(NUMBERS, "edge-nearest", nearest, &inputs)
+        .gives(&[1, 1, 82], runs(&[21, 21, 20, 20]));
+    let (exact, inputs) =
+        (Call::Resize(vec![61], Resampling::NearestExact), [counting(&[1, 1, 2])]);
+    cases.add(NUMBERS, "edge-nearest-exact", exact, &inputs).gives(&[1, 1, 61], runs(&[31, 30]));
 }
 
 fn refusals(cases: &mut Cases) {

@@ -153,5 +153,7 @@ fn resizing(cases: &mut Cases) {
             let input = [image(1, 2, &[6, 8, 2][..sizes.len()])];
             cases.add(&[BF16, F32], &format!("{way}-{}", label(sizes)), call(sizes), &input);
         }
+        // On each axis, rounding the scale to f32 moves a nearest sample.
+        cases.add(&[F32], &format!("{way}-rounded-scale"), call(&[82, 61]), &[x(&[1, 1, 4, 2])]);
     }
 }

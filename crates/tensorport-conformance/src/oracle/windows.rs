@@ -173,9 +173,14 @@ fn samples(resampling: Resampling, from: usize, to: usize, at: usize) -> Vec<(us
             .map(|place| ((place as usize).min(from - 1), weight((place - point).abs())))
             .collect()
     };
+    // PyTorch's rounding of the scale, and of the product, decides which sample is taken.
+    let nearest = |offset: f32| {
+        let place = from as f32 / to as f32 * (at as f32 + offset);
+        vec![((place as usize).min(from - 1), 1.0)]
+    };
     match resampling {
-        Resampling::Nearest => vec![(at * from / to, 1.0)],
-        Resampling::NearestExact => vec![((2 * at + 1) * from / (2 * to), 1.0)],
+        Resampling::Nearest => nearest(0.0),
+        Resampling::NearestExact => nearest(0.5),
         Resampling::Linear { align_corners } => around(align_corners, 1, |distance| 1.0 - distance),
         Resampling::Cubic { align_corners } => {
             around(align_corners, 2, |distance| match distance {

@@ -16,6 +16,9 @@ use smallvec::{SmallVec, smallvec};
 use std::{hash::Hash, sync::Arc};
 use tensorport_core::{Buffer, Kernel, Launch, Op, Operand, Request};
 
+/// More elements than any device holds.
+const VAST: u64 = 1 << 40;
+
 pub(crate) type Tensors = SmallVec<[Tensor; 1]>;
 
 /// An op on operands that follow its rules, though their axes need not be merged yet.
@@ -62,6 +65,7 @@ impl Call<'_> {
         if self.has_empty_operand() {
             return self.run_empty(target);
         }
+        self.expect_bounded_work()?;
         let prepared = self.prepare_own()?;
         match (&prepared.kernel, Trace::of(self.inputs.iter().chain(&target))) {
             (Err(reason), _) => self.fall_back(target, reason),
@@ -73,6 +77,21 @@ impl Call<'_> {
     fn has_empty_operand(&self) -> bool {
         self.inputs.iter().any(|input| input.numel() == 0)
             || self.outputs.iter().any(|output| output.layout.numel() == 0)
+    }
+
+    /// Memory bounds the work of an op, except where it folds a broadcast input into a small result.
+    fn expect_bounded_work(&self) -> Result<()> {
+        let Some(vast) = self.inputs.iter().find(|input| input.numel() as u64 >= VAST) else {
+            return Ok(());
+        };
+        let inputs = self.inputs.iter().map(|input| &input.layout);
+        let mut layouts = inputs.chain(self.outputs.iter().map(|output| &output.layout));
+        let needs_the_memory = layouts.any(|layout| layout.span().len() as u64 >= VAST);
+        if needs_the_memory || matches!(self.op, Op::Gather { .. }) {
+            return Ok(());
+        }
+        let reason = format!("`{}` would read {VAST} or more broadcast elements", self.op.name());
+        Err(Error::invalid_shape("dispatch", vast.shape(), reason))
     }
 
     fn prepare_own(&self) -> Result<Arc<Prepared>> {

@@ -2,7 +2,11 @@
 
 use super::map_reduce;
 use crate::tensor::{DTypes, host_vec};
-use crate::{DType, Error, ReduceOp, Result, Tensor};
+use crate::{DType, Device, Element, Error, ReduceOp, Result, Tensor};
+use tensorport_core::element_count;
+
+/// Fewer elements than this are made too quickly to be worth a trial allocation.
+const LARGE_RESULT: usize = 1 << 28;
 
 /// How [`Tensor::interpolate`] finds values between samples, with PyTorch's modes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,14 +43,17 @@ impl Interpolation {
 
     /// The input position and the weight of one tap of one output.
     fn tap(self, from: usize, to: usize, output: usize, tap: usize) -> (usize, f64) {
-        let scaled = |halves: usize| halves as u128 * from as u128;
+        let scaled = |edge: usize| edge as u128 * from as u128;
         let centre = |align_corners: bool| match align_corners {
             true => output as f64 * (from - 1) as f64 / (to - 1).max(1) as f64,
             false => (output as f64 + 0.5) * from as f64 / to as f64 - 0.5,
         };
+        // PyTorch scales in f32, whose rounding can pick the neighbour of the exact sample.
+        let nearest = |at: f64| f64::from(at as f32 * (from as f32 / to as f32));
         let (position, weight) = match self {
-            Self::Nearest => ((scaled(output) / to as u128) as f64, 1.0),
-            Self::NearestExact => ((scaled(2 * output + 1) / (2 * to as u128)) as f64, 1.0),
+            Self::Nearest if to == 2 * from => ((output / 2) as f64, 1.0),
+            Self::Nearest => (nearest(output as f64), 1.0),
+            Self::NearestExact => (nearest(output as f64 + 0.5), 1.0),
             Self::Linear { align_corners } => {
                 let at = centre(align_corners).max(0.0);
                 let position = at.floor() + tap as f64;
@@ -102,6 +109,15 @@ impl Tensor {
         }
         let blends = !matches!(mode, Interpolation::Nearest | Interpolation::NearestExact);
         self.expect(op, if blends { DTypes::Floats } else { DTypes::All })?;
+        let shape = [&self.shape()[..2], sizes].concat();
+        let count = element_count(op, &shape)?;
+        if count == 0 {
+            return Self::zeros(shape, self.dtype(), self.device());
+        }
+        // A result that has no room must fail before the first axes are done, and not after.
+        if count > LARGE_RESULT {
+            drop(self.device().allocate(self.dtype(), count)?);
+        }
         let mut resized = self.clone();
         for (axis, &to) in (2..).zip(sizes) {
             resized = resized.resize_axis(op, axis, to, mode)?;
@@ -121,35 +137,40 @@ impl Tensor {
         let width = mode.width(from, to);
         if from == to {
             return Ok(self.clone());
+        } else if from > 1 && self.layout.strides()[axis] == 0 {
+            // One sample stands for a broadcast axis, whose taps could be any number.
+            return self.narrow(axis, 0, 1)?.resize_axis(op, axis, to, mode);
         } else if mode == Interpolation::Area && from.is_multiple_of(to) {
             return self.unfold(axis, width, width)?.mean_as(op, &[self.rank()], wide)?.squeeze(-1);
         }
-        let count = to.saturating_mul(width);
-        // The host should not fill tables that the device has no room for.
-        drop(self.device().allocate(DType::I64, count)?);
-        let (mut positions, mut weights) =
-            (host_vec::<i64>(count, |_| Ok(()))?, host_vec::<f64>(count, |_| Ok(()))?);
-        for at in 0..count {
-            let (position, weight) = mode.tap(from, to, at / width, at % width);
-            (positions[at], weights[at]) = (position as i64, weight);
-        }
-        let taps =
-            self.index_select(axis, &Self::from_slice(&positions, [to, width], self.device())?)?;
+        let tap = |at: usize| mode.tap(from, to, at / width, at % width);
+        let positions = table(&[to, width], self.device(), |at| tap(at).0 as i64)?;
+        let taps = self.index_select(axis, &positions)?;
         if width == 1 {
             return taps.squeeze(axis + 1);
         }
         let shape = [&[to, width], &vec![1; self.rank() - axis - 1][..]].concat();
         let weights = match wide {
-            DType::F64 => Self::from_slice(&weights, shape, self.device())?,
-            _ => Self::from_slice(
-                &Vec::from_iter(weights.iter().map(|&it| it as f32)),
-                shape,
-                self.device(),
-            )?,
+            DType::F64 => table(&shape, self.device(), |at| tap(at).1)?,
+            _ => table(&shape, self.device(), |at| tap(at).1 as f32)?,
         };
         // A tap of no weight must not bring in a neighbour's NaN.
         let args = [(&taps).into(), (&weights).into()];
         map_reduce(ReduceOp::Sum, &[axis + 1], &args, wide, |x| x[1].ne(0).select(x[0] * x[1], 0))?
             .squeeze(axis + 1)
     }
+}
+
+/// A tensor whose elements the host works out from their row-major positions.
+fn table<T: Element>(
+    shape: &[usize],
+    device: &Device,
+    entry: impl Fn(usize) -> T,
+) -> Result<Tensor> {
+    let count = element_count("interpolate", shape)?;
+    // The host should not fill a table that the device has no room for.
+    drop(device.allocate(T::DTYPE, count)?);
+    let mut entries = host_vec::<T>(count, |_| Ok(()))?;
+    entries.iter_mut().enumerate().for_each(|(at, slot)| *slot = entry(at));
+    Tensor::from_slice(&entries, shape, device)
 }

@@ -20,6 +20,7 @@ mod order;
 mod pool;
 mod random;
 mod reduce;
+mod split;
 mod update;
 mod view;
 

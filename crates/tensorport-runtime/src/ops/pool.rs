@@ -7,7 +7,10 @@ use crate::tensor::DTypes;
 use crate::{Error, PerAxis, Result, Tensor};
 use std::slice;
 use tensorport_core::Op;
-use tensorport_core::op::PoolOp;
+use tensorport_core::op::{PoolOp, Window};
+
+/// Kernels walk through a window's padding too, so only a large input may have a wider window.
+const WIDEST_WINDOW: usize = 1 << 24;
 
 /// The settings of a pooling. Each takes one number for all spatial axes, or one for each.
 ///
@@ -128,6 +131,13 @@ impl Tensor {
             let last = room.ok_or_else(too_wide)? / window.stride;
             let starts_inside = last * window.stride < size + window.padding;
             shape.push(last + usize::from(starts_inside));
+        }
+        let reach = windows.iter().map(Window::extent).fold(1, usize::saturating_mul);
+        let image: usize = self.shape()[2..].iter().product();
+        // Twice an axis lets every window cover all of it.
+        if reach > WIDEST_WINDOW.max(image.saturating_mul(1 << axes)) {
+            let reason = format!("a window over {reach} elements is nearly all padding");
+            return Err(Error::invalid_shape(name, self.shape(), reason));
         }
         run(&Op::Pool { op, windows }, slice::from_ref(self), &[], &shape, self.dtype())
     }

@@ -154,50 +154,6 @@ impl Tensor {
         let strides = [&strides[..rows], &[strides[rows].wrapping_add(strides[rows + 1])]].concat();
         Ok(self.view(Layout::new(&shape, &strides, corner.offset())?))
     }
-
-    /// Pieces of `size` elements along `axis`. The last may be shorter.
-    pub fn split(&self, size: usize, axis: impl Axis) -> Result<Vec<Self>> {
-        let total = self.shape()[self.axis("split", axis)?];
-        if size == 0 && total > 0 {
-            return Err(Error::invalid_argument("split", "pieces cannot have size 0"));
-        }
-        let piece = |start: usize| self.narrow(axis, start, size.min(total - start));
-        (0..total.max(1)).step_by(size.max(1)).map(piece).collect()
-    }
-
-    /// Pieces of the given sizes, which must add up to that of `axis`.
-    pub fn split_with_sizes(
-        &self,
-        sizes: impl AsRef<[usize]>,
-        axis: impl Axis,
-    ) -> Result<Vec<Self>> {
-        let (sizes, axis) = (sizes.as_ref(), self.axis("split_with_sizes", axis)?);
-        if sizes.iter().copied().try_fold(0, usize::checked_add) != Some(self.shape()[axis]) {
-            let reason = format!("{sizes:?} do not add up to the size of axis {axis}");
-            return Err(Error::invalid_shape("split_with_sizes", self.shape(), reason));
-        }
-        let mut end = 0;
-        let piece = |&size| {
-            end += size;
-            self.narrow(axis, end - size, size)
-        };
-        sizes.iter().map(piece).collect()
-    }
-
-    /// At most `count` pieces of one size along `axis`. The last may be shorter.
-    pub fn chunk(&self, count: usize, axis: impl Axis) -> Result<Vec<Self>> {
-        if count == 0 {
-            return Err(Error::invalid_argument("chunk", "there cannot be 0 pieces"));
-        }
-        self.split(self.shape()[self.axis("chunk", axis)?].div_ceil(count), axis)
-    }
-
-    /// Each element of `axis`, without that axis.
-    pub fn unbind(&self, axis: impl Axis) -> Result<Vec<Self>> {
-        (0..self.shape()[self.axis("unbind", axis)?])
-            .map(|index| self.select(axis, index))
-            .collect()
-    }
 }
 
 /// `range` with its open ends closed for an axis of `size`.

@@ -1,13 +1,15 @@
 //! Tensors as text: `Display` shows the values, and `Debug` only the fact.
 
 use super::Tensor;
-use crate::{Result, Scalar};
+use crate::{Layout, Result, Scalar};
 use std::fmt;
 use tensorport_core::with_element;
 
 /// A tensor with more elements than this shows only the ends of its long axes.
 const SHOWN_IN_FULL: usize = 1000;
 const EDGE: usize = 3;
+/// Many axes can leave more than this even then, and such a tensor shows no values.
+const MOST_SHOWN: usize = 1 << 16;
 
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -18,12 +20,16 @@ impl fmt::Debug for Tensor {
 /// Waits for the values. `{:.2}` sets the number of decimals.
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.excerpt() {
-            Ok(_) if self.numel() == 0 => f.write_str("[]")?,
-            Ok((shown, values)) => {
+        let is_long = |size: usize| self.numel() > SHOWN_IN_FULL && size > 2 * EDGE;
+        let shown: Vec<_> =
+            self.shape().iter().map(|&size| if is_long(size) { 2 * EDGE } else { size }).collect();
+        match self.excerpt(&shown) {
+            Ok(None) => f.write_str("[...]")?,
+            Ok(Some(values)) if values.is_empty() => f.write_str("[]")?,
+            Ok(Some(values)) => {
                 let cells = format_cells(&values, f.precision().unwrap_or(4));
                 let width = cells.iter().map(String::len).max().unwrap_or(0);
-                Grid { shape: self.shape(), shown: shown.shape(), width }.write(f, 0, &cells)?;
+                Grid { shape: self.shape(), shown: &shown, width }.write(f, 0, &cells)?;
             }
             Err(error) => write!(f, "<{error}>")?,
         }
@@ -32,19 +38,26 @@ impl fmt::Display for Tensor {
 }
 
 impl Tensor {
-    /// The part that is shown, and its values.
-    fn excerpt(&self) -> Result<(Self, Vec<Scalar>)> {
+    /// The values at the ends of each axis, which has `shown` of them, unless they are too many.
+    fn excerpt(&self, shown: &[usize]) -> Result<Option<Vec<Scalar>>> {
         self.memory("display")?;
-        let mut shown = self.clone();
-        for (axis, &size) in self.shape().iter().enumerate() {
-            if self.numel() > SHOWN_IN_FULL && size > 2 * EDGE {
-                let ends = [shown.narrow(axis, 0, EDGE)?, shown.narrow(axis, size - EDGE, EDGE)?];
-                shown = Self::cat(&ends, axis)?;
+        if shown.iter().product::<usize>() > MOST_SHOWN {
+            return Ok(None);
+        }
+        // A long axis becomes two: one picks an end, and the other runs through it.
+        let mut axes = Vec::new();
+        for ((&size, &stride), &shown) in self.shape().iter().zip(self.layout.strides()).zip(shown)
+        {
+            if shown < size {
+                axes.extend([(2, stride * (size - EDGE) as isize), (EDGE, stride)]);
+            } else if size != 1 {
+                axes.push((size, stride));
             }
         }
-        let values = with_element!(self.dtype(),
-            T => shown.to_vec::<T>()?.into_iter().map(Scalar::from).collect(), _ => Vec::new());
-        Ok((shown, values))
+        let (shape, strides): (Vec<_>, Vec<_>) = axes.into_iter().unzip();
+        let ends = self.view(Layout::new(&shape, &strides, self.layout.offset())?);
+        Ok(with_element!(self.dtype(),
+            T => Some(ends.to_vec::<T>()?.into_iter().map(Scalar::from).collect()), _ => None))
     }
 }
 

@@ -1,0 +1,76 @@
+//! Cutting a tensor into a list of views.
+
+use crate::{Axis, Error, Result, Tensor};
+
+/// Each piece takes host memory, but an empty or broadcast axis takes none, however long it is. So
+/// more pieces than this need as many stored elements.
+const MOST_PIECES: usize = 1 << 20;
+
+impl Tensor {
+    /// Pieces of `size` elements along `axis`. The last may be shorter.
+    pub fn split(&self, size: usize, axis: impl Axis) -> Result<Vec<Self>> {
+        let total = self.shape()[self.axis("split", axis)?];
+        if size == 0 && total > 0 {
+            return Err(Error::invalid_argument("split", "pieces cannot have size 0"));
+        }
+        self.pieces("split", total.div_ceil(size.max(1)).max(1), |index| {
+            self.narrow(axis, index * size, size.min(total - index * size))
+        })
+    }
+
+    /// Pieces of the given sizes, which must add up to that of `axis`.
+    pub fn split_with_sizes(
+        &self,
+        sizes: impl AsRef<[usize]>,
+        axis: impl Axis,
+    ) -> Result<Vec<Self>> {
+        let (sizes, axis) = (sizes.as_ref(), self.axis("split_with_sizes", axis)?);
+        if sizes.iter().copied().try_fold(0, usize::checked_add) != Some(self.shape()[axis]) {
+            let reason = format!("{sizes:?} do not add up to the size of axis {axis}");
+            return Err(Error::invalid_shape("split_with_sizes", self.shape(), reason));
+        }
+        let mut end = 0;
+        let piece = |&size| {
+            end += size;
+            self.narrow(axis, end - size, size)
+        };
+        sizes.iter().map(piece).collect()
+    }
+
+    /// At most `count` pieces of one size along `axis`. The last may be shorter. An empty axis
+    /// gives `count` empty pieces.
+    pub fn chunk(&self, count: usize, axis: impl Axis) -> Result<Vec<Self>> {
+        if count == 0 {
+            return Err(Error::invalid_argument("chunk", "there cannot be 0 pieces"));
+        }
+        match self.shape()[self.axis("chunk", axis)?] {
+            0 => self.pieces("chunk", count, |_| Ok(self.clone())),
+            total => self.split(total.div_ceil(count), axis),
+        }
+    }
+
+    /// Each element of `axis`, without that axis.
+    pub fn unbind(&self, axis: impl Axis) -> Result<Vec<Self>> {
+        let count = self.shape()[self.axis("unbind", axis)?];
+        self.pieces("unbind", count, |index| self.select(axis, index))
+    }
+
+    fn pieces(
+        &self,
+        op: &'static str,
+        count: usize,
+        piece: impl Fn(usize) -> Result<Self>,
+    ) -> Result<Vec<Self>> {
+        if count > MOST_PIECES.max(self.layout.span().len()) {
+            let reason =
+                format!("{count} pieces are over {MOST_PIECES}, and more than its stored elements");
+            return Err(Error::invalid_shape(op, self.shape(), reason));
+        }
+        let (mut pieces, bytes) = (Vec::new(), count.saturating_mul(size_of::<Self>()));
+        pieces.try_reserve_exact(count).map_err(|_| Error::out_of_memory("the host", bytes))?;
+        for index in 0..count {
+            pieces.push(piece(index)?);
+        }
+        Ok(pieces)
+    }
+}
