@@ -17,6 +17,7 @@ pages! {
     downloads: "docs/downloads.md",
     frameworks: "docs/frameworks.md",
     generation: "docs/generation.md",
+    images: "docs/images.md",
     models: "docs/models.md",
     pytorch: "docs/pytorch.md",
     wgpu: "docs/wgpu.md",

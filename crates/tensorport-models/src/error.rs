@@ -1,6 +1,10 @@
 //! What can go wrong while loading or running a model.
 
 use std::path::{Path, PathBuf};
+use tensorport_runtime::plugin::abridge;
+
+/// A reason may quote any part of a file.
+const LONGEST_REASON: usize = 1000;
 
 /// A result whose error is this crate's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -19,12 +23,12 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[allow(missing_docs, reason = "each variant's message shows what its fields hold")]
 pub enum Error {
     /// A file that is missing, cannot be read, or does not hold what it should.
-    #[error("{}: {reason}", path.display())]
+    #[error("{}: {}", path.display(), abridge(reason, LONGEST_REASON))]
     #[non_exhaustive]
     File { path: PathBuf, reason: String },
 
     /// A setting in a model's files that is invalid, or that this crate cannot honour.
-    #[error("{}: `{key}` {reason}", path.display())]
+    #[error("{}: `{}` {}", path.display(), abridge(key, 200), abridge(reason, LONGEST_REASON))]
     #[non_exhaustive]
     Config { path: PathBuf, key: String, reason: String },
 

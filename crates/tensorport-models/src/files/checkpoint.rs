@@ -37,6 +37,10 @@ impl<'a> Checkpoint<'a> {
         self.shards.iter().rfind(|shard| shard.contains(name))
     }
 
+    pub(super) fn names(&self) -> impl Iterator<Item = String> {
+        self.shards.iter().flat_map(Reader::names)
+    }
+
     /// The dtype of the first float tensor, by name.
     pub(super) fn dtype(&self) -> Option<DType> {
         let shard = self.shards.first()?;

@@ -3,7 +3,7 @@
 use super::checkpoint::Checkpoint;
 use super::{File, ModelFiles, Precision, precision};
 use crate::{Error, Result};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use tensorport_runtime::{DType, Device, Generator, Tensor};
 
@@ -117,6 +117,16 @@ impl<'a> Weights<'a> {
             }
         }
         Ok([first.clone(), first])
+    }
+
+    /// Refuses a checkpoint that has any tensor but these.
+    pub(crate) fn expect_only(&self, known: &BTreeSet<String>) -> Result<()> {
+        let Source::Files(checkpoint) = &self.source else { return Ok(()) };
+        let Some(name) = checkpoint.names().find(|name| !known.contains(name)) else {
+            return Ok(());
+        };
+        let reason = format!("it has `{name}`, which the network in its config does not use");
+        Err(Error::file(&checkpoint.path, reason))
     }
 
     pub(crate) fn get(&self, name: &str, shape: &[usize]) -> Result<Tensor> {

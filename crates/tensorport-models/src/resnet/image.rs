@@ -16,7 +16,7 @@ use std::fmt;
 pub struct Image {
     pub(super) width: usize,
     pub(super) height: usize,
-    pub(super) pixels: Vec<u8>,
+    pixels: Vec<u8>,
 }
 
 impl Image {
@@ -40,8 +40,8 @@ impl Image {
     /// As [`open`](Self::open), from a file's contents.
     #[cfg(feature = "image")]
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        let upright = decoding::upright(bytes).map_err(Error::input)?.into_rgb8();
-        Self::from_rgb(upright.width() as usize, upright.height() as usize, upright.into_raw())
+        let upright = decoding::upright(bytes).map_err(Error::input)?;
+        Self::from_rgb(upright.width() as usize, upright.height() as usize, decoding::rgb(upright))
     }
 
     /// How many pixels a row has.
@@ -52,6 +52,16 @@ impl Image {
     /// How many rows it has.
     pub fn height(&self) -> usize {
         self.height
+    }
+
+    pub(super) fn pixel(&self, y: usize, x: usize) -> [u8; 3] {
+        self.pixels.as_chunks().0[y * self.width + x]
+    }
+
+    /// A pixel's grey level by ITU-R BT.601, rounded as Pillow rounds it.
+    pub(super) fn luma(&self, y: usize, x: usize) -> u8 {
+        let [red, green, blue] = self.pixel(y, x).map(u32::from);
+        ((red * 19_595 + green * 38_470 + blue * 7_471 + (1 << 15)) >> 16) as u8
     }
 }
 
@@ -89,6 +99,14 @@ mod decoding {
         let mut image = DynamicImage::from_decoder(decoder).map_err(damaged)?;
         image.apply_orientation(orientation);
         Ok(image)
+    }
+
+    /// Of 16 bits, Pillow keeps the high byte, where `into_rgb8` would round.
+    pub(super) fn rgb(image: DynamicImage) -> Vec<u8> {
+        match image.color().bytes_per_pixel() / image.color().channel_count() {
+            1 => image.into_rgb8().into_raw(),
+            _ => image.into_rgb16().iter().map(|level| level.to_be_bytes()[0]).collect(),
+        }
     }
 
     /// Whether an end marker follows the pixels. The decoder would paint missing rows grey.

@@ -2,7 +2,7 @@
 
 use crate::support::{cpu, expected, pattern, published};
 use image::codecs::png::PngEncoder;
-use image::{DynamicImage, ImageEncoder, ImageFormat, RgbImage};
+use image::{DynamicImage, ImageBuffer, ImageEncoder, ImageFormat, Rgb, RgbImage};
 use std::collections::BTreeMap;
 use std::io::Cursor;
 use tensorport::DType;
@@ -61,6 +61,13 @@ fn every_kind_of_pixel_reads_as_rgb() {
     {
         assert_eq!(Image::decode(&file), Ok(ours(&grey)));
     }
+}
+
+#[test]
+fn sixteen_bits_keep_their_high_byte_as_in_pillow() {
+    let deep = ImageBuffer::<Rgb<u16>, _>::from_raw(1, 1, vec![0x00FF, 0x7FFF, 0xFF00]).unwrap();
+    let found = Image::decode(&saved(deep, ImageFormat::Png));
+    assert_eq!(found, Image::from_rgb(1, 1, vec![0x00, 0x7F, 0xFF]));
 }
 
 #[test]

@@ -14,4 +14,5 @@ mod memory;
 mod outside;
 mod reference;
 mod support;
+mod timm;
 mod tokenizers;
