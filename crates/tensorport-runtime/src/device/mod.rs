@@ -5,6 +5,7 @@ mod discovery;
 mod kernels;
 mod pool;
 mod selection;
+mod trial;
 
 pub use counters::Counters;
 pub(crate) use counters::Route;

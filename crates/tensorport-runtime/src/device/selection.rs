@@ -2,9 +2,10 @@
 
 use super::Device;
 use super::discovery::{Candidate, Waiting, answers_to, blocking, contain_panic, probe};
+use super::trial::try_out;
 use crate::{DeviceClass, DeviceName, DeviceOptions, Error, Result};
 use parking_lot::Mutex;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
 use tensorport_core::plugins;
 
@@ -13,7 +14,8 @@ static OPEN: Mutex<BTreeMap<DeviceName, Device>> = Mutex::new(BTreeMap::new());
 
 impl Device {
     /// The [default](Self::set_default) if one was set, else what `TENSORPORT_DEVICE` names, else
-    /// the best device found: by class, and then by its plugin's rank.
+    /// the best device found: by class, and then by its plugin's rank. One that does not open, or
+    /// cannot run a trivial kernel, is passed over with a warning through the `log` crate.
     pub fn auto() -> Result<Self> {
         Self::open("auto")
     }
@@ -144,7 +146,7 @@ impl Opener<'_> {
         }
     }
 
-    /// The best device that opens, for `auto` or `gpu`.
+    /// The best device that works, for `auto` or `gpu`.
     async fn best(&self, selector: &DeviceName) -> Result<Device> {
         if selector.index().is_some() {
             let reason = format!("`{}` takes no index", selector.backend());
@@ -163,24 +165,39 @@ impl Opener<'_> {
                     later.push(candidate);
                 } else {
                     // No plugin of a lower rank can beat this, so none need be probed.
-                    match self.open(&candidate).await {
+                    match self.open_working(&candidate).await {
                         Ok(device) => return Ok(device),
-                        Err(error) => failures.push(self.unless_refusal(error)?),
+                        Err(error) => failures.push(self.pass_over(&candidate, error)?),
                     }
                 }
             }
         }
         later.sort_by_key(|candidate| candidate.info.class.preference());
         for candidate in &later {
-            match self.open(candidate).await {
+            match self.open_working(candidate).await {
                 Ok(device) => return Ok(device),
-                Err(error) => failures.push(self.unless_refusal(error)?),
+                Err(error) => failures.push(self.pass_over(candidate, error)?),
             }
         }
         Err(match failures.is_empty() {
             true => Error::unavailable(selector, "no plugin for such a device is linked"),
             false => Error::unavailable(selector, joined(&failures)),
         })
+    }
+
+    async fn open_working(&self, candidate: &Candidate) -> Result<Device> {
+        let device = self.open(candidate).await?;
+        try_out(&device, self.waiting).await.map(|()| device)
+    }
+
+    /// Says why a device is not chosen, once for each device.
+    fn pass_over(&self, candidate: &Candidate, error: Error) -> Result<Error> {
+        static TOLD: Mutex<BTreeSet<DeviceName>> = Mutex::new(BTreeSet::new());
+        let error = self.unless_refusal(error)?;
+        if TOLD.lock().insert(candidate.name.clone()) {
+            log::warn!("{error}; trying the next device");
+        }
+        Ok(error)
     }
 
     /// A device that fails to open is passed over, but a mistaken option must not choose a worse one.

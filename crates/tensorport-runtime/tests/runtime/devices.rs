@@ -69,12 +69,14 @@ fn opened(names: &str) -> String {
 }
 
 /// Whether this is a process of the test's own. If not, it runs the test in one.
-fn is_alone(test: &str, environment: &[(&str, &str)]) -> bool {
+pub fn is_alone(environment: &[(&str, &str)]) -> bool {
     if std::env::var_os("RUNS_ALONE").is_some() {
         return true;
     }
     let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args(["--exact", &format!("devices::{test}")]).env_remove("TENSORPORT_DEVICE");
+    command
+        .args(["--exact", std::thread::current().name().unwrap()])
+        .env_remove("TENSORPORT_DEVICE");
     let output = command.env("RUNS_ALONE", "1").envs(environment.iter().copied()).output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success() && report.contains("1 passed"), "{report}");
@@ -83,7 +85,7 @@ fn is_alone(test: &str, environment: &[(&str, &str)]) -> bool {
 
 #[test]
 fn a_plugin_that_panics_while_probed_without_blocking_is_unavailable_too() {
-    if is_alone("a_plugin_that_panics_while_probed_without_blocking_is_unavailable_too", &[]) {
+    if is_alone(&[]) {
         let error = crate::support::ready(Device::open_async("broken")).unwrap_err();
         let options = DeviceOptions::new().with("queues", 2);
         let opened = crate::support::ready(Device::open_with_async("vendor", &options)).unwrap();
@@ -153,7 +155,7 @@ fn a_name_gives_one_instance_and_options_give_another() -> Result<()> {
 
 #[test]
 fn asking_for_the_cpu_touches_no_gpu() {
-    if is_alone("asking_for_the_cpu_touches_no_gpu", &[]) {
+    if is_alone(&[]) {
         assert_eq!(opened("ndarray"), "ndarray");
         assert!(!PROBED_A_GPU.load(Relaxed));
         assert_eq!(opened("auto"), "vendor:0");
@@ -163,7 +165,7 @@ fn asking_for_the_cpu_touches_no_gpu() {
 #[test]
 fn auto_takes_the_default_then_the_environment() -> Result<()> {
     let environment = [("TENSORPORT_DEVICE", "absent, Laptop"), ("TENSORPORT_STRICT", "1")];
-    if is_alone("auto_takes_the_default_then_the_environment", &environment) {
+    if is_alone(&environment) {
         assert_eq!(opened("auto"), "laptop:0");
         assert!(Device::auto()?.is_strict());
         let typo = Device::open_with("auto", &DeviceOptions::new().with("ques", 2));
@@ -179,10 +181,7 @@ fn auto_takes_the_default_then_the_environment() -> Result<()> {
 
 #[test]
 fn a_default_makes_a_malformed_environment_harmless() {
-    if is_alone(
-        "a_default_makes_a_malformed_environment_harmless",
-        &[("TENSORPORT_DEVICE", "cpu:x")],
-    ) {
+    if is_alone(&[("TENSORPORT_DEVICE", "cpu:x")]) {
         assert!(opened("auto").starts_with("`cpu:x` is not a valid TENSORPORT_DEVICE"));
         Device::set_default(plain());
         assert_eq!(opened("auto"), "ndarray");
@@ -191,17 +190,14 @@ fn a_default_makes_a_malformed_environment_harmless() {
 
 #[test]
 fn a_missing_device_in_the_environment_is_never_another_device() {
-    if is_alone(
-        "a_missing_device_in_the_environment_is_never_another_device",
-        &[("TENSORPORT_DEVICE", "absent")],
-    ) {
+    if is_alone(&[("TENSORPORT_DEVICE", "absent")]) {
         assert_eq!(opened("auto"), "absent is unavailable: install the driver");
     }
 }
 
 #[test]
 fn a_plugin_can_register_late_but_not_under_a_taken_name() -> Result<()> {
-    if is_alone("a_plugin_can_register_late_but_not_under_a_taken_name", &[]) {
+    if is_alone(&[]) {
         let taken = register(Fake { name: "soft", rank: 0, classes: &[] });
         assert_eq!(taken, Err(Error::DuplicatePlugin { name: "soft".into() }));
         register(Fake { name: "npu", rank: 60, classes: &[DeviceClass::Accelerator] })?;

@@ -11,4 +11,5 @@ mod memory;
 mod misuse;
 mod support;
 mod tensors;
+mod trial;
 mod vast;
