@@ -10,6 +10,8 @@
 //! # Ok::<(), tensorport_c10::Error>(())
 //! ```
 //!
+//! A PyTorch that is built for ROCm calls its devices `cuda`. [`TorchBuild`] converts those.
+//!
 //! Two features are off by default:
 //!
 //! - `cxx` makes [`Device`], [`DeviceType`] and [`DeviceIndex`] trivial extern types for the C++
@@ -17,6 +19,7 @@
 //! - `pyo3` converts them to and from Python's `torch.device`, `str`, and `int` or `None`,
 //!   through PyO3 0.30.
 
+mod build;
 #[cfg(feature = "cxx")]
 mod cpp;
 mod cuda;
@@ -28,6 +31,7 @@ mod names;
 #[cfg(feature = "pyo3")]
 mod python;
 
+pub use build::TorchBuild;
 pub use cuda::CudaDevice;
 pub use device::Device;
 pub use device_type::DeviceType;

@@ -2,7 +2,7 @@
 //!
 //! A value of the wrong class is a `TypeError`, and an [`Error`] is a `ValueError`.
 
-use crate::{CudaDevice, Device, DeviceIndex, DeviceType, Error};
+use crate::{CudaDevice, Device, DeviceIndex, DeviceType, Error, TorchBuild};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -11,6 +11,14 @@ use pyo3::types::{PyBool, PyInt, PyString, PyType};
 impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
         PyValueError::new_err(error.to_string())
+    }
+}
+
+impl TorchBuild {
+    /// The build of the `torch` that this Python imports.
+    pub fn imported(py: Python<'_>) -> PyResult<Self> {
+        let hip = py.import("torch.version")?.getattr("hip")?;
+        Ok(if hip.is_none() { Self::Standard } else { Self::Rocm })
     }
 }
 

@@ -1,6 +1,6 @@
 //! PyTorch's codes, layout and spellings.
 
-use tensorport_c10::{CudaDevice, Device, DeviceIndex, DeviceType, Error};
+use tensorport_c10::{CudaDevice, Device, DeviceIndex, DeviceType, Error, TorchBuild};
 use tensorport_core::DeviceName;
 
 #[test]
@@ -108,5 +108,21 @@ fn names_convert_both_ways() -> Result<(), Error> {
         DeviceName::try_from(Device::current(DeviceType::from_code(42))),
         Err(Error::Type { .. })
     ));
+    Ok(())
+}
+
+#[test]
+fn cuda_means_amds_cards_in_a_build_for_rocm() -> Result<(), Error> {
+    let name = |text: &str| text.parse::<DeviceName>().unwrap();
+    for (build, theirs, ours) in [
+        (TorchBuild::Rocm, "cuda", "rocm"),
+        (TorchBuild::Rocm, "cuda:1", "rocm:1"),
+        (TorchBuild::Rocm, "cpu", "cpu"),
+        (TorchBuild::Standard, "cuda:1", "cuda:1"),
+    ] {
+        assert_eq!(build.name_of(theirs.parse()?)?, name(ours));
+        assert_eq!(build.device_of(&name(ours))?.to_string(), theirs);
+    }
+    assert!(matches!(TorchBuild::Rocm.device_of(&name("cuda:0")), Err(Error::Type { .. })));
     Ok(())
 }
