@@ -2,7 +2,8 @@
 //! with NVRTC and hiprtc, which need no card. `--help` lists the other options.
 //!
 //! conda-forge has both compilers, as `cuda-nvrtc` and `hip-runtime-amd`. They are found in the
-//! active conda environment, or where `TENSORPORT_NVRTC` and `TENSORPORT_HIPRTC` point.
+//! active conda environment, or where `TENSORPORT_NVRTC` and `TENSORPORT_HIPRTC` point. Targets
+//! before sm_75 need NVRTC 12.
 
 use crate::shell;
 use std::process::Command;

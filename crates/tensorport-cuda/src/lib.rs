@@ -16,9 +16,10 @@
 //! ```
 //!
 //! It needs NVIDIA's driver (version 525 or later) and NVRTC from CUDA 12 or 13, and loads them
-//! when it is first probed. cuBLASLt is loaded at the first product that gains from it; without it
-//! the portable kernels serve. `TENSORPORT_CUDA_DRIVER`, `TENSORPORT_NVRTC` and `TENSORPORT_CUBLASLT`
-//! each name a library's file or folder, or hide it with `none`.
+//! when it is first probed. A card before sm_75 needs CUDA 12's. cuBLASLt is loaded at the first
+//! product that gains from it; without it the portable kernels serve. `TENSORPORT_CUDA_DRIVER`,
+//! `TENSORPORT_NVRTC` and `TENSORPORT_CUBLASLT` each name a library's file or folder, or hide it
+//! with `none`.
 //!
 //! # Options
 //!

@@ -72,7 +72,11 @@ fn parse(name: &str) -> Result<(Vendor, Target, Capabilities)> {
     let mut capabilities = target.capabilities();
     let subgroup = if name.starts_with("gfx9") { 64 } else { 32 };
     capabilities.subgroup_sizes = Some(subgroup..=subgroup);
-    capabilities.max_shared_bytes = if target == Target::Nvidia(90) { 227 << 10 } else { 64 << 10 };
+    capabilities.max_shared_bytes = match target {
+        Target::Nvidia(..70) => 48 << 10,
+        Target::Nvidia(90) => 227 << 10,
+        _ => 64 << 10,
+    };
     Ok((vendor, target, capabilities))
 }
 
@@ -171,6 +175,8 @@ impl Job {
             fs::create_dir_all(folder)?;
             fs::write(folder.join(&name), &source.text)?;
         }
+        let (needed, most) = (source.shared_bytes, self.capabilities.max_shared_bytes);
+        ensure!(needed <= most, "{name} shares {needed} bytes, and the card has {most}");
         let binary = self.compiler.compile(&source.text, &self.target);
         binary.map(drop).map_err(anyhow::Error::msg).context(name)
     }

@@ -13,10 +13,18 @@ pub(crate) const NO_DEVICE: Status = 100;
 pub(crate) const STREAM_NON_BLOCKING: c_uint = 1;
 pub(crate) const CAPTURE_RELAXED: c_int = 2;
 
-/// Whether the context can never be used again: after a hardware fault, a time-out or a kernel
-/// that crashed.
-pub(crate) fn is_fatal(status: Status) -> bool {
-    matches!(status, 214 | 700 | 702 | 709 | 710 | 714..=719)
+/// Whether the error is sticky, so that the context can never be used again.
+pub(crate) fn is_sticky(vendor: Vendor, status: Status) -> bool {
+    match status {
+        // An uncorrectable ECC error, an illegal address, a time-out, a destroyed context, a failed
+        // assertion and a failed launch.
+        214 | 700 | 702 | 709 | 710 | 719 => true,
+        // An uncorrectable NVLink error, a contained fault, five more ways for a kernel to crash,
+        // leaked tensor memory, an MPS client that was ended, and a failed external device. To HIP,
+        // 911 is a mere bad argument.
+        220 | 226 | 714..=718 | 721 | 810 | 911 => vendor == Vendor::Nvidia,
+        _ => false,
+    }
 }
 
 /// A vendor's opaque pointer: a context, a stream, a module, a graph or a descriptor.

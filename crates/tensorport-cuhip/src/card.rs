@@ -98,13 +98,20 @@ impl Card {
         let targets = queries.iter().map(Query::target).collect::<Result<Vec<_>, _>>()?;
 
         let is_old = |target: &Target| matches!(target, Target::Nvidia(..OLDEST_IN_CUDA_13));
-        let releases = if targets.iter().any(is_old) { &[12] } else { api.releases() };
-        let compiler: &Compiler = Box::leak(Box::new(Compiler::for_driver(api, releases)?));
+        let wanted = if targets.iter().any(is_old) { &[12] } else { api.releases() };
+        // Without CUDA 12's compiler, a newer card beside the old one is still of use.
+        let (compiler, releases) = match Compiler::for_driver(api, wanted) {
+            Err(reason) if wanted != api.releases() => {
+                (Compiler::for_driver(api, api.releases()).or(Err(reason))?, api.releases())
+            }
+            compiler => (compiler?, wanted),
+        };
+        let compiler: &Compiler = Box::leak(Box::new(compiler));
 
         let card = |(index, (query, target)): (usize, (Query, Target))| {
-            compiler.architecture_option(&target)?;
             let (capabilities, memory) = (query.capabilities(&target)?, query.memory()?);
             let mut info = query.info(&target)?;
+            info.notes.extend(compiler.architecture_option(&target).err());
             info.memory = Some(memory as u64);
             capabilities.describe(&mut info);
             info.limits.insert("compute-units".into(), capabilities.compute_units.into());
@@ -178,7 +185,10 @@ impl Query {
         let subgroup = self.attribute(WARP_SIZE)?;
         capabilities.subgroup_sizes = Some(subgroup..=subgroup);
         capabilities.max_group_size = self.attribute(MAX_THREADS_PER_BLOCK)?;
-        capabilities.max_shared_bytes = self.attribute(MAX_SHARED_MEMORY_PER_BLOCK)?;
+        // Before Volta a kernel cannot ask for more, and the driver may answer 0.
+        if !matches!(target, Target::Nvidia(..70)) {
+            capabilities.max_shared_bytes = self.attribute(MAX_SHARED_MEMORY_PER_BLOCK)?;
+        }
         capabilities.compute_units = self.attribute(MULTIPROCESSOR_COUNT)?;
         Ok(capabilities)
     }

@@ -2,7 +2,7 @@
 
 use crate::api::Api;
 use crate::library::text_in;
-use crate::{Handle, Library, Target, Vendor, function_table, text};
+use crate::{Handle, Library, Search, Target, Vendor, function_table, text};
 use std::ffi::{CString, c_char, c_int};
 use std::ptr;
 
@@ -161,7 +161,8 @@ impl Compiler {
         };
         let (major, minor) = self.version;
         architecture.map(|name| format!("--gpu-architecture={name}")).ok_or_else(|| {
-            format!("version {major}.{minor} of the compiler cannot serve {target}; install an older one")
+            let Search { title, remedy, .. } = Vendor::Nvidia.compiler(&[12]);
+            format!("{title} {major}.{minor} cannot compile for {target}; {remedy}")
         })
     }
 

@@ -24,11 +24,12 @@ pub struct Queue {
 impl Queue {
     /// A new stream on `card`.
     pub fn new(card: &'static Card) -> Result<Arc<Self>> {
+        let unavailable = |reason| Error::unavailable(&card.name, reason);
+        card.compiler.architecture_option(&card.target).map_err(unavailable)?;
         let (mut context, stream) = (Handle::NULL, Handle::NULL);
         // The context is never released: making it again would take a large part of a second.
         // SAFETY: the driver gave this device.
         let status = unsafe { (card.api.calls.context_retain)(&mut context, card.device) };
-        let unavailable = |reason| Error::unavailable(&card.name, reason);
         card.api.check("opening the device", status).map_err(unavailable)?;
         let mut queue = Self { card, context, stream, turn: Mutex::new(()) };
         queue.stream = queue.new_stream()?;
@@ -104,7 +105,7 @@ impl Queue {
     #[cold]
     fn error(&self, doing: &str, status: Status) -> Error {
         let reason = self.card.api.explain(doing, status);
-        match api::is_fatal(status) {
+        match api::is_sticky(self.card.api.vendor, status) {
             true => Error::device_lost(self.name(), reason),
             false => Error::backend(self.name(), reason),
         }

@@ -96,7 +96,9 @@ impl OwnKernels for Blas {
     // Declining an epilogue makes the runtime ask for the product and finish with a `Map`, which
     // is much faster than the portable kernel that would do both.
     fn prepare(&self, request: &Request) -> Result<Option<Offer>> {
-        if is_better_portable(request, self.has_cores) {
+        // Cards before Ampere have no instructions for bf16, and the library promises them none.
+        let lacks_dtype = !self.has_cores && request.operands().any(|it| it.dtype == DType::BF16);
+        if lacks_dtype || is_better_portable(request, self.has_cores) {
             return Ok(None);
         }
         let problem = match Problem::new(request) {

@@ -25,7 +25,7 @@ fn options() -> CompilationOptions {
 
 pub(super) fn emit_cuda(kernel: KernelDefinition, source: Source) -> Result<Source, String> {
     let compiled = CppCompiler::<target::Cuda>::default().compile(kernel, &options());
-    let mut source = finish(compiled, include_str!("halves.cu"), source)?;
+    let mut source = finish(compiled, include_str!("prelude.cu"), source)?;
     // Whole warps shuffle. The active mask would leave out threads that a loop has delayed.
     source.text = source.text.replace("__activemask()", "0xffffffffu");
     if source.may_start_early {
@@ -37,7 +37,7 @@ pub(super) fn emit_cuda(kernel: KernelDefinition, source: Source) -> Result<Sour
 
 pub(super) fn emit_hip(kernel: KernelDefinition, source: Source) -> Result<Source, String> {
     let compiled = CppCompiler::<target::Hip>::default().compile(kernel, &options());
-    finish(compiled, include_str!("halves.hip"), source)
+    finish(compiled, include_str!("prelude.hip"), source)
 }
 
 fn finish(
