@@ -8,10 +8,10 @@ use tensorport_gpu::{Capabilities, DryRun, Language, Source};
 use tensorport_ndarray as _;
 use tensorport_runtime::{Device, Result};
 
-/// What wgpu reports of Apple's own GPUs.
+/// What Apple's own GPUs can do.
 fn apple_silicon() -> Capabilities {
     let mut capabilities = Capabilities::new(Language::Wgsl);
-    capabilities.subgroup_sizes = Some(4..=64);
+    capabilities.subgroup_sizes = Some(32..=32);
     capabilities.max_bindings = 28;
     capabilities.max_buffer_bytes = 8 << 30;
     capabilities.max_binding_bytes = (4 << 30) - 16;

@@ -14,8 +14,15 @@ const HOW_TO_GET_ONE: &str = if cfg!(target_family = "wasm") {
     "install the GPU's Vulkan driver and loader (Debian: mesa-vulkan-drivers and libvulkan1)"
 };
 
-/// The adapters that can run the kernels, best first, or why there is none.
-pub(crate) async fn find(plugin: &str) -> Result<Vec<Adapter>> {
+/// A GPU, and the best adapter for it.
+pub(crate) struct Card {
+    pub adapter: Adapter,
+    /// As [`DeviceInfo::identity`].
+    pub identity: Option<String>,
+}
+
+/// The cards that can run the kernels, best first, or why there is none.
+pub(crate) async fn find(plugin: &str) -> Result<Vec<Card>> {
     let absent = |what: &str| Error::unavailable(plugin, format!("{what}; {HOW_TO_GET_ONE}"));
     let instance = platform::instance().ok_or_else(|| absent("no graphics driver was found"))?;
     let mut adapters = instance.enumerate_adapters(wgpu::Backends::PRIMARY).await;
@@ -27,7 +34,9 @@ pub(crate) async fn find(plugin: &str) -> Result<Vec<Adapter>> {
         return Err(absent("no adapter reaches WebGPU's default limits for computing"));
     }
     let infos: Vec<_> = adapters.iter().map(Adapter::get_info).collect();
-    Ok(distinct_cards(&infos).into_iter().map(|index| adapters[index].clone()).collect())
+    let card =
+        |index: usize| Card { adapter: adapters[index].clone(), identity: identity(&infos, index) };
+    Ok(distinct_cards(&infos).into_iter().map(card).collect())
 }
 
 /// The index of one adapter for each card, by class and then as the system lists them.
@@ -39,19 +48,34 @@ fn distinct_cards(adapters: &[AdapterInfo]) -> Vec<usize> {
     });
     let mut kept: Vec<usize> = Vec::new();
     for index in order {
-        if !kept.iter().any(|&earlier| same_card(&adapters[earlier], &adapters[index])) {
+        if !kept.iter().any(|&earlier| same_card(adapters, earlier, index)) {
             kept.push(index);
         }
     }
     kept
 }
 
-/// Without addresses, one API lists twin cards apart, and a second API lists the same ones again.
-fn same_card(a: &AdapterInfo, b: &AdapterInfo) -> bool {
-    if a.device_pci_bus_id.is_empty() || b.device_pci_bus_id.is_empty() {
-        a.backend != b.backend && (a.vendor, a.device) == (b.vendor, b.device)
-    } else {
-        a.device_pci_bus_id == b.device_pci_bus_id
+/// Without identities, one API lists twin cards apart, and a second API lists the same ones again.
+fn same_card(adapters: &[AdapterInfo], first: usize, second: usize) -> bool {
+    let (a, b) = (&adapters[first], &adapters[second]);
+    match (identity(adapters, first), identity(adapters, second)) {
+        (Some(a), Some(b)) => a == b,
+        _ => a.backend != b.backend && (a.vendor, a.device) == (b.vendor, b.device),
+    }
+}
+
+/// What tells the card of one adapter from every other card, if anything does.
+pub(crate) fn identity(adapters: &[AdapterInfo], index: usize) -> Option<String> {
+    let adapter = &adapters[index];
+    let model = |it: &AdapterInfo| (it.backend, it.vendor, it.device);
+    let has_twin = adapters.iter().filter(|it| model(it) == model(adapter)).count() > 1;
+    match adapter.backend {
+        // Metal gives no address, but the plugins `metal` and `wgpu` list its GPUs in one order.
+        Backend::Metal => Some(format!("{} #{index}", adapter.name)),
+        // wgpu looks the address up by the card's model, so twins all get that of the first.
+        Backend::Dx12 if has_twin => None,
+        _ if adapter.device_pci_bus_id.is_empty() => None,
+        _ => Some(adapter.device_pci_bus_id.to_ascii_lowercase()),
     }
 }
 
@@ -78,14 +102,15 @@ fn api_suffix(backend: Backend) -> &'static str {
 }
 
 /// A device on `adapter` that has these features and limits.
-pub(crate) fn describe(adapter: &AdapterInfo, features: Features, limits: &Limits) -> DeviceInfo {
+pub(crate) fn describe(
+    adapter: &AdapterInfo,
+    identity: Option<String>,
+    features: Features,
+    limits: &Limits,
+) -> DeviceInfo {
     let name = if adapter.name.is_empty() { "An unnamed adapter" } else { &adapter.name };
     let mut info = DeviceInfo::new([name, api_suffix(adapter.backend)].concat(), class(adapter));
-    info.identity = match &adapter.device_pci_bus_id {
-        address if !address.is_empty() => Some(address.to_ascii_lowercase()),
-        // The plugins `metal` and `wgpu` see the same GPU, which has no address.
-        _ => (adapter.backend == Backend::Metal).then(|| info.description.clone()),
-    };
+    info.identity = identity;
     limits::capabilities(adapter, features, limits).describe(&mut info);
     info
 }
@@ -98,7 +123,7 @@ pub(crate) fn is_vulkan(device: &DeviceInfo) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use Backend::{Dx12, Vulkan};
+    use Backend::{Dx12, Metal, Vulkan};
     use DeviceType::{Cpu, DiscreteGpu, IntegratedGpu};
 
     fn adapter(kind: DeviceType, backend: Backend, model: u32, address: &str) -> AdapterInfo {
@@ -111,12 +136,29 @@ mod tests {
         for (first, second) in [("0000:01:00.0", "0000:02:00.0"), ("", "")] {
             let adapters = [
                 adapter(DiscreteGpu, Dx12, 1, first),
-                adapter(DiscreteGpu, Dx12, 1, second),
+                adapter(DiscreteGpu, Dx12, 1, first),
                 adapter(DiscreteGpu, Vulkan, 1, first),
                 adapter(DiscreteGpu, Vulkan, 1, second),
             ];
             assert_eq!(distinct_cards(&adapters), [2, 3]);
         }
+    }
+
+    #[test]
+    fn twins_are_two_cards_though_their_api_gives_them_one_address() {
+        for (backend, address) in [(Dx12, "0000:01:00.0"), (Metal, "")] {
+            let twins = [(); 2].map(|()| adapter(DiscreteGpu, backend, 1, address));
+            assert_eq!(distinct_cards(&twins), [0, 1]);
+            let [first, second] = [0, 1].map(|index| identity(&twins, index));
+            assert!(first.is_none() || first != second, "both are {first:?}");
+        }
+    }
+
+    #[test]
+    fn a_card_with_no_twin_keeps_its_address_over_directx() {
+        let adapters = [Dx12, Vulkan].map(|api| adapter(DiscreteGpu, api, 1, "0000:0A:00.0"));
+        assert_eq!(identity(&adapters, 0).as_deref(), Some("0000:0a:00.0"));
+        assert_eq!(distinct_cards(&adapters), [1]);
     }
 
     #[test]

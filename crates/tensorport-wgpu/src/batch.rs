@@ -1,6 +1,7 @@
 //! Work as data, which is encoded when it is submitted. wgpu's command buffers run only once, so
 //! this is also the form that a recording keeps.
 
+use crate::encoder::Encoder;
 use crate::health::Health;
 use crate::memory::{Heap, View};
 use crate::pipeline::{self, Compiled, PARAMETER_WINDOW};
@@ -8,7 +9,7 @@ use smallvec::SmallVec;
 use std::{ops::Range, sync::Arc};
 use tensorport_core::Result;
 use tensorport_gpu::Dispatch;
-use wgpu::{BindGroup, Buffer, BufferUsages, CommandEncoder, ComputePass};
+use wgpu::{BindGroup, Buffer, BufferUsages};
 
 /// The coarsest alignment that a device may ask of a dynamic offset.
 const PARAMETER_ALIGNMENT: usize = 256;
@@ -75,20 +76,35 @@ pub(crate) struct Batch {
     pub data: Vec<u8>,
     /// How many dispatches and copies the steps come to.
     pub commands: usize,
+    /// The sum of their [`Dispatch::work`].
+    pub work: u64,
 }
 
 impl Batch {
+    /// Whether the batch stays within `max_work` with `work` more. An empty one takes any amount.
+    pub fn has_room(&self, work: u64, max_work: u64) -> bool {
+        self.work == 0 || self.work.saturating_add(work) <= max_work
+    }
+
     pub fn dispatch(&mut self, heap: &Heap, dispatch: &Dispatch<'_>) -> Result<()> {
         let mut views = SmallVec::<[_; 8]>::new();
         for binding in dispatch.bindings {
             views.push(View::new(binding.buffer, binding.offset, binding.size)?);
         }
         let kernel = dispatch.pipeline.downcast()?;
-        self.run(kernel, heap.bind(kernel, &views)?, dispatch.parameters, dispatch.groups);
+        let buffers = heap.bind(kernel, &views)?;
+        self.run(kernel, buffers, dispatch.parameters, dispatch.groups, dispatch.work);
         Ok(())
     }
 
-    pub fn run(&mut self, kernel: &Compiled, buffers: BindGroup, words: &[u32], groups: [u32; 3]) {
+    pub fn run(
+        &mut self,
+        kernel: &Compiled,
+        buffers: BindGroup,
+        words: &[u32],
+        groups: [u32; 3],
+        work: u64,
+    ) {
         let parameters = if kernel.immediate {
             let start = self.immediates.len();
             self.immediates.extend_from_slice(words);
@@ -98,23 +114,24 @@ impl Batch {
             Parameters::Uniform(bytes.start as u32)
         };
         let pipeline = kernel.raw.clone();
-        self.push(Step::Run { pipeline, buffers, parameters, groups }, 1);
+        self.push(Step::Run { pipeline, buffers, parameters, groups }, 1, work);
     }
 
     /// Writes `bytes` at `offset`, and zeros up to the end of their last word.
     pub fn upload(&mut self, target: &Buffer, offset: u64, bytes: &[u8]) {
         let bytes = self.append(bytes, 4);
-        self.push(Step::Copy { source: None, bytes, target: target.clone(), offset }, 1);
+        self.push(Step::Copy { source: None, bytes, target: target.clone(), offset }, 1, 0);
     }
 
     /// Copies whole words to the start of `target`.
     pub fn copy(&mut self, source: &Buffer, bytes: Range<u64>, target: &Buffer) {
         let (source, target) = (Some(source.clone()), target.clone());
-        self.push(Step::Copy { source, bytes, target, offset: 0 }, 1);
+        self.push(Step::Copy { source, bytes, target, offset: 0 }, 1, 0);
     }
 
     pub fn replay(&mut self, recording: &Arc<Recording>) {
-        self.push(Step::Replay(recording.clone()), recording.batch.commands.max(1));
+        let Self { commands, work, .. } = recording.batch;
+        self.push(Step::Replay(recording.clone()), commands.max(1), work);
     }
 
     pub fn clear(&mut self) {
@@ -122,29 +139,15 @@ impl Batch {
         self.immediates.clear();
         self.data.clear();
         self.commands = 0;
+        self.work = 0;
     }
 
-    /// One command buffer for all the steps. `data` must hold the batch's data when it runs.
-    pub fn encode(&self, device: &wgpu::Device, data: &DataBuffer) -> wgpu::CommandBuffer {
-        let descriptor = wgpu::CommandEncoderDescriptor { label: Some("tensorport") };
-        let mut encoder = device.create_command_encoder(&descriptor);
-        self.encode_steps(&mut encoder, &mut None, data);
-        encoder.finish()
-    }
-
-    /// Dispatches that follow one another share a pass.
-    fn encode_steps(
-        &self,
-        encoder: &mut CommandEncoder,
-        open_pass: &mut Option<ComputePass<'static>>,
-        data: &DataBuffer,
-    ) {
+    /// Encodes all the steps. `data` must hold the batch's data when they run.
+    pub fn encode(&self, encoder: &mut Encoder<'_>, data: &DataBuffer) {
         for step in &self.steps {
             match step {
                 Step::Run { pipeline, buffers, parameters, groups: [x, y, z] } => {
-                    let pass = open_pass.get_or_insert_with(|| {
-                        encoder.begin_compute_pass(&Default::default()).forget_lifetime()
-                    });
+                    let pass = encoder.pass();
                     pass.set_pipeline(pipeline);
                     pass.set_bind_group(0, buffers, &[]);
                     match parameters {
@@ -159,21 +162,25 @@ impl Batch {
                     pass.dispatch_workgroups(*x, *y, *z);
                 }
                 Step::Copy { source, bytes, target, offset } => {
-                    *open_pass = None;
                     let source = source.as_ref().unwrap_or(&data.raw);
                     let size = bytes.end - bytes.start;
-                    encoder.copy_buffer_to_buffer(source, bytes.start, target, *offset, size);
+                    encoder.copies().copy_buffer_to_buffer(
+                        source,
+                        bytes.start,
+                        target,
+                        *offset,
+                        size,
+                    );
                 }
-                Step::Replay(recording) => {
-                    recording.batch.encode_steps(encoder, open_pass, &recording.data);
-                }
+                Step::Replay(recording) => recording.batch.encode(encoder, &recording.data),
             }
         }
     }
 
-    fn push(&mut self, step: Step, commands: usize) {
+    fn push(&mut self, step: Step, commands: usize, work: u64) {
         self.steps.push(step);
         self.commands += commands;
+        self.work = self.work.saturating_add(work);
     }
 
     /// Adds `bytes` to the data, padded to whole words, and says where they lie.

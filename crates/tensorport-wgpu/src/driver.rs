@@ -1,10 +1,10 @@
 //! One wgpu device as a [`Driver`].
 
 use crate::batch::{Batch, Recording};
+use crate::limits::{self, Settings};
 use crate::platform::{self, Watcher};
 use crate::{
-    adapters, health::Health, limits, memory::Memory, pipeline::Compiled, queue::Queue,
-    read::Reading,
+    adapters, health::Health, memory::Memory, pipeline::Compiled, queue::Queue, read::Reading,
 };
 use std::{ops::Range, sync::Arc};
 use tensorport_core::{BoxFuture, Buffer, DType, DeviceInfo, Error, Replay, Result};
@@ -17,13 +17,21 @@ pub(crate) struct WgpuDriver {
     pub queue: Arc<Queue>,
     #[cfg(feature = "wgpu-30")]
     pub custom_kernels: crate::wgpu_30::KernelCache,
+    identity: Option<String>,
     watcher: Watcher,
 }
 
 impl WgpuDriver {
-    pub fn new(health: Arc<Health>, queue: wgpu::Queue) -> Result<Self> {
+    pub fn new(
+        health: Arc<Health>,
+        queue: wgpu::Queue,
+        settings: Settings,
+        identity: Option<String>,
+    ) -> Result<Self> {
+        let safeguards = settings.safeguards(&health.device.adapter_info());
         Ok(Self {
-            queue: Arc::new(Queue::new(health, queue)?),
+            queue: Arc::new(Queue::new(health, queue, safeguards)?),
+            identity,
             #[cfg(feature = "wgpu-30")]
             custom_kernels: Default::default(),
             watcher: Watcher::default(),
@@ -32,7 +40,12 @@ impl WgpuDriver {
 
     pub fn describe(&self) -> DeviceInfo {
         let device = &self.queue.health.device;
-        adapters::describe(&device.adapter_info(), device.features(), &device.limits())
+        adapters::describe(
+            &device.adapter_info(),
+            self.identity.clone(),
+            device.features(),
+            &device.limits(),
+        )
     }
 
     fn start_read(&self, buffer: &Buffer, bytes: Range<usize>) -> Result<Reading> {
@@ -48,7 +61,10 @@ unsafe impl Driver for WgpuDriver {
 
     fn capabilities(&self) -> Capabilities {
         let device = &self.queue.health.device;
-        limits::capabilities(&device.adapter_info(), device.features(), &device.limits())
+        let mut capabilities =
+            limits::capabilities(&device.adapter_info(), device.features(), &device.limits());
+        capabilities.max_work = self.queue.safeguards.max_work;
+        capabilities
     }
 
     fn info(&self) -> Option<DeviceInfo> {
@@ -74,8 +90,7 @@ unsafe impl Driver for WgpuDriver {
             let offsets = (buffer.dtype().bytes_for(start)..).step_by(READ_BYTES);
             for (piece, offset) in bytes.chunks_mut(READ_BYTES).zip(offsets) {
                 let reading = self.start_read(buffer, offset..offset + piece.len())?;
-                platform::wait(&self.queue.health, reading.submission.clone())?;
-                reading.finish(|bytes| piece.copy_from_slice(bytes)).await?;
+                reading.wait(|bytes| piece.copy_from_slice(bytes)).await?;
             }
             Ok(())
         })
@@ -99,7 +114,12 @@ unsafe impl Driver for WgpuDriver {
     }
 
     fn sync(&self) -> Result<()> {
-        self.queue.sync()
+        if !self.queue.safeguards.breadcrumbs {
+            return self.queue.sync();
+        }
+        platform::block_on(self.name(), "`Tensor::to_vec_async`", async {
+            Reading::of_breadcrumbs(&self.queue)?.wait(|_| ()).await
+        })
     }
 
     fn load(&self, source: &Source) -> Result<Pipeline> {
@@ -107,39 +127,50 @@ unsafe impl Driver for WgpuDriver {
     }
 
     unsafe fn dispatch(&self, dispatch: &Dispatch<'_>) -> Result<()> {
-        self.queue.enqueue(|batch| batch.dispatch(&self.queue.heap, dispatch))
+        self.queue.enqueue(dispatch.work, |batch| batch.dispatch(&self.queue.heap, dispatch))
     }
 
     unsafe fn record(&self, commands: &[Command<'_>]) -> Result<Option<Box<dyn Replay>>> {
-        let mut batch = Batch::default();
+        let (queue, mut batch, mut parts) = (&self.queue, Batch::default(), Vec::new());
+        let mut make_room = |batch: &mut Batch, work| {
+            if !batch.has_room(work, queue.safeguards.max_work) {
+                parts.push(std::mem::take(batch));
+            }
+        };
         for command in commands {
             match command {
-                Command::Dispatch(dispatch) => batch.dispatch(&self.queue.heap, dispatch)?,
+                Command::Dispatch(dispatch) => {
+                    make_room(&mut batch, dispatch.work);
+                    batch.dispatch(&queue.heap, dispatch)?;
+                }
                 #[cfg(feature = "wgpu-30")]
                 Command::Launch(kernel, launch)
                     if let Some(kernel) = crate::wgpu_30::as_wgsl(*kernel) =>
                 {
+                    make_room(&mut batch, kernel.work());
                     kernel.add_to(&mut batch, launch)?;
                 }
                 _ => return Ok(None),
             }
         }
-        let recording = Arc::new(self.queue.keep(batch)?);
-        Ok(Some(Box::new(Replayer { queue: self.queue.clone(), recording })))
+        let parts = parts.into_iter().chain([batch]).map(|part| queue.keep(part).map(Arc::new));
+        Ok(Some(Box::new(Replayer { queue: queue.clone(), parts: parts.collect::<Result<_>>()? })))
     }
 }
 
 struct Replayer {
     queue: Arc<Queue>,
-    recording: Arc<Recording>,
+    /// Each has as much work as one submission may.
+    parts: Vec<Arc<Recording>>,
 }
 
 impl Replay for Replayer {
-    /// A recording is one step of a batch, so it is never split between submissions.
     unsafe fn replay(&self) -> Result<()> {
-        self.queue.enqueue(|batch| {
-            batch.replay(&self.recording);
-            Ok(())
+        self.parts.iter().try_for_each(|part| {
+            self.queue.enqueue(part.batch.work, |batch| {
+                batch.replay(part);
+                Ok(())
+            })
         })
     }
 }

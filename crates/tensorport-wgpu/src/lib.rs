@@ -27,10 +27,14 @@
 //! |---|---|---|
 //! | `limits` | `TENSORPORT_WGPU_LIMITS` | `adapter`, the default, or `webgpu`: WebGPU's default limits and no optional feature |
 //! | `max-binding-bytes` | `TENSORPORT_WGPU_MAX_BINDING_BYTES` | The most bytes in one binding, if fewer than the device allows |
+//! | `max-work` | `TENSORPORT_WGPU_MAX_WORK` | About the most multiply-adds in one submission. The default keeps clear of the watchdog. |
+//! | `breadcrumbs` | `TENSORPORT_WGPU_BREADCRUMBS` | Whether reads and syncs check that all work ran. The default is `true` on Metal alone. |
 
 mod adapters;
 mod batch;
+mod breadcrumbs;
 mod driver;
+mod encoder;
 mod health;
 mod limits;
 mod memory;

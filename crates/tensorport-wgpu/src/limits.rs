@@ -1,9 +1,9 @@
 //! Which features and limits a device is asked for, and what kernels may then use.
 
-use std::{fmt::Display, str::FromStr};
+use std::{fmt::Display, num::NonZeroU64, str::FromStr};
 use tensorport_core::{DeviceOptions, Error, Result};
 use tensorport_gpu::{Capabilities, Language};
-use wgpu::{Adapter, AdapterInfo, DeviceDescriptor, Features, Limits};
+use wgpu::{Adapter, AdapterInfo, Backend, DeviceDescriptor, DeviceType, Features, Limits};
 
 /// A kernel's written bindings are kept as the bits of one `u64`.
 const MAX_BINDINGS: u32 = u64::BITS;
@@ -42,19 +42,46 @@ impl FromStr for Tier {
 pub(crate) struct Settings {
     tier: Tier,
     max_binding_bytes: Option<u64>,
+    max_work: Option<NonZeroU64>,
+    breadcrumbs: Option<bool>,
+}
+
+/// How a queue keeps clear of the system's watchdog, and learns that it did not.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Safeguards {
+    /// The most [work](tensorport_gpu::Dispatch::work) in one submission.
+    pub max_work: u64,
+    /// Whether it leaves [breadcrumbs](crate::breadcrumbs).
+    pub breadcrumbs: bool,
 }
 
 impl Settings {
     /// Takes each setting from `options`, or else from the environment.
     pub fn new(options: &DeviceOptions) -> Result<Self> {
-        options.allow_only(&["limits", "max-binding-bytes"])?;
+        options.allow_only(&["limits", "max-binding-bytes", "max-work", "breadcrumbs"])?;
         let tier = setting(options, "limits")?.unwrap_or_default();
         let max_binding_bytes = setting::<u64>(options, "max-binding-bytes")?;
         if let Some(bytes) = max_binding_bytes.filter(|&bytes| bytes < MIN_BINDING_BYTES) {
             let reason = format!("a binding holds at least {MIN_BINDING_BYTES} bytes");
             return Err(Error::parse("option", &format!("max-binding-bytes={bytes}"), reason));
         }
-        Ok(Self { tier, max_binding_bytes })
+        let (max_work, breadcrumbs) =
+            (setting(options, "max-work")?, setting(options, "breadcrumbs")?);
+        Ok(Self { tier, max_binding_bytes, max_work, breadcrumbs })
+    }
+
+    pub fn safeguards(&self, adapter: &AdapterInfo) -> Safeguards {
+        // Windows resets a GPU after 2 s. Each of these should take the slowest GPU of its kind
+        // well under that, and the fastest so long that a submission's cost does not show.
+        let usual_work = match adapter.device_type {
+            DeviceType::DiscreteGpu => 1 << 38,
+            _ if is_apple_silicon(adapter) => 1 << 36,
+            _ => 1 << 33,
+        };
+        Safeguards {
+            max_work: self.max_work.map_or(usual_work, NonZeroU64::get),
+            breadcrumbs: self.breadcrumbs.unwrap_or(adapter.backend == Backend::Metal),
+        }
     }
 
     /// What to ask of `adapter`.
@@ -99,12 +126,23 @@ pub(crate) fn capabilities(
         limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
     capabilities.max_shared_bytes = limits.max_compute_workgroup_storage_size;
     if features.contains(Features::SUBGROUP) {
-        capabilities.subgroup_sizes = Some(adapter.subgroup_min_size..=adapter.subgroup_max_size);
+        // For any GPU under Metal wgpu says 4 to 64, which covers Intel's and AMD's too.
+        capabilities.subgroup_sizes = Some(match is_apple_silicon(adapter) {
+            true => 32..=32,
+            false => adapter.subgroup_min_size..=adapter.subgroup_max_size,
+        });
     }
     if features.contains(Features::IMMEDIATES) {
         capabilities.max_immediate_bytes = limits.max_immediate_size.min(MAX_IMMEDIATE_BYTES);
     }
     capabilities
+}
+
+/// Metal names no vendor, but Apple's GPUs are called after their chip, as `Apple M2 Pro` is. A
+/// virtual machine's `Apple Paravirtual device` may stand for any GPU.
+fn is_apple_silicon(adapter: &AdapterInfo) -> bool {
+    let chip = adapter.name.strip_prefix("Apple ").map(str::as_bytes);
+    adapter.backend == Backend::Metal && matches!(chip, Some([b'A' | b'M', b'0'..=b'9', ..]))
 }
 
 /// Names the first limit that is too low for the kernels.
@@ -131,5 +169,40 @@ fn setting<T: FromStr<Err: Display>>(options: &DeviceOptions, key: &str) -> Resu
     match std::env::var(&variable) {
         Ok(text) if !text.is_empty() => DeviceOptions::new().with(&variable, text).get(&variable),
         _ => Ok(None),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn adapter(name: &str, kind: DeviceType, backend: Backend) -> AdapterInfo {
+        let blank = AdapterInfo::new(kind, backend);
+        AdapterInfo { name: name.into(), subgroup_min_size: 4, subgroup_max_size: 64, ..blank }
+    }
+
+    #[test]
+    fn only_apples_own_gpus_are_known_to_have_32_lanes() {
+        for (name, sizes) in [
+            ("Apple M1", 32..=32),
+            ("Apple M4 Max", 32..=32),
+            ("Apple A17 Pro GPU", 32..=32),
+            ("Apple Paravirtual device", 4..=64),
+            ("Intel(R) Iris(TM) Plus Graphics", 4..=64),
+            ("AMD Radeon Pro 5500M", 4..=64),
+        ] {
+            let adapter = adapter(name, DeviceType::IntegratedGpu, Backend::Metal);
+            let found = capabilities(&adapter, Features::SUBGROUP, &Limits::defaults());
+            assert_eq!(found.subgroup_sizes, Some(sizes), "{name}");
+        }
+    }
+
+    #[test]
+    fn only_metal_pays_for_breadcrumbs() {
+        for backend in Backend::ALL {
+            let adapter = adapter("", DeviceType::DiscreteGpu, backend);
+            let safeguards = Settings::default().safeguards(&adapter);
+            assert_eq!(safeguards.breadcrumbs, backend == Backend::Metal);
+        }
     }
 }

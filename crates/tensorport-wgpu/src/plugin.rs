@@ -1,6 +1,7 @@
 //! The plugin: its names, and how it lists and opens adapters.
 
-use crate::{adapters, driver::WgpuDriver, health::Health, limits::Settings, platform};
+use crate::adapters::{self, Card};
+use crate::{driver::WgpuDriver, health::Health, limits::Settings, platform};
 use std::sync::Arc;
 use tensorport_core::{
     Backend, BoxFuture, DeviceClass, DeviceInfo, DeviceOptions, Error, Plugin, Result,
@@ -21,24 +22,25 @@ impl WgpuPlugin {
 
     async fn list(self) -> Result<Vec<DeviceInfo>> {
         let settings = Settings::new(&DeviceOptions::new())?;
-        let describe = |adapter: &wgpu::Adapter| {
-            let (info, request) = (adapter.get_info(), settings.request(adapter));
-            adapters::describe(&info, request.required_features, &request.required_limits)
+        let describe = |Card { adapter, identity }| {
+            let (info, request) = (adapter.get_info(), settings.request(&adapter));
+            adapters::describe(&info, identity, request.required_features, &request.required_limits)
         };
-        Ok(adapters::find(self.name).await?.iter().map(describe).collect())
+        Ok(adapters::find(self.name).await?.into_iter().map(describe).collect())
     }
 
     async fn connect(self, index: usize, options: DeviceOptions) -> Result<Arc<dyn Backend>> {
         let settings = Settings::new(&options)?;
         let name = format!("{}:{index}", self.name);
-        let adapters = adapters::find(self.name).await?;
-        let absent = || Error::unavailable(&name, format!("there are {} adapters", adapters.len()));
-        let adapter = adapters.get(index).ok_or_else(absent)?;
+        let cards = adapters::find(self.name).await?;
+        let absent = || Error::unavailable(&name, format!("there are {} adapters", cards.len()));
+        let Card { adapter, identity } = cards.get(index).ok_or_else(absent)?;
         let request = adapter.request_device(&settings.request(adapter));
         let (device, queue) = request.await.map_err(|error| Error::unavailable(&name, error))?;
         let health = Health::new(name, device);
         health.take_over_handlers();
-        Ok(Arc::new(GpuBackend::new(Arc::new(WgpuDriver::new(health, queue)?))))
+        let driver = WgpuDriver::new(health, queue, settings, identity.clone())?;
+        Ok(Arc::new(GpuBackend::new(Arc::new(driver))))
     }
 }
 

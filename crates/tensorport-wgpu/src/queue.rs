@@ -1,10 +1,12 @@
-//! The device's one queue: work gathers in a batch, and only so many batches are in flight.
+//! The device's one queue: work gathers in a batch, which is submitted before it grows long enough
+//! to fire a watchdog, and only so many batches are in flight.
 
 use crate::batch::{Batch, DataBuffer, Recording};
 use crate::pipeline::PARAMETER_WINDOW;
+use crate::{breadcrumbs::Breadcrumbs, encoder::Encoder, limits::Safeguards};
 use crate::{health::Health, memory::Heap, platform};
 use parking_lot::Mutex;
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, ops::Range, sync::Arc};
 use tensorport_core::Result;
 use wgpu::SubmissionIndex;
 
@@ -20,6 +22,7 @@ pub(crate) struct Queue {
     pub health: Arc<Health>,
     pub heap: Arc<Heap>,
     pub raw: wgpu::Queue,
+    pub safeguards: Safeguards,
     /// Every batch reuses it: the queue orders each write to it after the batch before.
     data: DataBuffer,
     state: Mutex<State>,
@@ -31,18 +34,26 @@ struct State {
     /// The bytes that wgpu holds for writes until the next submission.
     staged: usize,
     in_flight: VecDeque<SubmissionIndex>,
+    breadcrumbs: Option<Breadcrumbs>,
 }
 
 impl Queue {
-    pub fn new(health: Arc<Health>, raw: wgpu::Queue) -> Result<Self> {
+    pub fn new(health: Arc<Health>, raw: wgpu::Queue, safeguards: Safeguards) -> Result<Self> {
         let heap = Heap::new(health.clone());
         let data = DataBuffer::new(&health, &heap, BATCH_COMMANDS * SMALL_WRITE)?;
-        Ok(Self { health, heap, raw, data, state: Mutex::default() })
+        let breadcrumbs = safeguards.breadcrumbs.then(|| Breadcrumbs::new(&health, &heap));
+        let state = Mutex::new(State { breadcrumbs: breadcrumbs.transpose()?, ..State::default() });
+        Ok(Self { health, heap, raw, safeguards, data, state })
     }
 
-    /// Adds one step to the batch, and waits if the device has fallen far behind.
-    pub fn enqueue(&self, add: impl FnOnce(&mut Batch) -> Result<()>) -> Result<()> {
-        self.throttled(|state| add(&mut state.batch))
+    /// Adds one step of this much `work` to a batch, and waits if the device has fallen far behind.
+    pub fn enqueue(&self, work: u64, add: impl FnOnce(&mut Batch) -> Result<()>) -> Result<()> {
+        self.throttled(|state| {
+            if !state.batch.has_room(work, self.safeguards.max_work) {
+                self.submit_batch(state, None)?;
+            }
+            add(&mut state.batch)
+        })
     }
 
     /// Queues a write to the start of `buffer`.
@@ -53,7 +64,7 @@ impl Queue {
             self.throttled(|state| {
                 // A staged write would overtake the batch, which may still read the buffer.
                 if state.batch.commands > 0 {
-                    self.submit_batch(state)?;
+                    self.submit_batch(state, None)?;
                 }
                 state.staged += piece.len();
                 let stage = |_: &_| self.raw.write_buffer(buffer, offset, piece);
@@ -63,7 +74,7 @@ impl Queue {
         if rest.is_empty() {
             return Ok(());
         }
-        self.enqueue(|batch| {
+        self.enqueue(0, |batch| {
             batch.upload(buffer, staged as u64, rest);
             Ok(())
         })
@@ -77,16 +88,34 @@ impl Queue {
         Ok(Recording { batch, data })
     }
 
-    /// Submits the batch, with what `finish` adds to it. It never waits for the device.
-    pub fn submit(&self, finish: impl FnOnce(&mut Batch)) -> Result<SubmissionIndex> {
+    /// Submits the batch. It never waits for the device.
+    pub fn submit(&self) -> Result<SubmissionIndex> {
+        self.submit_batch(&mut self.state.lock(), None)
+    }
+
+    /// Submits the batch, and then a copy of any `words` to the start of `staging`. With
+    /// breadcrumbs, it also gives the sum that `staging` should end in.
+    pub fn submit_read(
+        &self,
+        words: Option<(&wgpu::Buffer, Range<u64>)>,
+        staging: &wgpu::Buffer,
+    ) -> Result<(SubmissionIndex, Option<u32>)> {
         let mut state = self.state.lock();
-        finish(&mut state.batch);
-        self.submit_batch(&mut state)
+        if let Some((buffer, words)) = words {
+            state.batch.copy(buffer, words, staging);
+        }
+        let submission = self.submit_batch(&mut state, Some(staging))?;
+        Ok((submission, state.breadcrumbs.as_ref().map(|breadcrumbs| breadcrumbs.expected)))
+    }
+
+    #[cfg(test)]
+    pub fn with_breadcrumbs(&self, tamper: impl FnOnce(&mut Breadcrumbs)) {
+        tamper(self.state.lock().breadcrumbs.as_mut().unwrap());
     }
 
     /// Submits the batch, and waits for all work.
     pub fn sync(&self) -> Result<()> {
-        let submission = self.submit(|_| ())?;
+        let submission = self.submit()?;
         platform::block_on(&self.health.name, "`Tensor::to_vec_async`", async {
             platform::wait(&self.health, submission)?;
             self.health.examine()
@@ -98,7 +127,7 @@ impl Queue {
         let mut state = self.state.lock();
         work(&mut state)?;
         if state.batch.commands >= BATCH_COMMANDS || state.staged >= STAGING_BYTES {
-            self.submit_batch(&mut state)?;
+            self.submit_batch(&mut state, None)?;
         }
         let surplus = state.in_flight.len().saturating_sub(MAX_BATCHES_IN_FLIGHT);
         let overdue = state.in_flight.drain(..surplus).next_back();
@@ -107,13 +136,24 @@ impl Queue {
         overdue.map_or(Ok(()), |submission| platform::wait(&self.health, submission))
     }
 
-    fn submit_batch(&self, state: &mut State) -> Result<SubmissionIndex> {
-        let batch = &state.batch;
+    fn submit_batch(
+        &self,
+        state: &mut State,
+        staging: Option<&wgpu::Buffer>,
+    ) -> Result<SubmissionIndex> {
+        let State { batch, breadcrumbs, .. } = state;
         let submitted = self.health.guard(0, |device| {
             if !batch.data.is_empty() {
                 self.raw.write_buffer(&self.data.raw, 0, &batch.data);
             }
-            self.raw.submit((batch.commands > 0).then(|| batch.encode(device, &self.data)))
+            match breadcrumbs {
+                Some(breadcrumbs) => breadcrumbs.end_writes(&self.raw),
+                None if batch.commands == 0 => return self.raw.submit([]),
+                None => {}
+            }
+            let mut encoder = Encoder::new(device, breadcrumbs.as_mut());
+            batch.encode(&mut encoder, &self.data);
+            self.raw.submit([encoder.finish(staging)])
         });
         state.batch.clear();
         state.staged = 0;

@@ -99,13 +99,22 @@ pub(crate) struct Recipe {
     pub parameter_words: usize,
     /// Whether a `usize` has 64 bits, rather than 32.
     pub wide: bool,
+    /// Whether it is told of a first group, and runs none before that one.
+    pub skips_groups: bool,
     shader: SharedShader,
 }
 
 impl Recipe {
     pub fn new(shader: impl Shader, group_size: u32) -> Self {
         let shader = SharedShader(Arc::new(shader));
-        Self { arguments: Vec::new(), group_size, parameter_words: 0, wide: false, shader }
+        Self {
+            arguments: Vec::new(),
+            group_size,
+            parameter_words: 0,
+            wide: false,
+            skips_groups: false,
+            shader,
+        }
     }
 
     fn formats(&self) -> impl Iterator<Item = Format> {
@@ -165,7 +174,11 @@ impl Recipe {
         }
         // A grid that is folded over several axes has groups to spare.
         let mut arguments = Arguments::new(&scope, self);
-        let needed = is_needed::expand(&scope, arguments.next_size());
+        let end = arguments.next_size();
+        let needed = match self.skips_groups {
+            true => is_within::expand(&scope, arguments.next_size(), end),
+            false => is_before::expand(&scope, end),
+        };
         if_expand(&scope, needed, |scope| {
             self.shader.0.expand(scope, &mut arguments.within(scope))
         });
@@ -181,8 +194,13 @@ impl Recipe {
 type Emit = fn(KernelDefinition, Source) -> Result<Source, String>;
 
 #[cube]
-fn is_needed(groups: usize) -> bool {
-    CUBE_POS < groups
+fn is_before(end: usize) -> bool {
+    CUBE_POS < end
+}
+
+#[cube]
+fn is_within(first: usize, end: usize) -> bool {
+    first <= CUBE_POS && CUBE_POS < end
 }
 
 #[cfg(test)]

@@ -42,6 +42,9 @@ pub struct Capabilities {
     pub max_shared_bytes: u32,
     /// In WGSL, parameters of up to this many bytes are declared as immediates.
     pub max_immediate_bytes: u32,
+    /// The most [work](crate::Dispatch::work) that one dispatch should do, for a device with a
+    /// watchdog. A kernel with more runs as several dispatches. It is not 0.
+    pub max_work: u64,
     /// How many multiprocessors there are to keep busy, or a guess. It is not 0.
     pub compute_units: u32,
     /// NVIDIA's compute capability, as 90 for 9.0. Elsewhere it is 0.
@@ -62,6 +65,7 @@ impl Capabilities {
             max_group_size: 256,
             max_shared_bytes: 16 << 10,
             max_immediate_bytes: 0,
+            max_work: u64::MAX,
             compute_units: 64,
             compute_capability: 0,
         };

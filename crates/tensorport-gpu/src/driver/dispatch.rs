@@ -86,6 +86,13 @@ pub struct Dispatch<'a> {
     pub bindings: &'a [Binding<'a>],
     /// As many as [`Source::parameter_words`].
     pub parameters: &'a [u32],
+    /// A rough measure of how long it runs, counted in the multiply-adds of a tiled matmul.
+    pub work: u64,
+}
+
+impl Dispatch<'_> {
+    /// The [work](Self::work) of loading or storing one element.
+    pub const ACCESS_WORK: u64 = 16;
 }
 
 /// One step of a recording. A driver that meets a kind that it does not know gives `None` from

@@ -107,11 +107,23 @@ impl<'a> Plan<'a> {
     }
 
     /// Appends a pass of `groups` groups, or declines if it is over one of the device's limits.
+    /// One with too much work for a dispatch is cut into equal ranges of groups.
     pub fn run(&mut self, pass: Pass, groups: usize) -> Planned {
-        if self.steps.len() == MOST_PASSES {
+        if groups == 0 {
+            return Ok(());
+        }
+        let work_each = pass.work.div_ceil(groups as u64).max(1);
+        let fitting = (self.target.max_work / work_each).clamp(1, groups as u64) as usize;
+        let dispatches = groups.div_ceil(fitting);
+        if self.steps.len() + dispatches > MOST_PASSES {
             return decline(TOO_MANY_PASSES);
         }
-        self.steps.push(pass.finish(self.target, groups)?);
+        let each = groups.div_ceil(dispatches);
+        for first in (0..groups).step_by(each) {
+            let range = first..groups.min(first + each);
+            let work = work_each.saturating_mul(range.len() as u64);
+            self.steps.push(pass.step(self.target, range, work)?);
+        }
         Ok(())
     }
 }

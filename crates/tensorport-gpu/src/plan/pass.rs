@@ -2,7 +2,7 @@
 
 use super::{Planned, Slot, View, decline};
 use crate::compile::{Argument, Format, Recipe, Shader};
-use crate::{Capabilities, Language, Pipeline};
+use crate::{Capabilities, Dispatch, Language, Pipeline};
 use std::{ops::Range, sync::OnceLock};
 
 /// The most words that every API passes by value, of which a pointer takes two.
@@ -23,6 +23,8 @@ pub(crate) struct Pass {
     values: Vec<Value>,
     /// The largest number that the shader holds in a `usize`.
     reach: usize,
+    /// As [`Dispatch::work`], for all of its groups.
+    pub(super) work: u64,
 }
 
 /// A pass as the driver needs it.
@@ -30,6 +32,7 @@ pub(super) struct Step {
     pub recipe: Recipe,
     pub pipeline: OnceLock<Pipeline>,
     pub groups: [u32; 3],
+    pub work: u64,
     pub bindings: Vec<(Slot, Range<u64>)>,
     pub parameters: Vec<u32>,
     /// For each of the launch's scalars that is used, its position and that of its two words.
@@ -39,7 +42,12 @@ pub(super) struct Step {
 impl Pass {
     /// A pass whose groups have `group_size` threads, along one axis.
     pub fn new(shader: impl Shader, group_size: usize) -> Self {
-        Self { recipe: Recipe::new(shader, group_size as u32), values: Vec::new(), reach: 0 }
+        Self {
+            recipe: Recipe::new(shader, group_size as u32),
+            values: Vec::new(),
+            reach: 0,
+            work: 0,
+        }
     }
 
     fn push(&mut self, value: Value) -> &mut Self {
@@ -58,7 +66,7 @@ impl Pass {
     }
 
     fn memory(&mut self, view: &View, lanes: usize, written: bool) -> &mut Self {
-        self.reach(view.layout.span().len());
+        self.reach(view.layout.span().len()).loads([view.layout.numel()]);
         self.push(Value::Memory { view: view.clone(), lanes, written })
     }
 
@@ -67,6 +75,19 @@ impl Pass {
     pub fn reach(&mut self, largest: usize) -> &mut Self {
         self.reach = self.reach.max(largest);
         self
+    }
+
+    /// Says that the shader does as many multiply-adds as the product of `sizes`.
+    pub fn multiply_adds(&mut self, sizes: impl IntoIterator<Item = usize>) -> &mut Self {
+        let count = sizes.into_iter().fold(1, |count, size| (size as u64).saturating_mul(count));
+        self.work = self.work.saturating_add(count);
+        self
+    }
+
+    /// Says that the shader loads as many elements as the product of `sizes`. Memory counts one
+    /// access to each of its elements by itself.
+    pub fn loads(&mut self, sizes: impl IntoIterator<Item = usize>) -> &mut Self {
+        self.multiply_adds(sizes.into_iter().chain([Dispatch::ACCESS_WORK as usize]))
     }
 
     pub fn size(&mut self, size: usize) -> &mut Self {
@@ -112,25 +133,37 @@ impl Pass {
         strides.iter().fold(self, |pass, &stride| pass.stride(stride))
     }
 
-    pub(super) fn finish(self, target: &Capabilities, groups: usize) -> Planned<Step> {
-        let threads = groups.saturating_mul(self.recipe.group_size as usize);
+    /// The dispatch that runs these of its groups. The groups before them start too, and end at
+    /// once, so that every shader finds its place in the grid as usual.
+    pub(super) fn step(
+        &self,
+        target: &Capabilities,
+        groups: Range<usize>,
+        work: u64,
+    ) -> Planned<Step> {
+        let threads = groups.end.saturating_mul(self.recipe.group_size as usize);
         // Offsets within a binding and the last group's idle threads add a little.
         let wide = self.reach.max(threads) >= (1 << 31) - (1 << 20);
         if wide && !target.has_int64() {
             return decline("its indices need more than 31 bits");
         }
         let mut step = Step {
-            recipe: self.recipe,
+            recipe: self.recipe.clone(),
             pipeline: OnceLock::new(),
-            groups: grid(groups, target.max_groups)?,
+            groups: grid(groups.end, target.max_groups)?,
+            work,
             bindings: Vec::new(),
             // Every shader's first word is a zero that no compiler can see.
             parameters: vec![0],
             scalars: Vec::new(),
         };
         step.recipe.wide = wide;
-        step.push_size(groups as isize);
-        for value in self.values {
+        step.recipe.skips_groups = groups.start > 0;
+        step.push_size(groups.end as isize);
+        if step.recipe.skips_groups {
+            step.push_size(groups.start as isize);
+        }
+        for value in &self.values {
             step.push(value, target)?;
         }
         if step.bindings.len() > target.max_bindings as usize {
@@ -154,10 +187,10 @@ impl Step {
         }
     }
 
-    fn push(&mut self, value: Value, target: &Capabilities) -> Planned {
-        let argument = match value {
-            Value::Memory { view, lanes, written } => {
-                Argument::Memory(self.bind(&view, lanes, written, target)?)
+    fn push(&mut self, value: &Value, target: &Capabilities) -> Planned {
+        let argument = match *value {
+            Value::Memory { ref view, lanes, written } => {
+                Argument::Memory(self.bind(view, lanes, written, target)?)
             }
             Value::Size(size) => {
                 self.push_size(size);

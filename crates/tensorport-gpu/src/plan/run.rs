@@ -60,12 +60,13 @@ struct Bound<'a> {
     groups: [u32; 3],
     bindings: SmallVec<[Binding<'a>; 8]>,
     parameters: SmallVec<[u32; 64]>,
+    work: u64,
 }
 
 impl Bound<'_> {
     fn dispatch(&self) -> Dispatch<'_> {
-        let Self { pipeline, groups, bindings, parameters } = self;
-        Dispatch { pipeline, groups: *groups, bindings, parameters }
+        let Self { pipeline, groups, bindings, parameters, work } = self;
+        Dispatch { pipeline, groups: *groups, bindings, parameters, work: *work }
     }
 }
 
@@ -129,6 +130,7 @@ impl PlanKernel {
             groups: step.groups,
             bindings: SmallVec::new(),
             parameters: SmallVec::from_slice(&step.parameters),
+            work: step.work,
         };
         for (slot, bytes) in &step.bindings {
             let buffer = buffer(*slot).ok_or_else(|| missing("a buffer"))?;

@@ -8,10 +8,13 @@ use {tensorport_cuda as _, tensorport_ndarray as _, tensorport_wgpu as _};
 
 static REFERENCE: LazyLock<Device> = LazyLock::new(|| Device::open("ndarray").unwrap());
 
-/// The second has no subgroups, and bindings so small that the larger cases are split.
+/// The second has no subgroups. Its bindings and its dispatches are so small that the larger cases
+/// are split.
 static DEVICES: LazyLock<Vec<Device>> = LazyLock::new(|| {
-    let cramped =
-        DeviceOptions::new().with("limits", "webgpu").with("max-binding-bytes", 512 << 10);
+    let cramped = DeviceOptions::new()
+        .with("limits", "webgpu")
+        .with("max-binding-bytes", 512 << 10)
+        .with("max-work", 1 << 24);
     let wanted =
         [("wgpu", DeviceOptions::new()), ("wgpu", cramped), ("cuda", DeviceOptions::new())];
     let devices: Vec<_> =

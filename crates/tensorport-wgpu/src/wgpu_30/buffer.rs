@@ -68,7 +68,7 @@ pub fn export(tensor: &Tensor) -> Result<Exported> {
     };
     let memory = held.buffer().downcast::<Memory>()?;
     memory.shared.store(true, Relaxed);
-    driver.queue.submit(|_| ())?;
+    driver.queue.submit()?;
     Ok(Exported { buffer: memory.raw.clone(), bytes, _held: held })
 }
 

@@ -1,6 +1,6 @@
 //! One wgpu device for both tensors and an application.
 
-use crate::{driver::WgpuDriver, health::Health, limits};
+use crate::{adapters, driver::WgpuDriver, health::Health, limits};
 use std::{any::Any, sync::Arc};
 use tensorport_core::{Backend, DeviceName, Error, Result};
 use tensorport_gpu::GpuBackend;
@@ -29,7 +29,9 @@ pub fn share_device(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Device
     if let Some(shortfall) = limits::shortfall(&device.limits()) {
         return Err(Error::unavailable(NAME, shortfall));
     }
-    let driver = WgpuDriver::new(Health::new(NAME.into(), device.clone()), queue.clone())?;
+    let health = Health::new(NAME.into(), device.clone());
+    let identity = adapters::identity(&[device.adapter_info()], 0);
+    let driver = WgpuDriver::new(health, queue.clone(), limits::Settings::default(), identity)?;
     let info = driver.describe();
     let backend = Arc::new(GpuBackend::new(Arc::new(driver)));
     Ok(Device::from_backend(DeviceName::new(NAME, None)?, info, backend))
@@ -46,7 +48,7 @@ pub fn device_and_queue(device: &Device) -> Result<(wgpu::Device, wgpu::Queue)> 
 /// Submits the ops so far without waiting, so that they run before whatever the application
 /// submits or writes next. Exporting, reading and syncing do this too.
 pub fn flush(device: &Device) -> Result<()> {
-    driver("flush", device)?.queue.submit(|_| ()).map(drop)
+    driver("flush", device)?.queue.submit().map(drop)
 }
 
 pub(super) fn driver<'a>(op: &'static str, device: &'a Device) -> Result<&'a WgpuDriver> {

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::{any::Any, ops::Range, sync::Arc};
 use tensorport_core::{Backend, DType, Error, Kernel, Launch, Offer, Request, Result};
-use tensorport_gpu::{Capabilities, Driver};
+use tensorport_gpu::{Capabilities, Dispatch, Driver};
 use tensorport_runtime::CustomOffer;
 
 const MAX_CACHED_KERNELS: usize = 256;
@@ -146,14 +146,20 @@ impl PreparedWgsl {
             views.push(View::new(buffer, bytes.start, bytes.end - bytes.start)?);
         }
         let buffers = self.queue.heap.bind(&self.compiled, &views)?;
-        batch.run(&self.compiled, buffers, &self.parameters, self.workgroups);
+        batch.run(&self.compiled, buffers, &self.parameters, self.workgroups, self.work());
         Ok(())
+    }
+
+    /// All that is known of it is how many words it binds.
+    pub fn work(&self) -> u64 {
+        let words = self.operands.iter().map(|bytes| (bytes.end - bytes.start) / 4);
+        words.sum::<u64>() * Dispatch::ACCESS_WORK
     }
 }
 
 impl Kernel for PreparedWgsl {
     unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
-        self.queue.enqueue(|batch| self.add_to(batch, launch))
+        self.queue.enqueue(self.work(), |batch| self.add_to(batch, launch))
     }
 }
 

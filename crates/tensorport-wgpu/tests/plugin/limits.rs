@@ -43,6 +43,8 @@ fn a_bad_option_is_named() -> Result<()> {
             ("limits", "huge"),
             ("max-binding-bytes", "4"),
             ("max-binding-bytes", "-1"),
+            ("max-work", "0"),
+            ("breadcrumbs", "maybe"),
         ] {
             let error =
                 Device::open_with("wgpu", &DeviceOptions::new().with(key, value)).unwrap_err();

@@ -1,7 +1,7 @@
 //! Order on the queue, and how many submissions work takes.
 
 use crate::{EachElement, default_limits, on_device, ramp};
-use tensorport_runtime::{Device, DeviceOptions, Result, Tensor, compile};
+use tensorport_runtime::{DType, Device, DeviceOptions, Result, Tensor, compile};
 use tensorport_wgpu::wgpu_30;
 
 /// How many submissions `work` comes to, by the numbers that wgpu gives two empty ones around it.
@@ -15,6 +15,11 @@ fn submissions<T>(device: &Device, work: impl FnOnce() -> Result<T>) -> Result<(
     let before = number();
     let result = work()?;
     Ok((number() - before - 1, result))
+}
+
+fn with_and_without_breadcrumbs(test: impl Fn(Device) -> Result<()>) -> Result<()> {
+    let options = [true, false].map(|on| DeviceOptions::new().with("breadcrumbs", on));
+    options.into_iter().try_for_each(|options| on_device(options, &test))
 }
 
 #[test]
@@ -32,7 +37,7 @@ fn launches_are_batched_and_keep_their_own_parameters() -> Result<()> {
 }
 
 #[test]
-fn a_replay_is_one_submission() -> Result<()> {
+fn a_light_replay_is_one_submission() -> Result<()> {
     [DeviceOptions::new(), default_limits()].into_iter().try_for_each(|options| {
         on_device(options, |device| {
             // Neither kind of op fuses with the other, so the plan has 300 kernels.
@@ -48,6 +53,43 @@ fn a_replay_is_one_submission() -> Result<()> {
             }
             Ok(())
         })
+    })
+}
+
+/// A square matrix of which each element is one over the side, and so is its own square.
+fn idempotent(side: usize, device: &Device) -> Result<Tensor> {
+    Tensor::full([side, side], 1.0 / side as f64, DType::F32, device)?.contiguous()
+}
+
+#[test]
+fn heavy_launches_are_submitted_apart_whether_or_not_they_are_replayed() -> Result<()> {
+    // There is room for two products, with their loads and stores.
+    on_device(DeviceOptions::new().with("max-work", 4 * 64 * 64 * 64), |device| {
+        let x = idempotent(64, &device)?;
+        let chain = |x: &Tensor| (0..20).try_fold(x.clone(), |power, _| power.matmul(x));
+        let plan = compile(move |x: Vec<Tensor>| Ok(vec![chain(&x[0])?]));
+        for call in 0..4 {
+            let (count, power) = submissions(&device, || match call {
+                0 => chain(&x),
+                _ => Ok(plan.call([x.clone()])?.remove(0)),
+            })?;
+            assert!((9..=11).contains(&count), "call {call} took {count} submissions");
+            assert_eq!(power.to_vec::<f32>()?, x.to_vec::<f32>()?);
+        }
+        assert!(device.counters().replays > 0);
+        Ok(())
+    })
+}
+
+#[test]
+fn one_heavy_launch_is_cut_up() -> Result<()> {
+    // There is room for one of the product's 16 tiles.
+    on_device(DeviceOptions::new().with("max-work", 256 * 64 * 64 * 3 / 2), |device| {
+        let x = idempotent(256, &device)?;
+        let (count, square) = submissions(&device, || x.matmul(&x))?;
+        assert_eq!(count, 15);
+        assert_eq!(square.to_vec::<f32>()?, x.to_vec::<f32>()?);
+        Ok(())
     })
 }
 
@@ -68,7 +110,7 @@ fn a_write_does_not_overtake_launches_that_read_its_buffer() -> Result<()> {
 
 #[test]
 fn transfers_need_not_be_whole_words_or_one_piece() -> Result<()> {
-    on_device(DeviceOptions::new(), |device| {
+    with_and_without_breadcrumbs(|device| {
         for len in [1, 7, 4096, 4099, 52_000_003] {
             let bytes = &Vec::from_iter(0..251u8).repeat(len / 251 + 1)[..len];
             let tail = Tensor::from_slice(bytes, [len], &device)?.slice(0, len / 3.., 1)?;
@@ -80,7 +122,7 @@ fn transfers_need_not_be_whole_words_or_one_piece() -> Result<()> {
 
 #[test]
 fn threads_share_the_queue() -> Result<()> {
-    on_device(DeviceOptions::new(), |device| {
+    with_and_without_breadcrumbs(|device| {
         let shared = ramp(3, &device)?;
         let work = |thread: usize| -> Result<()> {
             for round in 0..40 {

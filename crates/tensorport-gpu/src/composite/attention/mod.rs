@@ -107,6 +107,8 @@ impl Operands<'_> {
 
     /// Gives what [`AttentionExpand::take`] takes, with these lanes for the query, key and value.
     fn bind(&self, pass: &mut Pass, lanes: [usize; 3]) {
+        let per_score = self.head_dim() + self.value_dim();
+        pass.multiply_adds([self.heads(), self.queries(), self.keys(), per_score]);
         pass.shape(&self.query.shape()[..2]).divisor(self.query.shape()[1] / self.key.shape()[1]);
         pass.size(self.queries())
             .size(self.keys())

@@ -158,7 +158,7 @@ impl Product {
     fn bind(&self, pass: &mut Pass, [left, right, output]: [usize; 3]) {
         let [_, rows, columns, depth] = self.sizes();
         pass.shape(&self.output.shape()[..self.output.rank() - 2]);
-        pass.size(rows).size(columns).size(depth);
+        pass.size(rows).size(columns).size(depth).multiply_adds(self.sizes());
         pass.read_matrices(&self.left, left).read_matrices(&self.right, right);
         for term in [&self.bias, &self.residual].into_iter().flatten() {
             pass.read_matrices(term, 1);

@@ -19,7 +19,7 @@ pub(super) fn run(plan: &mut Plan<'_>, product: &Product) -> Planned {
     let team = team_for(product.sizes()[3], DEPTH_ALONE);
     let mut pass = Pass::new(PlainShader(product.extras()), GROUP_SIZE);
     product.bind(&mut pass, [1; 3]);
-    pass.size(team);
+    pass.size(team).loads(product.sizes());
     plan.run(pass, product.output.layout.numel().div_ceil(GROUP_SIZE / team))
 }
 

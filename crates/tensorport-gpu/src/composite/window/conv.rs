@@ -42,7 +42,7 @@ pub(in crate::composite) fn convolve(
             let mut pass =
                 Pass::new(DirectShader(operands.form(), Unrolled::of(windows)), GROUP_SIZE);
             operands.bind(&mut pass);
-            pass.shape(operands.output.shape());
+            pass.shape(operands.output.shape()).loads([operands.output.layout.numel(), products]);
             plan.run(pass, operands.output.layout.numel().div_ceil(GROUP_SIZE))?;
         }
     }
@@ -104,6 +104,11 @@ impl Operands<'_> {
     /// Gives what [`ConvolutionExpand::take`] takes.
     pub fn bind(&self, pass: &mut Pass) {
         bind_image(pass, self.x, 1, self.windows);
+        pass.multiply_adds([
+            self.output.layout.numel(),
+            self.x.shape()[1] / self.groups,
+            self.taps(),
+        ]);
         let steps = self.weight.strides();
         let group_step = steps[0] * (self.weight.shape()[0] / self.groups) as isize;
         let (filter, channel) = if self.transposed { (1, 0) } else { (0, 1) };

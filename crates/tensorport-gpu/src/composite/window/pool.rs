@@ -28,6 +28,7 @@ pub(in crate::composite) fn pool(plan: &mut Plan<'_>, op: PoolOp, windows: &[Win
         let mut pass = Pass::new(shader, GROUP_SIZE);
         bind_image(&mut pass, &views[0], 1, windows);
         pass.shape(&threads).write(output, 1).strides(output.strides());
+        pass.loads([output.layout.numel(), taps]);
         plan.run(pass, (output.layout.numel() / abreast).div_ceil(GROUP_SIZE))?;
     }
     Ok(())
