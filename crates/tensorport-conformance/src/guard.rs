@@ -158,7 +158,10 @@ impl Kernel for GuardedKernel {
     unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
         let inputs: Vec<_> = launch.inputs().iter().copied().map(inner).collect::<Result<_>>()?;
         let outputs: Vec<_> = launch.outputs().iter().copied().map(inner).collect::<Result<_>>()?;
+        let scratch = launch.scratch().iter().map(|buffer| inner(buffer).cloned());
+        let scratch: Vec<_> = scratch.collect::<Result<_>>()?;
         let unwrapped = Launch::new(launch.request(), &inputs, &outputs)
+            .with_scratch(&scratch)
             .with_scalars(launch.scalars())
             .with_status(launch.status().map(inner).transpose()?);
         // SAFETY: it is the caller's launch, with each buffer replaced by the longer one inside it.
@@ -168,5 +171,9 @@ impl Kernel for GuardedKernel {
 
     fn compile(&self) -> Result<()> {
         self.kernel.compile()
+    }
+
+    fn scratch(&self, is_packed: bool) -> &[usize] {
+        self.kernel.scratch(is_packed)
     }
 }

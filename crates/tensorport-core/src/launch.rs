@@ -1,6 +1,6 @@
 //! What a plugin is told: a [`Request`] when it prepares a kernel, and a [`Launch`] at each call.
 
-use crate::{Buffer, DType, Layout, Op, Scalar};
+use crate::{Buffer, DType, Kernel, Layout, Op, Scalar};
 
 /// An input or an output, without its memory.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -65,13 +65,14 @@ pub struct Launch<'a> {
     scalars: &'a [Scalar],
     status: Option<&'a Buffer>,
     packed: &'a [Option<Buffer>],
+    scratch: &'a [Buffer],
 }
 
 impl<'a> Launch<'a> {
     /// A launch with one buffer for each operand of `request`.
     #[inline]
     pub fn new(request: &'a Request, inputs: &'a [&'a Buffer], outputs: &'a [&'a Buffer]) -> Self {
-        Self { request, inputs, outputs, scalars: &[], status: None, packed: &[] }
+        Self { request, inputs, outputs, scalars: &[], status: None, packed: &[], scratch: &[] }
     }
 
     /// Sets [`scalars`](Self::scalars).
@@ -90,6 +91,12 @@ impl<'a> Launch<'a> {
     #[inline]
     pub fn with_packed(self, packed: &'a [Option<Buffer>]) -> Self {
         Self { packed, ..self }
+    }
+
+    /// Sets [`scratch`](Self::scratch).
+    #[inline]
+    pub fn with_scratch(self, scratch: &'a [Buffer]) -> Self {
+        Self { scratch, ..self }
     }
 
     /// The request that the kernel was prepared for.
@@ -131,4 +138,30 @@ impl<'a> Launch<'a> {
     pub fn packed(&self, input: usize) -> Option<&'a Buffer> {
         self.packed.get(input)?.as_ref()
     }
+
+    /// Whether any input is [packed](Self::packed).
+    #[inline]
+    pub fn is_packed(&self) -> bool {
+        self.packed.iter().any(Option::is_some)
+    }
+
+    /// Buffers of `u32` that hold anything, at least as many and as large as [`Kernel::scratch`]
+    /// asks for. A caller other than the runtime may lend none, and the kernel then finds its own.
+    #[inline]
+    pub fn scratch(&self) -> &'a [Buffer] {
+        self.scratch
+    }
+}
+
+/// The bytes of each [scratch](Kernel::scratch) buffer, when launches use the same ones in turn.
+pub fn shared_scratch<'a>(
+    launches: impl IntoIterator<Item = &'a (&'a dyn Kernel, Launch<'a>)>,
+) -> Vec<usize> {
+    let mut most = Vec::new();
+    for (kernel, launch) in launches {
+        let needs = kernel.scratch(launch.is_packed());
+        most.resize(most.len().max(needs.len()), 0);
+        most.iter_mut().zip(needs).for_each(|(most, &bytes)| *most = bytes.max(*most));
+    }
+    most
 }

@@ -15,6 +15,7 @@ mod launch;
 mod layout;
 pub mod op;
 mod plugin;
+mod region;
 mod registry;
 mod scalar;
 
@@ -28,10 +29,11 @@ pub use element::{Element, as_bytes};
 pub use error::{Error, Result, abridge};
 pub use fact::{Bindings, Content, Dim, TensorFact};
 pub use half::{bf16, f16};
-pub use launch::{Launch, Operand, Request};
+pub use launch::{Launch, Operand, Request, shared_scratch};
 pub use layout::{Layout, MAX_RANK, Positions, element_count};
 pub use op::Op;
 pub use plugin::{Backend, BoxFuture, Kernel, Offer, Plugin, Replay};
+pub use region::Region;
 pub use registry::{plugins, register};
 pub use scalar::Scalar;
 

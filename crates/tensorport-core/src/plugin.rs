@@ -3,7 +3,7 @@
 //! The runtime validates, broadcasts, allocates outputs, pools buffers and caches kernels. A
 //! plugin finds devices, moves bytes and runs ops. It never prints, and never panics.
 
-use crate::{Buffer, DType, DeviceInfo, DeviceOptions, Launch, Request, Result};
+use crate::{Buffer, DType, DeviceInfo, DeviceOptions, Launch, Region, Request, Result};
 use std::{any::Any, future::ready, ops::Range, pin::Pin, sync::Arc};
 
 /// A future on the heap. It is `Send` everywhere but in a browser.
@@ -176,19 +176,36 @@ pub trait Kernel: Any + Send + Sync {
         Ok(())
     }
 
-    /// Names the form in which this kernel would rather read an input that never changes. Kernels
-    /// that give one name for one layout share one packed copy.
+    /// The bytes of each temporary buffer that a launch needs, given whether it has a
+    /// [packed](Launch::packed) input. The runtime lends them through [`Launch::scratch`], so they
+    /// count towards the device's memory and its limit.
+    fn scratch(&self, _is_packed: bool) -> &[usize] {
+        &[]
+    }
+
+    /// Names a form in which this kernel can read an input that never changes. Kernels that give
+    /// one name for one layout share one packed copy.
     fn packing(&self, _input: usize) -> Option<&'static str> {
         None
     }
 
     /// Copies an input into the form that [`packing`](Self::packing) named. The copy comes back
-    /// through [`Launch::packed`]; the kernel must still work without it.
+    /// through [`Launch::packed`]; the kernel must still work without it. With `None`, it reads
+    /// the form only when another kernel has made it.
+    ///
+    /// Other readers of the input wait meanwhile, so this must not run their work.
     ///
     /// # Safety
     /// `buffer` would suit that input in a launch.
     unsafe fn pack(&self, _input: usize, _buffer: &Buffer) -> Result<Option<Buffer>> {
         Ok(None)
+    }
+
+    /// Where [`pack`](Self::pack) puts each of an input's elements. The runtime then frees the
+    /// original, and copies it back out of these regions if it is needed. So a launch that has the
+    /// packed form must not read that input's own buffer. With no regions, both are kept.
+    fn packed_regions(&self, _input: usize) -> Result<Vec<Region>> {
+        Ok(Vec::new())
     }
 }
 

@@ -7,7 +7,11 @@ use std::{cell::RefCell, ptr::NonNull};
 use tensorport_core::{Buffer, DType, Element, Error, Result};
 
 pub const CACHE_LINE: usize = 64;
+#[cfg(target_os = "linux")]
 const HUGE_PAGE: usize = 2 << 20;
+/// A buffer of this size gives its pages back to the system when it is freed.
+#[cfg(target_os = "linux")]
+const RETURNED_BYTES: usize = 64 << 10;
 /// Larger scratch memory goes back to the system after its use.
 const KEPT_SCRATCH_BYTES: usize = 2 << 20;
 
@@ -33,22 +37,25 @@ impl Allocation {
         // SAFETY: the size is not zero.
         let start = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or_else(exhausted)?;
         let allocation = Self { start, layout };
+        // Huge pages spare a large tensor most of its page faults and TLB misses.
+        #[cfg(target_os = "linux")]
         if bytes >= HUGE_PAGE {
-            allocation.ask_for_huge_pages();
+            // SAFETY: this advice changes no contents.
+            unsafe { allocation.advise(HUGE_PAGE, libc::MADV_HUGEPAGE) };
         }
         Ok(allocation)
     }
 
-    /// Huge pages spare a large tensor most of its page faults and TLB misses.
-    fn ask_for_huge_pages(&self) {
-        #[cfg(target_os = "linux")]
-        {
-            let skipped = self.start.align_offset(HUGE_PAGE);
-            let length = self.layout.size().saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
-            let first = self.start.as_ptr().wrapping_add(skipped);
-            // SAFETY: the range is ours and the advice changes no contents. A refusal is harmless.
-            unsafe { libc::madvise(first.cast(), length, libc::MADV_HUGEPAGE) };
-        }
+    /// Advises the system on the whole pages within the allocation. A refusal is harmless.
+    ///
+    /// # Safety
+    /// Nothing needs contents that the advice may discard.
+    #[cfg(target_os = "linux")]
+    unsafe fn advise(&self, page: usize, advice: libc::c_int) {
+        let skipped = self.start.align_offset(page);
+        let length = self.layout.size().saturating_sub(skipped) / page * page;
+        // SAFETY: the range lies within this allocation.
+        unsafe { libc::madvise(self.start.as_ptr().wrapping_add(skipped).cast(), length, advice) };
     }
 }
 
@@ -59,8 +66,24 @@ impl Drop for Allocation {
     }
 }
 
+/// The memory of a [`Buffer`].
+struct Pages(Allocation);
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // The allocator would keep a freed weight resident, for a reuse that may never come.
+        #[cfg(target_os = "linux")]
+        if self.0.layout.size() >= RETURNED_BYTES {
+            // SAFETY: it only reads a constant of the system.
+            let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+            // SAFETY: nothing reads the memory again.
+            unsafe { self.0.advise(page, libc::MADV_DONTNEED) };
+        }
+    }
+}
+
 pub fn allocate(dtype: DType, len: usize) -> Result<Buffer> {
-    Ok(Buffer::new(dtype, len, Allocation::new(dtype.bytes_for(len))?))
+    Ok(Buffer::new(dtype, len, Pages(Allocation::new(dtype.bytes_for(len))?)))
 }
 
 thread_local! {
@@ -113,7 +136,7 @@ impl Ptr {
 
     #[inline]
     pub fn start_of(buffer: &Buffer) -> Result<Self> {
-        Ok(Self::new(buffer.downcast::<Allocation>()?.start.as_ptr(), buffer.dtype()))
+        Ok(Self::new(buffer.downcast::<Pages>()?.0.start.as_ptr(), buffer.dtype()))
     }
 
     /// The bytes in one element.

@@ -141,7 +141,7 @@ fn f32_is_rounded_only_with_the_option() -> Result<()> {
     Ok(())
 }
 
-/// Long enough that cuBLASLt splits the sum, and keeps the parts in its shared workspace.
+/// Long enough that cuBLASLt splits the sum, and keeps the parts in scratch memory.
 const DEPTH: usize = 1 << 16;
 
 #[test]

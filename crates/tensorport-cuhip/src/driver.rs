@@ -24,8 +24,8 @@ pub trait OwnKernels: Send + Sync {
     /// The final answer to a request, or `None` to leave it to the portable kernels.
     fn prepare(&self, request: &Request) -> Result<Option<Offer>>;
 
-    /// Launches one of its kernels on a stream that is being captured. Scratch memory that the
-    /// launch uses lives as long as `self`, and is guarded by [`Queue::turn`].
+    /// Launches one of its kernels on a stream that is being captured. The launch has the scratch
+    /// memory that the kernel asks for.
     ///
     /// # Safety
     /// As for [`Kernel::launch`].

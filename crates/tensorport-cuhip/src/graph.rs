@@ -9,7 +9,7 @@ use tensorport_core::{Replay, Result};
 pub(crate) struct Graph {
     queue: Arc<Queue>,
     instance: Handle,
-    /// Owns scratch memory whose address the graph holds.
+    /// Keeps the library whose kernels the graph launches.
     _own_kernels: Option<Arc<dyn OwnKernels>>,
 }
 
@@ -58,7 +58,7 @@ impl Replay for Graph {
     unsafe fn replay(&self) -> Result<()> {
         let _turn = self.queue.turn();
         // SAFETY: the caller keeps the buffers alive, and the turn keeps other threads from
-        // launching this instance, or from being halfway through a use of its scratch memory.
+        // launching this instance meanwhile.
         self.queue.call("launching a graph", |calls| unsafe {
             (calls.instance_launch)(self.instance, self.queue.stream())
         })

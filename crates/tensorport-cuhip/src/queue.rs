@@ -47,8 +47,7 @@ impl Queue {
         self.stream
     }
 
-    /// Keeps others who take a turn off the stream, so that a sequence of launches can share
-    /// scratch memory with theirs.
+    /// Keeps others who take a turn off the stream, since only one thread may launch a graph.
     #[inline]
     pub fn turn(&self) -> MutexGuard<'_, ()> {
         self.turn.lock()

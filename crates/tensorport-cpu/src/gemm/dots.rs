@@ -11,7 +11,7 @@ use tensorport_core::DType;
 /// How many columns are read side by side.
 pub const GROUP: usize = 4;
 /// How many bytes ahead of its use a column is fetched.
-const LEAD: usize = 256;
+pub const LEAD: usize = 256;
 
 /// Whether dot products are the fastest way to multiply `rows` rows with such a matrix.
 pub fn suits(rows: usize, depth: usize, dtype: DType, row_stride: isize) -> bool {

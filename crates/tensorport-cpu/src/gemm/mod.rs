@@ -5,6 +5,7 @@
 //! left-hand matrix is read where it lies.
 
 pub mod dots;
+mod panel_dots;
 mod panels;
 mod tile;
 
@@ -75,9 +76,9 @@ pub struct Gemm {
     pub size: Size,
     pub depth: usize,
     /// Whether it takes [`dots`] rather than tiles.
-    by_dots: bool,
-    /// Whether a right-hand matrix that never changes should be packed once.
-    pub wants_panels: bool,
+    pub by_dots: bool,
+    /// Whether it takes a right-hand matrix that was packed once.
+    pub reads_panels: bool,
     /// The depth that is multiplied in one go.
     stretch: usize,
     /// How many blocks there are down and across each result.
@@ -100,8 +101,11 @@ impl Gemm {
         let by_dots = strides.is_some_and(|[down, _]| dots::suits(rows, depth, dtype, down));
         let streams = rows <= FEW_ROWS && cols >= 128 && strides.is_some_and(|[_, step]| step == 1);
         let even = |longest: usize| depth.div_ceil(depth.div_ceil(longest));
+        // Panels of halves would take twice the memory of the original.
+        let reads_panels = (by_dots || !streams) && dtype == tiling.dtype;
         let (stretch, widest, col_unit) = if by_dots {
-            (depth, (64 * 1024 / depth).max(16), dots::GROUP)
+            let narrowest = if reads_panels { 2 * dots::GROUP * tiling.width } else { 16 };
+            (depth, (64 * 1024 / depth).max(narrowest), dots::GROUP)
         } else if streams {
             // Few rows of a row-major matrix at a time, so that memory is read in order.
             (even(16), 1024, tiling.width)
@@ -118,8 +122,6 @@ impl Gemm {
         let blocks = balance(blocks, units, batches, cpu.threads.count_for(cycles));
         let cycles = cycles / (batches * blocks.0 * blocks.1);
         let size = (rows, cols);
-        // Panels of halves would take twice the memory of the original.
-        let wants_panels = !by_dots && !streams && dtype == tiling.dtype;
         Self {
             cpu,
             tiling,
@@ -127,7 +129,7 @@ impl Gemm {
             size,
             depth,
             by_dots,
-            wants_panels,
+            reads_panels,
             stretch,
             blocks,
             col_unit,
@@ -148,9 +150,14 @@ impl Gemm {
         self.cpu.threads.run(self.batches * down * across, self.cycles, &|items| {
             for item in items {
                 let rows = part(self.size.0, TILE_ROWS, down, item / across % down);
-                let cols = part(self.size.1, self.col_unit, across, item % across);
-                // SAFETY: the block lies within the result, and belongs to this item.
-                unsafe { self.block(&product(item / across / down), rows, cols)? };
+                let product = product(item / across / down);
+                let is_packed = matches!(product.right, Right::Packed(_));
+                let unit = if is_packed { self.tiling.width } else { self.col_unit };
+                let cols = part(self.size.1, unit, across, item % across);
+                if !cols.is_empty() {
+                    // SAFETY: the block lies within the result, and belongs to this item.
+                    unsafe { self.block(&product, rows, cols)? };
+                }
             }
             Ok(())
         })
@@ -175,15 +182,21 @@ impl Gemm {
         let sums = Staged::blank(product.out, dtype, size)?;
         // SAFETY: `product` now starts at the block, and `sums` holds it.
         unsafe {
+            let (out, depth) = (sums.matrix, self.depth);
+            let left = || Staged::load(level, product.left, dtype, (size.0, depth));
             match product.right {
                 Right::Plain(right) if self.by_dots => {
-                    let left = Staged::load(level, product.left, dtype, (size.0, self.depth))?;
-                    let right = right.at(0, cols.start);
-                    dots::multiply(level, left.matrix, right, sums.matrix, size, self.depth);
-                    self.add(sums.matrix, product.bias, size)?;
-                    self.finish(&product, sums.matrix, 0..size.0, size.1)?;
+                    dots::multiply(level, left()?.matrix, right.at(0, cols.start), out, size, depth)
                 }
-                _ => self.multiply_tiles(&product, sums.matrix, size.0, cols.clone())?,
+                Right::Packed(start) if self.by_dots => {
+                    let right = start.skip(cols.start * depth);
+                    panel_dots::multiply(self.tiling, left()?.matrix, right, out, size, depth)?;
+                }
+                _ => self.multiply_tiles(&product, out, size.0, cols.clone())?,
+            }
+            if self.by_dots {
+                self.add(out, product.bias, size)?;
+                self.finish(&product, out, 0..size.0, size.1)?;
             }
             sums.store(level, product.out, size);
         }

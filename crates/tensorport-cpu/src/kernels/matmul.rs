@@ -2,11 +2,12 @@
 
 use super::{last, operands};
 use crate::axes::Axes;
+use crate::backend::Cpu;
 use crate::gemm::{Gemm, Product, Right};
+use crate::matrix::{Matrix, clear};
 use crate::memory::{Ptr, allocate};
-use crate::{backend::Cpu, matrix::Matrix};
 use tensorport_core::op::Activation;
-use tensorport_core::{Buffer, Kernel, Launch, Operand, Request, Result};
+use tensorport_core::{Buffer, Kernel, Launch, Layout, Operand, Region, Request, Result};
 
 /// The matrix on an operand's last two axes. A vector is a row that repeats.
 fn matrix(first: Ptr, operand: &Operand) -> Matrix {
@@ -62,13 +63,17 @@ impl Kernel for MatMul {
 
     fn packing(&self, input: usize) -> Option<&'static str> {
         let is_one_matrix = self.batch.list().iter().all(|axis| axis.strides[1] == 0);
-        (input == 1 && is_one_matrix && !self.transposed && self.gemm.wants_panels)
+        (input == 1 && is_one_matrix && !self.transposed && self.gemm.reads_panels)
             .then_some("column panels")
     }
 
     unsafe fn pack(&self, input: usize, buffer: &Buffer) -> Result<Option<Buffer>> {
         // SAFETY: the caller promises that the buffer suits the input.
-        self.packing(input).map(|_| unsafe { self.right.pack(&self.gemm, buffer) }).transpose()
+        self.packing(input).map_or(Ok(None), |_| unsafe { self.right.pack(&self.gemm, buffer) })
+    }
+
+    fn packed_regions(&self, _input: usize) -> Result<Vec<Region>> {
+        self.right.regions(&self.gemm)
     }
 }
 
@@ -79,14 +84,29 @@ struct Placement {
 }
 
 impl Placement {
+    fn regions(&self, gemm: &Gemm) -> Result<Vec<Region>> {
+        let (width, depth) = (gemm.tiling.width, gemm.depth);
+        let plain = Layout::new(&[depth, gemm.size.1], &self.strides, self.offset)?;
+        Region::blocked(&plain, 1, width, &[width as isize, (depth * width) as isize])
+    }
+
     /// # Safety
     /// `buffer` holds the right-hand matrix of `gemm` at this place.
-    unsafe fn pack(&self, gemm: &Gemm, buffer: &Buffer) -> Result<Buffer> {
+    unsafe fn pack(&self, gemm: &Gemm, buffer: &Buffer) -> Result<Option<Buffer>> {
+        // Dot products can read panels, but gain nothing from them.
+        if gemm.by_dots {
+            return Ok(None);
+        }
         let (tiling, depth, cols) = (gemm.tiling, gemm.depth, gemm.size.1);
         let source =
             Ptr::start_of(buffer)?.skip(self.offset).strided(self.strides[0], self.strides[1]);
         let packed = allocate(tiling.dtype, tiling.room((depth, cols)))?;
         let (start, width) = (Ptr::start_of(&packed)?, tiling.width);
+        if !cols.is_multiple_of(width) {
+            let last = start.skip(cols / width * width * depth).pitched(width);
+            // SAFETY: the room ends with this panel. Dot products read all of its width.
+            unsafe { clear(tiling.level, last, (depth, width)) };
+        }
         gemm.cpu.threads.run(cols.div_ceil(width), depth * width, &|panels| {
             let (first, end) = (panels.start * width, cols.min(panels.end * width));
             // SAFETY: these panels' columns lie within the source, and their room is this item's.
@@ -95,7 +115,7 @@ impl Placement {
             };
             Ok(())
         })?;
-        Ok(packed)
+        Ok(Some(packed))
     }
 }
 
@@ -159,11 +179,15 @@ impl Kernel for Linear {
     }
 
     fn packing(&self, input: usize) -> Option<&'static str> {
-        (input == 1 && !self.transposed && self.gemm.wants_panels).then_some("row panels")
+        (input == 1 && !self.transposed && self.gemm.reads_panels).then_some("row panels")
     }
 
     unsafe fn pack(&self, input: usize, buffer: &Buffer) -> Result<Option<Buffer>> {
         // SAFETY: the caller promises that the buffer suits the input.
-        self.packing(input).map(|_| unsafe { self.weight.pack(&self.gemm, buffer) }).transpose()
+        self.packing(input).map_or(Ok(None), |_| unsafe { self.weight.pack(&self.gemm, buffer) })
+    }
+
+    fn packed_regions(&self, _input: usize) -> Result<Vec<Region>> {
+        self.weight.regions(&self.gemm)
     }
 }

@@ -5,8 +5,8 @@ use super::problem::{Matrix, Problem};
 use super::session::{Descriptor, Session, WORKSPACE_BYTES};
 use parking_lot::Mutex;
 use std::ffi::{c_int, c_void};
-use std::{ptr, sync::Arc};
-use tensorport_core::{DType, Kernel, Launch, Result};
+use std::{ptr, slice, sync::Arc};
+use tensorport_core::{Buffer, DType, Kernel, Launch, Result};
 use tensorport_cuhip::{Handle, Memory};
 
 /// The factors of the product and of `C`, in the type in which they are summed.
@@ -73,10 +73,6 @@ impl Product {
         }))
     }
 
-    fn needs_workspace(&self) -> bool {
-        self.choice.workspace_bytes > 0
-    }
-
     fn factor(&self, one: bool) -> *const c_void {
         match self.problem.dtype {
             DType::F64 => ptr::from_ref(&DOUBLE[usize::from(one)]).cast(),
@@ -85,13 +81,13 @@ impl Product {
     }
 
     /// # Safety
-    /// As for [`Kernel::launch`]. No other work that uses the workspace comes between this call's.
+    /// As for [`Kernel::launch`], and the launch has the scratch memory that this asks for.
     pub(crate) unsafe fn launch_on(&self, launch: &Launch<'_>, stream: Handle) -> Result<()> {
         let Self { session, problem, choice, .. } = self;
         let input = |index: usize| Memory::address_of(launch.inputs()[index]);
         let (a, b, d) = (input(1)?, input(0)?, Memory::address_of(launch.outputs()[0])?);
         let c = problem.residual.map_or(Ok(d), input)?;
-        let workspace = if self.needs_workspace() { session.workspace()? } else { 0 };
+        let workspace = launch.scratch().first().map_or(Ok(0), Memory::address_of)?;
         let (alpha, beta) = (self.factor(true), self.factor(problem.residual.is_some()));
         let layouts = self.layouts.each_ref().map(|layout| layout.handle);
 
@@ -128,14 +124,21 @@ impl Product {
 
 impl Kernel for Product {
     unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
-        let queue = &self.session.queue;
-        let _turn = self.needs_workspace().then(|| queue.turn());
-        // SAFETY: the caller's duties are the same, and the turn guards the workspace.
-        unsafe { self.launch_on(launch, queue.stream()) }
+        let (queue, bytes) = (&self.session.queue, self.choice.workspace_bytes);
+        let own;
+        let launch = if bytes > 0 && launch.scratch().is_empty() {
+            own = [Buffer::new(DType::U32, bytes.div_ceil(4), Memory::new(queue, bytes)?)];
+            launch.with_scratch(&own)
+        } else {
+            *launch
+        };
+        // SAFETY: the caller's duties are the same, and the launch has its scratch memory.
+        unsafe { self.launch_on(&launch, queue.stream()) }
     }
 
-    fn compile(&self) -> Result<()> {
-        if self.needs_workspace() { self.session.workspace().map(drop) } else { Ok(()) }
+    fn scratch(&self, _is_packed: bool) -> &[usize] {
+        let bytes = &self.choice.workspace_bytes;
+        if *bytes > 0 { slice::from_ref(bytes) } else { &[] }
     }
 }
 

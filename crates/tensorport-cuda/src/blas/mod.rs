@@ -127,7 +127,7 @@ impl OwnKernels for Blas {
         let product = (kernel as &dyn Any).downcast_ref::<Product>();
         let product = product
             .ok_or_else(|| Error::invalid_argument("record", "the kernel is another device's"))?;
-        // SAFETY: the caller's duties are the same. Nothing runs now, and a replay takes its turn.
+        // SAFETY: the caller's duties are the same. A recorded launch has its scratch memory.
         unsafe { product.launch_on(launch, stream) }
     }
 }

@@ -2,37 +2,27 @@
 
 use super::api::{self, Attribute, Calls, Status};
 use std::ffi::{c_int, c_void};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use tensorport_core::{Error, Result};
-use tensorport_cuhip::{Handle, Memory, Queue, text};
+use tensorport_cuhip::{Handle, Queue, text};
 
-/// What NVIDIA advises for Hopper and later, and more than older cards use.
+/// The most scratch memory that an algorithm may ask for: what NVIDIA advises for Hopper and later.
 pub(crate) const WORKSPACE_BYTES: usize = 32 << 20;
 
-/// The library's handle, and the scratch memory that all its calls share.
+/// The library's handle.
 pub(crate) struct Session {
     pub(crate) calls: &'static Calls,
     pub(crate) queue: Arc<Queue>,
     pub(crate) handle: Handle,
-    workspace: OnceLock<Memory>,
 }
 
 impl Session {
     pub(crate) fn new(calls: &'static Calls, queue: &Arc<Queue>) -> Result<Self> {
-        let (mut handle, workspace) = (Handle::NULL, OnceLock::new());
+        let mut handle = Handle::NULL;
         // SAFETY: it only writes the handle.
         let status = queue.in_context(|| unsafe { (calls.create)(&mut handle) });
         check(calls, queue, status)?;
-        Ok(Self { calls, queue: queue.clone(), handle, workspace })
-    }
-
-    /// The address of the scratch memory, which is allocated when it is first asked for.
-    pub(crate) fn workspace(&self) -> Result<u64> {
-        if let Some(memory) = self.workspace.get() {
-            return Ok(memory.address());
-        }
-        let memory = Memory::new(&self.queue, WORKSPACE_BYTES)?;
-        Ok(self.workspace.get_or_init(|| memory).address())
+        Ok(Self { calls, queue: queue.clone(), handle })
     }
 
     #[inline]

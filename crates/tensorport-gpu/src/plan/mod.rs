@@ -14,7 +14,7 @@ pub(crate) use view::{Slot, View, merge_axes, pad_rank, pad_to};
 use crate::{Capabilities, Language};
 use pass::Step;
 use std::ops::Range;
-use tensorport_core::{DType, Error, Layout, Request};
+use tensorport_core::{DType, Error, Layout, Region, Request};
 
 /// The threads in a group, unless a shader has reason to differ. Every device allows this many.
 pub(crate) const GROUP_SIZE: usize = 256;
@@ -58,6 +58,7 @@ struct Packing {
     scratch: Slot,
     dtype: DType,
     len: usize,
+    regions: Vec<Region>,
 }
 
 impl<'a> Plan<'a> {
@@ -91,18 +92,26 @@ impl<'a> Plan<'a> {
         Ok(View { slot: Slot::Scratch(self.scratch_bytes.len() - 1), dtype, layout })
     }
 
-    /// The new scratch that `fill` makes of nothing but `input`. `form` names its arrangement.
+    /// The new scratch that `fill` makes of nothing but `input`. `form` names its arrangement,
+    /// and the regions say where each element goes.
     pub fn packed(
         &mut self,
         input: usize,
         form: &'static str,
-        fill: impl FnOnce(&mut Self) -> Planned<View>,
+        fill: impl FnOnce(&mut Self) -> Planned<(View, Vec<Region>)>,
     ) -> Planned<View> {
         let first = self.steps.len();
-        let view = fill(self)?;
+        let (view, regions) = fill(self)?;
         let (steps, len) = (first..self.steps.len(), view.layout.numel());
-        self.packing =
-            Some(Packing { input, form, steps, scratch: view.slot, dtype: view.dtype, len });
+        self.packing = Some(Packing {
+            input,
+            form,
+            steps,
+            scratch: view.slot,
+            dtype: view.dtype,
+            len,
+            regions,
+        });
         Ok(view)
     }
 

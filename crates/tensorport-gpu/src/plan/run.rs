@@ -3,46 +3,28 @@
 use super::{Packing, Plan, Slot, pass::Step};
 use crate::{Binding, Capabilities, Command, Dispatch, Driver, Pipeline};
 use crate::{compile::Cache, shader::words_of};
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 use std::{any::Any, sync::Arc};
-use tensorport_core::{Buffer, DType, Error, Kernel, Launch, Replay, Result, Scalar};
-
-/// Scratch buffers up to this size are kept for the next launch.
-const MOST_KEPT_BYTES: usize = 64 << 20;
-/// How many scratch buffers are kept.
-const MOST_KEPT_BUFFERS: usize = 8;
+use tensorport_core::{
+    Buffer, DType, Error, Kernel, Launch, Region, Replay, Result, Scalar, shared_scratch,
+};
 
 /// What the kernels of one device share.
 pub(crate) struct Context {
     pub driver: Arc<dyn Driver>,
     pub capabilities: Capabilities,
     pub cache: Cache,
-    /// Locked from a launch's first pass to its last. The queue's order does the rest.
-    scratch: Mutex<Vec<Buffer>>,
 }
 
 impl Context {
     pub fn new(driver: Arc<dyn Driver>) -> Self {
         let capabilities = driver.capabilities();
-        Self { driver, capabilities, cache: Cache::default(), scratch: Mutex::default() }
+        Self { driver, capabilities, cache: Cache::default() }
     }
 
-    /// Makes each of the first buffers of `scratch` as large as `needs` says, in bytes.
-    fn provide(&self, scratch: &mut Vec<Buffer>, needs: &[usize]) -> Result<()> {
-        for (at, &bytes) in needs.iter().enumerate() {
-            let words = bytes.div_ceil(4);
-            if scratch.get(at).is_none_or(|buffer| buffer.capacity() < words) {
-                let roomy =
-                    if bytes <= MOST_KEPT_BYTES { words.next_power_of_two() } else { words };
-                let buffer = self.driver.alloc(DType::U32, roomy)?;
-                match scratch.get_mut(at) {
-                    Some(old) => *old = buffer,
-                    None => scratch.push(buffer),
-                }
-            }
-        }
-        Ok(())
+    /// Scratch buffers of these sizes in bytes, for a caller that lends none.
+    fn scratch(&self, sizes: &[usize]) -> Result<Vec<Buffer>> {
+        sizes.iter().map(|bytes| self.driver.alloc(DType::U32, bytes.div_ceil(4).max(1))).collect()
     }
 }
 
@@ -51,6 +33,8 @@ pub(crate) struct PlanKernel {
     context: Arc<Context>,
     steps: Vec<Step>,
     scratch_bytes: Vec<usize>,
+    /// The same, less the buffer that a packed input stands in for.
+    scratch_bytes_if_packed: Vec<usize>,
     packing: Option<Packing>,
 }
 
@@ -72,9 +56,14 @@ impl Bound<'_> {
 
 impl PlanKernel {
     pub fn new(context: Arc<Context>, plan: Plan<'_>) -> Self {
+        let mut scratch_bytes_if_packed = plan.scratch_bytes.clone();
+        if let Some(Packing { scratch: Slot::Scratch(at), .. }) = plan.packing {
+            scratch_bytes_if_packed[at] = 0;
+        }
         Self {
             context,
             steps: plan.steps,
+            scratch_bytes_if_packed,
             scratch_bytes: plan.scratch_bytes,
             packing: plan.packing,
         }
@@ -98,17 +87,13 @@ impl PlanKernel {
 
     /// The steps that a launch needs, each with its buffers.
     #[inline]
-    fn bound_steps<'a>(
-        &'a self,
-        launch: Launch<'a>,
-        scratch: &'a [Buffer],
-    ) -> impl Iterator<Item = Result<Bound<'a>>> {
+    fn bound_steps<'a>(&'a self, launch: Launch<'a>) -> impl Iterator<Item = Result<Bound<'a>>> {
         let packed = self.packed(&launch);
         let buffer = move |slot| match (slot, packed) {
             (_, Some((packing, buffer))) if slot == packing.scratch => Some(buffer),
             (Slot::Input(at), _) => launch.inputs().get(at).copied(),
             (Slot::Output(at), _) => launch.outputs().get(at).copied(),
-            (Slot::Scratch(at), _) => scratch.get(at),
+            (Slot::Scratch(at), _) => launch.scratch().get(at),
             (Slot::Status, _) => launch.status(),
             (Slot::Positions, _) => None,
         };
@@ -143,39 +128,27 @@ impl PlanKernel {
         }
         Ok(bound)
     }
+}
 
-    /// # Safety
-    /// As for [`Kernel::launch`], and nothing else uses `scratch` until these passes are queued.
-    unsafe fn queue(&self, launch: &Launch<'_>, scratch: &[Buffer]) -> Result<()> {
-        for bound in self.bound_steps(*launch, scratch) {
+impl Kernel for PlanKernel {
+    unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
+        let needs = self.scratch(launch.is_packed());
+        let own;
+        let launch = if launch.scratch().len() < needs.len() {
+            own = self.context.scratch(needs)?;
+            launch.with_scratch(&own)
+        } else {
+            *launch
+        };
+        for bound in self.bound_steps(launch) {
             // SAFETY: the step was planned for these layouts, which the buffers hold.
             unsafe { self.context.driver.dispatch(&bound?.dispatch())? };
         }
         Ok(())
     }
-}
 
-impl Kernel for PlanKernel {
-    unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
-        let needs = &self.scratch_bytes;
-        if needs.is_empty() {
-            // SAFETY: the caller's duties are the same.
-            return unsafe { self.queue(launch, &[]) };
-        }
-        // Other threads should not wait for the compiler.
-        self.compile()?;
-        let small = |&bytes: &usize| bytes <= MOST_KEPT_BYTES;
-        let (mut kept, mut own);
-        let scratch = if needs.len() <= MOST_KEPT_BUFFERS && needs.iter().all(small) {
-            kept = self.context.scratch.lock();
-            &mut *kept
-        } else {
-            own = Vec::new();
-            &mut own
-        };
-        self.context.provide(scratch, needs)?;
-        // SAFETY: the caller's duties are the same, and the scratch is locked or this call's own.
-        unsafe { self.queue(launch, scratch) }
+    fn scratch(&self, is_packed: bool) -> &[usize] {
+        if is_packed { &self.scratch_bytes_if_packed } else { &self.scratch_bytes }
     }
 
     fn compile(&self) -> Result<()> {
@@ -198,6 +171,10 @@ impl Kernel for PlanKernel {
         }
         Ok(Some(packed))
     }
+
+    fn packed_regions(&self, _input: usize) -> Result<Vec<Region>> {
+        Ok(self.packing.as_ref().map(|packing| packing.regions.clone()).unwrap_or_default())
+    }
 }
 
 /// A driver's recording, and what it needs alive.
@@ -214,7 +191,7 @@ impl Replay for Recording {
     }
 }
 
-/// Records launches with scratch of their own, since a replay takes no lock.
+/// Records launches. Those that were lent no scratch memory share some of the recording's.
 ///
 /// # Safety
 /// As for [`Backend::record`](tensorport_core::Backend::record).
@@ -225,16 +202,15 @@ pub(crate) unsafe fn record(
     fn planned(kernel: &dyn Kernel) -> Option<&PlanKernel> {
         (kernel as &dyn Any).downcast_ref()
     }
-    let mut scratch = Vec::new();
-    for &(kernel, _) in launches {
-        kernel.compile()?;
-        if let Some(kernel) = planned(kernel) {
-            context.provide(&mut scratch, &kernel.scratch_bytes)?;
-        }
-    }
+    let lent_none = launches.iter().filter(|(_, launch)| launch.scratch().is_empty());
+    let scratch = context.scratch(&shared_scratch(lent_none))?;
+    let launches = Vec::from_iter(launches.iter().map(|&(kernel, launch)| {
+        (kernel, if launch.scratch().is_empty() { launch.with_scratch(&scratch) } else { launch })
+    }));
     let mut bound = Vec::new();
-    for &(kernel, launch) in launches {
-        let steps = planned(kernel).map(|kernel| kernel.bound_steps(launch, &scratch));
+    for &(kernel, launch) in &launches {
+        kernel.compile()?;
+        let steps = planned(kernel).map(|kernel| kernel.bound_steps(launch));
         bound.push(steps.map(Iterator::collect::<Result<Vec<_>>>).transpose()?);
     }
     let mut commands = Vec::new();

@@ -5,7 +5,8 @@ use super::{File, ModelFiles, Precision, precision};
 use crate::{Error, Result};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use tensorport_runtime::{DType, Device, Generator, Tensor};
+use std::ops::Range;
+use tensorport_runtime::{self as runtime, Bindings, DType, Device, Generator, Tensor};
 
 /// The tensors that a network is built from, and the dtype and device in which it runs.
 ///
@@ -111,9 +112,11 @@ impl<'a> Weights<'a> {
         let (has_source, has_target) = (self.contains(source), self.contains(target));
         let first = self.get(if has_target && !has_source { target } else { source }, shape)?;
         if has_source && has_target {
-            let second = self.get(target, shape)?;
-            if first.ne(&second)?.any(..)?.item()? {
-                return Ok([first, second]);
+            let differs = self.get_with(target, shape, |piece, rows| {
+                piece.to_dtype(self.dtype)?.ne(first.slice(0, rows, 1)?)?.any(-1)
+            })?;
+            if differs.any(..)?.item()? {
+                return Ok([first, self.get(target, shape)?]);
             }
         }
         Ok([first.clone(), first])
@@ -134,18 +137,30 @@ impl<'a> Weights<'a> {
     }
 
     pub(crate) fn get_as(&self, name: &str, shape: &[usize], dtype: DType) -> Result<Tensor> {
+        self.get_with(name, shape, |piece, _| piece.to_dtype(dtype))
+    }
+
+    /// What `convert` makes of a weight, which it may get in pieces along the first axis, each
+    /// with its range. A file's weight is then never in memory twice.
+    pub(crate) fn get_with(
+        &self,
+        name: &str,
+        shape: &[usize],
+        convert: impl Fn(Tensor, Range<usize>) -> runtime::Result<Tensor>,
+    ) -> Result<Tensor> {
         let missing = format!("the weight `{name}` is missing");
-        let tensor = match &self.source {
+        let whole = match &self.source {
             Source::Files(checkpoint) => {
                 let shard = checkpoint.shard_of(name);
                 let shard = shard.ok_or_else(|| Error::file(&checkpoint.path, missing))?;
-                let tensor = shard.load(name, &self.device)?;
-                check(name, &tensor, shape).map_err(|reason| Error::file(shard.path(), reason))?;
-                tensor
+                let fact = shard.fact(name)?;
+                let checked = check(name, (&fact.shape(&Bindings::new())?, fact.dtype()), shape);
+                checked.map_err(|reason| Error::file(shard.path(), reason))?;
+                return Ok(shard.load_with(name, &self.device, convert)?);
             }
             Source::Tensors(tensors) => {
                 let tensor = tensors.get(name).ok_or_else(|| Error::input(missing))?;
-                check(name, tensor, shape).map_err(Error::input)?;
+                check(name, (tensor.shape(), tensor.dtype()), shape).map_err(Error::input)?;
                 tensor.to_device(&self.device)?
             }
             Source::Random(generator) => {
@@ -154,7 +169,14 @@ impl<'a> Weights<'a> {
                 uniform.mul(2.0 * reach)?.add(centre - reach)?
             }
         };
-        Ok(tensor.to_dtype(dtype)?)
+        Ok(convert(whole, 0..shape.first().copied().unwrap_or(1))?)
+    }
+}
+
+impl Drop for Weights<'_> {
+    /// Frees the temporary buffers of loading, which running a network has no use for.
+    fn drop(&mut self) {
+        self.device.trim();
     }
 }
 
@@ -171,8 +193,8 @@ fn expect_float(dtype: DType) -> Result<()> {
     }
 }
 
-fn check(name: &str, tensor: &Tensor, shape: &[usize]) -> Result<(), String> {
-    match (tensor.shape(), tensor.dtype()) {
+fn check(name: &str, found: (&[usize], DType), shape: &[usize]) -> Result<(), String> {
+    match found {
         (found, _) if found != shape => {
             Err(format!("the weight `{name}` has shape {found:?}, but the config needs {shape:?}"))
         }

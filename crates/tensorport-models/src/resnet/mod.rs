@@ -191,9 +191,12 @@ impl<'a, 'files> Loader<'a, 'files> {
         let vector = |part| weights.get_as(&format!("{norm}.{part}"), &[outputs], DType::F32);
         let scale = vector("weight")?.div(vector("running_var")?.add(1e-5)?.sqrt()?)?;
         let bias = vector("bias")?.sub(vector("running_mean")?.mul(&scale)?)?;
-        let weight = weights.get_as(&format!("{conv}.weight"), &shape, DType::F32)?;
+        let weight = weights.get_with(&format!("{conv}.weight"), &shape, |filters, range| {
+            let scale = scale.slice(0, range, 1)?.reshape([-1, 1, 1, 1])?;
+            filters.to_dtype(DType::F32)?.mul(scale)?.to_dtype(weights.dtype())
+        })?;
         Ok(Conv {
-            weight: weight.mul(scale.reshape([-1, 1, 1, 1])?)?.to_dtype(weights.dtype())?,
+            weight,
             bias: bias.to_dtype(weights.dtype())?,
             options: ConvOptions::new().stride(stride).padding(size / 2).groups(groups),
         })

@@ -4,7 +4,7 @@ use crate::support::TinyLlama;
 use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use tensorport::plugin::{Backend, Buffer, Kernel, Launch, Offer, Replay, Request};
+use tensorport::plugin::{Backend, Buffer, Kernel, Launch, Offer, Region, Replay, Request};
 use tensorport::{DType, Device, DeviceOptions, Error, Result};
 use tensorport_conformance::open_or_skip;
 use tensorport_models::{self as models, GenerateOptions, LanguageModel};
@@ -93,6 +93,14 @@ impl Kernel for Failing<Arc<dyn Kernel>> {
 
     fn compile(&self) -> Result<()> {
         self.1.pass(Call::Prepare).and_then(|()| self.0.compile())
+    }
+
+    fn scratch(&self, is_packed: bool) -> &[usize] {
+        self.0.scratch(is_packed)
+    }
+
+    fn packed_regions(&self, input: usize) -> Result<Vec<Region>> {
+        self.0.packed_regions(input)
     }
 
     fn packing(&self, input: usize) -> Option<&'static str> {

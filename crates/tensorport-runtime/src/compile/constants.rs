@@ -65,5 +65,5 @@ impl Constants {
 /// The lineage of storage that has one, and that no outsider can write.
 fn settled_lineage(storage: &Storage) -> Option<u128> {
     let Storage::Real(memory) = storage else { return None };
-    memory.lineage.0.get().copied().filter(|_| !memory.allocation.is_shared())
+    memory.lineage.0.get().copied().filter(|_| !memory.contents.is_shared())
 }

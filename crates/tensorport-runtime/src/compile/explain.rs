@@ -1,5 +1,6 @@
 //! A plan as text.
 
+use super::memory::{Role, SlotId};
 use super::plan::{Plan, Schedule, Step};
 use std::fmt;
 use tensorport_core::Op;
@@ -26,7 +27,7 @@ impl fmt::Display for Plan {
             if step.fused > 1 {
                 write!(f, ", fusing {} ops", step.fused)?;
             }
-            if step.launch.as_ref().is_some_and(|ready| !ready.packed_owners.is_empty()) {
+            if step.inputs.iter().any(|&slot| self.0.is_packed(slot)) {
                 f.write_str(", with packed weights")?;
             }
             if let Some((device, reason)) = &step.declined {
@@ -44,6 +45,11 @@ impl fmt::Debug for Plan {
 }
 
 impl Schedule {
+    fn is_packed(&self, slot: SlotId) -> bool {
+        let Role::Constant(tensor) = &self.slots[slot].role else { return false };
+        self.packer(slot).is_some() && tensor.memory("plan").is_ok_and(|it| it.contents.is_packed())
+    }
+
     /// What a step does, in a few words.
     pub(super) fn label(&self, step: &Step) -> String {
         let Some(ready) = &step.launch else {

@@ -2,13 +2,14 @@
 
 use super::graph::{Graph, Node, Source, Work};
 use super::memory::{Assignment, Role, Slot, SlotId, assign};
-use super::passes::{Pass, optimise, packing};
+use super::passes::packing::{Packer, packers};
+use super::passes::{Pass, optimise};
 use super::status::{Results, add_slots, dependents};
-use crate::device::{Allocation, Prepared};
+use crate::device::Prepared;
 use crate::{Device, Error, Generator, Layout, Result, Scalar};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use tensorport_core::{Buffer, Kernel};
+use tensorport_core::Kernel;
 
 /// What a [`Compiled`](super::Compiled) function does for one set of input shapes.
 ///
@@ -29,6 +30,8 @@ pub struct Plan(pub(super) Arc<Schedule>);
 pub(super) struct Schedule {
     pub(super) slots: Vec<Slot>,
     pub(super) steps: Vec<Step>,
+    /// By slot, for the constants that their kernels can read packed.
+    pub(super) packers: Vec<Option<Packer>>,
     pub(super) outputs: Vec<(SlotId, Layout)>,
     /// The random keys that follow the caller's inputs, in the order of their draws.
     pub(super) keys: Vec<(Generator, Device)>,
@@ -38,7 +41,8 @@ pub(super) struct Schedule {
     pub(super) statuses: Vec<(SlotId, Results)>,
     /// Set until the plan's device turns out to record nothing.
     pub(super) recordable: AtomicBool,
-    pub(super) has_run: AtomicBool,
+    /// How many more calls are launched step by step before the plan is recorded.
+    pub(super) calls_to_recording: AtomicUsize,
 }
 
 pub(super) struct Step {
@@ -57,9 +61,6 @@ pub(super) struct Ready {
     pub(super) prepared: Arc<Prepared>,
     pub(super) scalars: Vec<Scalar>,
     pub(super) status: Option<SlotId>,
-    pub(super) packed: Vec<Option<Buffer>>,
-    /// Keeps the packed copies on the device's account, and findable by other plans.
-    pub(super) packed_owners: Vec<Arc<Allocation>>,
 }
 
 impl Plan {
@@ -71,11 +72,10 @@ impl Plan {
         let kept: Vec<_> = returned.chain(statuses.iter().map(|status| status.0)).collect();
         let memory = assign(&mut graph, &kept, !disabled.contains(&Pass::BufferReuse))?;
 
-        let pack = !disabled.contains(&Pass::Packing);
         let steps: Vec<_> = graph
             .nodes
             .iter()
-            .map(|node| Step::new(&graph, node, &memory, pack))
+            .map(|node| Step::new(&graph, node, &memory))
             .collect::<Result<_>>()?;
         let Assignment { slots, slot_of } = memory;
         if slots.iter().any(|slot| !slot.device.info().synchronous) {
@@ -97,7 +97,7 @@ impl Plan {
         let on_one_queue = slots
             .iter()
             .all(|slot| slot.device == slots[0].device && !slot.device.info().synchronous);
-        Ok(Self(Arc::new(Schedule {
+        let mut schedule = Schedule {
             outputs: graph
                 .outputs
                 .into_iter()
@@ -109,12 +109,17 @@ impl Plan {
                 .collect(),
             // One launch is no slower than a replay with the copies around it.
             recordable: (on_one_queue && steps.len() > 1).into(),
-            has_run: false.into(),
+            calls_to_recording: 1.into(),
+            packers: Vec::new(),
             slots,
             steps,
             keys,
             sources,
-        })))
+        };
+        if !disabled.contains(&Pass::Packing) {
+            schedule.pack()?;
+        }
+        Ok(Self(Arc::new(schedule)))
     }
 
     /// How many kernels a call launches.
@@ -129,14 +134,43 @@ impl Plan {
 
     /// The bytes that a call needs for its results and its scratch memory.
     pub fn peak_memory(&self) -> usize {
-        let allocated =
-            self.0.slots.iter().filter(|slot| matches!(slot.role, Role::Scratch | Role::Result));
-        allocated.map(Slot::bytes).fold(0, usize::saturating_add)
+        self.0.call_bytes()
+    }
+}
+
+impl Schedule {
+    pub(super) fn call_bytes(&self) -> usize {
+        self.bytes_of(|role| matches!(role, Role::Scratch | Role::Result))
+    }
+
+    /// What may be spent on speed: a tenth of the weights.
+    pub(super) fn spare_bytes(&self) -> usize {
+        self.bytes_of(|role| matches!(role, Role::Constant(_))) / 10
+    }
+
+    fn bytes_of(&self, counts: impl Fn(&Role) -> bool) -> usize {
+        let slots = self.slots.iter().filter(|slot| counts(&slot.role));
+        slots.map(Slot::bytes).fold(0, usize::saturating_add)
+    }
+
+    pub(super) fn packer(&self, slot: SlotId) -> Option<&Packer> {
+        self.packers.get(slot)?.as_ref()
+    }
+
+    /// Packs the weights now, so that the first call need not.
+    fn pack(&mut self) -> Result<()> {
+        self.packers = packers(self)?;
+        for (slot, packer) in self.slots.iter().zip(&self.packers) {
+            if let (Role::Constant(tensor), Some(packer)) = (&slot.role, packer) {
+                packer.hold(&tensor.memory("compile")?.contents)?;
+            }
+        }
+        Ok(())
     }
 }
 
 impl Step {
-    fn new(graph: &Graph, node: &Node, memory: &Assignment, pack: bool) -> Result<Self> {
+    fn new(graph: &Graph, node: &Node, memory: &Assignment) -> Result<Self> {
         let [inputs, outputs]: [Vec<_>; 2] = [&node.inputs, &node.outputs]
             .map(|views| views.iter().map(|view| memory.slot_of[view.value]).collect());
         let launch = match &node.work {
@@ -148,20 +182,7 @@ impl Step {
                     device: graph.device(node).to_string(),
                     reason,
                 })?;
-                let packed_input = |(at, &slot): (usize, &SlotId)| match &memory.slots[slot].role {
-                    Role::Constant(tensor) if pack => {
-                        packing::pack(&*kernel, at, &prepared.request.inputs[at].layout, tensor)
-                    }
-                    _ => Ok(None),
-                };
-                let copies: Vec<_> =
-                    inputs.iter().enumerate().map(packed_input).collect::<Result<_>>()?;
                 Some(Ready {
-                    packed: copies
-                        .iter()
-                        .map(|copy| copy.as_ref().map(|copy| copy.buffer().clone()))
-                        .collect(),
-                    packed_owners: copies.into_iter().flatten().collect(),
                     status: node.status.map(|value| memory.slot_of[value]),
                     scalars: scalars.clone(),
                     kernel,

@@ -7,13 +7,14 @@
 use super::memory::{Role, Slot};
 use super::plan::Schedule;
 use super::run::Frame;
-use crate::device::{Allocation, Reclaim, Route};
+use crate::device::{Allocation, Reclaim, Route, Scratch};
+use crate::tensor::Held;
 use crate::{Device, Error, Layout, Result};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
-use tensorport_core::{Buffer, Launch, Op, Operand, Replay};
+use tensorport_core::{Buffer, Replay, shared_scratch};
 
 /// Copying this many bytes takes a GPU about as long as a launch does.
 const SMALL: usize = 4 << 20;
@@ -23,8 +24,17 @@ const MOST_RECORDINGS: usize = 8;
 const MOST_INSTANCES: usize = 16;
 /// All but the newest of them must fit in this many bytes, with what their recordings may hold.
 const IDLE_BYTES: usize = 1 << 30;
+/// Their own memory may pass that of the largest by a tenth of the weights, or else by this much.
+const SPARE_BYTES: usize = 4 << 20;
+/// A plan whose instance gave way waits this many calls for another, so that plans which take
+/// turns are not recorded at every call.
+const CALLS_AFTER_EVICTION: usize = 16;
 
-type Recording = Box<dyn Replay>;
+struct Recording {
+    replay: Box<dyn Replay>,
+    /// What its kernels use in turn.
+    scratch: Scratch,
+}
 
 /// A function's idle instances, the most recently used first.
 #[derive(Default)]
@@ -37,7 +47,8 @@ struct Instance {
     recordings: VecDeque<(Vec<usize>, Option<Recording>)>,
     /// For each slot that is scratch, or that is copied.
     own: Vec<Option<Allocation>>,
-    own_bytes: usize,
+    slot_bytes: usize,
+    spare_bytes: usize,
     /// The size of one set of the other buffers, constants apart.
     foreign_bytes: usize,
 }
@@ -57,7 +68,7 @@ impl Reclaim for Instances {
 impl Instances {
     /// Queues a call's steps, through a recording if that is possible and has come to pay.
     pub(super) fn run(self: &Arc<Self>, schedule: &Arc<Schedule>, frame: &Frame<'_>) -> Result<()> {
-        if !schedule.recordable.load(Relaxed) || !schedule.has_run.swap(true, Relaxed) {
+        if !schedule.recordable.load(Relaxed) {
             return frame.launch_all();
         }
         let mut idle = self.0.lock();
@@ -65,6 +76,12 @@ impl Instances {
             idle.iter().position(|instance| instance.schedule.as_ptr() == Arc::as_ptr(schedule));
         let found = found.and_then(|at| idle.remove(at));
         drop(idle);
+        let count_down = |calls: usize| calls.checked_sub(1);
+        if found.is_none()
+            && schedule.calls_to_recording.try_update(Relaxed, Relaxed, count_down).is_ok()
+        {
+            return frame.launch_all();
+        }
         let new = || {
             schedule.slots[0].device.reclaim_when_trimmed(Arc::<Self>::downgrade(self));
             Instance::new(schedule)
@@ -85,10 +102,20 @@ impl Instances {
 
     fn keep(&self, instance: Instance) {
         let mut idle = self.0.lock();
-        let (mut count, mut bytes) = (1, 0);
+        idle.retain(|older| older.schedule.strong_count() > 0);
+        let newest = instance.own_bytes();
+        let largest = idle.iter().map(Instance::own_bytes).fold(newest, usize::max);
+        let (mut count, mut own, mut all) = (1, newest, 0);
         idle.retain(|older| {
-            (count, bytes) = (count + 1, bytes + older.bytes());
-            count <= MOST_INSTANCES && bytes <= IDLE_BYTES && older.schedule.strong_count() > 0
+            let fits = count < MOST_INSTANCES
+                && own + older.own_bytes() <= largest + instance.spare_bytes
+                && all + older.bytes() <= IDLE_BYTES;
+            if fits {
+                (count, own, all) = (count + 1, own + older.own_bytes(), all + older.bytes());
+            } else if let Some(schedule) = older.schedule.upgrade() {
+                schedule.calls_to_recording.store(CALLS_AFTER_EVICTION, Relaxed);
+            }
+            fits
         });
         idle.push_front(instance);
     }
@@ -111,14 +138,22 @@ impl Instance {
             schedule: Arc::downgrade(schedule),
             recordings: VecDeque::new(),
             own: schedule.slots.iter().map(allocate).collect::<Result<_>>()?,
-            own_bytes: schedule.slots.iter().filter(is_own).map(Slot::bytes).sum(),
+            slot_bytes: schedule.slots.iter().filter(is_own).map(Slot::bytes).sum(),
+            spare_bytes: schedule.spare_bytes().max(SPARE_BYTES),
             foreign_bytes: schedule.slots.iter().filter(is_foreign).map(Slot::bytes).sum(),
         })
     }
 
+    fn recorded(&self) -> impl Iterator<Item = &Recording> {
+        self.recordings.iter().filter_map(|(_, recording)| recording.as_ref())
+    }
+
+    fn own_bytes(&self) -> usize {
+        self.slot_bytes + self.recorded().map(|it| it.scratch.bytes()).sum::<usize>()
+    }
+
     fn bytes(&self) -> usize {
-        let recorded = self.recordings.iter().filter(|(_, recording)| recording.is_some());
-        self.own_bytes + recorded.count() * self.foreign_bytes
+        self.own_bytes() + self.recorded().count() * self.foreign_bytes
     }
 
     /// Queues the call, or says that it has no recording for these buffers.
@@ -129,12 +164,13 @@ impl Instance {
                 .slots
                 .iter()
                 .zip(&self.own)
-                .zip(&frame.buffers)
-                .map(|((slot, own), &given)| (slot, own, given))
+                .zip(frame.buffers())
+                .map(|((slot, own), given)| (slot, own, given))
         };
-        let foreign = slots()
-            .filter(|(slot, own, _)| own.is_none() && !matches!(slot.role, Role::Constant(_)));
-        let key: Vec<_> = foreign.filter_map(|(_, _, given)| given.map(Buffer::id)).collect();
+        let foreign = self.own.iter().zip(&frame.held).filter(|(own, _)| own.is_none());
+        // A constant's buffer changes when it is packed or unpacked.
+        let id = |held: &Held<'_>| held.packed().unwrap_or(held.buffer()).id();
+        let key: Vec<_> = foreign.filter_map(|(_, held)| held.as_ref().map(id)).collect();
 
         let known = self.recordings.iter().position(|(known, _)| *known == key);
         let is_worth_recording = known.is_some() || self.recordings.is_empty();
@@ -148,7 +184,7 @@ impl Instance {
             let buffers: Vec<_> = slots()
                 .filter_map(|(_, own, given)| own.as_ref().map(Allocation::buffer).or(given))
                 .collect();
-            *recording = match record(schedule, &buffers) {
+            *recording = match record(frame, &buffers) {
                 Err(Error::OutOfMemory { .. }) => return Ok(false),
                 other => other?,
             };
@@ -165,9 +201,9 @@ impl Instance {
             .try_for_each(|(slot, own, given)| copy(slot, given, own))?;
         device.count(Route::Native, schedule.steps.len());
         device.count(Route::Replay, 1);
-        // SAFETY: it was recorded with the plan's constants, this instance's buffers, and buffers
-        // with the ids of this call's, which are therefore the same. No other call has the instance.
-        device.watch(unsafe { recording.replay() })?;
+        // SAFETY: it was recorded with this instance's buffers, and buffers with the ids of this
+        // call's, which are therefore the same. No other call has the instance.
+        device.watch(unsafe { recording.replay.replay() })?;
         copied()
             .filter(|it| is_result(it.0))
             .try_for_each(|(slot, own, given)| copy(slot, own, given))?;
@@ -175,26 +211,25 @@ impl Instance {
     }
 }
 
-fn record(schedule: &Schedule, buffers: &[&Buffer]) -> Result<Option<Recording>> {
-    let operands: Vec<_> = schedule.steps.iter().map(|step| step.operands(buffers)).collect();
-    let ready = schedule.steps.iter().filter_map(|step| step.launch.as_ref());
+fn record(frame: &Frame<'_>, buffers: &[&Buffer]) -> Result<Option<Recording>> {
+    let (steps, device) = (&frame.schedule.steps, &frame.schedule.slots[0].device);
+    let operands: Vec<_> = steps.iter().map(|step| frame.operands(step, buffers)).collect();
+    let ready = steps.iter().filter_map(|step| step.launch.as_ref());
     let launches: Vec<_> = ready
         .zip(&operands)
         .map(|(ready, operands)| (&*ready.kernel, ready.launch(operands)))
         .collect();
-    let device = &schedule.slots[0].device;
+    let scratch = device.allocate_scratch(&shared_scratch(&launches))?;
+    let launches =
+        launches.iter().map(|&(kernel, it)| (kernel, it.with_scratch(scratch.buffers())));
     // SAFETY: a recordable plan is all on this device, and its launches are as a plain call's are.
-    device.watch(unsafe { device.backend().record(&launches) })
+    let replay = device.watch(unsafe { device.backend().record(&Vec::from_iter(launches)) })?;
+    Ok(replay.map(|replay| Recording { replay, scratch }))
 }
 
 fn copy(slot: &Slot, from: &Buffer, to: &Buffer) -> Result<()> {
-    let (device, whole) = (&slot.device, [Operand::new(slot.dtype, Layout::dense(&[slot.len])?)]);
-    let prepared =
-        device.prepare(&Op::Copy, [(slot.dtype, &whole[0].layout)].into_iter(), &whole, None)?;
-    let kernel = prepared
-        .kernel
-        .as_ref()
-        .map_err(|reason| Error::backend(device, format!("it declined a dense copy: {reason}")))?;
+    let whole = Layout::dense(&[slot.len])?;
+    let copy = slot.device.prepare_copy(slot.dtype, &whole, &whole)?;
     // SAFETY: the two buffers differ, both hold the slot's elements, and `to` belongs to this call.
-    unsafe { device.launch(&**kernel, &Launch::new(&prepared.request, &[from], &[to])) }
+    unsafe { slot.device.copy(&copy, from, to) }
 }

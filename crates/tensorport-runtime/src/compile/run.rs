@@ -4,7 +4,7 @@ use super::memory::{Role, SlotId};
 use super::plan::{Ready, Schedule, Step};
 use super::status::Results;
 use crate::device::{Allocation, Route};
-use crate::tensor::{Faults, Memory, Storage, host_vec};
+use crate::tensor::{Faults, Held, Memory, Storage, host_vec};
 use crate::{Error, Layout, Result, Tensor};
 use smallvec::SmallVec;
 use tensorport_core::{Buffer, Launch};
@@ -12,8 +12,8 @@ use tensorport_core::{Buffer, Launch};
 /// A call in progress.
 pub(super) struct Frame<'a> {
     pub(super) schedule: &'a Schedule,
-    /// The buffer of each slot but the scratch ones, which depend on how the call is run.
-    pub(super) buffers: Vec<Option<&'a Buffer>>,
+    /// What is in each slot but the scratch ones, which depend on how the call is run.
+    pub(super) held: Vec<Option<Held<'a>>>,
 }
 
 /// The buffers of one launch.
@@ -21,26 +21,35 @@ pub(super) struct Operands<'a> {
     inputs: SmallVec<[&'a Buffer; 6]>,
     outputs: SmallVec<[&'a Buffer; 2]>,
     status: Option<&'a Buffer>,
-}
-
-impl Step {
-    pub(super) fn operands<'a>(&self, buffers: &[&'a Buffer]) -> Operands<'a> {
-        Operands {
-            inputs: self.inputs.iter().map(|&slot| buffers[slot]).collect(),
-            outputs: self.outputs.iter().map(|&slot| buffers[slot]).collect(),
-            status: self.launch.as_ref().and_then(|ready| ready.status).map(|slot| buffers[slot]),
-        }
-    }
+    packed: SmallVec<[Option<Buffer>; 4]>,
 }
 
 impl Ready {
     pub(super) fn launch<'a>(&'a self, operands: &'a Operands<'_>) -> Launch<'a> {
         let launch = Launch::new(&self.prepared.request, &operands.inputs, &operands.outputs);
-        launch.with_scalars(&self.scalars).with_status(operands.status).with_packed(&self.packed)
+        launch
+            .with_scalars(&self.scalars)
+            .with_status(operands.status)
+            .with_packed(&operands.packed)
     }
 }
 
 impl Frame<'_> {
+    pub(super) fn operands<'a>(&self, step: &Step, buffers: &[&'a Buffer]) -> Operands<'a> {
+        let packed = |&slot: &SlotId| self.held[slot].as_ref()?.packed().cloned();
+        Operands {
+            inputs: step.inputs.iter().map(|&slot| buffers[slot]).collect(),
+            outputs: step.outputs.iter().map(|&slot| buffers[slot]).collect(),
+            status: step.launch.as_ref().and_then(|ready| ready.status).map(|slot| buffers[slot]),
+            packed: step.inputs.iter().map(packed).collect(),
+        }
+    }
+
+    /// The buffer of each slot that is [held](Self::held).
+    pub(super) fn buffers(&self) -> impl Iterator<Item = Option<&Buffer>> {
+        self.held.iter().map(|held| held.as_ref().map(Held::buffer))
+    }
+
     /// Launches the steps one by one.
     pub(super) fn launch_all(&self) -> Result<()> {
         self.launch_each(|_, launch| launch())
@@ -52,14 +61,14 @@ impl Frame<'_> {
         mut each: impl FnMut(&Step, &dyn Fn() -> Result<()>) -> Result<()>,
     ) -> Result<()> {
         // The scratch memory is the pool's between calls, so all plans share it.
-        let slots = self.schedule.slots.iter().zip(&self.buffers);
+        let slots = self.schedule.slots.iter().zip(self.buffers());
         let unbound = slots.filter(|(_, buffer)| buffer.is_none());
         let scratch: Vec<_> = unbound
             .map(|(slot, _)| slot.device.allocate(slot.dtype, slot.len))
             .collect::<Result<_>>()?;
         let mut spare = scratch.iter().map(Allocation::buffer);
         let buffers: Vec<_> =
-            self.buffers.iter().filter_map(|buffer| buffer.or_else(|| spare.next())).collect();
+            self.buffers().filter_map(|buffer| buffer.or_else(|| spare.next())).collect();
         self.schedule.steps.iter().try_for_each(|step| each(step, &|| self.launch(step, &buffers)))
     }
 
@@ -79,7 +88,7 @@ impl Frame<'_> {
         }
         // SAFETY: the kernel was prepared for these slots' dtypes and for layouts within their
         // lengths. The memory plan keeps outputs apart from inputs, and they belong to this call.
-        unsafe { device.launch(&*ready.kernel, &ready.launch(&step.operands(buffers))) }
+        unsafe { device.launch(&*ready.kernel, &ready.launch(&self.operands(step, buffers))) }
     }
 
     fn transfer(&self, step: &Step, buffers: &[&Buffer]) -> Result<()> {
@@ -115,10 +124,11 @@ impl Schedule {
             _ => tensor.as_ref(),
         });
         let tensors: Vec<_> = tensors.collect();
-        let buffers = tensors
+        let held = tensors
             .iter()
-            .map(|tensor| tensor.map(|it| Ok(it.memory("call")?.buffer())).transpose());
-        launch(&Frame { schedule: self, buffers: buffers.collect::<Result<_>>()? })?;
+            .enumerate()
+            .map(|(slot, tensor)| tensor.map(|tensor| self.hold(slot, tensor)).transpose());
+        launch(&Frame { schedule: self, held: held.collect::<Result<_>>()? })?;
 
         let faults = self.faults(&tensors)?;
         for (at, &(slot, _)) in self.outputs.iter().enumerate() {
@@ -140,6 +150,12 @@ impl Schedule {
                 _ => Err(Error::invalid_argument("call", "a result has no buffer")),
             };
         self.outputs.iter().map(result).collect()
+    }
+
+    /// A slot's tensor, in the form that its kernels read.
+    fn hold<'a>(&self, slot: SlotId, tensor: &'a Tensor) -> Result<Held<'a>> {
+        let contents = &tensor.memory("call")?.contents;
+        self.packer(slot).map_or_else(|| contents.plain(), |packer| packer.hold(contents))
     }
 
     /// For each slot, the input made dense and, if it is updated, its own; or a new result.

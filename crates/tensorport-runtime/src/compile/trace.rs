@@ -65,12 +65,12 @@ impl Trace {
 
     /// The trace that an op on `operands` belongs in, if it is not to run at once.
     pub(crate) fn of<'a>(operands: impl IntoIterator<Item = &'a Tensor>) -> Option<Arc<Self>> {
-        let mut may_change = false;
+        let (is_active, mut may_change) = (Self::is_active(), false);
         for operand in operands {
             match &*operand.storage {
                 Storage::Traced(placeholder) => return Some(placeholder.trace.clone()),
                 // Somebody else may write it between calls, so nothing made from it is constant.
-                Storage::Real(memory) => may_change |= memory.allocation.is_shared(),
+                Storage::Real(memory) => may_change |= is_active && memory.contents.is_shared(),
             }
         }
         may_change.then(Self::current).flatten()

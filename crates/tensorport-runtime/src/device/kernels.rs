@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHasher};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
-use tensorport_core::{Kernel, Launch, Offer, Op, Operand, Request};
+use tensorport_core::{Buffer, Kernel, Launch, Offer, Op, Operand, Request};
 
 /// The cache holds at most twice this many answers.
 const GENERATION: usize = 4096;
@@ -82,23 +82,66 @@ impl Device {
         Ok(prepared)
     }
 
-    /// Launches a kernel, and again after trimming if it had no room for its scratch memory.
+    /// Asks for a kernel that copies the elements at `from` in one buffer to `to` in another.
+    pub(crate) fn prepare_copy(
+        &self,
+        dtype: DType,
+        from: &Layout,
+        to: &Layout,
+    ) -> Result<Arc<Prepared>> {
+        let outputs = [Operand::new(dtype, to.clone())];
+        self.prepare(&Op::Copy, [(dtype, from)].into_iter(), &outputs, None)
+    }
+
+    /// Launches what [`prepare_copy`](Self::prepare_copy) gave.
+    ///
+    /// # Safety
+    /// The buffers differ and hold its layouts, and no other thread uses `to`.
+    pub(crate) unsafe fn copy(&self, copy: &Prepared, from: &Buffer, to: &Buffer) -> Result<()> {
+        let declined = |reason| Error::backend(self, format!("it declined a copy: {reason}"));
+        let kernel = copy.kernel.as_ref().map_err(declined)?;
+        // SAFETY: the caller's duties are the same.
+        unsafe { self.launch(&**kernel, &Launch::new(&copy.request, &[from], &[to])) }
+    }
+
+    /// Launches a kernel, and again after trimming if the plugin had no room for something.
     ///
     /// # Safety
     /// As for [`Kernel::launch`].
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn launch(&self, kernel: &dyn Kernel, launch: &Launch<'_>) -> Result<()> {
         self.count(Route::Native, 1);
+        if kernel.scratch(launch.is_packed()).is_empty() && !accumulates(launch) {
+            // SAFETY: the caller's duties are the same.
+            return self.or_trim(|| unsafe { kernel.launch(launch) });
+        }
         // SAFETY: the caller's duties are the same.
-        let attempt = || self.watch(unsafe { kernel.launch(launch) });
-        // Some of these updates may have been applied already.
-        let accumulates = || matches!(launch.request().op, Op::Scatter { combine: Some(_), .. });
+        unsafe { self.launch_with_scratch(kernel, launch) }
+    }
+
+    /// # Safety
+    /// As for [`Kernel::launch`].
+    unsafe fn launch_with_scratch(&self, kernel: &dyn Kernel, launch: &Launch<'_>) -> Result<()> {
+        let scratch = self.allocate_scratch(kernel.scratch(launch.is_packed()))?;
+        // SAFETY: the caller's duties are the same, and the scratch memory is this call's alone.
+        let queue = || unsafe { kernel.launch(&launch.with_scratch(scratch.buffers())) };
+        if accumulates(launch) {
+            // It cannot be tried again, so all that takes memory comes first.
+            self.or_trim(|| kernel.compile())?;
+            return self.watch(queue());
+        }
+        self.or_trim(queue)
+    }
+
+    #[inline(always)]
+    fn or_trim(&self, attempt: impl Fn() -> Result<()>) -> Result<()> {
         match attempt() {
-            Err(Error::OutOfMemory { .. }) if !accumulates() => {
+            Ok(()) => Ok(()),
+            Err(Error::OutOfMemory { .. }) => {
                 self.trim();
-                attempt()
+                self.watch(attempt())
             }
-            result => result,
+            failed => self.watch(failed),
         }
     }
 
@@ -115,4 +158,10 @@ impl Device {
         };
         Ok(Arc::new(Prepared { key, request, kernel }))
     }
+}
+
+/// Whether a second launch could apply some of its updates twice.
+#[inline]
+fn accumulates(launch: &Launch<'_>) -> bool {
+    matches!(launch.request().op, Op::Scatter { combine: Some(_), .. })
 }

@@ -1,5 +1,6 @@
 //! An open device: its backend, and what the runtime keeps for it.
 
+mod allocation;
 mod counters;
 mod discovery;
 mod kernels;
@@ -7,12 +8,13 @@ mod pool;
 mod selection;
 mod trial;
 
+pub(crate) use allocation::{Allocation, Scratch};
 pub use counters::Counters;
 pub(crate) use counters::Route;
 pub use discovery::{DeviceList, FoundDevice, UnavailablePlugin};
 pub(crate) use kernels::Prepared;
 pub use pool::MemoryStats;
-pub(crate) use pool::{Allocation, Reclaim};
+pub(crate) use pool::Reclaim;
 
 use crate::{DeviceInfo, DeviceName, Error, Generator, Result};
 use std::sync::Arc;

@@ -3,17 +3,15 @@
 //! A device is one ordered queue, so a buffer can be handed out again as soon as its last tensor
 //! is dropped: whatever still reads it was queued earlier than whatever will write it.
 
-use super::Device;
+use super::{Allocation, Device};
 use crate::{DType, Error, Result};
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, VecDeque};
-use std::mem::ManuallyDrop;
 use std::sync::Weak;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tensorport_core::Buffer;
 
-/// The pool may always keep this much, and beyond it, as much again as was ever in use at once.
-const CACHE_FLOOR: usize = 64 << 20;
+/// The pool may always keep this much, beyond what [`State::worth_keeping`] works out.
+const CACHE_FLOOR: usize = 2 << 20;
 
 /// A device's memory, in bytes.
 ///
@@ -27,7 +25,7 @@ const CACHE_FLOOR: usize = 64 << 20;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct MemoryStats {
-    /// Held by tensors and plans.
+    /// Held by tensors, plans and running kernels.
     pub live: usize,
     /// Kept for reuse. [`Device::trim`] frees it.
     pub cached: usize,
@@ -50,6 +48,10 @@ struct State {
     free: BTreeMap<(DType, usize), VecDeque<(u64, Buffer)>>,
     clock: u64,
     stats: MemoryStats,
+    /// The most bytes that were live since the last trim.
+    high: usize,
+    /// How far the live bytes have fallen from `high`: what comes and goes, unlike weights.
+    working_set: usize,
     limit: Option<usize>,
     disabled: bool,
     caches: Vec<Weak<dyn Reclaim>>,
@@ -73,6 +75,13 @@ impl State {
     fn add_live(&mut self, bytes: usize) {
         self.stats.live += bytes;
         self.stats.peak = self.stats.peak.max(self.stats.live);
+        self.high = self.high.max(self.stats.live);
+    }
+
+    /// The bytes to keep cached beside `live` ones. Buffers come in many sizes, so work that
+    /// repeats needs up to twice its working set to find every buffer here.
+    fn worth_keeping(&self, live: usize) -> usize {
+        self.high.saturating_sub(live).saturating_add(self.working_set).saturating_add(CACHE_FLOOR)
     }
 
     /// Takes out the longest unused buffers until at most `keep` bytes are cached. The caller
@@ -90,82 +99,20 @@ impl State {
     }
 }
 
-fn bytes_of(buffer: &Buffer) -> usize {
+pub(super) fn bytes_of(buffer: &Buffer) -> usize {
     buffer.dtype().bytes_for(buffer.capacity())
 }
 
-/// Rounds a length up, by at most an eighth, so that similar sizes share buffers.
+/// Rounds a length up, so that similar sizes share buffers: by at most an eighth, and by less from
+/// the size of weights on.
 fn size_class(len: usize) -> usize {
-    let kept_bits = if len < 1 << 24 { 3 } else { 6 };
+    let kept_bits = match len {
+        ..0x1_0000 => 3,
+        0x1_0000..0x100_0000 => 5,
+        _ => 6,
+    };
     let dropped = (1 << len.max(1).ilog2().saturating_sub(kept_bits).max(4)) - 1;
     (len.max(1) + dropped) & !dropped
-}
-
-/// A buffer in use, which goes back to its pool when dropped.
-pub(crate) struct Allocation {
-    /// Moved to the pool when this is dropped.
-    buffer: ManuallyDrop<Buffer>,
-    device: Device,
-    /// What it adds to the live bytes: nothing, if the memory is somebody else's.
-    accounted: usize,
-    /// Whether code outside the runtime has seen it. If so, it is never reused or overwritten.
-    shared: AtomicBool,
-}
-
-impl Allocation {
-    fn new(buffer: Buffer, device: &Device, accounted: usize, shared: bool) -> Self {
-        let buffer = ManuallyDrop::new(buffer);
-        Self { buffer, device: device.clone(), accounted, shared: shared.into() }
-    }
-
-    pub(crate) fn imported(buffer: Buffer, device: &Device) -> Self {
-        Self::new(buffer, device, 0, true)
-    }
-
-    /// Accounts for a buffer that the plugin made unasked, and which suits no other use.
-    pub(crate) fn adopted(buffer: Buffer, device: &Device) -> Self {
-        let accounted = bytes_of(&buffer);
-        device.0.pool.0.lock().add_live(accounted);
-        Self::new(buffer, device, accounted, true)
-    }
-
-    pub(crate) fn buffer(&self) -> &Buffer {
-        &self.buffer
-    }
-
-    pub(crate) fn device(&self) -> &Device {
-        &self.device
-    }
-
-    pub(crate) fn share(&self) {
-        self.shared.store(true, Relaxed);
-    }
-
-    pub(crate) fn is_shared(&self) -> bool {
-        self.shared.load(Relaxed)
-    }
-}
-
-impl Drop for Allocation {
-    fn drop(&mut self) {
-        // SAFETY: nothing uses the field again. A buffer that is not kept outlives the lock.
-        let buffer = unsafe { ManuallyDrop::take(&mut self.buffer) };
-        let mut state = self.device.0.pool.0.lock();
-        state.stats.live -= self.accounted;
-        if self.is_shared() || state.disabled {
-            return;
-        }
-        state.clock += 1;
-        state.stats.cached += self.accounted;
-        let (key, now) = ((buffer.dtype(), buffer.capacity()), state.clock);
-        state.free.entry(key).or_default().push_back((now, buffer));
-        let keep = state.stats.peak.saturating_add(CACHE_FLOOR);
-        if state.stats.cached > keep {
-            let evicted = state.evict(keep);
-            drop(state);
-            drop(evicted);
-        }
-    }
 }
 
 impl Device {
@@ -186,7 +133,8 @@ impl Device {
         let caches = self.0.pool.0.lock().caches.clone();
         caches.iter().filter_map(Weak::upgrade).for_each(|cache| cache.reclaim(self));
         let mut state = self.0.pool.0.lock();
-        state.stats.cached = 0;
+        (state.stats.cached, state.working_set) = (0, 0);
+        state.high = state.stats.live;
         let free = std::mem::take(&mut state.free);
         drop(state);
         drop(free);
@@ -225,8 +173,39 @@ impl Device {
             Some(buffer) => buffer,
             None => self.allocate_or_trim(dtype, capacity, len)?,
         };
-        let accounted = bytes_of(&buffer);
-        Ok(Allocation::new(buffer, self, accounted, false))
+        Ok(Allocation::new(buffer, len, self))
+    }
+
+    /// Counts a buffer of about `bytes` that the plugin `make`s, and which suits no other use.
+    pub(crate) fn adopt(
+        &self,
+        bytes: usize,
+        make: impl FnOnce() -> Result<Option<Buffer>>,
+    ) -> Result<Option<Allocation>> {
+        self.reserve(bytes)?;
+        let made = self.watch(make());
+        self.settle(bytes, made.as_ref().ok().and_then(Option::as_ref));
+        Ok(made?.map(|buffer| {
+            let len = buffer.capacity();
+            let allocation = Allocation::new(buffer, len, self);
+            allocation.free_when_dropped();
+            allocation
+        }))
+    }
+
+    /// Takes back a live buffer. One that is not kept is freed after the lock is.
+    #[inline]
+    pub(super) fn release(&self, buffer: Buffer, is_reusable: bool) {
+        let bytes = bytes_of(&buffer);
+        let mut state = self.0.pool.0.lock();
+        state.stats.live -= bytes;
+        state.working_set = state.working_set.max(state.high.saturating_sub(state.stats.live));
+        if is_reusable && !state.disabled {
+            state.clock += 1;
+            state.stats.cached += bytes;
+            let (key, now) = ((buffer.dtype(), buffer.capacity()), state.clock);
+            state.free.entry(key).or_default().push_back((now, buffer));
+        }
     }
 
     #[cold]
@@ -242,23 +221,35 @@ impl Device {
 
     fn allocate_new(&self, dtype: DType, capacity: usize) -> Result<Buffer> {
         let bytes = dtype.bytes_for(capacity);
-        // Reserved before the call, so that threads cannot pass the limit together.
-        let mut state = self.0.pool.0.lock();
-        let room = state.limit.unwrap_or(usize::MAX).checked_sub(state.stats.live + bytes);
-        let evicted = state.evict(room.ok_or_else(|| Error::out_of_memory(self, bytes))?);
-        state.stats.live += bytes;
-        drop(state);
-        drop(evicted);
-
+        self.reserve(bytes)?;
         let result = self.watch(self.0.backend.alloc(dtype, capacity)).and_then(|buffer| {
             if buffer.dtype() == dtype && buffer.capacity() >= capacity {
                 return Ok(buffer);
             }
             Err(Error::backend(self, format!("asked for {capacity} × {dtype}, it gave {buffer:?}")))
         });
-        let mut state = self.0.pool.0.lock();
-        state.stats.live -= bytes;
-        state.add_live(result.as_ref().map_or(0, bytes_of));
+        self.settle(bytes, result.as_ref().ok());
         result
+    }
+
+    /// Makes room for a new buffer. It counts at once, so threads cannot pass the limit together.
+    fn reserve(&self, bytes: usize) -> Result<()> {
+        let mut state = self.0.pool.0.lock();
+        let live = state.stats.live + bytes;
+        let room = state.limit.unwrap_or(usize::MAX).checked_sub(live);
+        let room = room.ok_or_else(|| Error::out_of_memory(self, bytes))?;
+        let keep = room.min(state.worth_keeping(live));
+        let evicted = state.evict(keep);
+        state.stats.live = live;
+        drop(state);
+        drop(evicted);
+        Ok(())
+    }
+
+    /// Counts the buffer that was made, if any, in place of the bytes that were reserved.
+    fn settle(&self, reserved: usize, made: Option<&Buffer>) {
+        let mut state = self.0.pool.0.lock();
+        state.stats.live -= reserved;
+        state.add_live(made.map_or(0, bytes_of));
     }
 }

@@ -10,7 +10,7 @@ pub(crate) use shortcut::Shortcut;
 
 use crate::compile::{Lineage, Trace};
 use crate::device::{Allocation, Prepared};
-use crate::tensor::{Faults, Memory, Storage};
+use crate::tensor::{Faults, Held, Memory, Storage};
 use crate::{CustomOp, DType, Device, Error, Layout, Result, Scalar, Tensor};
 use smallvec::{SmallVec, smallvec};
 use std::{hash::Hash, sync::Arc};
@@ -113,12 +113,13 @@ impl Call<'_> {
     ) -> Result<Tensors> {
         let device = self.device;
         let mut faults = Faults::default();
-        let mut inputs = SmallVec::<[&Buffer; 6]>::new();
+        let mut held = SmallVec::<[Held<'_>; 6]>::new();
         for input in self.inputs {
             let memory = input.memory("dispatch")?;
             faults.inherit(&memory.faults)?;
-            inputs.push(memory.buffer());
+            held.push(memory.plain()?);
         }
+        let inputs: SmallVec<[_; 6]> = held.iter().map(Held::buffer).collect();
         let status = match self.op.checks_indices() && !device.info().synchronous {
             true => Some(faults.add_cleared(device, self.index_error(None))?),
             false => None,
@@ -136,7 +137,7 @@ impl Call<'_> {
                 .own_memory()
                 .ok_or_else(|| Error::invalid_argument("dispatch", "the target is shared"))?;
             memory.mark_written();
-            launch(&[memory.buffer()])?;
+            launch(&[memory.plain()?.buffer()])?;
             // Only now, since this may merge the status that the launch sets.
             memory.faults.inherit(&faults)?;
             memory.lineage = lineage;

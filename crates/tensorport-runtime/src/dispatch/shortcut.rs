@@ -11,7 +11,7 @@ use rustc_hash::FxHasher;
 use std::cell::RefCell;
 use std::hash::Hasher;
 use std::sync::{Arc, Weak};
-use tensorport_core::{Buffer, Kernel, Launch};
+use tensorport_core::{Kernel, Launch};
 
 const SLOTS: usize = 128;
 const MOST_ARGS: usize = 3;
@@ -30,7 +30,7 @@ pub(crate) struct Shortcut<'a> {
     len: usize,
     hasher: FxHasher,
     device: &'a Device,
-    inputs: [&'a Buffer; MOST_ARGS],
+    inputs: [&'a Memory; MOST_ARGS],
     input_count: usize,
     scalars: [Scalar; MOST_ARGS],
     scalar_count: usize,
@@ -52,7 +52,7 @@ impl<'a> Shortcut<'a> {
             len: 0,
             hasher: FxHasher::default(),
             device: first.device(),
-            inputs: [memory.buffer(); MOST_ARGS],
+            inputs: [memory; MOST_ARGS],
             input_count: 0,
             scalars: [Scalar::from(false); MOST_ARGS],
             scalar_count: 0,
@@ -81,12 +81,12 @@ impl<'a> Shortcut<'a> {
                 }
                 Arg::Tensor(Tensor { storage, layout }) => {
                     let Storage::Real(memory) = &**storage else { return None };
-                    if memory.allocation.device() != self.device || !memory.faults.is_clear() {
+                    if memory.contents.device() != self.device || !memory.faults.is_clear() {
                         return None;
                     }
-                    *self.inputs.get_mut(self.input_count)? = memory.buffer();
+                    *self.inputs.get_mut(self.input_count)? = memory;
                     self.input_count += 1;
-                    let kind = (1 + layout.rank()) << 8 | memory.buffer().dtype() as usize;
+                    let kind = (1 + layout.rank()) << 8 | memory.contents.dtype() as usize;
                     self.push([kind, layout.offset()])?;
                     for (&size, &stride) in layout.shape().iter().zip(layout.strides()) {
                         self.push([size, stride as usize])?;
@@ -136,7 +136,10 @@ impl<'a> Shortcut<'a> {
         let output = &prepared.key.outputs[0];
         let allocation = self.device.allocate(output.dtype, output.layout.numel())?;
         let outputs = [allocation.buffer()];
-        let launch = Launch::new(&prepared.request, &self.inputs[..self.input_count], &outputs);
+        let [first, second, third] = self.inputs;
+        let (first, second, third) = (first.plain()?, second.plain()?, third.plain()?);
+        let inputs = [first.buffer(), second.buffer(), third.buffer()];
+        let launch = Launch::new(&prepared.request, &inputs[..self.input_count], &outputs);
         let launch = launch.with_scalars(&self.scalars[..self.scalar_count]);
         // SAFETY: the kernel was prepared for these dtypes and layouts, and the output is new.
         unsafe { self.device.launch(kernel, &launch)? };

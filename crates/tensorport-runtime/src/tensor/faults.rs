@@ -35,7 +35,7 @@ impl Faults {
     /// Adds a cleared slot for a kernel to set, and gives its buffer.
     pub(crate) fn add_cleared(&mut self, device: &Device, error: Error) -> Result<Buffer> {
         let status = Tensor::zeros([1], DType::U32, device)?;
-        let buffer = status.memory("status")?.buffer().clone();
+        let buffer = status.memory("status")?.plain()?.buffer().clone();
         self.add(status, error);
         Ok(buffer)
     }

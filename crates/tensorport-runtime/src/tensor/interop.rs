@@ -50,8 +50,8 @@ impl Tensor {
 
     /// Hands out the buffer without waiting, so work that writes it may still be queued.
     pub fn export_buffer(&self) -> Result<ExportedBuffer> {
-        let memory = self.memory("export_buffer")?;
-        memory.allocation.share();
-        Ok(ExportedBuffer { buffer: memory.buffer().clone(), tensor: self.clone() })
+        let plain = self.memory("export_buffer")?.plain()?;
+        plain.allocation().share();
+        Ok(ExportedBuffer { buffer: plain.buffer().clone(), tensor: self.clone() })
     }
 }

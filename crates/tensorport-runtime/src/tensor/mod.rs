@@ -1,11 +1,13 @@
 //! The tensor handle, and the storage behind it.
 
+mod contents;
 mod display;
 mod faults;
 mod interop;
 mod storage;
 mod transfer;
 
+pub(crate) use contents::{Contents, Format, Held, Original, Packed};
 pub(crate) use faults::Faults;
 pub use interop::ExportedBuffer;
 pub(crate) use storage::{Memory, Storage};
@@ -69,11 +71,13 @@ impl Tensor {
     }
 
     /// The type of the elements.
+    #[inline]
     pub fn dtype(&self) -> DType {
         self.storage.dtype()
     }
 
     /// Where the elements are.
+    #[inline]
     pub fn device(&self) -> &Device {
         self.storage.device()
     }

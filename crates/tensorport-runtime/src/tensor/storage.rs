@@ -1,12 +1,10 @@
 //! What views share: a device's memory, or a placeholder for it while a function is traced.
 
-use super::{Faults, Tensor};
+use super::{Contents, Faults, Held, Tensor};
 use crate::compile::{Lineage, Placeholder, Trace};
 use crate::device::Allocation;
 use crate::{DType, Device, Error, Layout, Origin, Result};
-use parking_lot::Mutex;
-use std::sync::{Arc, Weak};
-use tensorport_core::Buffer;
+use std::sync::Arc;
 
 pub(crate) enum Storage {
     Real(Memory),
@@ -14,45 +12,46 @@ pub(crate) enum Storage {
 }
 
 pub(crate) struct Memory {
-    pub(crate) allocation: Allocation,
+    pub(crate) contents: Contents,
     pub(crate) origin: Origin,
     pub(crate) faults: Faults,
     pub(crate) lineage: Lineage,
-    /// Packed copies by form and layout, which the plans that use them keep alive.
-    pub(crate) packed: Mutex<Vec<(&'static str, Layout, Weak<Allocation>)>>,
 }
 
 impl Memory {
     /// Memory that the device writes, with no fault and no known lineage.
     #[inline]
     pub(crate) fn new(allocation: Allocation) -> Self {
-        let (faults, lineage, packed) = Default::default();
-        Self { allocation, origin: Origin::FromDevice, faults, lineage, packed }
+        let (faults, lineage) = Default::default();
+        Self { contents: Contents::new(allocation), origin: Origin::FromDevice, faults, lineage }
     }
 
-    pub(crate) fn buffer(&self) -> &Buffer {
-        self.allocation.buffer()
+    #[inline]
+    pub(crate) fn plain(&self) -> Result<Held<'_>> {
+        self.contents.plain()
     }
 
     /// Forgets what was true of the old contents.
     pub(crate) fn mark_written(&mut self) {
         self.origin = Origin::FromDevice;
         self.lineage = Lineage::default();
-        self.packed.get_mut().clear();
+        self.contents.drop_copy();
     }
 }
 
 impl Storage {
+    #[inline]
     pub(crate) fn dtype(&self) -> DType {
         match self {
-            Self::Real(memory) => memory.buffer().dtype(),
+            Self::Real(memory) => memory.contents.dtype(),
             Self::Traced(placeholder) => placeholder.dtype,
         }
     }
 
+    #[inline]
     pub(crate) fn device(&self) -> &Device {
         match self {
-            Self::Real(memory) => memory.allocation.device(),
+            Self::Real(memory) => memory.contents.device(),
             Self::Traced(placeholder) => &placeholder.device,
         }
     }
@@ -95,7 +94,7 @@ impl Tensor {
     /// The memory, if writing to it could be seen through no other handle.
     pub(crate) fn own_memory(&mut self) -> Option<&mut Memory> {
         match Arc::get_mut(&mut self.storage)? {
-            Storage::Real(memory) if !memory.allocation.is_shared() => Some(memory),
+            Storage::Real(memory) if !memory.contents.is_shared() => Some(memory),
             _ => None,
         }
     }

@@ -165,9 +165,10 @@ impl Tensor {
             return Ok(());
         }
         device.count(Route::Download, 1);
+        let plain = memory.plain()?;
         // SAFETY: a view's span lies in its buffer, which nothing writes while it is borrowed.
         device.watch(unsafe {
-            device.backend().read(memory.buffer(), self.layout.span().start, bytes)
+            device.backend().read(plain.buffer(), self.layout.span().start, bytes)
         })
     }
 
@@ -178,8 +179,9 @@ impl Tensor {
             return Ok(Box::pin(async { Ok(Vec::new()) }));
         }
         device.count(Route::Download, 1);
+        let plain = memory.plain()?;
         // SAFETY: as in `read_span`. The read is queued before the borrow ends.
-        let reading = unsafe { device.backend().read_async(memory.buffer(), self.layout.span()) };
+        let reading = unsafe { device.backend().read_async(plain.buffer(), self.layout.span()) };
         Ok(Box::pin(async move { device.watch(reading.await) }))
     }
 }

@@ -53,6 +53,25 @@ fn what_python_saved_loads_and_is_saved_again_byte_for_byte() -> Result<()> {
 }
 
 #[test]
+fn a_large_tensor_is_loaded_and_converted_in_pieces() -> Result<()> {
+    let (source, folder) = (plain(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("large.safetensors");
+    for shape in [&[1 << 20][..], &[1021, 13, 79]] {
+        let values = Vec::from_iter((0..shape.iter().product()).map(|at: usize| at as i32));
+        let saved = tensor(&values, shape, &source);
+        save(&path, [("x", &saved)])?;
+        let (reader, device) = (Reader::open(&path)?, plain());
+        let narrow = reader.load_with("x", &device, |piece, _| piece.to_dtype(DType::I16))?;
+        assert_eq!(narrow.to_bytes()?, saved.to_dtype(DType::I16)?.to_bytes()?);
+        assert!(device.memory().peak < 3 * values.len(), "{:?}", device.memory());
+
+        let loaded = reader.load("x", &device)?;
+        assert_eq!((loaded.device_fact()?, loaded.to_vec()?), (saved.device_fact()?, values));
+    }
+    Ok(())
+}
+
+#[test]
 fn a_failed_save_keeps_the_old_file() -> Result<()> {
     let (device, folder) = (plain(), tempfile::tempdir().unwrap());
     let (path, x) = (folder.path().join("x.safetensors"), tensor(&[1f32], &[1], &device));

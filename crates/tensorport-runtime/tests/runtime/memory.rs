@@ -22,6 +22,24 @@ fn buffers_are_reused_and_accounted_for() -> Result<()> {
 }
 
 #[test]
+fn what_is_cached_follows_the_temporaries_and_not_the_weights() -> Result<()> {
+    let device = gpu_like(|_| true);
+    let bytes = |count: usize| Tensor::from_slice(&vec![0u8; count], [count], &device);
+    let _weights = bytes(64 << 20)?;
+    for quarters in 1..=16 {
+        bytes(quarters << 18)?;
+    }
+    assert!(device.memory().cached <= 10 << 20, "{:?}", device.memory());
+
+    let round = || [4, 2, 1].into_iter().try_for_each(|size| bytes(size << 20).map(drop));
+    round()?;
+    let warm = allocations(&device);
+    round()?;
+    assert_eq!(allocations(&device), warm);
+    Ok(())
+}
+
+#[test]
 fn at_the_limit_the_cache_gives_way_and_then_the_error_is_typed() -> Result<()> {
     let device = plain();
     device.set_memory_limit(Some(6000));

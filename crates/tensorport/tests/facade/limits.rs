@@ -39,17 +39,6 @@ fn a_device_works_after_its_memory_ran_out() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn weights_are_not_packed_under_a_cap() -> Result<()> {
-    let device = Device::open_with("cpu", &DeviceOptions::new())?;
-    device.set_memory_limit(Some(3 << 19));
-    let weight = Tensor::ones([512, 512], DType::F32, &device)?;
-    let layer = compile(move |x| Ok(vec![x[0].linear(&weight, None)?.max(..)?]));
-    assert_eq!(layer.call([Tensor::ones([64, 512], DType::F32, &device)?])?[0].item(), Ok(512f32));
-    assert!(device.memory().peak <= 3 << 19);
-    Ok(())
-}
-
 /// Runs `body` on a stack that no recursion over its ops would fit in.
 fn on_a_small_stack(body: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
     std::thread::Builder::new().stack_size(256 << 10).spawn(body).unwrap().join().unwrap()

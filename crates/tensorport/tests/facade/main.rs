@@ -5,6 +5,8 @@ mod across_devices;
 mod chaos;
 mod compiled_equals_eager;
 mod limits;
+mod packing;
+mod scratch;
 mod threads;
 
 use std::process::Command;

@@ -6,7 +6,7 @@ use crate::composite::warp::RUN;
 use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, View};
 use crate::shader::{Bits, Memory, Shape, Strides, choose, word};
 use cubecl::prelude::*;
-use tensorport_core::op::Window;
+use tensorport_core::{Region, op::Window};
 
 const ONE_TAP: Window = Window { size: 1, stride: 1, padding: 0, dilation: 1 };
 const CHANNELS: Window = Window { size: RUN, stride: RUN, ..ONE_TAP };
@@ -29,19 +29,33 @@ impl Runs {
         if !transposed && (2 * channels..=RUN).contains(&line.size) {
             windows[last - 2] = ONE_TAP;
             let taps = Window { size: line.size, ..ONE_TAP };
-            let weight =
-                plan.packed(1, "runs of taps", |plan| gather(plan, weight, last, taps, 1, true))?;
+            let weight = pack(plan, "runs of taps", weight, last, taps, 1)?;
             let x = gather(plan, x, last, line, output.shape()[last], false)?;
             return Ok(Self { x, weight, windows });
         }
         let (mut order, count) = (Vec::from_iter(0..=last), channels.div_ceil(RUN));
         order.swap(0, usize::from(transposed));
         let form = if transposed { "runs of the first axis" } else { "runs of the second axis" };
-        let weight = weight.permute(&order)?;
-        let weight =
-            plan.packed(1, form, |plan| gather(plan, &weight, 1, CHANNELS, count, true))?;
+        let weight = pack(plan, form, &weight.permute(&order)?, 1, CHANNELS, count)?;
         Ok(Self { x: gather(plan, x, 1, CHANNELS, count, false)?, weight, windows })
     }
+}
+
+/// [`gather`]s the weight, turned, as the plan's packed input.
+fn pack(
+    plan: &mut Plan<'_>,
+    form: &'static str,
+    weight: &View,
+    axis: usize,
+    window: Window,
+    count: usize,
+) -> Planned<View> {
+    plan.packed(1, form, |plan| {
+        let runs = gather(plan, weight, axis, window, count, true)?;
+        let mut strides = runs.strides()[..weight.rank()].to_vec();
+        strides.rotate_right(1);
+        Ok((runs, Region::blocked(&weight.layout, axis, RUN, &strides)?))
+    })
 }
 
 /// Scratch in which `axis` counts `count` windows, each of which is a run. Zeros fill the rest.

@@ -31,7 +31,7 @@ pub enum Pass {
     Epilogue,
     /// Joins element-wise ops with each other, and with the reduction after them.
     Fusion,
-    /// Keeps constant weights in the form that their kernel reads fastest.
+    /// Keeps constant weights in the form that their kernel reads fastest, in place of the original.
     Packing,
     /// Lets values that are never needed at the same time share a buffer.
     BufferReuse,

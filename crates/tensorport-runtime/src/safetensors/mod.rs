@@ -13,18 +13,26 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod save;
+
+pub use save::save;
+
 use crate::tensor::host_vec;
 use crate::{DType, Device, Error, Result, Tensor, TensorFact};
 use ::safetensors::tensor::{Dtype, Metadata, TensorInfo};
 use parking_lot::Mutex;
-use std::borrow::Borrow;
 use std::collections::BTreeMap;
-use std::io::{BufWriter, Cursor, Read, Seek, SeekFrom, Write};
+use std::io::{Cursor, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::slice;
 use tensorport_core::abridge;
 
 /// The format's own limit.
 const LARGEST_HEADER: u64 = 100_000_000;
+/// A tensor is read in pieces of at least so many bytes.
+const SMALLEST_PIECE: usize = 256 << 10;
+const MOST_PIECES: usize = 64;
 
 const DTYPES: [(DType, Dtype); 13] = [
     (DType::Bool, Dtype::BOOL),
@@ -110,17 +118,75 @@ impl<'a> Reader<'a> {
 
     /// Reads one tensor onto `device`.
     pub fn load(&self, name: &str, device: &Device) -> Result<Tensor> {
+        self.load_with(name, device, |piece, _| Ok(piece))
+    }
+
+    /// Reads one tensor onto `device` in pieces along its first axis, and joins what `convert`
+    /// makes of each piece and its range. So a large tensor never exists in both forms.
+    ///
+    /// ```
+    /// # use {tensorport_ndarray as _, tensorport_runtime::*};
+    /// # let device = Device::auto()?;
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let path = folder.path().join("model.safetensors");
+    /// safetensors::save(&path, [("weight", Tensor::ones([2, 3], DType::F32, &device)?)])?;
+    /// let reader = safetensors::Reader::open(&path)?;
+    /// let half = reader.load_with("weight", &device, |piece, _| piece.to_dtype(DType::F16))?;
+    /// assert_eq!(half.fact().to_string(), "2,3,f16");
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn load_with(
+        &self,
+        name: &str,
+        device: &Device,
+        mut convert: impl FnMut(Tensor, Range<usize>) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let (info, dtype) = self.info(name)?;
+        let (bytes, rows) = (info.data_offsets.1 - info.data_offsets.0, first_size(&info.shape));
+        let mut piece = |rows: Range<usize>| convert(self.read(name, rows.clone(), device)?, rows);
+        // A copy that runs on the host would move the whole tensor for each piece.
+        if bytes <= SMALLEST_PIECE || device.info().host_dtypes.contains(&dtype) {
+            return piece(0..rows);
+        }
+        let step = rows.div_ceil((bytes / SMALLEST_PIECE).min(MOST_PIECES));
+        let first = piece(0..step)?;
+        if step == rows {
+            return Ok(first);
+        }
+        let shape = [&[rows], first.shape().get(1..).unwrap_or_default()].concat();
+        let whole = Tensor::unfilled(&shape, first.dtype(), device, slice::from_ref(&first))?;
+        let origin = first.device_fact()?.origin();
+        let mut whole = whole.slice_scatter(&first, 0, 0..step, 1)?;
+        drop(first);
+        for start in (step..rows).step_by(step) {
+            let range = start..rows.min(start + step);
+            whole = whole.slice_scatter(&piece(range.clone())?, 0, range, 1)?;
+        }
+        if let Some(memory) = whole.own_memory() {
+            memory.origin = origin;
+        }
+        Ok(whole)
+    }
+
+    /// A range of a tensor's first axis.
+    fn read(&self, name: &str, rows: Range<usize>, device: &Device) -> Result<Tensor> {
         let (info, dtype) = self.info(name)?;
         let (start, end) = info.data_offsets;
+        let row_bytes = (end - start) / first_size(&info.shape).max(1);
         let failed = |error: &dyn std::fmt::Display| {
             file_error(&self.path, format!("cannot read `{name}`: {error}"))
         };
-        let bytes: Vec<u8> = host_vec(end - start, |bytes| {
+        let bytes: Vec<u8> = host_vec(rows.len() * row_bytes, |bytes| {
             let mut source = self.source.lock();
-            let sought = source.seek(SeekFrom::Start(self.data_start + start as u64));
+            let place = self.data_start + (start + rows.start * row_bytes) as u64;
+            let sought = source.seek(SeekFrom::Start(place));
             sought.and_then(|_| source.read_exact(bytes)).map_err(|error| failed(&error))
         })?;
-        Tensor::from_bytes(&bytes, &info.shape, dtype, device).map_err(|error| match error {
+        let mut shape = info.shape.clone();
+        if let Some(first) = shape.first_mut() {
+            *first = rows.len();
+        }
+        Tensor::from_bytes(&bytes, shape, dtype, device).map_err(|error| match error {
             Error::InvalidShape { .. } => failed(&error),
             other => other,
         })
@@ -137,6 +203,11 @@ impl<'a> Reader<'a> {
             }
         }
     }
+}
+
+/// The size of the first axis. A scalar counts as one row.
+fn first_size(shape: &[usize]) -> usize {
+    shape.first().copied().unwrap_or(1)
 }
 
 /// The header, and where the data starts.
@@ -180,81 +251,6 @@ pub fn load(path: impl AsRef<Path>, device: &Device) -> Result<BTreeMap<String, 
     let reader = Reader::open(path)?;
     let load = |name: String| reader.load(&name, device).map(|tensor| (name, tensor));
     reader.names().into_iter().map(load).collect()
-}
-
-/// Writes named tensors to a file, atomically: after a failure, the old file is still there.
-pub fn save(
-    path: impl AsRef<Path>,
-    tensors: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Tensor>)>,
-) -> Result<()> {
-    let named =
-        tensors.into_iter().map(|(name, tensor)| (name.as_ref().into(), tensor.borrow().clone()));
-    save_all(path.as_ref(), named.collect())
-}
-
-fn save_all(path: &Path, mut tensors: Vec<(String, Tensor)>) -> Result<()> {
-    let mut names = std::collections::BTreeSet::from(["__metadata__"]);
-    if let Some((name, _)) = tensors.iter().find(|(name, _)| !names.insert(name)) {
-        return Err(Error::invalid_argument("save", format!("the name `{name}` is taken")));
-    }
-    // Widest first, so that every tensor's data is aligned.
-    tensors.sort_by_key(|(name, tensor)| {
-        (std::cmp::Reverse(tensor.dtype().bytes_for(1)), name.clone())
-    });
-    let header = write_header(&tensors).map_err(|error| file_error(path, error))?;
-
-    let failed = |error: std::io::Error| file_error(path, error);
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    let mut builder = tempfile::Builder::new();
-    // A temporary file is private. The saved one should be as the one it replaces, or any new file.
-    #[cfg(unix)]
-    let replaced = std::fs::metadata(path).map(|it| it.permissions()).ok();
-    #[cfg(unix)]
-    builder.permissions(
-        replaced.clone().unwrap_or(std::os::unix::fs::PermissionsExt::from_mode(0o666)),
-    );
-    let temporary =
-        builder.prefix(".saving").tempfile_in(folder.unwrap_or(Path::new("."))).map_err(failed)?;
-    #[cfg(unix)]
-    if let Some(permissions) = replaced {
-        // This only gives back what the umask took, which some file systems refuse.
-        let _ = temporary.as_file().set_permissions(permissions);
-    }
-    let mut file = BufWriter::new(temporary.as_file());
-    file.write_all(&header).map_err(failed)?;
-    for (_, tensor) in &tensors {
-        file.write_all(&tensor.to_bytes()?).map_err(failed)?;
-    }
-    file.into_inner()
-        .map_err(|error| error.into_error())
-        .and_then(|file| file.sync_all())
-        .map_err(failed)?;
-    temporary.persist(path).map(drop).map_err(|error| failed(error.error))
-}
-
-/// The header's length and then the header, padded to a multiple of 8 bytes.
-fn write_header(tensors: &[(String, Tensor)]) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
-    let (mut infos, mut end) = (Vec::new(), 0usize);
-    for (name, tensor) in tensors {
-        let stored = DTYPES.iter().find(|(dtype, _)| *dtype == tensor.dtype());
-        let &(_, dtype) = stored.ok_or_else(|| format!("the format has no {}", tensor.dtype()))?;
-        let start = end;
-        end = start.saturating_add(tensor.dtype().bytes_for(tensor.numel()));
-        infos.push((
-            name.clone(),
-            TensorInfo { dtype, shape: tensor.shape().into(), data_offsets: (start, end) },
-        ));
-    }
-    let mut json = serde_json::to_vec(&Metadata::new(None, infos)?)?;
-    json.resize(json.len().next_multiple_of(8), b' ');
-    if json.len() as u64 > LARGEST_HEADER {
-        return Err(format!(
-            "its header would take {} bytes, more than the format allows",
-            json.len()
-        )
-        .into());
-    }
-    Ok([&(json.len() as u64).to_le_bytes()[..], &json].concat())
 }
 
 /// The reason may quote any part of a header, and other crates pass it on in their own errors.

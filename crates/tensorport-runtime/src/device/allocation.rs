@@ -1,0 +1,109 @@
+//! A buffer in use, which goes back to its device's pool when it is dropped.
+
+use super::Device;
+use super::pool::bytes_of;
+use crate::{DType, Result};
+use smallvec::SmallVec;
+use std::mem::ManuallyDrop;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use tensorport_core::Buffer;
+
+pub(crate) struct Allocation {
+    /// Moved to the pool when this is dropped.
+    buffer: ManuallyDrop<Buffer>,
+    device: Device,
+    /// The elements that were asked for. The buffer may have room for more.
+    len: usize,
+    /// [`POOLED`] or one of the levels after it. It only rises.
+    ownership: AtomicUsize,
+}
+
+/// It goes back to the pool.
+const POOLED: usize = 0;
+/// It is freed when it is dropped.
+const UNPOOLED: usize = 1;
+/// Code outside the runtime has seen it, so it is never overwritten either.
+const SHARED: usize = 2;
+/// It is somebody else's memory, which is not counted either.
+const IMPORTED: usize = 3;
+
+impl Allocation {
+    /// `buffer` is counted as live already.
+    #[inline]
+    pub(super) fn new(buffer: Buffer, len: usize, device: &Device) -> Self {
+        let (buffer, device) = (ManuallyDrop::new(buffer), device.clone());
+        Self { buffer, device, len, ownership: POOLED.into() }
+    }
+
+    pub(crate) fn imported(buffer: Buffer, device: &Device) -> Self {
+        let len = buffer.capacity();
+        let imported = Self::new(buffer, len, device);
+        imported.ownership.store(IMPORTED, Relaxed);
+        imported
+    }
+
+    #[inline]
+    pub(crate) fn buffer(&self) -> &Buffer {
+        &self.buffer
+    }
+
+    #[inline]
+    pub(crate) fn device(&self) -> &Device {
+        &self.device
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(crate) fn share(&self) {
+        self.ownership.fetch_max(SHARED, Relaxed);
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        self.ownership.load(Relaxed) >= SHARED
+    }
+
+    /// Keeps the buffer out of the pool.
+    pub(crate) fn free_when_dropped(&self) {
+        self.ownership.fetch_max(UNPOOLED, Relaxed);
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: nothing uses the field again.
+        let buffer = unsafe { ManuallyDrop::take(&mut self.buffer) };
+        let ownership = *self.ownership.get_mut();
+        if ownership != IMPORTED {
+            self.device.release(buffer, ownership == POOLED);
+        }
+    }
+}
+
+/// The temporary buffers that are lent to kernels.
+pub(crate) struct Scratch {
+    buffers: SmallVec<[Buffer; 2]>,
+    _allocations: SmallVec<[Allocation; 2]>,
+}
+
+impl Scratch {
+    pub(crate) fn buffers(&self) -> &[Buffer] {
+        &self.buffers
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.buffers.iter().map(bytes_of).sum()
+    }
+}
+
+impl Device {
+    /// A buffer of words for each size in bytes.
+    pub(crate) fn allocate_scratch(&self, sizes: &[usize]) -> Result<Scratch> {
+        let allocate = |bytes: &usize| self.allocate(DType::U32, bytes.div_ceil(4));
+        let allocations: SmallVec<_> = sizes.iter().map(allocate).collect::<Result<_>>()?;
+        let buffers = allocations.iter().map(Allocation::buffer).cloned().collect();
+        Ok(Scratch { buffers, _allocations: allocations })
+    }
+}
