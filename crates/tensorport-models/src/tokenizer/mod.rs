@@ -1,117 +1,144 @@
-//! Between texts and token ids.
+//! Between texts and token ids, as transformers' `AutoTokenizer` goes.
+//!
+//! The tokenizers crate supplies the normalizers, pre-tokenizers and models. They are put together
+//! here, so that a text can be encoded in part, hold literal ranges, and be decoded as it comes.
 
+mod added;
+mod class;
+mod decoder;
+mod definition;
+mod encoder;
+mod frame;
+mod load;
+mod long;
+mod model;
+mod normalizer;
+mod sentencepiece;
+mod settings;
+mod special;
 mod stream;
 
 pub use stream::TextStream;
 
 use crate::{Error, ModelFiles, Result};
+use decoder::{Decoder, Flush};
+use encoder::Encoder;
+use frame::Frame;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use tokenizers::normalizers::{Lowercase, Sequence};
-use tokenizers::{AddedToken, PostProcessor};
+use tokenizers::{AddedToken, Model};
 
 /// Turns texts into token ids and back. Clones share everything.
+///
+/// ```
+/// use tensorport_models::{ModelFiles, Tokenizer};
+///
+/// let tokenizer = Tokenizer::load(&ModelFiles::bytes([
+///     ("config.json", br#"{"model_type": "bert"}"#.as_slice()),
+///     ("vocab.txt", b"[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\ncrab\n##s\nwalk\n"),
+/// ]))?;
+/// let tokens = tokenizer.encode("Crabs walk", true)?;
+/// assert_eq!(tokens, [2, 5, 6, 7, 3]);
+/// assert_eq!(tokenizer.decode(&tokens), "crabs walk");
+/// # Ok::<(), tensorport_models::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Tokenizer(Arc<Parts>);
 
 struct Parts {
-    pipeline: tokenizers::Tokenizer,
+    /// The file that holds the vocabulary.
+    path: PathBuf,
+    encoder: Encoder,
+    decoder: Decoder,
+    frame: Frame,
+    /// How each added token is decoded.
+    added_spellings: BTreeMap<u32, String>,
+    /// Code Llama's `<FILL_ME>`, around which transformers rearranges a text.
+    infilling: Option<u32>,
+    vocabulary_size: usize,
     special_tokens_map: BTreeMap<String, String>,
     model_max_length: Option<usize>,
+    truncates_left: bool,
     pads_left: bool,
 }
 
 impl Tokenizer {
-    /// Reads a model's tokenizer.
+    /// Reads a model's tokenizer. A class, file or setting that is not supported is an error.
     pub fn load(files: &ModelFiles<'_>) -> Result<Self> {
         Self::load_with(files, false)
     }
 
     /// `lowercase` is sentence-transformers' `do_lower_case`, a first step of the normalizer.
     pub(crate) fn load_with(files: &ModelFiles<'_>, lowercase: bool) -> Result<Self> {
-        let file = files.require("tokenizer.json")?;
-        let invalid = |error| Error::file(&file.path, format!("it is no valid tokenizer: {error}"));
-        let mut pipeline = tokenizers::Tokenizer::from_bytes(file.text()?).map_err(invalid)?;
-        pipeline.with_padding(None).with_truncation(None).map_err(invalid)?;
-        if lowercase {
-            let steps = [Lowercase.into()].into_iter().chain(pipeline.get_normalizer().cloned());
-            let normalizer = Sequence::new(steps.collect());
-            pipeline.with_normalizer(Some(normalizer)).map_err(invalid)?;
-        }
-        let (mut special_tokens_map, mut model_max_length) = (BTreeMap::new(), None);
-        let mut pads_left = false;
-        for name in ["tokenizer_config.json", "special_tokens_map.json"] {
-            let Some(file) = files.find(name)? else { continue };
-            let config = file.config()?;
-            for role in ["bos", "eos", "unk", "sep", "pad", "cls", "mask"] {
-                let key = format!("{role}_token");
-                let token = config.value(&format!("{key}.content")).or(config.value(&key));
-                if let Some(token) = token.and_then(|it| it.as_str()) {
-                    special_tokens_map.insert(key, token.into());
-                }
-            }
-            let length = config.get::<f64>("model_max_length")?.filter(|&it| it < 1e18);
-            model_max_length = model_max_length.or(length.map(|it| it as usize));
-            pads_left |= config.value("padding_side").is_some_and(|it| it == "left");
-        }
-        Ok(Self(Arc::new(Parts { pipeline, special_tokens_map, model_max_length, pads_left })))
+        Ok(Self(Arc::new(load::load(files, lowercase)?)))
     }
 
     /// A text's ids. With `add_special_tokens`, they include those that begin and end a text.
+    ///
+    /// A special token's spelling in the text gives that token.
     pub fn encode(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>> {
-        let encoding = self.0.pipeline.encode_fast(text, add_special_tokens);
-        let failed = |error| Error::input(format!("the tokenizer failed: {error}"));
-        Ok(encoding.map_err(failed)?.get_ids().into())
+        self.encode_prompt(text, &[], add_special_tokens, usize::MAX)
     }
 
-    /// At most `max_tokens` ids, special tokens included, and whether the text was cut.
-    pub(crate) fn encode_truncated(
-        &self,
-        text: &str,
-        max_tokens: usize,
-    ) -> Result<(Vec<u32>, bool)> {
-        let added = self.0.pipeline.get_post_processor().map_or(0, |it| it.added_tokens(false));
-        if max_tokens <= added {
-            return Err(Error::input("the special tokens leave no room for a text"));
-        }
-        let mut ids = self.encode(text, true)?;
-        let (length, closing) = (ids.len(), added / 2);
-        if length > max_tokens {
-            ids.drain(max_tokens - closing..length - closing);
-        }
-        Ok((ids, length > max_tokens))
+    /// At most `max_tokens` ids, special tokens included, and whether the text was cut. The
+    /// model's `truncation_side` says which end is lost. Only the part that is kept is tokenized.
+    pub fn encode_truncated(&self, text: &str, max_tokens: usize) -> Result<(Vec<u32>, bool)> {
+        let Parts { encoder, frame, truncates_left, .. } = &*self.0;
+        let room =
+            max_tokens.checked_sub(frame.len()).filter(|&room| room > 0).ok_or_else(|| {
+                Error::input(format!(
+                    "special tokens leave no room for a text in {max_tokens} tokens"
+                ))
+            })?;
+        let end = if *truncates_left { Encoder::tail } else { Encoder::head };
+        let ids = self.checked(end(encoder, text, room.saturating_add(1)))?;
+        let excess = ids.len().saturating_sub(room);
+        let kept = if *truncates_left { &ids[excess..] } else { &ids[..ids.len() - excess] };
+        Ok((frame.around(kept), excess > 0))
     }
 
-    /// A prompt's ids, or `ContextFull` if there are more than `limit`. An added token's spelling
-    /// that overlaps one of the `literal` byte ranges is ordinary text.
-    pub(crate) fn encode_prompt(
+    /// A prompt's ids, or [`Error::ContextFull`] if there are more than `limit`. A text far past
+    /// the limit is refused early, and `needed` is then a lower bound.
+    ///
+    /// An added token's spelling that overlaps one of the `literal` byte ranges is ordinary text.
+    pub fn encode_prompt(
         &self,
         text: &str,
-        _literal: &[Range<usize>],
+        literal: &[Range<usize>],
         add_special_tokens: bool,
         limit: usize,
     ) -> Result<Vec<u32>> {
-        match self.encode(text, add_special_tokens)? {
-            ids if ids.len() > limit => Err(Error::ContextFull { needed: ids.len(), limit }),
-            ids => Ok(ids),
+        let Parts { encoder, frame, path, .. } = &*self.0;
+        let is_literal = overlaps(literal);
+        let bound = encoder.lower_bound(text, &is_literal, limit);
+        let mut needed = bound.map_err(|error| invalid(path, error))?;
+        if needed <= limit {
+            let ids = self.checked(encoder.encode(text, &is_literal))?;
+            let ids = if add_special_tokens { frame.around(&ids) } else { ids };
+            needed = ids.len();
+            if needed <= limit {
+                return Ok(ids);
+            }
         }
+        Err(Error::ContextFull { needed, limit })
     }
 
-    /// How many ids [`encode`](Self::encode) gives, without special tokens.
+    /// How many tokens a text has, without the special ones that begin and end it.
     pub fn count(&self, text: &str) -> Result<usize> {
         Ok(self.encode(text, false)?.len())
     }
 
     /// The text of `tokens`, without special tokens and ids that the tokenizer lacks.
     pub fn decode(&self, tokens: &[u32]) -> String {
-        self.0.pipeline.decode(tokens, true).unwrap_or_default()
+        self.0.decoder.clone().feed(self.spellings(tokens), Flush::Everything)
     }
 
     /// One more than the largest id: the rows that an embedding table needs.
     pub fn vocabulary_size(&self) -> usize {
-        self.0.pipeline.get_vocab(true).into_values().max().map_or(0, |id| id as usize + 1)
+        self.0.vocabulary_size
     }
 
     /// The limit that the tokenizer's files give, if any.
@@ -124,20 +151,56 @@ impl Tokenizer {
         self.0.pads_left
     }
 
-    /// The tokens that are matched whole before a text is split, with their ids, in no order.
+    /// The tokens that are matched whole before a text is split, with their ids.
     pub(crate) fn added_tokens(&self) -> impl Iterator<Item = (u32, &AddedToken)> {
-        let tokens = self.0.pipeline.get_added_vocabulary().get_added_tokens_decoder();
-        tokens.iter().map(|(&id, token)| (id, token))
+        self.0.encoder.added.by_id.iter().map(|(&id, token)| (id, token))
     }
 
     /// `bos_token` and the like with their spellings, as a chat template sees them.
     pub(crate) fn special_tokens_map(&self) -> &BTreeMap<String, String> {
         &self.0.special_tokens_map
     }
+
+    fn checked(&self, ids: tokenizers::Result<Vec<u32>>) -> Result<Vec<u32>> {
+        let ids = ids.map_err(|error| invalid(&self.0.path, error))?;
+        match self.0.infilling {
+            Some(id) if ids.contains(&id) => {
+                Err(Error::input("the text holds the `fill_token`, and infilling is not supported"))
+            }
+            _ => Ok(ids),
+        }
+    }
+
+    /// What the decoder gets for `tokens`.
+    fn spellings(&self, tokens: &[u32]) -> Vec<String> {
+        let Parts { encoder: Encoder { added, model, .. }, added_spellings, .. } = &*self.0;
+        let spelling =
+            |id| added_spellings.get(id).cloned().or_else(|| model.inner.id_to_token(*id));
+        tokens.iter().filter_map(spelling).filter(|it| !added.is_special(it)).collect()
+    }
 }
 
 impl fmt::Debug for Tokenizer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Tokenizer({} tokens)", self.vocabulary_size())
+    }
+}
+
+fn invalid(path: &Path, error: tokenizers::Error) -> Error {
+    Error::file(path, format!("it is no valid tokenizer: {error}"))
+}
+
+/// A test for whether a range overlaps any of `ranges`, by binary search.
+fn overlaps(ranges: &[Range<usize>]) -> impl Fn(Range<usize>) -> bool {
+    let mut sorted: Vec<_> = ranges.iter().filter(|it| !it.is_empty()).cloned().collect();
+    sorted.sort_unstable_by_key(|it| it.start);
+    let mut reach = 0;
+    for range in &mut sorted {
+        reach = reach.max(range.end);
+        range.end = reach;
+    }
+    move |range| {
+        let next = sorted.get(sorted.partition_point(|it| it.end <= range.start));
+        next.is_some_and(|it| it.start < range.end)
     }
 }

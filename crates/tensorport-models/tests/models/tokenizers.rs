@@ -1,1 +1,0 @@
-//! Tokenizers, as transformers loads them.
