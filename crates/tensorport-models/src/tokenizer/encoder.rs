@@ -132,7 +132,7 @@ impl Encoder {
         Ok(())
     }
 
-    /// A model's own vocabulary may hold special tokens too. In literal text, those are spelled out.
+    /// A model's own vocabulary may hold added tokens too. In literal text, those are spelled out.
     pub(super) fn push_tokens(
         &self,
         word: &str,
@@ -146,7 +146,7 @@ impl Encoder {
                 true => word.get(start..end) == Some(&token.value),
                 false => end - start == token.value.len(),
             };
-            let is_forged = is_literal && is_spelled && self.added.is_special(&token.value);
+            let is_forged = is_literal && is_spelled && self.added.id(&token.value).is_some();
             match token.value.char_indices().nth(1) {
                 Some((second, _)) if is_forged => {
                     let (first, rest) = token.value.split_at(second);
