@@ -31,7 +31,11 @@ pub(super) struct Piece {
 
 pub(super) enum Content {
     Added(u32),
-    Word(String),
+    /// It is literal if any text between the added tokens around it is.
+    Word {
+        word: String,
+        is_literal: bool,
+    },
 }
 
 /// Tells whether a range of bytes overlaps text in which added tokens do not count.
@@ -69,7 +73,7 @@ impl Encoder {
     pub(super) fn encode(&self, text: &str, is_literal: IsLiteral<'_>) -> Result<Vec<u32>> {
         let mut ids = Vec::new();
         for piece in self.split(text, is_literal)? {
-            self.push(&piece.content, is_literal(piece.range), &mut ids)?;
+            self.push(&piece.content, &mut ids)?;
         }
         Ok(ids)
     }
@@ -91,20 +95,26 @@ impl Encoder {
                 let within = part.convert_offsets(Normalized(within)).unwrap_or(0..range.len());
                 range.start + within.start..range.start + within.end
             };
+            let has_literal = is_literal(range.clone());
             let is_literal = |within| is_literal(origin(within));
             for (within, id) in self.normalized_tokens.split(part.get(), is_literal) {
                 match id {
                     Some(id) => {
                         pieces.push(Piece { range: origin(within), content: Content::Added(id) });
                     }
-                    None => self.push_words(slice(&part, within)?, &mut pieces)?,
+                    None => self.push_words(slice(&part, within)?, has_literal, &mut pieces)?,
                 }
             }
         }
         Ok(pieces)
     }
 
-    fn push_words(&self, text: NormalizedString, pieces: &mut Vec<Piece>) -> Result<()> {
+    fn push_words(
+        &self,
+        text: NormalizedString,
+        is_literal: bool,
+        pieces: &mut Vec<Piece>,
+    ) -> Result<()> {
         if !self.pre_tokenizer.is_empty() {
             check_alignment(&text)?;
         }
@@ -114,20 +124,16 @@ impl Encoder {
         }
         words.split(|_, word| {
             let (start, end) = word.offsets_original();
-            pieces.push(Piece { range: start..end, content: Content::Word(word.get().into()) });
+            let content = Content::Word { word: word.get().into(), is_literal };
+            pieces.push(Piece { range: start..end, content });
             Ok(None::<NormalizedString>)
         })
     }
 
-    pub(super) fn push(
-        &self,
-        content: &Content,
-        is_literal: bool,
-        ids: &mut Vec<u32>,
-    ) -> Result<()> {
+    pub(super) fn push(&self, content: &Content, ids: &mut Vec<u32>) -> Result<()> {
         match content {
             Content::Added(id) => ids.push(*id),
-            Content::Word(word) => self.push_tokens(word, is_literal, ids)?,
+            Content::Word { word, is_literal } => self.push_tokens(word, *is_literal, ids)?,
         }
         Ok(())
     }

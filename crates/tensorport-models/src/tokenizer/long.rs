@@ -28,8 +28,8 @@ impl Encoder {
             let (pieces, mut ids) = (self.split(window, NO_LITERAL)?, Vec::new());
             for (index, piece) in pieces.iter().enumerate() {
                 if piece.range.end <= horizon && index + 1 < pieces.len() {
-                    self.push(&piece.content, false, &mut ids)?;
-                } else if let Content::Word(word) = &piece.content {
+                    self.push(&piece.content, &mut ids)?;
+                } else if let Content::Word { word, .. } = &piece.content {
                     // With no pre-tokenizer, or no spaces, the window is one word.
                     let end = word.len().saturating_sub(GROWTH * (window.len() - horizon));
                     let start = self.model.settled_start(&word[..word.floor_char_boundary(end)]);
@@ -58,7 +58,7 @@ impl Encoder {
             let Some(horizon) = horizon else { continue };
             let (pieces, mut ids) = (self.split(window, NO_LITERAL)?, Vec::new());
             for piece in pieces.iter().skip(1).skip_while(|it| it.range.start < horizon) {
-                self.push(&piece.content, false, &mut ids)?;
+                self.push(&piece.content, &mut ids)?;
             }
             if ids.len() >= count {
                 return Ok(ids);

@@ -3,7 +3,7 @@
 use super::class::{byte_level, isolate};
 use super::definition::Definition;
 use crate::files::Config;
-use crate::{ModelFiles, Result};
+use crate::{Error, ModelFiles, Result};
 use serde_json::{Value, json};
 
 /// The version of transformers whose choices are followed.
@@ -13,9 +13,13 @@ const MISTRAL_WORDS: &str = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*
 
 /// A file of settings, which is empty if the model lacks it.
 pub(super) fn read(files: &ModelFiles<'_>, name: &str) -> Result<Config> {
-    match files.find(name)? {
-        Some(file) => file.config(),
-        None => ModelFiles::bytes([(name, &b"{}"[..])]).require(name)?.config(),
+    let Some(file) = files.find(name)? else {
+        return ModelFiles::bytes([(name, &b"{}"[..])]).require(name)?.config();
+    };
+    let (path, settings) = (file.path.clone(), file.config()?);
+    match settings.root().is_object() {
+        true => Ok(settings),
+        false => Err(Error::file(path, "it is not a JSON object")),
     }
 }
 

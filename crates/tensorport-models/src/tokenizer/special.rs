@@ -88,19 +88,20 @@ impl SpecialTokens {
         if let Some(listed) = settings.get("added_tokens_decoder")? {
             return Ok(Self { listed, ..tokens });
         }
-        if let Some(file) = files.find("special_tokens_map.json")? {
-            tokens.merge(&file.config()?, true)?;
-        }
-        if let Some(file) = files.find("added_tokens.json")? {
-            let file = file.config()?;
-            for (content, id) in file.root().as_object().into_iter().flatten() {
-                let id = u32::deserialize(id).map_err(|_| file.error(content, "has no id"))?;
-                let named = ROLES.iter().filter_map(|role| tokens.get(role));
-                let mut known = named.chain(tokens.extra.iter().flatten());
-                let special = known.any(|it| it.content == *content);
-                let normalized = Some(!special);
-                tokens.listed.insert(id, Token { normalized, ..Token::new(content, special) });
-            }
+        let map = super::settings::read(files, "special_tokens_map.json")?;
+        tokens.merge(&map, true)?;
+        let named = ROLES.into_iter().filter_map(|role| Some((role, tokens.get(role)?)));
+        let known = named.chain(tokens.extra.iter().flatten().map(|token| (EXTRA, token)));
+        // transformers has not yet read the objects of `tokenizer_config.json` at this point.
+        let known = known.filter(|(key, token)| token.is_bare || map.value(key).is_some());
+        let known: HashSet<_> = known.map(|(_, token)| token.content.clone()).collect();
+        let added = super::settings::read(files, "added_tokens.json")?;
+        for (content, id) in added.root().as_object().into_iter().flatten() {
+            let id = u32::deserialize(id).map_err(|_| added.error(content, "has no id"))?;
+            let special = known.contains(content);
+            tokens
+                .listed
+                .insert(id, Token { normalized: Some(!special), ..Token::new(content, special) });
         }
         tokens.listed.extend(saved.iter().map(|token| (token.id, token.clone())));
         Ok(tokens)

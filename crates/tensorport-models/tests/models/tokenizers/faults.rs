@@ -26,6 +26,7 @@ fn what_is_not_supported_is_refused_by_name() {
         let changes = json!({"config.json": {"model_type": "bert"}, SETTINGS: {key: value}});
         assert_refused("wordpiece", changes, SETTINGS, key);
     }
+    assert_refused("wordpiece", json!({SETTINGS: []}), SETTINGS, "not a JSON object");
     let of_type = |name| json!({"config.json": {"model_type": name}});
     assert_refused("wordpiece", of_type("deberta-v2"), "config.json", "deberta-v2");
     assert_refused("unigram", of_type("bert"), JSON, "not for WordPiece");
