@@ -55,8 +55,10 @@ pub(super) fn is_left(settings: &Config, key: &str, saved: &Value, default: bool
 
 pub(super) fn model_max_length(settings: &Config) -> Result<Option<usize>> {
     let is_current = settings.root().get("model_max_length").is_some();
-    let length = settings.get::<f64>(if is_current { "model_max_length" } else { "max_len" })?;
-    // transformers writes 1e30 for no limit.
+    let key = if is_current { "model_max_length" } else { "max_len" };
+    // For no limit, transformers writes 1e30, and Python may write `Infinity`.
+    let length =
+        if settings.root()[key] == "Infinity" { None } else { settings.get::<f64>(key)? };
     Ok(length.filter(|&length| length < 1e18).map(|length| length as usize))
 }
 
