@@ -35,7 +35,9 @@ pub(crate) fn check(device: &Device, request: &Request) -> Result<(), String> {
         }
         Op::MatMul if !dtype.is_float() => Err("candle multiplies only matrices of floats".into()),
         Op::Reduce { .. } | Op::Scatter { .. } | Op::MatMul => check_dtype(device, dtype),
-        Op::Conv { windows, .. } if is_even(windows) => check_dtype(device, dtype),
+        Op::Conv { windows, residual: false, activation: None, .. } if is_even(windows) => {
+            check_dtype(device, dtype)
+        }
         // candle's positions are u32.
         Op::Sort { .. } if device.is_cpu() && request.inputs[0].layout.numel() < 1 << 31 => {
             check_dtype(device, dtype)

@@ -32,12 +32,12 @@ pub fn broadcast_shapes(op: &'static str, left: &[usize], right: &[usize]) -> Re
 /// The layouts must have the same sizes on `axes`; if they do not, they are left as they are.
 ///
 /// ```
-/// use tensorport_core::{Layout, LayoutKind, merge_axes};
+/// use tensorport_core::{Layout, merge_axes};
 ///
 /// let mut x = Layout::dense(&[2, 3, 4])?;
 /// let mut row = Layout::dense(&[4])?.broadcast_to(&[2, 3, 4])?;
 /// assert_eq!(merge_axes(&mut [&mut x, &mut row], 0..3), 2);
-/// assert_eq!((x.shape(), row.kind()), (&[6, 4][..], LayoutKind::Row));
+/// assert_eq!((x.shape(), row.strides()), (&[6, 4][..], &[0, 1][..]));
 /// # Ok::<(), tensorport_core::Error>(())
 /// ```
 pub fn merge_axes(layouts: &mut [&mut Layout], axes: Range<usize>) -> usize {
@@ -72,36 +72,4 @@ pub fn merge_axes(layouts: &mut [&mut Layout], axes: Range<usize>) -> usize {
         layout.strides.insert_many(axes.start, merged.iter().map(|run| run.1));
     }
     runs.len().max(1)
-}
-
-/// The patterns of access that kernels specialise on. Any of them may start at an offset.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum LayoutKind {
-    /// Row-major order.
-    Contiguous,
-    /// One value for every element.
-    Scalar,
-    /// A matrix whose rows are all one contiguous row.
-    Row,
-    /// A matrix whose columns are all one contiguous column.
-    Column,
-    /// The last two axes are swapped: neighbours in memory lie along the second to last.
-    Transposed,
-    /// Anything else.
-    General,
-}
-
-impl Layout {
-    /// The pattern of access, which is most telling after [`merge_axes`].
-    pub fn kind(&self) -> LayoutKind {
-        match self.strides() {
-            _ if self.is_contiguous() => LayoutKind::Contiguous,
-            _ if self.span().len() == 1 => LayoutKind::Scalar,
-            [0, 1] => LayoutKind::Row,
-            [1, 0] => LayoutKind::Column,
-            [.., 1, last] if *last > 1 => LayoutKind::Transposed,
-            _ => LayoutKind::General,
-        }
-    }
 }

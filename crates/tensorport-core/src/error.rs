@@ -159,6 +159,14 @@ impl Error {
         Self::IndexOutOfRange { op, index: Some(index), size: Some(size) }
     }
 
+    /// The same error, but if it is an [`Error::FactMismatch`], one that says whose fact it was.
+    pub fn about(mut self, what: String) -> Self {
+        if let Self::FactMismatch { subject, .. } = &mut self {
+            *subject = what;
+        }
+        self
+    }
+
     /// An [`Error::Parse`].
     pub fn parse(what: &'static str, text: &str, reason: impl ToString) -> Self {
         Self::Parse { what, text: text.into(), reason: reason.to_string() }

@@ -1,95 +1,8 @@
 //! What is known about a tensor before it has a value.
 
-use crate::{DType, Error, MAX_RANK, Result, Scalar, element_count};
+use crate::{Bindings, DType, Dim, Error, MAX_RANK, Result, Scalar, element_count};
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, fmt, str::FromStr};
-
-/// The size of an axis: a number, or a symbol such as `batch`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(untagged)]
-#[non_exhaustive]
-pub enum Dim {
-    /// A known size.
-    Fixed(usize),
-    /// A size that is the same wherever this name appears.
-    Symbol(String),
-}
-
-impl From<usize> for Dim {
-    fn from(size: usize) -> Self {
-        Self::Fixed(size)
-    }
-}
-
-impl FromStr for Dim {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let word = text.trim();
-        let is_name = word.starts_with(|c: char| c.is_alphabetic() || c == '_')
-            && word.chars().all(|c| c.is_alphanumeric() || c == '_');
-        match word.parse() {
-            Ok(size) => Ok(Self::Fixed(size)),
-            Err(_) if is_name => Ok(Self::Symbol(word.into())),
-            Err(_) => Err(Error::parse("dimension", text, "write a size, or a name like `batch`")),
-        }
-    }
-}
-
-impl fmt::Display for Dim {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Fixed(size) => size.fmt(f),
-            Self::Symbol(name) => name.fmt(f),
-        }
-    }
-}
-
-/// What each symbol stands for.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Bindings(BTreeMap<String, Dim>);
-
-impl Bindings {
-    /// No symbol bound.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Binds `symbol` to `size`.
-    pub fn with(mut self, symbol: &str, size: usize) -> Self {
-        self.0.insert(symbol.into(), size.into());
-        self
-    }
-
-    /// The size that `symbol` stands for, if that is known.
-    pub fn get(&self, symbol: &str) -> Option<usize> {
-        match self.resolve(self.0.get(symbol)?) {
-            Dim::Fixed(size) => Some(*size),
-            Dim::Symbol(_) => None,
-        }
-    }
-
-    fn resolve<'a>(&'a self, mut dim: &'a Dim) -> &'a Dim {
-        while let Dim::Symbol(name) = dim
-            && let Some(bound) = self.0.get(name)
-        {
-            dim = bound;
-        }
-        dim
-    }
-
-    /// Makes two dims equal by binding a symbol, and says whether that was possible.
-    fn equate(&mut self, left: &Dim, right: &Dim) -> bool {
-        match (self.resolve(left).clone(), self.resolve(right).clone()) {
-            (left, right) if left == right => true,
-            (other, Dim::Symbol(name)) | (Dim::Symbol(name), other) => {
-                self.0.insert(name, other);
-                true
-            }
-            _ => false,
-        }
-    }
-}
+use std::{fmt, str::FromStr};
 
 /// What is known about a tensor's values.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -162,6 +75,11 @@ impl TensorFact {
         &self.dims
     }
 
+    /// The same fact, with the symbols that `bindings` has replaced.
+    pub fn resolved(&self, bindings: &Bindings) -> Self {
+        Self { dims: self.dims.iter().map(|dim| bindings.resolve(dim)).collect(), ..*self }
+    }
+
     /// What is known about the values.
     pub fn content(&self) -> Content {
         self.content
@@ -169,13 +87,7 @@ impl TensorFact {
 
     /// The shape, or an error that names a symbol which `bindings` leaves open.
     pub fn shape(&self, bindings: &Bindings) -> Result<Vec<usize>> {
-        let size = |dim| match bindings.resolve(dim) {
-            Dim::Fixed(size) => Ok(*size),
-            Dim::Symbol(_) => {
-                Err(Error::invalid_argument("fact", format!("`{dim}` in {self} is unbound")))
-            }
-        };
-        self.dims.iter().map(size).collect()
+        Ok(bindings.sizes_of(&self.dims)?.into_vec())
     }
 
     /// The bytes that a dense tensor of this fact takes.
@@ -221,7 +133,7 @@ impl TensorFact {
         for (axis, (expected, found)) in self.dims.iter().zip(&other.dims).enumerate() {
             if !bound.equate(expected, found) {
                 let [expected, found] = [expected, found].map(|dim| match dim {
-                    Dim::Symbol(name) => format!("{name} = {}", bound.resolve(dim)),
+                    Dim::Symbolic(_) => format!("{dim} = {}", bound.resolve(dim)),
                     Dim::Fixed(size) => size.to_string(),
                 });
                 return Err(mismatch(format!("dimension {axis} is {found}, not {expected}")));
@@ -233,7 +145,7 @@ impl TensorFact {
             }
             (known @ Content::Uniform(_), _) | (known, Content::Unknown) | (_, known) => known,
         };
-        let dims = self.dims.iter().map(|dim| bound.resolve(dim).clone()).collect();
+        let dims = self.dims.iter().map(|dim| bound.resolve(dim)).collect();
         *bindings = bound;
         Ok(Self { dtype: self.dtype, dims, content })
     }

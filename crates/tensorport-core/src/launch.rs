@@ -50,6 +50,15 @@ impl Request {
         Self { op, inputs, outputs }
     }
 
+    /// The same work on the same positions, at the lowest rank that the layouts allow. A plugin is
+    /// only ever asked for this form.
+    pub fn merged(&self) -> Self {
+        let mut request = self.clone();
+        let operands = request.inputs.iter_mut().chain(&mut request.outputs);
+        request.op.merge_axes(operands.map(|it| &mut it.layout).collect(), self.inputs.len());
+        request
+    }
+
     /// The inputs and then the outputs.
     pub fn operands(&self) -> impl Iterator<Item = &Operand> {
         self.inputs.iter().chain(&self.outputs)

@@ -7,10 +7,12 @@
 mod broadcast;
 mod buffer;
 mod device;
+mod dim;
 mod dtype;
 mod element;
 mod error;
 mod fact;
+pub mod graph;
 mod launch;
 mod layout;
 pub mod op;
@@ -19,15 +21,16 @@ mod region;
 mod registry;
 mod scalar;
 
-pub use broadcast::{LayoutKind, broadcast_shapes, merge_axes};
+pub use broadcast::{broadcast_shapes, merge_axes};
 pub use buffer::Buffer;
 pub use device::{
     DTypeSupport, DeviceClass, DeviceFact, DeviceInfo, DeviceName, DeviceOptions, Origin,
 };
+pub use dim::{Bindings, Dim, Dims, Polynomial};
 pub use dtype::DType;
 pub use element::{Element, as_bytes};
 pub use error::{Error, Result, abridge};
-pub use fact::{Bindings, Content, Dim, TensorFact};
+pub use fact::{Content, TensorFact};
 pub use half::{bf16, f16};
 pub use launch::{Launch, Operand, Request, shared_scratch};
 pub use layout::{Layout, MAX_RANK, Positions, element_count};

@@ -17,9 +17,23 @@ use std::fmt;
 /// assert_eq!(Scalar::from(1e9).cast(DType::I8).get::<i8>(), 127);
 /// ```
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "Stored")]
 pub struct Scalar {
     dtype: DType,
     bits: u64,
+}
+
+/// A serialised scalar, whose bits may be more than its dtype has.
+#[derive(Deserialize)]
+struct Stored {
+    dtype: DType,
+    bits: u64,
+}
+
+impl From<Stored> for Scalar {
+    fn from(Stored { dtype, bits }: Stored) -> Self {
+        Self::from_bits(dtype, bits)
+    }
 }
 
 /// Evaluates `$body` with `$value` bound to the scalar as its own Rust type.

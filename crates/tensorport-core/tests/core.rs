@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use tensorport_core::op::{BinaryOp, Program, Step, UnaryOp};
 use tensorport_core::{
-    Bindings, Content, DType, DeviceFact, DeviceName, Element, Error, Layout, LayoutKind, Op,
-    Origin, Result, Scalar, TensorFact, broadcast_shapes, merge_axes,
+    Bindings, Content, DType, DeviceFact, DeviceName, Dim, Element, Error, Layout, Op, Origin,
+    Result, Scalar, TensorFact, broadcast_shapes, merge_axes,
 };
 
 fn positions(layout: &Layout) -> Vec<usize> {
@@ -91,20 +91,19 @@ fn broadcasting_follows_numpy_and_merges_to_the_lowest_rank() -> Result<()> {
         Err(Error::ShapeMismatch { op: "add", .. })
     ));
 
-    let kinds: [(&[usize], _); 5] = [
-        (&[2, 3, 4], LayoutKind::Contiguous),
-        (&[], LayoutKind::Scalar),
-        (&[4], LayoutKind::Row),
-        (&[2, 3, 1], LayoutKind::Column),
-        (&[2, 1, 4], LayoutKind::General),
+    let cases: [(&[usize], &[isize]); 5] = [
+        (&[2, 3, 4], &[1]),
+        (&[], &[0]),
+        (&[4], &[0, 1]),
+        (&[2, 3, 1], &[1, 0]),
+        (&[2, 1, 4], &[4, 0, 1]),
     ];
-    for (shape, kind) in kinds {
+    for (shape, strides) in cases {
         let (mut output, mut input) =
             (Layout::dense(&[2, 3, 4])?, Layout::dense(shape)?.broadcast_to(&[2, 3, 4])?);
         merge_axes(&mut [&mut output, &mut input], 0..3);
-        assert_eq!(input.kind(), kind, "{shape:?}");
+        assert_eq!(input.strides(), strides, "{shape:?}");
     }
-    assert_eq!(Layout::dense(&[2, 3])?.permute(&[1, 0])?.kind(), LayoutKind::Transposed);
     Ok(())
 }
 
@@ -132,6 +131,28 @@ fn facts_parse_print_unify_and_serialise() -> Result<()> {
         serde_json::from_str(&serde_json::to_string(&uniform(7.0)).unwrap()).ok(),
         Some(uniform(7.0))
     );
+    Ok(())
+}
+
+#[test]
+fn dims_are_polynomials_that_print_parse_and_divide() -> Result<()> {
+    let dim = |text: &str| text.parse::<Dim>();
+    let area = &dim("n + 1")? * &dim("2*n-2")?;
+    assert_eq!((area.to_string(), &area), ("2*n*n-2".into(), &dim(&area.to_string())?));
+    assert_eq!(area.evaluate(&Bindings::new().with("n", 3)), Some(16));
+    assert_eq!(area.evaluate(&Bindings::new().with("n", 0)), None);
+    assert_eq!(dim("n+4")?.checked_sub(&dim("n")?), Some(4.into()));
+    assert_eq!(dim("n")?.checked_sub(&dim("n+1")?), None);
+    assert_eq!(dim("6*a*b+2*a")?.exact_div(&dim("2*a")?), Some(dim("3*b+1")?));
+    assert_eq!((dim("3*a")?.exact_div(&2.into()), dim("a")?.exact_div(&0.into())), (None, None));
+    let sums: Vec<Dim> = (0..40).map(|it| dim(&format!("a{it}+1"))).collect::<Result<_>>()?;
+    assert_eq!(sums.iter().product::<Dim>(), usize::MAX.into());
+
+    let joined: TensorFact = "n,2*n+1,f32".parse()?;
+    assert!(
+        joined.is_compatible(&"3,7,f32".parse()?) && !joined.is_compatible(&"3,8,f32".parse()?)
+    );
+    assert_eq!(serde_json::to_string(&joined.dims()).unwrap(), r#"["n","2*n+1"]"#);
     Ok(())
 }
 

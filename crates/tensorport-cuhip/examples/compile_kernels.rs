@@ -102,9 +102,11 @@ fn requests(arguments: &Arguments) -> Result<Vec<Request>> {
 
 /// A convolution with an epilogue, which is asked only of a device that runs convolutions.
 fn fused(request: &Request) -> Option<Request> {
-    let Op::Conv { windows, groups, bias } = request.op.clone() else { return None };
+    let Op::Conv { windows, groups, bias, residual: false, .. } = request.op.clone() else {
+        return None;
+    };
     let activation = Some(Activation::Relu);
-    let op = Op::FusedConv { windows, groups, bias, residual: true, activation };
+    let op = Op::Conv { windows, groups, bias, residual: true, activation };
     Some(Request::new(op, request.operands().cloned().collect(), request.outputs.clone()))
 }
 

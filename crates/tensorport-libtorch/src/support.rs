@@ -29,7 +29,7 @@ pub(crate) fn check(device: Device, request: &Request) -> Result<(), &'static st
         | Op::Softmax { .. }
         | Op::Norm { .. }
         | Op::Attention { .. }
-        | Op::Conv { .. }
+        | Op::Conv { residual: false, activation: None, .. }
         | Op::ConvTranspose { .. }
         | Op::Pool { .. }
         | Op::ArgReduce { .. }

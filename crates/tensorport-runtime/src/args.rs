@@ -1,10 +1,10 @@
 //! The flexible arguments of tensor methods: axes, shapes, and tensors or scalars.
 
-use crate::{DType, Error, Result, Scalar, Tensor};
+use crate::{DType, Dim, Error, Result, Scalar, Tensor};
 use smallvec::SmallVec;
 use std::ops::RangeFull;
 
-pub(crate) type Dims = SmallVec<[usize; 6]>;
+pub(crate) type Numbers = SmallVec<[usize; 6]>;
 
 pub(crate) use sealed::Arg;
 
@@ -148,9 +148,9 @@ pub(crate) fn resolve_axis(op: &'static str, axis: impl Axis, rank: usize) -> Re
 }
 
 /// The axes in the order given, each at most once.
-pub(crate) fn resolve_axes(op: &'static str, axes: impl Axes, rank: usize) -> Result<Dims> {
+pub(crate) fn resolve_axes(op: &'static str, axes: impl Axes, rank: usize) -> Result<Numbers> {
     let Some(list) = axes.list() else { return Ok((0..rank).collect()) };
-    let mut resolved = Dims::new();
+    let mut resolved = Numbers::new();
     for axis in list {
         let axis = resolve_axis(op, axis, rank)?;
         if resolved.contains(&axis) {
@@ -162,7 +162,10 @@ pub(crate) fn resolve_axes(op: &'static str, axes: impl Axes, rank: usize) -> Re
 }
 
 /// `shape` with its -1 worked out from the number of elements in `old`.
-pub(crate) fn resolve_shape(shape: impl NewShape, old: &[usize]) -> Result<Dims> {
+pub(crate) fn resolve_shape(
+    shape: impl NewShape,
+    old: &[usize],
+) -> Result<(Numbers, Option<usize>)> {
     let sizes = shape.list().unwrap_or_default();
     let invalid = |why: &str| Error::invalid_shape("reshape", old, format!("{sizes:?} {why}"));
     let mut known = sizes.iter().filter_map(|&size| usize::try_from(size).ok());
@@ -176,7 +179,8 @@ pub(crate) fn resolve_shape(shape: impl NewShape, old: &[usize]) -> Result<Dims>
         }
         _ => return Err(invalid("may have one -1, and no other negative size")),
     };
-    Ok(sizes.iter().map(|&size| size.try_into().unwrap_or(rest)).collect())
+    let inferred = sizes.iter().position(|&size| size < 0);
+    Ok((sizes.iter().map(|&size| size.try_into().unwrap_or(rest)).collect(), inferred))
 }
 
 /// A [`PerAxis`] that waits to learn how many axes there are.
@@ -195,7 +199,7 @@ impl Setting {
         name: &str,
         axes: usize,
         least: i64,
-    ) -> Result<Dims> {
+    ) -> Result<Numbers> {
         // Small enough that sums and products of a few cannot overflow.
         let allowed = least..=i64::from(i32::MAX);
         if !self.0.iter().all(|value| allowed.contains(value)) {
@@ -212,5 +216,21 @@ impl Setting {
                 format!("{name} {:?} is not for {axes} axes", self.0),
             )),
         }
+    }
+}
+
+impl Tensor {
+    /// The size of one axis.
+    pub fn size(&self, axis: impl Axis) -> Result<usize> {
+        Ok(self.size_at(self.axis("size", axis)?))
+    }
+
+    /// The size of one axis, which in a trace may depend on symbols.
+    pub fn dim(&self, axis: impl Axis) -> Result<Dim> {
+        Ok(self.dim_at(self.axis("dim", axis)?))
+    }
+
+    pub(crate) fn axis(&self, op: &'static str, axis: impl Axis) -> Result<usize> {
+        resolve_axis(op, axis, self.rank())
     }
 }

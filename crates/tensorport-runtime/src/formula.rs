@@ -1,10 +1,11 @@
 //! Element-wise maths, written as Rust expressions and turned into a [`Program`].
 
 use crate::args::Arg;
-use crate::{DType, Result, Scalar};
+use crate::{Activation, DType, Result, Scalar};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::cell::RefCell;
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use std::ops;
 use tensorport_core::op::{BinaryOp, CompareOp, Program, Step, StepId, UnaryOp};
 
@@ -278,5 +279,21 @@ impl ops::Not for Expr<'_> {
 
     fn not(self) -> Self {
         self.unary(UnaryOp::Not)
+    }
+}
+
+/// `add`. This and the activations are what an epilogue can take over.
+pub(crate) const SUM: Formula = |x| x[0] + x[1];
+
+/// The one definition of each activation that a linear layer can apply.
+pub(crate) fn activation_formula(activation: Activation) -> Formula {
+    match activation {
+        Activation::Relu => |x| x[0].max(0),
+        Activation::Gelu => |x| x[0] * 0.5 * ((x[0] * FRAC_1_SQRT_2).erf() + 1.0),
+        Activation::GeluTanh => |x| {
+            let inner = (x[0] + x[0] * x[0] * x[0] * 0.044715) * (FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
+            x[0] * 0.5 * (inner.tanh() + 1.0)
+        },
+        Activation::Silu => |x| x[0] / ((-x[0]).exp() + 1.0),
     }
 }

@@ -3,29 +3,49 @@
 //! Most programs depend on the `tensorport` facade, which re-exports this crate and links the
 //! plugins. A library that should work with any plugin depends on this crate alone.
 
-mod args;
-mod compile;
-mod decompose;
+// In layers: each module imports only from those above it.
 mod device;
-mod dispatch;
-mod formula;
-mod ops;
-pub mod safetensors;
 mod tensor;
 
+mod args;
+mod custom;
+mod formula;
+mod pass;
+
+mod trace;
+
+mod rewrite;
+
+mod partition;
+
+mod lower;
+
+mod plan;
+
+mod compile;
+mod open;
+mod ops;
+
+mod decompose;
+pub mod safetensors;
+
 pub use args::{Axes, Axis, NewShape, PerAxis, TensorOrScalar};
-pub use compile::{Compiled, KernelTime, Pass, Plan, Profile, compile, untraced};
-pub use device::{Counters, Device, DeviceList, FoundDevice, MemoryStats, UnavailablePlugin};
-pub use ops::{
-    AttentionOptions, ConvOptions, CustomOffer, CustomOp, Generator, Interpolation, PadMode,
-    PoolOptions,
-};
-pub use tensor::{ExportedBuffer, Tensor};
-pub use tensorport_core::op::{Activation, ReduceOp};
+pub use compile::{Compiled, compile};
+pub use custom::{CustomOffer, CustomOp};
+pub use device::{Counters, Device, Generator, MemoryStats};
+pub use open::{DeviceList, FoundDevice, UnavailablePlugin};
+pub use ops::{AttentionOptions, ConvOptions, Interpolation, PadMode, PoolOptions};
+pub use pass::Pass;
+pub use plan::{KernelTime, Plan, Profile};
+pub use tensor::{ExportedBuffer, Tensor, untraced};
+pub use tensorport_core::graph::{self, Graph};
+pub use tensorport_core::op::{Activation, Attribute, Attributes, ReduceOp};
 pub use tensorport_core::{
     Bindings, Content, DType, DTypeSupport, DeviceClass, DeviceFact, DeviceInfo, DeviceName,
-    DeviceOptions, Dim, Element, Error, Layout, Origin, Result, Scalar, TensorFact, bf16, f16,
+    DeviceOptions, Dim, Dims, Element, Error, Layout, Origin, Result, Scalar, TensorFact, bf16,
+    f16,
 };
+pub use trace::{GraphBuilder, Module};
 
 /// What a backend, or a custom op's kernel, is written against.
 pub use tensorport_core as plugin;

@@ -3,6 +3,7 @@
 //! An op's fields are exhaustive and frozen, because an old plugin would ignore a new one and
 //! answer wrongly. New meaning is a new variant of [`Op`], which comes with a decomposition.
 
+mod display;
 mod instruction;
 mod program;
 mod window;
@@ -11,7 +12,9 @@ pub use instruction::{Activation, BinaryOp, CompareOp, ReduceOp, UnaryOp};
 pub use program::{Program, Step, StepId};
 pub use window::{PoolOp, Window};
 
+use crate::{Layout, Scalar, merge_axes};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// What a kernel computes.
 ///
@@ -147,22 +150,12 @@ pub enum Op {
         interleaved: bool,
     },
 
-    /// Cross-correlates floats `x [n, c, space..]` with `weight [o, c / groups, window..]`, and
-    /// adds `bias [o]` if present. There are one to three spatial axes, never merged.
-    Conv {
-        /// One for each spatial axis.
-        windows: Vec<Window>,
-        /// Into how many independent parts the channels are cut.
-        groups: usize,
-        /// Whether there is a bias.
-        bias: bool,
-    },
-
-    /// `activation(conv + bias + residual)`: a [`Conv`](Self::Conv), whose last input is then a
-    /// `residual` of the output's shape if present.
+    /// `activation(conv + bias + residual)`, where `conv` cross-correlates floats
+    /// `x [n, c, space..]` with `weight [o, c / groups, window..]`. Then come `bias [o]` and a
+    /// `residual` of the output's shape, if present. There are one to three spatial axes, never merged.
     ///
-    /// Only `compile` asks for it, and runs the parts one by one if it is declined.
-    FusedConv {
+    /// A plugin that has no epilogue declines it, and is asked again without one.
+    Conv {
         /// One for each spatial axis.
         windows: Vec<Window>,
         /// Into how many independent parts the channels are cut.
@@ -220,9 +213,26 @@ pub enum Op {
 
     /// A user's op, with its operands as the user gave them.
     Custom {
-        /// Names the op and any settings: equal names compute the same thing.
+        /// Names the op. With equal attributes, equal names compute the same thing.
         name: String,
+        /// Its settings.
+        attributes: Attributes,
     },
+}
+
+/// A custom op's settings, by name.
+pub type Attributes = BTreeMap<String, Attribute>;
+
+/// One setting of a custom op.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Attribute {
+    /// A number, or a `bool`.
+    Scalar(Scalar),
+    /// A list of them.
+    Scalars(Vec<Scalar>),
+    /// A text.
+    Text(String),
 }
 
 impl Op {
@@ -242,14 +252,14 @@ impl Op {
             Self::Norm { .. } => "norm",
             Self::Attention { .. } => "attention",
             Self::Rope { .. } => "rope",
-            Self::Conv { .. } | Self::FusedConv { .. } => "conv",
+            Self::Conv { .. } => "conv",
             Self::ConvTranspose { .. } => "conv-transpose",
             Self::Pool { .. } => "pool",
             Self::ArgReduce { .. } => "arg-reduce",
             Self::Scan(_) => "scan",
             Self::Sort { .. } => "sort",
             Self::TopK { .. } => "top-k",
-            Self::Custom { name } => name,
+            Self::Custom { name, .. } => name,
         }
     }
 
@@ -270,5 +280,43 @@ impl Op {
     /// Whether the op reads indices, which may be out of range.
     pub fn checks_indices(&self) -> bool {
         matches!(self, Self::Gather { .. } | Self::Scatter { .. })
+    }
+
+    /// Merges the axes of `all`, which are the inputs' layouts and then the outputs', into the
+    /// shapes that this op documents.
+    pub(crate) fn merge_axes(&mut self, mut all: Vec<&mut Layout>, input_count: usize) {
+        let rank = all[0].rank();
+        match self {
+            Self::Map(_) | Self::Copy => {
+                merge_axes(&mut all, 0..rank);
+            }
+            Self::Reduce { axes, .. }
+            | Self::MapReduce { axes, .. }
+            | Self::Variance { axes, .. } => {
+                let rows = rank - *axes;
+                *axes = merge_axes(&mut all[..input_count], rows..rank);
+                merge_axes(&mut all, 0..rows);
+            }
+            Self::MatMul => {
+                merge_axes(&mut all, 0..rank - 2);
+            }
+            Self::Gather { axis } | Self::Scatter { axis, .. } => {
+                merge_axes(&mut all, *axis + 1..rank);
+                *axis = merge_axes(&mut all, 0..*axis);
+            }
+            Self::Norm { .. } => {
+                all.drain(1..input_count);
+                merge_axes(&mut all, 0..rank - 1);
+            }
+            Self::Softmax { .. }
+            | Self::Rope { .. }
+            | Self::ArgReduce { .. }
+            | Self::Scan(_)
+            | Self::Sort { .. }
+            | Self::TopK { .. } => {
+                merge_axes(&mut all, 0..rank - 1);
+            }
+            _ => {}
+        }
     }
 }

@@ -74,7 +74,7 @@ pub fn prepare(cpu: Cpu, request: &Request) -> Result<Offer> {
             Offer::kernel(attention::Attention::new(cpu, inputs, mask, causal, lengths))
         }
         Op::Rope { interleaved } => Offer::kernel(rope::Rope::new(cpu, request, interleaved)),
-        Op::Conv { ref windows, groups, .. } => {
+        Op::Conv { ref windows, groups, residual: false, activation: None, .. } => {
             match depthwise::Depthwise::new(&cpu, request, windows) {
                 Some(depthwise) => Offer::kernel(depthwise),
                 None => Offer::kernel(conv::Conv::new(cpu, request, windows, groups)?),

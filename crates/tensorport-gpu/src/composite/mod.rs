@@ -46,8 +46,10 @@ pub(crate) fn prepare(plan: &mut Plan<'_>) -> Planned {
             attention::attention(plan, mask, causal, lengths)
         }
         Op::Rope { interleaved } => rope::rope(plan, interleaved),
-        Op::Conv { ref windows, groups, .. } => window::convolve(plan, windows, groups, false),
-        Op::FusedConv { ref windows, groups, bias, residual, activation } => {
+        Op::Conv { ref windows, groups, residual: false, activation: None, .. } => {
+            window::convolve(plan, windows, groups, false)
+        }
+        Op::Conv { ref windows, groups, bias, residual, activation } => {
             window::convolve_fused(plan, windows, groups, Extras { bias, activation, residual })
         }
         Op::ConvTranspose { ref windows, groups, .. } => {

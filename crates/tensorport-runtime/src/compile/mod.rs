@@ -1,36 +1,28 @@
 //! Tracing a function once, and replaying an optimised plan of it.
 //!
-//! A call flows through `trace` into a `graph`, through the `passes`, and by way of `status` and
-//! `memory` into a `plan`. That is then `run`, from its second call on as a `replay`.
+//! This is what drives the stages, and keeps their results: `trace`, `rewrite` and `partition` give
+//! a graph for many sizes, and `lower` and `plan` give a plan for one.
 
 mod constants;
-mod explain;
-mod graph;
-mod memory;
-mod passes;
-mod plan;
-mod profile;
-mod replay;
-mod run;
-mod status;
-mod trace;
+mod graphs;
 
-pub(crate) use constants::Lineage;
-pub use passes::Pass;
-pub use plan::Plan;
-pub use profile::{KernelTime, Profile};
-pub(crate) use trace::{Placeholder, Trace};
-
-use crate::{Bindings, DType, Device, Error, Layout, Result, Tensor, TensorFact};
-use graph::Source;
+use crate::lower::{interpret, lower};
+use crate::plan::Instances;
+use crate::tensor::is_recording;
+use crate::trace::Tracer;
+use crate::{Bindings, Error, Module, Pass, Plan, Profile, Result, Tensor, TensorFact, untraced};
+use graphs::{Graphs, bind};
+use lru::LruCache;
 use parking_lot::Mutex;
-use std::collections::VecDeque;
+use rustc_hash::FxBuildHasher;
 use std::fmt;
+use std::num::NonZero;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use tensorport_core::graph::Operation;
 
 /// A function keeps the plans of this many signatures, and drops the one unused for longest.
-const MOST_PLANS: usize = 64;
+const MOST_PLANS: NonZero<usize> = NonZero::new(64).unwrap();
 
 type Function = dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>> + Send + Sync;
 
@@ -54,56 +46,69 @@ type Function = dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>> + Send + Sync;
 pub fn compile(
     function: impl Fn(Vec<Tensor>) -> Result<Vec<Tensor>> + Send + Sync + 'static,
 ) -> Compiled {
-    Compiled {
-        function: Arc::new(function),
-        facts: None,
-        disabled: Vec::new(),
-        cache: Arc::default(),
-    }
+    Compiled::new(Definition::Function(Arc::new(function)))
 }
 
-/// Runs `body` as if this thread were tracing nothing, so that its random draws happen once and
-/// the compiled functions that it calls run their own plans.
-pub fn untraced<T>(body: impl FnOnce() -> T) -> T {
-    Trace::within(None, body)
+impl Module {
+    /// The graph as a function. Its inputs may be on any device.
+    pub fn compile(self) -> Compiled {
+        Compiled::new(Definition::Graph(Arc::new(self)))
+    }
 }
 
 /// A function from [`compile`]. Any number of threads may call it, and clones share its plans.
 #[derive(Clone)]
 pub struct Compiled {
-    function: Arc<Function>,
+    definition: Definition,
     facts: Option<Vec<TensorFact>>,
     disabled: Vec<Pass>,
     cache: Arc<Cache>,
 }
 
+#[derive(Clone)]
+enum Definition {
+    Function(Arc<Function>),
+    Graph(Arc<Module>),
+}
+
 #[derive(Default)]
 struct Cache {
-    /// The most recently used first.
-    plans: Mutex<VecDeque<(Vec<Input>, Plan)>>,
+    graphs: Graphs,
+    plans: Plans,
     constants: constants::Constants,
-    instances: Arc<replay::Instances>,
+    instances: Arc<Instances>,
     traces: AtomicUsize,
 }
 
-/// What a plan is specialised on, for one input.
-struct Input {
-    device: Device,
-    dtype: DType,
-    shape: Vec<usize>,
-}
+/// By [`signature`].
+struct Plans(Mutex<LruCache<Vec<usize>, Plan, FxBuildHasher>>);
 
-impl Input {
-    fn admits(&self, tensor: &Tensor) -> bool {
-        (&self.device, self.dtype, &self.shape[..])
-            == (tensor.device(), tensor.dtype(), tensor.shape())
+impl Default for Plans {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::with_hasher(MOST_PLANS, FxBuildHasher)))
     }
 }
 
+/// What a plan is specialised on: each input's device, dtype and shape.
+fn signature(inputs: &[Tensor]) -> Vec<usize> {
+    let mut words = Vec::with_capacity(8 * inputs.len());
+    for input in inputs {
+        words.extend([input.device().id(), input.dtype() as usize, input.rank()]);
+        words.extend(input.shape());
+    }
+    words
+}
+
 impl Compiled {
+    fn new(definition: Definition) -> Self {
+        Self { definition, facts: None, disabled: Vec::new(), cache: Arc::default() }
+    }
+
     /// Declares a fact for each input, such as `"batch,seq,i64"`. A symbol must stand for one size
     /// throughout a call, and a call that does not fit is an error that names the input and the
     /// dimension.
+    ///
+    /// One trace then serves every size of a symbol, unless the function reads that size as a number.
     ///
     /// ```
     /// # use {tensorport_ndarray as _, tensorport_runtime::*};
@@ -133,53 +138,94 @@ impl Compiled {
     }
 
     fn call_with(&self, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        if Trace::is_active() || inputs.iter().any(|input| input.placeholder().is_some()) {
-            // Inside another trace, the function becomes part of that one's plan.
-            self.check(&inputs)?;
-            return (self.function)(inputs);
+        if is_recording() || inputs.iter().any(|input| input.placeholder().is_some()) {
+            return self.inline(inputs);
         }
-        let plan = self.plan(&inputs)?;
-        plan.0.run(inputs, |frame| match self.disabled.contains(&Pass::Replay) {
-            true => frame.launch_all(),
-            false => self.cache.instances.run(&plan.0, frame),
-        })
+        let instances =
+            Some(&self.cache.instances).filter(|_| !self.disabled.contains(&Pass::Replay));
+        self.plan(&inputs)?.call(inputs, instances)
+    }
+
+    /// Inside another trace, the function becomes part of that one's graph.
+    fn inline(&self, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        self.bind_declared(&inputs)?;
+        match &self.definition {
+            Definition::Function(function) => function(inputs),
+            Definition::Graph(module) => {
+                let bindings = bind_inputs(module, &inputs)?;
+                interpret(&graphs::prepare(module, &inputs, &self.disabled)?, inputs, &bindings)
+            }
+        }
     }
 
     /// The plan for such inputs, made now if there is none yet. It prints as an explanation.
     pub fn plan(&self, inputs: &[Tensor]) -> Result<Plan> {
-        let fits = |signature: &[Input]| {
-            signature.len() == inputs.len()
-                && signature.iter().zip(inputs).all(|(it, tensor)| it.admits(tensor))
-        };
-        let mut plans = self.cache.plans.lock();
-        if let Some(at) = plans.iter().position(|(signature, _)| fits(signature)) {
-            plans.make_contiguous()[..=at].rotate_right(1);
-            return Ok(plans[0].1.clone());
+        let signature = signature(inputs);
+        if let Some(plan) = self.cache.plans.0.lock().get(&signature) {
+            return Ok(plan.clone());
         }
-        drop(plans);
-
-        self.check(inputs)?;
-        let describe = |it: &Tensor| Input {
-            device: it.device().clone(),
-            dtype: it.dtype(),
-            shape: it.shape().into(),
-        };
-        let signature: Vec<_> = inputs.iter().map(describe).collect();
-        let mut graph = self.trace(&signature)?;
-        self.cache.constants.share(&mut graph);
-        let plan = untraced(|| Plan::new(graph, &self.disabled))?;
-
-        let mut plans = self.cache.plans.lock();
-        plans.retain(|(signature, _)| !fits(signature));
-        plans.push_front((signature, plan.clone()));
-        plans.truncate(MOST_PLANS);
+        let plan = untraced(|| self.new_plan(inputs))?;
+        let _evicted = self.cache.plans.0.lock().push(signature, plan.clone());
         Ok(plan)
+    }
+
+    fn new_plan(&self, inputs: &[Tensor]) -> Result<Plan> {
+        let is_traced = matches!(self.definition, Definition::Function(_));
+        // A trace holds for sizes above 0 only.
+        let is_usable = |bindings: &Bindings| !is_traced || bindings.sizes().all(|it| it.1 > 0);
+        if let Some((module, bindings)) = self.cache.graphs.find(inputs)
+            && is_usable(&bindings)
+        {
+            self.bind_declared(inputs)?;
+            match self.plan_of(&module, inputs, &bindings) {
+                // The function may do something else at these sizes, or say better why it cannot.
+                Err(
+                    Error::InvalidArgument { .. }
+                    | Error::InvalidShape { .. }
+                    | Error::ShapeMismatch { .. },
+                ) if is_traced => {}
+                result => return result,
+            }
+        }
+        let module = self.module(inputs)?;
+        let bindings = bind_inputs(&module, inputs)?;
+        let mut module = graphs::prepare(&module, inputs, &self.disabled)?;
+        self.cache.constants.share(module.parameters.values_mut());
+        let module = Arc::new(module);
+        self.cache.graphs.keep(&module, inputs);
+        self.plan_of(&module, inputs, &bindings)
+    }
+
+    fn plan_of(&self, module: &Module, inputs: &[Tensor], bindings: &Bindings) -> Result<Plan> {
+        let mut kernels = lower(module, inputs, bindings, &self.disabled)?;
+        self.cache.constants.share(kernels.constants());
+        Plan::new(kernels, &self.disabled)
+    }
+
+    /// Traces the function on inputs like these, and gives its graph with the tensors that it
+    /// captured as parameters. The graph keeps the symbols of the
+    /// [declared facts](Self::with_input_facts), but for any whose size was read as a number.
+    pub fn module(&self, inputs: &[Tensor]) -> Result<Module> {
+        let examples = self.bind_declared(inputs)?;
+        let function = match &self.definition {
+            Definition::Function(function) => function,
+            Definition::Graph(module) => return Ok(Module::clone(module)),
+        };
+        self.cache.traces.fetch_add(1, Relaxed);
+        let (module, _) = Tracer::run(&examples, None, |tracer| {
+            let placeholder = |(at, input): (usize, &Tensor)| {
+                let fact = self.facts.as_ref().map_or_else(|| input.fact(), |it| it[at].clone());
+                tracer.record_one(Operation::Input(at.to_string()), [], input.device(), fact)
+            };
+            function(inputs.iter().enumerate().map(placeholder).collect::<Result<_>>()?)
+        })?;
+        Ok(module)
     }
 
     /// Calls the function once, waiting for each kernel in turn, and gives their times.
     pub fn profile(&self, inputs: impl IntoIterator<Item = Tensor>) -> Result<Profile> {
         let inputs: Vec<_> = inputs.into_iter().collect();
-        Profile::measure(&self.plan(&inputs)?.0, inputs)
+        Profile::measure(&self.plan(&inputs)?, inputs)
     }
 
     /// How often the function has been traced.
@@ -187,33 +233,13 @@ impl Compiled {
         self.cache.traces.load(Relaxed)
     }
 
-    fn trace(&self, signature: &[Input]) -> Result<graph::Graph> {
-        self.cache.traces.fetch_add(1, Relaxed);
-        let trace = Trace::new();
-        let placeholder = |input: &Input| {
-            trace.source(Source::Input, Layout::dense(&input.shape)?, input.dtype, &input.device)
-        };
-        let placeholders = signature.iter().map(placeholder).collect::<Result<_>>()?;
-        trace.finish(Trace::within(Some(trace.clone()), || (self.function)(placeholders)))
+    fn bind_declared(&self, inputs: &[Tensor]) -> Result<Bindings> {
+        self.facts.as_ref().map_or(Ok(Bindings::new()), |facts| bind(facts.iter(), inputs))
     }
+}
 
-    fn check(&self, inputs: &[Tensor]) -> Result<()> {
-        let Some(facts) = &self.facts else { return Ok(()) };
-        if facts.len() != inputs.len() {
-            let reason = format!("the function takes {} inputs, not {}", facts.len(), inputs.len());
-            return Err(Error::invalid_argument("call", reason));
-        }
-        let mut bindings = Bindings::new();
-        for (at, (fact, input)) in facts.iter().zip(inputs).enumerate() {
-            fact.unify_in(&input.fact(), &mut bindings).map_err(|mut error| {
-                if let Error::FactMismatch { subject, .. } = &mut error {
-                    *subject = format!("input {at}");
-                }
-                error
-            })?;
-        }
-        Ok(())
-    }
+fn bind_inputs(module: &Module, inputs: &[Tensor]) -> Result<Bindings> {
+    bind(module.graph.inputs().map(|(_, fact)| fact), inputs)
 }
 
 impl fmt::Debug for Compiled {

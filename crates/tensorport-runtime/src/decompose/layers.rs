@@ -1,8 +1,8 @@
 //! Linear layers, softmax, norms and variance. Halves are computed in f32 and rounded at the end.
 
 use crate::args::Arg;
-use crate::dispatch::run;
 use crate::formula::Formula;
+use crate::lower::run;
 use crate::ops::{map, map_reduce};
 use crate::{Activation, ReduceOp, Result, Scalar, Tensor};
 use tensorport_core::Op;

@@ -1,55 +1,185 @@
-//! Each composite in simpler tensor ops: its definition, and its fallback.
+//! What each op means: the operands that it takes and, for a composite, its decomposition.
+//!
+//! Decompositions are written in tensor ops, and dispatch calls them. That recursion is the one
+//! call from a lower layer to a higher one.
 
 mod attention;
 mod layers;
+mod operands;
 mod order;
 mod window;
 
-use crate::dispatch::{Call, Tensors, run};
-use crate::{Error, Result};
+use crate::lower::{Call, run};
+use crate::tensor::Tensors;
+use crate::{DType, Error, ReduceOp, Result, Tensor};
+use operands::{are, convolves, pools, runs_program};
 use tensorport_core::Op;
+use tensorport_core::op::PoolOp;
 
-pub(crate) fn decompose(call: &Call<'_>) -> Result<Tensors> {
-    let Call { inputs, scalars, .. } = *call;
-    let (x, shape, dtype) = (&inputs[0], call.outputs[0].layout.shape(), call.outputs[0].dtype);
-    let result = match (call.op, call.custom) {
-        (_, Some(custom)) => return Ok(custom.decompose(inputs)?.into()),
-        (&Op::MapReduce { ref program, op, axes }, _) => {
-            let mapped = run(&Op::Map(program.clone()), inputs, scalars, x.shape(), dtype)?;
-            run(&Op::Reduce { op, axes }, &[mapped], &[], shape, dtype)
+impl Call<'_> {
+    /// The results of a composite, from simpler ops.
+    pub(crate) fn decompose(&self) -> Result<Tensors> {
+        let Call { inputs, scalars, .. } = *self;
+        let (x, shape, dtype) = (&inputs[0], self.outputs[0].layout.shape(), self.outputs[0].dtype);
+        let result = match (self.op, self.custom) {
+            (_, Some(custom)) => return Ok(custom.decompose(inputs)?.into()),
+            (&Op::MapReduce { ref program, op, axes }, _) => {
+                let mapped = run(&Op::Map(program.clone()), inputs, scalars, x.shape(), dtype)?;
+                run(&Op::Reduce { op, axes }, &[mapped], &[], shape, dtype)
+            }
+            (&Op::Variance { axes, root }, _) => {
+                layers::variance(x, axes, root, scalars[0])?.reshaped(shape)
+            }
+            (&Op::Linear { bias, activation, residual }, _) => {
+                layers::linear(inputs, bias, activation, residual)
+            }
+            (&Op::Softmax { log }, _) => layers::softmax(x, log),
+            (&Op::Norm { centered, weight, .. }, _) => {
+                layers::norm(inputs, centered, weight, scalars[0])
+            }
+            (&Op::Attention { mask, causal, lengths }, _) => {
+                attention::attention(inputs, mask, causal, lengths, scalars[0])
+            }
+            (&Op::Rope { interleaved }, _) => {
+                attention::rope(x, &inputs[1], &inputs[2], interleaved)
+            }
+            (Op::Conv { windows, groups, residual: false, activation: None, .. }, _) => {
+                window::conv(inputs, windows, *groups, shape)
+            }
+            (&Op::Conv { ref windows, groups, bias, residual, activation }, _) => {
+                let (operands, term) = inputs.split_at(inputs.len() - usize::from(residual));
+                let plain = Op::Conv {
+                    windows: windows.clone(),
+                    groups,
+                    bias,
+                    residual: false,
+                    activation: None,
+                };
+                let sum = term
+                    .iter()
+                    .try_fold(run(&plain, operands, &[], shape, dtype)?, |y, it| y.add(it));
+                activation.into_iter().try_fold(sum?, |y, it| y.activate(it))
+            }
+            (Op::ConvTranspose { windows, groups, .. }, _) => {
+                window::conv_transpose(inputs, windows, *groups, shape)
+            }
+            (Op::Pool { op, windows }, _) => window::pool(x, *op, windows, shape),
+            (&Op::ArgReduce { largest }, _) => order::arg_reduce(x, largest),
+            (&Op::Scan(op), _) => order::scan(x, op),
+            (&Op::Sort { descending }, _) => {
+                return Ok(order::sort(x, descending)?.into_iter().collect());
+            }
+            (&Op::TopK { largest }, _) => {
+                let (values, positions) = x.sort(-1, largest)?;
+                return [values, positions]
+                    .iter()
+                    .map(|it| it.narrow(-1, 0, shape[x.rank() - 1]))
+                    .collect();
+            }
+            (op, _) => {
+                Err(Error::invalid_argument("decomposition", format!("{} has none", op.name())))
+            }
+        };
+        Ok([result?].into())
+    }
+
+    /// Whether the operands are what the op documents. Tensor methods make sure of that as they go,
+    /// but a graph's node may be anything, and kernels trust their requests.
+    pub(crate) fn is_well_formed(&self) -> bool {
+        let Call { op, inputs, scalars, .. } = *self;
+        let (dtype, out) = (self.outputs[0].dtype, self.outputs[0].layout.shape());
+        let shapes = Vec::from_iter(inputs.iter().map(Tensor::shape));
+        let has_outputs = match op {
+            Op::Sort { .. } | Op::TopK { .. } => {
+                matches!(self.outputs, [values, it] if it.dtype == DType::I64 && it.layout == values.layout)
+            }
+            _ => self.outputs.len() == 1,
+        };
+        if !has_outputs || inputs.iter().any(|input| input.device() != self.device) {
+            return false;
         }
-        (&Op::Variance { axes, root }, _) => {
-            layers::variance(x, axes, root, scalars[0])?.reshaped(shape)
+        let has_scalars = |count| {
+            scalars.len() == count && scalars.iter().all(|it| it.dtype() == dtype.compute_dtype())
+        };
+        let alike = |count| inputs.iter().take(count).all(|input| input.dtype() == dtype);
+        let plain = alike(inputs.len()) && has_scalars(0);
+        let (numbers, floats) = (plain && dtype != DType::Bool, plain && dtype.is_float());
+        let scaled = alike(inputs.len()) && has_scalars(1) && dtype.is_float();
+        let folds =
+            |x: &[usize], axes| x.len().checked_sub(axes).is_some_and(|rows| x[..rows] == *out);
+        let combines = |op| dtype != DType::Bool || matches!(op, ReduceOp::Max | ReduceOp::Min);
+        let indexes = |table: &[usize], indices: &[usize], axis| {
+            matches!(inputs[1].dtype(), DType::I64 | DType::I32 | DType::U32)
+                && (axis < table.len() && table.len() == indices.len())
+                && (0..table.len()).all(|other| other == axis || table[other] == indices[other])
+        };
+        match (op, &shapes[..]) {
+            (Op::Map(program), all) => {
+                runs_program(self, program, out) && all.iter().all(|&x| x == out)
+            }
+            (Op::Copy, &[x]) => plain && x == out,
+            (&Op::Reduce { op, axes }, &[x]) => plain && combines(op) && folds(x, axes),
+            (Op::MatMul, [[batch @ .., m, k], [same @ .., depth, n]]) => {
+                numbers && (batch, k) == (same, depth) && out == [batch, &[*m, *n]].concat()
+            }
+            (&Op::Gather { axis }, &[table, indices]) => {
+                alike(1) && has_scalars(0) && indices == out && indexes(table, indices, axis)
+            }
+            (&Op::Scatter { axis, combine, .. }, &[source, indices, target]) => {
+                (alike(1) && inputs[2].dtype() == dtype && combine.is_none_or(combines))
+                    && (source, target) == (indices, out)
+                    && indexes(target, indices, axis)
+            }
+            (&Op::MapReduce { ref program, op, axes }, all @ &[x, ..]) => {
+                let is_aligned = all.iter().all(|&other| other == x);
+                is_aligned && runs_program(self, program, x) && combines(op) && folds(x, axes)
+            }
+            (&Op::Variance { axes, .. }, &[x]) => scaled && folds(x, axes),
+            (&Op::Linear { bias, residual, .. }, &[&[m, k], &[n, depth], ref rest @ ..]) => {
+                let row = [n];
+                floats && k == depth && out == [m, n] && are(rest, [(bias, &row), (residual, out)])
+            }
+            (Op::Softmax { .. }, &[x @ [_, ..]]) => floats && x == out,
+            (&Op::Norm { weight, bias, .. }, [x @ [.., n], rest @ ..]) => {
+                scaled && *x == out && are(rest, [(weight, &[*n]), (bias, &[*n])])
+            }
+            (
+                &Op::Attention { mask, lengths, .. },
+                &[
+                    &[b, h, s, d],
+                    &[key_b, g, t, key_d],
+                    &[value_b, value_g, value_t, e],
+                    ref rest @ ..,
+                ],
+            ) => {
+                (alike(3) && has_scalars(1) && dtype.is_float())
+                    && (key_b, key_d, value_b, value_g, value_t) == (b, d, b, g, t)
+                    && (g > 0 && h.is_multiple_of(g) && out == [b, s, h, e])
+                    && are(rest, [(mask, &[b, h, s, t]), (lengths, &[b])])
+                    && (!mask || [DType::Bool, dtype].contains(&inputs[3].dtype()))
+                    && (!lengths || inputs[inputs.len() - 1].dtype() == DType::I32)
+            }
+            (Op::Rope { .. }, &[x @ [rows @ .., d], cos, sin]) => {
+                floats && x == out && d % 2 == 0 && cos == sin && cos == [rows, &[d / 2]].concat()
+            }
+            (&Op::Conv { ref windows, groups, bias, residual, .. }, [x, weight, rest @ ..]) => {
+                (floats && convolves([x, weight, out], windows, groups, false))
+                    && are(rest, [(bias, &out[1..2]), (residual, out)])
+            }
+            (&Op::ConvTranspose { ref windows, groups, bias }, [x, weight, rest @ ..]) => {
+                (floats && convolves([out, weight, x], windows, groups, true))
+                    && are(rest, [(bias, &out[1..2])])
+            }
+            (Op::Pool { op, windows }, &[x]) => {
+                pools(x, out, windows) && if *op == PoolOp::Max { numbers } else { floats }
+            }
+            (Op::ArgReduce { .. }, &[x @ [.., n]]) => *n > 0 && dtype == DType::I64 && folds(x, 1),
+            (Op::Scan(_), &[x @ [_, ..]]) => numbers && x == out,
+            (Op::Sort { .. }, &[x @ [_, ..]]) => plain && x == out,
+            (Op::TopK { .. }, [[rows @ .., n]]) => {
+                plain && out.split_last().is_some_and(|(k, same)| k <= n && same == rows)
+            }
+            _ => false,
         }
-        (&Op::Linear { bias, activation, residual }, _) => {
-            layers::linear(inputs, bias, activation, residual)
-        }
-        (&Op::Softmax { log }, _) => layers::softmax(x, log),
-        (&Op::Norm { centered, weight, .. }, _) => {
-            layers::norm(inputs, centered, weight, scalars[0])
-        }
-        (&Op::Attention { mask, causal, lengths }, _) => {
-            attention::attention(inputs, mask, causal, lengths, scalars[0])
-        }
-        (&Op::Rope { interleaved }, _) => attention::rope(x, &inputs[1], &inputs[2], interleaved),
-        (Op::Conv { windows, groups, .. }, _) => window::conv(inputs, windows, *groups, shape),
-        (Op::ConvTranspose { windows, groups, .. }, _) => {
-            window::conv_transpose(inputs, windows, *groups, shape)
-        }
-        (Op::Pool { op, windows }, _) => window::pool(x, *op, windows, shape),
-        (&Op::ArgReduce { largest }, _) => order::arg_reduce(x, largest),
-        (&Op::Scan(op), _) => order::scan(x, op),
-        (&Op::Sort { descending }, _) => {
-            return Ok(order::sort(x, descending)?.into_iter().collect());
-        }
-        (&Op::TopK { largest }, _) => {
-            let (values, positions) = x.sort(-1, largest)?;
-            return [values, positions]
-                .iter()
-                .map(|it| it.narrow(-1, 0, shape[x.rank() - 1]))
-                .collect();
-        }
-        (op, _) => Err(Error::invalid_argument("decomposition", format!("{} has none", op.name()))),
-    };
-    Ok([result?].into())
+    }
 }

@@ -1,6 +1,6 @@
 //! Convolution and pooling, from views of sliding windows.
 
-use crate::dispatch::run;
+use crate::lower::run;
 use crate::{ReduceOp, Result, Scalar, Tensor};
 use tensorport_core::Op;
 use tensorport_core::op::{PoolOp, Window};
@@ -74,7 +74,9 @@ pub(super) fn conv_transpose(
     operands.extend(inputs.get(2).cloned());
     let windows =
         windows.iter().map(|&window| Window { stride: 1, padding: 0, ..window }).collect();
-    run(&Op::Conv { windows, groups, bias: inputs.len() > 2 }, &operands, &[], shape, x.dtype())
+    let op =
+        Op::Conv { windows, groups, bias: inputs.len() > 2, residual: false, activation: None };
+    run(&op, &operands, &[], shape, x.dtype())
 }
 
 pub(super) fn pool(x: &Tensor, op: PoolOp, windows: &[Window], shape: &[usize]) -> Result<Tensor> {

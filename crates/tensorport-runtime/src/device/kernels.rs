@@ -1,16 +1,22 @@
 //! The bounded cache of a backend's answers to requests.
 
 use super::{Device, Route};
-use crate::dispatch::merged;
-use crate::{CustomOffer, CustomOp, DType, Error, Layout, Result};
+use crate::{DType, Error, Layout, Result};
+use lru::LruCache;
 use parking_lot::Mutex;
-use rustc_hash::{FxHashMap, FxHasher};
+use rustc_hash::{FxBuildHasher, FxHasher};
 use std::hash::{Hash, Hasher};
+use std::num::NonZero;
 use std::sync::Arc;
-use tensorport_core::{Buffer, Kernel, Launch, Offer, Op, Operand, Request};
+use tensorport_core::{Backend, Buffer, Kernel, Launch, Offer, Op, Operand, Request};
 
-/// The cache holds at most twice this many answers.
-const GENERATION: usize = 4096;
+/// The cache holds at most this many answers, and drops the one unused for longest.
+const MOST_ANSWERS: NonZero<usize> = NonZero::new(8192).unwrap();
+
+/// Offers a custom op's kernel for a request, before the backend is asked.
+pub(crate) trait KernelSource {
+    fn offer(&self, backend: &dyn Backend, request: &Request) -> Result<Offer>;
+}
 
 /// A backend's answer to one request.
 pub(crate) struct Prepared {
@@ -22,30 +28,26 @@ pub(crate) struct Prepared {
     pub(crate) kernel: Result<Arc<dyn Kernel>, String>,
 }
 
-/// An answer that goes unused while a whole generation fills up is dropped.
-#[derive(Default)]
-pub(super) struct KernelCache(Mutex<[FxHashMap<u64, Arc<Prepared>>; 2]>);
+/// Answers by the hash of their requests.
+pub(super) struct KernelCache(Mutex<LruCache<u64, Arc<Prepared>, FxBuildHasher>>);
+
+impl Default for KernelCache {
+    fn default() -> Self {
+        // This way it takes no memory until it fills.
+        let mut answers = LruCache::unbounded_with_hasher(FxBuildHasher);
+        answers.resize(MOST_ANSWERS);
+        Self(Mutex::new(answers))
+    }
+}
 
 impl KernelCache {
     fn get(&self, hash: u64) -> Option<Arc<Prepared>> {
-        let mut generations = self.0.lock();
-        if let Some(prepared) = generations[0].get(&hash) {
-            return Some(prepared.clone());
-        }
-        let prepared = generations[1].remove(&hash)?;
-        drop(generations);
-        self.insert(hash, &prepared);
-        Some(prepared)
+        self.0.lock().get(&hash).cloned()
     }
 
     fn insert(&self, hash: u64, prepared: &Arc<Prepared>) {
-        let mut generations = self.0.lock();
-        let [young, old] = &mut *generations;
-        let retired =
-            (young.len() >= GENERATION).then(|| std::mem::replace(old, std::mem::take(young)));
-        young.insert(hash, prepared.clone());
-        drop(generations);
-        drop(retired);
+        // A kernel may take a while to drop, so that happens after the lock is released.
+        let _evicted = self.0.lock().push(hash, prepared.clone());
     }
 }
 
@@ -56,7 +58,7 @@ impl Device {
         op: &Op,
         inputs: impl Iterator<Item = (DType, &'a Layout)> + Clone,
         outputs: &[Operand],
-        custom: Option<&dyn CustomOp>,
+        custom: Option<&dyn KernelSource>,
     ) -> Result<Arc<Prepared>> {
         let mut hasher = FxHasher::default();
         (op, outputs).hash(&mut hasher);
@@ -145,10 +147,10 @@ impl Device {
         }
     }
 
-    fn ask(&self, key: Request, custom: Option<&dyn CustomOp>) -> Result<Arc<Prepared>> {
-        let (backend, request) = (&*self.0.backend, merged(&key));
-        let offer = match custom.map(|op| op.kernel(backend, &request)).transpose()? {
-            Some(CustomOffer(offer @ Offer::Kernel(_))) => offer,
+    fn ask(&self, key: Request, custom: Option<&dyn KernelSource>) -> Result<Arc<Prepared>> {
+        let (backend, request) = (&*self.0.backend, key.merged());
+        let offer = match custom.map(|op| op.offer(backend, &request)).transpose()? {
+            Some(offer @ Offer::Kernel(_)) => offer,
             _ => self.watch(backend.prepare(&request))?,
         };
         let kernel = match offer {

@@ -2,21 +2,19 @@
 
 mod allocation;
 mod counters;
-mod discovery;
+mod generator;
 mod kernels;
 mod pool;
-mod selection;
-mod trial;
 
 pub(crate) use allocation::{Allocation, Scratch};
 pub use counters::Counters;
 pub(crate) use counters::Route;
-pub use discovery::{DeviceList, FoundDevice, UnavailablePlugin};
-pub(crate) use kernels::Prepared;
+pub use generator::Generator;
+pub(crate) use kernels::{KernelSource, Prepared};
 pub use pool::MemoryStats;
 pub(crate) use pool::Reclaim;
 
-use crate::{DeviceInfo, DeviceName, Error, Generator, Result};
+use crate::{DeviceInfo, DeviceName, Error, Result};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::{fmt, hash};
@@ -126,6 +124,10 @@ impl Device {
             self.0.lost.store(true, Relaxed);
         }
         result
+    }
+
+    pub(crate) fn is_lost(&self) -> bool {
+        self.0.lost.load(Relaxed)
     }
 
     /// An error that names `op`, unless `other` is this device.

@@ -1,23 +1,9 @@
 //! The activation functions of neural networks.
 
 use super::elementwise::unary_ops;
-use crate::formula::{Expr, Formula};
+use crate::formula::{Expr, activation_formula};
 use crate::tensor::DTypes;
 use crate::{Activation, Result, Tensor};
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
-
-/// The one definition of each activation that a linear layer can apply.
-pub(crate) fn activation_formula(activation: Activation) -> Formula {
-    match activation {
-        Activation::Relu => |x| x[0].max(0),
-        Activation::Gelu => |x| x[0] * 0.5 * ((x[0] * FRAC_1_SQRT_2).erf() + 1.0),
-        Activation::GeluTanh => |x| {
-            let inner = (x[0] + x[0] * x[0] * x[0] * 0.044715) * (FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
-            x[0] * 0.5 * (inner.tanh() + 1.0)
-        },
-        Activation::Silu => |x| x[0] / ((-x[0]).exp() + 1.0),
-    }
-}
 
 unary_ops! {
     /// `max(x, 0)`. NaN stays.

@@ -1,11 +1,9 @@
 //! Arithmetic. Binary ops broadcast, and take a tensor of the same dtype or a scalar.
 
 use super::elementwise::{binary_ops, map, unary_ops};
-use crate::formula::{Expr, Formula};
+use crate::formula::{Expr, SUM};
 use crate::tensor::DTypes;
 use crate::{Result, Tensor, TensorOrScalar};
-
-pub(crate) const SUM: Formula = |x| x[0] + x[1];
 
 binary_ops! { wrapping_partner:
     /// `self + other`. Integers wrap, and for `bool` it is "or".

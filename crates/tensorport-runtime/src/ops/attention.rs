@@ -1,6 +1,6 @@
 //! Attention, and the rotary embedding that goes with it.
 
-use crate::dispatch::run;
+use crate::lower::run;
 use crate::tensor::DTypes;
 use crate::{DType, Error, Result, Scalar, Tensor};
 use smallvec::{SmallVec, smallvec};
@@ -73,18 +73,17 @@ impl Tensor {
         self.expect_like(op, key)?;
         self.expect_like(op, value)?;
         let axes = |tensor: &Self| {
-            <[usize; 4]>::try_from(tensor.shape()).map_err(|_| {
+            <[usize; 4]>::try_from(tensor.layout.shape()).map_err(|_| {
                 Error::invalid_shape(op, tensor.shape(), "it must be [batch, heads, tokens, size]")
             })
         };
-        let ([batch, heads, queries, size], [key_batch, groups, keys, key_size]) =
-            (axes(self)?, axes(key)?);
+        let ([batch, heads, _, size], [key_batch, groups, _, key_size]) = (axes(self)?, axes(key)?);
         if (key_batch, key_size) != (batch, size) || groups == 0 || !heads.is_multiple_of(groups) {
             let rule =
                 "keys need the queries' batch and size, and a number of heads that divides theirs";
             return Err(Error::shape_mismatch(op, self.shape(), key.shape(), rule));
         }
-        if axes(value)?[..3] != key.shape()[..3] {
+        if axes(value)?[..3] != key.layout.shape()[..3] {
             return Err(Error::shape_mismatch(
                 op,
                 key.shape(),
@@ -93,26 +92,28 @@ impl Tensor {
             ));
         }
 
+        let [batch, heads, queries] = [0, 1, 2].map(|axis| self.dim_at(axis));
         let mut inputs: SmallVec<[_; 5]> = smallvec![self.clone(), key.clone(), value.clone()];
         if let Some(mask) = options.mask {
             match mask.dtype() {
                 DType::Bool => self.device().expect_same(op, mask.device())?,
                 _ => self.expect_like(op, mask)?,
             }
-            inputs.push(mask.broadcast_to([batch, heads, queries, keys])?);
+            let scores = [batch.clone(), heads.clone(), queries.clone(), key.dim_at(2)];
+            inputs.push(mask.broadcast_symbolic(&scores)?);
         }
         if let Some(lengths) = options.lengths {
             self.device().expect_same(op, lengths.device())?;
-            inputs.push(lengths.as_lengths()?.broadcast_to([batch])?);
+            inputs.push(lengths.as_lengths()?.broadcast_symbolic(std::slice::from_ref(&batch))?);
         }
-        let scale = options.scale.unwrap_or_else(|| (size.max(1) as f64).sqrt().recip());
+        let scale = options.scale.unwrap_or_else(|| (self.size_at(3).max(1) as f64).sqrt().recip());
         let scale = Scalar::from(scale).cast(self.dtype().compute_dtype());
         let op = Op::Attention {
             mask: options.mask.is_some(),
             causal: options.causal,
             lengths: options.lengths.is_some(),
         };
-        run(&op, &inputs, &[scale], &[batch, queries, heads, value.shape()[3]], self.dtype())?
+        run(&op, &inputs, &[scale], &[batch, queries, heads, value.dim_at(3)], self.dtype())?
             .transpose(1, 2)
     }
 
@@ -146,11 +147,13 @@ impl Tensor {
         self.expect_like("rope", cos)?;
         self.expect_like("rope", sin)?;
         let last = self.axis("rope", -1)?;
-        if !self.shape()[last].is_multiple_of(2) {
+        if !self.size_at(last).is_multiple_of(2) {
             return Err(Error::invalid_shape("rope", self.shape(), "its last size must be even"));
         }
-        let pairs = [&self.shape()[..last], &[self.shape()[last] / 2]].concat();
-        let inputs = [self.clone(), cos.broadcast_to(&pairs)?, sin.broadcast_to(&pairs)?];
-        run(&Op::Rope { interleaved }, &inputs, &[], self.shape(), self.dtype())
+        let mut pairs = self.dims();
+        pairs[last] = (self.size_at(last) / 2).into();
+        let inputs =
+            [self.clone(), cos.broadcast_symbolic(&pairs)?, sin.broadcast_symbolic(&pairs)?];
+        run(&Op::Rope { interleaved }, &inputs, &[], &self.dims(), self.dtype())
     }
 }

@@ -1,9 +1,9 @@
 //! Convolution and its transpose, over one to three spatial axes.
 
-use crate::args::{Dims, Setting};
-use crate::dispatch::run;
+use crate::args::Setting;
+use crate::lower::run;
 use crate::tensor::DTypes;
-use crate::{Error, PerAxis, Result, Tensor};
+use crate::{Dim, Dims, Error, PerAxis, Result, Tensor};
 use tensorport_core::Op;
 use tensorport_core::op::Window;
 
@@ -117,7 +117,7 @@ convolutions! {
 impl Tensor {
     /// An error unless this is `[n, channels, space..]` with `axes` spatial axes, none empty.
     pub(super) fn expect_images(&self, op: &'static str, axes: usize) -> Result<()> {
-        if self.rank() != axes + 2 || self.shape()[2..].contains(&0) {
+        if self.rank() != axes + 2 || (2..self.rank()).any(|axis| self.size_at(axis) == 0) {
             let reason = format!(
                 "it needs a batch axis, a channel axis and {axes} more, none of those empty"
             );
@@ -145,7 +145,7 @@ impl Tensor {
             false => (per_group.saturating_mul(groups), whole),
             true => (whole, per_group.saturating_mul(groups)),
         };
-        if groups == 0 || !whole.is_multiple_of(groups) || inward != self.shape()[1] {
+        if groups == 0 || !whole.is_multiple_of(groups) || inward != self.size_at(1) {
             return Err(mismatch(
                 "the channels must match the weight's, and divide into the groups",
             ));
@@ -157,13 +157,13 @@ impl Tensor {
             [&options.stride, &options.padding, &options.dilation],
         )?;
         let extra = options.output_padding.expand(name, "output_padding", axes, 0)?;
-        let mut shape = Dims::from_slice(&[self.shape()[0], outward]);
-        for ((window, &size), extra) in windows.iter().zip(&self.shape()[2..]).zip(extra) {
+        let mut shape = Dims::from(&[self.dim_at(0), outward.into()][..]);
+        for ((window, &size), extra) in windows.iter().zip(&self.layout.shape()[2..]).zip(extra) {
             if extra > 0 && (!transposed || extra >= window.stride.max(window.dilation)) {
                 let reason = "output_padding is for a transpose, and must be below its stride or its dilation";
                 return Err(Error::invalid_argument(name, reason));
             }
-            shape.push(match transposed {
+            shape.push(Dim::from(match transposed {
                 false => {
                     let room = size.saturating_add(2 * window.padding).checked_sub(window.extent());
                     room.ok_or_else(|| mismatch("the window is wider than the padded input"))?
@@ -177,13 +177,19 @@ impl Tensor {
                     let left = full.checked_sub(2 * window.padding).filter(|&left| left > 0);
                     left.ok_or_else(|| mismatch("the padding leaves no output"))?
                 }
-            });
+            }));
         }
 
         let inputs =
             [Some(self.clone()), Some(weight.clone()), self.parameter(name, bias, outward)?];
         let op = match transposed {
-            false => Op::Conv { windows, groups, bias: bias.is_some() },
+            false => Op::Conv {
+                windows,
+                groups,
+                bias: bias.is_some(),
+                residual: false,
+                activation: None,
+            },
             true => Op::ConvTranspose { windows, groups, bias: bias.is_some() },
         };
         run(&op, &Vec::from_iter(inputs.into_iter().flatten()), &[], &shape, self.dtype())

@@ -4,7 +4,7 @@ use super::generate;
 use crate::args::{Arg, fit_scalar};
 use crate::formula::index_dtype;
 use crate::tensor::DTypes;
-use crate::{DType, Device, Error, Result, Scalar, Tensor};
+use crate::{DType, Device, Dim, Dims, Error, Result, Scalar, Tensor};
 
 impl Tensor {
     /// A tensor whose every element is `value`.
@@ -14,8 +14,8 @@ impl Tensor {
         dtype: DType,
         device: &Device,
     ) -> Result<Self> {
-        let value = fit_scalar("full", value.into(), dtype)?;
-        generate(shape.as_ref(), dtype, device, &[Arg::Scalar(value)], |x| x.stored(0))
+        let dims: Dims = shape.as_ref().iter().map(|&size| size.into()).collect();
+        fill(&dims, value.into(), dtype, device)
     }
 
     /// A tensor of zeros.
@@ -30,7 +30,7 @@ impl Tensor {
 
     /// `value` in this tensor's shape and dtype, on its device.
     pub fn full_like(&self, value: impl Into<Scalar>) -> Result<Self> {
-        Self::full(self.shape(), value, self.dtype(), self.device())
+        fill(&self.dims(), value.into(), self.dtype(), self.device())
     }
 
     /// Zeros in this tensor's shape and dtype, on its device.
@@ -138,4 +138,9 @@ fn exact(whole: Scalar) -> i128 {
         dtype if dtype.is_signed() => i128::from(whole.get::<i64>()),
         _ => i128::from(whole.get::<u64>()),
     }
+}
+
+fn fill(dims: &[Dim], value: Scalar, dtype: DType, device: &Device) -> Result<Tensor> {
+    let value = fit_scalar("full", value, dtype)?;
+    generate(dims, dtype, device, &[Arg::Scalar(value)], |x| x.stored(0))
 }

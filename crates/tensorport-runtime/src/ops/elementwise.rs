@@ -1,10 +1,11 @@
 //! What all element-wise ops share: checks, broadcasting, and the trip from a formula to a map.
 
-use crate::args::{Arg, Dims, fit_scalar};
-use crate::dispatch::{Call, Shortcut};
+use crate::args::{Arg, Numbers, fit_scalar};
 use crate::formula::{Formula, program};
+use crate::lower::{Call, Shortcut, compute};
 use crate::tensor::DTypes;
-use crate::{DType, Device, Error, Layout, Result, Scalar, Tensor};
+use crate::trace::Tracer;
+use crate::{DType, Device, Dim, Dims, Error, Layout, Result, Scalar, Tensor};
 use smallvec::SmallVec;
 use tensorport_core::{Op, Operand, broadcast_shapes};
 
@@ -19,24 +20,42 @@ fn tensors<'a>(args: &[Arg<'a>]) -> impl Iterator<Item = &'a Tensor> {
 
 /// The device of the tensors among `args`, and the shape that they broadcast to.
 pub(super) fn common<'a>(op: &'static str, args: &[Arg<'a>]) -> Result<(&'a Device, Dims)> {
-    let mut tensors = tensors(args);
-    let first = tensors.next().ok_or_else(|| Error::invalid_argument(op, "it needs a tensor"))?;
-    let mut shape = Dims::from_slice(first.shape());
-    for tensor in tensors {
+    let mut all = tensors(args);
+    let first = all.next().ok_or_else(|| Error::invalid_argument(op, "it needs a tensor"))?;
+    let mut shape = Numbers::from_slice(first.layout.shape());
+    for tensor in all {
         first.device().expect_same(op, tensor.device())?;
-        if tensor.shape() != &shape[..] {
-            shape = broadcast_shapes(op, &shape, tensor.shape())?.into();
+        if tensor.layout.shape() != &shape[..] {
+            shape = broadcast_shapes(op, &shape, tensor.layout.shape())?.into();
         }
     }
-    Ok((first.device(), shape))
+    Ok((first.device(), broadcast_dims(&shape, tensors(args), 0)))
+}
+
+/// `shape`, to which `tensors` broadcast without their last `skipped` axes, with their symbols.
+pub(super) fn broadcast_dims<'a>(
+    shape: &[usize],
+    tensors: impl IntoIterator<Item = &'a Tensor>,
+    skipped: usize,
+) -> Dims {
+    let mut dims: Dims = shape.iter().map(|&size| size.into()).collect();
+    for tensor in tensors {
+        let own = tensor.symbolic_dims().iter().zip(tensor.layout.shape()).rev().skip(skipped);
+        for ((dim, size), (result, full)) in own.zip(dims.iter_mut().zip(shape).rev()) {
+            if size == full && dim.fixed().is_none() {
+                *result = dim.clone();
+            }
+        }
+    }
+    dims
 }
 
 /// The tensors among `args`, broadcast to `shape`, and the scalars.
-pub(super) fn operands(args: &[Arg<'_>], shape: &[usize]) -> Result<Operands> {
+pub(super) fn operands(args: &[Arg<'_>], dims: &[Dim]) -> Result<Operands> {
     let (mut inputs, mut scalars) = (SmallVec::new(), SmallVec::new());
     for arg in args {
         match arg {
-            Arg::Tensor(tensor) => inputs.push(tensor.view(tensor.layout.broadcast_to(shape)?)),
+            Arg::Tensor(tensor) => inputs.push(tensor.broadcast_symbolic(dims)?),
             Arg::Scalar(scalar) => scalars.push(*scalar),
         }
     }
@@ -51,36 +70,40 @@ pub(crate) fn map(
     formula: Formula,
 ) -> Result<Tensor> {
     Shortcut::run(formula, args, dtype, |shortcut| {
-        let (device, shape) = common(op, args)?;
-        dispatch(&shape, dtype, device, args, formula, shortcut)
+        let (device, dims) = common(op, args)?;
+        dispatch(&dims, dtype, device, args, formula, shortcut)
     })
 }
 
 /// [`map`] with its shape and device given, so that it needs no tensor.
 pub(crate) fn generate(
-    shape: &[usize],
+    dims: &[impl Clone + Into<Dim>],
     dtype: DType,
     device: &Device,
     args: &[Arg<'_>],
     formula: Formula,
 ) -> Result<Tensor> {
-    dispatch(shape, dtype, device, args, formula, None)
+    let dims: Dims = dims.iter().cloned().map(Into::into).collect();
+    dispatch(&dims, dtype, device, args, formula, None)
 }
 
 fn dispatch(
-    shape: &[usize],
+    dims: &[Dim],
     dtype: DType,
     device: &Device,
     args: &[Arg<'_>],
     formula: Formula,
     shortcut: Option<&Shortcut<'_>>,
 ) -> Result<Tensor> {
-    let outputs = &[Operand::new(dtype, Layout::dense(shape)?)];
-    let op = &Op::Map(program(formula, args, outputs[0].layout.numel(), dtype)?);
-    let (inputs, scalars) = &operands(args, shape)?;
-    let call = Call { device, op, inputs, scalars, outputs, custom: None };
-    shortcut.map(|shortcut| shortcut.learn(&call)).transpose()?;
-    call.run_one(None)
+    // Lowering refuses the program at sizes that its positions do not fit.
+    let count = Tracer::example_of(&dims.iter().product()).unwrap_or(usize::MAX);
+    let op = &Op::Map(program(formula, args, count, dtype)?);
+    let (inputs, scalars) = &operands(args, dims)?;
+    if let Some(shortcut) = shortcut {
+        let outputs = &[Operand::new(dtype, Layout::dense(inputs[0].shape())?)];
+        shortcut.learn(&Call { device, op, inputs, scalars, outputs, custom: None })?;
+    }
+    Ok(compute(device, op, inputs, scalars, dims, &[dtype])?.swap_remove(0))
 }
 
 impl Tensor {

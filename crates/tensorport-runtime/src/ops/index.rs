@@ -3,11 +3,12 @@
 //! Indices are i64, i32 or u32. One that is negative or too large is an error: at once on a CPU,
 //! and on a GPU when a result that depends on it is read.
 
-use crate::args::Dims;
-use crate::dispatch::{run, update};
+use crate::lower::{run, update};
 use crate::tensor::DTypes;
-use crate::{Axis, DType, Error, ReduceOp, Result, Tensor};
+use crate::trace::Tracer;
+use crate::{Axis, DType, Dim, Dims, Error, ReduceOp, Result, Tensor};
 use tensorport_core::Op;
+use tensorport_core::graph::Operation;
 
 impl Tensor {
     /// The elements of `axis` at `indices`. The axes of `indices` take the place of `axis`, so
@@ -30,7 +31,8 @@ impl Tensor {
         let axis = self.axis("index_select", axis)?;
         self.expect_indices("index_select", indices)?;
         let spread = self.spread_indices(axis, &indices.flatten(0, -1)?)?;
-        let shape = [&self.shape()[..axis], indices.shape(), &self.shape()[axis + 1..]].concat();
+        let dims = self.dims();
+        let shape = [&dims[..axis], &indices.dims(), &dims[axis + 1..]].concat();
         self.gather(axis, &spread)?.reshaped(&shape)
     }
 
@@ -41,7 +43,7 @@ impl Tensor {
         let axis = self.axis("gather", axis)?;
         self.expect_indices("gather", indices)?;
         let source = self.cut_to("gather", indices, Some(axis))?;
-        run(&Op::Gather { axis }, &[source, indices.clone()], &[], indices.shape(), self.dtype())
+        run(&Op::Gather { axis }, &[source, indices.clone()], &[], &indices.dims(), self.dtype())
     }
 
     /// `self[i.., indices[i.., j, k..], k..] = source[i.., j, k..]`, where `j` is on `axis`. Among
@@ -106,7 +108,7 @@ impl Tensor {
             return Err(Error::invalid_shape(op, indices.shape(), "the indices must be a vector"));
         }
         let spread = self.spread_indices(axis, indices)?;
-        if source.shape() != spread.shape() {
+        if source.dims() != spread.dims() && source.shape() != spread.shape() {
             let rule = "the source must have the tensor's shape, with one element of the axis for each index";
             return Err(Error::shape_mismatch(op, spread.shape(), source.shape(), rule));
         }
@@ -114,7 +116,7 @@ impl Tensor {
     }
 
     pub(super) fn scatter_with(
-        mut self,
+        self,
         op: &'static str,
         axis: impl Axis,
         indices: &Self,
@@ -127,22 +129,39 @@ impl Tensor {
         self.expect_indices(op, indices)?;
         let source = source.cut_to(op, indices, None)?;
         let part = self.cut_to(op, indices, Some(axis))?;
-        if part.shape() != self.shape() {
+        if part.dims() != self.dims() {
             let corner: Vec<_> = part.shape().iter().map(|&size| 0..size).collect();
             let updated = part.scatter_with(op, axis, indices, &source, combine, unique)?;
             return self.slice_assign(&corner, &updated);
         }
         drop(part);
-        if !self.layout.is_dense() || !self.is_writable() {
-            self = self.copy()?;
-        }
         let combine = combine.map(|combine| match (self.dtype(), combine) {
             (DType::Bool, ReduceOp::Sum) => ReduceOp::Max,
             (DType::Bool, ReduceOp::Product) => ReduceOp::Min,
             _ => combine,
         });
-        let (unique, whole) = (unique || indices.shape()[axis] == 1, self.layout.clone());
-        update(&Op::Scatter { axis, combine, unique }, &[source, indices.clone()], self, whole)
+        self.scattered(Op::Scatter { axis, combine, unique }, &[source, indices.clone()])
+    }
+
+    /// Runs or traces a scatter whose operands follow its rules.
+    pub(crate) fn scattered(mut self, mut op: Op, operands: &[Self]) -> Result<Self> {
+        if let Some(tracer) = Tracer::of(operands.iter().chain([&self])) {
+            let (operation, fact) = (Operation::Compute(op, Vec::new()), self.symbolic_fact());
+            return tracer.record_one(
+                operation,
+                operands.iter().chain([&self]),
+                self.device(),
+                fact,
+            );
+        }
+        if !self.layout.is_dense() || !self.is_writable() {
+            self = self.copy_for(operands)?;
+        }
+        if let Op::Scatter { axis, unique, .. } = &mut op {
+            *unique |= operands[1].shape()[*axis] == 1;
+        }
+        let whole = self.layout.clone();
+        update(&op, operands, self, whole)
     }
 
     fn expect_indices(&self, op: &'static str, indices: &Self) -> Result<()> {
@@ -152,21 +171,24 @@ impl Tensor {
 
     /// A vector of indices along `axis`, broadcast over this tensor's other axes.
     fn spread_indices(&self, axis: usize, indices: &Self) -> Result<Self> {
-        let (mut upright, mut shape) = (vec![1; self.rank()], Dims::from_slice(self.shape()));
-        (upright[axis], shape[axis]) = (indices.numel(), indices.numel());
-        indices.reshaped(&upright)?.broadcast_to(shape)
+        let (mut upright, mut dims) = (Dims::from_elem(1.into(), self.rank()), self.dims());
+        let count: Dim = indices.dims().iter().product();
+        (upright[axis], dims[axis]) = (count.clone(), count);
+        indices.reshaped(&upright)?.broadcast_symbolic(&dims)
     }
 
     /// The corner of this tensor that has the sizes of `indices`, on all axes but `free`.
     fn cut_to(&self, op: &'static str, indices: &Self, free: Option<usize>) -> Result<Self> {
-        let cut = || (0..self.rank()).filter(|&axis| Some(axis) != free);
+        let differs =
+            |&axis: &usize| Some(axis) != free && indices.dim_at(axis) != self.dim_at(axis);
+        let cut = || (0..self.rank()).filter(differs);
         if indices.rank() != self.rank()
-            || cut().any(|axis| indices.shape()[axis] > self.shape()[axis])
+            || cut().any(|axis| indices.size_at(axis) > self.size_at(axis))
         {
             let rule = "the indices must have the same rank, and be no larger on an axis that they do not index";
             return Err(Error::shape_mismatch(op, self.shape(), indices.shape(), rule));
         }
-        let mut smaller = cut().filter(|&axis| indices.shape()[axis] < self.shape()[axis]);
-        smaller.try_fold(self.clone(), |corner, axis| corner.narrow(axis, 0, indices.shape()[axis]))
+        let mut smaller = cut().filter(|&axis| indices.size_at(axis) < self.size_at(axis));
+        smaller.try_fold(self.clone(), |corner, axis| corner.narrow(axis, 0, indices.size_at(axis)))
     }
 }

@@ -1,11 +1,12 @@
 //! New tensors put together from pieces of others.
 
 use super::map;
-use crate::args::{Dims, fit_scalar, resolve_axis};
+use crate::args::{Numbers, fit_scalar, resolve_axis};
 use crate::formula::Formula;
-use crate::{Axis, DType, Error, Result, Scalar, Tensor};
+use crate::graph::{Operation, Slice};
+use crate::trace::Tracer;
+use crate::{Axis, Bindings, DType, Dim, Error, Result, Scalar, Tensor, TensorFact};
 use std::borrow::Borrow;
-use std::slice;
 
 /// Where [`Tensor::pad_with`] takes its padding from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +36,7 @@ impl Tensor {
             .ok_or_else(|| Error::invalid_argument("stack", "it needs a tensor"))?
             .borrow();
         let axis = resolve_axis("stack", axis, first.rank() + 1)?;
-        let piece = |tensor: &Self| match tensor.shape() == first.shape() {
+        let piece = |tensor: &Self| match tensor.layout.shape() == first.layout.shape() {
             true => tensor.unsqueeze(axis),
             false => Err(Error::shape_mismatch(
                 "stack",
@@ -65,20 +66,17 @@ impl Tensor {
     pub fn pad(&self, padding: &[(usize, usize)], value: impl Into<Scalar>) -> Result<Self> {
         let first = self.first_padded_axis(padding)?;
         let value = fit_scalar("pad", value.into(), self.dtype())?;
-        let mut shape = Dims::from_slice(self.shape());
-        for (size, &(before, after)) in shape[first..].iter_mut().zip(padding) {
-            *size = size.saturating_add(before).saturating_add(after);
-        }
-        if shape[..] == *self.shape() {
+        if padding.iter().all(|&ends| ends == (0, 0)) {
             return Ok(self.clone());
         }
+        let (mut dims, mut part) = (self.dims(), Vec::new());
+        for (axis, &(before, after)) in (first..).zip(padding) {
+            let end = &dims[axis] + &before.into();
+            dims[axis] = &end + &after.into();
+            part.push(Slice { axis, start: before.into(), end, step: 1 });
+        }
         let filler = Self::full([], value, self.dtype(), self.device())?;
-        let padded = Self::unfilled(&shape, self.dtype(), self.device(), slice::from_ref(self))?;
-        padded.copy_from(&filler)?.write(self, |whole| {
-            (first..).zip(padding).try_fold(whole.clone(), |part, (axis, &(before, _))| {
-                part.slice(axis, before..before + self.shape()[axis], 1)
-            })
-        })
+        filler.broadcast_symbolic(&dims)?.assign(part, self)
     }
 
     /// As [`pad`](Self::pad), with values taken from the tensor itself.
@@ -102,7 +100,7 @@ impl Tensor {
                 PadMode::Reflect => end.narrow(axis, 1, width)?.flip(axis),
                 PadMode::Circular => end.narrow(axis, size - width, width),
                 PadMode::Replicate => {
-                    let mut shape = Dims::from_slice(end.shape());
+                    let mut shape = Numbers::from_slice(end.shape());
                     shape[axis] = width;
                     end.narrow(axis, 0, 1)?.broadcast_to(shape)
                 }
@@ -140,15 +138,15 @@ impl Tensor {
         // Axes of size 1 are left out, to stay within the highest rank.
         let split =
             pairs().flat_map(|(count, size)| [(1, count), (size, size)]).filter(|axis| axis.1 != 1);
-        let (once, tiled): (Dims, Dims) = split.unzip();
-        let shape: Dims = pairs().map(|(count, size)| count.saturating_mul(size)).collect();
+        let (once, tiled): (Numbers, Numbers) = split.unzip();
+        let shape: Numbers = pairs().map(|(count, size)| count.saturating_mul(size)).collect();
         self.reshaped(&once)?.broadcast_to(tiled)?.reshaped(&shape)
     }
 
     /// Repeats each element of `axis` `count` times in a row.
     pub fn repeat_interleave(&self, count: usize, axis: impl Axis) -> Result<Self> {
         let axis = self.axis("repeat_interleave", axis)?;
-        let mut shape = Dims::from_slice(self.shape());
+        let mut shape = Numbers::from_slice(self.shape());
         shape.insert(axis + 1, count);
         self.unsqueeze(axis + 1)?.broadcast_to(shape)?.flatten(axis, axis + 1)
     }
@@ -187,27 +185,28 @@ impl Tensor {
 
 fn concatenate(op: &'static str, pieces: &[Tensor], axis: usize) -> Result<Tensor> {
     let first = &pieces[0];
-    let mut shape = Dims::from_slice(first.shape());
-    shape[axis] = 0;
+    let shape = first.layout.shape();
     for piece in pieces {
         first.expect_like(op, piece)?;
-        let agrees = |other: usize| other == axis || piece.shape()[other] == shape[other];
+        let agrees = |other: usize| other == axis || piece.layout.shape()[other] == shape[other];
         if piece.rank() != shape.len() || !(0..shape.len()).all(agrees) {
-            return Err(Error::shape_mismatch(
-                op,
-                first.shape(),
-                piece.shape(),
-                "only the joined axis may differ",
-            ));
+            let rule = "only the joined axis may differ";
+            return Err(Error::shape_mismatch(op, first.shape(), piece.shape(), rule));
         }
-        shape[axis] = shape[axis].saturating_add(piece.shape()[axis]);
     }
-    let (mut joined, mut start) =
-        (Tensor::unfilled(&shape, first.dtype(), first.device(), pieces)?, 0);
+    let (mut dims, dtype, device) = (first.dims(), first.dtype(), first.device());
+    dims[axis] = pieces.iter().fold(Dim::from(0), |total, piece| &total + &piece.dim_at(axis));
+    if let Some(tracer) = Tracer::of(pieces) {
+        let fact = TensorFact::new(dims, dtype);
+        return tracer.record_one(Operation::Concat(axis), pieces, device, fact);
+    }
+    let mut joined = Tensor::unfilled(&Bindings::new().sizes_of(&dims)?, dtype, device, pieces)?;
+    let mut end = 0;
     for piece in pieces {
-        let end = start + piece.shape()[axis];
-        joined = joined.write(piece, |whole| whole.slice(axis, start..end, 1))?;
-        start = end;
+        let range = end..end + piece.size_at(axis);
+        end = range.end;
+        let part = joined.part(axis, &range, 1);
+        joined = joined.assign(vec![part], piece)?;
     }
     Ok(joined)
 }

@@ -1,9 +1,9 @@
 //! Matrix products.
 
-use crate::args::Dims;
-use crate::dispatch::run;
+use super::elementwise::broadcast_dims;
+use crate::lower::run;
 use crate::tensor::DTypes;
-use crate::{Activation, Error, Result, Tensor};
+use crate::{Activation, Dim, Error, Result, Tensor};
 use smallvec::{SmallVec, smallvec};
 use tensorport_core::{Op, broadcast_shapes};
 
@@ -22,31 +22,39 @@ impl Tensor {
         self.expect_like("matmul", other)?;
         self.expect("matmul", DTypes::Numbers)?;
         let mismatch = |rule| Error::shape_mismatch("matmul", self.shape(), other.shape(), rule);
-        let inner = other.shape().get(other.rank().saturating_sub(2));
-        if inner.is_none() || self.shape().last() != inner {
+        let (left, right) = (self.layout.shape(), other.layout.shape());
+        let inner = right.get(right.len().saturating_sub(2));
+        if inner.is_none() || left.last() != inner {
             return Err(mismatch("the left needs as many columns as the right has rows"));
         }
-        let (left_batch, right_batch) = match (self.rank(), other.rank()) {
+        let (left_batch, right_batch) = match (left.len(), right.len()) {
             (_, 1) => return self.matmul(&other.unsqueeze(1)?)?.squeeze(-1),
             (1, _) => return self.unsqueeze(0)?.matmul(other)?.squeeze(-2),
-            (left, right) => (&self.shape()[..left - 2], &other.shape()[..right - 2]),
+            _ => (&left[..left.len() - 2], &right[..right.len() - 2]),
         };
         let batch = broadcast_shapes("matmul", left_batch, right_batch)
             .map_err(|_| mismatch("the axes before the last two must broadcast"))?;
-        let [m, k, n] = [self.size(-2)?, self.size(-1)?, other.size(-1)?];
-        let with_batch = |rows, columns| [&batch[..], &[rows, columns]].concat();
+        let batch = broadcast_dims(&batch, [self, other], 2);
+        let (lhs, rhs) = (self.dims(), other.dims());
+        let (lhs_matrix, (rhs_batch, rhs_matrix)) =
+            (&lhs[left_batch.len()..], rhs.split_at(right_batch.len()));
+        let with_batch = |matrix: &[Dim]| [&batch[..], matrix].concat();
+        let result = with_batch(&[lhs_matrix[0].clone(), rhs_matrix[1].clone()]);
 
-        // One tall product is faster than a batch of short ones with the same right side.
-        let rows = left_batch.iter().product::<usize>() * m;
-        if right_batch.iter().all(|&size| size == 1)
-            && let Some(tall) = self.layout.reshape(&[rows, k])?
+        // One matmul with a large m is faster than a batch of them with the same rhs.
+        let stacked = [left[..left.len() - 1].iter().product(), left[left.len() - 1]];
+        if rhs_batch.iter().all(|dim| dim.fixed() == Some(1))
+            && self.layout.reshape(&stacked)?.is_some()
         {
-            let inputs = [self.view(tall), other.reshaped(&[k, n])?];
-            return run(&Op::MatMul, &inputs, &[], &[rows, n], self.dtype())?
-                .reshaped(&with_batch(m, n));
+            let inputs = [self.flatten(0, -2)?, other.reshaped(rhs_matrix)?];
+            let dims = [inputs[0].dim_at(0), rhs_matrix[1].clone()];
+            return run(&Op::MatMul, &inputs, &[], &dims, self.dtype())?.reshaped(&result);
         }
-        let inputs = [self.broadcast_to(with_batch(m, k))?, other.broadcast_to(with_batch(k, n))?];
-        run(&Op::MatMul, &inputs, &[], &with_batch(m, n), self.dtype())
+        let inputs = [
+            self.broadcast_symbolic(&with_batch(lhs_matrix))?,
+            other.broadcast_symbolic(&with_batch(rhs_matrix))?,
+        ];
+        run(&Op::MatMul, &inputs, &[], &result, self.dtype())
     }
 
     /// `self · weightᵀ + bias` over the last axis, with floats `weight [out, in]` and `bias [out]`.
@@ -82,7 +90,9 @@ impl Tensor {
     ) -> Result<Self> {
         self.expect("linear", DTypes::Floats)?;
         self.expect_like("linear", weight)?;
-        let (Some((&k, rows)), &[n, width]) = (self.shape().split_last(), weight.shape()) else {
+        let (Some((&k, rows)), &[n, width]) =
+            (self.layout.shape().split_last(), weight.layout.shape())
+        else {
             return Err(Error::shape_mismatch(
                 "linear",
                 self.shape(),
@@ -98,12 +108,14 @@ impl Tensor {
                 "their last sizes must be equal",
             ));
         }
-        let m = rows.iter().product();
-        let mut inputs: SmallVec<[_; 3]> = smallvec![self.reshaped(&[m, k])?, weight.clone()];
+        let (mut dims, last) = (self.dims(), rows.len());
+        let m: Dim = dims[..last].iter().product();
+        let x = self.reshaped(&[m.clone(), dims[last].clone()])?;
+        let mut inputs: SmallVec<[_; 3]> = smallvec![x, weight.clone()];
         inputs.extend(self.parameter("linear", bias, n)?);
         let op = Op::Linear { bias: bias.is_some(), activation, residual: false };
-        let shape: Dims = rows.iter().copied().chain([n]).collect();
-        run(&op, &inputs, &[], &[m, n], self.dtype())?.reshaped(&shape)
+        dims[last] = weight.dim_at(0);
+        run(&op, &inputs, &[], &[m, weight.dim_at(0)], self.dtype())?.reshaped(&dims)
     }
 
     /// Checks an optional weight or bias: a vector of `size` that is like this tensor.
@@ -115,7 +127,7 @@ impl Tensor {
     ) -> Result<Option<Self>> {
         let Some(vector) = vector else { return Ok(None) };
         self.expect_like(op, vector)?;
-        if vector.shape() != [size] {
+        if vector.layout.shape() != [size] {
             return Err(Error::shape_mismatch(
                 op,
                 &[size],

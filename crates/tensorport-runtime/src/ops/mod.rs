@@ -21,17 +21,14 @@ mod pool;
 mod random;
 mod reduce;
 mod split;
+mod symbolic;
 mod update;
 mod view;
 
-pub(crate) use activation::activation_formula;
-pub(crate) use arithmetic::SUM;
 pub use attention::AttentionOptions;
 pub use conv::ConvOptions;
-pub use custom::{CustomOffer, CustomOp};
 pub(crate) use elementwise::{generate, map};
 pub use interpolate::Interpolation;
 pub use join::PadMode;
 pub use pool::PoolOptions;
-pub use random::Generator;
 pub(crate) use reduce::map_reduce;

@@ -1,9 +1,9 @@
 //! Softmax and normalisation layers.
 
 use super::map;
-use crate::dispatch::run;
+use crate::lower::run;
 use crate::tensor::DTypes;
-use crate::{Axis, Error, Result, Scalar, Tensor};
+use crate::{Axis, Dim, Error, Result, Scalar, Tensor};
 use smallvec::SmallVec;
 use tensorport_core::Op;
 
@@ -54,7 +54,7 @@ impl Tensor {
     ) -> Result<Self> {
         let op = "group_norm";
         self.expect(op, DTypes::Floats)?;
-        let channels = self.shape()[self.axis(op, 1)?];
+        let channels = self.size_at(self.axis(op, 1)?);
         if groups == 0 || !channels.is_multiple_of(groups) {
             return Err(Error::invalid_shape(
                 op,
@@ -62,10 +62,11 @@ impl Tensor {
                 format!("its channels do not make {groups} groups"),
             ));
         }
-        let grouped =
-            [self.shape()[0], groups, self.shape()[1..].iter().product::<usize>() / groups];
+        let dims = self.dims();
+        let group = &dims[2..].iter().product::<Dim>() * &(channels / groups).into();
+        let grouped = [dims[0].clone(), groups.into(), group];
         let wide = self.to_dtype(self.dtype().compute_dtype())?.reshaped(&grouped)?;
-        let normal = wide.normalise(op, true, None, None, epsilon)?.reshaped(self.shape())?;
+        let normal = wide.normalise(op, true, None, None, epsilon)?.reshaped(&dims)?;
         let (weight, bias) = (self.per_channel(op, weight, 1)?, self.per_channel(op, bias, 0)?);
         map(op, &[(&normal).into(), (&weight).into(), (&bias).into()], self.dtype(), |x| {
             x[0] * x[1] + x[2]
@@ -101,7 +102,7 @@ impl Tensor {
         absent: i32,
     ) -> Result<Self> {
         let (mut shape, axis) = (vec![1; self.rank()], self.axis(op, 1)?);
-        shape[axis] = self.shape()[axis];
+        shape[axis] = self.size_at(axis);
         match self.parameter(op, vector, shape[axis])? {
             Some(vector) => vector.reshaped(&shape),
             None => Self::full([], absent, self.dtype(), self.device()),
@@ -117,7 +118,7 @@ impl Tensor {
         epsilon: f64,
     ) -> Result<Self> {
         self.expect(op, DTypes::Floats)?;
-        let width = self.shape()[self.axis(op, -1)?];
+        let width = self.layout.shape()[self.axis(op, -1)?];
         let inputs = [
             Some(self.clone()),
             self.parameter(op, weight, width)?,
@@ -126,6 +127,6 @@ impl Tensor {
         let inputs: SmallVec<[_; 3]> = inputs.into_iter().flatten().collect();
         let epsilon = Scalar::from(epsilon).cast(self.dtype().compute_dtype());
         let op = Op::Norm { centered, weight: weight.is_some(), bias: bias.is_some() };
-        run(&op, &inputs, &[epsilon], self.shape(), self.dtype())
+        run(&op, &inputs, &[epsilon], &self.dims(), self.dtype())
     }
 }

@@ -2,10 +2,10 @@
 
 use super::map;
 use super::reduce::total_dtype;
-use crate::dispatch::{Call, run};
+use crate::lower::{compute, run};
 use crate::tensor::DTypes;
-use crate::{Axis, DType, Error, Layout, ReduceOp, Result, Tensor};
-use tensorport_core::{Op, Operand};
+use crate::{Axis, DType, Dim, Error, Layout, ReduceOp, Result, Tensor};
+use tensorport_core::Op;
 
 impl Tensor {
     /// The running sum along `axis`, in the dtype that [`sum`](Self::sum) gives.
@@ -36,24 +36,21 @@ impl Tensor {
     /// Runs an op that maps each row of the last axis to one like it, along `axis`.
     pub(super) fn along(&self, axis: usize, op: &Op) -> Result<Self> {
         let rows = [self.movedim(axis, -1)?];
-        run(op, &rows, &[], rows[0].shape(), self.dtype())?.movedim(-1, axis)
+        run(op, &rows, &[], &rows[0].dims(), self.dtype())?.movedim(-1, axis)
     }
 
     /// The values sorted along `axis`, and the i64 position that each came from. Equal values
     /// keep their order, and NaN is the largest.
     pub fn sort(&self, axis: impl Axis, descending: bool) -> Result<(Self, Self)> {
         let axis = self.axis("sort", axis)?;
-        self.ordered(&Op::Sort { descending }, axis, self.shape()[axis])
+        self.ordered(&Op::Sort { descending }, axis, self.dim_at(axis))
     }
 
     /// Runs an op that gives `count` values along `axis`, and their positions.
-    fn ordered(&self, op: &Op, axis: usize, count: usize) -> Result<(Self, Self)> {
+    fn ordered(&self, op: &Op, axis: usize, count: Dim) -> Result<(Self, Self)> {
         let inputs = &[self.movedim(axis, -1)?];
-        let layout = Layout::dense(&[&inputs[0].shape()[..self.rank() - 1], &[count]].concat())?;
-        let outputs = &[self.dtype(), DType::I64].map(|dtype| Operand::new(dtype, layout.clone()));
-        let sorted =
-            Call { device: self.device(), op, inputs, scalars: &[], outputs, custom: None }
-                .run(None)?;
+        let dims = [&inputs[0].dims()[..self.rank() - 1], &[count]].concat();
+        let sorted = compute(self.device(), op, inputs, &[], &dims, &[self.dtype(), DType::I64])?;
         Ok((sorted[0].movedim(-1, axis)?, sorted[1].movedim(-1, axis)?))
     }
 
@@ -74,14 +71,14 @@ impl Tensor {
     /// ```
     pub fn topk(&self, k: usize, axis: impl Axis, largest: bool) -> Result<(Self, Self)> {
         let axis = self.axis("topk", axis)?;
-        if k > self.shape()[axis] {
+        if k > self.layout.shape()[axis] {
             return Err(Error::invalid_shape(
                 "topk",
                 self.shape(),
                 format!("axis {axis} has fewer than {k} elements"),
             ));
         }
-        let (values, positions) = self.ordered(&Op::TopK { largest }, axis, k)?;
+        let (values, positions) = self.ordered(&Op::TopK { largest }, axis, k.into())?;
         Ok((values.contiguous()?, positions.contiguous()?))
     }
 

@@ -1,10 +1,10 @@
 //! Pooling over one to three spatial axes.
 
 use super::conv::windows;
-use crate::args::{Dims, Setting};
-use crate::dispatch::run;
+use crate::args::Setting;
+use crate::lower::run;
 use crate::tensor::DTypes;
-use crate::{Error, PerAxis, Result, Tensor};
+use crate::{Dims, Error, PerAxis, Result, Tensor};
 use std::slice;
 use tensorport_core::Op;
 use tensorport_core::op::{PoolOp, Window};
@@ -110,8 +110,8 @@ impl Tensor {
         let sizes = options.window.expand(name, "the window", axes, 1)?;
         let windows =
             windows(name, &sizes, [&options.stride, &options.padding, &options.dilation])?;
-        let mut shape = Dims::from_slice(&self.shape()[..2]);
-        for (window, &size) in windows.iter().zip(&self.shape()[2..]) {
+        let mut shape = Dims::from(&self.dims()[..2]);
+        for (window, &size) in windows.iter().zip(&self.layout.shape()[2..]) {
             if window.padding > window.size / 2 {
                 return Err(Error::invalid_argument(
                     name,
@@ -130,10 +130,10 @@ impl Tensor {
             };
             let last = room.ok_or_else(too_wide)? / window.stride;
             let starts_inside = last * window.stride < size + window.padding;
-            shape.push(last + usize::from(starts_inside));
+            shape.push((last + usize::from(starts_inside)).into());
         }
         let reach = windows.iter().map(Window::extent).fold(1, usize::saturating_mul);
-        let image: usize = self.shape()[2..].iter().product();
+        let image: usize = self.layout.shape()[2..].iter().product();
         // Twice an axis lets every window cover all of it.
         if reach > WIDEST_WINDOW.max(image.saturating_mul(1 << axes)) {
             let reason = format!("a window over {reach} elements is nearly all padding");

@@ -3,54 +3,14 @@
 
 use super::generate;
 use crate::args::{Arg, fit_scalar};
-use crate::compile::Trace;
 use crate::formula::{Args, Expr, Formula};
-use crate::tensor::DTypes;
-use crate::{DType, Device, Error, Result, Scalar, Tensor};
-use parking_lot::Mutex;
+use crate::lower::Lowering;
+use crate::tensor::{DTypes, current_recorder, is_recording};
+use crate::trace::Tracer;
+use crate::{DType, Device, Error, Generator, Result, Scalar, Tensor};
 use std::f64::consts::{PI, TAU};
-use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
-
-/// A stream of random tensors, on any devices. Clones draw from the same stream.
-///
-/// Each draw depends only on the seed and on how many came before it.
-///
-/// ```
-/// # use tensorport_ndarray as _;
-/// use tensorport_runtime::{DType, Device, Generator};
-///
-/// let device = Device::auto()?;
-/// let draw = |seed| Generator::new(seed).rand([4], DType::F32, &device)?.to_vec::<f32>();
-/// assert_eq!(draw(7)?, draw(7)?);
-/// # Ok::<(), tensorport_runtime::Error>(())
-/// ```
-#[derive(Clone, Debug)]
-pub struct Generator(Arc<Mutex<u64>>);
 
 impl Generator {
-    /// The stream that starts from `seed`.
-    pub fn new(seed: u64) -> Self {
-        Self(Arc::new(Mutex::new(mix(seed))))
-    }
-
-    pub(crate) fn from_entropy() -> Self {
-        Self::new(RandomState::new().hash_one(0))
-    }
-
-    /// Starts again, from `seed`.
-    pub fn manual_seed(&self, seed: u64) {
-        *self.0.lock() = mix(seed);
-    }
-
-    /// The Threefry key of the next draw. Keys follow SplitMix64.
-    pub(crate) fn next_key(&self) -> [u32; 2] {
-        let mut state = self.0.lock();
-        *state = state.wrapping_add(0x9E37_79B9_7F4A_7C15);
-        let key = mix(*state);
-        [key as u32, (key >> 32) as u32]
-    }
-
     /// Floats that are uniform in `0.0..1.0`.
     pub fn rand(
         &self,
@@ -143,12 +103,19 @@ impl Generator {
     ) -> Result<Tensor> {
         let run =
             |key: [Arg<'_>; 2]| generate(shape, dtype, device, &[&key, more].concat(), formula);
-        match Trace::current() {
-            None => run(self.next_key().map(|word| Arg::Scalar(word.into()))),
-            Some(trace) => {
-                let key = trace.random_key(self, device)?;
-                run([(&key.select(0, 0)?).into(), (&key.select(0, 1)?).into()])
-            }
+        if !is_recording() {
+            return run(self.next_key().map(|word| Arg::Scalar(word.into())));
+        }
+        let key = self.key(device)?;
+        run([(&key.select(0, 0)?).into(), (&key.select(0, 1)?).into()])
+    }
+
+    /// The next key as a tensor. In a plan, it is drawn anew at each call.
+    pub(crate) fn key(&self, device: &Device) -> Result<Tensor> {
+        match (current_recorder::<Tracer>(), current_recorder::<Lowering>()) {
+            (Some(tracer), _) => tracer.random_key(self, device),
+            (_, Some(lowering)) => lowering.random_key(self, device),
+            _ => Tensor::from_slice(&self.next_key(), [2], device),
         }
     }
 }
@@ -174,13 +141,6 @@ impl Tensor {
     ) -> Result<Self> {
         device.generator().randint(low, high, shape, dtype, device)
     }
-}
-
-/// SplitMix64's bijection, after which near numbers are far apart.
-fn mix(mut state: u64) -> u64 {
-    state = (state ^ (state >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
-    state = (state ^ (state >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
-    state ^ (state >> 31)
 }
 
 /// The top `bits` of a word, as a fraction of 1.

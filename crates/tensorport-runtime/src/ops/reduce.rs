@@ -1,11 +1,11 @@
 //! Reductions over one axis, several, or all.
 
 use super::elementwise::{common, map, operands};
-use crate::args::{Arg, Dims, resolve_axes};
-use crate::dispatch::run;
+use crate::args::{Arg, Numbers, resolve_axes};
 use crate::formula::{Formula, program};
+use crate::lower::run;
 use crate::tensor::DTypes;
-use crate::{Axes, DType, Error, ReduceOp, Result, Scalar, Tensor};
+use crate::{Axes, DType, Dims, Error, ReduceOp, Result, Scalar, Tensor};
 use tensorport_core::Op;
 use tensorport_core::op::Step;
 
@@ -17,27 +17,27 @@ pub(crate) fn map_reduce(
     dtype: DType,
     formula: Formula,
 ) -> Result<Tensor> {
-    let (_, mut shape) = common("reduce", args)?;
-    let (mut inputs, scalars) = operands(args, &shape)?;
+    let (_, mut dims) = common("reduce", args)?;
+    let (mut inputs, scalars) = operands(args, &dims)?;
     let program = program(formula, args, 0, dtype)?;
 
     let (order, rows) = folded_last(&inputs[0], axes);
     for input in &mut inputs {
-        input.layout = input.layout.permute(&order)?;
+        *input = input.permute(&order[..])?;
     }
-    axes.iter().for_each(|&axis| shape[axis] = 1);
+    axes.iter().for_each(|&axis| dims[axis] = 1.into());
 
     let op = match program.steps() {
         [(Step::Input(0), _)] => Op::Reduce { op, axes: axes.len() },
         _ => Op::MapReduce { program, op, axes: axes.len() },
     };
-    run(&op, &inputs, &scalars, &rows, dtype)?.reshaped(&shape)
+    run(&op, &inputs, &scalars, &rows, dtype)?.reshaped(&dims)
 }
 
 /// An order of axes that ends with `axes`, as they lie in memory, and the sizes of the others.
-fn folded_last(x: &Tensor, axes: &[usize]) -> (Dims, Dims) {
-    let mut order: Dims = (0..x.rank()).filter(|axis| !axes.contains(axis)).collect();
-    let rows: Dims = order.iter().map(|&axis| x.shape()[axis]).collect();
+fn folded_last(x: &Tensor, axes: &[usize]) -> (Numbers, Dims) {
+    let mut order: Numbers = (0..x.rank()).filter(|axis| !axes.contains(axis)).collect();
+    let rows: Dims = order.iter().map(|&axis| x.dim_at(axis)).collect();
     order.extend_from_slice(axes);
     let strides = x.layout.strides();
     order[rows.len()..].sort_by_key(|&axis| std::cmp::Reverse(strides[axis].unsigned_abs()));
@@ -138,11 +138,15 @@ impl Tensor {
     }
 
     fn count(&self, axes: &[usize]) -> usize {
-        axes.iter().map(|&axis| self.shape()[axis]).product()
+        axes.iter().map(|&axis| self.size_at(axis)).product()
     }
 
     fn filled(&self, op: &'static str, axes: &[usize]) -> Result<&Self> {
-        match axes.iter().find(|&&axis| self.shape()[axis] == 0) {
+        let is_empty = |&&axis: &&usize| match self.dim_at(axis).is_positive() {
+            true => self.layout.shape()[axis] == 0,
+            false => self.size_at(axis) == 0,
+        };
+        match axes.iter().find(is_empty) {
             Some(axis) => {
                 Err(Error::invalid_shape(op, self.shape(), format!("axis {axis} is empty")))
             }
@@ -174,18 +178,18 @@ impl Tensor {
     }
 
     fn folded_shape(&self, axes: &[usize]) -> Dims {
-        let mut shape = Dims::from_slice(self.shape());
-        axes.iter().for_each(|&axis| shape[axis] = 1);
-        shape
+        let mut dims = self.dims();
+        axes.iter().for_each(|&axis| dims[axis] = 1.into());
+        dims
     }
 
     fn arg_reduce(&self, largest: bool, axes: &[usize]) -> Result<Self> {
-        let (mut order, folded): (Dims, Dims) =
+        let (mut order, folded): (Numbers, Numbers) =
             (0..self.rank()).partition(|axis| !axes.contains(axis));
-        let rows: Dims = order.iter().map(|&axis| self.shape()[axis]).collect();
+        let count = Vec::from_iter(axes.iter().map(|&axis| self.dim_at(axis))).iter().product();
+        let rows: Dims = order.iter().map(|&axis| self.dim_at(axis)).collect();
         order.extend(folded);
-        let input =
-            self.permute(&order[..])?.reshaped(&[&rows[..], &[self.count(axes)]].concat())?;
+        let input = self.permute(&order[..])?.reshaped(&[&rows[..], &[count]].concat())?;
         run(&Op::ArgReduce { largest }, &[input], &[], &rows, DType::I64)?
             .reshaped(&self.folded_shape(axes))
     }

@@ -9,7 +9,7 @@ const MOST_PIECES: usize = 1 << 20;
 impl Tensor {
     /// Pieces of `size` elements along `axis`. The last may be shorter.
     pub fn split(&self, size: usize, axis: impl Axis) -> Result<Vec<Self>> {
-        let total = self.shape()[self.axis("split", axis)?];
+        let total = self.size_at(self.axis("split", axis)?);
         if size == 0 && total > 0 {
             return Err(Error::invalid_argument("split", "pieces cannot have size 0"));
         }
@@ -25,7 +25,7 @@ impl Tensor {
         axis: impl Axis,
     ) -> Result<Vec<Self>> {
         let (sizes, axis) = (sizes.as_ref(), self.axis("split_with_sizes", axis)?);
-        if sizes.iter().copied().try_fold(0, usize::checked_add) != Some(self.shape()[axis]) {
+        if sizes.iter().copied().try_fold(0, usize::checked_add) != Some(self.size_at(axis)) {
             let reason = format!("{sizes:?} do not add up to the size of axis {axis}");
             return Err(Error::invalid_shape("split_with_sizes", self.shape(), reason));
         }
@@ -43,7 +43,7 @@ impl Tensor {
         if count == 0 {
             return Err(Error::invalid_argument("chunk", "there cannot be 0 pieces"));
         }
-        match self.shape()[self.axis("chunk", axis)?] {
+        match self.size_at(self.axis("chunk", axis)?) {
             0 => self.pieces("chunk", count, |_| Ok(self.clone())),
             total => self.split(total.div_ceil(count), axis),
         }
@@ -51,7 +51,7 @@ impl Tensor {
 
     /// Each element of `axis`, without that axis.
     pub fn unbind(&self, axis: impl Axis) -> Result<Vec<Self>> {
-        let count = self.shape()[self.axis("unbind", axis)?];
+        let count = self.size_at(self.axis("unbind", axis)?);
         self.pieces("unbind", count, |index| self.select(axis, index))
     }
 

@@ -1,8 +1,9 @@
 //! Copies, into a new tensor or into part of the caller's own.
 
-use super::view::bounded;
-use crate::dispatch::update;
-use crate::{Error, Layout, Result, Tensor};
+use crate::graph::{Operation, Slice, View};
+use crate::lower::update;
+use crate::trace::Tracer;
+use crate::{Bindings, Error, Result, Tensor};
 use std::ops::RangeBounds;
 use std::slice;
 use tensorport_core::Op;
@@ -10,14 +11,26 @@ use tensorport_core::Op;
 impl Tensor {
     /// The same values side by side in row-major order, copied only if they are not already.
     pub fn contiguous(&self) -> Result<Self> {
+        if let Some(tracer) = Tracer::of_placeholder(self) {
+            let fact = self.symbolic_fact();
+            return tracer.record_one(Operation::Contiguous, [self], self.device(), fact);
+        }
         if self.is_contiguous() { Ok(self.clone()) } else { self.copy() }
     }
 
     /// The same values, contiguous in storage of their own.
     pub fn copy(&self) -> Result<Self> {
-        let target =
-            Self::unfilled(self.shape(), self.dtype(), self.device(), slice::from_ref(self))?;
-        target.write(self, |whole| Ok(whole.clone()))
+        let Some(tracer) = Tracer::of([self]) else { return self.copy_for(&[]) };
+        let copy = Operation::Compute(Op::Copy, Vec::new());
+        tracer.record_one(copy, [self], self.device(), self.symbolic_fact())
+    }
+
+    /// A dense copy, to be updated from `sources`. It is a placeholder if one of those is.
+    pub(super) fn copy_for(&self, sources: &[Self]) -> Result<Self> {
+        let sources = sources.iter().chain([self]);
+        let target = Self::unfilled(self.shape(), self.dtype(), self.device(), sources)?;
+        let whole = target.layout.clone();
+        update(&Op::Copy, slice::from_ref(self), target, whole)
     }
 
     /// Contiguous from the start of a buffer.
@@ -29,7 +42,7 @@ impl Tensor {
     /// wait, and reuses this tensor's memory if nothing else holds it.
     pub fn copy_from(self, source: &Self) -> Result<Self> {
         self.expect_like("copy_from", source)?;
-        self.write(source, |whole| Ok(whole.clone()))
+        self.write(Vec::new(), source)
     }
 
     /// Replaces the part that `ranges` select on the first axes with `source`, which is broadcast
@@ -53,11 +66,9 @@ impl Tensor {
                 format!("{} ranges are too many", ranges.len()),
             ));
         }
-        self.write(source, |whole| {
-            ranges.iter().enumerate().try_fold(whole.clone(), |part, (axis, range)| {
-                part.slice(axis, bounded(range, whole.shape()[axis]), 1)
-            })
-        })
+        let part =
+            ranges.iter().enumerate().map(|(axis, range)| self.part(axis, range, 1)).collect();
+        self.write(part, source)
     }
 
     /// Replaces `self.slice(axis, range, step)` with `source`, which is broadcast to it. It works in
@@ -71,20 +82,34 @@ impl Tensor {
     ) -> Result<Self> {
         self.expect_like("slice_scatter", source)?;
         let axis = self.axis("slice_scatter", axis)?;
-        self.write(source, |whole| whole.slice(axis, bounded(&range, whole.shape()[axis]), step))
+        let part = self.part(axis, &range, step);
+        self.write(vec![part], source)
     }
 
-    /// Copies `source` to the `part` of this tensor's layout.
-    pub(crate) fn write(
-        mut self,
-        source: &Self,
-        part: impl FnOnce(&Layout) -> Result<Layout>,
-    ) -> Result<Self> {
-        if !self.is_writable() {
-            self = self.copy()?;
+    /// This tensor, with `source` broadcast into `part`.
+    fn write(self, part: Vec<Slice>, source: &Self) -> Result<Self> {
+        let narrow = |view: Self, slice: &Slice| view.rearranged(View::Slice(slice.clone()));
+        let dims = part.iter().try_fold(self.clone(), narrow)?.dims();
+        self.assign(part, &source.broadcast_symbolic(&dims)?)
+    }
+
+    /// Runs or traces the copy of `source` into `part`, whose shape it must have.
+    pub(crate) fn assign(mut self, part: Vec<Slice>, source: &Self) -> Result<Self> {
+        self.expect_like("assign", source)?;
+        if let Some(tracer) = Tracer::of([&self, source]) {
+            let (inputs, fact) = ([&self, source], self.symbolic_fact());
+            return tracer.record_one(Operation::Assign(part), inputs, self.device(), fact);
         }
-        let part = part(&self.layout)?;
-        let source = source.broadcast_to(part.shape())?;
-        update(&Op::Copy, &[source], self, part)
+        let source = slice::from_ref(source);
+        if !self.is_writable() {
+            self = self.copy_for(source)?;
+        }
+        let narrow = |layout, slice: &Slice| slice.apply(&layout, &Bindings::new());
+        let part = part.iter().try_fold(self.layout.clone(), narrow)?;
+        if part.shape() != source[0].shape() {
+            let rule = "the source must have the shape of the part that it replaces";
+            return Err(Error::shape_mismatch("assign", part.shape(), source[0].shape(), rule));
+        }
+        update(&Op::Copy, source, self, part)
     }
 }

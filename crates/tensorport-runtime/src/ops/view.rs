@@ -1,8 +1,10 @@
 //! Views, which share storage and copy nothing.
 
-use crate::args::{Dims, from_end, resolve_axes, resolve_axis, resolve_shape};
-use crate::{Axes, Axis, Error, Layout, NewShape, Result, Tensor};
-use std::ops::{Bound, Range, RangeBounds};
+use crate::args::{from_end, resolve_axes, resolve_axis, resolve_shape};
+use crate::graph::{Slice, View};
+use crate::trace::Tracer;
+use crate::{Axes, Axis, Bindings, Dim, Dims, Error, NewShape, Result, Tensor};
+use std::ops::{Bound, RangeBounds};
 
 impl Tensor {
     /// The same elements in the same order under another shape, of which one size may be -1.
@@ -16,22 +18,41 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn reshape(&self, shape: impl NewShape) -> Result<Self> {
-        self.reshaped(&resolve_shape(shape, self.shape())?)
+        let (sizes, inferred) = resolve_shape(shape, self.layout.shape())?;
+        let mut dims: Dims = sizes.iter().map(|&size| size.into()).collect();
+        if let Some(axis) = inferred.filter(|_| !self.symbolic_dims().is_empty()) {
+            let others: Dim = dims[..axis].iter().chain(&dims[axis + 1..]).product();
+            let rest = self.symbolic_dims().iter().product::<Dim>().exact_div(&others);
+            dims[axis] = rest.unwrap_or(sizes[axis].into());
+        }
+        self.rearranged(View::Reshape(dims))
     }
 
-    pub(crate) fn reshaped(&self, shape: &[usize]) -> Result<Self> {
-        match self.layout.reshape(shape)? {
-            Some(layout) => Ok(self.view(layout)),
-            None => Ok(self.dense()?.view(Layout::dense(shape)?)),
+    pub(crate) fn reshaped(&self, dims: &[impl Clone + Into<Dim>]) -> Result<Self> {
+        self.rearranged(View::Reshape(dims.iter().cloned().map(Into::into).collect()))
+    }
+
+    /// Takes or traces a view.
+    pub(crate) fn rearranged(&self, view: View) -> Result<Self> {
+        if let Some(tracer) = Tracer::of_view(self, &view) {
+            return tracer.view(self, view);
         }
+        match view.apply(&self.layout, &Bindings::new())? {
+            Some(layout) => Ok(self.view(layout)),
+            None => self.copy()?.rearranged(view),
+        }
+    }
+
+    pub(super) fn sliced(&self, axis: usize, start: Dim, end: Dim, step: usize) -> Result<Self> {
+        self.rearranged(View::Slice(Slice { axis, start, end, step }))
     }
 
     /// Merges the axes from `first` to `last`, both included.
     pub fn flatten(&self, first: impl Axis, last: impl Axis) -> Result<Self> {
-        let shape = if self.rank() == 0 { &[1] } else { self.shape() };
+        let mut dims = if self.rank() == 0 { Dims::from_elem(1.into(), 1) } else { self.dims() };
         let (first, last) = (
-            resolve_axis("flatten", first, shape.len())?,
-            resolve_axis("flatten", last, shape.len())?,
+            resolve_axis("flatten", first, dims.len())?,
+            resolve_axis("flatten", last, dims.len())?,
         );
         if first > last {
             return Err(Error::invalid_argument(
@@ -39,40 +60,36 @@ impl Tensor {
                 format!("axis {first} comes after axis {last}"),
             ));
         }
-        self.reshaped(
-            &[&shape[..first], &[shape[first..=last].iter().product()], &shape[last + 1..]]
-                .concat(),
-        )
+        dims[first] = dims[first..=last].iter().product();
+        dims.drain(first + 1..=last);
+        self.rearranged(View::Reshape(dims))
     }
 
     /// Removes those of `axes` that have size 1.
     pub fn squeeze(&self, axes: impl Axes) -> Result<Self> {
         let axes = resolve_axes("squeeze", axes, self.rank())?;
-        let kept = self
-            .shape()
-            .iter()
-            .enumerate()
-            .filter(|&(axis, &size)| size != 1 || !axes.contains(&axis));
-        self.reshaped(&kept.map(|(_, &size)| size).collect::<Dims>())
+        let kept =
+            (0..self.rank()).filter(|&axis| !axes.contains(&axis) || self.size_at(axis) != 1);
+        self.rearranged(View::Reshape(kept.map(|axis| self.dim_at(axis)).collect()))
     }
 
     /// Inserts an axis of size 1, which becomes axis `axis` of the result.
     pub fn unsqueeze(&self, axis: impl Axis) -> Result<Self> {
-        let mut shape = Dims::from_slice(self.shape());
-        shape.insert(resolve_axis("unsqueeze", axis, self.rank() + 1)?, 1);
-        self.reshaped(&shape)
+        let mut dims = self.dims();
+        dims.insert(resolve_axis("unsqueeze", axis, self.rank() + 1)?, 1.into());
+        self.rearranged(View::Reshape(dims))
     }
 
     /// Axis `i` of the result is axis `order[i]` of this tensor.
     pub fn permute(&self, order: impl Axes) -> Result<Self> {
-        Ok(self.view(self.layout.permute(&resolve_axes("permute", order, self.rank())?)?))
+        self.rearranged(View::Permute(resolve_axes("permute", order, self.rank())?.into_vec()))
     }
 
     /// Swaps two axes.
     pub fn transpose(&self, first: impl Axis, second: impl Axis) -> Result<Self> {
-        let mut order: Dims = (0..self.rank()).collect();
+        let mut order: Vec<_> = (0..self.rank()).collect();
         order.swap(self.axis("transpose", first)?, self.axis("transpose", second)?);
-        Ok(self.view(self.layout.permute(&order)?))
+        self.rearranged(View::Permute(order))
     }
 
     /// Swaps the last two axes. A tensor with fewer stays as it is.
@@ -82,22 +99,22 @@ impl Tensor {
 
     /// Moves axis `source` to be axis `destination`, and keeps the order of the others.
     pub fn movedim(&self, source: impl Axis, destination: impl Axis) -> Result<Self> {
-        let mut order: Dims = (0..self.rank()).collect();
+        let mut order: Vec<_> = (0..self.rank()).collect();
         let moved = order.remove(self.axis("movedim", source)?);
         order.insert(self.axis("movedim", destination)?, moved);
-        Ok(self.view(self.layout.permute(&order)?))
+        self.rearranged(View::Permute(order))
     }
 
     /// Expands to `shape` by NumPy's rule.
     #[doc(alias = "expand")]
     pub fn broadcast_to(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
-        Ok(self.view(self.layout.broadcast_to(shape.as_ref())?))
+        self.rearranged(View::Broadcast(shape.as_ref().iter().map(|&size| size.into()).collect()))
     }
 
     /// `length` elements of `axis`, from `start` on.
     pub fn narrow(&self, axis: impl Axis, start: usize, length: usize) -> Result<Self> {
         let axis = self.axis("narrow", axis)?;
-        if start.saturating_add(length) > self.shape()[axis] {
+        if start.saturating_add(length) > self.layout.shape()[axis] {
             let reason = format!("axis {axis} has no {length} elements from {start} on");
             return Err(Error::invalid_shape("narrow", self.shape(), reason));
         }
@@ -120,53 +137,50 @@ impl Tensor {
         step: usize,
     ) -> Result<Self> {
         let axis = self.axis("slice", axis)?;
-        Ok(self.view(self.layout.slice(axis, bounded(&range, self.shape()[axis]), step)?))
+        self.rearranged(View::Slice(self.part(axis, &range, step)))
     }
 
     /// Element `index` of `axis`, without that axis. A negative index counts from the end.
     pub fn select(&self, axis: impl Axis, index: impl Axis) -> Result<Self> {
         let axis = self.axis("select", axis)?;
-        let size = self.shape()[axis];
-        let index = from_end(index, size)
+        let size = self.layout.shape()[axis];
+        let position = from_end(index, size)
             .map_err(|index| Error::index_out_of_range("select", index, size))?;
-        self.narrow(axis, index, 1)?.squeeze(axis)
+        let before_end = || self.dim_at(axis).checked_sub(&(size - position).into());
+        let start = (index.wide() < 0).then(before_end).flatten().unwrap_or(position.into());
+        self.narrow_symbolic(axis, &start, &1.into())?.squeeze(axis)
     }
 
     /// Reverses `axes`.
     pub fn flip(&self, axes: impl Axes) -> Result<Self> {
         let axes = resolve_axes("flip", axes, self.rank())?;
-        Ok(self.view(axes.iter().try_fold(self.layout.clone(), |layout, &axis| layout.flip(axis))?))
+        axes.iter().try_fold(self.clone(), |view, &axis| view.rearranged(View::Flip(axis)))
     }
 
     /// Windows of `size` elements, `step` apart along `axis`. A new last axis runs through a window.
     pub fn unfold(&self, axis: impl Axis, size: usize, step: usize) -> Result<Self> {
-        Ok(self.view(self.layout.windows(self.axis("unfold", axis)?, size, step)?))
+        self.rearranged(View::Unfold { axis: self.axis("unfold", axis)?, size, step })
     }
 
     /// The diagonal of the last two axes, `offset` places above the main one, as one last axis.
     pub fn diagonal(&self, offset: isize) -> Result<Self> {
-        let rows = self.axis("diagonal", -2)?;
-        let shifted = if offset < 0 { rows } else { rows + 1 };
-        let corner =
-            self.slice(shifted, offset.unsigned_abs().min(self.shape()[shifted]).., 1)?.layout;
-        let (shape, strides) = (corner.shape(), corner.strides());
-        let shape = [&shape[..rows], &[shape[rows].min(shape[rows + 1])]].concat();
-        let strides = [&strides[..rows], &[strides[rows].wrapping_add(strides[rows + 1])]].concat();
-        Ok(self.view(Layout::new(&shape, &strides, corner.offset())?))
+        let shifted = self.axis("diagonal", -2)? + usize::from(offset >= 0);
+        let corner = self.slice(shifted, offset.unsigned_abs().min(self.size_at(shifted)).., 1)?;
+        corner.rearranged(View::Diagonal)
     }
-}
 
-/// `range` with its open ends closed for an axis of `size`.
-pub(super) fn bounded(range: &impl RangeBounds<usize>, size: usize) -> Range<usize> {
-    let start = match range.start_bound() {
-        Bound::Included(&start) => start,
-        Bound::Excluded(&start) => start.saturating_add(1),
-        Bound::Unbounded => 0,
-    };
-    let end = match range.end_bound() {
-        Bound::Included(&end) => end.saturating_add(1),
-        Bound::Excluded(&end) => end,
-        Bound::Unbounded => size,
-    };
-    start..end
+    /// Every `step`th element of `range` along `axis`, with its open ends closed.
+    pub(super) fn part(&self, axis: usize, range: &impl RangeBounds<usize>, step: usize) -> Slice {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&start) => start.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&end) => end.saturating_add(1).into(),
+            Bound::Excluded(&end) => end.into(),
+            Bound::Unbounded => self.dim_at(axis),
+        };
+        Slice { axis, start: start.into(), end, step }
+    }
 }

@@ -13,7 +13,7 @@ const MOST_SHOWN: usize = 1 << 16;
 
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Tensor({} on {})", self.fact(), self.device())
+        write!(f, "Tensor({} on {})", self.symbolic_fact(), self.device())
     }
 }
 

@@ -4,18 +4,27 @@ mod contents;
 mod display;
 mod faults;
 mod interop;
+mod lineage;
+mod placeholder;
 mod storage;
 mod transfer;
 
 pub(crate) use contents::{Contents, Format, Held, Original, Packed};
 pub(crate) use faults::Faults;
 pub use interop::ExportedBuffer;
+pub(crate) use lineage::Lineage;
+pub use placeholder::untraced;
+pub(crate) use placeholder::{
+    Placeholder, Recorder, current_recorder, is_recording, recorder_of, recording,
+};
 pub(crate) use storage::{Memory, Storage};
 pub(crate) use transfer::host_vec;
 
-use crate::args::resolve_axis;
-use crate::{Axis, DType, Device, DeviceFact, Error, Layout, Origin, Result, TensorFact};
+use crate::{DType, Device, DeviceFact, Dim, Dims, Error, Layout, Origin, Result, TensorFact};
+use smallvec::SmallVec;
 use std::sync::Arc;
+
+pub(crate) type Tensors = SmallVec<[Tensor; 1]>;
 
 /// An array of any rank and dtype on one device.
 ///
@@ -51,13 +60,52 @@ impl Tensor {
     }
 
     /// The size of each axis.
+    ///
+    /// In a trace, reading a size as a number ties the graph to that size. [`dims`](Self::dims)
+    /// does not.
+    #[inline]
     pub fn shape(&self) -> &[usize] {
-        self.layout.shape()
+        self.layout().shape()
     }
 
-    /// The size of one axis.
-    pub fn size(&self, axis: impl Axis) -> Result<usize> {
-        Ok(self.shape()[self.axis("size", axis)?])
+    /// The size of each axis, which in a trace may depend on symbols.
+    #[inline]
+    pub fn dims(&self) -> Dims {
+        match self.symbolic_dims() {
+            [] => self.layout.shape().iter().map(|&size| size.into()).collect(),
+            dims => dims.into(),
+        }
+    }
+
+    /// One of its [`dims`](Self::dims).
+    #[inline]
+    pub(crate) fn dim_at(&self, axis: usize) -> Dim {
+        self.symbolic_dims().get(axis).cloned().unwrap_or(self.layout.shape()[axis].into())
+    }
+
+    /// One size of its [`shape`](Self::shape), which leaves the other axes' symbols alone.
+    #[inline]
+    pub(crate) fn size_at(&self, axis: usize) -> usize {
+        self.specialize(self.symbolic_dims().get(axis..=axis).unwrap_or_default());
+        self.layout.shape()[axis]
+    }
+
+    /// Its dims if one has a symbol, and else none.
+    #[inline]
+    pub(crate) fn symbolic_dims(&self) -> &[Dim] {
+        self.placeholder().map_or(&[], |placeholder| &placeholder.symbolic_dims)
+    }
+
+    #[inline]
+    fn specialize(&self, dims: &[Dim]) {
+        if let Some(placeholder) = self.placeholder() {
+            dims.iter().for_each(|dim| placeholder.recorder.specialize(dim));
+        }
+    }
+
+    /// Its dims and its dtype.
+    pub(crate) fn symbolic_fact(&self) -> TensorFact {
+        TensorFact::new(self.dims(), self.dtype())
     }
 
     /// The number of axes.
@@ -67,7 +115,7 @@ impl Tensor {
 
     /// The number of elements.
     pub fn numel(&self) -> usize {
-        self.layout.numel()
+        self.layout().numel()
     }
 
     /// The type of the elements.
@@ -83,13 +131,15 @@ impl Tensor {
     }
 
     /// Where the elements lie in their buffer.
+    #[inline]
     pub fn layout(&self) -> &Layout {
+        self.specialize(self.symbolic_dims());
         &self.layout
     }
 
     /// Whether the elements lie side by side in row-major order.
     pub fn is_contiguous(&self) -> bool {
-        self.layout.is_contiguous()
+        self.layout().is_contiguous()
     }
 
     /// The shape and the dtype.
@@ -101,10 +151,6 @@ impl Tensor {
     pub fn device_fact(&self) -> Result<DeviceFact> {
         let origin = self.memory("device_fact").map_or(Origin::FromDevice, |memory| memory.origin);
         DeviceFact::new(self.fact(), self.device().name().clone(), origin)
-    }
-
-    pub(crate) fn axis(&self, op: &'static str, axis: impl Axis) -> Result<usize> {
-        resolve_axis(op, axis, self.rank())
     }
 
     /// An error unless `other` has this tensor's device and dtype.

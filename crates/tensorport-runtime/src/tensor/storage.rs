@@ -1,9 +1,8 @@
 //! What views share: a device's memory, or a placeholder for it while a function is traced.
 
-use super::{Contents, Faults, Held, Tensor};
-use crate::compile::{Lineage, Placeholder, Trace};
+use super::{Contents, Faults, Held, Lineage, Placeholder, Tensor};
 use crate::device::Allocation;
-use crate::{DType, Device, Error, Layout, Origin, Result};
+use crate::{DType, Device, Error, Origin, Result};
 use std::sync::Arc;
 
 pub(crate) enum Storage {
@@ -58,22 +57,7 @@ impl Storage {
 }
 
 impl Tensor {
-    /// A dense tensor that holds anything, for updates to fill from `sources`.
-    pub(crate) fn unfilled(
-        shape: &[usize],
-        dtype: DType,
-        device: &Device,
-        sources: &[Self],
-    ) -> Result<Self> {
-        let layout = Layout::dense(shape)?;
-        if let Some(trace) = Trace::of(sources) {
-            return trace.unfilled(layout, dtype, device);
-        }
-        let memory = Memory::new(device.allocate(dtype, layout.numel())?);
-        let lineage = Lineage::of(|| (dtype, layout.numel()));
-        Ok(Self::new(Storage::Real(Memory { lineage, ..memory }), layout))
-    }
-
+    #[inline]
     pub(crate) fn placeholder(&self) -> Option<&Placeholder> {
         match &*self.storage {
             Storage::Traced(placeholder) => Some(placeholder),

@@ -1,7 +1,6 @@
 //! Moving values between the host and devices.
 
-use super::{Memory, Storage, Tensor};
-use crate::compile::{Lineage, Trace};
+use super::{Lineage, Memory, Storage, Tensor, untraced};
 use crate::device::Route;
 use crate::{DType, Device, Element, Error, Layout, Origin, Result};
 use tensorport_core::{BoxFuture, as_bytes};
@@ -53,7 +52,12 @@ impl Tensor {
     }
 
     /// `bytes` must be valid elements, and cover every position of `layout`.
-    fn upload(bytes: &[u8], dtype: DType, layout: Layout, device: &Device) -> Result<Self> {
+    pub(crate) fn upload(
+        bytes: &[u8],
+        dtype: DType,
+        layout: Layout,
+        device: &Device,
+    ) -> Result<Self> {
         let allocation = device.allocate(dtype, layout.span().end)?;
         if !bytes.is_empty() {
             device.count(Route::Upload, 1);
@@ -104,32 +108,6 @@ impl Tensor {
         })
     }
 
-    /// The same values on `device`. Between two devices they pass through the host.
-    pub fn to_device(&self, device: &Device) -> Result<Self> {
-        if device == self.device() {
-            return Ok(self.clone());
-        }
-        let has_gaps = self.layout.span().len() > self.numel();
-        if has_gaps { self.contiguous()?.move_span(device) } else { self.move_span(device) }
-    }
-
-    /// Copies all that lies between the view's first and last position, and keeps its strides.
-    pub(crate) fn move_span(&self, device: &Device) -> Result<Self> {
-        if let Some(trace) = Trace::of([self]) {
-            return trace.transfer(self, device);
-        }
-        let (span, dtype) = (self.layout.span(), self.dtype());
-        let bytes: Vec<u8> =
-            host_vec(dtype.bytes_for(span.len()), |bytes| self.read_span("to_device", bytes))?;
-        let offset = self.layout.offset().saturating_sub(span.start);
-        Self::upload(
-            &bytes,
-            dtype,
-            Layout::new(self.shape(), self.layout.strides(), offset)?,
-            device,
-        )
-    }
-
     fn expect_element<T: Element>(&self, op: &'static str) -> Result<()> {
         match (self.dtype(), T::DTYPE) {
             (left, right) if left != right => Err(Error::DTypeMismatch { op, left, right }),
@@ -145,7 +123,7 @@ impl Tensor {
         }
         self.memory(op)?;
         if span.len().max(self.numel()) > SMALL_SPAN {
-            return crate::untraced(|| self.contiguous())?.download(op, count);
+            return untraced(|| self.contiguous())?.download(op, count);
         }
         let width = self.dtype().bytes_for(1);
         let stored: Vec<u8> = host_vec(span.len() * width, |bytes| self.read_span(op, bytes))?;

@@ -6,6 +6,7 @@ mod compiled;
 mod devices;
 mod fallback;
 mod files;
+mod graphs;
 mod interpolation;
 mod memory;
 mod misuse;

@@ -1,0 +1,376 @@
+//! The size of an axis, which may depend on symbols.
+
+use crate::layout::PerAxis;
+use crate::{Error, Result};
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+use std::collections::BTreeMap;
+use std::iter::{Product, Sum};
+use std::ops::{Add, Mul};
+use std::str::FromStr;
+use std::{fmt, sync::Arc};
+
+/// The most terms in a polynomial, and the most symbols in a term.
+const MOST_PARTS: usize = 64;
+
+/// The dims of a tensor, which need no allocation unless they are many.
+pub type Dims = SmallVec<[Dim; 5]>;
+
+/// The size of an axis: a number, or a polynomial in symbols such as `batch*seq` or `seq-1`.
+///
+/// `==` asks whether two dims are equal whatever their symbols stand for. Arithmetic that overflows
+/// gives `usize::MAX`, which no shape accepts.
+///
+/// ```
+/// use tensorport_core::{Bindings, Dim};
+///
+/// let seq: Dim = "seq".parse()?;
+/// let size = &(&seq + &1.into()) * &64.into();
+/// assert_eq!(size.to_string(), "64*seq+64");
+/// assert_eq!(size.evaluate(&Bindings::new().with("seq", 3)), Some(256));
+/// # Ok::<(), tensorport_core::Error>(())
+/// ```
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Dim {
+    /// A known size.
+    Fixed(usize),
+    /// A size that depends on symbols. A symbol stands for one size wherever its name appears.
+    Symbolic(Polynomial),
+}
+
+/// A sum of products of symbols, with integer coefficients. It has at least one symbol.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Polynomial(Arc<Terms>);
+
+/// The coefficient of each product, whose symbols are sorted. None is zero.
+type Terms = BTreeMap<Vec<Arc<str>>, i64>;
+
+impl Dim {
+    /// The size, if it has no symbol.
+    #[inline]
+    pub fn fixed(&self) -> Option<usize> {
+        match self {
+            Self::Fixed(size) => Some(*size),
+            Self::Symbolic(_) => None,
+        }
+    }
+
+    /// The symbol's name, if that is all there is to it.
+    pub fn as_symbol(&self) -> Option<&str> {
+        let mut terms = self.polynomial()?.iter();
+        match (terms.next()?, terms.next()) {
+            ((symbols, 1), None) if symbols.len() == 1 => Some(&symbols[0]),
+            _ => None,
+        }
+    }
+
+    /// The name of each symbol, once for each mention.
+    pub fn symbols(&self) -> impl Iterator<Item = &str> {
+        self.polynomial().into_iter().flat_map(Terms::keys).flatten().map(|name| &**name)
+    }
+
+    /// Whether it is above 0 wherever its symbols are.
+    pub fn is_positive(&self) -> bool {
+        match self {
+            Self::Fixed(size) => *size > 0,
+            Self::Symbolic(polynomial) => polynomial.0.values().all(|&factor| factor > 0),
+        }
+    }
+
+    /// The size under `bindings`, unless a symbol is unbound or the result is no size.
+    #[inline]
+    pub fn evaluate(&self, bindings: &Bindings) -> Option<usize> {
+        let Some(terms) = self.polynomial() else { return self.fixed() };
+        let total = terms.iter().try_fold(0i64, |total, (symbols, &coefficient)| {
+            let times =
+                |term: i64, name: &Arc<str>| term.checked_mul(bindings.get(name)?.try_into().ok()?);
+            total.checked_add(symbols.iter().try_fold(coefficient, times)?)
+        });
+        total?.try_into().ok()
+    }
+
+    /// The difference, unless it is a negative number.
+    pub fn checked_sub(&self, other: &Self) -> Option<Self> {
+        if let (Self::Fixed(left), Self::Fixed(right)) = (self, other) {
+            return left.checked_sub(*right).map(Self::Fixed);
+        }
+        let negated = multiply(&other.terms()?, &Terms::from([(Vec::new(), -1)]))?;
+        Self::from_terms(add(self.terms()?, negated)?)
+    }
+
+    /// The quotient, if dividing by `other`, a single product, never leaves a remainder.
+    pub fn exact_div(&self, other: &Self) -> Option<Self> {
+        if let (Self::Fixed(left), Self::Fixed(right)) = (self, other) {
+            return left.checked_div(*right).filter(|it| it * right == *left).map(Self::Fixed);
+        }
+        let mut divisor = other.terms()?;
+        let (factors, by) = divisor.pop_first().filter(|_| divisor.is_empty())?;
+        let divide = |(mut symbols, coefficient): (Vec<Arc<str>>, i64)| {
+            for factor in &factors {
+                symbols.remove(symbols.binary_search(factor).ok()?);
+            }
+            (coefficient.checked_rem(by)? == 0).then(|| (symbols, coefficient / by))
+        };
+        Self::from_terms(self.terms()?.into_iter().map(divide).collect::<Option<_>>()?)
+    }
+
+    fn polynomial(&self) -> Option<&Terms> {
+        match self {
+            Self::Fixed(_) => None,
+            Self::Symbolic(polynomial) => Some(&polynomial.0),
+        }
+    }
+
+    fn terms(&self) -> Option<Terms> {
+        Some(match self {
+            Self::Fixed(0) => Terms::new(),
+            Self::Fixed(size) => Terms::from([(Vec::new(), (*size).try_into().ok()?)]),
+            Self::Symbolic(polynomial) => Terms::clone(&polynomial.0),
+        })
+    }
+
+    fn from_terms(terms: Terms) -> Option<Self> {
+        match terms.keys().all(Vec::is_empty) {
+            true => terms.into_values().sum::<i64>().try_into().ok().map(Self::Fixed),
+            false => Some(Self::Symbolic(Polynomial(terms.into()))),
+        }
+    }
+
+    #[cold]
+    fn combined(&self, other: &Self, combine: fn(Terms, Terms) -> Option<Terms>) -> Self {
+        let terms = self.terms().zip(other.terms()).and_then(|(left, right)| combine(left, right));
+        terms.and_then(Self::from_terms).unwrap_or(Self::Fixed(usize::MAX))
+    }
+}
+
+fn add(mut sum: Terms, terms: impl IntoIterator<Item = (Vec<Arc<str>>, i64)>) -> Option<Terms> {
+    for (symbols, coefficient) in terms {
+        let total = sum.remove(&symbols).unwrap_or(0).checked_add(coefficient)?;
+        if total != 0 {
+            sum.insert(symbols, total);
+        }
+    }
+    let fits = sum.len() <= MOST_PARTS && sum.keys().all(|symbols| symbols.len() <= MOST_PARTS);
+    fits.then_some(sum)
+}
+
+fn multiply(left: &Terms, right: &Terms) -> Option<Terms> {
+    let pairs = left.iter().flat_map(|left| right.iter().map(move |right| (left, right)));
+    let products = pairs.map(|((left, first), (right, second))| {
+        let mut symbols = [&left[..], right].concat();
+        symbols.sort();
+        Some((symbols, first.checked_mul(*second)?))
+    });
+    add(Terms::new(), products.collect::<Option<Vec<_>>>()?)
+}
+
+impl Add for &Dim {
+    type Output = Dim;
+
+    #[inline]
+    fn add(self, other: Self) -> Dim {
+        match (self, other) {
+            (Dim::Fixed(left), Dim::Fixed(right)) => Dim::Fixed(left.saturating_add(*right)),
+            _ => self.combined(other, add),
+        }
+    }
+}
+
+impl Mul for &Dim {
+    type Output = Dim;
+
+    #[inline]
+    fn mul(self, other: Self) -> Dim {
+        match (self, other) {
+            (Dim::Fixed(left), Dim::Fixed(right)) => Dim::Fixed(left.saturating_mul(*right)),
+            (Dim::Fixed(1), dim) | (dim, Dim::Fixed(1)) => dim.clone(),
+            _ => self.combined(other, |left, right| multiply(&left, &right)),
+        }
+    }
+}
+
+impl<'a> Sum<&'a Dim> for Dim {
+    fn sum<I: Iterator<Item = &'a Dim>>(dims: I) -> Self {
+        dims.fold(Self::Fixed(0), |sum, dim| &sum + dim)
+    }
+}
+
+impl<'a> Product<&'a Dim> for Dim {
+    fn product<I: Iterator<Item = &'a Dim>>(dims: I) -> Self {
+        dims.fold(Self::Fixed(1), |product, dim| &product * dim)
+    }
+}
+
+impl From<usize> for Dim {
+    #[inline]
+    fn from(size: usize) -> Self {
+        Self::Fixed(size)
+    }
+}
+
+impl From<&Dim> for Dim {
+    #[inline]
+    fn from(dim: &Dim) -> Self {
+        dim.clone()
+    }
+}
+
+impl FromStr for Dim {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let dim = text.trim().parse().map(Self::Fixed).ok();
+        let dim = dim.or_else(|| Self::from_terms(parse_terms(text)?));
+        dim.ok_or_else(|| Error::parse("dimension", text, "write a size, or a name like `batch`"))
+    }
+}
+
+fn parse_terms(text: &str) -> Option<Terms> {
+    let signed = text.trim().replace('-', "+-1*");
+    let terms = signed.strip_prefix('+').unwrap_or(&signed).split('+');
+    terms.into_iter().try_fold(Terms::new(), |sum, term| {
+        let one = Terms::from([(Vec::new(), 1)]);
+        let times = |product: Terms, word: &str| multiply(&product, &parse_factor(word.trim())?);
+        add(sum, term.split('*').try_fold(one, times)?)
+    })
+}
+
+fn parse_factor(word: &str) -> Option<Terms> {
+    let is_name = word.starts_with(|c: char| c.is_alphabetic() || c == '_')
+        && word.chars().all(|c| c.is_alphanumeric() || c == '_');
+    let term = if is_name { (vec![word.into()], 1) } else { (Vec::new(), word.parse().ok()?) };
+    Some(Terms::from([term]))
+}
+
+impl fmt::Display for Dim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(size) => size.fmt(f),
+            Self::Symbolic(polynomial) => polynomial.fmt(f),
+        }
+    }
+}
+
+impl fmt::Debug for Dim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl fmt::Display for Polynomial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Backwards, so that the constant comes last.
+        for (at, (symbols, &coefficient)) in self.0.iter().rev().enumerate() {
+            let sign = if coefficient < 0 {
+                "-"
+            } else if at > 0 {
+                "+"
+            } else {
+                ""
+            };
+            match (coefficient.unsigned_abs(), symbols.join("*")) {
+                (number, product) if product.is_empty() => write!(f, "{sign}{number}")?,
+                (1, product) => write!(f, "{sign}{product}")?,
+                (number, product) => write!(f, "{sign}{number}*{product}")?,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl From<Polynomial> for String {
+    fn from(polynomial: Polynomial) -> Self {
+        polynomial.to_string()
+    }
+}
+
+impl TryFrom<String> for Polynomial {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        match text.parse()? {
+            Dim::Symbolic(polynomial) => Ok(polynomial),
+            Dim::Fixed(_) => Err(Error::parse("polynomial", &text, "it has no symbol")),
+        }
+    }
+}
+
+/// What each symbol stands for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Bindings(BTreeMap<String, Dim>);
+
+impl Bindings {
+    /// No symbol bound.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Binds `symbol` to `size`.
+    pub fn with(mut self, symbol: &str, size: usize) -> Self {
+        self.0.insert(symbol.into(), size.into());
+        self
+    }
+
+    /// The size that `symbol` stands for, if that is known.
+    pub fn get(&self, symbol: &str) -> Option<usize> {
+        self.0.get(symbol)?.fixed()
+    }
+
+    /// Each symbol whose size is known, with that size.
+    pub fn sizes(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.0.iter().filter_map(|(name, dim)| Some((name.as_str(), dim.fixed()?)))
+    }
+
+    /// The size of `dim`, or an error if it has an unbound symbol or is negative.
+    #[inline]
+    pub fn size_of(&self, dim: &Dim) -> Result<usize> {
+        let unknown =
+            || Error::invalid_argument("shape", format!("`{dim}` is unbound or negative"));
+        dim.evaluate(self).ok_or_else(unknown)
+    }
+
+    /// The [size](Self::size_of) of each dim.
+    #[inline]
+    pub fn sizes_of(&self, dims: &[Dim]) -> Result<PerAxis<usize>> {
+        let mut sizes = PerAxis::new();
+        for dim in dims {
+            sizes.push(self.size_of(dim)?);
+        }
+        Ok(sizes)
+    }
+
+    /// `dim`, with each bound symbol replaced by what it stands for.
+    pub fn resolve(&self, dim: &Dim) -> Dim {
+        let Some(terms) = dim.polynomial() else { return dim.clone() };
+        if let Some(size) = dim.evaluate(self) {
+            return Dim::Fixed(size);
+        }
+        let value = |name: &Arc<str>| match self.0.get(&**name) {
+            Some(bound) => bound.terms(),
+            None => Some(Terms::from([(vec![name.clone()], 1)])),
+        };
+        let resolved = terms.iter().try_fold(Terms::new(), |sum, (symbols, &coefficient)| {
+            let start = Terms::from([(Vec::new(), coefficient)]);
+            add(sum, symbols.iter().try_fold(start, |term, name| multiply(&term, &value(name)?))?)
+        });
+        resolved.and_then(Dim::from_terms).unwrap_or(Dim::Fixed(usize::MAX))
+    }
+
+    /// Makes two dims equal by binding a symbol, and says whether that was possible.
+    pub(crate) fn equate(&mut self, left: &Dim, right: &Dim) -> bool {
+        let (left, right) = (self.resolve(left), self.resolve(right));
+        left == right || self.bind(&right, &left) || self.bind(&left, &right)
+    }
+
+    fn bind(&mut self, symbol: &Dim, value: &Dim) -> bool {
+        let name = symbol.as_symbol().filter(|name| value.symbols().all(|it| it != *name));
+        let Some(name) = name else { return false };
+        // No value mentions a bound symbol, so that one substitution resolves any dim.
+        let only = Self(BTreeMap::from([(name.into(), value.clone())]));
+        self.0.values_mut().for_each(|dim| *dim = only.resolve(dim));
+        self.0.extend(only.0);
+        true
+    }
+}

@@ -1,0 +1,258 @@
+//! A function of tensors as plain data, before a device or a size is chosen.
+
+mod display;
+mod view;
+
+pub use view::{Slice, View};
+
+use crate::{Bindings, Dim, Error, Op, Result, Scalar, TensorFact};
+use serde::{Deserialize, Serialize};
+
+/// The version of the serialised form. A release reads its own and every earlier one.
+const FORMAT_VERSION: u32 = 1;
+
+/// A position in [`Graph::values`].
+pub type ValueId = usize;
+
+/// Logical ops over values whose dims may be symbols. Composites are still whole.
+///
+/// The runtime makes one by tracing, and runs one on any device. It prints as text, and goes through
+/// serde. Each value is defined once, before it is used, and never changes.
+///
+/// ```
+/// use tensorport_core::graph::{Graph, Node, Operation, View};
+///
+/// let mut graph = Graph::new();
+/// let x = graph.push(Node::new(Operation::Input("x".into()), []), ["n,3,f32".parse()?])?[0];
+/// let swap = Operation::View(View::Permute(vec![1, 0]));
+/// let y = graph.push(Node::new(swap, [x]), ["3,n,f32".parse()?])?[0];
+/// graph.set_outputs(vec![y])?;
+/// assert_eq!(graph.to_string(), "%0: n,3,f32 = input x\n%1: 3,n,f32 = permute[1, 0] %0\nreturn %1");
+/// # Ok::<(), tensorport_core::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Stored", into = "Stored")]
+pub struct Graph {
+    values: Vec<TensorFact>,
+    nodes: Vec<Node>,
+    outputs: Vec<ValueId>,
+}
+
+/// One operation, with the values that it reads and defines.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Node {
+    /// What it does.
+    pub operation: Operation,
+    /// The values that it reads.
+    pub inputs: Vec<ValueId>,
+    /// The values that it defines. [`Graph::push`] sets them.
+    pub outputs: Vec<ValueId>,
+    /// Which of the graph's devices its results are on. Most graphs have only device 0.
+    #[serde(default)]
+    pub device: usize,
+}
+
+/// What a [`Node`] does. The shape and dtype of its results are in their facts.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Operation {
+    /// The caller's next tensor, with its name.
+    Input(String),
+    /// A tensor that is the same at every call, by its name.
+    Parameter(String),
+    /// Two `u32`, drawn anew at each call from this one of the graph's generators.
+    RandomKey(usize),
+    /// The input's elements in another arrangement, with no copy where that is possible.
+    View(View),
+    /// An op and its scalars. A scatter's last input is the tensor that it gives an update of.
+    Compute(Op, Vec<Scalar>),
+    /// The first input, with the second in place of this part of it.
+    Assign(Vec<Slice>),
+    /// The inputs, joined along this axis.
+    Concat(usize),
+    /// The input, with its elements side by side in row-major order.
+    Contiguous,
+    /// The input, on this node's device.
+    Transfer,
+}
+
+impl Operation {
+    /// The dims that it names.
+    pub fn dims(&self) -> impl Iterator<Item = &Dim> {
+        let (view, part) = match self {
+            Self::View(view) => (Some(view), &[][..]),
+            Self::Assign(part) => (None, &part[..]),
+            _ => (None, &[][..]),
+        };
+        view.into_iter().flat_map(View::dims).chain(part.iter().flat_map(|it| [&it.start, &it.end]))
+    }
+}
+
+impl Node {
+    /// A node on device 0.
+    pub fn new(operation: Operation, inputs: impl Into<Vec<ValueId>>) -> Self {
+        Self { operation, inputs: inputs.into(), outputs: Vec::new(), device: 0 }
+    }
+
+    /// The same node on another of the graph's devices.
+    pub fn on(self, device: usize) -> Self {
+        Self { device, ..self }
+    }
+
+    /// Whether it has as many inputs as its operation takes, and `results` results.
+    fn has_arity(&self, results: usize) -> bool {
+        let inputs = self.inputs.len();
+        match self.operation {
+            Operation::Compute(..) => results > 0,
+            Operation::Input(_) | Operation::Parameter(_) | Operation::RandomKey(_) => {
+                (inputs, results) == (0, 1)
+            }
+            Operation::View(_) | Operation::Contiguous | Operation::Transfer => {
+                (inputs, results) == (1, 1)
+            }
+            Operation::Assign(_) => (inputs, results) == (2, 1),
+            Operation::Concat(_) => inputs > 0 && results == 1,
+        }
+    }
+}
+
+impl Graph {
+    /// A graph with nothing in it.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a node whose results have these facts, and gives their ids.
+    ///
+    /// Whether the facts suit the operation is checked when the graph's symbols are bound.
+    pub fn push(
+        &mut self,
+        mut node: Node,
+        results: impl IntoIterator<Item = TensorFact>,
+    ) -> Result<&[ValueId]> {
+        let (results, at) = (Vec::from_iter(results), self.nodes.len());
+        self.expect_defined(&node.inputs)?;
+        if !node.has_arity(results.len()) {
+            let reason = format!("node {at} has the wrong number of inputs or results");
+            return Err(Error::invalid_argument("graph", reason));
+        }
+        node.outputs = (self.values.len()..).take(results.len()).collect();
+        self.values.extend(results);
+        self.nodes.push(node);
+        Ok(&self.nodes[at].outputs)
+    }
+
+    /// Says which values a call returns.
+    pub fn set_outputs(&mut self, outputs: Vec<ValueId>) -> Result<()> {
+        self.expect_defined(&outputs)?;
+        self.outputs = outputs;
+        Ok(())
+    }
+
+    fn expect_defined(&self, values: &[ValueId]) -> Result<()> {
+        match values.iter().find(|&&value| value >= self.values.len()) {
+            Some(value) => Err(Error::invalid_argument("graph", format!("%{value} is undefined"))),
+            None => Ok(()),
+        }
+    }
+
+    /// The fact of each value.
+    pub fn values(&self) -> &[TensorFact] {
+        &self.values
+    }
+
+    /// The nodes, in an order in which they can run.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// The values that a call returns.
+    pub fn outputs(&self) -> &[ValueId] {
+        &self.outputs
+    }
+
+    /// The name and the fact of each input, in the order in which a call gives them.
+    pub fn inputs(&self) -> impl Iterator<Item = (&str, &TensorFact)> {
+        self.nodes.iter().filter_map(|node| match &node.operation {
+            Operation::Input(name) => Some((name.as_str(), &self.values[node.outputs[0]])),
+            _ => None,
+        })
+    }
+
+    /// The name and the fact of each parameter.
+    pub fn parameters(&self) -> impl Iterator<Item = (&str, &TensorFact)> {
+        self.nodes.iter().filter_map(|node| match &node.operation {
+            Operation::Parameter(name) => Some((name.as_str(), &self.values[node.outputs[0]])),
+            _ => None,
+        })
+    }
+
+    /// Replaces the symbols that `bindings` has with their sizes.
+    pub fn specialize(&mut self, bindings: &Bindings) {
+        self.values.iter_mut().for_each(|fact| *fact = fact.resolved(bindings));
+        for node in &mut self.nodes {
+            match &mut node.operation {
+                Operation::View(view) => *view = view.resolved(bindings),
+                Operation::Assign(part) => {
+                    part.iter_mut().for_each(|it| *it = it.resolved(bindings))
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// A graph made by `visit`, which is given each node with its inputs renumbered but its old outputs, and the facts
+    /// of its results. It gives the values of the new graph that stand for those, or `None` to drop
+    /// a node that nothing kept reads.
+    pub fn rebuild(
+        &self,
+        mut visit: impl FnMut(&mut Self, Node, &[TensorFact]) -> Result<Option<Vec<ValueId>>>,
+    ) -> Result<Self> {
+        let (mut graph, mut moved) = (Self::new(), Vec::<ValueId>::new());
+        for node in &self.nodes {
+            let facts = &self.values[moved.len()..][..node.outputs.len()];
+            let inputs = node.inputs.iter().map(|&value| moved[value]).collect();
+            let results = visit(&mut graph, Node { inputs, ..node.clone() }, facts)?;
+            let results = results.into_iter().flatten().chain(std::iter::repeat(ValueId::MAX));
+            moved.extend(results.take(facts.len()));
+        }
+        graph.set_outputs(self.outputs.iter().map(|&value| moved[value]).collect())?;
+        Ok(graph)
+    }
+}
+
+/// The serialised form, which is checked as it is read.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u32,
+    values: Vec<TensorFact>,
+    nodes: Vec<Node>,
+    outputs: Vec<ValueId>,
+}
+
+impl From<Graph> for Stored {
+    fn from(Graph { values, nodes, outputs }: Graph) -> Self {
+        Self { version: FORMAT_VERSION, values, nodes, outputs }
+    }
+}
+
+impl TryFrom<Stored> for Graph {
+    type Error = Error;
+
+    fn try_from(Stored { version, values, nodes, outputs }: Stored) -> Result<Self> {
+        let invalid = |reason| Error::invalid_argument("graph", reason);
+        if version != FORMAT_VERSION {
+            return Err(invalid(format!("its format is version {version}, not {FORMAT_VERSION}")));
+        }
+        let (mut graph, mut facts) = (Self::new(), values.into_iter());
+        for (at, node) in nodes.into_iter().enumerate() {
+            let stated = node.outputs.clone();
+            if graph.push(node, facts.by_ref().take(stated.len()))? != stated {
+                return Err(invalid(format!("node {at} does not define the next values in order")));
+            }
+        }
+        graph.set_outputs(outputs)?;
+        Ok(graph)
+    }
+}

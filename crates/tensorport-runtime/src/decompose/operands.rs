@@ -1,0 +1,67 @@
+//! The longer rules on an op's operands.
+
+use crate::lower::Call;
+use crate::{DType, Tensor};
+use tensorport_core::Op;
+use tensorport_core::op::{Program, Step, Window};
+
+/// Whether `shapes` are those of the optional operands whose flag is set, in order.
+pub(super) fn are<const N: usize>(shapes: &[&[usize]], optional: [(bool, &[usize]); N]) -> bool {
+    shapes.iter().copied().eq(optional.into_iter().filter(|it| it.0).map(|it| it.1))
+}
+
+/// Whether the call has what `program` reads, over `shape`, and takes what it gives.
+pub(super) fn runs_program(call: &Call<'_>, program: &Program, shape: &[usize]) -> bool {
+    let has = |&(step, dtype): &(Step, DType)| match step {
+        Step::Input(at) => call.inputs.get(at).map(Tensor::dtype) == Some(dtype),
+        Step::Scalar(at) => call.scalars.get(at).is_some_and(|it| it.dtype() == dtype),
+        Step::Index => {
+            let fits =
+                dtype == DType::I64 || u32::try_from(shape.iter().product::<usize>()).is_ok();
+            fits && matches!(call.op, Op::Map(_))
+        }
+        _ => true,
+    };
+    program.dtype() == call.outputs[0].dtype && program.steps().iter().all(has)
+}
+
+/// Whether a convolution of `x` by `weight` has the shape `y`. Its transpose goes from `y` to `x`,
+/// which may have some output padding.
+pub(super) fn convolves(
+    [x, weight, y]: [&[usize]; 3],
+    windows: &[Window],
+    groups: usize,
+    transposed: bool,
+) -> bool {
+    let slides = |(axis, window): (usize, &Window)| {
+        let (padded, step) = (x[axis].saturating_add(2 * window.padding), window.stride);
+        let needed = (y[axis] - 1).saturating_mul(step).saturating_add(window.extent());
+        let most_spare = if transposed { step.max(window.dilation) } else { step };
+        weight[axis] == window.size && padded.checked_sub(needed).is_some_and(|it| it < most_spare)
+    };
+    are_images(&[x, weight, y], windows)
+        && (groups > 0 && weight[0].is_multiple_of(groups))
+        && [x[0], x[1], y[1]] == [y[0], weight[1].saturating_mul(groups), weight[0]]
+        && (2..).zip(windows).all(slides)
+}
+
+/// Whether pooling `x` can have the shape `y`: every window must start before the input ends.
+pub(super) fn pools(x: &[usize], y: &[usize], windows: &[Window]) -> bool {
+    let slides = |(axis, window): (usize, &Window)| {
+        let last = (y[axis] - 1).saturating_mul(window.stride);
+        window.padding <= window.size / 2 && last < x[axis].saturating_add(window.padding)
+    };
+    are_images(&[x, y], windows) && x[..2] == y[..2] && (2..).zip(windows).all(slides)
+}
+
+/// Whether each shape has a spatial axis for each window, none empty, and the windows are sane.
+fn are_images(shapes: &[&[usize]], windows: &[Window]) -> bool {
+    const MOST: usize = i32::MAX as usize;
+    let is_sane = |it: &Window| {
+        it.padding <= MOST
+            && [it.size, it.stride, it.dilation].iter().all(|n| (1..=MOST).contains(n))
+    };
+    (1..=3).contains(&windows.len())
+        && windows.iter().all(is_sane)
+        && shapes.iter().all(|shape| shape.len() == windows.len() + 2 && !shape[2..].contains(&0))
+}

@@ -1,0 +1,164 @@
+//! A lowered graph: buffers, and the kernels that fill them. Views are layouts on the edges.
+
+use crate::device::{KernelSource, Prepared};
+use crate::{CustomOp, DType, Device, Generator, Layout, Result, Scalar, Tensor};
+use std::sync::Arc;
+pub(crate) use tensorport_core::graph::ValueId;
+use tensorport_core::{Op, Operand};
+
+/// The contents of one buffer. They never change: an update makes a new value.
+pub(crate) struct Value {
+    pub(crate) device: Device,
+    pub(crate) dtype: DType,
+    /// The number of elements.
+    pub(crate) len: usize,
+    pub(crate) provenance: Provenance,
+}
+
+pub(crate) enum Provenance {
+    /// The caller's next tensor, made dense.
+    Input,
+    /// A captured tensor's storage.
+    Constant(Tensor),
+    /// Two `u32`, drawn anew at each call.
+    RandomKey(Generator),
+    /// Anything, until updates fill it.
+    Unfilled,
+    /// A node's output.
+    Computed,
+}
+
+/// A view of a value.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Access {
+    pub(crate) value: ValueId,
+    pub(crate) layout: Layout,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Work {
+    /// An op that the outputs' device accepts.
+    Kernel { op: Op, scalars: Vec<Scalar> },
+    /// A copy of one whole value to another device.
+    Transfer,
+}
+
+#[derive(Clone)]
+pub(crate) struct Node {
+    pub(crate) work: Work,
+    pub(crate) inputs: Vec<Access>,
+    pub(crate) outputs: Vec<Access>,
+    /// For an update, the value that the output equals outside its view.
+    pub(crate) base: Option<ValueId>,
+    /// Where it reports an index that is out of range.
+    pub(crate) status: Option<ValueId>,
+    pub(crate) custom: Option<Arc<dyn CustomOp>>,
+    /// The device that declined this work, and why.
+    pub(crate) declined: Option<(Device, String)>,
+    /// How many traced ops it stands for: none, if planning added it.
+    pub(crate) fused: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct KernelGraph {
+    pub(crate) values: Vec<Value>,
+    /// In an order in which they can run.
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) outputs: Vec<Access>,
+}
+
+impl KernelGraph {
+    pub(crate) fn add_value(
+        &mut self,
+        device: &Device,
+        dtype: DType,
+        len: usize,
+        provenance: Provenance,
+    ) -> ValueId {
+        self.values.push(Value { device: device.clone(), dtype, len, provenance });
+        self.values.len() - 1
+    }
+
+    pub(crate) fn constants(&mut self) -> impl Iterator<Item = &mut Tensor> {
+        self.values.iter_mut().filter_map(|value| match &mut value.provenance {
+            Provenance::Constant(tensor) => Some(tensor),
+            _ => None,
+        })
+    }
+
+    /// A view of all of a value.
+    pub(crate) fn whole(&self, value: ValueId) -> Result<Access> {
+        Ok(Access { value, layout: Layout::dense(&[self.values[value].len])? })
+    }
+
+    /// The device on which a node's results are.
+    pub(crate) fn device(&self, node: &Node) -> &Device {
+        &self.values[node.outputs[0].value].device
+    }
+
+    /// How often each value is read by a node or returned.
+    pub(crate) fn uses(&self) -> Vec<usize> {
+        let mut uses = vec![0; self.values.len()];
+        let returned = self.outputs.iter().map(|output| output.value);
+        self.nodes.iter().flat_map(Node::reads).chain(returned).for_each(|value| uses[value] += 1);
+        uses
+    }
+
+    /// The position of the node that computes each value.
+    pub(crate) fn producers(&self) -> Vec<Option<usize>> {
+        let mut producers = vec![None; self.values.len()];
+        for (at, node) in self.nodes.iter().enumerate() {
+            node.outputs.iter().for_each(|output| producers[output.value] = Some(at));
+        }
+        producers
+    }
+
+    /// Asks a node's device for a kernel that runs `op` on the node's operands.
+    pub(crate) fn prepare(&self, op: &Op, node: &Node) -> Result<Arc<Prepared>> {
+        let dtype = |view: &Access| self.values[view.value].dtype;
+        let outputs: Vec<_> =
+            node.outputs.iter().map(|it| Operand::new(dtype(it), it.layout.clone())).collect();
+        let inputs = node.inputs.iter().map(|input| (dtype(input), &input.layout));
+        self.device(node).prepare(
+            op,
+            inputs,
+            &outputs,
+            node.custom.as_ref().map(|it| it as &dyn KernelSource),
+        )
+    }
+
+    /// Whether the device has a kernel for a node that a pass made up.
+    pub(crate) fn accepts(&self, node: &Node) -> Result<bool> {
+        node.op().map_or(Ok(true), |op| Ok(self.prepare(op, node)?.kernel.is_ok()))
+    }
+
+    /// Drops the nodes whose flag is set.
+    pub(crate) fn remove_nodes(&mut self, removed: &[bool]) {
+        let mut removed = removed.iter();
+        self.nodes.retain(|_| removed.next() == Some(&false));
+    }
+}
+
+impl Node {
+    /// A node that nothing declined, and that stands for one traced op.
+    pub(crate) fn new(
+        work: Work,
+        inputs: Vec<Access>,
+        outputs: Vec<Access>,
+        base: Option<ValueId>,
+    ) -> Self {
+        Self { work, inputs, outputs, base, status: None, custom: None, declined: None, fused: 1 }
+    }
+
+    pub(crate) fn op(&self) -> Option<&Op> {
+        match &self.work {
+            Work::Kernel { op, .. } => Some(op),
+            Work::Transfer => None,
+        }
+    }
+
+    /// Every value that the node needs, once for each mention.
+    pub(crate) fn reads(&self) -> impl Iterator<Item = ValueId> {
+        self.inputs.iter().map(|input| input.value).chain(self.base)
+    }
+}

@@ -1,0 +1,34 @@
+//! The fourth stage: from logical ops to kernels that a device accepts, at known sizes.
+//!
+//! `dispatch` takes one op there. An eager op is then launched. A graph's ops go the same way on
+//! placeholders, so that their kernels are recorded, and the `passes` fuse those.
+
+mod dispatch;
+mod fallback;
+mod interpret;
+pub(crate) mod kernel_graph;
+mod passes;
+mod recorder;
+mod shortcut;
+mod simplify;
+mod transfer;
+
+pub(crate) use dispatch::{Call, compute, run, update};
+pub(crate) use interpret::interpret;
+pub(crate) use recorder::Lowering;
+pub(crate) use shortcut::Shortcut;
+
+use crate::{Bindings, Module, Pass, Result, Tensor};
+use kernel_graph::KernelGraph;
+
+/// The kernels of a partitioned module, for inputs like these.
+pub(crate) fn lower(
+    module: &Module,
+    inputs: &[Tensor],
+    bindings: &Bindings,
+    disabled: &[Pass],
+) -> Result<KernelGraph> {
+    let mut kernels = Lowering::run(inputs, |inputs| interpret(module, inputs, bindings))?;
+    passes::optimise(&mut kernels, disabled)?;
+    Ok(kernels)
+}

@@ -1,0 +1,123 @@
+//! Folds a bias, an activation and a residual into the matrix product or convolution before them.
+
+use crate::formula::{SUM, activation_formula, program_of_tensors};
+use crate::lower::kernel_graph::{Access, KernelGraph, Node, Work};
+use crate::{Activation, Layout, Result};
+use tensorport_core::Op;
+
+pub(super) fn run(graph: &mut KernelGraph) -> Result<()> {
+    let (uses, producers) = (graph.uses(), graph.producers());
+    let mut absorbed = vec![false; graph.nodes.len()];
+    for at in 0..graph.nodes.len() {
+        for input in 0..graph.nodes[at].inputs.len() {
+            let value = graph.nodes[at].inputs[input].value;
+            if let (1, Some(product)) = (uses[value], producers[value])
+                && let Some(joined) = join(graph, &graph.nodes[product], &graph.nodes[at], input)?
+                && graph.accepts(&joined)?
+            {
+                // It takes the later place, by which time a residual has been computed.
+                (graph.nodes[at], absorbed[product]) = (joined, true);
+                break;
+            }
+        }
+    }
+    graph.remove_nodes(&absorbed);
+    Ok(())
+}
+
+/// What an element-wise op does to a product's result.
+enum Epilogue {
+    /// Adds this view, which has the result's shape.
+    Add(Access),
+    Activate(Activation),
+}
+
+/// The node that does the work of `product` and of `map`, whose `input` it gives.
+fn join(graph: &KernelGraph, product: &Node, map: &Node, input: usize) -> Result<Option<Node>> {
+    let (result, mut inputs) = (&product.outputs[0], product.inputs.clone());
+    let Some(op) = product.op().filter(|op| takes_an_epilogue(op, result)) else { return Ok(None) };
+    let Some(epilogue) = epilogue(graph, result, map, input)? else { return Ok(None) };
+    let op = match op {
+        Op::Conv { .. } => fuse_conv(op, epilogue, &mut inputs),
+        _ => fuse_linear(op, epilogue, &mut inputs)?,
+    };
+    Ok(op.map(|op| Node {
+        work: Work::Kernel { op, scalars: Vec::new() },
+        inputs,
+        outputs: vec![Access { value: map.outputs[0].value, layout: result.layout.clone() }],
+        declined: product.declined.clone().or(map.declined.clone()),
+        fused: product.fused + map.fused,
+        ..map.clone()
+    }))
+}
+
+fn takes_an_epilogue(op: &Op, result: &Access) -> bool {
+    match op {
+        Op::MatMul => result.layout.rank() == 2,
+        Op::Linear { residual, .. } => !residual,
+        Op::Conv { activation, .. } => activation.is_none(),
+        _ => false,
+    }
+}
+
+fn epilogue(
+    graph: &KernelGraph,
+    result: &Access,
+    map: &Node,
+    input: usize,
+) -> Result<Option<Epilogue>> {
+    let (dtype, read) = (graph.values[result.value].dtype, &map.inputs[input].layout);
+    let Some(Op::Map(program)) = map.op() else { return Ok(None) };
+    if !dtype.is_float() || !read.is_dense() || read.numel() != result.layout.numel() {
+        return Ok(None);
+    }
+    if *program == program_of_tensors(SUM, 2, dtype)? {
+        let Access { value, ref layout } = map.inputs[1 - input];
+        let layout = layout.reshape(result.layout.shape())?;
+        return Ok(layout.map(|layout| Epilogue::Add(Access { value, layout })));
+    }
+    let is_it = |it: &Activation| {
+        program_of_tensors(activation_formula(*it), 1, dtype).as_ref() == Ok(program)
+    };
+    let all = [Activation::Relu, Activation::Gelu, Activation::GeluTanh, Activation::Silu];
+    Ok(all.into_iter().find(is_it).map(Epilogue::Activate))
+}
+
+fn fuse_linear(op: &Op, epilogue: Epilogue, inputs: &mut Vec<Access>) -> Result<Option<Op>> {
+    let (mut bias, mut activation, mut residual) = (false, None, false);
+    match *op {
+        Op::Linear { bias: had, activation: old, .. } => (bias, activation) = (had, old),
+        _ => inputs[1].layout = inputs[1].layout.permute(&[1, 0])?,
+    }
+    match epilogue {
+        Epilogue::Activate(_) if activation.is_some() => return Ok(None),
+        Epilogue::Activate(new) => activation = Some(new),
+        Epilogue::Add(Access { value, mut layout }) => {
+            let is_one_row = layout.shape()[0] == 1 || layout.strides()[0] == 0;
+            if is_one_row && !bias && activation.is_none() {
+                bias = true;
+                layout =
+                    Layout::new(&layout.shape()[1..], &layout.strides()[1..], layout.offset())?;
+            } else {
+                residual = true;
+            }
+            inputs.push(Access { value, layout });
+        }
+    }
+    Ok(Some(Op::Linear { bias, activation, residual }))
+}
+
+fn fuse_conv(op: &Op, epilogue: Epilogue, inputs: &mut Vec<Access>) -> Option<Op> {
+    let Op::Conv { windows, groups, bias, residual: had_residual, .. } = op.clone() else {
+        return None;
+    };
+    let (residual, activation) = match epilogue {
+        Epilogue::Activate(activation) => (had_residual, Some(activation)),
+        Epilogue::Add(_) if had_residual => return None,
+        Epilogue::Add(term) => {
+            inputs.push(term);
+            (true, None)
+        }
+    };
+    Some(Op::Conv { windows, groups, bias, residual, activation })
+}

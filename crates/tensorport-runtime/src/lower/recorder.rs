@@ -1,0 +1,205 @@
+//! Recording the kernels that dispatch chooses for ops on placeholders.
+//!
+//! Only ops that the device accepts arrive here. Dispatch decomposes, simplifies or moves the
+//! others as it would when running them, so a plan needs nothing more from a plugin.
+
+use super::kernel_graph::{Access, KernelGraph, Node, Provenance, ValueId, Work};
+use crate::partition::Residency;
+use crate::tensor::{self, Lineage, Memory, Placeholder, Recorder, Storage, Tensors};
+use crate::{CustomOp, DType, Device, Generator, Layout, Result, Tensor, TensorFact};
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+use tensorport_core::Operand;
+
+/// A recording, until it is finished.
+pub(crate) struct Lowering(Mutex<Option<Recording>>);
+
+#[derive(Default)]
+struct Recording {
+    graph: KernelGraph,
+    /// The value of each captured storage, by its address.
+    constants: FxHashMap<usize, ValueId>,
+    residency: Residency,
+}
+
+impl Recorder for Lowering {
+    fn is_finished(&self) -> bool {
+        self.0.lock().is_none()
+    }
+}
+
+impl Lowering {
+    /// The kernels that `function` takes, on dense placeholders like `inputs`.
+    pub(super) fn run(
+        inputs: &[Tensor],
+        function: impl FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>>,
+    ) -> Result<KernelGraph> {
+        let this = Arc::new(Self(Mutex::new(Some(Recording::default()))));
+        let placeholder = |like: &Tensor| {
+            this.source(
+                Provenance::Input,
+                Layout::dense(like.shape())?,
+                like.dtype(),
+                like.device(),
+            )
+        };
+        let inputs = inputs.iter().map(placeholder).collect::<Result<_>>()?;
+        let outputs = tensor::recording(Some(this.clone()), || function(inputs));
+        let mut recording = this.0.lock().take().unwrap_or_default();
+        let outputs = outputs?;
+        let outputs =
+            outputs.iter().map(|it| this.view(&mut recording, it)).collect::<Result<_>>()?;
+        Ok(KernelGraph { outputs, ..recording.graph })
+    }
+
+    /// The lowering in which an op on `operands` belongs, if it is not to run at once.
+    #[inline]
+    pub(super) fn of<'a>(operands: impl IntoIterator<Item = &'a Tensor>) -> Option<Arc<Self>> {
+        tensor::recorder_of(operands)
+    }
+
+    fn recording(&self) -> Result<MappedMutexGuard<'_, Recording>> {
+        MutexGuard::try_map(self.0.lock(), Option::as_mut).map_err(|_| Placeholder::FINISHED)
+    }
+
+    /// A dense placeholder for a value that no node computes.
+    fn source(
+        self: &Arc<Self>,
+        source: Provenance,
+        layout: Layout,
+        dtype: DType,
+        device: &Device,
+    ) -> Result<Tensor> {
+        let graph = &mut self.recording()?.graph;
+        let value = graph.add_value(device, dtype, layout.numel(), source);
+        Ok(self.tensor(graph, value, layout))
+    }
+
+    pub(crate) fn random_key(
+        self: &Arc<Self>,
+        generator: &Generator,
+        device: &Device,
+    ) -> Result<Tensor> {
+        self.source(
+            Provenance::RandomKey(generator.clone()),
+            Layout::dense(&[2])?,
+            DType::U32,
+            device,
+        )
+    }
+
+    /// Records a kernel that `device` accepts.
+    pub(super) fn record(
+        self: &Arc<Self>,
+        device: &Device,
+        (work, custom): (Work, Option<Arc<dyn CustomOp>>),
+        inputs: &[Tensor],
+        operands: &[Operand],
+        target: Option<&Tensor>,
+    ) -> Result<Tensors> {
+        let mut recording = self.recording()?;
+        let inputs =
+            inputs.iter().map(|it| self.view(&mut recording, it)).collect::<Result<_>>()?;
+        let base = target.map(|target| self.view(&mut recording, target)).transpose()?;
+        let graph = &mut recording.graph;
+
+        let (mut outputs, mut results) = (Vec::new(), Tensors::new());
+        for output in operands {
+            let (len, layout) = match &base {
+                Some(base) => (graph.values[base.value].len, base.layout.clone()),
+                None => (output.layout.numel(), output.layout.clone()),
+            };
+            let value = graph.add_value(device, output.dtype, len, Provenance::Computed);
+            outputs.push(Access { value, layout: output.layout.clone() });
+            results.push(self.tensor(graph, value, layout));
+        }
+        let node = Node::new(work, inputs, outputs, base.map(|base| base.value));
+        graph.nodes.push(Node { custom, ..node });
+        Ok(results)
+    }
+
+    /// Records a copy of all of `tensor`'s storage to `device`, so that its other views can share it.
+    pub(super) fn transfer(self: &Arc<Self>, tensor: &Tensor, device: &Device) -> Result<Tensor> {
+        let mut recording = self.recording()?;
+        let from = self.view(&mut recording, tensor)?.value;
+        let Recording { graph, residency, .. } = &mut *recording;
+        if let Storage::Real(memory) = &*tensor.storage {
+            // A later view may reach further than those so far.
+            graph.values[from].len = memory.contents.len();
+        }
+        let (len, dtype) = (graph.values[from].len, tensor.dtype());
+        let fact = TensorFact::new([len], dtype);
+        let to = residency.fetch(from, &fact, tensor.device(), device, |source| {
+            let to = graph.add_value(device, dtype, len, Provenance::Computed);
+            let (inputs, outputs) = (vec![graph.whole(source)?], vec![graph.whole(to)?]);
+            graph.nodes.push(Node::new(Work::Transfer, inputs, outputs, None));
+            Ok(to)
+        })?;
+        Ok(self.tensor(graph, to, tensor.layout.clone()))
+    }
+
+    /// Notes that the kernels which `body` records stand in for one that `device` declined.
+    pub(super) fn hosted(
+        &self,
+        device: &Device,
+        reason: String,
+        body: impl FnOnce() -> Result<Tensors>,
+    ) -> Result<Tensors> {
+        let first = self.recording()?.graph.nodes.len();
+        let results = body()?;
+        for node in &mut self.recording()?.graph.nodes[first..] {
+            if node.work != Work::Transfer {
+                node.declined = Some((device.clone(), reason.clone()));
+            }
+        }
+        Ok(results)
+    }
+
+    fn tensor(self: &Arc<Self>, graph: &KernelGraph, value: ValueId, layout: Layout) -> Tensor {
+        let (device, dtype) = (graph.values[value].device.clone(), graph.values[value].dtype);
+        let (recorder, symbolic_dims) = (self.clone(), Box::default());
+        let placeholder = Placeholder { recorder, value, device, dtype, symbolic_dims };
+        Tensor::new(Storage::Traced(placeholder), layout)
+    }
+
+    fn view(&self, recording: &mut Recording, tensor: &Tensor) -> Result<Access> {
+        let value = match &*tensor.storage {
+            Storage::Traced(placeholder) => placeholder.value_in(self)?,
+            Storage::Real(_) => {
+                let Recording { graph, constants, .. } = recording;
+                let value =
+                    *constants.entry(Arc::as_ptr(&tensor.storage).addr()).or_insert_with(|| {
+                        graph.add_value(
+                            tensor.device(),
+                            tensor.dtype(),
+                            0,
+                            Provenance::Constant(tensor.clone()),
+                        )
+                    });
+                let len = &mut graph.values[value].len;
+                *len = tensor.layout.span().end.max(*len);
+                value
+            }
+        };
+        Ok(Access { value, layout: tensor.layout.clone() })
+    }
+}
+
+impl Tensor {
+    /// A dense tensor that holds anything, for updates to fill from `sources`.
+    pub(crate) fn unfilled<'a>(
+        shape: &[usize],
+        dtype: DType,
+        device: &Device,
+        sources: impl IntoIterator<Item = &'a Self>,
+    ) -> Result<Self> {
+        let layout = Layout::dense(shape)?;
+        if let Some(lowering) = Lowering::of(sources) {
+            return lowering.source(Provenance::Unfilled, layout, dtype, device);
+        }
+        let memory = Memory::new(device.allocate(dtype, layout.numel())?);
+        let lineage = Lineage::of(|| (dtype, layout.numel()));
+        Ok(Self::new(Storage::Real(Memory { lineage, ..memory }), layout))
+    }
+}

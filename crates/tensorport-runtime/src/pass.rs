@@ -1,0 +1,30 @@
+//! The optimisations, by name.
+
+/// An optimisation that [`Compiled::without`](crate::Compiled::without) can switch off.
+///
+/// ```
+/// # use {tensorport_ndarray as _, tensorport_runtime::*};
+/// # let device = Device::auto()?;
+/// let x = Tensor::from_slice(&[1f32, 2., 3., 4., 5., 6.], [2, 3], &device)?;
+/// let unfused = compile(|x| Ok(vec![x[0].mul(2)?.tanh()?])).without(Pass::Fusion);
+/// assert_eq!(unfused.plan(&[x])?.kernel_count(), 2);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Pass {
+    /// Common subexpression elimination: does repeated work once.
+    Repeats,
+    /// Drops work that no result needs.
+    DeadCode,
+    /// Folds a bias, an activation and a residual into the matrix product or convolution before them.
+    Epilogue,
+    /// Joins element-wise ops with each other, and with the reduction after them.
+    Fusion,
+    /// Keeps constant weights in the form that their kernel reads fastest, in place of the original.
+    Packing,
+    /// Lets values that are never needed at the same time share a buffer.
+    BufferReuse,
+    /// Records the launches, and queues them as one.
+    Replay,
+}

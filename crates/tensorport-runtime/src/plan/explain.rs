@@ -1,0 +1,79 @@
+//! A plan as text.
+
+use super::memory::{Role, SlotId};
+use super::schedule::{Plan, Schedule, Task};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
+use tensorport_core::Op;
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (kernels, transfers, bytes) =
+            (self.kernel_count(), self.transfer_count(), self.peak_memory());
+        write!(f, "kernels: {kernels}, transfers: {transfers}, peak memory: {bytes} bytes")?;
+        for (number, task) in (1..).zip(&self.0.tasks) {
+            let output = &self.0.slots[task.outputs[0]];
+            write!(
+                f,
+                "\n{number:>4}  {}  {} -> {:?} {}",
+                output.device,
+                self.0.label(task),
+                task.shape,
+                output.dtype
+            )?;
+            if task.fused > 1 {
+                write!(f, ", fusing {} ops", task.fused)?;
+            }
+            if task.inputs.iter().any(|&slot| self.0.is_packed(slot)) {
+                f.write_str(", with packed weights")?;
+            }
+            if self.0.waits(task) {
+                f.write_str(", after a wait")?;
+            }
+            if let Some((device, reason)) = &task.declined {
+                write!(f, ", because {device} declined {reason}")?;
+            }
+        }
+        self.0.write_updates(f)
+    }
+}
+
+impl fmt::Debug for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl Schedule {
+    fn is_packed(&self, slot: SlotId) -> bool {
+        let Role::Constant(tensor) = &self.slots[slot].role else { return false };
+        self.packer(slot).is_some() && tensor.memory("plan").is_ok_and(|it| it.contents.is_packed())
+    }
+
+    /// What a task does, in a few words.
+    pub(super) fn label(&self, task: &Task) -> String {
+        let Some(ready) = &task.launch else {
+            return format!("transfer from {}", self.slots[task.inputs[0]].device);
+        };
+        match &ready.prepared.request.op {
+            Op::Map(_) if task.fused == 0 => "clear the status of indices".into(),
+            Op::Copy if task.fused == 0 => "copy before an update".into(),
+            op => op.to_string(),
+        }
+    }
+
+    /// A line for the inputs that calls have had to copy, and one for the others that it updates.
+    fn write_updates(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut by_copies = BTreeMap::<usize, Vec<usize>>::new();
+        for (slot, copies) in self.slots.iter().zip(&self.copies) {
+            if let Role::Input { position, updated: true } = slot.role {
+                by_copies.entry(copies.load(Relaxed)).or_default().push(position);
+            }
+        }
+        by_copies.iter().try_for_each(|(copies, inputs)| match copies {
+            0 => write!(f, "\ninputs {inputs:?} are updated in place, or copied if the caller keeps a clone"),
+            _ => write!(f, "\ninputs {inputs:?} were copied in {copies} calls: the caller kept a clone, or gave a view"),
+        })
+    }
+}

@@ -1,0 +1,17 @@
+//! The second stage: simplifying a graph, once for all devices and sizes.
+
+mod constants;
+mod cse;
+mod dead_code;
+
+pub(crate) use constants::{Folding, fold_constants};
+
+use crate::{Graph, Pass, Result};
+
+pub(crate) fn rewrite(graph: &Graph, disabled: &[Pass]) -> Result<Graph> {
+    let graph = match disabled.contains(&Pass::Repeats) {
+        true => graph.clone(),
+        false => cse::run(graph)?,
+    };
+    if disabled.contains(&Pass::DeadCode) { Ok(graph) } else { dead_code::run(&graph) }
+}

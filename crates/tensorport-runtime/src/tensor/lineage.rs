@@ -1,0 +1,39 @@
+//! How a value that was computed while tracing was made, as a hash.
+//!
+//! Equal lineages on one device mean equal values.
+
+use super::{Storage, Tensor, is_recording};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// Where a buffer's contents came from, if that was ever needed.
+#[derive(Default)]
+pub(crate) struct Lineage(OnceLock<u128>);
+
+impl Lineage {
+    pub(crate) fn get(&self) -> Option<u128> {
+        self.0.get().copied()
+    }
+
+    /// That of what `recipe` makes on this thread, if it is tracing.
+    pub(crate) fn of<R: Hash>(recipe: impl FnOnce() -> R) -> Self {
+        if !is_recording() {
+            return Self::default();
+        }
+        let mut hasher = DefaultHasher::new();
+        recipe().hash(&mut hasher);
+        let high = hasher.finish();
+        hasher.write_u8(0);
+        Self((u128::from(high) << 64 | u128::from(hasher.finish())).into())
+    }
+}
+
+impl Tensor {
+    /// Names the contents of its storage, as an ingredient of a [`Lineage`].
+    pub(crate) fn lineage(&self) -> Option<u128> {
+        static UNRELATED: AtomicUsize = AtomicUsize::new(0);
+        let Storage::Real(memory) = &*self.storage else { return None };
+        Some(*memory.lineage.0.get_or_init(|| UNRELATED.fetch_add(1, Relaxed) as u128))
+    }
+}

@@ -1,0 +1,9 @@
+//! The first stage: from a function of tensors to a [`Graph`](crate::Graph) of logical ops.
+
+mod builder;
+mod module;
+mod tracer;
+
+pub use builder::GraphBuilder;
+pub use module::Module;
+pub(crate) use tracer::Tracer;

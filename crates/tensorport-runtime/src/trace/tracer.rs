@@ -1,0 +1,252 @@
+//! Recording what a function does to placeholders.
+//!
+//! A placeholder has dims, which may be symbols, and a layout at example sizes. Ops check their
+//! arguments against the examples, and lowering checks them again for any other sizes. Code that
+//! reads a size as a number may do anything with it, so that specialises the graph: the symbol is
+//! replaced by its example.
+
+use super::Module;
+use crate::tensor::{self, Placeholder, Recorder, Storage, Tensors};
+use crate::{
+    Bindings, Content, CustomOp, DType, Device, Dim, Generator, Layout, Result, Tensor, TensorFact,
+};
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+use tensorport_core::graph::{Node, Operation, ValueId, View};
+
+pub(crate) struct Tracer {
+    examples: Bindings,
+    /// The symbols whose example was read.
+    specialized: Mutex<Bindings>,
+    /// A builder's device, on which nothing can run.
+    meta: Option<Device>,
+    /// Until it is finished.
+    trace: Mutex<Option<Trace>>,
+}
+
+#[derive(Default)]
+struct Trace {
+    module: Module,
+    /// The parameter that each captured tensor became, by its storage's address and its layout.
+    captured: FxHashMap<(usize, Layout), ValueId>,
+}
+
+impl Recorder for Tracer {
+    fn is_finished(&self) -> bool {
+        self.trace.lock().is_none()
+    }
+
+    fn specialize(&self, dim: &Dim) {
+        for symbol in dim.symbols() {
+            if let Some(size) = self.examples.get(symbol) {
+                let mut specialized = self.specialized.lock();
+                *specialized = std::mem::take(&mut *specialized).with(symbol, size);
+            }
+        }
+    }
+}
+
+impl Tracer {
+    /// Traces `function`. It gives the module, and the symbols that had to be specialised.
+    pub(crate) fn run(
+        examples: &Bindings,
+        meta: Option<Device>,
+        function: impl FnOnce(&Arc<Self>) -> Result<Vec<Tensor>>,
+    ) -> Result<(Module, Bindings)> {
+        // Ops treat an empty axis apart, so a symbol stands only for sizes above 0.
+        let empty = examples.sizes().filter(|&(_, size)| size == 0);
+        let specialized = empty.fold(Bindings::new(), |all, (symbol, _)| all.with(symbol, 0));
+        let this = Arc::new(Self {
+            examples: examples.clone(),
+            specialized: specialized.into(),
+            meta,
+            trace: Mutex::new(Some(Trace::default())),
+        });
+        let outputs = tensor::recording(Some(this.clone()), || function(&this));
+        let mut trace = this.trace.lock().take().unwrap_or_default();
+        let outputs = outputs?;
+        let outputs = outputs.iter().map(|it| this.value(&mut trace, it)).collect::<Result<_>>()?;
+        let (mut module, specialized) = (trace.module, this.specialized.lock().clone());
+        module.graph.set_outputs(outputs)?;
+        module.graph.specialize(&specialized);
+        Ok((module, specialized))
+    }
+
+    /// The tracer in which an op on `operands` belongs, if it is not to run at once.
+    #[inline]
+    pub(crate) fn of<'a>(operands: impl IntoIterator<Item = &'a Tensor>) -> Option<Arc<Self>> {
+        tensor::recorder_of(operands)
+    }
+
+    /// That of a tensor which is one of its placeholders.
+    #[inline]
+    pub(crate) fn of_placeholder(tensor: &Tensor) -> Option<Arc<Self>> {
+        tensor.placeholder().and_then(|_| Self::of([tensor]))
+    }
+
+    /// That of a view. One of a real tensor is itself real, unless its dims have symbols.
+    #[inline]
+    pub(crate) fn of_view(tensor: &Tensor, view: &View) -> Option<Arc<Self>> {
+        match tensor.placeholder() {
+            Some(_) => Self::of([tensor]),
+            None if view.dims().all(|dim| dim.fixed().is_some()) => None,
+            None => tensor::current_recorder(),
+        }
+    }
+
+    /// That of an op with no operand, which otherwise gives a constant.
+    pub(crate) fn of_creation(dims: &[Dim], device: &Device) -> Option<Arc<Self>> {
+        let is_symbolic = dims.iter().any(|dim| dim.fixed().is_none());
+        tensor::current_recorder::<Self>()
+            .filter(|it| is_symbolic || it.meta.as_ref() == Some(device))
+    }
+
+    /// The size of `dim` in this thread's trace, for work that only guides a choice.
+    pub(crate) fn example_of(dim: &Dim) -> Option<usize> {
+        dim.fixed().or_else(|| dim.evaluate(&tensor::current_recorder::<Self>()?.examples))
+    }
+
+    /// Records an operation whose results are dense, and have these facts.
+    pub(crate) fn record<'a>(
+        self: &Arc<Self>,
+        operation: Operation,
+        inputs: impl IntoIterator<Item = &'a Tensor>,
+        device: &Device,
+        facts: &[TensorFact],
+    ) -> Result<Tensors> {
+        let layout = |fact: &TensorFact| Layout::dense(&self.examples.sizes_of(fact.dims())?);
+        let first = self.push(operation, inputs, device, facts)?;
+        let result = |(value, fact)| Ok(self.placeholder(value, fact, layout(fact)?, device));
+        (first..).zip(facts).map(result).collect()
+    }
+
+    /// Records an operation with one result.
+    pub(crate) fn record_one<'a>(
+        self: &Arc<Self>,
+        operation: Operation,
+        inputs: impl IntoIterator<Item = &'a Tensor>,
+        device: &Device,
+        fact: TensorFact,
+    ) -> Result<Tensor> {
+        Ok(self.record(operation, inputs, device, &[fact])?.swap_remove(0))
+    }
+
+    pub(crate) fn view(self: &Arc<Self>, tensor: &Tensor, view: View) -> Result<Tensor> {
+        let strided = view.apply(&tensor.layout, &self.examples)?;
+        let mut dims = tensor.dims();
+        // Counts of steps and windows are no polynomials, so they are taken from the examples.
+        let shape = strided.as_ref().map_or(&[][..], Layout::shape);
+        match &view {
+            View::Reshape(new) | View::Broadcast(new) if *new == dims => return Ok(tensor.clone()),
+            View::Reshape(new) => {
+                let count = |dims: &[Dim]| self.specialized.lock().resolve(&dims.iter().product());
+                if count(new) != count(&dims) {
+                    dims.iter().chain(new).for_each(|dim| self.specialize(dim));
+                }
+                dims = new.clone();
+            }
+            View::Broadcast(new) => dims = new.clone(),
+            View::Permute(order) => dims = order.iter().map(|&axis| dims[axis].clone()).collect(),
+            View::Flip(_) => {}
+            View::Slice(slice) => {
+                let length = slice.end.checked_sub(&slice.start).filter(|_| slice.step == 1);
+                dims[slice.axis] = length.unwrap_or_else(|| {
+                    view.dims().for_each(|dim| self.specialize(dim));
+                    shape[slice.axis].into()
+                });
+            }
+            &View::Unfold { axis, size, .. } => {
+                self.specialize(&std::mem::replace(&mut dims[axis], shape[axis].into()));
+                dims.push(size.into());
+            }
+            _ => {
+                dims.iter().for_each(|dim| self.specialize(dim));
+                dims = shape.iter().map(|&size| size.into()).collect();
+            }
+        }
+        let (device, fact) = (tensor.device(), TensorFact::new(dims, tensor.dtype()));
+        let Some(layout) = strided else {
+            return self.record_one(Operation::View(view), [tensor], device, fact);
+        };
+        let value =
+            self.push(Operation::View(view), [tensor], device, std::slice::from_ref(&fact))?;
+        Ok(self.placeholder(value, &fact, layout, device))
+    }
+
+    pub(crate) fn random_key(
+        self: &Arc<Self>,
+        generator: &Generator,
+        on: &Device,
+    ) -> Result<Tensor> {
+        let number = {
+            let generators = &mut self.trace()?.module.generators;
+            generators.push(generator.clone());
+            generators.len() - 1
+        };
+        self.record_one(Operation::RandomKey(number), [], on, TensorFact::new([2], DType::U32))
+    }
+
+    pub(crate) fn add_custom_op(&self, custom: &Arc<dyn CustomOp>) -> Result<()> {
+        self.trace()?.module.custom_ops.insert(custom.op(), custom.clone());
+        Ok(())
+    }
+
+    fn trace(&self) -> Result<MappedMutexGuard<'_, Trace>> {
+        MutexGuard::try_map(self.trace.lock(), Option::as_mut).map_err(|_| Placeholder::FINISHED)
+    }
+
+    /// Adds a node, and gives the first of its results.
+    fn push<'a>(
+        &self,
+        operation: Operation,
+        inputs: impl IntoIterator<Item = &'a Tensor>,
+        device: &Device,
+        facts: &[TensorFact],
+    ) -> Result<ValueId> {
+        let trace = &mut *self.trace()?;
+        let inputs: Vec<_> =
+            inputs.into_iter().map(|input| self.value(trace, input)).collect::<Result<_>>()?;
+        let node = Node::new(operation, inputs).on(trace.module.number_of(device));
+        Ok(trace.module.graph.push(node, facts.iter().cloned())?[0])
+    }
+
+    /// The value that `tensor` stands for. A real one becomes a parameter.
+    fn value(&self, trace: &mut Trace, tensor: &Tensor) -> Result<ValueId> {
+        let memory = match &*tensor.storage {
+            Storage::Traced(placeholder) => return placeholder.value_in(self),
+            Storage::Real(memory) => memory,
+        };
+        let key = (Arc::as_ptr(&tensor.storage).addr(), tensor.layout.clone());
+        if let Some(&value) = trace.captured.get(&key) {
+            return Ok(value);
+        }
+        let (module, name) = (&mut trace.module, format!("captured.{}", trace.captured.len()));
+        let content =
+            if memory.contents.is_shared() { Content::Unknown } else { Content::Constant };
+        let node = Node::new(Operation::Parameter(name.clone()), []);
+        let node = node.on(module.number_of(tensor.device()));
+        let value = module.graph.push(node, [tensor.fact().with_content(content)])?[0];
+        module.parameters.insert(name, tensor.clone());
+        trace.captured.insert(key, value);
+        Ok(value)
+    }
+
+    fn placeholder(
+        self: &Arc<Self>,
+        value: ValueId,
+        fact: &TensorFact,
+        layout: Layout,
+        device: &Device,
+    ) -> Tensor {
+        let is_symbolic = fact.dims().iter().any(|dim| dim.fixed().is_none());
+        let placeholder = Placeholder {
+            recorder: self.clone(),
+            value,
+            device: device.clone(),
+            dtype: fact.dtype(),
+            symbolic_dims: if is_symbolic { fact.dims().into() } else { Box::default() },
+        };
+        Tensor::new(Storage::Traced(placeholder), layout)
+    }
+}

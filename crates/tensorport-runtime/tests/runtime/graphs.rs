@@ -1,0 +1,262 @@
+//! Graphs: one trace for many sizes, saving and loading, and graphs that lie.
+
+use crate::support::{floats, gpu_like, plain, tensor};
+use std::collections::BTreeMap;
+use tensorport_runtime::{
+    AttentionOptions, Attribute, Attributes, Bindings, Compiled, ConvOptions, CustomOp, DType,
+    Device, Error, Generator, Graph, GraphBuilder, Module, PoolOptions, Result, Tensor, TensorFact,
+    compile,
+};
+
+type Function = fn(&Tensor) -> Result<Tensor>;
+
+fn random(shape: &[usize], device: &Device) -> Result<Tensor> {
+    Generator::new(1).randn(shape, DType::F32, device)
+}
+
+fn over_batch_and_seq(function: Function) -> Result<Compiled> {
+    compile(move |x| Ok(vec![function(&x[0])?])).with_input_facts(["batch,seq,4,f32"])
+}
+
+/// How often `function` is traced for many sizes, at each of which it must do what it does eagerly.
+#[track_caller]
+fn traces_of(function: Function, sizes: &[[usize; 2]]) -> usize {
+    let (device, compiled) = (plain(), over_batch_and_seq(function).unwrap());
+    for &[batch, seq] in sizes {
+        let x = random(&[batch, seq, 4], &device).unwrap();
+        match (compiled.call([x.clone()]), function(&x)) {
+            (Ok(found), Ok(expected)) => {
+                assert_eq!(found[0].shape(), expected.shape(), "at {batch} × {seq}");
+                let mut pairs = floats(&found[0]).into_iter().zip(floats(&expected));
+                assert!(pairs.all(|(a, b)| (a - b).abs() < 1e-4), "at {batch} × {seq}");
+            }
+            (found, expected) => {
+                let [found, expected] = [found.err(), expected.err()]
+                    .map(|error| error.as_ref().map(std::mem::discriminant));
+                assert_eq!(found, expected, "at {batch} × {seq}");
+            }
+        }
+    }
+    compiled.traces()
+}
+
+const SIZES: [[usize; 2]; 6] = [[2, 3], [1, 1], [4, 4], [3, 1], [1, 7], [5, 2]];
+
+#[test]
+fn one_trace_serves_every_size_whichever_comes_first() {
+    let functions: &[Function] = &[
+        |x| x.mul(x.select(1, -1)?.unsqueeze(1)?)?.tanh(),
+        |x| x.linear(&Tensor::full([3, 4], 0.5, DType::F32, x.device())?, None)?.gelu(),
+        |x| x.matmul(&x.t()?)?.softmax(1)?.matmul(x),
+        |x| x.layer_norm(None, None, 1e-5)?.sum([0, 1])?.add(x.max(1)?),
+        |x| x.transpose(0, 1)?.reshape([-1, 2])?.flip(0)?.mean(1),
+        |x| Tensor::cat(&[x, &x.neg()?, &x.slice(1, 1.., 1)?], 1)?.pad(&[(1, 2), (0, 1)], 7),
+        |x| Tensor::stack(&x.chunk(2, -1)?, 0)?.cumsum(2)?.flatten(1, 2),
+        |x| x.sort(1, true)?.0.add(x.argmax_keepdim(1)?.to_dtype(DType::F32)?),
+        |x| x.zeros_like()?.slice_scatter(&x.narrow(2, 0, 2)?, 2, 1.., 2),
+        |x| {
+            let positions = Tensor::arange_symbolic(&x.dim(1)?, DType::I32, x.device())?.flip(0)?;
+            x.index_select(1, &positions)?.index_add(1, &positions, x)
+        },
+        |x| {
+            let heads = x.reshape_symbolic(&[x.dim(0)?, x.dim(1)?, 2.into(), 2.into()])?;
+            let (heads, one) = (heads.transpose(1, 2)?, Tensor::ones([1], DType::F32, x.device())?);
+            let causal = AttentionOptions::new().causal(true);
+            heads.rope(&one, &one)?.attention(&heads, &heads, &causal)
+        },
+        |x| {
+            let filter = Tensor::ones([2, 1, 3], DType::F32, x.device())?;
+            let images = x.reshape([-1, 1, 4])?.conv1d(&filter, None, &ConvOptions::new())?;
+            images.group_norm(2, None, None, 1e-2)?.max_pool1d(&PoolOptions::new(2))
+        },
+    ];
+    for (at, &function) in functions.iter().enumerate() {
+        for first in 0..3 {
+            let sizes = [&SIZES[first..], &SIZES[..first]].concat();
+            assert_eq!(traces_of(function, &sizes), 1, "function {at}, from {:?}", sizes[0]);
+        }
+    }
+}
+
+#[test]
+fn a_size_that_is_read_as_a_number_gets_a_trace_of_its_own() {
+    let sizes = [[2, 3], [5, 3], [2, 1], [7, 1], [2, 4]];
+    let by_length: &[Function] = &[
+        |x| x.mul(x.size(1)? as f64),
+        |x| x.mean(1),
+        |x| x.squeeze(1),
+        |x| x.slice(1, .., 2),
+        |x| Tensor::cat(&x.unbind(1)?, 1),
+    ];
+    for (at, &function) in by_length.iter().enumerate() {
+        assert_eq!(traces_of(function, &sizes), 3, "function {at}");
+    }
+    assert_eq!(traces_of(|x| if x.shape()[0] > 2 { x.neg() } else { x.exp() }, &sizes), 5);
+}
+
+#[test]
+fn sizes_that_a_graph_does_not_suit_give_what_the_function_gives() {
+    let functions: &[Function] = &[
+        |x| x.add(Tensor::ones([3, 1], DType::F32, x.device())?),
+        |x| x.narrow(1, 1, 2),
+        |x| x.select(1, -3),
+        |x| x.reshape([-1, 8]),
+        |x| x.reshape([6, 4]),
+        |x| x.slice(1, 1.., 1)?.max(1),
+        |x| x.topk(2, 1, true).map(|it| it.0),
+        |x| x.matmul(&x.select(2, 0)?.t()?.pad(&[(1, 0), (0, 0)], 0)?),
+        |x| Tensor::cat(&[x, &x.transpose(0, 1)?], 2),
+    ];
+    for &function in functions {
+        for first in [[2, 3], [3, 3], [1, 1], [0, 3]] {
+            traces_of(function, &[&[first, [2, 0]], &SIZES[..]].concat());
+        }
+    }
+}
+
+fn layer() -> Result<Graph> {
+    GraphBuilder::build(&Bindings::new().with("n", 2), |graph| {
+        let (x, weight) = (graph.input("x", "n,2,f32")?, graph.parameter("weight", "2,2,f32")?);
+        let y = x.linear(&weight.exp()?.log()?, None)?;
+        Ok(vec![Tensor::cat(&[y, Tensor::ones([1, 2], DType::F32, graph.device())?], 0)?.t()?])
+    })
+}
+
+fn weights(device: &Device) -> BTreeMap<String, Tensor> {
+    BTreeMap::from([("weight".into(), tensor(&[0f32, 0., 0., 0.], &[2, 2], device))])
+}
+
+#[test]
+fn a_built_graph_prints_goes_through_serde_and_runs_on_any_device() -> Result<()> {
+    let graph = layer()?;
+    let text = "%0: n,2,f32 = input x\n\
+        %1: 2,2,f32 = parameter weight\n\
+        %2: 2,2,f32 = map(exp) %1\n\
+        %3: 2,2,f32 = map(log) %2\n\
+        %4: n,2,f32 = linear %0 %3\n\
+        %5: 1,2,f32 = map 1\n\
+        %6: n+1,2,f32 = concat[0] %4 %5\n\
+        %7: 2,n+1,f32 = permute[1, 0] %6\n\
+        return %7";
+    assert_eq!(graph.to_string(), text);
+    let loaded: Graph = serde_json::from_str(&serde_json::to_string(&graph).unwrap()).unwrap();
+    assert_eq!(loaded, graph);
+
+    let (host, card) = (plain(), gpu_like(|_| true));
+    let function = Module::new(loaded, &weights(&host), &card)?.compile();
+    for (rows, device) in [(0, &card), (1, &card), (3, &host)] {
+        let x = [Tensor::ones([rows, 2], DType::F32, device)?];
+        let plan = function.plan(&x)?;
+        assert!(!plan.to_string().contains("exp"), "{plan}");
+        assert_eq!((plan.transfer_count(), plan.wait_count()), (usize::from(rows == 3), 0));
+        let y = function.call(x)?.remove(0);
+        assert_eq!(
+            (y.device(), floats(&y)),
+            (&card, [vec![0.; rows], vec![1.]].concat().repeat(2))
+        );
+    }
+    let error = function.call([Tensor::ones([2, 3], DType::F32, &card)?]).unwrap_err();
+    assert!(error.to_string().starts_with("input 0: expected n,2,f32"), "{error}");
+    Ok(())
+}
+
+#[test]
+fn a_builder_refuses_what_would_not_hold_for_every_size_and_value() {
+    let refusal = |body: Function| {
+        let examples = Bindings::new().with("n", 2);
+        let graph = GraphBuilder::build(&examples, |it| Ok(vec![body(&it.input("x", "n,f32")?)?]));
+        graph.unwrap_err().to_string()
+    };
+    assert_eq!(refusal(|x| x.mul(x.numel() as f64)), "graph: it would hold only where `n` is 2");
+    assert!(refusal(|x| Tensor::from_slice(&[1f32], [1], x.device())).contains("a parameter"));
+
+    let error = Module::new(layer().unwrap(), &BTreeMap::new(), &plain()).unwrap_err();
+    assert_eq!(error.to_string(), "graph: `weight` has no value");
+}
+
+#[test]
+fn a_value_goes_to_a_device_once_and_comes_back_for_free() -> Result<()> {
+    let (host, first, second) = (plain(), gpu_like(|_| true), gpu_like(|_| true));
+    let function = compile(move |x| {
+        let there = x[0].to_device(&first)?;
+        let again = x[0].to_device(&first)?.neg()?.to_device(x[0].device())?;
+        Ok(vec![there.to_device(x[0].device())?.add(again)?, there.to_device(&second)?])
+    });
+    let x = [tensor(&[1f32, 2.], &[2], &host)];
+    let plan = function.plan(&x)?;
+    // The second card gets the host's copy, so only the negated values are waited for.
+    assert_eq!((plan.transfer_count(), plan.wait_count()), (3, 1), "{plan}");
+    assert_eq!(Vec::from_iter(function.call(x)?.iter().map(floats)), [[0., 0.], [1., 2.]]);
+    Ok(())
+}
+
+#[test]
+fn a_plan_says_when_a_clone_made_it_copy_a_state() -> Result<()> {
+    let step = compile(|mut x| Ok(vec![x.remove(0).slice_assign(&[..1], &x[0])?]));
+    let (state, one) =
+        (tensor(&[0f32; 4], &[4], &plain()), |it: &Tensor| it.narrow(0, 0, 1)?.add(1));
+    let inputs = [state.clone(), one(&state)?];
+    assert!(step.plan(&inputs)?.to_string().contains("inputs [0] are updated in place"));
+    step.call(inputs.clone())?;
+    assert!(step.plan(&inputs)?.to_string().contains("inputs [0] were copied in 1 calls"));
+    Ok(())
+}
+
+struct Scale(f32);
+
+impl CustomOp for Scale {
+    fn name(&self) -> String {
+        "scale".into()
+    }
+
+    fn attributes(&self) -> Attributes {
+        [("by".into(), Attribute::Scalar(self.0.into()))].into()
+    }
+
+    fn output_facts(&self, inputs: &[TensorFact]) -> Result<Vec<TensorFact>> {
+        Ok(inputs.into())
+    }
+
+    fn decompose(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        Ok(vec![inputs[0].mul(self.0)?])
+    }
+}
+
+#[test]
+fn a_traced_module_is_saved_with_its_parameters_and_its_custom_ops_attributes() -> Result<()> {
+    let (device, bias) = (plain(), tensor(&[1f32], &[1], &plain()));
+    let x = [tensor(&[2f32], &[1], bias.device())];
+    let function = compile(move |x| Tensor::custom(Scale(3.0), &[x[0].add(&bias)?]));
+    let traced = function.module(&x)?;
+    let graph = serde_json::from_value(serde_json::to_value(traced.graph()).unwrap()).unwrap();
+    let module = Module::new(graph, traced.parameters(), &device)?;
+    let other = module.clone().with_custom_op(Scale(4.0)).compile().call(x.clone());
+    assert!(other.unwrap_err().to_string().contains("with_custom_op"));
+    assert_eq!(floats(&module.with_custom_op(Scale(3.0)).compile().call(x)?[0]), [9.]);
+    Ok(())
+}
+
+#[test]
+fn a_graph_with_any_number_changed_runs_or_is_an_error() -> Result<()> {
+    let graph = GraphBuilder::build(&Bindings::new().with("n", 2), |graph| {
+        let (x, weight) = (graph.input("x", "n,2,f32")?, graph.parameter("weight", "2,2,f32")?);
+        let y = x.linear(&weight, None)?.rms_norm(Some(&weight.select(0, 1)?), 1.0)?;
+        let image = y.gather(1, &y.argsort(1, false)?)?.unsqueeze(2)?.pad(&[(1, 1)], 0)?;
+        Ok(vec![image.conv1d(&weight.unsqueeze(2)?, None, &ConvOptions::new())?.sum(1)?])
+    })?;
+    let (text, device) = (serde_json::to_string(&graph).unwrap(), plain());
+    let mut refused = 0;
+    for (at, _) in text.match_indices(|it: char| it.is_ascii_digit()) {
+        for number in ["0", "1", "3", "9"] {
+            let changed = [&text[..at], number, &text[at + 1..]].concat();
+            let Ok(graph) = serde_json::from_str(&changed) else { continue };
+            let module = Module::new(graph, &weights(&device), &device);
+            let result = module.and_then(|it| it.compile().call([random(&[3, 2], &device)?]));
+            refused += usize::from(matches!(result, Err(Error::InvalidArgument { .. })));
+        }
+    }
+    assert!(refused > 100, "{refused}");
+    let newer = serde_json::from_str::<Graph>(&text.replace(r#""version":1"#, r#""version":2"#));
+    assert!(newer.unwrap_err().to_string().contains("version 2"));
+    Ok(())
+}
