@@ -8,6 +8,7 @@ mod device;
 mod tensor;
 
 mod args;
+mod call_site;
 mod custom;
 mod formula;
 mod pass;

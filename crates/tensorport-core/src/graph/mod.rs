@@ -1,8 +1,10 @@
 //! A function of tensors as plain data, before a device or a size is chosen.
 
+mod call_site;
 mod display;
 mod view;
 
+pub use call_site::CallSite;
 pub use view::{Slice, View};
 
 use crate::{Bindings, Dim, Error, Op, Result, Scalar, TensorFact};
@@ -51,6 +53,9 @@ pub struct Node {
     /// Which of the graph's devices its results are on. Most graphs have only device 0.
     #[serde(default)]
     pub device: usize,
+    /// The call that it was traced from.
+    #[serde(skip)]
+    pub site: CallSite,
 }
 
 /// What a [`Node`] does. The shape and dtype of its results are in their facts.
@@ -92,7 +97,8 @@ impl Operation {
 impl Node {
     /// A node on device 0.
     pub fn new(operation: Operation, inputs: impl Into<Vec<ValueId>>) -> Self {
-        Self { operation, inputs: inputs.into(), outputs: Vec::new(), device: 0 }
+        let site = CallSite::default();
+        Self { operation, inputs: inputs.into(), outputs: Vec::new(), device: 0, site }
     }
 
     /// The same node on another of the graph's devices.

@@ -30,5 +30,5 @@ fn a_bad_index_is_named() {
     let device = Device::open("libtorch-cpu").unwrap();
     let indices = Tensor::from_slice(&[1, u32::MAX], [2], &device).unwrap();
     let picked = Tensor::zeros([3], DType::F32, &device).unwrap().index_select(0, &indices);
-    assert_eq!(picked.unwrap_err(), Error::index_out_of_range("gather", u32::MAX.into(), 3));
+    assert_eq!(picked.unwrap_err(), Error::index_out_of_range("index_select", u32::MAX.into(), 3));
 }

@@ -9,6 +9,7 @@ mod operands;
 mod order;
 mod window;
 
+use crate::call_site;
 use crate::lower::{Call, run};
 use crate::tensor::Tensors;
 use crate::{DType, Error, ReduceOp, Result, Tensor};
@@ -22,7 +23,7 @@ impl Call<'_> {
         let Call { inputs, scalars, .. } = *self;
         let (x, shape, dtype) = (&inputs[0], self.outputs[0].layout.shape(), self.outputs[0].dtype);
         let result = match (self.op, self.custom) {
-            (_, Some(custom)) => return Ok(custom.decompose(inputs)?.into()),
+            (_, Some(custom)) => return Ok(call_site::outside(|| custom.decompose(inputs))?.into()),
             (&Op::MapReduce { ref program, op, axes }, _) => {
                 let mapped = run(&Op::Map(program.clone()), inputs, scalars, x.shape(), dtype)?;
                 run(&Op::Reduce { op, axes }, &[mapped], &[], shape, dtype)

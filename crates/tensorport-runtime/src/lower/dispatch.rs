@@ -2,8 +2,9 @@
 
 use super::kernel_graph::Work;
 use super::recorder::Lowering;
+use crate::call_site;
 use crate::device::{Allocation, KernelSource, Prepared};
-use crate::tensor::{Faults, Held, Lineage, Memory, Storage, Tensors};
+use crate::tensor::{Faults, Held, Lineage, Memory, Storage, Tensors, is_recording};
 use crate::trace::Tracer;
 use crate::{
     Bindings, CustomOp, DType, Device, Dim, Dims, Error, Layout, Result, Scalar, Tensor, TensorFact,
@@ -197,11 +198,12 @@ impl Call<'_> {
 
     /// The error for an index of this gather or scatter that is out of range.
     fn index_error(&self, index: Option<i64>) -> Error {
-        let (op, size) = match *self.op {
-            Op::Gather { axis } => ("gather", self.inputs[0].shape()[axis]),
-            Op::Scatter { axis, .. } => ("scatter", self.outputs[0].layout.shape()[axis]),
+        let size = match *self.op {
+            Op::Gather { axis } => self.inputs[0].shape()[axis],
+            Op::Scatter { axis, .. } => self.outputs[0].layout.shape()[axis],
             _ => return Faults::SOME_INDEX,
         };
+        let op = call_site::current().label(is_recording()).unwrap_or("an indexing op");
         Error::IndexOutOfRange { op, index, size: Some(size) }
     }
 

@@ -3,6 +3,7 @@
 //! A graph may come from a file, or from a trace at other sizes, so nothing in it is trusted.
 
 use super::dispatch::{Call, compute};
+use crate::call_site;
 use crate::tensor::Tensors;
 use crate::{Bindings, Error, Layout, Module, Result, Scalar, Tensor, TensorFact};
 use smallvec::SmallVec;
@@ -26,7 +27,10 @@ pub(crate) fn interpret(
         let facts = &graph.values()[node.outputs[0]..][..node.outputs.len()];
         let results = match &node.operation {
             Operation::Input(_) => inputs.next().into_iter().collect(),
-            _ => Evaluation { module, node, facts, bindings }.run(operands)?,
+            _ => {
+                let evaluation = Evaluation { module, node, facts, bindings };
+                call_site::within(node.site, || evaluation.run(operands))?
+            }
         };
         if results.len() != facts.len() {
             return Err(invalid(node, "has the wrong number of results"));

@@ -1,8 +1,10 @@
 //! A lowered graph: buffers, and the kernels that fill them. Views are layouts on the edges.
 
+use crate::call_site;
 use crate::device::{KernelSource, Prepared};
 use crate::{CustomOp, DType, Device, Generator, Layout, Result, Scalar, Tensor};
 use std::sync::Arc;
+use tensorport_core::graph::CallSite;
 pub(crate) use tensorport_core::graph::ValueId;
 use tensorport_core::{Op, Operand};
 
@@ -57,6 +59,7 @@ pub(crate) struct Node {
     pub(crate) declined: Option<(Device, String)>,
     /// How many traced ops it stands for: none, if planning added it.
     pub(crate) fused: usize,
+    pub(crate) site: CallSite,
 }
 
 #[derive(Default)]
@@ -147,7 +150,8 @@ impl Node {
         outputs: Vec<Access>,
         base: Option<ValueId>,
     ) -> Self {
-        Self { work, inputs, outputs, base, status: None, custom: None, declined: None, fused: 1 }
+        let (status, custom, declined, site) = (None, None, None, call_site::current());
+        Self { work, inputs, outputs, base, status, custom, declined, fused: 1, site }
     }
 
     pub(crate) fn op(&self) -> Option<&Op> {

@@ -6,6 +6,7 @@ use crate::trace::Tracer;
 use crate::{Device, Layout, Result, Tensor};
 use tensorport_core::graph::Operation;
 
+#[tensorport_macros::tensor_ops]
 impl Tensor {
     /// The same values on `device`. Between two devices they pass through the host.
     pub fn to_device(&self, device: &Device) -> Result<Self> {

@@ -28,6 +28,7 @@ unary_ops! {
     hardswish: Floats = |x| x[0] * hardsigmoid(x[0]);
 }
 
+#[tensorport_macros::tensor_ops]
 impl Tensor {
     /// `x` where it is positive, else `x × negative_slope`.
     ///

@@ -57,6 +57,7 @@ unary_ops! {
     reciprocal: Floats = |x| x[0].recip();
 }
 
+#[tensorport_macros::tensor_ops]
 impl Tensor {
     /// Limits the values to `min..=max`, or to `max` where that is the lower. NaN stays.
     ///

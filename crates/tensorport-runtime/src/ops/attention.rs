@@ -56,6 +56,7 @@ impl<'a> AttentionOptions<'a> {
     }
 }
 
+#[tensorport_macros::tensor_ops]
 impl Tensor {
     /// `softmax(self · keyᵀ × scale) · value`, for tensors of `[batch, heads, tokens, size]`.
     ///

@@ -90,6 +90,7 @@ pub(super) fn windows(
 
 macro_rules! convolutions {
     ($($(#[$doc:meta])* $name:ident: $axes:literal, $transposed:literal;)*) => {
+        #[tensorport_macros::tensor_ops]
         impl Tensor {$(
             $(#[$doc])*
             pub fn $name(&self, weight: &Self, bias: Option<&Self>, options: &ConvOptions) -> Result<Self> {
@@ -114,6 +115,7 @@ convolutions! {
     conv_transpose3d: 3, true;
 }
 
+#[tensorport_macros::tensor_ops]
 impl Tensor {
     /// An error unless this is `[n, channels, space..]` with `axes` spatial axes, none empty.
     pub(super) fn expect_images(&self, op: &'static str, axes: usize) -> Result<()> {

@@ -6,6 +6,7 @@ use crate::formula::index_dtype;
 use crate::tensor::DTypes;
 use crate::{DType, Device, Dim, Dims, Error, Result, Scalar, Tensor};
 
+#[tensorport_macros::tensor_ops]
 impl Tensor {
     /// A tensor whose every element is `value`.
     pub fn full(

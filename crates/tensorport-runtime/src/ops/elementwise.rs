@@ -106,6 +106,7 @@ fn dispatch(
     Ok(compute(device, op, inputs, scalars, dims, &[dtype])?.swap_remove(0))
 }
 
+#[tensorport_macros::tensor_ops]
 impl Tensor {
     /// `other` as this tensor's partner: a tensor like it, or a scalar that its dtype can hold.
     #[inline]
@@ -182,6 +183,7 @@ impl Tensor {
 /// Defines methods of one tensor, from the dtypes that each takes and its formula.
 macro_rules! unary_ops {
     ($($(#[$doc:meta])* $name:ident: $allowed:ident = $formula:expr;)*) => {
+        #[tensorport_macros::tensor_ops]
         impl $crate::Tensor {$(
             $(#[$doc])*
             pub fn $name(&self) -> $crate::Result<Self> {
@@ -194,6 +196,7 @@ macro_rules! unary_ops {
 /// Defines methods of a tensor and a tensor or scalar, which `$partner` checks.
 macro_rules! binary_ops {
     ($partner:ident: $($(#[$doc:meta])* $name:ident: $allowed:ident = $formula:expr;)*) => {
+        #[tensorport_macros::tensor_ops]
         impl $crate::Tensor {$(
             $(#[$doc])*
             pub fn $name(&self, other: impl $crate::TensorOrScalar) -> $crate::Result<Self> {

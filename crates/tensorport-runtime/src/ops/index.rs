@@ -10,6 +10,7 @@ use crate::{Axis, DType, Dim, Dims, Error, ReduceOp, Result, Tensor};
 use tensorport_core::Op;
 use tensorport_core::graph::Operation;
 
+#[tensorport_macros::tensor_ops]
 impl Tensor {
     /// The elements of `axis` at `indices`. The axes of `indices` take the place of `axis`, so
     /// `table.index_select(0, &tokens)` is an embedding of tokens in any shape.

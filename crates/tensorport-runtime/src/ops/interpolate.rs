@@ -83,6 +83,7 @@ fn cubic(distance: f64) -> f64 {
     }
 }
 
+#[tensorport_macros::tensor_ops]
 impl Tensor {
     /// Resizes `[n, channels, space..]` so that its spatial axes have `sizes`.
     ///

@@ -20,6 +20,7 @@ pub enum PadMode {
     Circular,
 }
 
+#[tensorport_macros::tensor_ops]
 impl Tensor {
     /// Joins tensors along an axis that they have. Their other sizes must agree.
     pub fn cat(tensors: &[impl Borrow<Self>], axis: impl Axis) -> Result<Self> {

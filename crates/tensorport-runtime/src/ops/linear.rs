@@ -7,6 +7,7 @@ use crate::{Activation, Dim, Error, Result, Tensor};
 use smallvec::{SmallVec, smallvec};
 use tensorport_core::{Op, broadcast_shapes};
 
+#[tensorport_macros::tensor_ops]
 impl Tensor {
     /// The matrix product over the last two axes. The axes before them broadcast, and a vector
     /// stands for one row on the left or one column on the right.

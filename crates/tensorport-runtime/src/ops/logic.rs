@@ -9,6 +9,7 @@ use crate::{DType, Error, Result, Tensor, TensorOrScalar};
 /// Defines methods that give a `bool` tensor, from a tensor and a tensor or scalar.
 macro_rules! predicates {
     ($($(#[$doc:meta])* $name:ident = $formula:expr;)*) => {
+        #[tensorport_macros::tensor_ops]
         impl Tensor {$(
             $(#[$doc])*
             pub fn $name(&self, other: impl TensorOrScalar) -> Result<Self> {
@@ -60,6 +61,7 @@ unary_ops! {
     bitwise_not: Bits = |x| !x[0];
 }
 
+#[tensorport_macros::tensor_ops]
 impl Tensor {
     /// Where the value is zero.
     pub fn logical_not(&self) -> Result<Self> {

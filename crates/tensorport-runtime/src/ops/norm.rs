@@ -7,6 +7,7 @@ use crate::{Axis, Dim, Error, Result, Scalar, Tensor};
 use smallvec::SmallVec;
 use tensorport_core::Op;
 
+#[tensorport_macros::tensor_ops]
 impl Tensor {
     /// `eˣ / sum(eˣ)` along `axis`.
     ///

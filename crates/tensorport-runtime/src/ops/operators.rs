@@ -8,6 +8,7 @@ macro_rules! binary_operators {
         impl<T: TensorOrScalar> ops::$Trait<T> for &Tensor {
             type Output = Result<Tensor>;
 
+            #[track_caller]
             fn $operator(self, other: T) -> Result<Tensor> {
                 Tensor::$method(self, other)
             }
@@ -16,6 +17,7 @@ macro_rules! binary_operators {
         impl<T: TensorOrScalar> ops::$Trait<T> for Tensor {
             type Output = Result<Tensor>;
 
+            #[track_caller]
             fn $operator(self, other: T) -> Result<Tensor> {
                 Tensor::$method(&self, other)
             }
@@ -31,6 +33,7 @@ macro_rules! unary_operators {
         impl ops::$Trait for $Operand {
             type Output = Result<Tensor>;
 
+            #[track_caller]
             fn $operator(self) -> Result<Tensor> {
                 Tensor::$method(std::borrow::Borrow::borrow(&self))
             }
@@ -47,6 +50,7 @@ macro_rules! scalar_first {
         impl ops::$Trait<&Tensor> for f64 {
             type Output = Result<Tensor>;
 
+            #[track_caller]
             fn $operator(self, tensor: &Tensor) -> Result<Tensor> {
                 Tensor::$method(tensor, self)
             }

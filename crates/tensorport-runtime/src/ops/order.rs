@@ -7,6 +7,7 @@ use crate::tensor::DTypes;
 use crate::{Axis, DType, Dim, Error, Layout, ReduceOp, Result, Tensor};
 use tensorport_core::Op;
 
+#[tensorport_macros::tensor_ops]
 impl Tensor {
     /// The running sum along `axis`, in the dtype that [`sum`](Self::sum) gives.
     pub fn cumsum(&self, axis: impl Axis) -> Result<Self> {

@@ -75,6 +75,7 @@ impl PoolOptions {
 
 macro_rules! poolings {
     ($($max:ident, $average:ident: $axes:literal, $shape:literal;)*) => {
+        #[tensorport_macros::tensor_ops]
         impl Tensor {$(
             #[doc = concat!("The largest number in each window of `", $shape, "`, or NaN if any is.")]
             pub fn $max(&self, options: &PoolOptions) -> Result<Self> {
@@ -98,6 +99,7 @@ poolings! {
     max_pool3d, avg_pool3d: 3, "[n, channels, depth, height, width]";
 }
 
+#[tensorport_macros::tensor_ops]
 impl Tensor {
     fn pool(
         &self,

@@ -10,6 +10,7 @@ use crate::trace::Tracer;
 use crate::{DType, Device, Error, Generator, Result, Scalar, Tensor};
 use std::f64::consts::{PI, TAU};
 
+#[tensorport_macros::tensor_ops]
 impl Generator {
     /// Floats that are uniform in `0.0..1.0`.
     pub fn rand(
@@ -120,6 +121,7 @@ impl Generator {
     }
 }
 
+#[tensorport_macros::tensor_ops]
 impl Tensor {
     /// [`Generator::rand`], from the [device's generator](Device::manual_seed).
     pub fn rand(shape: impl AsRef<[usize]>, dtype: DType, device: &Device) -> Result<Self> {

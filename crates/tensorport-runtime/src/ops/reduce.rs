@@ -47,6 +47,7 @@ fn folded_last(x: &Tensor, axes: &[usize]) -> (Numbers, Dims) {
 /// Defines a reduction and its `_keepdim` form, from a function that keeps the axes.
 macro_rules! reductions {
     ($($(#[$doc:meta])* $name:ident, $keepdim:ident = $fold:expr;)*) => {
+        #[tensorport_macros::tensor_ops]
         impl Tensor {$(
             $(#[$doc])*
             pub fn $name(&self, axes: impl Axes) -> Result<Self> {
@@ -120,6 +121,7 @@ pub(super) fn total_dtype(dtype: DType) -> DType {
     if dtype.is_float() || dtype == DType::U64 { dtype } else { DType::I64 }
 }
 
+#[tensorport_macros::tensor_ops]
 impl Tensor {
     /// The variance of floats, divided by their number less `correction`: 0 gives the biased one.
     pub fn var_with_correction(&self, axes: impl Axes, correction: usize) -> Result<Self> {

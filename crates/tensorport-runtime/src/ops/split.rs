@@ -6,6 +6,7 @@ use crate::{Axis, Error, Result, Tensor};
 /// more pieces than this need as many stored elements.
 const MOST_PIECES: usize = 1 << 20;
 
+#[tensorport_macros::tensor_ops]
 impl Tensor {
     /// Pieces of `size` elements along `axis`. The last may be shorter.
     pub fn split(&self, size: usize, axis: impl Axis) -> Result<Vec<Self>> {

@@ -8,6 +8,7 @@ use crate::tensor::DTypes;
 use crate::{Axis, graph::View};
 use crate::{DType, Device, Dim, Error, Result, Tensor};
 
+#[tensorport_macros::tensor_ops]
 impl Tensor {
     /// [`reshape`](Self::reshape) to dims that may have symbols.
     ///

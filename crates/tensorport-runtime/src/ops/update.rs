@@ -8,6 +8,7 @@ use std::ops::RangeBounds;
 use std::slice;
 use tensorport_core::Op;
 
+#[tensorport_macros::tensor_ops]
 impl Tensor {
     /// The same values side by side in row-major order, copied only if they are not already.
     pub fn contiguous(&self) -> Result<Self> {

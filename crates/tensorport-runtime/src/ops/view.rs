@@ -6,6 +6,7 @@ use crate::trace::Tracer;
 use crate::{Axes, Axis, Bindings, Dim, Dims, Error, NewShape, Result, Tensor};
 use std::ops::{Bound, RangeBounds};
 
+#[tensorport_macros::tensor_ops]
 impl Tensor {
     /// The same elements in the same order under another shape, of which one size may be -1.
     /// It is a view when it can be, and else a copy.

@@ -89,7 +89,12 @@ impl Frame<'_> {
         }
         // SAFETY: the kernel was prepared for these slots' dtypes and for layouts within their
         // lengths. The memory plan keeps outputs apart from inputs, and they belong to this call.
-        unsafe { device.launch(&*ready.kernel, &ready.launch(&self.operands(task, buffers))) }
+        let launched =
+            unsafe { device.launch(&*ready.kernel, &ready.launch(&self.operands(task, buffers))) };
+        launched.map_err(|mut error| {
+            task.site.blame(&mut error, true);
+            error
+        })
     }
 
     fn transfer(&self, task: &Task, buffers: &[&Buffer]) -> Result<()> {
@@ -205,11 +210,10 @@ impl Schedule {
             merged.merge()?;
             all.push((merged, spoiled));
         }
-        for (status, results) in
-            self.statuses.iter().filter_map(|&(slot, results)| Some((tensors[slot]?, results)))
-        {
+        for (slot, results, error) in &self.statuses {
+            let (Some(status), results) = (tensors[*slot], *results) else { continue };
             let mut faults = Faults::default();
-            faults.add(status.clone(), Faults::SOME_INDEX);
+            faults.add(status.clone(), error.clone());
             all.push((faults, results));
         }
         Ok(all)

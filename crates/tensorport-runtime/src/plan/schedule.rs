@@ -2,7 +2,7 @@
 
 use super::memory::{Assignment, Role, Slot, SlotId, assign};
 use super::packing::{Packer, packers};
-use super::status::{Results, add_slots, dependents};
+use super::status::{Results, add_slots, dependents, error_of};
 use crate::device::Prepared;
 use crate::lower::kernel_graph::{KernelGraph, Node, Provenance, Work};
 use crate::{Device, Error, Generator, Layout, Pass, Result, Scalar};
@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, LazyLock};
 use std::thread::{self, Scope};
 use tensorport_core::Kernel;
+use tensorport_core::graph::CallSite;
 
 /// What a [`Compiled`](crate::Compiled) function does for one set of input shapes.
 ///
@@ -38,8 +39,8 @@ pub(super) struct Schedule {
     pub(super) keys: Vec<(Generator, Device)>,
     /// The results that depend on each input and constant.
     pub(super) sources: Vec<(SlotId, Results)>,
-    /// The results that each status slot speaks for.
-    pub(super) statuses: Vec<(SlotId, Results)>,
+    /// The results that each status slot speaks for, and the error that it stands for.
+    pub(super) statuses: Vec<(SlotId, Results, Error)>,
     /// Set until the plan's device turns out to record nothing.
     pub(super) recordable: AtomicBool,
     /// How many more calls are launched step by step before the plan is recorded.
@@ -56,6 +57,7 @@ pub(super) struct Task {
     pub(super) shape: Vec<usize>,
     pub(super) declined: Option<(Device, String)>,
     pub(super) fused: usize,
+    pub(super) site: CallSite,
 }
 
 /// A kernel, with all that its launch needs but the call's buffers.
@@ -99,16 +101,15 @@ impl Plan {
         let on_one_queue = slots
             .iter()
             .all(|slot| slot.device == slots[0].device && !slot.device.info().synchronous);
+        let status = |(value, results)| (slot_of[value], results, error_of(&graph, value));
+        let statuses = statuses.into_iter().map(status).collect();
         let mut schedule = Schedule {
             outputs: graph
                 .outputs
                 .into_iter()
                 .map(|output| (slot_of[output.value], output.layout))
                 .collect(),
-            statuses: statuses
-                .into_iter()
-                .map(|(value, results)| (slot_of[value], results))
-                .collect(),
+            statuses,
             // One launch is no slower than a replay with the copies around it.
             recordable: (on_one_queue && tasks.len() > 1).into(),
             calls_to_recording: 1.into(),
@@ -210,6 +211,7 @@ impl Task {
             shape,
             declined: node.declined.clone(),
             fused: node.fused,
+            site: node.site,
         })
     }
 }

@@ -1,7 +1,8 @@
 //! Where a plan's late index errors go, and which results they spoil.
 
 use crate::lower::kernel_graph::{KernelGraph, Node, Provenance, ValueId, Work};
-use crate::{DType, Device, Result, Scalar};
+use crate::tensor::Faults;
+use crate::{DType, Device, Error, Result, Scalar};
 use tensorport_core::Op;
 use tensorport_core::op::{Program, Step};
 
@@ -80,4 +81,16 @@ pub(super) fn add_slots(
         );
     }
     Ok(slots)
+}
+
+/// The error that a status slot stands for. It names the indexing op, if only one call made them.
+pub(super) fn error_of(graph: &KernelGraph, status: ValueId) -> Error {
+    let mut reporters = graph.nodes.iter().filter(|node| node.status == Some(status));
+    let name = |node: &Node| node.site.label(true);
+    match reporters.next().and_then(name) {
+        Some(op) if reporters.all(|node| name(node) == Some(op)) => {
+            Error::IndexOutOfRange { op, index: None, size: None }
+        }
+        _ => Faults::SOME_INDEX,
+    }
 }

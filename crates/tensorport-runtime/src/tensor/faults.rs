@@ -25,7 +25,7 @@ pub(crate) struct Faults(SmallVec<[Arc<Slot>; 1]>);
 impl Faults {
     /// What `error` becomes when it stands for several ops.
     pub(crate) const SOME_INDEX: Error =
-        Error::IndexOutOfRange { op: "gather or scatter", index: None, size: None };
+        Error::IndexOutOfRange { op: "an indexing op", index: None, size: None };
 
     /// Adds a slot whose `status` some queued work sets.
     pub(crate) fn add(&mut self, status: Tensor, error: Error) {

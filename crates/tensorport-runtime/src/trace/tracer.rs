@@ -6,6 +6,7 @@
 //! replaced by its example.
 
 use super::Module;
+use crate::call_site;
 use crate::tensor::{self, Placeholder, Recorder, Storage, Tensors};
 use crate::{
     Bindings, Content, CustomOp, DType, Device, Dim, Generator, Layout, Result, Tensor, TensorFact,
@@ -207,7 +208,8 @@ impl Tracer {
         let trace = &mut *self.trace()?;
         let inputs: Vec<_> =
             inputs.into_iter().map(|input| self.value(trace, input)).collect::<Result<_>>()?;
-        let node = Node::new(operation, inputs).on(trace.module.number_of(device));
+        let mut node = Node::new(operation, inputs).on(trace.module.number_of(device));
+        node.site = call_site::current();
         Ok(trace.module.graph.push(node, facts.iter().cloned())?[0])
     }
 

@@ -314,7 +314,7 @@ fn placeholders_cannot_be_read_or_kept() -> Result<()> {
     assert!(failure(reading).starts_with("to_vec: a traced tensor has no values yet"));
     assert!(
         failure(compile(|inputs| Ok(vec![inputs[0].nonzero()?])))
-            .starts_with("nonzero: the result's shape depends on values")
+            .contains(": the result's shape depends on values")
     );
 
     let kept = Arc::new(Mutex::new(Vec::new()));

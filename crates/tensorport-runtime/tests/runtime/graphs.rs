@@ -260,3 +260,24 @@ fn a_graph_with_any_number_changed_runs_or_is_an_error() -> Result<()> {
     assert!(newer.unwrap_err().to_string().contains("version 2"));
     Ok(())
 }
+
+#[test]
+fn an_error_names_the_op_that_was_called_and_in_a_trace_its_line() -> Result<()> {
+    let at = |op: &str, line: u32| format!("{op} at {}:{line}: ", file!());
+    let (function, line) = (compile(|x| Ok(vec![x[0].index_select(0, &x[1])?])), line!());
+    for device in [plain(), gpu_like(|_| true)] {
+        let (x, far) = (tensor(&[1f32], &[1], &device), tensor(&[5i32], &[1], &device));
+        let failure = |result: Result<Tensor>| {
+            result.and_then(|it| it.neg()?.to_vec::<f32>()).unwrap_err().to_string()
+        };
+        assert!(failure(x.index_select(0, &far)).starts_with("index_select: "));
+        assert!(failure(x.clone().index_add(0, &far, &x)).starts_with("index_add: "));
+        assert!(failure(x.flatten(0, 3)).starts_with("flatten: "));
+        // The first is found as the plan runs, and the second as it is traced.
+        for indices in [far, x.clone()] {
+            let error = failure(function.call([x.clone(), indices]).map(|mut it| it.remove(0)));
+            assert!(error.starts_with(&at("index_select", line)), "{error}");
+        }
+    }
+    Ok(())
+}

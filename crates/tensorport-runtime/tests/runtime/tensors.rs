@@ -77,7 +77,7 @@ fn errors_name_the_op_and_both_values() {
         (x.reshape([4, -1]), "reshape: shape [2, 3] does not suit: [4, -1] leaves no one size"),
         (
             x.index_select(1, &tensor(&[3i64], &[1], &device)),
-            "gather: index 3 is out of range for an axis of size 3",
+            "index_select: index 3 is out of range for an axis of size 3",
         ),
     ];
     for (result, start) in messages {
