@@ -24,7 +24,7 @@ const MOST_RECORDINGS: usize = 8;
 const MOST_INSTANCES: usize = 16;
 /// All but the newest of them must fit in this many bytes, with what their recordings may hold.
 const IDLE_BYTES: usize = 1 << 30;
-/// Their own memory may pass that of the largest by a tenth of the weights, or else by this much.
+/// Together they may own as much as the largest, plus this or a tenth of the weights.
 const SPARE_BYTES: usize = 4 << 20;
 /// A plan whose instance gave way waits this many calls for another, so that plans which take
 /// turns are not recorded at every call.

@@ -193,7 +193,7 @@ impl Device {
         }))
     }
 
-    /// Takes back a live buffer. One that is not kept is freed after the lock is.
+    /// Takes back a live buffer. One that is not kept is freed outside the lock.
     #[inline]
     pub(super) fn release(&self, buffer: Buffer, is_reusable: bool) {
         let bytes = bytes_of(&buffer);

@@ -125,7 +125,7 @@ impl<'a> Reader<'a> {
     /// makes of each piece and its range. So a large tensor never exists in both forms.
     ///
     /// ```
-    /// # use {tensorport_ndarray as _, tensorport_runtime::*};
+    /// # use {tensorport_ndarray as _, tensorport_runtime::{DType, Device, Error, Tensor, safetensors}};
     /// # let device = Device::auto()?;
     /// # let folder = tempfile::tempdir().unwrap();
     /// # let path = folder.path().join("model.safetensors");
