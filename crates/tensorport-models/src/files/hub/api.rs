@@ -99,10 +99,13 @@ impl Api<'_> {
                 answer => Ok(answer),
             });
         }
-        match ask(ALWAYS_PRESENT)? {
-            Answer::Present(_) => ask(name),
-            _ => Err(no_such_model()),
+        // This answer too may be a proxy's passing fault.
+        for _ in 0..2 {
+            if let Answer::Present(_) = ask(ALWAYS_PRESENT)? {
+                return ask(name);
+            }
         }
+        Err(no_such_model())
     }
 
     fn ask(&self, commit: &str, name: &str) -> Result<Answer, Failure> {
