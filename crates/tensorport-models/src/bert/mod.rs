@@ -33,14 +33,13 @@ pub struct Bert {
     positions: Tensor,
     norm: LayerNorm,
     layers: Vec<Layer>,
+    is_causal: bool,
 }
 
 impl Bert {
     /// Builds the network from its weights.
     pub fn new(config: &BertConfig, weights: &Weights<'_>) -> Result<Self> {
-        // A checkpoint with a head keeps the encoder under a prefix.
-        let is_bare = !weights.contains("bert.embeddings.word_embeddings.weight");
-        let root = if is_bare { "" } else { "bert." };
+        let root = weights.prefix("bert", "embeddings.word_embeddings.weight");
         weights.expect_no(&format!("{root}encoder.layer.{}.output.dense.weight", config.layers))?;
         let table = |name, rows| {
             weights
@@ -54,6 +53,7 @@ impl Bert {
             positions: table("position", config.positions)?.add(first_type)?,
             norm: LayerNorm::load(config, weights, &format!("{root}embeddings"))?,
             layers: (0..config.layers).map(layer).collect::<Result<_>>()?,
+            is_causal: config.is_causal,
         })
     }
 
@@ -61,16 +61,40 @@ impl Bert {
     ///
     /// Rows are padded on the right, and `lengths`, of `[batch]`, counts their real tokens.
     pub fn forward(&self, tokens: &Tensor, lengths: Option<&Tensor>) -> runtime::Result<Tensor> {
-        let positions = self.positions.narrow(0, 0, tokens.size(1)?)?;
-        let x = self.norm.forward(&self.words.index_select(0, tokens)?.add(positions)?)?;
-        self.encode(&x, lengths)
+        self.encode(&self.embed(tokens)?, lengths)
     }
 
     /// The transformer layers alone, from and to `[batch, tokens, width]`.
     pub fn encode(&self, x: &Tensor, lengths: Option<&Tensor>) -> runtime::Result<Tensor> {
-        let all = AttentionOptions::new();
-        let seen = lengths.map_or(all, |lengths| all.lengths(lengths));
+        let seen = self.attention_options(lengths);
         self.layers.iter().try_fold(x.clone(), |x, layer| layer.forward(&x, seen))
+    }
+
+    /// The tokens' states before the first layer, and after each.
+    #[cfg(feature = "text")]
+    pub(crate) fn hidden_states(
+        &self,
+        tokens: &Tensor,
+        lengths: &Tensor,
+    ) -> runtime::Result<Vec<Tensor>> {
+        let mut states = vec![self.embed(tokens)?];
+        for (index, layer) in self.layers.iter().enumerate() {
+            states.push(layer.forward(&states[index], self.attention_options(Some(lengths)))?);
+        }
+        Ok(states)
+    }
+
+    fn embed(&self, tokens: &Tensor) -> runtime::Result<Tensor> {
+        let positions = self.positions.narrow(0, 0, tokens.size(1)?)?;
+        self.norm.forward(&self.words.index_select(0, tokens)?.add(positions)?)
+    }
+
+    /// A causal mask needs no lengths, since padding comes after every real token.
+    fn attention_options<'a>(&self, lengths: Option<&'a Tensor>) -> AttentionOptions<'a> {
+        match lengths {
+            Some(lengths) if !self.is_causal => AttentionOptions::new().lengths(lengths),
+            _ => AttentionOptions::new().causal(self.is_causal),
+        }
     }
 }
 
@@ -81,6 +105,7 @@ struct Layer {
     attention_output: Linear,
     attention_norm: LayerNorm,
     up: Linear,
+    activation: Activation,
     down: Linear,
     output_norm: LayerNorm,
 }
@@ -102,6 +127,7 @@ impl Layer {
             attention_output: linear("attention.output.dense", [width, width])?,
             attention_norm: norm("attention.output")?,
             up: linear("intermediate.dense", [width, feed_forward])?,
+            activation: config.activation,
             down: linear("output.dense", [feed_forward, width])?,
             output_norm: norm("output")?,
         })
@@ -112,7 +138,7 @@ impl Layer {
         let [query, key, value] = exactly(heads.chunk(3, 1)?)?;
         let attended = merge_heads(&query.attention(&key, &value, &seen)?)?;
         let x = self.attention_norm.forward(&self.attention_output.forward(&attended)?.add(x)?)?;
-        let hidden = self.up.activated(&x, Activation::Gelu)?;
+        let hidden = self.up.activated(&x, self.activation)?;
         self.output_norm.forward(&self.down.forward(&hidden)?.add(&x)?)
     }
 }

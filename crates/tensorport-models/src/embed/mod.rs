@@ -1,18 +1,33 @@
-//! Sentence embeddings: tokenize, encode, pool and normalise.
+//! Sentence embeddings, as sentence-transformers computes them.
 
-use crate::layers::{exactly, read_finite};
-use crate::tokenizer::Tokenizer;
-use crate::{Bert, BertConfig, ModelFiles, Result, Weights};
+mod batch;
+mod head;
+mod input;
+mod modules;
+mod pooling;
+mod route;
+mod routes;
+mod settings;
+mod static_embedding;
+mod token_layers;
+mod transformer;
+
+use crate::{Error, ModelFiles, Precision, Result};
+use modules::Pipeline;
+use route::Route;
+use routes::Routes;
+use settings::Settings;
+use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fmt;
-use tensorport_runtime::{self as runtime, Compiled, DType, Device, Tensor, compile};
+use std::sync::Arc;
+use tensorport_runtime::Device;
 
-/// Where a text is cut, unless the model's files say otherwise.
-const MOST_TOKENS: usize = 256;
-const BATCH: usize = 32;
-/// Batches are padded to a multiple of this, so that few plans serve every length.
-const LENGTH_STEP: usize = 8;
+/// How many texts are tokenized at a time, and sorted into batches of like length.
+const WINDOW: usize = 1024;
 
-/// Turns texts into vectors of length 1, whose dot product measures how alike the texts are.
+/// Turns texts into vectors that are near each other when the texts are alike. Clones share the
+/// weights.
 ///
 /// ```no_run
 /// use tensorport::{DType, Device};
@@ -22,129 +37,145 @@ const LENGTH_STEP: usize = 8;
 /// let embedder = Embedder::load(&files, DType::F32, &Device::auto()?)?;
 /// let vectors = embedder.embed(&["A cat sleeps.", "The kitten naps."])?;
 /// assert_eq!((vectors.len(), vectors[0].len()), (2, embedder.width()));
+/// assert!(embedder.similarity(&vectors[0], &vectors[1])? > 0.5);
 /// # Ok::<(), tensorport_models::Error>(())
 /// ```
+#[derive(Clone)]
 pub struct Embedder {
-    tokenizer: Tokenizer,
-    network: Compiled,
-    device: Device,
-    most_tokens: usize,
-    width: usize,
+    settings: Arc<Settings>,
+    routes: Arc<Routes>,
+    prompt: String,
+    /// What chooses a Router's route, and between the limits of queries and documents.
+    task: Option<String>,
+}
+
+/// The vectors of some texts, and what went into them.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Embeddings {
+    /// One vector for each text, in the texts' order.
+    pub vectors: Vec<Vec<f32>>,
+    /// How many tokens the model read, prompts and special tokens included.
+    pub tokens: usize,
+    /// How many of the texts were cut at [`Embedder::max_tokens`].
+    pub truncated: usize,
 }
 
 impl Embedder {
-    /// Loads a BERT model of sentence-transformers, such as all-MiniLM-L6-v2.
-    pub fn load(files: &ModelFiles<'_>, dtype: DType, device: &Device) -> Result<Self> {
-        let config = BertConfig::read(files)?;
-        let most_tokens = most_tokens(files)?.min(config.positions);
-        let tokenizer = Tokenizer::load(files)?;
-        let pooling = Pooling::read(files)?;
-        let bert = Bert::new(&config, &Weights::open(files, dtype, device)?)?;
-        let network = compile(move |inputs: Vec<Tensor>| {
-            let [tokens, lengths] = exactly(inputs)?;
-            let states = bert.forward(&tokens, Some(&lengths))?.to_dtype(DType::F32)?;
-            let pooled = pooling.apply(&states, &lengths)?;
-            let norm = pooled.square()?.sum_keepdim(-1)?.sqrt()?.clamp_min(1e-12)?;
-            Ok(vec![pooled.div(norm)?])
-        });
-        let network = network.with_input_facts(["batch,seq,i32", "batch,i32"])?;
-        Ok(Self { tokenizer, network, device: device.clone(), most_tokens, width: config.width })
+    /// Loads a dense model of sentence-transformers, such as all-MiniLM-L6-v2, or a plain BERT.
+    pub fn load(
+        files: &ModelFiles<'_>,
+        precision: impl Into<Precision>,
+        device: &Device,
+    ) -> Result<Self> {
+        let pipeline = Pipeline::read(files)?;
+        let settings = Settings::read(files, pipeline.is_some())?;
+        let routes = match pipeline {
+            Some(pipeline) => Routes::load(&pipeline, files, precision.into(), device)?,
+            None => Routes::load_plain(files, precision.into(), device)?,
+        };
+        let prompt = settings.default_prompt.clone();
+        Ok(Self { settings: settings.into(), routes: routes.into(), prompt, task: None })
+    }
+
+    /// The same model with another of its prompts, or the route of that name.
+    ///
+    /// Every model has `query` and `document`, which are sentence-transformers' `encode_query`
+    /// and `encode_document`. They are empty unless the model's files say otherwise.
+    pub fn with_prompt(&self, name: &str) -> Result<Self> {
+        let names = self.prompt_names();
+        if !names.contains(&name) {
+            let names = names.join(", ");
+            return Err(Error::input(format!("the model has no prompt `{name}`; it has {names}")));
+        }
+        let prompt = self.settings.prompts.get(name).unwrap_or(&self.settings.default_prompt);
+        let task = self.routes.tasks().find(|&task| task == name).map(String::from);
+        let chosen = Self { prompt: prompt.clone(), task, ..self.clone() };
+        chosen.route()?;
+        Ok(chosen)
+    }
+
+    /// The names that [`with_prompt`](Self::with_prompt) takes, in alphabetical order.
+    pub fn prompt_names(&self) -> Vec<&str> {
+        let prompts = self.settings.prompts.keys().map(String::as_str);
+        Vec::from_iter(BTreeSet::from_iter(prompts.chain(self.routes.tasks())))
+    }
+
+    /// What is put before every text.
+    pub fn prompt(&self) -> &str {
+        &self.prompt
     }
 
     /// How many numbers a vector has.
     pub fn width(&self) -> usize {
-        self.width
+        self.routes.width().min(self.settings.truncate_dim)
+    }
+
+    /// Where a text is cut, counted as [`count_tokens`](Self::count_tokens) counts. A static
+    /// model may have no limit.
+    pub fn max_tokens(&self) -> Option<usize> {
+        self.route().ok()?.input.max_tokens(self.task.as_deref())
+    }
+
+    /// How many tokens a text has before it is cut, with the prompt and the special tokens.
+    pub fn count_tokens(&self, text: &str) -> Result<usize> {
+        let tokenizer = &self.route()?.input.tokenizer;
+        Ok(tokenizer.encode("", true)?.len() + tokenizer.count(&self.prompted(text))?)
+    }
+
+    /// Whether `start` fills the limit, so that what follows it in a longer text need not be read.
+    pub fn ignores_text_after(&self, start: &str) -> Result<bool> {
+        Ok(!self.route()?.input.tokenizer.truncates_left() && self.tokenize(start)?.1)
     }
 
     /// One vector for each text. A long text is cut, at 256 tokens for MiniLM.
     pub fn embed(&self, texts: &[impl AsRef<str>]) -> Result<Vec<Vec<f32>>> {
-        let encode =
-            |text: &str| self.tokenizer.encode_truncated(text, self.most_tokens).map(|it| it.0);
-        let rows = texts.iter().map(|text| encode(text.as_ref())).collect::<Result<Vec<_>>>()?;
-        // Texts of like length share a batch, so that little of it is padding.
-        let mut order: Vec<usize> = (0..rows.len()).collect();
-        order.sort_by_key(|&index| rows[index].len());
-        let mut vectors = vec![Vec::new(); rows.len()];
-        for batch in order.chunks(BATCH) {
-            let values =
-                self.run(&batch.iter().map(|&index| &rows[index][..]).collect::<Vec<_>>())?;
-            for (&index, vector) in batch.iter().zip(values.chunks(self.width)) {
-                vectors[index] = vector.into();
-            }
-        }
-        Ok(vectors)
+        Ok(self.embed_with_counts(texts)?.vectors)
     }
 
-    fn run(&self, rows: &[&[u32]]) -> Result<Vec<f32>> {
-        let longest = rows.iter().map(|row| row.len()).fold(1, usize::max);
-        let padded = longest.next_multiple_of(LENGTH_STEP).min(self.most_tokens);
-        let pad = |row: &&[u32]| -> Vec<i32> {
-            (0..padded).map(|index| row.get(index).map_or(0, |&id| id as i32)).collect()
-        };
-        let tokens: Vec<i32> = rows.iter().flat_map(pad).collect();
-        let lengths: Vec<i32> = rows.iter().map(|row| row.len() as i32).collect();
-        let [vectors] = exactly(self.network.call([
-            Tensor::from_slice(&tokens, [rows.len(), padded], &self.device)?,
-            Tensor::from_slice(&lengths, [rows.len()], &self.device)?,
-        ])?)?;
-        read_finite(&vectors)
+    /// As [`embed`](Self::embed), and counts the tokens and the texts that were cut.
+    pub fn embed_with_counts(&self, texts: &[impl AsRef<str>]) -> Result<Embeddings> {
+        let route = self.route()?;
+        let prompt_length = route.input.prompt_length(&self.prompt)?;
+        let mut embeddings = Embeddings::default();
+        for window in texts.chunks(WINDOW) {
+            let mut rows = Vec::new();
+            for text in window {
+                let (ids, was_cut) = self.tokenize(text.as_ref())?;
+                embeddings.tokens += ids.len();
+                embeddings.truncated += usize::from(was_cut);
+                rows.push(ids);
+            }
+            embeddings.vectors.extend(route.run(&rows, prompt_length, self.width())?);
+        }
+        Ok(embeddings)
+    }
+
+    /// How alike two vectors are by the model's own measure, which is usually their cosine.
+    /// Distances are negated, so a greater number always means more alike.
+    pub fn similarity(&self, a: &[f32], b: &[f32]) -> Result<f32> {
+        if a.len() != b.len() {
+            let reason = format!("cannot compare vectors of {} and {} numbers", a.len(), b.len());
+            return Err(Error::input(reason));
+        }
+        Ok(self.settings.similarity.between(a, b))
+    }
+
+    fn route(&self) -> Result<&Route> {
+        self.routes.get(self.task.as_deref())
+    }
+
+    fn prompted<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        if self.prompt.is_empty() { text.into() } else { [&self.prompt, text].concat().into() }
+    }
+
+    fn tokenize(&self, text: &str) -> Result<(Vec<u32>, bool)> {
+        self.route()?.input.tokenize(&self.prompted(text), self.task.as_deref())
     }
 }
 
 impl fmt::Debug for Embedder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Embedder(width {} on {})", self.width, self.device)
-    }
-}
-
-fn most_tokens(files: &ModelFiles<'_>) -> Result<usize> {
-    let file = files.find("sentence_bert_config.json")?;
-    file.map_or(Ok(MOST_TOKENS), |file| file.config()?.size_or("max_seq_length", MOST_TOKENS))
-}
-
-/// How the states of a text's tokens become one vector.
-#[derive(Clone, Copy)]
-enum Pooling {
-    Mean,
-    FirstToken,
-}
-
-impl Pooling {
-    fn read(files: &ModelFiles<'_>) -> Result<Self> {
-        if let Some(file) = files.find("modules.json")? {
-            let json = file.config()?;
-            for key in (0..).map(|index| format!("{index}.type")) {
-                let Some(module) = json.get::<String>(&key)? else { break };
-                if !["Transformer", "Pooling", "Normalize"].iter().any(|it| module.ends_with(it)) {
-                    return Err(json.unsupported(&key, "Transformer, Pooling or Normalize"));
-                }
-            }
-        }
-        let Some(file) = files.find("1_Pooling/config.json")? else { return Ok(Self::Mean) };
-        let json = file.config()?;
-        for mode in ["max_tokens", "weightedmean_tokens", "lasttoken"] {
-            json.expect(&format!("pooling_mode_{mode}"), false)?;
-        }
-        match (json.get::<String>("pooling_mode")?.as_deref(), json.get("pooling_mode_cls_token")?)
-        {
-            (Some("cls"), _) | (None, Some(true)) => {
-                json.expect("pooling_mode_mean_tokens", false).map(|()| Self::FirstToken)
-            }
-            (Some("mean") | None, _) => Ok(Self::Mean),
-            _ => Err(json.unsupported("pooling_mode", "mean or cls")),
-        }
-    }
-
-    /// Normalising follows, so a sum serves as the mean.
-    fn apply(self, states: &Tensor, lengths: &Tensor) -> runtime::Result<Tensor> {
-        match self {
-            Self::FirstToken => states.select(1, 0),
-            Self::Mean => {
-                let positions =
-                    Tensor::arange(0, states.size(1)? as i64, 1, DType::I32, states.device())?;
-                let is_padding = positions.ge(lengths.unsqueeze(1)?)?.unsqueeze(2)?;
-                states.masked_fill(&is_padding, 0.0)?.sum(1)
-            }
-        }
+        write!(f, "Embedder(width {}, prompt {:?})", self.width(), self.prompt)
     }
 }

@@ -146,6 +146,11 @@ impl Tokenizer {
         self.0.model_max_length
     }
 
+    /// Whether `truncation_side` is `left`.
+    pub(crate) fn truncates_left(&self) -> bool {
+        self.0.truncates_left
+    }
+
     /// Whether `padding_side` is `left`.
     pub(crate) fn pads_left(&self) -> bool {
         self.0.pads_left

@@ -1,0 +1,93 @@
+//! A chain of modules as one compiled function, and the batches that it runs.
+
+use super::batch::Batch;
+use super::head::Head;
+use super::input::{Encoder, Input};
+use crate::Result;
+use crate::layers::{exactly, read_finite};
+use std::cmp::Reverse;
+use std::sync::Arc;
+use tensorport_runtime::{self as runtime, Compiled, DType, Device, Tensor, compile};
+
+const BATCH_TEXTS: usize = 32;
+/// Long texts come in smaller batches, which bounds the activations.
+const BATCH_TOKENS: usize = 8192;
+/// Batches are padded to a multiple of this, so that few plans serve every length.
+const LENGTH_STEP: usize = 8;
+
+#[derive(Clone)]
+pub(super) struct Route {
+    pub(super) input: Arc<Input>,
+    network: Compiled,
+    device: Device,
+    pub(super) width: usize,
+}
+
+impl Route {
+    pub(super) fn new(head: Head, input: Arc<Input>, device: &Device) -> Self {
+        let (first, width) = (input.clone(), head.width);
+        let network = compile(move |tensors| {
+            let pooled = match &first.encoder {
+                Encoder::Static(_) => exactly::<1>(tensors).map(|[means]| means)?,
+                Encoder::Transformer { bert, .. } => {
+                    let [ids, lengths, prompt_length] = exactly(tensors)?;
+                    let hidden_states = bert.hidden_states(&ids, &lengths)?;
+                    let last = hidden_states[hidden_states.len() - 1].to_dtype(DType::F32)?;
+                    let batch = Batch {
+                        ids,
+                        lengths,
+                        prompt_length,
+                        hidden_states,
+                        word_weight_sums: None,
+                    };
+                    head.pool(last, batch)?
+                }
+            };
+            Ok(vec![head.finish(pooled)?])
+        });
+        Self { input, network, device: device.clone(), width }
+    }
+
+    /// The first `width` numbers of each row's vector.
+    pub(super) fn run(
+        &self,
+        rows: &[Vec<u32>],
+        prompt_length: usize,
+        width: usize,
+    ) -> Result<Vec<Vec<f32>>> {
+        // Texts of like length share a batch, so that little of it is padding.
+        let mut order = Vec::from_iter(0..rows.len());
+        order.sort_by_key(|&index| Reverse(rows[index].len()));
+        let (mut vectors, mut waiting) = (vec![Vec::new(); rows.len()], &order[..]);
+        while let [longest, ..] = *waiting {
+            let size = (BATCH_TOKENS / rows[longest].len().max(1)).clamp(1, BATCH_TEXTS);
+            let (batch, rest) = waiting.split_at(size.min(waiting.len()));
+            let ids = Vec::from_iter(batch.iter().map(|&index| &rows[index][..]));
+            let [results] = exactly(self.network.call(self.tensors(&ids, prompt_length)?)?)?;
+            for (&index, vector) in batch.iter().zip(read_finite(&results)?.chunks(self.width)) {
+                vectors[index] = vector[..width].into();
+            }
+            waiting = rest;
+        }
+        Ok(vectors)
+    }
+
+    /// The network's inputs.
+    fn tensors(&self, rows: &[&[u32]], prompt_length: usize) -> runtime::Result<Vec<Tensor>> {
+        let positions = match &self.input.encoder {
+            Encoder::Static(bag) => return Ok(vec![bag.means(rows)?]),
+            Encoder::Transformer { positions, .. } => *positions,
+        };
+        let longest = rows.iter().map(|row| row.len()).fold(1, usize::max);
+        let padded = longest.next_multiple_of(LENGTH_STEP).min(positions);
+        let ids = rows
+            .iter()
+            .flat_map(|row| (0..padded).map(|index| row.get(index).map_or(0, |&id| id as i32)));
+        let lengths = rows.iter().map(|row| row.len() as i32);
+        Ok(vec![
+            Tensor::from_slice(&Vec::from_iter(ids), [rows.len(), padded], &self.device)?,
+            Tensor::from_slice(&Vec::from_iter(lengths), [rows.len()], &self.device)?,
+            Tensor::from_slice(&[prompt_length as i32], [1], &self.device)?,
+        ])
+    }
+}

@@ -1,1 +1,0 @@
-//! Embedders, as sentence-transformers runs them.
