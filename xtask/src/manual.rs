@@ -15,6 +15,7 @@ pages! {
     compile: "docs/compile.md",
     conformance: "docs/conformance.md",
     downloads: "docs/downloads.md",
+    embeddings: "docs/embeddings.md",
     frameworks: "docs/frameworks.md",
     generation: "docs/generation.md",
     images: "docs/images.md",
