@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use tensorport_runtime::DType;
 use tensorport_runtime::safetensors::Reader;
 
+const ADAPTER: &str = "adapter_config.json";
 const SINGLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 
@@ -19,7 +20,11 @@ pub(super) struct Checkpoint<'a> {
 
 impl<'a> Checkpoint<'a> {
     pub(super) fn open(files: &ModelFiles<'a>, config: Option<&Config>) -> Result<Self> {
-        if let Some(adapter) = files.find("adapter_config.json")? {
+        // Only transformers looks for an adapter, and offline it goes by what the cache has.
+        if config.is_some_and(|json| json.value("model_type").is_some())
+            && !files.is_out_of_reach(ADAPTER)
+            && let Some(adapter) = files.find(ADAPTER)?
+        {
             let reason = "adapters are not applied; merge this one with PEFT's `merge_and_unload`";
             return Err(Error::file(adapter.path, reason));
         }

@@ -90,6 +90,15 @@ impl<'a> ModelFiles<'a> {
         })
     }
 
+    /// Whether only the hub could say if the model has this file, and it cannot be reached.
+    fn is_out_of_reach(&self, _name: &str) -> bool {
+        match &self.source {
+            #[cfg(feature = "download")]
+            Source::Hub(repository) => repository.is_out_of_reach(&format!("{}{_name}", self.prefix)),
+            _ => false,
+        }
+    }
+
     pub(crate) fn require(&self, name: &str) -> Result<File<'a>> {
         self.find(name)?.ok_or_else(|| self.missing(name))
     }

@@ -94,6 +94,14 @@ impl Repository {
         self.find(&parts.join("/")).map_err(|failure| self.error(name, failure))
     }
 
+    pub(in crate::files) fn is_out_of_reach(&self, name: &str) -> bool {
+        self.snapshot(name).is_ok_and(|snapshot| {
+            let listing = self.session.listing.get().and_then(Option::as_ref);
+            matches!(snapshot.look_up(name, listing), Entry::Unknown)
+                && !self.is_reachable(snapshot.commit)
+        })
+    }
+
     fn find(&self, name: &str) -> Result<Option<PathBuf>, Failure> {
         let snapshot = self.snapshot(name).map_err(|failure| failure.after(NOT_CACHED))?;
         let listing = self.session.listing.get().and_then(Option::as_ref);
