@@ -4,7 +4,7 @@
 
 Each model is made here, saved in a temporary folder, and run through the CLI in strict mode. Our
 logits are compared with the peer's in f32. In f16 and bf16 they may be off by twice as much as the
-peer's own are in that dtype. Loading a language model may take 1.2 times its weights' memory.
+peer's own are in that dtype. Loading a language model may take 1.15 times its weights' memory.
 """
 
 import argparse
@@ -29,7 +29,7 @@ from networks import LLAMA_3_2_1B, SMOLLM2_135M
 
 PEER_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 F32_TOLERANCE = 1e-3
-LOADING_ALLOWANCE = 1.2
+LOADING_ALLOWANCE = 1.15
 NEW_TOKENS = 8
 MIB = 1 << 20
 

@@ -38,9 +38,9 @@ struct Output {
 pub fn run(args: Args, json: bool) -> Result<()> {
     let image = Image::open(&args.image)?;
     let device = args.placement.device.open()?;
-    let classifier = args.hub.load(&args.model, |files| {
-        Ok(Classifier::load(files, args.placement.dtype(files, &device)?, &device)?)
-    })?;
+    let classifier = args
+        .hub
+        .load(&args.model, |files| Ok(Classifier::load(files, args.placement.dtype, &device)?))?;
     let mut predictions = classifier.classify(&image)?;
     predictions.truncate(args.top.get());
     if json {

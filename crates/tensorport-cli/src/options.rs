@@ -3,7 +3,7 @@
 use crate::output::note;
 use anyhow::Result;
 use tensorport::{DType, Device};
-use tensorport_models::{ModelFiles, Precision, Weights};
+use tensorport_models::Precision;
 
 #[derive(clap::Args)]
 pub struct DeviceOption {
@@ -30,16 +30,6 @@ pub struct Placement {
     /// The float to compute in: f32, f16, bf16, f64, or auto for the checkpoint's own
     #[arg(long, default_value = "auto")]
     pub dtype: Precision,
-}
-
-impl Placement {
-    /// The float in which to run the model of `files`.
-    pub fn dtype(&self, files: &ModelFiles<'_>, device: &Device) -> Result<DType> {
-        match self.dtype {
-            Precision::Exactly(dtype) => Ok(dtype),
-            Precision::Auto => Ok(Weights::open(files, Precision::Auto, device)?.dtype()),
-        }
-    }
 }
 
 pub fn float(text: &str) -> Result<DType, &'static str> {

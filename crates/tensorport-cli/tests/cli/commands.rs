@@ -63,7 +63,7 @@ fn every_error_exits_1_with_one_message() {
     let cases = [
         ("embed", "required"),
         ("embedd text", "embedd"),
-        ("embed text --dtype i32", "it must be f32"),
+        ("embed text --dtype i32", "it must be auto, f32"),
         ("embed text --device cdua", "the names are"),
         ("embed text --device cuda:99", "is unavailable"),
         ("embed text --model ./absent", "neither a folder nor a model id"),

@@ -94,7 +94,9 @@ impl<'a> ModelFiles<'a> {
     fn is_out_of_reach(&self, _name: &str) -> bool {
         match &self.source {
             #[cfg(feature = "download")]
-            Source::Hub(repository) => repository.is_out_of_reach(&format!("{}{_name}", self.prefix)),
+            Source::Hub(repository) => {
+                repository.is_out_of_reach(&format!("{}{_name}", self.prefix))
+            }
             _ => false,
         }
     }

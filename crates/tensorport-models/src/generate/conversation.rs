@@ -47,8 +47,11 @@ impl Conversation {
     /// The prompt is the model's own text, in which a special token's spelling is that token. Give
     /// what others wrote to [`chat`](Self::chat), where it stays text.
     pub fn generate(&mut self, prompt: &str, options: &GenerateOptions) -> Result<Generation<'_>> {
-        let is_first = self.tokens.is_empty();
-        let added = self.model.tokenizer().encode_prompt(prompt, &[], is_first, self.limit)?;
+        let (tokenizer, limit) = (self.model.tokenizer(), self.limit);
+        let added = match self.tokens.is_empty() {
+            true => tokenizer.encode_prompt(prompt, &[], true, limit)?,
+            false => tokenizer.encode_continuation(prompt, limit)?,
+        };
         self.start([&self.tokens[..], &added].concat(), options)
     }
 

@@ -126,6 +126,17 @@ impl Tokenizer {
         Err(Error::ContextFull { needed, limit })
     }
 
+    /// As [`encode_prompt`](Self::encode_prompt), for text that follows other text. It gets none of
+    /// the space that some tokenizers put before the start of a text.
+    pub fn encode_continuation(&self, text: &str, limit: usize) -> Result<Vec<u32>> {
+        let alone = self.encode_prompt(text, &[], false, limit)?;
+        // A line break takes that space, unless it merges with the text.
+        let (anchor, joined) =
+            (self.encode("\n", false)?, self.encode(&format!("\n{text}"), false)?);
+        let added_space = self.decode(&joined) != self.decode(&[&anchor[..], &alone].concat());
+        Ok(joined.strip_prefix(&anchor[..]).filter(|_| added_space).map_or(alone, Vec::from))
+    }
+
     /// How many tokens a text has, without the special ones that begin and end it.
     pub fn count(&self, text: &str) -> Result<usize> {
         Ok(self.encode(text, false)?.len())

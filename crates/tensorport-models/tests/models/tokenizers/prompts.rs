@@ -52,6 +52,16 @@ fn a_token_that_is_found_after_normalizing_can_be_literal_too() {
 }
 
 #[test]
+fn text_that_goes_on_from_other_text_gains_no_space() {
+    let tokenizer = load_as("llama", "LlamaTokenizer");
+    for rest in ["ok", " ok", "\nok", ""] {
+        let start = tokenizer.encode("fine", false).unwrap();
+        let whole = [start, tokenizer.encode_continuation(rest, 100).unwrap()].concat();
+        assert_eq!(tokenizer.decode(&whole), format!("fine{rest}"));
+    }
+}
+
+#[test]
 fn a_literal_match_hides_no_token_beside_it() {
     let settings = json!({"extra_special_tokens": ["<a>", "x<a>", "<a>x"]});
     let tokenizer = load("bytes", &json!({SETTINGS: settings})).unwrap();
