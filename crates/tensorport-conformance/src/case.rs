@@ -2,12 +2,11 @@
 
 use crate::call::Call;
 use crate::input::{Input, View};
-use crate::trial::Fault;
+use crate::script::Script;
 use crate::value::Value;
-use std::fmt;
+use std::{fmt, sync::Arc};
 use tensorport_core::DType::{self, *};
 use tensorport_core::Error;
-use tensorport_runtime::Device;
 
 pub(crate) const ALL: &[DType] = &[Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64];
 pub(crate) const NUMBERS: &[DType] = ALL.split_at(1).1;
@@ -19,6 +18,15 @@ pub(crate) const INTEGERS: &[DType] = BITS.split_at(1).1;
 pub(crate) const WIDTHS: &[DType] = &[U8, BF16, F32, I64];
 /// The floats that models run in.
 pub(crate) const MODEL_FLOATS: &[DType] = &[F16, BF16, F32];
+
+/// Its count is odd, so that the last word of a narrow dtype is only partly used.
+pub(crate) const SHAPE: &[usize] = &[3, 5, 7];
+
+/// `3x4` for `[3, 4]`, as part of a label.
+pub(crate) fn label(shape: &[usize]) -> String {
+    let sizes: Vec<_> = shape.iter().map(usize::to_string).collect();
+    if sizes.is_empty() { "scalar".into() } else { sizes.join("x") }
+}
 
 pub(crate) struct Case {
     /// `op/dtype/label`.
@@ -37,13 +45,11 @@ pub(crate) enum Body {
 }
 
 pub(crate) struct Trial {
-    pub call: Call,
+    pub call: Arc<dyn Call>,
     pub inputs: Vec<Input>,
     pub expect: Expect,
     pub compiled: bool,
 }
-
-pub(crate) type Script = fn(&Device, DType) -> Result<(), Fault>;
 
 pub(crate) enum Expect {
     /// What the oracle says.
@@ -105,10 +111,11 @@ impl Cases {
         &mut self,
         dtypes: &[DType],
         label: &str,
-        call: Call,
+        call: impl Into<Box<dyn Call>>,
         inputs: &[Input],
     ) -> Added<'_> {
-        self.push(dtypes, call.name(), label, |dtype| {
+        let call = Arc::<dyn Call>::from(call.into());
+        self.push(dtypes, call.spec().name, label, |dtype| {
             Body::Call(Trial {
                 call: call.clone(),
                 inputs: inputs.iter().map(|input| input.clone().or_dtype(dtype)).collect(),
@@ -119,7 +126,13 @@ impl Cases {
     }
 
     /// One case for each dtype and view. Each input that has no view of its own takes that view.
-    pub fn add_views(&mut self, dtypes: &[DType], label: &str, call: Call, inputs: &[Input]) {
+    pub fn add_views(
+        &mut self,
+        dtypes: &[DType],
+        label: &str,
+        call: impl Call + Clone,
+        inputs: &[Input],
+    ) {
         for view in View::ALL {
             let inputs: Vec<_> = inputs.iter().map(|input| input.clone().or_view(view)).collect();
             let label = format!("{label}-{view}");

@@ -127,12 +127,13 @@ unsafe impl Backend for Guard {
         let mut whole = poison(buffer.dtype(), buffer.capacity() + GUARD_LEN);
         whole[..bytes.len()].copy_from_slice(bytes);
         guarded.used.store(bytes.len(), Relaxed);
-        // SAFETY: the caller vouches for `bytes` and the buffer; the poison is valid and fits.
+        // SAFETY: `bytes` and the poison are valid elements that fill the inner buffer exactly, and
+        // only this thread uses it.
         unsafe { self.backend.write(&guarded.inner, &whole) }
     }
 
     unsafe fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
-        // SAFETY: the inner buffer holds all that the caller says the outer one does.
+        // SAFETY: the inner buffer is longer than the outer one, and `alloc` wrote all of it.
         unsafe { self.backend.read(inner(buffer)?, start, bytes) }
     }
 

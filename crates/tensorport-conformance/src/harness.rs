@@ -1,6 +1,6 @@
 //! The suite as a test. Unlike the rest of tensorport, these functions print and panic.
 
-use crate::{Report, Suite, suite::list_variable};
+use crate::{Report, Sample, Suite, suite::list_variable};
 use std::io::{Write, stderr};
 use tensorport_core::{DeviceName, DeviceOptions, Error};
 use tensorport_runtime::Device;
@@ -38,7 +38,9 @@ pub fn assert_conforms(name: &str, options: &DeviceOptions) -> Option<Report> {
     match Suite::from_env().and_then(|suite| suite.run(&device)) {
         Ok(report) if report.failed == 0 => {
             println!("{report}");
-            announce(&report.summary());
+            let sample = Sample::from_env().ok().filter(|&sample| sample != Sample::default());
+            let note = sample.map(|sample| format!(", only part {sample}")).unwrap_or_default();
+            announce(&(report.summary() + &note));
             Some(report)
         }
         Ok(report) => panic!("{name} does not conform\n{report}"),

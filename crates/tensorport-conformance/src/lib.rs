@@ -21,18 +21,24 @@
 //! Each case calls the public `Tensor` API and compares the result with that of an oracle in plain
 //! f64, within a tolerance that is fixed for each op.
 
+mod accumulator;
+mod answer;
 mod array;
 mod call;
 mod case;
-mod cases;
 mod guard;
 mod harness;
 mod input;
-mod invoke;
-mod oracle;
+mod ops;
 mod random;
 mod report;
+mod sample;
+mod scenarios;
+mod script;
+mod sliding;
 mod suite;
+#[cfg(test)]
+mod tests;
 mod tolerance;
 mod transfer;
 mod trial;
@@ -40,5 +46,6 @@ mod value;
 
 pub use harness::{assert_conforms, open_or_skip};
 pub use report::{Failure, OpReport, Report, Route};
+pub use sample::Sample;
 pub use suite::Suite;
 pub use tensorport_core::DeviceOptions;

@@ -1,8 +1,10 @@
 //! Choosing cases, and running them on several threads.
 
-use crate::case::Case;
+use crate::case::{Case, Cases};
 use crate::report::{Failure, Report, Route};
+use crate::sample::Sample;
 use crate::trial::{self, Outcome};
+use crate::{ops, scenarios};
 use std::collections::{BTreeSet, HashSet};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -32,6 +34,7 @@ pub struct Suite {
     seed: u64,
     large: bool,
     quick: bool,
+    sample: Sample,
     threads: usize,
     progress: Option<Arc<dyn Fn(usize, usize) + Send + Sync>>,
 }
@@ -45,7 +48,8 @@ impl Suite {
     /// The default run, changed by the environment.
     ///
     /// `TENSORPORT_OP`, `TENSORPORT_DTYPE` and `TENSORPORT_CASE` are comma-separated lists,
-    /// `TENSORPORT_SEED` is a number, and `TENSORPORT_LARGE` and `TENSORPORT_QUICK` are 0 or 1.
+    /// `TENSORPORT_SEED` is a number, `TENSORPORT_LARGE` and `TENSORPORT_QUICK` are 0 or 1, and
+    /// `TENSORPORT_SAMPLE` is a [`Sample`].
     pub fn from_env() -> Result<Self> {
         let number = |name: &'static str| match list_variable(name).first() {
             Some(text) => text.parse::<u64>().map_err(|error| Error::parse(name, text, error)),
@@ -57,6 +61,7 @@ impl Suite {
             .dtypes(dtypes.iter().map(|name| name.parse()).collect::<Result<Vec<_>>>()?)
             .cases(list_variable("TENSORPORT_CASE"))
             .seed(number("TENSORPORT_SEED")?)
+            .sample(Sample::from_env()?)
             .large(number("TENSORPORT_LARGE")? != 0)
             .quick(number("TENSORPORT_QUICK")? != 0))
     }
@@ -91,6 +96,11 @@ impl Suite {
     /// device that is slow to compile kernels, while its plugin is being written.
     pub fn quick(self, quick: bool) -> Self {
         Self { quick, ..self }
+    }
+
+    /// Runs only this part of the cases that the other settings choose.
+    pub fn sample(self, sample: Sample) -> Self {
+        Self { sample, ..self }
     }
 
     /// How many cases run at once. The default, 0, is one for each core.
@@ -154,7 +164,7 @@ impl Suite {
     }
 
     fn choose(&self) -> Result<Vec<Case>> {
-        let mut cases = crate::cases::all(self.seed);
+        let mut cases = all_cases(self.seed);
         if let Some(unknown) = self.ops.iter().find(|op| cases.iter().all(|case| case.op != *op)) {
             let known: BTreeSet<_> = cases.iter().map(|case| case.op).collect();
             let reason = format!("the ops are {}", Vec::from_iter(known).join(", "));
@@ -174,6 +184,7 @@ impl Suite {
             let reason = format!("no case matches {what}; cases are named `op/dtype/label`");
             return Err(Error::invalid_argument("conformance", reason));
         }
+        self.sample.retain(&mut cases);
         Ok(cases)
     }
 }
@@ -187,8 +198,16 @@ impl fmt::Debug for Suite {
             .field("seed", &self.seed)
             .field("large", &self.large)
             .field("quick", &self.quick)
+            .field("sample", &self.sample)
             .finish_non_exhaustive()
     }
+}
+
+pub(crate) fn all_cases(seed: u64) -> Vec<Case> {
+    let mut cases = Cases::default();
+    ops::add(&mut cases);
+    scenarios::add(&mut cases, seed);
+    cases.0
 }
 
 fn record(report: &mut Report, case: &Case, outcome: Outcome) {

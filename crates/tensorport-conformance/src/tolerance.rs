@@ -1,53 +1,20 @@
-//! How far each op may be from the oracle. `docs/conformance.md` publishes this table.
+//! How far a result may be from the oracle's answer.
 
+use crate::answer::Answer;
 use crate::array::{Array, for_each_index};
-use crate::oracle::Answer;
 use crate::value::{Format, Value};
 use tensorport_core::DType;
 
-#[derive(Clone, Copy)]
+/// The default allows only the right answer, correctly rounded.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Tolerance {
-    /// The ops that it is for, separated by spaces.
-    pub ops: &'static str,
     /// The error of the arithmetic, in epsilons of f32 or f64 times the answer's scale.
     pub epsilons: u32,
     /// How often a result may be rounded to f16 or bf16 on its way.
     pub roundings: u32,
 }
 
-const fn allow(epsilons: u32, roundings: u32, ops: &'static str) -> Tolerance {
-    Tolerance { ops, epsilons, roundings }
-}
-
-/// Any other op gives the oracle's answer, correctly rounded.
-pub(crate) const TOLERANCES: &[Tolerance] = &[
-    allow(4, 1, "div rdiv reciprocal floor_divide sqrt rsqrt"),
-    allow(8, 1, "tanh erf log1p asin atan atan2 asinh atanh elu"),
-    allow(4, 1, "exp exp2 pow"),
-    allow(8, 1, "expm1 sinh cosh sigmoid log_sigmoid silu softplus mish"),
-    allow(4, 1, "log log2 log10 acos acosh hardsigmoid"),
-    allow(8, 1, "sin cos tan"),
-    allow(8, 1, "gelu gelu_tanh hardswish"),
-    allow(4, 1, "lerp linspace rope"),
-    allow(16, 1, "randn"),
-    allow(32, 1, "sum mean avg_pool1d avg_pool2d avg_pool3d"),
-    allow(32, 1, "matmul cumsum scatter_add index_add"),
-    allow(32, 2, "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d"),
-    allow(32, 4, "linear"),
-    allow(4, 1, "prod cumprod scatter_prod"),
-    allow(32, 1, "var std norm logsumexp"),
-    allow(16, 1, "softmax log_softmax"),
-    allow(32, 1, "layer_norm rms_norm group_norm batch_norm"),
-    allow(16, 3, "attention"),
-    allow(16, 1, "interpolate adaptive_avg_pool"),
-];
-
 impl Tolerance {
-    pub fn of(op: &str) -> Self {
-        let mut listed = TOLERANCES.iter().filter(|row| row.ops.split(' ').any(|name| name == op));
-        listed.next().copied().unwrap_or(allow(0, 0, ""))
-    }
-
     /// The largest error that a float may have.
     fn bound(&self, answer: Answer, dtype: DType) -> f64 {
         let (working, stored) = (Format::of(dtype.compute_dtype()), Format::of(dtype));

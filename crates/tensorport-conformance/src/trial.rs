@@ -1,36 +1,24 @@
 //! Running one case, and judging it.
 
+use crate::answer::Answer;
 use crate::array::Array;
 use crate::call::Call;
 use crate::case::{Body, Case, Expect, Refusal, Trial};
 use crate::guard::Guard;
 use crate::random::Random;
 use crate::report::Route;
+use crate::script::{CALLS, Fault};
 use crate::tolerance::Tolerance;
 use crate::transfer::{Uploaded, download, upload};
-use crate::{invoke, oracle};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use tensorport_core::{Backend, DType, Error, Request};
-use tensorport_runtime::Device;
+use tensorport_runtime::{Device, Tensor, compile};
 
 pub(crate) enum Outcome {
     Passed(Route),
     Failed(String),
     Skipped(String),
-}
-
-/// Why a case did not pass.
-#[derive(Debug)]
-pub(crate) enum Fault {
-    Error(Error),
-    Wrong(String),
-}
-
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        Self::Error(error)
-    }
 }
 
 pub(crate) fn run(case: &Case, device: &Device, seed: u64) -> Outcome {
@@ -69,7 +57,7 @@ fn judge_route(case: &Case, device: &Device) -> Outcome {
         return Outcome::Passed(if is_native { Route::Native } else { Route::Decomposed });
     }
     match &case.body {
-        Body::Call(trial) if case.dtype == DType::F32 && trial.call.is_primitive() => {
+        Body::Call(trial) if case.dtype == DType::F32 && trial.call.spec().is_primitive => {
             let reasons = Vec::from_iter(counters.host_reasons.into_keys()).join("; ");
             Outcome::Failed(format!("an f32 primitive ran on the host: {reasons}"))
         }
@@ -117,8 +105,10 @@ impl Trial {
         device: &Device,
     ) -> Result<Vec<Array>, Error> {
         let tensors: Vec<_> = uploads.iter().map(|upload| upload.view.clone()).collect();
-        let carry_out = if self.compiled { invoke::through_a_plan } else { invoke::eagerly };
-        let results = carry_out(&self.call, dtype, &tensors, device)?;
+        let results = match self.compiled {
+            true => invoke_compiled(&self.call, dtype, &tensors, device)?,
+            false => self.call.invoke(&tensors, dtype, device)?,
+        };
         results.iter().map(|result| download(&result.contiguous()?)).collect()
     }
 
@@ -132,7 +122,9 @@ impl Trial {
             }
             (Expect::Refusal(kind), Err(error)) if Refusal::of(&error) == Some(*kind) => {}
             (_, Err(error)) => return Err(error.into()),
-            (_, Ok(results)) => compare(&self.call, &results, self.answers(dtype, &arrays))?,
+            (_, Ok(results)) => {
+                compare(self.call.spec().tolerance, &results, self.answers(dtype, &arrays))?
+            }
         }
         for (number, upload) in uploads.iter().enumerate() {
             if upload.whole.to_bytes()? != upload.bytes {
@@ -142,8 +134,8 @@ impl Trial {
         Ok(())
     }
 
-    pub fn answers(&self, dtype: DType, inputs: &[Array]) -> Vec<Array<oracle::Answer>> {
-        let mut answers = oracle::evaluate(&self.call, dtype, inputs);
+    pub fn answers(&self, dtype: DType, inputs: &[Array]) -> Vec<Array<Answer>> {
+        let mut answers = self.call.oracle(inputs, dtype);
         if let (Expect::Known(shape, values), Some(first)) = (&self.expect, answers.first_mut()) {
             first.shape.clone_from(shape);
             for (answer, known) in first.items.iter_mut().zip(values.iter().cycle()) {
@@ -154,15 +146,32 @@ impl Trial {
     }
 }
 
+/// The plan's one input is the first, and the others are its constants.
+fn invoke_compiled(
+    call: &Arc<dyn Call>,
+    dtype: DType,
+    inputs: &[Tensor],
+    device: &Device,
+) -> Result<Vec<Tensor>, Error> {
+    let (call, constants, device) = (call.clone(), inputs[1..].to_vec(), device.clone());
+    let plan =
+        compile(move |traced| call.invoke(&[&traced[..], &constants].concat(), dtype, &device));
+    // The calls around the one that counts show a stale input, and a result that is overwritten.
+    let decoy = inputs[0].flip(..)?;
+    (1..CALLS).try_for_each(|_| plan.call([decoy.clone()]).map(drop))?;
+    let results = plan.call([inputs[0].clone()])?;
+    plan.call([decoy])?;
+    Ok(results)
+}
+
 fn compare(
-    call: &Call,
+    tolerance: Tolerance,
     results: &[Array],
-    answers: Vec<Array<oracle::Answer>>,
+    answers: Vec<Array<Answer>>,
 ) -> Result<(), Fault> {
     if results.len() != answers.len() {
         return Err(Fault::Wrong(format!("{} results, not {}", results.len(), answers.len())));
     }
-    let tolerance = Tolerance::of(call.name());
     for (number, (result, answer)) in results.iter().zip(&answers).enumerate() {
         let output = if results.len() > 1 { format!("output {number}: ") } else { String::new() };
         tolerance.check(result, answer).map_err(|message| Fault::Wrong(output + &message))?;

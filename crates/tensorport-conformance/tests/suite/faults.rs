@@ -45,12 +45,12 @@ unsafe impl Backend for Faulty {
     }
 
     unsafe fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the caller's duties are the same.
+        // SAFETY: `alloc` hands out the inner backend's own buffers, so `bytes` fits this one there.
         unsafe { self.inner.write(buffer, bytes) }
     }
 
     unsafe fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
-        // SAFETY: the caller's duties are the same.
+        // SAFETY: `write` and the kernels go to the inner backend, so the range is written there.
         unsafe { self.inner.read(buffer, start, bytes) }
     }
 
@@ -93,7 +93,7 @@ impl Faulty {
     fn overwrite(&self, buffer: &Buffer, start: usize, values: &[f32]) -> Result<()> {
         let dtype = buffer.dtype();
         let mut bytes = vec![0; dtype.bytes_for(buffer.capacity())];
-        // SAFETY: as in `values`.
+        // SAFETY: the suite has poisoned the whole buffer, and `bytes` is exactly as long.
         unsafe { self.inner.read(buffer, 0, &mut bytes)? };
         for (element, &value) in bytes.chunks_mut(dtype.bytes_for(1)).skip(start).zip(values) {
             let bits = Scalar::from(value).cast(dtype).to_bits();
@@ -117,19 +117,19 @@ impl FaultyKernel {
         Ok(self.request.inputs[input].layout.positions().map(|at| values[at]).collect())
     }
 
-    fn fold_rows(&self, launch: &Launch<'_>, fold: fn(f32, f32) -> f32) -> Result<Vec<f32>> {
+    fn reduce_rows(&self, launch: &Launch<'_>, combine: fn(f32, f32) -> f32) -> Result<Vec<f32>> {
         let values = self.input(launch, 0)?;
         let rows = values.chunks(values.len() / self.request.outputs[0].layout.numel());
-        Ok(rows.filter_map(|row| row.iter().copied().reduce(fold)).collect())
+        Ok(rows.filter_map(|row| row.iter().copied().reduce(combine)).collect())
     }
 
-    fn product_in_f16(&self, launch: &Launch<'_>) -> Result<Vec<f32>> {
-        let (left, right) = (self.input(launch, 0)?, self.input(launch, 1)?);
+    fn matmul_in_f16(&self, launch: &Launch<'_>) -> Result<Vec<f32>> {
+        let (lhs, rhs) = (self.input(launch, 0)?, self.input(launch, 1)?);
         let &[.., k, n] = self.request.inputs[1].layout.shape() else { unreachable!() };
         let dot = |row: &[f32], column: usize| {
-            (0..k).map(|at| row[at] * right[at * n + column]).fold(0.0, add_in_f16)
+            (0..k).map(|at| row[at] * rhs[at * n + column]).fold(0.0, add_in_f16)
         };
-        Ok(left.chunks(k).flat_map(|row| (0..n).map(move |column| dot(row, column))).collect())
+        Ok(lhs.chunks(k).flat_map(|row| (0..n).map(move |column| dot(row, column))).collect())
     }
 }
 
@@ -147,13 +147,13 @@ impl Kernel for FaultyKernel {
         let result = unsafe { self.kernel.launch(&changed.with_scalars(launch.scalars())) };
         match (backend.fault, &self.request.op) {
             (Fault::AccumulatesInF16, Op::Reduce { op: ReduceOp::Sum, .. }) => {
-                backend.overwrite(output, 0, &self.fold_rows(launch, add_in_f16)?)
+                backend.overwrite(output, 0, &self.reduce_rows(launch, add_in_f16)?)
             }
             (Fault::AccumulatesInF16, Op::MatMul) => {
-                backend.overwrite(output, 0, &self.product_in_f16(launch)?)
+                backend.overwrite(output, 0, &self.matmul_in_f16(launch)?)
             }
             (Fault::DropsNan, Op::Reduce { op: ReduceOp::Max, .. }) => {
-                backend.overwrite(output, 0, &self.fold_rows(launch, f32::max)?)
+                backend.overwrite(output, 0, &self.reduce_rows(launch, f32::max)?)
             }
             (Fault::WritesPastTheEnd, Op::Map(_)) => backend.overwrite(output, count, &[0.0]),
             (Fault::SkipsTheLastElement, Op::Map(_)) => {

@@ -120,6 +120,13 @@ fn an_absent_device_is_skipped_by_name_unless_it_is_required() {
 }
 
 #[test]
+fn a_sampled_test_runs_fewer_cases_and_says_so() {
+    let variables = [("TENSORPORT_CASE", "exp/*/flipped"), ("TENSORPORT_SAMPLE", "2/2")];
+    let (passed, output) = rerun("the_reference_plugin_conforms", &variables);
+    assert!(passed && output.contains(": 2 passed") && output.contains("part 2/2"), "{output}");
+}
+
+#[test]
 fn the_environment_picks_one_case_of_a_test() {
     let variables = [("TENSORPORT_CASE", "sum/f32/offset"), ("TENSORPORT_SEED", "5")];
     let (passed, output) = rerun("the_reference_plugin_conforms", &variables);

@@ -1,0 +1,253 @@
+//! Scaled dot-product attention, and rotary position embedding.
+
+use self::AttentionCall::Rope;
+use crate::answer::{Answer, Sum};
+use crate::array::{Array, for_each_index};
+use crate::call::{Call, Spec};
+use crate::case::{Cases, FLOATS, MODEL_FLOATS, label};
+use crate::input::{Input, View, list, mask, x};
+use crate::value::Value;
+use tensorport_core::DType::{self, *};
+use tensorport_runtime::{AttentionOptions, Device, Result, Tensor};
+
+#[derive(Clone, Debug)]
+#[cfg_attr(test, derive(serde::Deserialize), serde(rename_all = "snake_case"))]
+pub(crate) enum AttentionCall {
+    Attention(Attention),
+    Rope { interleaved: bool },
+}
+
+/// The inputs are query, key and value, then the mask and the lengths if there are any.
+#[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(test, derive(serde::Deserialize), serde(default))]
+pub(crate) struct Attention {
+    pub mask: bool,
+    pub causal: bool,
+    pub lengths: bool,
+    pub scale: Option<f64>,
+}
+
+impl Call for AttentionCall {
+    fn spec(&self) -> Spec {
+        match self {
+            Self::Attention(_) => Spec::new("attention").within(16, 3),
+            Rope { .. } => Spec::new("rope").within(4, 1),
+        }
+    }
+
+    fn invoke(&self, x: &[Tensor], _: DType, _: &Device) -> Result<Vec<Tensor>> {
+        Ok(vec![match *self {
+            Self::Attention(settings) => invoke_attention(x, settings)?,
+            Rope { interleaved: false } => x[0].rope(&x[1], &x[2])?,
+            Rope { interleaved: true } => x[0].rope_interleaved(&x[1], &x[2])?,
+        }])
+    }
+
+    fn oracle(&self, x: &[Array], _: DType) -> Vec<Array<Answer>> {
+        vec![match *self {
+            Self::Attention(settings) => attention(x, settings),
+            Rope { interleaved } => rope(&x[0], &x[1], &x[2], interleaved),
+        }]
+    }
+}
+
+fn invoke_attention(inputs: &[Tensor], settings: Attention) -> Result<Tensor> {
+    let mut options = AttentionOptions::new().causal(settings.causal);
+    if settings.mask {
+        options = options.mask(&inputs[3]);
+    }
+    if settings.lengths {
+        options = options.lengths(&inputs[inputs.len() - 1]);
+    }
+    if let Some(scale) = settings.scale {
+        options = options.scale(scale);
+    }
+    inputs[0].attention(&inputs[1], &inputs[2], &options)
+}
+
+/// From `query [b, h, s, d]`, `key [b, g, t, d]` and `value [b, g, t, e]`, gives `[b, h, s, e]`.
+fn attention(inputs: &[Array], settings: Attention) -> Array<Answer> {
+    let (query, key, value) = (&inputs[0], &inputs[1], &inputs[2]);
+    let mask = inputs.get(3).filter(|_| settings.mask);
+    let lengths = inputs.last().filter(|_| settings.lengths);
+    let (heads, queries, head_dim) = (query.shape[1], query.shape[2], query.shape[3]);
+    let (kv_heads, keys, value_dim) = (key.shape[1], key.shape[2], value.shape[3]);
+    let factor = settings.scale.unwrap_or(1.0 / (head_dim as f64).sqrt());
+    let mut items = Vec::new();
+    for_each_index(&query.shape[..3], |index| {
+        let (batch, head, row) = (index[0], index[1], index[2]);
+        let kv_head = head / (heads / kv_heads);
+        let length = lengths.map(|lengths| lengths.at(&[batch]).int().clamp(0, keys as i128));
+        let mut visible = length.unwrap_or(keys as i128);
+        if settings.causal {
+            let past = length.map_or(0, |length| length - queries as i128);
+            visible = visible.min(row as i128 + past + 1);
+        }
+        let query_row = &query.items[query.position(&[batch, head, row, 0])..][..head_dim];
+        let mut largest_terms = 0f64;
+        let score = |column: usize| {
+            let added = match mask.map(|mask| mask.at(&[batch, head, row, column])) {
+                Some(Value::Int(0)) => f64::NEG_INFINITY,
+                Some(Value::Float(added)) => added,
+                _ => 0.0,
+            };
+            if added == f64::NEG_INFINITY {
+                return added;
+            }
+            let key_row = &key.items[key.position(&[batch, kv_head, column, 0])..];
+            let dot: Sum =
+                query_row.iter().zip(key_row).map(|(q, k)| q.float() * k.float()).collect();
+            largest_terms = largest_terms.max(dot.magnitude * factor.abs());
+            dot.total() * factor + added
+        };
+        let scores: Vec<_> = (0..visible.max(0) as usize).map(score).collect();
+        let all_masked = scores.iter().all(|&score| score == f64::NEG_INFINITY);
+        let top = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+        let weights: Vec<_> = scores.iter().map(|score| (score - top).exp()).collect();
+        let total = weights.iter().copied().collect::<Sum>().total();
+        items.extend((0..value_dim).map(|feature| {
+            if all_masked {
+                return Answer::scaled(0.0, 0.0);
+            }
+            let first = value.position(&[batch, kv_head, 0, feature]);
+            let values = value.items[first..].iter().step_by(value_dim);
+            let terms = weights.iter().zip(values).map(|(w, v)| w / total * v.float());
+            let seen = terms.zip(&scores).filter(|&(_, &score)| score != f64::NEG_INFINITY);
+            let sum: Sum = seen.map(|(term, _)| term).collect();
+            Answer::scaled(sum.total(), sum.magnitude * (1.0 + largest_terms))
+                .storing(sum.magnitude)
+        }));
+    });
+    Array { dtype: query.dtype, shape: [&query.shape[..3], &[value_dim]].concat(), items }
+}
+
+fn rope(x: &Array, cos: &Array, sin: &Array, interleaved: bool) -> Array<Answer> {
+    let last = x.rank() - 1;
+    let half = x.shape[last] / 2;
+    Array::build(x.dtype, &x.shape, |index| {
+        let at = index[last];
+        let (pair, is_second, partner) = match interleaved {
+            true => (at / 2, at % 2 == 1, at ^ 1),
+            false => (at % half, at >= half, (at + half) % (2 * half)),
+        };
+        let along = |array: &Array, at: usize| array.float(&[&index[..last], &[at]].concat());
+        let own = x.float(index) * along(cos, pair);
+        let rotated = along(x, partner) * along(sin, pair) * if is_second { 1.0 } else { -1.0 };
+        Answer::scaled(own + rotated, own.abs() + rotated.abs())
+    })
+}
+
+pub(super) fn add(cases: &mut Cases) {
+    options(cases);
+    sizes(cases);
+    [false, true].into_iter().for_each(|interleaved| rope_cases(cases, interleaved));
+}
+
+/// Query, key and value for `[batch, heads, KV heads, queries, keys, head_dim, value_dim]`.
+pub(crate) fn heads([b, h, g, s, t, d, e]: [usize; 7]) -> Vec<Input> {
+    vec![x(&[b, h, s, d]), x(&[b, g, t, d]), x(&[b, g, t, e])]
+}
+
+fn options(cases: &mut Cases) {
+    let plain = Attention::default();
+    let (masked, causal) = (Attention { mask: true, ..plain }, Attention { causal: true, ..plain });
+    let base = || heads([2, 4, 2, 5, 7, 8, 8]);
+    cases.add_views(FLOATS, "", AttentionCall::Attention(plain), &base());
+    let with_mask = [base(), vec![mask(&[2, 4, 5, 7])]].concat();
+    cases.add_views(&[F32], "masked", AttentionCall::Attention(masked), &with_mask);
+
+    let hidden = f64::NEG_INFINITY;
+    let lengths = |values: [i32; 2]| list(values).dtype(I32);
+    let counted = Attention { lengths: true, ..plain };
+    let variants = [
+        ("scaled", Attention { scale: Some(0.75), ..plain }, vec![]),
+        ("causal", causal, vec![]),
+        ("causal-negative-scale", Attention { scale: Some(-0.5), ..causal }, vec![]),
+        ("causal-zero-scale", Attention { scale: Some(0.0), ..causal }, vec![]),
+        ("padding-mask", masked, vec![mask(&[2, 1, 1, 7])]),
+        ("added-mask", masked, vec![x(&[5, 7])]),
+        ("infinite-mask", masked, vec![x(&[5, 7]).values([hidden, 0.0, hidden, -1.0])]),
+        ("blind-row", masked, vec![mask(&[5, 1]).values([1, 0, 1, 1, 0])]),
+        ("blind-row-added", masked, vec![x(&[5, 1]).values([0.0, hidden])]),
+        ("causal-mask", Attention { causal: true, ..masked }, vec![mask(&[5, 7])]),
+        ("lengths", counted, vec![lengths([3, 7])]),
+        ("clamped-lengths", counted, vec![lengths([-2, 99])]),
+        ("causal-lengths", Attention { causal: true, ..counted }, vec![lengths([6, 3])]),
+        (
+            "everything",
+            Attention { causal: true, lengths: true, ..masked },
+            vec![x(&[4, 5, 7]), lengths([7, 5])],
+        ),
+    ];
+    for (label, options, extra) in variants {
+        cases.add(FLOATS, label, AttentionCall::Attention(options), &[base(), extra].concat());
+    }
+    for queries in [1, 5, 70] {
+        let mut inputs = heads([1, 2, 2, queries, 7, 8, 8]);
+        inputs[0] =
+            x(&[1, 2, queries, 8]).values((0..16).map(|at| if at == 3 { f64::NAN } else { 0.5 }));
+        cases.add(
+            FLOATS,
+            &format!("nan-among-{queries}-queries"),
+            AttentionCall::Attention(plain),
+            &inputs,
+        );
+    }
+    let sharp = [x(&[1, 2, 5, 8]).between(-40.0, 40.0), x(&[1, 2, 9, 8]), x(&[1, 2, 9, 8])];
+    cases.add(MODEL_FLOATS, "large-scores", AttentionCall::Attention(plain), &sharp);
+    cases.add(FLOATS, "empty", AttentionCall::Attention(plain), &heads([1, 2, 2, 0, 3, 4, 4]));
+    cases.add(FLOATS, "no-keys", AttentionCall::Attention(plain), &heads([1, 2, 2, 3, 0, 4, 4]));
+    let no_keys = [heads([2, 2, 2, 3, 0, 4, 4]), vec![lengths([0, 1])]].concat();
+    cases.add(FLOATS, "no-keys-lengths", AttentionCall::Attention(counted), &no_keys);
+}
+
+fn sizes(cases: &mut Cases) {
+    let sizes = [
+        [1, 1, 1, 1, 1, 1, 1],
+        [1, 3, 3, 9, 4, 5, 3],
+        [2, 3, 3, 16, 16, 32, 32],
+        [1, 2, 1, 67, 131, 64, 64],
+        [1, 2, 2, 130, 130, 32, 32],
+        [1, 1, 1, 35, 70, 128, 128],
+        [1, 2, 2, 19, 37, 80, 24],
+        [1, 1, 1, 3, 20, 300, 260],
+        [2, 9, 3, 1, 300, 64, 64],
+        [1, 2, 1, 1, 2100, 16, 16],
+    ];
+    for size @ [batch, _, _, _, keys, ..] in sizes {
+        let plain = Attention::default();
+        // Models cut heads out of `[batch, tokens, heads × head_dim]`, so rows are not adjacent.
+        let sliced: Vec<_> = heads(size).into_iter().map(|x| x.view(View::Sliced)).collect();
+        let length = x(&[batch]).dtype(I32).whole(keys as i32 / 2, keys as i32);
+        let variants = [
+            ("", plain, heads(size)),
+            ("-causal", Attention { causal: true, ..plain }, sliced),
+            (
+                "-masked",
+                Attention { mask: true, ..plain },
+                [heads(size), vec![mask(&[keys])]].concat(),
+            ),
+            (
+                "-cached",
+                Attention { causal: true, lengths: true, ..plain },
+                [heads(size), vec![length]].concat(),
+            ),
+        ];
+        for (suffix, options, inputs) in variants {
+            let dtypes = if suffix.is_empty() { MODEL_FLOATS } else { &[BF16, F32] };
+            cases.add(dtypes, &(label(&size) + suffix), AttentionCall::Attention(options), &inputs);
+        }
+    }
+}
+
+fn rope_cases(cases: &mut Cases, interleaved: bool) {
+    let (call, way) = (Rope { interleaved }, if interleaved { "pairs" } else { "halves" });
+    let inputs = |[b, h, s, d]: [usize; 4]| {
+        let table = x(&[s, d / 2]).between(-1.0, 1.0);
+        [x(&[b, h, s, d]), table.clone(), table]
+    };
+    cases.add_views(FLOATS, way, call.clone(), &inputs([2, 3, 5, 6]));
+    for shape in [[1, 2, 0, 4], [1, 1, 3, 2], [1, 9, 1, 64], [2, 4, 131, 80]] {
+        cases.add(MODEL_FLOATS, &format!("{way}-{}", label(&shape)), call.clone(), &inputs(shape));
+    }
+}

@@ -1,0 +1,19 @@
+//! Cases that cut across the families of ops, or that take a program.
+
+mod behaviour;
+mod compiled;
+mod edge;
+mod hidden_keys;
+mod random;
+mod size;
+
+use crate::case::Cases;
+
+pub(crate) fn add(cases: &mut Cases, seed: u64) {
+    hidden_keys::add(cases);
+    random::add(cases, seed);
+    edge::add(cases);
+    behaviour::add(cases);
+    compiled::add(cases);
+    size::add(cases);
+}
