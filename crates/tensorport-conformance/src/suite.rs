@@ -166,8 +166,11 @@ impl Suite {
     fn choose(&self) -> Result<Vec<Case>> {
         let mut cases = all_cases(self.seed);
         if let Some(unknown) = self.ops.iter().find(|op| cases.iter().all(|case| case.op != *op)) {
-            let known: BTreeSet<_> = cases.iter().map(|case| case.op).collect();
-            let reason = format!("the ops are {}", Vec::from_iter(known).join(", "));
+            // An error has no room for all the ops, so it lists those nearest in the alphabet.
+            let known = Vec::from_iter(BTreeSet::from_iter(cases.iter().map(|case| case.op)));
+            let first = known.partition_point(|op| *op < unknown.as_str()).saturating_sub(8);
+            let near = Vec::from_iter(known.into_iter().skip(first).take(16));
+            let reason = format!("the ops with the nearest names are {}", near.join(", "));
             return Err(Error::parse("op", unknown, reason));
         }
         cases.retain(|case| {
