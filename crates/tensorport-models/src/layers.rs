@@ -1,17 +1,24 @@
-//! The layers that the networks share.
+//! The layers that networks share.
 
 use crate::files::Config;
 use crate::{Result, Weights};
 use tensorport_runtime::{self as runtime, Tensor};
 
+/// A fully connected layer.
 #[derive(Clone, Debug)]
-pub(crate) struct Linear {
+pub struct Linear {
     weight: Tensor,
     bias: Option<Tensor>,
 }
 
 impl Linear {
-    pub(crate) fn load(
+    /// A layer with a weight of `[outputs, inputs]`, and a bias of `[outputs]`.
+    pub fn new(weight: Tensor, bias: Option<Tensor>) -> Self {
+        Self { weight, bias }
+    }
+
+    /// Loads `NAME.weight` and, if it has one, `NAME.bias`.
+    pub fn load(
         weights: &Weights<'_>,
         name: &str,
         [inputs, outputs]: [usize; 2],
@@ -22,30 +29,59 @@ impl Linear {
         Ok(Self { weight, bias: bias.transpose()? })
     }
 
-    /// Layers with one input as one layer, whose outputs are theirs side by side. One wide product
+    /// Layers with one input as one layer, whose outputs are theirs side by side. One wide matmul
     /// is faster than several narrow ones.
-    pub(crate) fn joined(parts: &[Self]) -> Result<Self> {
+    pub fn joined(parts: &[Self]) -> Result<Self> {
         let weights: Vec<_> = parts.iter().map(|part| &part.weight).collect();
         let biases: Option<Vec<_>> = parts.iter().map(|part| part.bias.as_ref()).collect();
         let bias = biases.map(|biases| Tensor::cat(&biases, 0)).transpose()?;
         Ok(Self { weight: Tensor::cat(&weights, 0)?, bias })
     }
 
-    pub(crate) fn activated(&self, x: &Tensor, activation: Activation) -> runtime::Result<Tensor> {
+    /// The layer and then `activation`, in one kernel where the device has one.
+    pub fn activated(&self, x: &Tensor, activation: Activation) -> runtime::Result<Tensor> {
         match activation.epilogue() {
             Some(epilogue) => x.linear_activated(&self.weight, self.bias.as_ref(), epilogue),
             None => activation.apply(&self.forward(x)?),
         }
     }
 
-    pub(crate) fn forward(&self, x: &Tensor) -> runtime::Result<Tensor> {
+    /// The layer, over the last axis of `x`.
+    pub fn forward(&self, x: &Tensor) -> runtime::Result<Tensor> {
         x.linear(&self.weight, self.bias.as_ref())
+    }
+}
+
+/// Layer normalisation over the last axis, with a weight and a bias.
+#[derive(Clone, Debug)]
+pub struct LayerNorm {
+    weight: Tensor,
+    bias: Tensor,
+    epsilon: f64,
+}
+
+impl LayerNorm {
+    /// Loads `NAME.weight` and `NAME.bias`, or `gamma` and `beta`, as the first BERTs call them.
+    pub fn load(weights: &Weights<'_>, name: &str, width: usize, epsilon: f64) -> Result<Self> {
+        let get = |part, old_part| {
+            let [name, old] = [part, old_part].map(|part| format!("{name}.{part}"));
+            let is_old = !weights.contains(&name) && weights.contains(&old);
+            weights.get(if is_old { &old } else { &name }, &[width])
+        };
+        Ok(Self { weight: get("weight", "gamma")?, bias: get("bias", "beta")?, epsilon })
+    }
+
+    /// `x`, normalised.
+    pub fn forward(&self, x: &Tensor) -> runtime::Result<Tensor> {
+        x.layer_norm(Some(&self.weight), Some(&self.bias), self.epsilon)
     }
 }
 
 /// The functions that a config's `hidden_act` can name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Activation {
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each is PyTorch's or transformers' function of that name")]
+pub enum Activation {
     Gelu,
     GeluTanh,
     QuickGelu,
@@ -62,7 +98,8 @@ pub(crate) enum Activation {
 }
 
 impl Activation {
-    pub(crate) fn read(json: &Config, key: &str, default: Self) -> Result<Self> {
+    /// The one that `key` names, as transformers spells them.
+    pub fn read(json: &Config, key: &str, default: Self) -> Result<Self> {
         let Some(name) = json.get::<String>(key)? else { return Ok(default) };
         Ok(match name.as_str() {
             "gelu" | "gelu_python" => Self::Gelu,
@@ -83,7 +120,8 @@ impl Activation {
         })
     }
 
-    pub(crate) fn apply(self, x: &Tensor) -> runtime::Result<Tensor> {
+    /// The function, at each element of `x`.
+    pub fn apply(self, x: &Tensor) -> runtime::Result<Tensor> {
         match self {
             Self::Gelu => x.gelu(),
             Self::GeluTanh => x.gelu_tanh(),
@@ -114,12 +152,13 @@ impl Activation {
 }
 
 /// `[batch, tokens, heads × size]` as a view of `[batch, heads, tokens, size]`.
-pub(crate) fn split_heads(x: &Tensor, size: usize) -> runtime::Result<Tensor> {
-    x.reshape([x.size(0)?, x.size(1)?, x.size(2)? / size, size])?.transpose(1, 2)
+pub fn split_heads(x: &Tensor, size: usize) -> runtime::Result<Tensor> {
+    let heads = x.size(2)?.checked_div(size).unwrap_or(0);
+    x.reshape_symbolic(&[x.dim(0)?, x.dim(1)?, heads.into(), size.into()])?.transpose(1, 2)
 }
 
 /// The inverse of [`split_heads`].
-pub(crate) fn merge_heads(x: &Tensor) -> runtime::Result<Tensor> {
+pub fn merge_heads(x: &Tensor) -> runtime::Result<Tensor> {
     x.transpose(1, 2)?.flatten(2, 3)
 }
 

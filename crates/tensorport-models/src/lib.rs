@@ -31,18 +31,19 @@
 mod bert;
 #[cfg(feature = "text")]
 mod chat;
+mod decoder;
 #[cfg(feature = "text")]
 mod embed;
 mod error;
 mod files;
 #[cfg(feature = "text")]
 mod generate;
-mod layers;
+pub mod layers;
 mod llama;
 mod resnet;
 #[cfg(feature = "text")]
 mod tokenizer;
 
-pub use {bert::*, error::*, files::*, llama::*, resnet::*};
+pub use {bert::*, decoder::*, error::*, files::*, llama::*, resnet::*};
 #[cfg(feature = "text")]
 pub use {chat::*, embed::*, generate::*, tokenizer::*};

@@ -63,6 +63,9 @@ struct Timing {
     median_us: f64,
     /// The time of a call in each batch, from the fastest to the slowest.
     batches_us: Vec<f64>,
+    /// In a row of new lengths, the median time once a length is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    known_us: Option<f64>,
     /// The first call, which traces the plan and compiles the kernels.
     first_us: f64,
     dtype: DType,
@@ -85,9 +88,11 @@ pub fn run(args: Args, json: bool) -> Result<()> {
         if !json {
             let form = if timing.compiled { "compiled" } else { "eager" };
             let Timing { name, median_us, batches_us, dtype, .. } = &timing;
+            let known =
+                timing.known_us.map_or(String::new(), |it| format!("; {it:.2} µs once known"));
             let spread = 50.0 * (batches_us[BATCHES - 2] - batches_us[1]) / median_us;
             print_line(format!(
-                "{name:<15} {median_us:>12.2} µs ±{spread:>3.0}%  {dtype:<4}  {form}"
+                "{name:<17} {median_us:>12.2} µs ±{spread:>3.0}%  {dtype:<4}  {form}{known}"
             ))?;
         }
         rows.push(timing);
@@ -114,13 +119,18 @@ fn measure(row: Row, data: Option<&Path>, device: &Device, args: &Args) -> Resul
         safetensors::save(path.with_extension("result.safetensors"), [("result", &result)])?;
     }
     drop(result);
-    // Finding the size of a batch is also the warm-up.
-    let mut calls = 1;
-    while time(&mut work, device, calls)? < BATCH_TIME {
-        calls *= 2;
-    }
-    let batches = (0..BATCHES).map(|_| time(&mut work, device, calls));
-    let mut batches = batches.collect::<Result<Vec<_>>>()?;
+    let (mut batches, known, calls) = match work {
+        Work::Lengths(..) => new_and_known(&mut work, device)?,
+        _ => {
+            // Finding the size of a batch is also the warm-up.
+            let mut calls = 1;
+            while time(&mut work, device, calls)? < BATCH_TIME {
+                calls *= 2;
+            }
+            let batches = (0..BATCHES).map(|_| time(&mut work, device, calls));
+            (batches.collect::<Result<Vec<_>>>()?, None, calls)
+        }
+    };
     batches.sort();
     let per_call = |batch: Duration| batch.as_secs_f64() * 1e6 / f64::from(calls);
 
@@ -141,11 +151,31 @@ fn measure(row: Row, data: Option<&Path>, device: &Device, args: &Args) -> Resul
         name: row.to_string(),
         median_us: per_call(batches[BATCHES / 2]),
         batches_us: batches.into_iter().map(per_call).collect(),
+        known_us: known.map(per_call),
         first_us: first.as_secs_f64() * 1e6,
         dtype,
         compiled: work.is_compiled(),
         large,
     })
+}
+
+/// The first call at each of the next lengths, and the median of later calls at those.
+fn new_and_known(
+    work: &mut Work,
+    device: &Device,
+) -> Result<(Vec<Duration>, Option<Duration>, u32)> {
+    let (mut new, mut known) = (Vec::new(), Vec::new());
+    for _ in 0..BATCHES {
+        if let Work::Lengths(_, length) = work {
+            *length += 1;
+        }
+        new.push(time(work, device, 1)?);
+        // A plan is recorded at its second call.
+        time(work, device, 2)?;
+        known.push(time(work, device, 1)?);
+    }
+    known.sort();
+    Ok((new, Some(known[BATCHES / 2]), 1))
 }
 
 /// How long the device takes to finish `calls` calls.

@@ -1,12 +1,15 @@
 //! What each benchmark computes. `xtask/peers` does the same work with other libraries.
 
-use super::work::{Decoder, Function, Work};
+use super::work::{Decoding, Function, Work};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use std::collections::BTreeMap;
 use std::fmt;
-use tensorport::{DType, Device, Tensor};
+use tensorport::{DType, Device, Tensor, compile};
 use tensorport_models::{Bert, BertConfig, Llama, LlamaConfig, ResNet, ResNetConfig, Weights};
+
+/// The rows of new lengths start here, and go up a token at a time.
+const FIRST_LENGTH: usize = 100;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Row {
@@ -26,7 +29,7 @@ pub enum Row {
     Softmax,
     /// The layer norm of each row of x
     LayerNorm,
-    /// A product of 1024³, or 4096³ on a GPU
+    /// A matmul of 1024³, or 4096³ on a GPU
     Matmul,
     /// MiniLM's 6 layers on 128 tokens
     EncoderB1,
@@ -49,6 +52,14 @@ pub enum Row {
     /// A prompt of 4,096 tokens through Llama 3.2 1B
     #[value(name = "prefill-1b")]
     Prefill1b,
+    /// MiniLM on a text of a length that it has not seen, beside one that it has
+    NewLengthMinilm,
+    /// The same for a prompt through SmolLM2-135M
+    #[value(name = "new-length-135m")]
+    NewLength135m,
+    /// The same for a prompt through Llama 3.2 1B
+    #[value(name = "new-length-1b")]
+    NewLength1b,
 }
 
 pub struct Setup<'a> {
@@ -63,12 +74,12 @@ pub struct Setup<'a> {
 
 impl Row {
     pub fn is_language_model(self) -> bool {
-        matches!(self, Self::Decode | Self::Prefill1b)
+        matches!(self, Self::Decode | Self::Prefill1b | Self::NewLength135m | Self::NewLength1b)
     }
 
     pub fn is_quick(self) -> bool {
         let is_batch = matches!(self, Self::EncoderB64 | Self::Minilm32x128 | Self::Resnet18B64);
-        !is_batch && !self.is_language_model()
+        !is_batch && !self.is_language_model() && !matches!(self, Self::NewLengthMinilm)
     }
 
     pub fn prepare(self, setup: &Setup<'_>) -> Result<Work> {
@@ -106,6 +117,9 @@ impl Row {
             }
             Self::Decode => setup.decoder(&LlamaConfig::SMOLLM2_135M, 256, 32, 1),
             Self::Prefill1b => setup.decoder(&LlamaConfig::LLAMA_3_2_1B, 4096, 0, 4096),
+            Self::NewLengthMinilm => setup.texts(),
+            Self::NewLength135m => setup.prompts(&LlamaConfig::SMOLLM2_135M),
+            Self::NewLength1b => setup.prompts(&LlamaConfig::LLAMA_3_2_1B),
         }
     }
 }
@@ -160,6 +174,29 @@ impl Setup<'_> {
         Ok(Work::new(self.compiled, inputs, Box::new(move |x| bert.forward(&x[0], Some(&x[1])))))
     }
 
+    fn texts(&self) -> Result<Work> {
+        let bert = Bert::new(&BertConfig::MINILM_L6, &self.weights()?)?;
+        let network = compile(move |x| Ok(vec![bert.forward(&x[0], Some(&x[1]))?]));
+        let network = network.with_input_facts(["batch,seq,u32", "batch,i32"])?;
+        let device = self.device.clone();
+        let run = move |length| {
+            let tokens = Tensor::from_slice(&token_ids(length), [1, length], &device)?;
+            let lengths = Tensor::from_slice(&[length as i32], [1], &device)?;
+            network.call([tokens, lengths])?.pop().context("the plan gave no result")
+        };
+        Ok(Work::Lengths(Box::new(run), FIRST_LENGTH))
+    }
+
+    fn prompts(&self, config: &LlamaConfig) -> Result<Work> {
+        let llama = Llama::new(config, &self.weights()?)?;
+        let mut cache = llama.cache(256)?;
+        let run = move |length| {
+            cache.truncate(0);
+            Ok(llama.forward(&mut cache, &token_ids(length))?)
+        };
+        Ok(Work::Lengths(Box::new(run), FIRST_LENGTH))
+    }
+
     fn decoder(
         &self,
         config: &LlamaConfig,
@@ -173,7 +210,7 @@ impl Setup<'_> {
             llama.forward_eager(&mut cache, &token_ids(kept))?;
         }
         let (tokens, compiled) = (token_ids(step), self.compiled);
-        Ok(Work::Decoder(Decoder { llama, cache, tokens, kept, compiled }))
+        Ok(Work::Decoding(Decoding { llama, cache, tokens, kept, compiled }))
     }
 }
 

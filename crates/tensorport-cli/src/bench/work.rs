@@ -2,18 +2,20 @@
 
 use anyhow::{Context, Result};
 use tensorport::{Compiled, Profile, Tensor, compile};
-use tensorport_models::{KvCache, Llama};
+use tensorport_models::{Decoder, KvCache, Llama};
 
 pub type Function = Box<dyn Fn(&[Tensor]) -> tensorport::Result<Tensor> + Send + Sync>;
 
 pub enum Work {
     Eager(Function, Vec<Tensor>),
     Compiled(Compiled, Vec<Tensor>),
-    Decoder(Decoder),
+    Decoding(Decoding),
+    /// A model on an input of the given length, which `call` repeats.
+    Lengths(Box<dyn FnMut(usize) -> Result<Tensor>>, usize),
 }
 
 /// Steps of a language model, each of which waits for its token as generating must.
-pub struct Decoder {
+pub struct Decoding {
     pub llama: Llama,
     pub cache: KvCache,
     /// The next step's input. Its last is replaced by each step's result.
@@ -37,19 +39,25 @@ impl Work {
             Self::Compiled(plan, inputs) => {
                 plan.call(inputs.iter().cloned())?.pop().context("the plan gave no result")
             }
-            Self::Decoder(decoder) => decoder.step(),
+            Self::Decoding(decoder) => decoder.step(),
+            Self::Lengths(run, length) => run(*length),
         }
     }
 
     pub fn is_compiled(&self) -> bool {
-        matches!(self, Self::Compiled(..) | Self::Decoder(Decoder { compiled: true, .. }))
+        matches!(
+            self,
+            Self::Compiled(..)
+                | Self::Lengths(..)
+                | Self::Decoding(Decoding { compiled: true, .. })
+        )
     }
 
     pub fn profile(&mut self) -> Result<Option<Profile>> {
         Ok(match self {
-            Self::Eager(..) => None,
+            Self::Eager(..) | Self::Lengths(..) => None,
             Self::Compiled(plan, inputs) => Some(plan.profile(inputs.iter().cloned())?),
-            Self::Decoder(decoder) => {
+            Self::Decoding(decoder) => {
                 decoder.make_room();
                 Some(decoder.llama.profile(&mut decoder.cache, &decoder.tokens)?)
             }
@@ -57,7 +65,7 @@ impl Work {
     }
 }
 
-impl Decoder {
+impl Decoding {
     fn make_room(&mut self) {
         if self.cache.len() == self.cache.capacity() {
             self.cache.truncate(self.kept);
@@ -66,7 +74,7 @@ impl Decoder {
 
     fn step(&mut self) -> Result<Tensor> {
         self.make_room();
-        let forward = if self.compiled { Llama::forward } else { Llama::forward_eager };
+        let forward = if self.compiled { Decoder::forward } else { Decoder::forward_eager };
         let logits = forward(&self.llama, &mut self.cache, &self.tokens)?;
         self.tokens.pop();
         self.tokens.push(logits.argmax(0)?.item::<i64>()?.try_into()?);

@@ -4,7 +4,7 @@ mod config;
 
 pub use config::BertConfig;
 
-use crate::layers::{Activation, Linear, exactly, merge_heads, split_heads};
+use crate::layers::{Activation, LayerNorm, Linear, exactly, merge_heads, split_heads};
 use crate::{Result, Weights};
 use tensorport_runtime::{self as runtime, AttentionOptions, Tensor};
 
@@ -51,7 +51,7 @@ impl Bert {
         Ok(Self {
             words,
             positions: table("position", config.positions)?.add(first_type)?,
-            norm: LayerNorm::load(config, weights, &format!("{root}embeddings"))?,
+            norm: layer_norm(config, weights, &format!("{root}embeddings"))?,
             layers: (0..config.layers).map(layer).collect::<Result<_>>()?,
             is_causal: config.is_causal,
         })
@@ -85,7 +85,7 @@ impl Bert {
     }
 
     fn embed(&self, tokens: &Tensor) -> runtime::Result<Tensor> {
-        let positions = self.positions.narrow(0, 0, tokens.size(1)?)?;
+        let positions = self.positions.narrow_symbolic(0, &0.into(), &tokens.dim(1)?)?;
         self.norm.forward(&self.words.index_select(0, tokens)?.add(positions)?)
     }
 
@@ -116,7 +116,7 @@ impl Layer {
         let linear =
             |part: &str, shape| Linear::load(weights, &format!("{name}.{part}"), shape, true);
         let project = |part| linear(&format!("attention.self.{part}"), [width, width]);
-        let norm = |part| LayerNorm::load(config, weights, &format!("{name}.{part}"));
+        let norm = |part| layer_norm(config, weights, &format!("{name}.{part}"));
         Ok(Self {
             head_size: width / heads,
             query_key_value: Linear::joined(&[
@@ -143,29 +143,6 @@ impl Layer {
     }
 }
 
-#[derive(Clone, Debug)]
-struct LayerNorm {
-    weight: Tensor,
-    bias: Tensor,
-    epsilon: f64,
-}
-
-impl LayerNorm {
-    fn load(config: &BertConfig, weights: &Weights<'_>, owner: &str) -> Result<Self> {
-        // The first BERT checkpoints have TensorFlow's names for these.
-        let get = |name, old_name| {
-            let [name, old] = [name, old_name].map(|part| format!("{owner}.LayerNorm.{part}"));
-            let is_old = !weights.contains(&name) && weights.contains(&old);
-            weights.get(if is_old { &old } else { &name }, &[config.width])
-        };
-        Ok(Self {
-            weight: get("weight", "gamma")?,
-            bias: get("bias", "beta")?,
-            epsilon: config.epsilon,
-        })
-    }
-
-    fn forward(&self, x: &Tensor) -> runtime::Result<Tensor> {
-        x.layer_norm(Some(&self.weight), Some(&self.bias), self.epsilon)
-    }
+fn layer_norm(config: &BertConfig, weights: &Weights<'_>, owner: &str) -> Result<LayerNorm> {
+    LayerNorm::load(weights, &format!("{owner}.LayerNorm"), config.width, config.epsilon)
 }

@@ -17,8 +17,7 @@ pub(super) struct Batch {
 /// These broadcast against token states, `[batch, tokens, width]`.
 impl Batch {
     pub(super) fn positions(&self) -> runtime::Result<Tensor> {
-        let tokens = self.ids.size(1)? as i64;
-        Tensor::arange(0, tokens, 1, DType::I32, self.ids.device())?.unsqueeze(1)
+        Tensor::arange_symbolic(&self.ids.dim(1)?, DType::I32, self.ids.device())?.unsqueeze(1)
     }
 
     pub(super) fn ends(&self) -> runtime::Result<Tensor> {

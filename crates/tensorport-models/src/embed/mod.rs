@@ -161,6 +161,11 @@ impl Embedder {
         Ok(self.settings.similarity.between(a, b))
     }
 
+    /// How often the network has been traced. Once serves texts of every length.
+    pub fn traces(&self) -> usize {
+        self.route().map_or(0, Route::traces)
+    }
+
     fn route(&self) -> Result<&Route> {
         self.routes.get(self.task.as_deref())
     }

@@ -74,7 +74,7 @@ impl Pooling {
         let sum = |values: &Tensor| values.masked_fill(&is_left_out, 0.0)?.sum(1);
         let total_weight = |weights: &Tensor| match &batch.word_weight_sums {
             Some(sums) => sums.clamp_min(1e-9),
-            None => sum(&weights.broadcast_to(is_left_out.shape())?)?.clamp_min(1e-9),
+            None => sum(weights)?.clamp_min(1e-9),
         };
         let ranks = positions.add(1)?.to_dtype(DType::F32)?;
         let count = || total_weight(&ranks.ones_like()?);

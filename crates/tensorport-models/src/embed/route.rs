@@ -24,7 +24,7 @@ pub(super) struct Route {
 }
 
 impl Route {
-    pub(super) fn new(head: Head, input: Arc<Input>, device: &Device) -> Self {
+    pub(super) fn new(head: Head, input: Arc<Input>, device: &Device) -> Result<Self> {
         let (first, width) = (input.clone(), head.width);
         let network = compile(move |tensors| {
             let pooled = match &first.encoder {
@@ -45,7 +45,15 @@ impl Route {
             };
             Ok(vec![head.finish(pooled)?])
         });
-        Self { input, network, device: device.clone(), width }
+        let facts: &[&str] = match input.encoder {
+            Encoder::Static(_) => &["batch,width,f32"],
+            Encoder::Transformer { .. } => &["batch,seq,i32", "batch,i32", "1,i32"],
+        };
+        Ok(Self { input, network: network.with_input_facts(facts)?, device: device.clone(), width })
+    }
+
+    pub(super) fn traces(&self) -> usize {
+        self.network.traces()
     }
 
     /// The first `width` numbers of each row's vector.

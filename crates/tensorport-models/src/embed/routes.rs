@@ -29,7 +29,7 @@ impl Routes {
         device: &Device,
     ) -> Result<Self> {
         let input = Arc::new(Transformer::plain(files)?.load(files, precision, device)?);
-        let route = Route::new(Head::plain(&input), input, device);
+        let route = Route::new(Head::plain(&input), input, device)?;
         let tasks = TASKS.map(|task| (task.into(), Ok(route.clone()))).into();
         Ok(Self { width: route.width, default: Ok(route), tasks })
     }
@@ -94,7 +94,7 @@ impl<'a> Loader<'a> {
             None => self.input(first)?.into(),
         };
         let head = Head::load(rest, &input, self.files, self.device)?;
-        let route = Route::new(head, input, self.device);
+        let route = Route::new(head, input, self.device)?;
         self.loaded.push((modules, route.clone()));
         Ok(route)
     }

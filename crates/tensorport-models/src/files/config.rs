@@ -9,7 +9,8 @@ use std::path::PathBuf;
 const LARGEST_SIZE: usize = 1 << 24;
 
 /// A JSON file. Keys are paths such as `rope_scaling.factor`, and null counts as absent.
-pub(crate) struct Config {
+#[derive(Clone, Debug)]
+pub struct Config {
     path: PathBuf,
     root: Value,
 }
@@ -23,44 +24,50 @@ impl Config {
         }
     }
 
-    pub(crate) fn root(&self) -> &Value {
+    /// The whole file.
+    pub fn root(&self) -> &Value {
         &self.root
     }
 
-    pub(crate) fn value(&self, key: &str) -> Option<&Value> {
+    /// The value at `key`.
+    pub fn value(&self, key: &str) -> Option<&Value> {
         self.root.pointer(&format!("/{}", key.replace('.', "/"))).filter(|it| !it.is_null())
     }
 
-    pub(crate) fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+    /// The value at `key`, or an error if it is no `T`.
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         let value = self.value(key).map(T::deserialize).transpose();
         value.map_err(|error| self.error(key, format!("is invalid: {error}")))
     }
 
-    pub(crate) fn require<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
+    /// As [`get`](Self::get), but the key must be there.
+    pub fn require<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
         self.get(key)?.ok_or_else(|| self.error(key, "is missing"))
     }
 
     /// One value or a list of them. An absent key gives none.
-    pub(crate) fn one_or_many<T: DeserializeOwned>(&self, key: &str) -> Result<Vec<T>> {
+    pub fn one_or_many<T: DeserializeOwned>(&self, key: &str) -> Result<Vec<T>> {
         match self.value(key).is_some_and(Value::is_array) {
             true => self.require(key),
             false => Ok(Vec::from_iter(self.get::<T>(key)?)),
         }
     }
 
-    pub(crate) fn size(&self, key: &str) -> Result<usize> {
+    /// A size from 1 to 2²⁴, which must be there.
+    pub fn size(&self, key: &str) -> Result<usize> {
         match self.require(key)? {
             size @ 1..=LARGEST_SIZE => Ok(size),
             size => Err(self.error(key, format!("is {size}, outside 1 to {LARGEST_SIZE}"))),
         }
     }
 
-    pub(crate) fn size_or(&self, key: &str, default: usize) -> Result<usize> {
+    /// A [size](Self::size) that may be absent.
+    pub fn size_or(&self, key: &str, default: usize) -> Result<usize> {
         self.value(key).map_or(Ok(default), |_| self.size(key))
     }
 
     /// A number above zero. With no default, it must be there.
-    pub(crate) fn positive(&self, key: &str, default: Option<f64>) -> Result<f64> {
+    pub fn positive(&self, key: &str, default: Option<f64>) -> Result<f64> {
         match self.get(key)?.or(default) {
             Some(number) if number > 0.0 => Ok(number),
             Some(number) => Err(self.error(key, format!("is {number}, and must be above 0"))),
@@ -69,7 +76,7 @@ impl Config {
     }
 
     /// Refuses any value but `supported`. An absent key passes.
-    pub(crate) fn expect(&self, key: &str, supported: impl Into<Value>) -> Result<()> {
+    pub fn expect(&self, key: &str, supported: impl Into<Value>) -> Result<()> {
         let supported = supported.into();
         let same_number = |it: &Value| it.is_number() && it.as_f64() == supported.as_f64();
         match self.value(key) {
@@ -80,12 +87,14 @@ impl Config {
         }
     }
 
-    pub(crate) fn unsupported(&self, key: &str, supported: &str) -> Error {
+    /// An error that gives the key, its value, and what is `supported` instead.
+    pub fn unsupported(&self, key: &str, supported: &str) -> Error {
         let value = self.value(key).unwrap_or(&Value::Null);
         self.error(key, format!("is {value}, which is not supported; it must be {supported}"))
     }
 
-    pub(crate) fn error(&self, key: &str, reason: impl Into<String>) -> Error {
+    /// An error that names the file and the key.
+    pub fn error(&self, key: &str, reason: impl Into<String>) -> Error {
         Error::Config { path: self.path.clone(), key: key.into(), reason: reason.into() }
     }
 }

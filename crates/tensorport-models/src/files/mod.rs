@@ -8,7 +8,7 @@ mod precision;
 mod text;
 mod weights;
 
-pub(crate) use config::Config;
+pub use config::Config;
 #[cfg(feature = "download")]
 pub use hub::*;
 pub use precision::Precision;
@@ -35,13 +35,13 @@ use std::path::{Component, Path, PathBuf};
 /// ```
 #[derive(Clone)]
 pub struct ModelFiles<'a> {
-    source: Source<'a>,
+    source: Location<'a>,
     /// The folder within the model that names start from: empty, or ending in a slash.
     prefix: String,
 }
 
 #[derive(Clone)]
-enum Source<'a> {
+enum Location<'a> {
     Folder(PathBuf),
     Bytes(BTreeMap<&'a str, &'a [u8]>),
     #[cfg(feature = "download")]
@@ -51,15 +51,15 @@ enum Source<'a> {
 impl<'a> ModelFiles<'a> {
     /// The files in a folder.
     pub fn folder(path: impl AsRef<Path>) -> Self {
-        Self::new(Source::Folder(path.as_ref().into()))
+        Self::new(Location::Folder(path.as_ref().into()))
     }
 
     /// Files in memory, each with its name.
     pub fn bytes(files: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> Self {
-        Self::new(Source::Bytes(files.into_iter().collect()))
+        Self::new(Location::Bytes(files.into_iter().collect()))
     }
 
-    fn new(source: Source<'a>) -> Self {
+    fn new(source: Location<'a>) -> Self {
         Self { source, prefix: String::new() }
     }
 
@@ -68,25 +68,31 @@ impl<'a> ModelFiles<'a> {
     /// A file that the model lacks, or that is in memory, has no path. A name that leads out of
     /// the model, such as `../notes.txt`, is an error.
     pub fn path(&self, name: &str) -> Result<Option<PathBuf>> {
-        if !is_inside(name) {
-            return Err(Error::input(format!("`{name}` is outside the model")));
+        Ok(self.find_inside(name)?.filter(|file| file.bytes.is_none()).map(|file| file.path))
+    }
+
+    fn find_inside(&self, name: &str) -> Result<Option<File<'a>>> {
+        match is_inside(name) {
+            true => self.find(name),
+            false => Err(Error::input(format!("`{name}` is outside the model"))),
         }
-        Ok(self.find(name)?.filter(|file| file.bytes.is_none()).map(|file| file.path))
     }
 
     pub(crate) fn find(&self, name: &str) -> Result<Option<File<'a>>> {
         let name = &*format!("{}{name}", self.prefix);
         let on_disk = |path| File { path, bytes: None };
         Ok(match &self.source {
-            Source::Folder(folder) if !folder.is_dir() => {
+            Location::Folder(folder) if !folder.is_dir() => {
                 return Err(Error::file(folder, "there is no such folder"));
             }
-            Source::Folder(folder) => Some(folder.join(name)).filter(|it| it.exists()).map(on_disk),
-            Source::Bytes(files) => {
+            Location::Folder(folder) => {
+                Some(folder.join(name)).filter(|it| it.exists()).map(on_disk)
+            }
+            Location::Bytes(files) => {
                 files.get(name).map(|&bytes| File { path: name.into(), bytes: Some(bytes) })
             }
             #[cfg(feature = "download")]
-            Source::Hub(repository) => repository.fetch(name)?.map(on_disk),
+            Location::Hub(repository) => repository.fetch(name)?.map(on_disk),
         })
     }
 
@@ -94,7 +100,7 @@ impl<'a> ModelFiles<'a> {
     fn is_out_of_reach(&self, _name: &str) -> bool {
         match &self.source {
             #[cfg(feature = "download")]
-            Source::Hub(repository) => {
+            Location::Hub(repository) => {
                 repository.is_out_of_reach(&format!("{}{_name}", self.prefix))
             }
             _ => false,
@@ -118,8 +124,13 @@ impl<'a> ModelFiles<'a> {
         Ok(Self { source: self.source.clone(), prefix: format!("{}{folder}/", self.prefix) })
     }
 
+    /// One of the model's JSON files, or `None` if it has no such file.
+    pub fn config(&self, name: &str) -> Result<Option<Config>> {
+        self.find_inside(name)?.map(File::config).transpose()
+    }
+
     /// transformers' `config.json`, without the settings that no network here honours.
-    pub(crate) fn model_config(&self) -> Result<Config> {
+    pub fn model_config(&self) -> Result<Config> {
         let json = self.require("config.json")?.config()?;
         for key in ["configuration_files", "per_layer_config", "quantization_config"] {
             json.expect(key, ())?;
@@ -138,10 +149,10 @@ impl<'a> ModelFiles<'a> {
 
     fn location(&self) -> &Path {
         match &self.source {
-            Source::Folder(folder) => folder,
-            Source::Bytes(_) => Path::new(""),
+            Location::Folder(folder) => folder,
+            Location::Bytes(_) => Path::new(""),
             #[cfg(feature = "download")]
-            Source::Hub(repository) => Path::new(repository.id()),
+            Location::Hub(repository) => Path::new(repository.id()),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A model's tensors by name, each checked and brought to the device when it is asked for.
 
 use super::checkpoint::Checkpoint;
-use super::{File, ModelFiles, Precision, precision};
+use super::{ModelFiles, Precision, precision};
 use crate::{Error, Result};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -22,12 +22,12 @@ use tensorport_runtime::{self as runtime, Bindings, DType, Device, Generator, Te
 /// # Ok::<(), tensorport_models::Error>(())
 /// ```
 pub struct Weights<'a> {
-    source: Source<'a>,
+    store: Store<'a>,
     device: Device,
     dtype: DType,
 }
 
-enum Source<'a> {
+enum Store<'a> {
     Files(Checkpoint<'a>),
     Tensors(BTreeMap<String, Tensor>),
     Random(Generator),
@@ -41,7 +41,7 @@ impl<'a> Weights<'a> {
         precision: impl Into<Precision>,
         device: &Device,
     ) -> Result<Self> {
-        let config = files.find("config.json")?.map(File::config).transpose()?;
+        let config = files.config("config.json")?;
         let checkpoint = Checkpoint::open(files, config.as_ref())?;
         let dtype = match precision.into() {
             Precision::Exactly(dtype) => dtype,
@@ -50,7 +50,7 @@ impl<'a> Weights<'a> {
                 precision::on_device(declared.or(checkpoint.dtype()).unwrap_or(DType::F32), device)
             }
         };
-        Self::new(Source::Files(checkpoint), dtype, device)
+        Self::new(Store::Files(checkpoint), dtype, device)
     }
 
     /// Tensors under the names that they have in a checkpoint.
@@ -59,18 +59,18 @@ impl<'a> Weights<'a> {
         dtype: DType,
         device: &Device,
     ) -> Result<Self> {
-        Self::new(Source::Tensors(tensors.into_iter().collect()), dtype, device)
+        Self::new(Store::Tensors(tensors.into_iter().collect()), dtype, device)
     }
 
     /// Random tensors of whatever shapes a network asks for, for benchmarks and tests. One seed
     /// gives the same first network on every device.
     pub fn random(seed: u64, dtype: DType, device: &Device) -> Result<Self> {
-        Self::new(Source::Random(Generator::new(seed)), dtype, device)
+        Self::new(Store::Random(Generator::new(seed)), dtype, device)
     }
 
-    fn new(source: Source<'a>, dtype: DType, device: &Device) -> Result<Self> {
+    fn new(store: Store<'a>, dtype: DType, device: &Device) -> Result<Self> {
         expect_float(dtype)?;
-        Ok(Self { source, device: device.clone(), dtype })
+        Ok(Self { store, device: device.clone(), dtype })
     }
 
     /// The float in which the network runs.
@@ -78,28 +78,33 @@ impl<'a> Weights<'a> {
         self.dtype
     }
 
+    /// The device on which the network runs.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
     /// Whether a tensor is stored under this name. Random weights are made only when asked for.
-    pub(crate) fn contains(&self, name: &str) -> bool {
-        match &self.source {
-            Source::Files(checkpoint) => checkpoint.shard_of(name).is_some(),
-            Source::Tensors(tensors) => tensors.contains_key(name),
-            Source::Random(_) => false,
+    pub fn contains(&self, name: &str) -> bool {
+        match &self.store {
+            Store::Files(checkpoint) => checkpoint.shard_of(name).is_some(),
+            Store::Tensors(tensors) => tensors.contains_key(name),
+            Store::Random(_) => false,
         }
     }
 
     /// What the names of a base model's weights start with. Saved with a head, they lie under
     /// `base_model_prefix`, and saved alone they do not. `probe` is one of them.
-    pub(crate) fn prefix(&self, base_model_prefix: &str, probe: &str) -> String {
+    pub fn prefix(&self, base_model_prefix: &str, probe: &str) -> String {
         let prefix = format!("{base_model_prefix}.");
         let is_bare = self.contains(probe) && !self.contains(&format!("{prefix}{probe}"));
         if is_bare { String::new() } else { prefix }
     }
 
     /// Refuses a checkpoint that has `name`, the first weight after those that its config counts.
-    pub(crate) fn expect_no(&self, name: &str) -> Result<()> {
+    pub fn expect_no(&self, name: &str) -> Result<()> {
         let reason = format!("it has `{name}`, and so more layers than its config says");
-        match &self.source {
-            Source::Files(checkpoint) if self.contains(name) => {
+        match &self.store {
+            Store::Files(checkpoint) if self.contains(name) => {
                 Err(Error::file(&checkpoint.path, reason))
             }
             _ => Ok(()),
@@ -108,7 +113,7 @@ impl<'a> Weights<'a> {
 
     /// Two weights that the config ties. A checkpoint may store either one. If it stores both and
     /// they differ, they stay apart, as in transformers.
-    pub(crate) fn tied(&self, [source, target]: [&str; 2], shape: &[usize]) -> Result<[Tensor; 2]> {
+    pub fn tied(&self, [source, target]: [&str; 2], shape: &[usize]) -> Result<[Tensor; 2]> {
         let (has_source, has_target) = (self.contains(source), self.contains(target));
         let first = self.get(if has_target && !has_source { target } else { source }, shape)?;
         if has_source && has_target {
@@ -124,7 +129,7 @@ impl<'a> Weights<'a> {
 
     /// Refuses a checkpoint that has any tensor but these.
     pub(crate) fn expect_only(&self, known: &BTreeSet<String>) -> Result<()> {
-        let Source::Files(checkpoint) = &self.source else { return Ok(()) };
+        let Store::Files(checkpoint) = &self.store else { return Ok(()) };
         let Some(name) = checkpoint.names().find(|name| !known.contains(name)) else {
             return Ok(());
         };
@@ -132,25 +137,27 @@ impl<'a> Weights<'a> {
         Err(Error::file(&checkpoint.path, reason))
     }
 
-    pub(crate) fn get(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
+    /// The weight of this name, which must have this shape, in the network's dtype and on its device.
+    pub fn get(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
         self.get_as(name, shape, self.dtype)
     }
 
-    pub(crate) fn get_as(&self, name: &str, shape: &[usize], dtype: DType) -> Result<Tensor> {
+    /// As [`get`](Self::get), in another dtype.
+    pub fn get_as(&self, name: &str, shape: &[usize], dtype: DType) -> Result<Tensor> {
         self.get_with(name, shape, |piece, _| piece.to_dtype(dtype))
     }
 
     /// What `convert` makes of a weight, which it may get in pieces along the first axis, each
     /// with its range. A file's weight is then never in memory twice.
-    pub(crate) fn get_with(
+    pub fn get_with(
         &self,
         name: &str,
         shape: &[usize],
         convert: impl Fn(Tensor, Range<usize>) -> runtime::Result<Tensor>,
     ) -> Result<Tensor> {
         let missing = format!("the weight `{name}` is missing");
-        let whole = match &self.source {
-            Source::Files(checkpoint) => {
+        let whole = match &self.store {
+            Store::Files(checkpoint) => {
                 let shard = checkpoint.shard_of(name);
                 let shard = shard.ok_or_else(|| Error::file(&checkpoint.path, missing))?;
                 let fact = shard.fact(name)?;
@@ -158,12 +165,12 @@ impl<'a> Weights<'a> {
                 checked.map_err(|reason| Error::file(shard.path(), reason))?;
                 return Ok(shard.load_with(name, &self.device, convert)?);
             }
-            Source::Tensors(tensors) => {
+            Store::Tensors(tensors) => {
                 let tensor = tensors.get(name).ok_or_else(|| Error::input(missing))?;
                 check(name, (tensor.shape(), tensor.dtype()), shape).map_err(Error::input)?;
                 tensor.to_device(&self.device)?
             }
-            Source::Random(generator) => {
+            Store::Random(generator) => {
                 let (centre, reach) = random_range(name, shape);
                 let uniform = generator.rand(shape, DType::F32, &self.device)?;
                 uniform.mul(2.0 * reach)?.add(centre - reach)?

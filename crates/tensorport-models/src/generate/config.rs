@@ -33,8 +33,8 @@ pub(super) struct Settings {
 impl GenerationConfig {
     /// Older models keep these settings in `config.json`, which counts only if the other is absent.
     pub(super) fn read(files: &ModelFiles<'_>, vocabulary: usize) -> Result<Self> {
-        let json = match files.find("generation_config.json")? {
-            Some(file) => file.config()?,
+        let json = match files.config("generation_config.json")? {
+            Some(json) => json,
             None => files.model_config()?,
         };
         let end_tokens = json.one_or_many("eos_token_id")?;
@@ -42,16 +42,21 @@ impl GenerationConfig {
     }
 
     pub(super) fn with(&self, options: &GenerateOptions) -> Result<Settings> {
+        match options.ignore_generation_config {
+            true => Settings::default().with(options),
+            false => self.settings.clone()?.with(options),
+        }
+    }
+}
+
+impl Settings {
+    pub(super) fn with(self, options: &GenerateOptions) -> Result<Self> {
         options.validate()?;
-        let model = match options.ignore_generation_config {
-            true => Settings::default(),
-            false => self.settings.clone()?,
-        };
-        let Settings { sampling, processors, .. } = model;
-        Ok(Settings {
-            max_new_tokens: options.max_tokens.or(model.max_new_tokens),
-            max_length: model.max_length,
-            do_sample: options.temperature.map_or(model.do_sample, |it| it > 0.0),
+        let Self { sampling, processors, .. } = self;
+        Ok(Self {
+            max_new_tokens: options.max_tokens.or(self.max_new_tokens),
+            max_length: self.max_length,
+            do_sample: options.temperature.map_or(self.do_sample, |it| it > 0.0),
             sampling: Sampling {
                 temperature: options.temperature.unwrap_or(sampling.temperature),
                 top_k: options.top_k.unwrap_or(sampling.top_k),
@@ -65,12 +70,10 @@ impl GenerationConfig {
                 frequency_penalty: options.frequency_penalty,
                 ..processors
             },
-            stop_strings: options.stop.clone().unwrap_or(model.stop_strings),
+            stop_strings: options.stop.clone().unwrap_or(self.stop_strings),
         })
     }
-}
 
-impl Settings {
     fn read(json: &Config, vocabulary: usize, end_tokens: &[u32]) -> Result<Self> {
         refuse_other_decoders(json)?;
         let stop_strings: Vec<String> = json.one_or_many("stop_strings")?;

@@ -81,7 +81,7 @@ impl Conversation {
         if len > self.limit {
             return Err(Error::ContextFull { needed: len, limit: self.limit });
         }
-        self.model.llama().check_tokens(&tokens)?;
+        self.model.decoder().check_tokens(&tokens)?;
         let max_len = len.saturating_add(settings.max_tokens(len)?);
 
         let common = tokens.iter().zip(&self.tokens).take_while(|(new, old)| new == old).count();
@@ -101,7 +101,7 @@ impl Conversation {
     /// depend on how long an earlier one was.
     fn fitted_cache(&self, tokens: usize) -> Result<KvCache> {
         let capacity = tokens.min(self.limit).next_multiple_of(CAPACITY_STEP).min(self.limit);
-        let new = || self.model.llama().cache(capacity);
+        let new = || self.model.decoder().cache(capacity);
         match &self.cache {
             Some(old) if old.capacity() == capacity => Ok(old.clone()),
             Some(old) => new()?.filled_from(old),
@@ -147,13 +147,13 @@ impl Conversation {
 
     /// Runs the next tokens that are not in the cache, and gives the logits after them.
     fn read_chunk(&mut self, max_len: usize) -> Result<Tensor> {
-        let (llama, len) = (self.model.llama(), self.tokens.len());
+        let (decoder, len) = (self.model.decoder(), self.tokens.len());
         let cache = match &mut self.cache {
             Some(cache) if cache.capacity() >= len => cache,
             _ => self.cache.insert(self.fitted_cache(max_len.min(2 * len))?),
         };
-        let end = len.min(cache.len() + chunk_size(llama.device().info().class));
-        let logits = llama.forward(cache, &self.tokens[cache.len()..end])?;
+        let end = len.min(cache.len() + chunk_size(decoder.spec().device.info().class));
+        let logits = decoder.forward(cache, &self.tokens[cache.len()..end])?;
         if end == self.prompt_len {
             self.prompt_logits = Some(logits.clone());
         }

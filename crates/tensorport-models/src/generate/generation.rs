@@ -3,7 +3,7 @@
 use super::Conversation;
 use super::config::Settings;
 use super::processors::Context;
-use super::sampling::Sampler;
+use super::sampler::Sampler;
 use super::stop::StopStrings;
 use crate::{Error, Result, TextStream};
 use std::fmt;
@@ -85,7 +85,7 @@ impl<'a> Generation<'a> {
         let (tokenizer, prompt) = (conversation.model().tokenizer(), conversation.tokens());
         let is_empty = max_len == prompt.len();
         Self {
-            sampler: Sampler::new(&settings, seed),
+            sampler: Sampler::with(&settings, seed),
             text: TextStream::after(tokenizer, prompt),
             stop: StopStrings::new(settings.stop_strings, tokenizer),
             prompt_len: prompt.len(),

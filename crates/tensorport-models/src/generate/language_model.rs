@@ -3,8 +3,8 @@
 use super::config::{GenerationConfig, Settings};
 use super::{Conversation, GenerateOptions};
 use crate::{
-    ChatOptions, ChatTemplate, Error, Llama, LlamaConfig, Message, ModelFiles, Precision, Result,
-    Tokenizer, Weights,
+    ChatOptions, ChatTemplate, Decoder, Error, Llama, LlamaConfig, Message, ModelFiles, Precision,
+    Result, Tokenizer, Weights,
 };
 use std::fmt;
 use std::sync::Arc;
@@ -30,7 +30,7 @@ use tensorport_runtime::{DType, Device};
 pub struct LanguageModel(Arc<Parts>);
 
 struct Parts {
-    llama: Llama,
+    decoder: Decoder,
     tokenizer: Tokenizer,
     template: Option<ChatTemplate>,
     generation: GenerationConfig,
@@ -46,11 +46,26 @@ impl LanguageModel {
         // Other families' weights have the same names, so only this key tells them apart.
         files.model_config()?.require::<String>("model_type")?;
         let config = LlamaConfig::read(files)?;
+        // The small files come first, so that a fault in one is found before the weights download.
+        Self::assemble(files, config.vocabulary(), || {
+            Ok(Llama::new(&config, &Weights::open(files, precision, device)?)?.into())
+        })
+    }
+
+    /// Any decoder, with the tokenizer, the chat template and the generation config in `files`.
+    pub fn new(files: &ModelFiles<'_>, decoder: Decoder) -> Result<Self> {
+        Self::assemble(files, decoder.spec().vocabulary, || Ok(decoder))
+    }
+
+    fn assemble(
+        files: &ModelFiles<'_>,
+        vocabulary: usize,
+        decoder: impl FnOnce() -> Result<Decoder>,
+    ) -> Result<Self> {
         let tokenizer = Tokenizer::load(files)?;
         let template = ChatTemplate::read(files, &tokenizer)?;
-        let generation = GenerationConfig::read(files, config.vocabulary)?;
-        let llama = Llama::new(&config, &Weights::open(files, precision, device)?)?;
-        Ok(Self(Arc::new(Parts { llama, tokenizer, template, generation })))
+        let generation = GenerationConfig::read(files, vocabulary)?;
+        Ok(Self(Arc::new(Parts { decoder: decoder()?, tokenizer, template, generation })))
     }
 
     /// A new, empty conversation. Any number can run at once, on any threads.
@@ -59,8 +74,8 @@ impl LanguageModel {
     }
 
     /// The network.
-    pub fn llama(&self) -> &Llama {
-        &self.0.llama
+    pub fn decoder(&self) -> &Decoder {
+        &self.0.decoder
     }
 
     /// The model's tokenizer, which also counts a text's tokens.
@@ -75,12 +90,12 @@ impl LanguageModel {
 
     /// The float in which the model runs.
     pub fn dtype(&self) -> DType {
-        self.llama().dtype()
+        self.decoder().spec().dtype
     }
 
     /// The most tokens that a conversation can have.
     pub fn context(&self) -> usize {
-        self.llama().config().context()
+        self.decoder().spec().context
     }
 
     /// How many tokens the prompt for a dialogue has, even if they do not fit the context.
@@ -103,6 +118,6 @@ impl LanguageModel {
 
 impl fmt::Debug for LanguageModel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("LanguageModel").field(self.llama()).finish()
+        f.debug_tuple("LanguageModel").field(self.decoder()).finish()
     }
 }

@@ -6,6 +6,7 @@ mod generation;
 mod language_model;
 mod options;
 mod processors;
+mod sampler;
 mod sampling;
 mod stop;
 
@@ -13,3 +14,4 @@ pub use conversation::Conversation;
 pub use generation::{FinishReason, Generation, Piece, PrefillProgress};
 pub use language_model::LanguageModel;
 pub use options::GenerateOptions;
+pub use sampler::Sampler;

@@ -1,48 +1,4 @@
-//! Choosing the next token from its logits.
-
-use super::config::Settings;
-use super::processors::{Context, Processors};
-use crate::layers::read_finite;
-use crate::{Error, Result};
-use std::hash::{BuildHasher, RandomState};
-use tensorport_runtime::{DType, Generator, Tensor};
-
-pub(super) struct Sampler {
-    processors: Processors,
-    /// With none, decoding is greedy.
-    sampling: Option<Sampling>,
-    generator: Generator,
-}
-
-impl Sampler {
-    pub(super) fn new(settings: &Settings, seed: Option<u64>) -> Self {
-        Self {
-            processors: settings.processors.clone(),
-            sampling: settings.do_sample.then_some(settings.sampling),
-            generator: Generator::new(seed.unwrap_or_else(|| RandomState::new().hash_one(0))),
-        }
-    }
-
-    pub(super) fn choose(&self, logits: &Tensor, context: Context<'_>) -> Result<u32> {
-        if self.sampling.is_none() && self.processors.change_nothing() {
-            // A NaN is the largest value, and checking on the device needs no second read.
-            let best = logits.max(0)?.isfinite()?.where_cond(logits.argmax(0)?, -1)?;
-            return best.item::<i64>()?.try_into().map_err(|_| Error::NotFinite);
-        }
-        let mut values = read_finite(logits)?;
-        self.processors.apply(&mut values, context);
-        let allowed = (0..).zip(values).filter(|(_, logit)| logit.is_finite());
-        let candidates = allowed.map(|(token, logit)| Candidate { token, logit: logit.into() });
-        let chosen = match self.sampling {
-            None => candidates.min_by(likeliest_first).map(|it| it.token),
-            Some(sampling) => {
-                let draw: f32 = self.generator.rand([], DType::F32, logits.device())?.item()?;
-                sampling.pick(candidates.collect(), draw.into())
-            }
-        };
-        chosen.ok_or_else(|| Error::input("the generation's settings ban every token"))
-    }
-}
+//! Drawing a token from those that temperature, top-k, top-p and their kin leave.
 
 /// Which tokens may be drawn. Each step sees what the ones before it left, in transformers' order,
 /// which is that of the fields.
@@ -73,7 +29,7 @@ impl Default for Sampling {
 
 impl Sampling {
     /// The token at `draw`, from 0 to 1, along the probabilities of those that may be drawn.
-    fn pick(&self, mut candidates: Vec<Candidate>, draw: f64) -> Option<u32> {
+    pub(super) fn pick(&self, mut candidates: Vec<Candidate>, draw: f64) -> Option<u32> {
         if (1..candidates.len()).contains(&self.top_k) {
             let least = candidates.select_nth_unstable_by(self.top_k - 1, likeliest_first).1.logit;
             candidates.retain(|it| it.logit >= least);
@@ -105,12 +61,12 @@ impl Sampling {
 }
 
 #[derive(Clone, Copy)]
-struct Candidate {
-    token: u32,
-    logit: f64,
+pub(super) struct Candidate {
+    pub(super) token: u32,
+    pub(super) logit: f64,
 }
 
-fn likeliest_first(a: &Candidate, b: &Candidate) -> std::cmp::Ordering {
+pub(super) fn likeliest_first(a: &Candidate, b: &Candidate) -> std::cmp::Ordering {
     b.logit.total_cmp(&a.logit).then(a.token.cmp(&b.token))
 }
 

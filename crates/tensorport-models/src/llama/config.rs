@@ -1,13 +1,12 @@
 //! The shape of a Llama-style decoder.
 
-use super::rope::{Rope, Scaling};
 use crate::layers::Activation;
-use crate::{ModelFiles, Result};
+use crate::{ModelFiles, Result, Rope, RopeScaling};
 
 /// The sizes of a [`Llama`](crate::Llama).
 #[derive(Clone, Debug, PartialEq)]
 pub struct LlamaConfig {
-    pub(crate) vocabulary: usize,
+    pub(super) vocabulary: usize,
     pub(super) context: usize,
     pub(super) width: usize,
     pub(super) feed_forward: usize,
@@ -36,7 +35,7 @@ impl LlamaConfig {
         layers: 30,
         epsilon: 1e-5,
         activation: Activation::Silu,
-        rope: Rope { theta: 100_000.0, scaling: Scaling::None },
+        rope: Rope { theta: 100_000.0, scaling: RopeScaling::None },
         tied_embeddings: true,
         attention_bias: false,
         feed_forward_bias: false,
@@ -53,7 +52,12 @@ impl LlamaConfig {
         layers: 16,
         rope: Rope {
             theta: 500_000.0,
-            scaling: Scaling::Llama3 { factor: 32.0, low: 1.0, high: 4.0, trained_context: 8192.0 },
+            scaling: RopeScaling::Llama3 {
+                factor: 32.0,
+                low: 1.0,
+                high: 4.0,
+                trained_context: 8192.0,
+            },
         },
         ..Self::SMOLLM2_135M
     };
@@ -97,6 +101,11 @@ impl LlamaConfig {
             return Err(json.error("head_dim", reason));
         }
         Ok(config)
+    }
+
+    /// How many logits the model gives.
+    pub fn vocabulary(&self) -> usize {
+        self.vocabulary
     }
 
     /// The most tokens that the model can attend to.

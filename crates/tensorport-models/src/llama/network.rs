@@ -2,24 +2,15 @@
 
 use super::LlamaConfig;
 use crate::layers::{Linear, exactly, merge_heads, split_heads};
-use crate::{Result, Weights};
-use tensorport_runtime::{self as runtime, AttentionOptions, DType, Tensor};
+use crate::{DecoderNetwork, DecoderStep, Result, Weights};
+use tensorport_runtime::{self as runtime, Tensor};
 
 pub(super) struct Network {
-    pub(super) config: LlamaConfig,
-    pub(super) embeddings: Tensor,
+    config: LlamaConfig,
+    embeddings: Tensor,
     layers: Vec<Layer>,
     norm: Tensor,
     head: Tensor,
-}
-
-/// Where in the context a step's tokens lie.
-struct Place {
-    positions: Tensor,
-    /// How many tokens the cache holds after the step.
-    length: Tensor,
-    cos: Tensor,
-    sin: Tensor,
 }
 
 impl Network {
@@ -40,27 +31,16 @@ impl Network {
         embeddings.device().trim();
         Ok(Self { config: config.clone(), embeddings, layers, norm, head })
     }
+}
 
-    /// From the tokens above their positions, the table of rotations, and each layer's keys and
-    /// values, to the updated keys and values and then the last token's logits.
-    pub(super) fn step(&self, mut inputs: Vec<Tensor>) -> runtime::Result<Vec<Tensor>> {
-        let mut cache = inputs.split_off(2).into_iter();
-        let [ids, rotations] = exactly(inputs)?;
-        let [tokens, positions] = exactly(ids.unbind(0)?)?;
-        let [cos, sin] = exactly(rotations.index_select(0, &positions)?.chunk(2, -1)?)?;
-        let place = Place { length: positions.select(0, -1)?.add(1)?, positions, cos, sin };
-
-        let mut x = self.embeddings.index_select(0, &tokens.unsqueeze(0)?)?;
-        let mut outputs = Vec::new();
-        for layer in &self.layers {
-            let past = exactly(cache.by_ref().take(2).collect())?;
-            let (attended, present) = layer.attend(&self.config, &x, &place, past)?;
+impl DecoderNetwork for Network {
+    fn forward(&self, step: &mut DecoderStep) -> runtime::Result<Tensor> {
+        let mut x = self.embeddings.index_select(0, step.tokens())?;
+        for (index, layer) in self.layers.iter().enumerate() {
+            let attended = layer.attend(&self.config, &x, step, index)?;
             x = layer.feed_forward(&self.config, &attended)?;
-            outputs.extend(present);
         }
-        let last = x.select(1, -1)?.rms_norm(Some(&self.norm), self.config.epsilon)?;
-        outputs.push(last.linear(&self.head, None)?.to_dtype(DType::F32)?.squeeze(0)?);
-        Ok(outputs)
+        x.select(1, -1)?.rms_norm(Some(&self.norm), self.config.epsilon)?.linear(&self.head, None)
     }
 }
 
@@ -112,21 +92,18 @@ impl Layer {
         &self,
         config: &LlamaConfig,
         x: &Tensor,
-        place: &Place,
-        [keys, values]: [Tensor; 2],
-    ) -> runtime::Result<(Tensor, [Tensor; 2])> {
+        step: &mut DecoderStep,
+        index: usize,
+    ) -> runtime::Result<Tensor> {
         let LlamaConfig { heads, key_heads, head_size, epsilon, .. } = *config;
         let normal = x.rms_norm(Some(&self.attention_norm), epsilon)?;
         let all = split_heads(&self.query_key_value.forward(&normal)?, head_size)?;
-        let [to_turn, value] = exactly(all.split_with_sizes([heads + key_heads, key_heads], 1)?)?;
-        let turned = to_turn.rope(&place.cos, &place.sin)?;
-        let [query, key] = exactly(turned.split_with_sizes([heads, key_heads], 1)?)?;
-
-        let keys = keys.index_copy_unique(2, &place.positions, &key)?;
-        let values = values.index_copy_unique(2, &place.positions, &value)?;
-        let seen = AttentionOptions::new().causal(true).lengths(&place.length);
-        let attended = merge_heads(&query.attention(&keys, &values, &seen)?)?;
-        Ok((self.attention_output.forward(&attended)?.add(x)?, [keys, values]))
+        let [to_rotate, value] = exactly(all.split_with_sizes([heads + key_heads, key_heads], 1)?)?;
+        let [query, key] =
+            exactly(step.rotate(&to_rotate)?.split_with_sizes([heads, key_heads], 1)?)?;
+        let [keys, values] = step.update_cache(index, &key, &value)?;
+        let attended = merge_heads(&query.attention(&keys, &values, &step.attention_options())?)?;
+        self.attention_output.forward(&attended)?.add(x)
     }
 
     fn feed_forward(&self, config: &LlamaConfig, x: &Tensor) -> runtime::Result<Tensor> {

@@ -74,8 +74,8 @@ fn an_adapter_is_refused_rather_than_left_out() {
 
 fn last_logits(tiny: &TinyLlama) -> Vec<f32> {
     let (model, tokens): (_, Vec<u32>) = (tiny.load().unwrap(), expected("tiny-llama", "/tokens"));
-    let mut cache = model.llama().cache(64).unwrap();
-    model.llama().forward(&mut cache, &tokens).unwrap().to_vec().unwrap()
+    let mut cache = model.decoder().cache(64).unwrap();
+    model.decoder().forward(&mut cache, &tokens).unwrap().to_vec().unwrap()
 }
 
 #[test]

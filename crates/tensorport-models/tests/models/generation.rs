@@ -49,7 +49,7 @@ fn a_prompt_of_several_steps_gives_what_its_parts_give() {
     let tiny = TinyLlama::new();
     tiny.configure(json!({"max_position_embeddings": 4096}));
     let (model, tokens) = (tiny.load().unwrap(), Vec::from_iter((0..2100).map(|it| it * it % 37)));
-    let (llama, mut cache) = (model.llama(), model.llama().cache(2100).unwrap());
+    let (llama, mut cache) = (model.decoder(), model.decoder().cache(2100).unwrap());
     let at_once = llama.forward(&mut cache, &tokens).unwrap();
     cache.truncate(0);
     llama.forward_eager(&mut cache, &tokens[..700]).unwrap();
@@ -62,10 +62,10 @@ fn decoding_does_not_copy_the_cache() {
     let device = tensorport::Device::open_with("cpu", &Default::default()).unwrap();
     let model = TinyLlama::new().load_on(&device).unwrap();
     let before = device.memory().live;
-    let mut cache = model.llama().cache(600).unwrap();
+    let mut cache = model.decoder().cache(600).unwrap();
     let size = device.memory().live - before;
     for token in 0..5 {
-        model.llama().forward(&mut cache, &[token]).unwrap();
+        model.decoder().forward(&mut cache, &[token]).unwrap();
     }
     assert!(device.memory().peak - before < size * 3 / 2, "{:?} for {size}", device.memory());
 }
@@ -104,7 +104,7 @@ fn bad_prompts_and_options_are_errors() {
     assert!(error(PROMPT, at_most(1).min_p(2.0)).contains("min-p"));
     assert!(error(PROMPT, at_most(1).repetition_penalty(0.0)).contains("repetition"));
     assert!(error(PROMPT, at_most(1).stop([""])).contains("stop string"));
-    let stray = model.llama().forward(&mut model.llama().cache(4).unwrap(), &[40]).unwrap_err();
+    let stray = model.decoder().forward(&mut model.decoder().cache(4).unwrap(), &[40]).unwrap_err();
     assert_eq!(stray.to_string(), "token 40 is outside the vocabulary of 40");
 }
 
@@ -146,7 +146,7 @@ fn the_cache_grows_with_the_answer_and_not_with_its_limit() {
     let last = conversation.generate(PROMPT, &at_most(usize::MAX)).unwrap().nth(1400).unwrap();
     assert!(device.memory().peak < 4 << 20, "{:?}", device.memory());
 
-    let (llama, tokens) = (model.llama(), conversation.tokens().split_last().unwrap().1);
+    let (llama, tokens) = (model.decoder(), conversation.tokens().split_last().unwrap().1);
     let at_once = llama.forward(&mut llama.cache(tokens.len()).unwrap(), tokens).unwrap();
     assert_close(&last.unwrap().logits.to_vec().unwrap(), &at_once.to_vec().unwrap(), 1e-4);
 }

@@ -2,6 +2,7 @@
 //!
 //! The published models are downloaded on first use. `../data/make.py` wrote the expected values.
 
+mod authoring;
 mod chat;
 mod decoding;
 mod embedding;

@@ -68,8 +68,7 @@ fn smollm2(device: &Device) {
         let (tokens, text) = tokens_and_text(model.conversation().generate(prompt, &options));
         assert_eq!((json!(tokens), json!(text)), (case["tokens"].clone(), case["text"].clone()));
     }
-    // The prompts differ in length, and all 62 later steps share one plan.
-    assert_eq!(model.llama().traces(), 3);
+    assert_eq!(model.decoder().traces(), 1);
 }
 
 fn llama3(device: &Device) {

@@ -53,14 +53,7 @@ pub struct TinyLlama {
 
 impl TinyLlama {
     pub fn new() -> Self {
-        let weight = |(name, shape): (String, Vec<usize>)| {
-            let centre = if name.contains("norm") { 1.0 } else { 0.0 };
-            let numbers = pattern(shape.iter().product(), name.bytes().map(u64::from).sum(), 1009);
-            let values: Vec<f32> = numbers.map(|it| it as f32 / 1009.0 - 0.5 + centre).collect();
-            (name, Tensor::from_slice(&values, shape, &cpu()).unwrap())
-        };
-        let shapes: BTreeMap<_, _> = expected("tiny-llama", "/shapes");
-        let weights = shapes.into_iter().map(weight).collect();
+        let weights = Self::patterned(expected("tiny-llama", "/shapes"));
         let model = Self { folder: TempDir::new().unwrap(), weights };
         model.save_weights();
         model.configure(json!({}));
@@ -71,6 +64,17 @@ impl TinyLlama {
         });
         model.write("tokenizer.json", tokenizer.to_string());
         model
+    }
+
+    /// The same weights as the Python scripts make.
+    pub fn patterned(shapes: BTreeMap<String, Vec<usize>>) -> BTreeMap<String, Tensor> {
+        let weight = |(name, shape): (String, Vec<usize>)| {
+            let centre = if name.contains("norm") { 1.0 } else { 0.0 };
+            let numbers = pattern(shape.iter().product(), name.bytes().map(u64::from).sum(), 1009);
+            let values: Vec<f32> = numbers.map(|it| it as f32 / 1009.0 - 0.5 + centre).collect();
+            (name, Tensor::from_slice(&values, shape, &cpu()).unwrap())
+        };
+        shapes.into_iter().map(weight).collect()
     }
 
     /// Writes the usual config, with `changes`.
@@ -104,7 +108,7 @@ impl TinyLlama {
     #[track_caller]
     pub fn assert_is(model: Result<LanguageModel>) {
         let (model, tokens): (_, Vec<u32>) = (model.unwrap(), expected("tiny-llama", "/tokens"));
-        let (llama, (prompt, steps)) = (model.llama(), tokens.split_at(45));
+        let (llama, (prompt, steps)) = (model.decoder(), tokens.split_at(45));
         let mut cache = llama.cache(64).unwrap();
         let parts = [prompt].into_iter().chain(steps.chunks(1));
         let logits: Vec<_> = parts.map(|part| llama.forward(&mut cache, part).unwrap()).collect();

@@ -13,7 +13,7 @@ mod transfer;
 
 pub(super) use repository::Repository;
 
-use super::{ModelFiles, Source};
+use super::{Location, ModelFiles};
 use crate::{Error, Result};
 use std::sync::Arc;
 
@@ -35,7 +35,7 @@ impl ModelFiles<'_> {
     /// Each is downloaded when first needed, into the cache that other Hugging Face tools share,
     /// and all come from one commit. A cached model is used with no request.
     pub fn hub(id: &str) -> Result<Self> {
-        Ok(Self::new(Source::Hub(Repository::open(id)?)))
+        Ok(Self::new(Location::Hub(Repository::open(id)?)))
     }
 
     /// Chooses a branch, a tag, a commit or a pull request such as `refs/pr/1`, in place of `main`.
@@ -73,7 +73,7 @@ impl ModelFiles<'_> {
         mut self,
         report: impl Fn(DownloadProgress<'_>) + Send + Sync + 'static,
     ) -> Self {
-        if let Source::Hub(repository) = &mut self.source {
+        if let Location::Hub(repository) = &mut self.source {
             repository.report = Arc::new(report);
         }
         self
@@ -81,7 +81,7 @@ impl ModelFiles<'_> {
 
     fn repository(&mut self) -> Result<&mut Repository> {
         match &mut self.source {
-            Source::Hub(repository) => Ok(repository),
+            Location::Hub(repository) => Ok(repository),
             _ => Err(Error::input("only a model on the hub has revisions")),
         }
     }
