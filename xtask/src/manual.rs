@@ -12,6 +12,7 @@ pages! {
     readme: "README.md",
     released: "xtask/released.md",
     burn: "docs/burn.md",
+    chat: "docs/chat.md",
     compile: "docs/compile.md",
     conformance: "docs/conformance.md",
     downloads: "docs/downloads.md",

@@ -1,48 +1,62 @@
 //! Dialogues, and the Jinja templates that turn them into a model's own text.
 
+mod control;
+mod jinja;
+mod mask;
 mod message;
 mod options;
+mod sources;
+mod spellings;
+mod stand_ins;
+mod template;
 
 pub use message::{Message, ToolCall};
 pub use options::ChatOptions;
 
-use crate::files::Config;
 use crate::{Error, ModelFiles, Result, Tokenizer};
-use minijinja::syntax::SyntaxConfig;
-use minijinja::value::Serde;
-use minijinja::{Environment, ErrorKind, Value, context};
+use stand_ins::StandIns;
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::fmt;
+use std::sync::Arc;
+use template::Template;
 
-/// A model's chat template.
-#[derive(Debug)]
-pub struct ChatTemplate {
-    path: PathBuf,
-    source: String,
-    special_tokens: BTreeMap<String, String>,
-}
+/// Turns a dialogue into a model's prompt, as transformers' `apply_chat_template` does.
+/// Clones share everything.
+///
+/// ```no_run
+/// use tensorport_models::{ChatOptions, ChatTemplate, Message, ModelFiles, Tokenizer};
+///
+/// let files = ModelFiles::hub("HuggingFaceTB/SmolLM2-135M-Instruct")?;
+/// let template = ChatTemplate::read(&files, &Tokenizer::load(&files)?)?.expect("a chat model");
+/// let prompt = template.render(&[Message::user("Hello")], &ChatOptions::new())?;
+/// assert!(prompt.ends_with("<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n"));
+/// # Ok::<(), tensorport_models::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct ChatTemplate(Arc<BTreeMap<String, Result<Template>>>);
 
 impl ChatTemplate {
-    /// Reads a model's template, if it has one. A fault in it is reported when it is used.
+    /// Reads a model's templates, if it has any. A fault in one is reported when it is used, since
+    /// plain generation does not need it.
     pub fn read(files: &ModelFiles<'_>, tokenizer: &Tokenizer) -> Result<Option<Self>> {
-        let (mut found, special_tokens) = (None, tokenizer.special_tokens_map().clone());
-        if let Some(file) = files.find("tokenizer_config.json")? {
-            let (path, json) = (file.path.clone(), file.config()?);
-            found = embedded_template(&json).map(|source| (path, source.into()));
-        }
-        if let Some(file) = files.find("chat_template.jinja")? {
-            found = Some((file.path.clone(), file.text()?));
-        }
-        Ok(found.map(|(path, source)| Self { path, source, special_tokens }))
+        let compile = |source| Template::compile(source, tokenizer);
+        let sources = sources::find(files)?.into_iter();
+        let templates = BTreeMap::from_iter(sources.map(|(name, it)| (name, it.and_then(compile))));
+        Ok((!templates.is_empty()).then(|| Self(Arc::new(templates))))
     }
 
     /// The dialogue's text.
+    ///
+    /// A text cannot show which special tokens are the template's and which a message only spells,
+    /// so a model should be given [`encode`](Self::encode)'s ids.
     pub fn render(&self, messages: &[Message], options: &ChatOptions) -> Result<String> {
-        self.try_render(messages, options)
-            .map_err(|error| Error::file(&self.path, format!("its chat template failed: {error}")))
+        self.choose(options)?.render(messages, options, &StandIns::default())
     }
 
     /// The dialogue's token ids, or `ContextFull` if there are more than `limit`.
+    ///
+    /// Only the template writes control tokens. Their spellings in a message, a tool or a document
+    /// are encoded as ordinary text. `tokenizer` is the one that the template was read with.
     pub fn encode(
         &self,
         tokenizer: &Tokenizer,
@@ -50,35 +64,36 @@ impl ChatTemplate {
         options: &ChatOptions,
         limit: usize,
     ) -> Result<Vec<u32>> {
-        tokenizer.encode_prompt(&self.render(messages, options)?, &[], false, limit)
+        let template = self.choose(options)?;
+        // Each turn takes a token at least, and some templates go through all turns for each turn.
+        if messages.len() > limit {
+            return Err(Error::ContextFull { needed: messages.len(), limit });
+        }
+        let text = template.render(messages, options, &StandIns::default())?;
+        // This comes first, so that no more work is spent on a dialogue that is too long.
+        let ids = tokenizer.encode_prompt(&text, &[], false, limit)?;
+        match mask::protect(template, tokenizer, messages, options, text)? {
+            Some(prompt) => tokenizer.encode_prompt(&prompt.text, &prompt.literal, false, limit),
+            None => Ok(ids),
+        }
     }
 
-    fn try_render(
-        &self,
-        messages: &[Message],
-        options: &ChatOptions,
-    ) -> Result<String, minijinja::Error> {
-        // Templates are written for Python's Jinja, as transformers sets it up.
-        let mut jinja = Environment::new();
-        jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
-        jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        jinja.add_function("raise_exception", |message: String| -> Result<Value, _> {
-            Err(minijinja::Error::new(ErrorKind::InvalidOperation, message))
-        });
-        for (name, token) in &self.special_tokens {
-            jinja.add_global(name.as_str(), token.as_str());
-        }
-        let messages = Value::from(Serde(messages));
-        let add_generation_prompt = options.add_generation_prompt.unwrap_or(true);
-        jinja.render_str(&self.source, context! { messages, add_generation_prompt })
+    fn choose(&self, options: &ChatOptions) -> Result<&Template> {
+        let uses_tools = options.tools.is_some() && self.0.contains_key("tool_use");
+        let usual = if uses_tools { "tool_use" } else { "default" };
+        let name = options.template.as_deref().unwrap_or(usual);
+        let Some(template) = self.0.get(name) else {
+            let names = Vec::from_iter(self.0.keys().map(String::as_str)).join("`, `");
+            return Err(Error::input(format!(
+                "the model has no chat template `{name}`, only `{names}`"
+            )));
+        };
+        template.as_ref().map_err(Error::clone)
     }
 }
 
-/// The one template, or the default among several named ones.
-fn embedded_template(json: &Config) -> Option<&str> {
-    let template = json.value("chat_template")?;
-    match template.as_array() {
-        Some(named) => named.iter().find(|it| it["name"] == "default")?["template"].as_str(),
-        None => template.as_str(),
+impl fmt::Debug for ChatTemplate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ChatTemplate").field(&self.0.keys()).finish()
     }
 }

@@ -1,5 +1,6 @@
 //! What a chat template takes besides the messages.
 
+use crate::{Error, Result};
 use serde_json::{Map, Value};
 
 /// How a dialogue becomes a prompt. These are the arguments of transformers' `apply_chat_template`.
@@ -63,5 +64,19 @@ impl ChatOptions {
     /// Leaves the final message open at another field, such as `reasoning_content`.
     pub fn continue_final_field(self, field: impl Into<String>) -> Self {
         Self { continued_field: Some(field.into()), ..self }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let reserved = ["messages", "tools", "documents", "add_generation_prompt"];
+        if let Some(name) = reserved.into_iter().find(|&name| self.variables.contains_key(name)) {
+            return Err(Error::input(format!("`{name}` cannot be set as a template's variable")));
+        }
+        if !self.tools.iter().chain(&self.documents).flatten().all(Value::is_object) {
+            return Err(Error::input("each tool and each document must be a JSON object"));
+        }
+        if self.continued_field.is_some() && self.add_generation_prompt == Some(true) {
+            return Err(Error::input("a prompt cannot both continue a message and open a new one"));
+        }
+        Ok(())
     }
 }

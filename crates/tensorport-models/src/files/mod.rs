@@ -105,6 +105,28 @@ impl<'a> ModelFiles<'a> {
         self.find(name)?.ok_or_else(|| self.missing(name))
     }
 
+    /// The names in one of the model's folders, or `None` if the hub has not listed them.
+    #[cfg(feature = "text")]
+    pub(crate) fn list(&self, folder: &str) -> Result<Option<Vec<String>>> {
+        let folder = format!("{}{folder}/", self.prefix);
+        let inside = |name: &str| name.strip_prefix(&folder).map(String::from);
+        Ok(match &self.source {
+            Source::Folder(root) if !root.join(&folder).is_dir() => Some(Vec::new()),
+            Source::Folder(root) => {
+                let path = root.join(&folder);
+                let name =
+                    |entry: std::fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
+                let names = path.read_dir().and_then(|all| all.map(|it| it.map(name)).collect());
+                Some(names.map_err(|error| Error::file(&path, error))?)
+            }
+            Source::Bytes(files) => Some(files.keys().copied().filter_map(inside).collect()),
+            #[cfg(feature = "download")]
+            Source::Hub(repository) => {
+                repository.names().map(|all| all.filter_map(inside).collect())
+            }
+        })
+    }
+
     /// The files in one of the model's folders, such as a module's. An empty name is the model's own.
     #[cfg(feature = "text")]
     pub(crate) fn within(&self, folder: &str) -> Result<Self> {

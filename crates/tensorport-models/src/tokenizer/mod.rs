@@ -22,7 +22,7 @@ pub use stream::TextStream;
 
 use crate::{Error, ModelFiles, Result};
 use decoder::{Decoder, Flush};
-use encoder::Encoder;
+use encoder::{Content, Encoder};
 use frame::Frame;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -170,6 +170,21 @@ impl Tokenizer {
     /// The tokens that are matched whole before a text is split, with their ids.
     pub(crate) fn added_tokens(&self) -> impl Iterator<Item = (u32, &AddedToken)> {
         self.0.encoder.added.by_id.iter().map(|(&id, token)| (id, token))
+    }
+
+    /// The added tokens that `encode_prompt` would give, and the bytes that spell each.
+    pub(crate) fn find_added_tokens(
+        &self,
+        text: &str,
+        literal: &[Range<usize>],
+    ) -> Result<Vec<(u32, Range<usize>)>> {
+        let pieces = self.0.encoder.split(text, &overlaps(literal));
+        let pieces = pieces.map_err(|error| invalid(&self.0.path, error))?.into_iter();
+        let added = pieces.filter_map(|piece| match piece.content {
+            Content::Added(id) => Some((id, piece.range)),
+            Content::Word { .. } => None,
+        });
+        Ok(added.collect())
     }
 
     /// `bos_token` and the like with their spellings, as a chat template sees them.

@@ -61,6 +61,11 @@ impl Listing {
             && self.files.values().all(|file| is_hash(file.hash()))
     }
 
+    #[cfg(feature = "text")]
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.files.keys().map(String::as_str)
+    }
+
     /// `None` if the commit has no such file.
     pub(super) fn blob(&self, name: &str) -> Option<Blob> {
         let file = self.files.get(name)?;

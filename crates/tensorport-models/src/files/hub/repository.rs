@@ -102,6 +102,12 @@ impl Repository {
         })
     }
 
+    /// The names of all the model's files, if an earlier fetch has brought a listing.
+    #[cfg(feature = "text")]
+    pub(in crate::files) fn names(&self) -> Option<impl Iterator<Item = &str>> {
+        Some(self.session.listing.get()?.as_ref()?.names())
+    }
+
     fn find(&self, name: &str) -> Result<Option<PathBuf>, Failure> {
         let snapshot = self.snapshot(name).map_err(|failure| failure.after(NOT_CACHED))?;
         let listing = self.session.listing.get().and_then(Option::as_ref);

@@ -1,1 +1,0 @@
-//! Chat templates, and what a message can and cannot do to a prompt.
