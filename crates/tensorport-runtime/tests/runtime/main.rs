@@ -10,6 +10,7 @@ mod graphs;
 mod interpolation;
 mod memory;
 mod misuse;
+mod saved_graphs;
 mod support;
 mod tensors;
 mod trial;
