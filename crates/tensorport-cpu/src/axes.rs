@@ -2,6 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 use std::{cmp::Reverse, ops::Range};
+use tensorport_core::{Layout, Result, merge_axes};
 
 /// A stride or a position for each operand.
 pub type PerOperand = SmallVec<[isize; 8]>;
@@ -13,11 +14,15 @@ pub struct Axis {
 }
 
 impl Axis {
-    /// How far apart an operand's neighbours lie. A broadcast counts as farthest, since nothing is
-    /// gained by walking along it.
     pub fn distance(&self, operand: usize) -> usize {
-        self.strides[operand].unsigned_abs().wrapping_sub(1).saturating_add(1)
+        distance(self.strides[operand])
     }
+}
+
+/// How far apart neighbours lie. A broadcast counts as farthest, since nothing is gained by walking
+/// along it.
+fn distance(stride: isize) -> usize {
+    stride.unsigned_abs().wrapping_sub(1).saturating_add(1)
 }
 
 /// Axes from the outermost to the innermost, none of size 1.
@@ -28,33 +33,24 @@ pub struct Axes {
 }
 
 impl Axes {
-    /// The axes in `range` of `shape`, merged where every operand allows it.
-    pub fn new(shape: &[usize], strides: &[&[isize]], range: Range<usize>) -> Self {
+    /// The axes in `range`, on which the layouts have the same sizes, merged where all allow it.
+    pub fn new<'a>(layouts: impl IntoIterator<Item = &'a Layout>, range: Range<usize>) -> Self {
+        let mut layouts: Vec<_> = layouts.into_iter().cloned().collect();
+        let count = merge_axes(&mut Vec::from_iter(&mut layouts), range.clone());
         let axis = |at: usize| Axis {
-            size: shape[at],
-            strides: strides.iter().map(|strides| strides[at]).collect(),
+            size: layouts[0].shape()[at],
+            strides: layouts.iter().map(|layout| layout.strides()[at]).collect(),
         };
-        let list = range.filter(|&at| shape[at] > 1).map(axis).collect();
-        Self { list, operands: strides.len() }.merged()
+        let list = (range.start..range.start + count).map(axis).filter(|axis| axis.size > 1);
+        Self { list: list.collect(), operands: layouts.len() }
     }
 
-    fn merged(mut self) -> Self {
-        self.list.dedup_by(|inner, outer| {
-            let mut pairs = inner.strides.iter().zip(&outer.strides);
-            let continues =
-                pairs.all(|(step, &next)| step.checked_mul(inner.size as isize) == Some(next));
-            if continues {
-                *outer = Axis { size: outer.size * inner.size, strides: inner.strides.clone() };
-            }
-            continues
-        });
-        self
-    }
-
-    /// The same positions, in the order in which `operand` lies in memory.
-    pub fn in_order_of(mut self, operand: usize) -> Self {
-        self.list.sort_by_key(|axis| Reverse(axis.distance(operand)));
-        self.merged()
+    /// Those axes of layouts that have one shape, in the order in which `operand` lies in memory.
+    pub fn in_order_of(layouts: &[&Layout], range: Range<usize>, operand: usize) -> Result<Self> {
+        let mut order = Vec::from_iter(0..layouts[operand].rank());
+        order[range.clone()].sort_by_key(|&at| Reverse(distance(layouts[operand].strides()[at])));
+        let sorted = layouts.iter().map(|layout| layout.permute(&order));
+        Ok(Self::new(&sorted.collect::<Result<Vec<_>>>()?, range))
     }
 
     pub fn list(&self) -> &[Axis] {
@@ -182,7 +178,7 @@ impl Walk<'_> {
 
 /// `0..total` in consecutive ranges of at most `length`.
 #[inline]
-pub fn pieces(total: usize, length: usize) -> impl Iterator<Item = Range<usize>> {
+pub fn chunks(total: usize, length: usize) -> impl Iterator<Item = Range<usize>> {
     let from = move |start: usize| (start < total).then(|| start..total.min(start + length));
-    std::iter::successors(from(0), move |piece| from(piece.end))
+    std::iter::successors(from(0), move |chunk| from(chunk.end))
 }

@@ -1,16 +1,8 @@
-//! The open device.
+//! The device's [`Backend`]: host memory, and kernels that have finished when they return.
 
 use crate::memory::{Ptr, allocate};
-use crate::{kernels, simd::Level, threads::Threads};
-use std::sync::Arc;
+use crate::{cpu::Cpu, kernels};
 use tensorport_core::{Backend, Buffer, DType, Offer, Request, Result};
-
-/// The instructions and the threads that kernels run with.
-#[derive(Clone)]
-pub struct Cpu {
-    pub level: Level,
-    pub threads: Arc<Threads>,
-}
 
 // SAFETY: a buffer has room for its elements, and each kernel is built from its request.
 unsafe impl Backend for Cpu {

@@ -43,7 +43,7 @@ impl Gelu {
     /// `values` are the results of the steps before, and `out` holds `len` f32s apart from them.
     pub unsafe fn run(&self, level: Level, out: Ptr, values: &[Ptr], len: usize) {
         let (out, x) = (out.cast::<f32>(), values[self.x].cast::<f32>());
-        // SAFETY: the caller's promise.
+        // SAFETY: `x` and `out` hold `len` f32s, and each constant at least one.
         unsafe {
             let [gain, slope, lift] = self.constants.map(|at| *values[at].cast::<f32>());
             with_level!(level, simd => for at in 0..len {

@@ -1,21 +1,22 @@
-//! Runs a scalar program over a tile of elements, one vectorised step at a time.
+//! A vectorised interpreter: it runs a scalar program over a tile, one step at a time.
 //!
-//! Each value lives in a register that holds a tile, small enough to stay in the cache. Dense
-//! inputs are read where they lie, and the last step writes straight to its destination.
+//! Each value lives in a register that holds a tile, small enough to stay in L1. Dense inputs are
+//! read where they lie, and the last step writes straight to its destination.
 
-use crate::axes::pieces;
+use crate::axes::chunks;
 use crate::block::{self, Arithmetic, Stream};
 use crate::gelu::Gelu;
-use crate::matrix::{Matrix, Size, fill};
+use crate::matrix::{Matrix, Size};
 use crate::memory::{CACHE_LINE, Ptr, Scratch};
 use crate::simd::{Level, prefetch_bytes, with_level};
+use crate::transfer::fill;
 use smallvec::{SmallVec, smallvec};
 use std::mem;
 use tensorport_core::op::{BinaryOp, Step, UnaryOp};
 use tensorport_core::{DType, Operand, Result, Scalar};
 
-/// Fetching more elements of each operand at once would stall the step that it should hide behind.
-const FETCHED_AT_ONCE: usize = 256;
+/// Prefetching more elements of each operand at once would stall the step that it should hide behind.
+const PREFETCH_CHUNK: usize = 256;
 /// A shorter row is not worth a loop of its own.
 const SHORT_ROW: usize = 32;
 
@@ -147,7 +148,7 @@ impl Interpreter {
         }
     }
 
-    /// How many elements a tile should have, for the registers to stay in the first cache. About
+    /// How many elements a tile should have, for the registers to stay in L1. About
     /// half of them are never touched: those of dense inputs, of constants and of the last step.
     pub fn tile_len(&self) -> usize {
         let most = if self.computed().count() > 1 { 2048 } else { 4096 };
@@ -161,7 +162,7 @@ impl Interpreter {
     }
 
     /// Whether it has a step during which memory would be idle, and others that wait for it.
-    pub fn gains_from_fetching(&self) -> bool {
+    pub fn gains_from_prefetch(&self) -> bool {
         self.computed().count() > 1 && self.computed().any(|it| it.cost() > 1)
     }
 
@@ -241,7 +242,7 @@ impl Machine<'_> {
     }
 
     /// Computes a tile and says where it lies, dense. If it can, it uses `destination`, through any
-    /// `stream`. During a slow step, it fetches a tile's length from each of `ahead`, which need not
+    /// `stream`. During a slow step, it prefetches a tile's length from each of `ahead`, which need not
     /// be valid.
     ///
     /// # Safety
@@ -310,13 +311,13 @@ impl Machine<'_> {
                     },
                     Step::Index => number_elements(level, result, tile),
                     Step::Unary(op, a) if !ahead.is_empty() && instruction.cost() > 1 => {
-                        for piece in pieces(size.0 * size.1, FETCHED_AT_ONCE) {
+                        for chunk in chunks(size.0 * size.1, PREFETCH_CHUNK) {
                             for operand in ahead {
-                                let first = operand.skip(piece.start).cast::<u8>();
-                                prefetch_bytes(first, operand.dtype.bytes_for(piece.len()));
+                                let first = operand.skip(chunk.start).cast::<u8>();
+                                prefetch_bytes(first, operand.dtype.bytes_for(chunk.len()));
                             }
-                            let [out, x] = [result, self.values[a]].map(|it| it.skip(piece.start));
-                            block::unary(level, op, out, x, piece.len());
+                            let [out, x] = [result, self.values[a]].map(|it| it.skip(chunk.start));
+                            block::unary(level, op, out, x, chunk.len());
                         }
                         ahead = &[];
                     }
@@ -335,7 +336,8 @@ impl Machine<'_> {
 /// `out` and the step's operands hold `len` elements, and `out` overlaps none of them.
 #[inline]
 pub unsafe fn compute(level: Level, step: Step, out: Ptr, values: &[Ptr], len: usize) {
-    // SAFETY: the caller's promise, and a program is well typed.
+    // SAFETY: each block holds `len` elements, and `Program::new` checked that the step accepts
+    // their dtypes.
     unsafe {
         match step {
             Step::Unary(op, a) => block::unary(level, op, out, values[a], len),
@@ -364,7 +366,7 @@ unsafe fn number_elements(level: Level, out: Ptr, tile: &Tile<'_>) {
             ($T:ty) => {{
                 let mut number = first as $T;
                 for col in 0..cols {
-                    // SAFETY: the caller's promise.
+                    // SAFETY: the row and the column are within the tile, which `out` holds.
                     unsafe { out.cast::<$T>().add(col).write(number) };
                     number = number.wrapping_add(step as $T);
                 }

@@ -13,8 +13,10 @@
 mod axes;
 mod backend;
 mod block;
+mod cpu;
 mod gelu;
 mod gemm;
+mod host;
 mod interpreter;
 mod kernels;
 mod matrix;
@@ -22,5 +24,6 @@ mod memory;
 mod plugin;
 mod simd;
 mod threads;
+mod transfer;
 
 pub use plugin::simd_levels;

@@ -1,7 +1,6 @@
 //! Aligned allocations, each thread's scratch memory, and pointers that know their dtype.
 
-use crate::matrix::Matrix;
-use crate::plugin::{NAME, total_memory};
+use crate::host::{NAME, total_memory};
 use std::alloc::{self, Layout};
 use std::{cell::RefCell, ptr::NonNull};
 use tensorport_core::{Buffer, DType, Element, Error, Result};
@@ -23,7 +22,7 @@ struct Allocation {
 
 // SAFETY: it owns plain bytes, and hands out only raw pointers to them.
 unsafe impl Send for Allocation {}
-// SAFETY: as above.
+// SAFETY: no method of `&self` reads or writes the bytes.
 unsafe impl Sync for Allocation {}
 
 impl Allocation {
@@ -125,7 +124,7 @@ pub struct Ptr {
 
 // SAFETY: it is only an address. Whoever dereferences it rules out races.
 unsafe impl Send for Ptr {}
-// SAFETY: as above.
+// SAFETY: sharing it shares only the address, which no safe method follows.
 unsafe impl Sync for Ptr {}
 
 impl Ptr {
@@ -167,23 +166,13 @@ impl Ptr {
         Self { dtype, ..self }
     }
 
-    #[inline(always)]
-    pub fn strided(self, row_stride: isize, col_stride: isize) -> Matrix {
-        Matrix { start: self, row_stride, col_stride }
-    }
-
-    /// A row-major matrix whose rows are `pitch` elements apart.
-    #[inline(always)]
-    pub fn pitched(self, pitch: usize) -> Matrix {
-        self.strided(pitch as isize, 1)
-    }
-
     /// # Safety
     /// `len` written elements of `T` lie here, and nothing changes them while the slice lives.
     #[inline(always)]
     pub unsafe fn slice<'a, T: Element>(self, len: usize) -> &'a [T] {
         debug_assert_eq!(self.dtype, T::DTYPE);
-        // SAFETY: the caller's promise.
+        // SAFETY: the `len` elements are written, have the type `T`, and outlive the slice
+        // unchanged.
         unsafe { std::slice::from_raw_parts(self.cast(), len) }
     }
 }

@@ -1,37 +1,18 @@
 //! Describing the processor, and opening it with the user's settings.
 
-use crate::{backend::Cpu, simd::Level, threads::Threads};
-use std::sync::{Arc, LazyLock};
-use std::{env, fmt::Display, str::FromStr, thread};
-use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
+use crate::host::{NAME, processor_name, total_memory};
+use crate::{cpu::Cpu, simd::Level, threads::Threads};
+use std::{env, fmt::Display, str::FromStr, sync::Arc, thread};
 use tensorport_core::{
     Backend, DType, DeviceClass, DeviceInfo, DeviceOptions, Error, Plugin, Result, register_plugin,
 };
 
-pub const NAME: &str = "cpu";
 const MAX_THREADS: usize = 1024;
 
 /// The values of the option `simd` that this processor can run, fastest first: some of `avx512`,
 /// `avx2` and `neon`, and then `portable`.
 pub fn simd_levels() -> Vec<&'static str> {
     Level::available().map(Level::name).collect()
-}
-
-/// The processor's name, and the bytes of memory if the system tells them.
-static HARDWARE: LazyLock<(String, Option<u64>)> = LazyLock::new(|| {
-    let wanted = RefreshKind::nothing()
-        .with_cpu(CpuRefreshKind::nothing())
-        .with_memory(MemoryRefreshKind::nothing().with_ram());
-    let system = System::new_with_specifics(wanted);
-    let brand = system.cpus().first().map(|cpu| cpu.brand().trim());
-    let name = brand.filter(|brand| !brand.is_empty()).unwrap_or(env::consts::ARCH);
-    let installed = Some(system.total_memory()).filter(|&bytes| bytes > 0);
-    let allowed = installed.and_then(|_| system.cgroup_limits()).map(|limits| limits.total_memory);
-    (name.into(), allowed.filter(|&bytes| bytes > 0).or(installed))
-});
-
-pub fn total_memory() -> Option<u64> {
-    HARDWARE.1
 }
 
 struct Settings {
@@ -105,7 +86,7 @@ impl Plugin for CpuPlugin {
     }
 
     fn probe(&self) -> Result<Vec<DeviceInfo>> {
-        let description = format!("{} ({})", HARDWARE.0, simd_levels()[0]);
+        let description = format!("{} ({})", processor_name(), simd_levels()[0]);
         let mut info = DeviceInfo::new(description, DeviceClass::Cpu);
         info.memory = total_memory();
         info.synchronous = true;

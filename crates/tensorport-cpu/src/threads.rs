@@ -1,9 +1,10 @@
-//! Workers that spin for a moment after each job, so that the next starts at once, and then park.
+//! A fork-join thread pool with work stealing. Workers spin for a moment after each job, so that
+//! the next starts at once, and then park.
 //!
 //! The caller works too, and waits only for chunks that a worker has already begun. While the
 //! workers serve one caller, any other runs its job alone. So no call waits for another.
 
-use crate::plugin::NAME;
+use crate::host::NAME;
 use parking_lot::Mutex;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -23,7 +24,7 @@ type Task<'a> = dyn Fn(Range<usize>) -> Result<()> + Sync + 'a;
 
 pub struct Threads {
     shared: Arc<Shared>,
-    /// Started by the first job that needs them. Whoever holds the lock has their attention.
+    /// Started by the first job that needs them. They work for whoever holds the lock.
     workers: Mutex<Option<Vec<thread::Thread>>>,
 }
 
@@ -40,7 +41,7 @@ struct Shared {
     /// How many workers may be looking at `job`.
     visitors: Counter,
     /// The next chunk in each thread's share. Fixed shares keep data in one core's cache from op
-    /// to op; a thread that has finished its own helps with the others.
+    /// to op; a thread that has finished its own steals from the others.
     cursors: Box<[Counter]>,
     closed: AtomicBool,
 }

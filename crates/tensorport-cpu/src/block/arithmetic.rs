@@ -49,7 +49,8 @@ impl Arithmetic {
         (rows, cols): Size,
     ) {
         let (out, left) = (out.cast::<f32>(), left.cast::<f32>());
-        // SAFETY: the caller's promise.
+        // SAFETY: `out` and `left` are dense, so each row is `cols` f32s from `row × cols` on, and
+        // `right` has an f32 at the start of each row.
         unsafe {
             with_level!(level, _simd => with_constant!(self, Arithmetic::{Add, Sub, Mul, Div}, OP => {
                 for row in 0..rows {

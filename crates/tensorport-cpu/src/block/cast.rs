@@ -2,7 +2,7 @@
 
 use super::map;
 use crate::simd::{Float, Isa, Level, with_level};
-use crate::{axes::pieces, memory::Ptr};
+use crate::{axes::chunks, memory::Ptr};
 use half::{bf16, f16};
 use std::mem::MaybeUninit;
 use tensorport_core::{DType, Element, with_element};
@@ -18,7 +18,7 @@ pub unsafe fn cast(level: Level, to: Ptr, from: Ptr, len: usize) {
             with_level!(level, _simd => cast_as::<$From, $To>(to, from, len))
         };
     }
-    // SAFETY: the duties are the same, and each arm names the types of its dtypes.
+    // SAFETY: each arm names the types of its two dtypes, and touches `len` elements of each.
     unsafe {
         match (from.dtype, to.dtype) {
             (old, new) if old == new => {
@@ -46,7 +46,7 @@ pub unsafe fn cast(level: Level, to: Ptr, from: Ptr, len: usize) {
 #[inline(never)]
 unsafe fn cast_from<From: Element>(to: Ptr, from: Ptr, len: usize) {
     if const { !From::DTYPE.is_half() } {
-        // SAFETY: the duties are the same.
+        // SAFETY: `From` and `To` are the types of the two dtypes, and `len` is unchanged.
         unsafe { with_element!(to.dtype, To => cast_as::<From, To>(to, from, len), _ => ()) }
     }
 }
@@ -56,7 +56,7 @@ unsafe fn cast_from<From: Element>(to: Ptr, from: Ptr, len: usize) {
 #[inline(always)]
 unsafe fn cast_as<From: Element, To: Element>(to: Ptr, from: Ptr, len: usize) {
     if const { !To::DTYPE.is_half() } {
-        // SAFETY: the caller's promise.
+        // SAFETY: the pointers are cast to the types of their dtypes, and hold `len` of them.
         unsafe { map(to.cast::<To>(), from.cast::<From>(), len, From::cast) }
     }
 }
@@ -64,14 +64,14 @@ unsafe fn cast_as<From: Element, To: Element>(to: Ptr, from: Ptr, len: usize) {
 /// # Safety
 /// As for [`cast`].
 unsafe fn through<Middle: Element>(level: Level, to: Ptr, from: Ptr, len: usize) {
-    const PIECE: usize = 512;
-    let mut room = MaybeUninit::<[Middle; PIECE]>::uninit();
+    const CHUNK: usize = 512;
+    let mut room = MaybeUninit::<[Middle; CHUNK]>::uninit();
     let middle = Ptr::new(room.as_mut_ptr(), Middle::DTYPE);
-    for piece in pieces(len, PIECE) {
-        // SAFETY: the piece lies within both blocks, and fits `room`.
+    for chunk in chunks(len, CHUNK) {
+        // SAFETY: the chunk lies within both blocks, and fits `room`.
         unsafe {
-            cast(level, middle, from.skip(piece.start), piece.len());
-            cast(level, to.skip(piece.start), middle, piece.len());
+            cast(level, middle, from.skip(chunk.start), chunk.len());
+            cast(level, to.skip(chunk.start), middle, chunk.len());
         }
     }
 }

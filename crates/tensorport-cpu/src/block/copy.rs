@@ -14,7 +14,7 @@ const RUN: usize = 16;
 /// Both point to one element of the same width, and `from` is written.
 #[inline(always)]
 pub unsafe fn copy_element(to: Ptr, from: Ptr) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `Word` is as wide as the element at either pointer.
     unsafe { with_word!(to.width(), Word => to.cast::<Word>().write(*from.cast())) }
 }
 
@@ -27,7 +27,8 @@ pub unsafe fn copy(level: Level, to: Matrix, from: Matrix, size: Size) {
         macro_rules! widths {
             ($($cols:literal)*) => {
                 match cols {
-                    // SAFETY: the caller's promise.
+                    // SAFETY: the test above found dense words in `to`, and dense columns in
+                    // `from`.
                     $($cols => unsafe {
                         return with_level!(level, _simd => interleave::<$cols>(to.start, from, rows));
                     },)*
@@ -100,7 +101,7 @@ unsafe fn copy_as<I: Isa, T: Copy>(simd: I, to: Matrix, from: Matrix, (rows, col
 unsafe fn interleave<const COLS: usize>(to: Ptr, from: Matrix, rows: usize) {
     let columns: [*mut u32; COLS] = std::array::from_fn(|col| from.at(0, col).start.cast());
     for row in 0..rows {
-        // SAFETY: the caller's promise.
+        // SAFETY: `row` is below `rows`, so it is a row of `to` and an element of each column.
         unsafe { to.cast::<[u32; COLS]>().add(row).write(columns.map(|column| *column.add(row))) };
     }
 }
@@ -110,7 +111,7 @@ unsafe fn interleave<const COLS: usize>(to: Ptr, from: Matrix, rows: usize) {
 #[inline(always)]
 unsafe fn copy_row<T: Copy>(to: *mut T, to_step: isize, from: *const T, step: isize, len: usize) {
     for at in 0..len as isize {
-        // SAFETY: the caller's promise.
+        // SAFETY: `at` is below `len`, and each pointer moves by its own step.
         unsafe { to.offset(at * to_step).write(*from.offset(at * step)) };
     }
 }

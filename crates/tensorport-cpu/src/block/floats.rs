@@ -8,9 +8,9 @@ const CHAINS: usize = 4;
 /// No f32 accumulator takes a longer run before it is added to an f64.
 const RUN: usize = 2048;
 
-/// Folds the whole vectors of `values` into one state, and gives the elements that are left over.
+/// Reduces the whole vectors of `values` into one state, and gives the elements that are left over.
 #[inline(always)]
-fn fold_vectors<I: Isa, State: Copy>(
+fn reduce_vectors<I: Isa, State: Copy>(
     simd: I,
     values: &[f32],
     identity: State,
@@ -40,7 +40,7 @@ fn fold_vectors<I: Isa, State: Copy>(
 pub fn moments<I: Isa>(simd: I, values: &[f32], center: f32) -> (f64, f64) {
     let (mut totals, centers, zeros) = ((0.0, 0.0), simd.splat_f32s(center), simd.splat_f32s(0.0));
     for run in values.chunks(RUN) {
-        let (lanes, rest) = fold_vectors(
+        let (lanes, rest) = reduce_vectors(
             simd,
             run,
             (zeros, zeros),
@@ -71,7 +71,7 @@ pub fn sum<I: Isa>(simd: I, values: &[f32]) -> f64 {
 /// The largest value, or -∞ if there is none. If any is NaN, the result is unspecified.
 #[inline(always)]
 pub fn largest<I: Isa>(simd: I, values: &[f32]) -> f32 {
-    let (lanes, rest) = fold_vectors(
+    let (lanes, rest) = reduce_vectors(
         simd,
         values,
         simd.splat_f32s(f32::NEG_INFINITY),
@@ -96,7 +96,7 @@ pub fn extreme<I: Isa, const LARGEST: bool>(simd: I, values: &[f32], start: f32)
         };
     }
     // A sum of magnitudes is NaN exactly if one of them is.
-    let ((lanes, magnitudes), rest) = fold_vectors(
+    let ((lanes, magnitudes), rest) = reduce_vectors(
         simd,
         values,
         (simd.splat_f32s(start), simd.splat_f32s(start.abs())),

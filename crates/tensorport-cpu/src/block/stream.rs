@@ -1,4 +1,4 @@
-//! Writing past the caches, which spares reading the memory that is about to be overwritten.
+//! Non-temporal stores, which spare reading into the cache what is about to be overwritten.
 
 use super::{Arithmetic, with_constant, zip};
 use crate::memory::{CACHE_LINE, Ptr};
@@ -7,7 +7,7 @@ use crate::simd::{Level, with_level};
 use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
 use std::ops::Range;
 
-/// One thread's writes. Nothing may read or write their memory again until this is dropped.
+/// One thread's non-temporal stores. Nothing may touch their memory until the fence in `drop`.
 pub struct Stream(());
 
 impl Stream {
@@ -78,7 +78,8 @@ fn whole_lines<T>(start: *mut T, len: usize) -> Range<usize> {
 /// Both hold a cache line, and `to` is aligned to one.
 #[inline(always)]
 unsafe fn write_line(to: *mut u8, from: *const u8) {
-    // SAFETY: the caller's promise. SSE2 is part of x86-64.
+    // SAFETY: every access is within the two cache lines, and `to` has the alignment that a
+    // non-temporal store needs. SSE2 is part of x86-64.
     unsafe {
         #[cfg(target_arch = "x86_64")]
         for at in 0..CACHE_LINE / size_of::<__m128i>() {

@@ -1,13 +1,14 @@
-//! Convolution in which each filter reads one channel, and so has no matrix product to gain from.
+//! Direct depthwise convolution: each filter reads one channel, so there is no GEMM to gain from.
 //!
-//! With the channel padded and flattened, each tap is one fixed distance from its window's start.
-//! Windows are computed at every position, and the wanted ones are kept.
+//! An item is one filter on one image. Its thread copies the channel, padded, into scratch memory,
+//! where each tap is one fixed distance from its window's start. It computes the window at every
+//! position with unit-stride vector loads, and keeps those that the stride selects.
 
-use super::{operands, window::Space};
-use crate::backend::Cpu;
-use crate::matrix::{Staged, clear, transfer};
+use super::{operands::operands, window::Geometry};
+use crate::cpu::Cpu;
 use crate::memory::{Ptr, Scratch};
 use crate::simd::{Float, Isa, with_level};
+use crate::transfer::{Staged, clear, transfer};
 use tensorport_core::op::Window;
 use tensorport_core::{DType, Kernel, Launch, Request, Result};
 
@@ -18,7 +19,7 @@ const SLACK: usize = CHAINS * 16;
 
 pub struct Depthwise {
     cpu: Cpu,
-    space: Space,
+    geometry: Geometry,
     /// The rows and columns of a padded channel.
     padded: (usize, usize),
     /// Each tap's distance from the start of its window.
@@ -29,8 +30,8 @@ pub struct Depthwise {
 
 impl Depthwise {
     pub fn new(cpu: &Cpu, request: &Request, windows: &[Window]) -> Option<Self> {
-        let (weight, space) = (&request.inputs[1], Space::new(request, windows));
-        let [_, down, across] = space.windows;
+        let (weight, geometry) = (&request.inputs[1], Geometry::new(request, windows));
+        let [_, down, across] = geometry.windows;
         let wastes_little =
             |window: &Window| window.stride <= 2 && window.padding < window.extent();
         let suits = weight.layout.shape()[1] == 1
@@ -40,14 +41,15 @@ impl Depthwise {
             && windows.len() <= 2
             && windows.iter().all(|window| wastes_little(window) && window.dilation <= 8);
         suits.then(|| {
-            let padded = (space.input[1] + 2 * down.padding, space.input[2] + 2 * across.padding);
+            let padded =
+                (geometry.input[1] + 2 * down.padding, geometry.input[2] + 2 * across.padding);
             let tap = |tap| {
                 tap / across.size * down.dilation * padded.1 + tap % across.size * across.dilation
             };
             let taps = (0..down.size * across.size).map(tap).collect();
-            let last = (space.output[1] - 1) * down.stride * padded.1
-                + (space.output[2] - 1) * across.stride;
-            Self { cpu: cpu.clone(), space, padded, taps, starts: last + 1 }
+            let last = (geometry.output[1] - 1) * down.stride * padded.1
+                + (geometry.output[2] - 1) * across.stride;
+            Self { cpu: cpu.clone(), geometry, padded, taps, starts: last + 1 }
         })
     }
 
@@ -83,10 +85,11 @@ impl Depthwise {
 impl Kernel for Depthwise {
     unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
         let (firsts, inputs) = (operands(launch)?, &launch.request().inputs);
-        let (level, space, taps) = (self.cpu.level, &self.space, self.taps.len());
-        let ([_, down, across], (rows, pitch)) = (space.windows, self.padded);
+        let (level, geometry, taps) = (self.cpu.level, &self.geometry, self.taps.len());
+        let ([_, down, across], (rows, pitch)) = (geometry.windows, self.padded);
         let (shape, strides) = (inputs[0].layout.shape(), inputs[0].layout.strides());
-        let (filters, size) = (inputs[1].layout.shape()[0], (space.output[1], space.output[2]));
+        let (filters, size) =
+            (inputs[1].layout.shape()[0], (geometry.output[1], geometry.output[2]));
         let cycles = self.starts.saturating_mul(taps + 8) / 8 + 200;
         // SAFETY: each item is one filter on one image, and has its own plane of the output.
         self.cpu.threads.run(shape[0] * filters, cycles, &|items| unsafe {
@@ -98,9 +101,10 @@ impl Kernel for Depthwise {
                 let (image, filter) = (item / filters, item % filters);
                 let source = image as isize * strides[0]
                     + (filter / (filters / shape[1])) as isize * strides[1];
-                let source = firsts[0].offset(source).strided(space.strides[1], space.strides[2]);
+                let source =
+                    firsts[0].offset(source).strided(geometry.strides[1], geometry.strides[2]);
                 let inside = channel.pitched(pitch).at(down.padding, across.padding);
-                transfer(level, inside, source, (space.input[1], space.input[2]));
+                transfer(level, inside, source, (geometry.input[1], geometry.input[2]));
 
                 let floats =
                     |first: Ptr, len| Staged::load(level, first.pitched(0), DType::F32, (1, len));

@@ -1,10 +1,14 @@
-//! `Map` and `Copy`, a tile at a time.
+//! `Map` and `Copy`, tiled so that a program's values stay in L1.
+//!
+//! The output is cut into 2-D tiles, and a thread takes a range of them. A tile is part of one long
+//! row, or several short rows, or a square if an input is transposed. The [`Interpreter`] computes
+//! it. Large outputs are written with non-temporal stores.
 
-use super::operands;
-use super::stage::{self, Stage};
+use super::operands::operands;
+use super::transpose::{self, TransposeBuffer};
 use crate::axes::{Axes, Axis, Strips};
 use crate::interpreter::{Interpreter, Machine, Tile};
-use crate::{backend::Cpu, block::Stream, matrix::transfer, memory::Ptr};
+use crate::{block::Stream, cpu::Cpu, memory::Ptr, transfer::transfer};
 use smallvec::SmallVec;
 use std::mem;
 use tensorport_core::op::{Program, Step};
@@ -19,7 +23,7 @@ pub const LONG_ROW: usize = 128;
 
 /// With this many elements, operands do not lie in a core's own caches.
 const UNCACHED: usize = 1 << 18;
-/// A result of this many bytes would leave the last cache before it is read. Written in short
+/// A result of this many bytes would leave L3 before it is read. Written in short
 /// runs, one of half the size gains already.
 const STREAMED_BYTES: usize = 32 << 20;
 
@@ -30,29 +34,27 @@ pub struct Map {
     rows: Strips,
     cols: Strips,
     cycles: usize,
-    /// The inputs whose next tile most likely follows this one in memory, if they should be fetched.
-    fetched: Option<Vec<usize>>,
-    /// Whether tiles go through a [`Stage`].
+    /// The inputs whose next tile most likely follows this one in memory, if any are prefetched.
+    prefetched: Option<Vec<usize>>,
+    /// Whether tiles go through a [`TransposeBuffer`].
     is_staged: bool,
     /// Whether the output is written through a [`Stream`].
     is_streamed: bool,
 }
 
 impl Map {
-    pub fn new(cpu: Cpu, program: &Program, inputs: &[Operand], output: &Operand) -> Self {
+    pub fn new(cpu: Cpu, program: &Program, inputs: &[Operand], output: &Operand) -> Result<Self> {
         if let [(Step::Input(0), _)] | [(Step::Input(0), _), (Step::Cast(0), _)] = program.steps() {
             return Self::copy(cpu, &inputs[0].layout, output);
         }
         let layouts = std::iter::once(output).chain(inputs).map(|operand| &operand.layout);
-        let strides: Vec<_> = layouts.map(Layout::strides).collect();
-        let axes = Axes::new(output.layout.shape(), &strides, 0..output.layout.rank());
-        Self::tiled(cpu, Some(Interpreter::new(program.steps(), inputs)), axes, output)
+        let axes = Axes::new(layouts, 0..output.layout.rank());
+        Ok(Self::tiled(cpu, Some(Interpreter::new(program.steps(), inputs)), axes, output))
     }
 
-    pub fn copy(cpu: Cpu, from: &Layout, output: &Operand) -> Self {
-        let to = &output.layout;
-        let axes = Axes::new(to.shape(), &[to.strides(), from.strides()], 0..to.rank());
-        Self::tiled(cpu, None, axes.in_order_of(0), output)
+    pub fn copy(cpu: Cpu, from: &Layout, output: &Operand) -> Result<Self> {
+        let axes = Axes::in_order_of(&[&output.layout, from], 0..from.rank(), 0)?;
+        Ok(Self::tiled(cpu, None, axes, output))
     }
 
     fn tiled(cpu: Cpu, program: Option<Interpreter>, mut axes: Axes, output: &Operand) -> Self {
@@ -64,7 +66,7 @@ impl Map {
             is_staged = count >= UNCACHED && down.size >= SQUARE && across.size >= LONG_ROW;
             let width = across.size.min(SQUARE * SQUARE / down.size.min(SQUARE));
             let (height, width) =
-                if is_staged { stage::SIZE } else { (SQUARE * SQUARE / width, width) };
+                if is_staged { transpose::SIZE } else { (SQUARE * SQUARE / width, width) };
             (down, width, height)
         } else if across.size >= LONG_ROW && program.is_some() && has_gaps(&axes, &across) {
             (axes.pop(), area, 1)
@@ -76,18 +78,18 @@ impl Map {
         let rows = Strips::new(axes, down, height);
         let len = rows.length * cols.length;
         let cycles = 64 + program.as_ref().map_or(len / 2, |program| program.cycles(len));
-        let goes_on = |input: &usize| {
+        let continues = |input: &usize| {
             let (down, across) = (rows.axis.strides[input + 1], cols.axis.strides[input + 1]);
             across == 1 && (down != 0 || rows.axis.size == 1)
         };
-        let gains = program.as_ref().is_some_and(Interpreter::gains_from_fetching);
-        let fetched = (gains && count >= UNCACHED && !is_staged)
-            .then(|| (0..cols.axis.strides.len() - 1).filter(goes_on).collect());
+        let gains = program.as_ref().is_some_and(Interpreter::gains_from_prefetch);
+        let prefetched = (gains && count >= UNCACHED && !is_staged)
+            .then(|| (0..cols.axis.strides.len() - 1).filter(continues).collect());
         let is_streamed = Stream::EXISTS
             && output.dtype.bytes_for(count) >= STREAMED_BYTES / if is_staged { 2 } else { 1 }
             && cols.axis.strides[0] == 1
-            && cols.length >= stage::SIZE.1;
-        Self { cpu, program, rows, cols, cycles, fetched, is_staged, is_streamed }
+            && cols.length >= transpose::SIZE.1;
+        Self { cpu, program, rows, cols, cycles, prefetched, is_staged, is_streamed }
     }
 
     /// # Safety
@@ -102,7 +104,8 @@ impl Map {
                 self.program.as_ref().map(|it| it.start(level, capacity, inputs, scalars));
             let stream = self.is_streamed.then(Stream::new);
             let mut worker = Worker { map: self, machine: machine.transpose()?, stream, output };
-            let stage = self.is_staged.then(|| Stage::new(inputs, row_strides, col_strides));
+            let stage =
+                self.is_staged.then(|| TransposeBuffer::new(inputs, row_strides, col_strides));
             let stage = stage.transpose()?;
             let positions = &mut self.rows.outer.origin()[..];
             let mut bands = self.rows.walk(items.start / per_row..items.end.div_ceil(per_row));
@@ -142,16 +145,18 @@ impl Worker<'_> {
     unsafe fn write(&mut self, tile: &Tile<'_>) {
         let (size, target) = (tile.size, tile.place(self.output, 0));
         let mut ahead = SmallVec::<[Ptr; 4]>::new();
-        if let Some(fetched) = &self.map.fetched {
-            ahead
-                .extend(fetched.iter().map(|&input| tile.input(input).start.skip(size.0 * size.1)));
+        if let Some(prefetched) = &self.map.prefetched {
+            ahead.extend(
+                prefetched.iter().map(|&input| tile.input(input).start.skip(size.0 * size.1)),
+            );
             ahead.extend(self.stream.is_none().then_some(target.start));
         }
         if self.map.is_staged && self.stream.is_none() {
-            stage::fetch_below(target, size.1);
+            transpose::prefetch_below(target, size.1);
         }
         let direct = target.is_dense(size).then_some(target.start);
-        // SAFETY: the caller's promise. Tiles do not overlap, so no streamed element is touched again.
+        // SAFETY: the tile is within the operands, its result has its size, and `target` is written
+        // by this thread alone. Tiles do not overlap, so no streamed element is touched again.
         unsafe {
             let result = match &mut self.machine {
                 None => tile.input(0),

@@ -1,33 +1,35 @@
-//! One kernel for each op.
+//! One kernel for each op, and the choice among them.
 //!
-//! Kernels work on raw pointers, and all rest on the duties of [`Kernel::launch`]: each buffer
+//! Kernels work on raw pointers, and all rely on the contract of [`Kernel::launch`]: each buffer
 //! holds every position of its layout, inputs are written, and outputs are ours alone. Threads
 //! that share a launch write disjoint parts of its outputs.
 //!
 //! [`Kernel::launch`]: tensorport_core::Kernel::launch
 
+mod arg_reduce;
 mod attention;
 mod conv;
 mod depthwise;
-mod index;
+mod gather_scatter;
 mod map;
 mod matmul;
-mod normalize;
-mod order;
+mod norm;
+mod operands;
 mod pool;
 mod reduce;
 mod rope;
 mod rows;
-mod small;
+mod scan;
+mod small_map;
+mod small_matmul;
+mod softmax;
 mod sort;
-mod stage;
-mod tiny;
+mod transpose;
 mod window;
 
-use crate::{backend::Cpu, memory::Ptr};
-use smallvec::SmallVec;
+use crate::cpu::Cpu;
 use tensorport_core::op::Step;
-use tensorport_core::{Buffer, DType, Launch, Offer, Op, Operand, Request, Result};
+use tensorport_core::{DType, Offer, Op, Request, Result};
 
 pub fn prepare(cpu: Cpu, request: &Request) -> Result<Offer> {
     let (inputs, outputs) = (&request.inputs[..], &request.outputs[..]);
@@ -42,11 +44,11 @@ pub fn prepare(cpu: Cpu, request: &Request) -> Result<Offer> {
         {
             Offer::decline("its kernel computes in f32")
         }
-        Op::Map(ref program) => match small::SmallMap::new(cpu.level, request, program) {
+        Op::Map(ref program) => match small_map::SmallMap::new(cpu.level, request, program) {
             Some(small) => Offer::kernel(small),
-            None => Offer::kernel(map::Map::new(cpu, program, inputs, &outputs[0])),
+            None => Offer::kernel(map::Map::new(cpu, program, inputs, &outputs[0])?),
         },
-        Op::Copy => Offer::kernel(map::Map::copy(cpu, &inputs[0].layout, &outputs[0])),
+        Op::Copy => Offer::kernel(map::Map::copy(cpu, &inputs[0].layout, &outputs[0])?),
         Op::Reduce { op, axes } => {
             let identity = [(Step::Input(0), inputs[0].dtype)];
             Offer::kernel(reduce::Reduce::new(cpu, &identity, op, axes, inputs)?)
@@ -55,20 +57,18 @@ pub fn prepare(cpu: Cpu, request: &Request) -> Result<Offer> {
         Op::MapReduce { ref program, op, axes } => {
             Offer::kernel(reduce::Reduce::new(cpu, program.steps(), op, axes, inputs)?)
         }
-        Op::MatMul => match tiny::TinyProducts::new(&cpu, request) {
-            Some(tiny) => Offer::kernel(tiny),
+        Op::MatMul => match small_matmul::SmallMatMul::new(&cpu, request) {
+            Some(small) => Offer::kernel(small),
             None => Offer::kernel(matmul::MatMul::new(cpu, request)),
         },
-        Op::Linear { bias, activation, residual } => {
-            Offer::kernel(matmul::Linear::new(cpu, inputs, bias, activation, residual))
-        }
-        Op::Gather { axis } => Offer::kernel(index::Gather::new(cpu, request, axis)),
+        Op::Linear { .. } => Offer::kernel(matmul::MatMul::new(cpu, request)),
+        Op::Gather { axis } => Offer::kernel(gather_scatter::Gather::new(cpu, request, axis)?),
         Op::Scatter { axis, combine, unique } => {
-            Offer::kernel(index::Scatter::new(cpu, request, axis, combine, unique))
+            Offer::kernel(gather_scatter::Scatter::new(cpu, request, axis, combine, unique)?)
         }
-        Op::Softmax { log } => Offer::kernel(normalize::Softmax::new(cpu, request, log)),
+        Op::Softmax { log } => Offer::kernel(softmax::Softmax::new(cpu, request, log)),
         Op::Norm { centered, weight, bias } => {
-            Offer::kernel(normalize::Norm::new(cpu, request, centered, weight, bias))
+            Offer::kernel(norm::Norm::new(cpu, request, centered, weight, bias))
         }
         Op::Attention { mask, causal, lengths } => {
             Offer::kernel(attention::Attention::new(cpu, inputs, mask, causal, lengths))
@@ -81,32 +81,13 @@ pub fn prepare(cpu: Cpu, request: &Request) -> Result<Offer> {
             }
         }
         Op::Pool { op, ref windows } => Offer::kernel(pool::Pool::new(cpu, request, op, windows)),
-        Op::ArgReduce { largest } => Offer::kernel(order::ArgReduce::new(cpu, request, largest)),
-        Op::Scan(op) => Offer::kernel(order::Scan::new(cpu, request, op)),
+        Op::ArgReduce { largest } => {
+            Offer::kernel(arg_reduce::ArgReduce::new(cpu, request, largest))
+        }
+        Op::Scan(op) => Offer::kernel(scan::Scan::new(cpu, request, op)),
         Op::Sort { descending } | Op::TopK { largest: descending } => {
             Offer::kernel(sort::Sort::new(cpu, request, descending))
         }
         _ => Offer::decline("it has no kernel of its own"),
     })
-}
-
-/// The first element of each operand: the inputs, and then the outputs.
-#[inline]
-fn operands(launch: &Launch<'_>) -> Result<SmallVec<[Ptr; 6]>> {
-    let mut firsts = SmallVec::new();
-    let buffers = launch.inputs().iter().chain(launch.outputs());
-    for (buffer, operand) in buffers.zip(launch.request().operands()) {
-        firsts.push(first_element(buffer, operand)?);
-    }
-    Ok(firsts)
-}
-
-#[inline]
-fn first_element(buffer: &Buffer, operand: &Operand) -> Result<Ptr> {
-    Ok(Ptr::start_of(buffer)?.skip(operand.layout.offset()))
-}
-
-/// The values that `values` ends with, preceded by as many `padding`s as make up `N`.
-fn last<T: Copy, const N: usize>(values: &[T], padding: T) -> [T; N] {
-    std::array::from_fn(|at| (values.len() + at).checked_sub(N).map_or(padding, |at| values[at]))
 }

@@ -1,11 +1,13 @@
-//! Pooling. For each line of the output, the input lines under it are folded into one, and then
-//! the windows along that.
+//! Separable max and average pooling.
+//!
+//! An item is one line of the output. Its thread reduces the input lines under the windows into one
+//! line of scratch memory, and then reduces each window along that.
 
-use super::{operands, window::Space};
-use crate::backend::Cpu;
-use crate::block::{accumulator_dtype, cast, fold_columns, fold_rows};
-use crate::matrix::{Staged, fill, transfer};
+use super::{operands::operands, window::Geometry};
+use crate::block::{accumulator_dtype, cast, reduce_columns, reduce_rows};
+use crate::cpu::Cpu;
 use crate::memory::{Ptr, Scratch};
+use crate::transfer::{Staged, fill, transfer};
 use tensorport_core::op::{PoolOp, ReduceOp, Window};
 use tensorport_core::{Kernel, Launch, Request, Result, Scalar};
 
@@ -14,7 +16,7 @@ const WIDE_WINDOW: usize = 16;
 
 pub struct Pool {
     cpu: Cpu,
-    space: Space,
+    geometry: Geometry,
     pool: PoolOp,
     op: ReduceOp,
     /// In the accumulators' dtype.
@@ -25,18 +27,18 @@ impl Pool {
     pub fn new(cpu: Cpu, request: &Request, pool: PoolOp, windows: &[Window]) -> Self {
         let op = if pool == PoolOp::Max { ReduceOp::Max } else { ReduceOp::Sum };
         let identity = op.identity(accumulator_dtype(op, request.inputs[0].dtype));
-        Self { cpu, space: Space::new(request, windows), pool, op, identity }
+        Self { cpu, geometry: Geometry::new(request, windows), pool, op, identity }
     }
 
     /// The distance from the first window of a line to just past the start of its last.
     fn starts(&self) -> usize {
-        (self.space.output[2] - 1) * self.space.windows[2].stride + 1
+        (self.geometry.output[2] - 1) * self.geometry.windows[2].stride + 1
     }
 
     /// The length of a line with its padding, and whatever the last window reaches beyond.
     fn padded(&self) -> usize {
-        let window = self.space.windows[2];
-        (self.starts() - 1 + window.extent()).max(window.padding + self.space.input[2])
+        let window = self.geometry.windows[2];
+        (self.starts() - 1 + window.extent()).max(window.padding + self.geometry.input[2])
     }
 
     /// # Safety
@@ -49,21 +51,21 @@ impl Pool {
         [merged, totals]: [Ptr; 2],
         out: Ptr,
     ) -> Result<()> {
-        let (level, op, space) = (self.cpu.level, self.op, &self.space);
-        let (window, width, outputs) = (space.windows[2], space.input[2], space.output[2]);
-        // SAFETY: `Space::line` gives only lines of the input, and every window is within `merged`.
+        let (level, op, geometry) = (self.cpu.level, self.op, &self.geometry);
+        let (window, width, outputs) = (geometry.windows[2], geometry.input[2], geometry.output[2]);
+        // SAFETY: `Geometry::line` gives only lines of the input, and every window is within `merged`.
         unsafe {
             fill(level, merged.pitched(0), self.identity, (1, self.padded()));
-            let taps = 0..space.windows[0].size * space.windows[1].size;
-            for offset in taps.filter_map(|tap| space.line(line, tap)) {
-                let input = plane.offset(offset).strided(0, space.strides[2]);
+            let taps = 0..geometry.windows[0].size * geometry.windows[1].size;
+            for offset in taps.filter_map(|tap| geometry.line(line, tap)) {
+                let input = plane.offset(offset).strided(0, geometry.strides[2]);
                 let input = Staged::load(level, input, plane.dtype.compute_dtype(), (1, width))?;
-                fold_columns(level, op, merged.skip(window.padding), input.matrix, (1, width));
+                reduce_columns(level, op, merged.skip(window.padding), input.matrix, (1, width));
             }
             if window.size >= WIDE_WINDOW && window.dilation == 1 {
                 for start in (0..outputs).map(|output| output * window.stride) {
                     fill(level, totals.skip(start).pitched(0), self.identity, (1, 1));
-                    fold_rows(
+                    reduce_rows(
                         level,
                         op,
                         totals.skip(start),
@@ -72,10 +74,10 @@ impl Pool {
                     );
                 }
             } else {
-                // Folding a window at every position and keeping some beats a strided walk.
+                // Reducing a window at every position and keeping some beats a strided walk.
                 cast(level, totals, merged, self.starts());
                 for tap in 1..window.size {
-                    fold_columns(
+                    reduce_columns(
                         level,
                         op,
                         totals,
@@ -85,8 +87,9 @@ impl Pool {
                 }
             }
             if let PoolOp::Average { count_include_pad } = self.pool {
-                let taps = |axis, output| space.taps_inside(axis, output, count_include_pad) as f64;
-                let lines = taps(0, line / space.output[1]) * taps(1, line % space.output[1]);
+                let taps =
+                    |axis, output| geometry.taps_inside(axis, output, count_include_pad) as f64;
+                let lines = taps(0, line / geometry.output[1]) * taps(1, line % geometry.output[1]);
                 for output in 0..outputs {
                     *totals.cast::<f64>().add(output * window.stride) /= lines * taps(2, output);
                 }
@@ -106,8 +109,8 @@ impl Kernel for Pool {
     unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
         let (firsts, input) = (operands(launch)?, &launch.request().inputs[0].layout);
         let (channels, strides) = (input.shape()[1], input.strides());
-        let lines = self.space.output[0] * self.space.output[1];
-        let taps: usize = self.space.windows[..2].iter().map(|window| window.size).product();
+        let lines = self.geometry.output[0] * self.geometry.output[1];
+        let taps: usize = self.geometry.windows[..2].iter().map(|window| window.size).product();
         let cycles = (self.padded() + 200).saturating_mul(taps);
         self.cpu.threads.run(input.shape()[0] * channels * lines, cycles, &|items| {
             let merged = Scratch::new(self.identity.dtype(), self.padded())?;
@@ -116,7 +119,7 @@ impl Kernel for Pool {
                 let (image, channel) = (item / lines / channels, item / lines % channels);
                 let plane =
                     firsts[0].offset(image as isize * strides[0] + channel as isize * strides[1]);
-                let out = firsts[1].skip(item * self.space.output[2]);
+                let out = firsts[1].skip(item * self.geometry.output[2]);
                 // SAFETY: the plane is the input's, and the line of the output is this item's.
                 unsafe { self.line(plane, item % lines, [merged.ptr, totals.ptr], out)? };
             }

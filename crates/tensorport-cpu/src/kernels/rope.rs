@@ -1,7 +1,7 @@
-//! The rotary embedding.
+//! Rotary position embedding (RoPE). Threads share [`Rows`], and rotate each in one pass.
 
 use super::rows::Rows;
-use crate::{backend::Cpu, simd::with_level};
+use crate::{cpu::Cpu, simd::with_level};
 use tensorport_core::{DType, Kernel, Launch, Request, Result};
 
 pub struct Rope {
@@ -46,7 +46,7 @@ unsafe fn rotate(
 ) {
     for (pair, (cos, sin)) in cos.iter().zip(sin).enumerate() {
         let at = pair * step;
-        // SAFETY: the caller's promise.
+        // SAFETY: both positions belong to this pair, which `x` and `out` hold.
         unsafe {
             let (a, b) = (*x.add(at), *x.add(at + gap));
             out.add(at).write(a * cos - b * sin);

@@ -1,8 +1,10 @@
-//! The walk that ops along the last axis share.
+//! How threads share an op along the last axis: an item is a batch of whole rows, about 4,096
+//! elements in all. Strided rows and halves are staged in scratch memory.
 
-use super::operands;
-use crate::axes::{Axes, Strips};
-use crate::{backend::Cpu, matrix::Matrix, matrix::Staged, memory::Ptr, simd::Level};
+use super::operands::operands;
+use crate::axes::{Axes, Strips, chunks};
+use crate::simd::{Level, prefetch_bytes};
+use crate::{cpu::Cpu, matrix::Matrix, memory::Ptr, transfer::Staged};
 use smallvec::SmallVec;
 use tensorport_core::{DType, Launch, Operand, Result};
 
@@ -34,11 +36,11 @@ impl Rows {
     ) -> Self {
         let walked: Vec<_> = walked.map(|(place, operand)| (place, &operand.layout)).collect();
         let (shape, last) = (walked[0].1.shape(), walked[0].1.rank() - 1);
-        let strides: Vec<_> = walked.iter().map(|(_, layout)| layout.strides()).collect();
-        let fewest = if strides[0][last].unsigned_abs() > NEAR { STRIDED_BATCH } else { 1 };
+        let fewest =
+            if walked[0].1.strides()[last].unsigned_abs() > NEAR { STRIDED_BATCH } else { 1 };
         let batch = (BATCH / shape[last]).max(fewest);
         let batch = if batch > COLUMN_UNIT { batch - batch % COLUMN_UNIT } else { batch };
-        let strips = Strips::innermost(Axes::new(shape, &strides, 0..last), batch);
+        let strips = Strips::innermost(Axes::new(walked.iter().map(|it| it.1), 0..last), batch);
         let cycles = (strips.length * (shape[last] + 16)).saturating_mul(cycles);
         let walked = walked.iter().map(|&(place, layout)| match layout.shape().get(last) {
             Some(&len) => (place, len, layout.strides()[last]),
@@ -103,5 +105,22 @@ impl Rows {
             output.store(level, parts[N], size(N));
             Ok(())
         })
+    }
+}
+
+/// Writes `apply(position, value)` for each value, while prefetching what follows the row: most
+/// likely the next row, whose first pass would otherwise do nothing but wait for memory.
+///
+/// # Safety
+/// `out` has room for as many elements as `x`, apart from it.
+#[inline(always)]
+pub unsafe fn emit(x: &[f32], out: *mut f32, apply: impl Fn(usize, f32) -> f32) {
+    let next = x.as_ptr().wrapping_add(x.len().max(512));
+    for chunk in chunks(x.len(), 128) {
+        prefetch_bytes(next.wrapping_add(chunk.start), chunk.len() * size_of::<f32>());
+        for at in chunk {
+            // SAFETY: the position is within `x`, and so within `out`.
+            unsafe { out.add(at).write(apply(at, *x.get_unchecked(at))) };
+        }
     }
 }

@@ -1,10 +1,13 @@
-//! `Sort`, and `TopK`, which sorts only what may be among the first.
+//! `Sort` and `TopK`. Threads share [`Rows`].
+//!
+//! A row becomes keys that hold a value's rank and its position, and those are sorted. For top-k, a
+//! bounded buffer and quickselect first drop the values that cannot be among the first k.
 
-use super::{last, rows::Rows};
-use crate::backend::Cpu;
+use super::{operands::last, rows::Rows};
 use crate::block::copy_element;
-use crate::matrix::Staged;
+use crate::cpu::Cpu;
 use crate::memory::Scratch;
+use crate::transfer::Staged;
 use std::mem::MaybeUninit;
 use tensorport_core::{DType, Element, Kernel, Launch, Request, Result, with_element};
 
@@ -26,38 +29,42 @@ impl Sort {
         Self { rows: Rows::new(cpu, request.operands().enumerate(), cycles), descending, count }
     }
 
-    /// Entries among which the wanted ones are. Whenever `room` is full, the others are dropped,
-    /// and the last that is wanted becomes the bar that later values must pass.
+    /// Entries among which the wanted ones are. Whenever `buffer` is full, the others are dropped,
+    /// and the last that is wanted becomes the threshold that later values must pass.
     fn candidates<'a, T: Element>(
         &self,
         values: &[T],
-        room: &'a mut [MaybeUninit<Entry>],
+        buffer: &'a mut [MaybeUninit<Entry>],
     ) -> &'a mut [Entry] {
         const GROUP: usize = 16;
         let flip = if self.descending { u64::MAX } else { 0 };
-        let (mut len, mut bar) = (0, None::<T>);
+        let (mut len, mut threshold) = (0, None::<T>);
         for (group, members) in values.chunks(GROUP).enumerate() {
             // Testing a whole group at once vectorises. With a NaN on either side, it passes.
-            let loses = |bar, value| if self.descending { value <= bar } else { value >= bar };
-            if bar.is_some_and(|bar| members.iter().fold(true, |all, &it| all & loses(bar, it))) {
+            let loses = |threshold, value| {
+                if self.descending { value <= threshold } else { value >= threshold }
+            };
+            if threshold.is_some_and(|threshold| {
+                members.iter().fold(true, |all, &it| all & loses(threshold, it))
+            }) {
                 continue;
             }
             for (at, &value) in (group * GROUP..).zip(members) {
-                if bar.is_some_and(|bar| loses(bar, value)) {
+                if threshold.is_some_and(|threshold| loses(threshold, value)) {
                     continue;
                 }
-                if len == room.len() {
-                    // SAFETY: the room is full.
-                    let entries = unsafe { room.assume_init_mut() };
+                if len == buffer.len() {
+                    // SAFETY: the buffer is full.
+                    let entries = unsafe { buffer.assume_init_mut() };
                     let last = *entries.select_nth_unstable(self.count - 1).1;
-                    (len, bar) = (self.count, Some(values[last as usize]));
+                    (len, threshold) = (self.count, Some(values[last as usize]));
                 }
-                room[len].write(Entry::from(rank(value) ^ flip) << 64 | at as Entry);
+                buffer[len].write(Entry::from(rank(value) ^ flip) << 64 | at as Entry);
                 len += 1;
             }
         }
         // SAFETY: so many have been written.
-        unsafe { room[..len].assume_init_mut() }
+        unsafe { buffer[..len].assume_init_mut() }
     }
 }
 
@@ -66,16 +73,16 @@ impl Kernel for Sort {
         let (level, len) = (self.rows.level(), self.rows.len());
         let capacity = len.min(self.count.saturating_mul(2).saturating_add(8));
         // SAFETY: the input's part holds `rows` rows of `len`, each output's as many of `count`,
-        // and `room` two u64 for each entry.
+        // and `buffer` two u64 for each entry.
         self.rows.batches(launch, &|parts, rows| unsafe {
             let dtype = parts[0].dtype();
             let input = Staged::load(level, parts[0], dtype, (rows, len))?;
-            let room = Scratch::new(DType::U64, capacity.saturating_mul(2))?;
+            let buffer = Scratch::new(DType::U64, capacity.saturating_mul(2))?;
             for row in 0..rows {
                 let values = input.matrix.row(row);
-                let room = std::slice::from_raw_parts_mut(room.ptr.cast(), capacity);
+                let buffer = std::slice::from_raw_parts_mut(buffer.ptr.cast(), capacity);
                 let entries =
-                    with_element!(dtype, T => self.candidates::<T>(values.slice(len), room), _ => &mut []);
+                    with_element!(dtype, T => self.candidates::<T>(values.slice(len), buffer), _ => &mut []);
                 entries.sort_unstable();
                 let (sorted, positions) = (parts[1].row(row), parts[2].row(row).cast::<i64>());
                 for (at, &entry) in entries.iter().take(self.count).enumerate() {

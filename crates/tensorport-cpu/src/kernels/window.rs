@@ -1,19 +1,19 @@
 //! The geometry that convolution and pooling share.
 
-use super::last;
+use super::operands::last;
 use std::ops::Range;
 use tensorport_core::{Request, op::Window};
 
 /// Three spatial axes, of which any that the op lacks come first and have size 1. A line is a run
 /// of elements along the last of them.
-pub struct Space {
+pub struct Geometry {
     pub windows: [Window; 3],
     pub input: [usize; 3],
     pub strides: [isize; 3],
     pub output: [usize; 3],
 }
 
-impl Space {
+impl Geometry {
     pub fn new(request: &Request, windows: &[Window]) -> Self {
         let input = &request.inputs[0].layout;
         Self {

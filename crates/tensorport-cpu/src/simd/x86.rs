@@ -116,7 +116,7 @@ impl Isa for V4 {
 
     #[inline(always)]
     unsafe fn transpose(self, to: *mut u32, to_stride: isize, from: *const u32, stride: isize) {
-        // SAFETY: the duties are the same.
+        // SAFETY: AVX-512's token proves AVX2 too, whose transpose touches the same 8 × 8 words.
         unsafe { Isa::transpose(*self, to, to_stride, from, stride) }
     }
 }

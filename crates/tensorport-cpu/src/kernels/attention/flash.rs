@@ -6,16 +6,18 @@
 //! A hidden key weighs 0, but 0 × NaN is NaN. So an item whose output is not finite is computed
 //! again, with such values kept out of the GEMM and added only to the rows that see them.
 
+use super::items::{Attention, Item};
 use super::softmax::{HIDDEN, OnlineSoftmax, apply_mask, scale};
-use super::{Attention, Item};
-use crate::axes::pieces;
+use crate::axes::chunks;
 use crate::block::floats::sum;
-use crate::gemm::{BAND_ROWS, BlockProduct, Panels, dots};
-use crate::matrix::{Matrix, clear, transfer};
+use crate::gemm::{BAND_ROWS, Macrokernel, Panels, gemv};
+use crate::kernels::operands::operands;
+use crate::matrix::Matrix;
 use crate::memory::{Ptr, Scratch};
 use crate::simd::with_level;
+use crate::transfer::{clear, transfer};
 use std::ops::Range;
-use tensorport_core::{DType, Result};
+use tensorport_core::{DType, Kernel, Launch, Result};
 
 const TILE_KEYS: usize = 256;
 
@@ -45,10 +47,22 @@ struct Tile {
     non_finite: Vec<(usize, Vec<f32>)>,
 }
 
+impl Kernel for Attention {
+    unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
+        let firsts = operands(launch)?;
+        let items = self.batch * self.key_heads * self.queries.div_ceil(self.queries_per_item);
+        self.cpu.threads.run(items, self.cycles, &|mut items| {
+            // SAFETY: the launch has the layouts that `new` measured, and `run` gives each index,
+            // and so each part of the output, to one thread.
+            items.try_for_each(|index| unsafe { self.attend(&self.item(launch, &firsts, index)) })
+        })
+    }
+}
+
 impl Attention {
     /// # Safety
     /// `item` came from a launch that suits this kernel, and no other thread has it.
-    pub(super) unsafe fn attend(&self, item: &Item) -> Result<()> {
+    unsafe fn attend(&self, item: &Item) -> Result<()> {
         let Self { tiling, group, head_dim, value_dim, .. } = *self;
         let (level, rows) = (tiling.level, item.queries * group);
         let length = self.visible(item, item.queries - 1, &(0..item.length));
@@ -57,8 +71,8 @@ impl Attention {
         let queries = floats(rows * head_dim)?;
         let output = floats(rows * value_dim)?;
         let scores = floats(BAND_ROWS * tile_keys)?;
-        let keys = floats(tiling.room((head_dim, tile_keys)))?;
-        let values = floats(tiling.room((tile_keys, value_dim)))?;
+        let keys = floats(tiling.packed_len((head_dim, tile_keys)))?;
+        let values = floats(tiling.packed_len((tile_keys, value_dim)))?;
         let softmax = floats(2 * rows)?;
         let work = Workspace {
             rows,
@@ -105,27 +119,26 @@ impl Attention {
     unsafe fn accumulate(&self, item: &Item, work: &Workspace, has_non_finite: bool) -> Result<()> {
         let Self { tiling, head_dim, value_dim, .. } = *self;
         let Workspace { rows, scores, .. } = *work;
-        let by_dots = dots::suits(rows, head_dim, item.key.dtype(), item.key.col_stride);
+        let is_gemv = gemv::suits(rows, head_dim, item.key.dtype(), item.key.col_stride);
         // SAFETY: tiles end at `work.length`, which is at most the item's, and bands at `rows`. The
         // scores and the panels have room for a tile that is padded to whole vectors, and the first
         // GEMM and `weigh` write the `seen` scores that the second GEMM reads.
         unsafe {
             clear(tiling.level, work.output, (rows, value_dim));
             (0..rows).for_each(|row| work.softmax.add(row).write(OnlineSoftmax::EMPTY));
-            for keys in pieces(work.length, TILE_KEYS) {
+            for keys in chunks(work.length, TILE_KEYS) {
                 let key = item.key.at(keys.start, 0).transposed();
                 let key_panels =
-                    (!by_dots).then(|| tiling.pack(work.keys, key, (head_dim, keys.len())));
+                    (!is_gemv).then(|| tiling.pack(work.keys, key, (head_dim, keys.len())));
                 let tile = self.load_values(item, work, keys, has_non_finite);
-                for band in pieces(rows, BAND_ROWS) {
+                for band in chunks(rows, BAND_ROWS) {
                     let seen = self.visible(item, (band.end - 1) / self.group, &tile.keys);
                     if seen == 0 {
                         continue;
                     }
-                    let gemm = |left, right, addend, out, n, k| {
-                        let (size, depth, ahead) = ((band.len(), n), k, None);
-                        let product = BlockProduct { left, right, addend, out, size, depth, ahead };
-                        tiling.multiply(&product);
+                    let gemm = |lhs, rhs, addend, out, n, k| {
+                        let (size, prefetch) = ((band.len(), n), None);
+                        Macrokernel { lhs, rhs, addend, out, size, k, prefetch }.run(tiling);
                     };
                     let (queries, out) =
                         (work.queries.at(band.start, 0), work.output.at(band.start, 0));
@@ -134,7 +147,7 @@ impl Attention {
                         gemm(queries, key_panels, None, scores, padded, head_dim);
                     } else {
                         let size = (band.len(), seen);
-                        dots::multiply(tiling.level, queries, key, scores, size, head_dim);
+                        gemv::multiply(tiling.level, queries, key, scores, size, head_dim);
                     }
                     for row in band.clone() {
                         let scores = slice_mut(scores.row(row - band.start), padded);

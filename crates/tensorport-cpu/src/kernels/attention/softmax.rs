@@ -1,8 +1,9 @@
 //! The online softmax of one row, and the mask that comes before it.
 
 use crate::block::floats::{largest, sum};
-use crate::matrix::{Matrix, Staged};
+use crate::matrix::Matrix;
 use crate::simd::{Isa, Level, math::exp_normal, with_level};
+use crate::transfer::Staged;
 use tensorport_core::{DType, Result};
 
 /// The score of a key that the row does not see.

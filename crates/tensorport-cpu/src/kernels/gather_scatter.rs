@@ -1,11 +1,15 @@
 //! `Gather` and `Scatter`.
+//!
+//! Both walk the indices in strips, check each, and move the whole run of elements that one index
+//! serves. Threads share a gather's strips. A scatter runs on one thread, so that repeated indices
+//! take effect in order.
 
-use super::operands;
+use super::operands::{last, operands};
 use crate::axes::{Axes, Axis, Strips};
-use crate::backend::Cpu;
-use crate::block::{self, copy_element, fold_columns, with_word};
-use crate::matrix::transfer;
+use crate::block::{self, copy_element, reduce_columns, with_word};
+use crate::cpu::Cpu;
 use crate::memory::{Ptr, Scratch};
+use crate::transfer::transfer;
 use std::ops::Range;
 use tensorport_core::op::ReduceOp;
 use tensorport_core::{
@@ -14,10 +18,10 @@ use tensorport_core::{
 
 const STRIP: usize = 2048;
 
-/// Pairs each element of a tensor that has the indices' shape with the one that its index picks.
-struct Picker {
+/// Pairs each element of a tensor that has the indices' shape with the one that its index names.
+struct Indexer {
     op: &'static str,
-    /// Their operands are the plain tensor, the indices, and the picked tensor but for its axis.
+    /// Their operands are the plain tensor, the indices, and the indexed tensor but for its axis.
     strips: Strips,
     /// The innermost axis, if one index serves all of it. The strips then leave it out.
     inner: Option<Axis>,
@@ -29,26 +33,26 @@ struct Picker {
 struct Run {
     /// The position of the first, and the step to the next.
     plain: (isize, isize),
-    picked: (isize, isize),
+    indexed: (isize, isize),
     len: usize,
 }
 
-impl Picker {
+impl Indexer {
     fn new(
         op: &'static str,
         plain: &Layout,
         indices: &Layout,
-        picked: &Layout,
+        indexed: &Layout,
         axis: usize,
-    ) -> Self {
-        let mut others = picked.strides().to_vec();
+    ) -> Result<Self> {
+        let mut others = indexed.strides().to_vec();
         let axis_stride = std::mem::take(&mut others[axis]);
-        let strides = [plain.strides(), indices.strides(), &others];
-        let mut axes = Axes::new(indices.shape(), &strides, 0..indices.rank());
+        let others = Layout::new(indices.shape(), &others, indexed.offset())?;
+        let mut axes = Axes::new([plain, indices, &others], 0..indices.rank());
         let is_inner = |axis: &Axis| axis.strides[1] == 0 && axis.size <= STRIP;
         let inner = axes.list().last().is_some_and(is_inner).then(|| axes.pop());
         let strips = Strips::innermost(axes, STRIP / inner.as_ref().map_or(1, |axis| axis.size));
-        Self { op, strips, inner, axis_size: picked.shape()[axis], axis_stride }
+        Ok(Self { op, strips, inner, axis_size: indexed.shape()[axis], axis_stride })
     }
 
     /// Visits the pairs of `strips` in row-major order, until an index is out of range.
@@ -62,7 +66,8 @@ impl Picker {
         strips: Range<usize>,
         visit: impl FnMut(Run),
     ) -> Result<()> {
-        // SAFETY: the duties are the same.
+        // SAFETY: each arm reads the indices as the type of their dtype, which is one of these
+        // three.
         unsafe {
             match indices.dtype {
                 DType::I32 => self.walk_as::<i32>(indices.cast(), strips, visit),
@@ -81,7 +86,7 @@ impl Picker {
         strips: Range<usize>,
         mut visit: impl FnMut(Run),
     ) -> Result<()> {
-        let [plain_step, index_step, picked_step] = super::last(&self.strips.axis.strides, 0);
+        let [plain_step, index_step, indexed_step] = last(&self.strips.axis.strides, 0);
         let (axis_size, axis_stride) = (self.axis_size, self.axis_stride);
         let offset_at = |position: isize| {
             // SAFETY: each position that this is given is one of the indices'.
@@ -89,26 +94,26 @@ impl Picker {
             ((index as u64) < axis_size as u64).then(|| index as isize * axis_stride).ok_or(index)
         };
         let refuse = |index| Error::index_out_of_range(self.op, index, axis_size);
-        let inner = self.inner.as_ref().map(|axis| (axis.size, super::last(&axis.strides, 0)));
+        let inner = self.inner.as_ref().map(|axis| (axis.size, last(&axis.strides, 0)));
         let mut walk = self.strips.walk(strips);
-        while let Some((&[plain, first_index, picked], len)) = walk.next() {
+        while let Some((&[plain, first_index, indexed], len)) = walk.next() {
             // Each use has a loop of its own, in which a length of 1 is a constant.
             macro_rules! visit_runs {
-                ($count:expr, $len:expr, $plain_step:expr, $picked_step:expr) => {
+                ($count:expr, $len:expr, $plain_step:expr, $indexed_step:expr) => {
                     for at in 0..$count as isize {
                         let offset = offset_at(first_index + at * index_step).map_err(refuse)?;
                         let plain = (plain + at * plain_step, $plain_step);
-                        let picked = (picked + at * picked_step + offset, $picked_step);
-                        visit(Run { plain, picked, len: $len });
+                        let indexed = (indexed + at * indexed_step + offset, $indexed_step);
+                        visit(Run { plain, indexed, len: $len });
                     }
                 };
             }
             match inner {
-                Some((size, [plain_step, _, picked_step])) => {
-                    visit_runs!(len, size, plain_step, picked_step)
+                Some((size, [plain_step, _, indexed_step])) => {
+                    visit_runs!(len, size, plain_step, indexed_step)
                 }
-                None if index_step == 0 => visit_runs!(1, len, plain_step, picked_step),
-                None => visit_runs!(len, 1, plain_step, picked_step),
+                None if index_step == 0 => visit_runs!(1, len, plain_step, indexed_step),
+                None => visit_runs!(len, 1, plain_step, indexed_step),
             }
         }
         Ok(())
@@ -124,7 +129,8 @@ unsafe fn copy_run<Word: Copy>(
     (from, (at, step)): (Ptr, (isize, isize)),
     len: usize,
 ) {
-    // SAFETY: the caller's promise.
+    // SAFETY: each branch touches only the run's `len` elements. A run is never empty, so the
+    // second has at least two.
     unsafe {
         if len == 1 {
             to.cast::<Word>().offset(to_at).write(*from.cast::<Word>().offset(at));
@@ -145,16 +151,14 @@ unsafe fn copy_run<Word: Copy>(
 
 pub struct Gather {
     cpu: Cpu,
-    picker: Picker,
+    indexer: Indexer,
 }
 
 impl Gather {
-    pub fn new(cpu: Cpu, request: &Request, axis: usize) -> Self {
+    pub fn new(cpu: Cpu, request: &Request, axis: usize) -> Result<Self> {
         let (source, indices) = (&request.inputs[0].layout, &request.inputs[1].layout);
-        Self {
-            cpu,
-            picker: Picker::new("gather", &request.outputs[0].layout, indices, source, axis),
-        }
+        let indexer = Indexer::new("gather", &request.outputs[0].layout, indices, source, axis)?;
+        Ok(Self { cpu, indexer })
     }
 }
 
@@ -162,21 +166,20 @@ impl Kernel for Gather {
     unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
         let operands = operands(launch)?;
         let (source, indices, output) = (operands[0], operands[1], operands[2]);
-        let Picker { strips, inner, .. } = &self.picker;
+        let Indexer { strips, inner, .. } = &self.indexer;
         let cycles = 32 + strips.length * inner.as_ref().map_or(1, |axis| axis.size + 8);
-        // SAFETY: the picker checks each index, and each strip of the output belongs to one item.
+        // SAFETY: the indexer checks each index, and each strip of the output belongs to one item.
         self.cpu.threads.run(strips.count(), cycles, &|items| unsafe {
-            with_word!(output.width(), Word => self.picker.walk(indices, items, #[inline(always)] move |run| {
-                copy_run::<Word>(&self.cpu, (output, run.plain), (source, run.picked), run.len);
+            with_word!(output.width(), Word => self.indexer.walk(indices, items, #[inline(always)] move |run| {
+                copy_run::<Word>(&self.cpu, (output, run.plain), (source, run.indexed), run.len);
             }))
         })
     }
 }
 
-/// It runs on one thread, so that repeated indices take effect in order.
 pub struct Scatter {
     cpu: Cpu,
-    picker: Picker,
+    indexer: Indexer,
     combine: Option<ReduceOp>,
     unique: bool,
 }
@@ -188,10 +191,10 @@ impl Scatter {
         axis: usize,
         combine: Option<ReduceOp>,
         unique: bool,
-    ) -> Self {
+    ) -> Result<Self> {
         let (source, indices) = (&request.inputs[0].layout, &request.inputs[1].layout);
-        let picker = Picker::new("scatter", source, indices, &request.outputs[0].layout, axis);
-        Self { cpu, picker, combine, unique }
+        let indexer = Indexer::new("scatter", source, indices, &request.outputs[0].layout, axis)?;
+        Ok(Self { cpu, indexer, combine, unique })
     }
 
     /// # Safety
@@ -202,15 +205,15 @@ impl Scatter {
         [source, indices, output]: [Ptr; 3],
     ) -> Result<()> {
         let vectorises = T::DTYPE == Total::DTYPE && !T::DTYPE.is_half();
-        // SAFETY: the picker checks each index.
+        // SAFETY: the indexer checks each index.
         unsafe {
-            self.picker.walk(
+            self.indexer.walk(
                 indices,
-                0..self.picker.strips.count(),
-                |Run { plain, picked, len }| {
-                    if vectorises && len > 1 && (plain.1, picked.1) == (1, 1) {
-                        let (totals, values) = (output.offset(picked.0), source.offset(plain.0));
-                        return fold_columns(
+                0..self.indexer.strips.count(),
+                |Run { plain, indexed, len }| {
+                    if vectorises && len > 1 && (plain.1, indexed.1) == (1, 1) {
+                        let (totals, values) = (output.offset(indexed.0), source.offset(plain.0));
+                        return reduce_columns(
                             self.cpu.level,
                             op,
                             totals,
@@ -219,7 +222,7 @@ impl Scatter {
                         );
                     }
                     for at in 0..len as isize {
-                        let total = output.cast::<Total>().offset(picked.0 + at * picked.1);
+                        let total = output.cast::<Total>().offset(indexed.0 + at * indexed.1);
                         let value = *source.cast::<T>().offset(plain.0 + at * plain.1);
                         *total = (*total).binary(op.binary(), value.cast());
                     }
@@ -247,10 +250,10 @@ impl Scatter {
                 DType::F16 => self.combine::<half::f16, f32>(op, operands)?,
                 _ => self.combine::<half::bf16, f32>(op, operands)?,
             }
-            self.picker.walk(indices, 0..self.picker.strips.count(), |run| {
-                let picked = |first: Ptr| first.offset(run.picked.0).strided(0, run.picked.1);
-                let distinct = if run.picked.1 == 0 { 1 } else { run.len };
-                transfer(level, picked(output), picked(wide.ptr), (1, distinct));
+            self.indexer.walk(indices, 0..self.indexer.strips.count(), |run| {
+                let indexed = |first: Ptr| first.offset(run.indexed.0).strided(0, run.indexed.1);
+                let distinct = if run.indexed.1 == 0 { 1 } else { run.len };
+                transfer(level, indexed(output), indexed(wide.ptr), (1, distinct));
             })
         }
     }
@@ -260,8 +263,8 @@ impl Kernel for Scatter {
     unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
         let operands = operands(launch)?;
         let operands @ [source, indices, output] = [operands[0], operands[1], operands[2]];
-        let all = 0..self.picker.strips.count();
-        // SAFETY: these are the launch's operands, and the picker checks each index.
+        let all = 0..self.indexer.strips.count();
+        // SAFETY: these are the launch's operands, and the indexer checks each index.
         unsafe {
             match self.combine {
                 Some(op @ (ReduceOp::Sum | ReduceOp::Product))
@@ -271,13 +274,13 @@ impl Kernel for Scatter {
                 }
                 Some(op) => with_element!(output.dtype, T => self.combine::<T, T>(op, operands),
                     _ => Err(Error::invalid_argument("scatter", "the dtype is unknown"))),
-                None => with_word!(output.width(), Word => self.picker.walk(indices, all, |run| {
-                    if run.picked.1 == 0 {
+                None => with_word!(output.width(), Word => self.indexer.walk(indices, all, |run| {
+                    if run.indexed.1 == 0 {
                         // One index is repeated along the run, so its last value wins.
                         let last = run.plain.0 + (run.len as isize - 1) * run.plain.1;
-                        copy_element(output.offset(run.picked.0), source.offset(last));
+                        copy_element(output.offset(run.indexed.0), source.offset(last));
                     } else {
-                        let (to, from) = ((output, run.picked), (source, run.plain));
+                        let (to, from) = ((output, run.indexed), (source, run.plain));
                         copy_run::<Word>(&self.cpu, to, from, run.len);
                     }
                 })),

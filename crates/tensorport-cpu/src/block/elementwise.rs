@@ -1,7 +1,7 @@
 //! The scalar instructions, a block at a time.
 //!
-//! Every function here needs its blocks to hold `len` elements of dtypes that the instruction
-//! accepts, its operands to be written, and its result to overlap none of them.
+//! The functions here take *valid blocks*: each holds `len` elements of a dtype that the instruction
+//! accepts, the operands are written, and the result overlaps none of them.
 
 use super::{map, with_constant, with_number, with_word, zip};
 use crate::memory::Ptr;
@@ -10,9 +10,9 @@ use tensorport_core::op::{Activation, BinaryOp, CompareOp, UnaryOp};
 use tensorport_core::{DType, Element};
 
 /// # Safety
-/// See the module.
+/// The blocks are [valid](self).
 pub unsafe fn unary(level: Level, op: UnaryOp, out: Ptr, input: Ptr, len: usize) {
-    // SAFETY: the duties are the same.
+    // SAFETY: each loop is typed by the dtype of `out`, which is that of `input` too.
     unsafe {
         if out.dtype != DType::F32
             || !with_level!(level, simd => approximate(simd, op, out.cast(), input.cast(), len))
@@ -31,7 +31,7 @@ unsafe fn approximate(
     x: *const f32,
     len: usize,
 ) -> bool {
-    // SAFETY: see the module.
+    // SAFETY: every index is below `len`, since `2 × half` is at most that.
     unsafe {
         macro_rules! run {
             ($function:path) => {{
@@ -77,7 +77,7 @@ unsafe fn approximate(
 
 #[inline(always)]
 unsafe fn unary_as<T: Element>(op: UnaryOp, out: *mut T, input: *const T, len: usize) {
-    // SAFETY: see the module.
+    // SAFETY: `map` reads and writes `len` elements, which each block holds.
     unsafe {
         macro_rules! run {
             ($op:ident) => {
@@ -94,22 +94,22 @@ unsafe fn unary_as<T: Element>(op: UnaryOp, out: *mut T, input: *const T, len: u
             UnaryOp::Round if is_float => run!(Round),
             UnaryOp::Trunc if is_float => run!(Trunc),
             UnaryOp::Sqrt if is_float => run!(Sqrt),
-            _ => unary_in_turn(op, out, input, len),
+            _ => unary_scalar(op, out, input, len),
         }
     }
 }
 
 /// For the instructions that no vector speeds up.
 #[inline(never)]
-unsafe fn unary_in_turn<T: Element>(op: UnaryOp, out: *mut T, input: *const T, len: usize) {
-    // SAFETY: see the module.
+unsafe fn unary_scalar<T: Element>(op: UnaryOp, out: *mut T, input: *const T, len: usize) {
+    // SAFETY: `map` reads and writes `len` elements, which each block holds.
     unsafe { map(out, input, len, |x| x.unary(op)) }
 }
 
 /// # Safety
-/// See the module.
+/// The blocks are [valid](self).
 pub unsafe fn binary(level: Level, op: BinaryOp, out: Ptr, left: Ptr, right: Ptr, len: usize) {
-    // SAFETY: the duties are the same.
+    // SAFETY: each loop is typed by the dtype of `out`, which is that of both operands too.
     unsafe {
         if (op, out.dtype) == (BinaryOp::Pow, DType::F32) {
             return with_level!(level, simd => powers(simd, out.cast(), (left.cast(), right.cast()), len));
@@ -122,7 +122,7 @@ pub unsafe fn binary(level: Level, op: BinaryOp, out: Ptr, left: Ptr, right: Ptr
 
 #[inline(always)]
 unsafe fn powers(simd: impl Isa, out: *mut f32, (bases, exponents): Pair<f32>, len: usize) {
-    // SAFETY: see the module.
+    // SAFETY: `at` is below `len`, which all three blocks hold.
     unsafe {
         let mut all_ordinary = true;
         for at in 0..len {
@@ -141,7 +141,7 @@ type Pair<T> = (*const T, *const T);
 
 #[inline(always)]
 unsafe fn binary_as<T: Element>(op: BinaryOp, out: *mut T, operands: Pair<T>, len: usize) {
-    // SAFETY: see the module.
+    // SAFETY: `zip` reads and writes `len` elements, which each block holds.
     unsafe {
         macro_rules! run {
             ($op:ident) => {
@@ -161,22 +161,22 @@ unsafe fn binary_as<T: Element>(op: BinaryOp, out: *mut T, operands: Pair<T>, le
             BinaryOp::Xor if !is_float => run!(Xor),
             BinaryOp::Shl if is_integer => run!(Shl),
             BinaryOp::Shr if is_integer => run!(Shr),
-            _ => binary_in_turn(op, out, operands, len),
+            _ => binary_scalar(op, out, operands, len),
         }
     }
 }
 
 /// For the instructions that no vector speeds up.
 #[inline(never)]
-unsafe fn binary_in_turn<T: Element>(op: BinaryOp, out: *mut T, operands: Pair<T>, len: usize) {
-    // SAFETY: see the module.
+unsafe fn binary_scalar<T: Element>(op: BinaryOp, out: *mut T, operands: Pair<T>, len: usize) {
+    // SAFETY: `zip` reads and writes `len` elements, which each block holds.
     unsafe { zip(out, operands, len, |a, b| a.binary(op, b)) }
 }
 
 /// # Safety
-/// See the module.
+/// The blocks are [valid](self).
 pub unsafe fn compare(level: Level, op: CompareOp, out: Ptr, left: Ptr, right: Ptr, len: usize) {
-    // SAFETY: the duties are the same.
+    // SAFETY: both operands have the dtype of `T`, and a comparison gives a `bool`.
     unsafe {
         with_number!(level, left.dtype, T => {
             compare_as::<T>(op, out.cast(), (left.cast(), right.cast()), len)
@@ -186,7 +186,7 @@ pub unsafe fn compare(level: Level, op: CompareOp, out: Ptr, left: Ptr, right: P
 
 #[inline(always)]
 unsafe fn compare_as<T: Element>(op: CompareOp, out: *mut bool, operands: Pair<T>, len: usize) {
-    // SAFETY: see the module.
+    // SAFETY: `zip` reads and writes `len` elements, which each block holds.
     unsafe {
         with_constant!(op, CompareOp::{Eq, Ne, Lt, Le}, OP => {
             zip(out, operands, len, |a, b| OP.apply(a, b))
@@ -195,9 +195,9 @@ unsafe fn compare_as<T: Element>(op: CompareOp, out: *mut bool, operands: Pair<T
 }
 
 /// # Safety
-/// See the module.
+/// The blocks are [valid](self).
 pub unsafe fn select(level: Level, out: Ptr, [condition, yes, no]: [Ptr; 3], len: usize) {
-    // SAFETY: the duties are the same.
+    // SAFETY: `Word` is as wide as the elements of `out`, `yes` and `no`, and a `bool` is a byte.
     unsafe {
         with_word!(out.width(), Word => with_level!(level, _simd => {
             select_as::<Word>(out.cast(), condition.cast(), (yes.cast(), no.cast()), len)
@@ -208,7 +208,7 @@ pub unsafe fn select(level: Level, out: Ptr, [condition, yes, no]: [Ptr; 3], len
 #[inline(always)]
 unsafe fn select_as<T: Copy>(out: *mut T, condition: *const u8, (yes, no): Pair<T>, len: usize) {
     for at in 0..len {
-        // SAFETY: see the module.
+        // SAFETY: `at` is below `len`, which all four blocks hold.
         unsafe {
             let chosen = *condition.add(at) != 0;
             out.add(at).write(std::hint::select_unpredictable(chosen, *yes.add(at), *no.add(at)));
@@ -222,7 +222,7 @@ unsafe fn select_as<T: Copy>(out: *mut T, condition: *const u8, (yes, no): Pair<
 /// `values` holds `len` written f32s.
 pub unsafe fn activate(level: Level, activation: Activation, values: Ptr, len: usize) {
     let values = values.cast::<f32>();
-    // SAFETY: the caller's promise.
+    // SAFETY: `at` is below `len`, and each f32 is read before it is replaced.
     unsafe {
         with_level!(level, simd => {
             with_constant!(activation, Activation::{Relu, Gelu, GeluTanh, Silu}, OP => {

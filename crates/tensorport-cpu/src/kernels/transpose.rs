@@ -1,4 +1,5 @@
-//! Turns the transposed inputs of a large tile into rows, so that all memory is visited in long runs.
+//! A cache-blocked transpose for `Map`: a large tile of each transposed input goes through a buffer
+//! in L2, so that all memory is visited in long runs.
 
 use crate::axes::PerOperand;
 use crate::block;
@@ -9,14 +10,14 @@ use crate::simd::{Level, prefetch_bytes};
 use smallvec::SmallVec;
 use tensorport_core::{DType, Result};
 
-/// A tile, which fits the second cache.
+/// A tile, which fits L2.
 pub const SIZE: Size = (256, 256);
 /// Rows that are a power of two apart would crowd into a few of the cache's sets.
 const PITCH: usize = SIZE.1 + CACHE_LINE / 4;
 
-/// Asks for a row that comes soon after the first. The processor does not guess such short runs.
+/// Prefetches a row that comes soon after the first. The processor does not guess such short runs.
 #[inline]
-pub fn fetch_below(rows: Matrix, cols: usize) {
+pub fn prefetch_below(rows: Matrix, cols: usize) {
     if rows.col_stride == 1 {
         prefetch_bytes(rows.row(2).cast::<u8>(), rows.dtype().bytes_for(cols));
     }
@@ -27,32 +28,32 @@ fn is_transposed(row_stride: isize, col_stride: isize) -> bool {
     row_stride.unsigned_abs() == 1 && col_stride.unsigned_abs() > 1
 }
 
-/// One thread's room for one tile of each transposed input.
-pub struct Stage {
-    _room: Scratch,
-    /// As in a [`Tile`], with the transposed inputs in the room.
+/// One thread's scratch for one tile of each transposed input.
+pub struct TransposeBuffer {
+    _scratch: Scratch,
+    /// As in a [`Tile`], with the transposed inputs in the scratch.
     inputs: SmallVec<[Ptr; 4]>,
     row_strides: PerOperand,
     col_strides: PerOperand,
     is_staged: SmallVec<[bool; 8]>,
 }
 
-impl Stage {
+impl TransposeBuffer {
     pub fn new(inputs: &[Ptr], row_strides: &[isize], col_strides: &[isize]) -> Result<Self> {
         let strides = row_strides.iter().zip(col_strides).skip(1);
         let is_staged = SmallVec::from_iter(strides.map(|(&row, &col)| is_transposed(row, col)));
         let staged = || (0..inputs.len()).filter(|&input| is_staged[input]);
         let bytes = |input: usize| inputs[input].dtype.bytes_for(SIZE.0 * PITCH);
-        let room = Scratch::new(DType::U8, staged().map(bytes).sum())?;
+        let scratch = Scratch::new(DType::U8, staged().map(bytes).sum())?;
 
-        let (mut places, mut free) = (SmallVec::from_slice(inputs), room.ptr);
+        let (mut places, mut free) = (SmallVec::from_slice(inputs), scratch.ptr);
         let [mut row_strides, mut col_strides] = [row_strides, col_strides].map(PerOperand::from);
         for input in staged() {
             places[input] = free.typed(inputs[input].dtype);
             (row_strides[input + 1], col_strides[input + 1]) = (PITCH as isize, 1);
             free = free.skip(bytes(input));
         }
-        Ok(Self { _room: room, inputs: places, row_strides, col_strides, is_staged })
+        Ok(Self { _scratch: scratch, inputs: places, row_strides, col_strides, is_staged })
     }
 
     /// Gives `each` the rows of `tile`, as tiles of their own.
@@ -63,7 +64,8 @@ impl Stage {
         let Self { inputs, row_strides, col_strides, is_staged, .. } = self;
         let mut positions = PerOperand::from(tile.positions);
         for input in (0..inputs.len()).filter(|&input| is_staged[input]) {
-            // SAFETY: the caller's promise, and the input's part of the room holds such a tile.
+            // SAFETY: the tile lies within the input, whose part of the scratch memory holds
+            // `SIZE`.
             unsafe {
                 block::copy(level, inputs[input].pitched(PITCH), tile.input(input), tile.size)
             };
@@ -73,7 +75,7 @@ impl Stage {
             let size = (1, tile.size.1);
             let row = Tile { size, inputs, positions: &positions, row_strides, col_strides };
             let others = (0..inputs.len()).filter(|&input| !is_staged[input]);
-            others.for_each(|input| fetch_below(row.input(input), size.1));
+            others.for_each(|input| prefetch_below(row.input(input), size.1));
             each(&row);
             positions
                 .iter_mut()

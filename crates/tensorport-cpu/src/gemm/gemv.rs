@@ -1,6 +1,8 @@
-//! Products of a few rows with a matrix whose columns are dense, such as a layer's weights.
+//! GEMV, for m ≤ 4 and an rhs that is contiguous along k, such as a linear layer's weight.
 //!
-//! These are bound by memory, so the matrix is read once, where it lies and in its own dtype.
+//! It is bound by memory, so the rhs is read once, where it lies and in its own dtype. A thread takes
+//! a range of columns, and computes four dot products at a time. The lanes of a vector split k, and
+//! are reduced at the end.
 
 use crate::matrix::{Matrix, Size};
 use crate::simd::{Float, Isa, Level, for_level, prefetch};
@@ -10,47 +12,40 @@ use tensorport_core::DType;
 
 /// How many columns are read side by side.
 pub const GROUP: usize = 4;
-/// How many bytes ahead of its use a column is fetched.
-pub const LEAD: usize = 256;
+/// How many bytes ahead of its use a column is prefetched.
+pub const PREFETCH_DISTANCE: usize = 256;
 
-/// Whether dot products are the fastest way to multiply `rows` rows with such a matrix.
-pub fn suits(rows: usize, depth: usize, dtype: DType, row_stride: isize) -> bool {
-    rows <= 4 && depth >= 16 && row_stride == 1 && dtype.compute_dtype() == DType::F32
+/// Whether this is the fastest kernel for these sizes, and an rhs with this stride along k.
+pub fn suits(m: usize, k: usize, dtype: DType, k_stride: isize) -> bool {
+    m <= 4 && k >= 16 && k_stride == 1 && dtype.compute_dtype() == DType::F32
 }
 
-/// `out = left × right`, where `out` has `size`.
+/// `out = lhs × rhs`, where `out` has `size`.
 ///
 /// # Safety
-/// The matrices hold those sizes. `left` and `out` are f32 with dense rows, and `right` [`suits`].
-pub unsafe fn multiply(
-    level: Level,
-    left: Matrix,
-    right: Matrix,
-    out: Matrix,
-    size: Size,
-    depth: usize,
-) {
-    let dots = Dots { left, right, out, size, depth };
-    // SAFETY: the duties are the same.
+/// The matrices hold those sizes. `lhs` and `out` are f32 with dense rows, and `rhs` [`suits`].
+pub unsafe fn multiply(level: Level, lhs: Matrix, rhs: Matrix, out: Matrix, size: Size, k: usize) {
+    let gemv = Gemv { lhs, rhs, out, size, k };
+    // SAFETY: each arm reads the rhs as the type of its dtype, and `suits` allows only these three.
     unsafe {
-        for_level!(level, simd => match right.dtype() {
-            DType::F16 => dots.run::<_, f16>(simd),
-            DType::BF16 => dots.run::<_, bf16>(simd),
-            _ => dots.run::<_, f32>(simd),
+        for_level!(level, simd => match rhs.dtype() {
+            DType::F16 => gemv.run::<_, f16>(simd),
+            DType::BF16 => gemv.run::<_, bf16>(simd),
+            _ => gemv.run::<_, f32>(simd),
         });
     }
 }
 
 #[derive(Clone, Copy)]
-struct Dots {
-    left: Matrix,
-    right: Matrix,
+struct Gemv {
+    lhs: Matrix,
+    rhs: Matrix,
     out: Matrix,
     size: Size,
-    depth: usize,
+    k: usize,
 }
 
-impl Dots {
+impl Gemv {
     unsafe fn run<I: Isa, T: Float>(self, simd: I) {
         let (rows, cols) = self.size;
         // Each of a group's columns comes from its own part of the matrix, which is read in order.
@@ -82,27 +77,27 @@ impl Dots {
         col: usize,
         gap: usize,
     ) {
-        let Self { left, right, out, size: (_, cols), depth } = self;
+        let Self { lhs, rhs, out, size: (_, cols), k } = self;
         // A short group computes the last column again, and drops the extra results.
         let columns: [*const T; GROUP] = std::array::from_fn(|index| {
             let col = (col + index * gap).min(cols - 1) as isize;
-            right.start.cast::<T>().wrapping_offset(col * right.col_stride).cast_const()
+            rhs.start.cast::<T>().wrapping_offset(col * rhs.col_stride).cast_const()
         });
         let row_of = |matrix: Matrix, index: usize| {
             matrix.start.cast::<f32>().wrapping_offset((row + index) as isize * matrix.row_stride)
         };
         let mut sums = [[I::f32s::zeroed(); GROUP]; ROWS];
-        let vectors = depth / I::F32_LANES;
-        // SAFETY: every read is before `depth`, and every write before `cols`.
+        let vectors = k / I::F32_LANES;
+        // SAFETY: every read is before `k`, and every write before `cols`.
         unsafe {
             macro_rules! step {
                 ($vector:expr) => {
                     let at = $vector * I::F32_LANES;
                     for col in 0..GROUP {
-                        let factor = T::load(simd, columns[col].add(at));
+                        let weights = T::load(simd, columns[col].add(at));
                         for row in 0..ROWS {
-                            let value = f32::load(simd, row_of(left, row).add(at));
-                            sums[row][col] = simd.fma_f32s(value, factor, sums[row][col]);
+                            let value = f32::load(simd, row_of(lhs, row).add(at));
+                            sums[row][col] = simd.fma_f32s(value, weights, sums[row][col]);
                         }
                     }
                 };
@@ -111,7 +106,9 @@ impl Dots {
             for line in 0..vectors / per_line {
                 for column in columns {
                     prefetch::<false>(
-                        column.add(line * per_line * I::F32_LANES).wrapping_byte_add(LEAD),
+                        column
+                            .add(line * per_line * I::F32_LANES)
+                            .wrapping_byte_add(PREFETCH_DISTANCE),
                     );
                 }
                 for vector in 0..per_line {
@@ -127,9 +124,9 @@ impl Dots {
                     totals[index] = simd.reduce_sum_f32s(sums[row][index]);
                 }
                 for index in (0..GROUP).filter(|index| col + index * gap < cols) {
-                    for at in vectors * I::F32_LANES..depth {
+                    for at in vectors * I::F32_LANES..k {
                         totals[index] +=
-                            *row_of(left, row).add(at) * (*columns[index].add(at)).widen();
+                            *row_of(lhs, row).add(at) * (*columns[index].add(at)).widen();
                     }
                     row_of(out, row).add(col + index * gap).write(totals[index]);
                 }

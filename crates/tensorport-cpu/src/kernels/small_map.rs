@@ -1,7 +1,9 @@
-//! A `Map` of one step over a few dense elements, where any walk would cost more than the step.
+//! A `Map` of one step over a few dense elements, where tiling would cost more than the step.
+//!
+//! It is one vectorised loop on the calling thread, with its registers on the stack.
 
-use super::first_element;
-use crate::matrix::fill;
+use super::operands::first_element;
+use crate::transfer::fill;
 use crate::{interpreter::compute, memory::Ptr, simd::Level};
 use std::mem::MaybeUninit;
 use tensorport_core::op::{Program, Step};

@@ -1,15 +1,18 @@
-//! The innermost loop of a matrix product: a tile of sums that stays in registers.
+//! The GEMM microkernel: a register tile of up to 6 rows by 4 vectors, updated by outer products.
+//!
+//! Each step of k loads one row of an rhs panel, broadcasts an lhs element for each row of the tile,
+//! and accumulates with FMAs. The tile is written once, at the end.
 
 use crate::memory::CACHE_LINE;
 use crate::simd::{Isa, prefetch};
 use bytemuck::{Pod, Zeroable};
 use std::hint::black_box;
 
-/// The most rows in a tile.
+/// The most rows in a tile (BLIS's MR).
 pub const TILE_ROWS: usize = 6;
 
-/// How many rows ahead of its use a panel is fetched.
-const LEAD: usize = 6;
+/// How many rows ahead of its use a panel is prefetched.
+const PREFETCH_DISTANCE: usize = 6;
 
 /// Arithmetic on vectors of one type.
 pub trait Lanes: Copy {
@@ -85,26 +88,26 @@ impl Lanes for Integers {
 /// The start of a matrix with dense rows, and the elements from one row to the next.
 pub type Pitched = (*mut u8, isize);
 
-/// `out = left × right + addend`.
+/// `out = lhs × rhs + addend`.
 #[derive(Clone, Copy)]
-pub struct Tile {
-    pub left: Pitched,
-    pub right: Pitched,
+pub struct Microkernel {
+    pub lhs: Pitched,
+    pub rhs: Pitched,
     /// It may be `out` itself.
     pub addend: Option<Pitched>,
     pub out: Pitched,
-    pub depth: usize,
-    /// Memory to bring into the cache meanwhile, and the bytes to advance at each step.
+    pub k: usize,
+    /// Memory to prefetch into L2 meanwhile, and the bytes to advance at each step.
     pub ahead: (*const u8, usize),
 }
 
-impl Tile {
+impl Microkernel {
     /// # Safety
-    /// The matrices hold `L`'s elements: `rows × depth`, `depth × vectors` and `rows × vectors`,
+    /// The matrices hold `L`'s elements: `rows × k`, `k × vectors` and `rows × vectors`,
     /// where `rows` and `vectors` are at least 1, and at most what a tile can have.
     #[inline]
     pub unsafe fn run<L: Lanes>(&self, lanes: L, rows: usize, vectors: usize) {
-        // SAFETY: the duties are the same.
+        // SAFETY: each arm takes the same number of vectors as the matrices hold.
         unsafe {
             match vectors {
                 4 if const { L::Simd::TILE_VECTORS >= 4 } => self.run_rows::<L, 4>(lanes, rows),
@@ -122,7 +125,8 @@ impl Tile {
                 match rows {
                     $($pattern => lanes.simd().enter(
                         #[inline(always)]
-                        // SAFETY: as for `run`.
+                        // SAFETY: `ROWS` and `VECTORS` are the tile's size, which the matrices
+                        // hold.
                         move || unsafe { self.compute::<L, { $rows }, VECTORS>(lanes) },
                     ),)*
                 }
@@ -134,37 +138,38 @@ impl Tile {
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "constant ranges keep the sums in registers")]
     unsafe fn compute<L: Lanes, const ROWS: usize, const VECTORS: usize>(&self, lanes: L) {
-        let Self { left, right, addend, out, depth, ahead: (mut ahead, advance) } = *self;
+        let Self { lhs, rhs, addend, out, k, ahead: (mut ahead, advance) } = *self;
         let row_of = |(start, pitch): Pitched, row: usize| {
             start.cast::<L::Element>().wrapping_offset(row as isize * pitch)
         };
         // Hidden, each row's address gets a register, and is not derived anew at every step.
-        let left_rows: [_; ROWS] = black_box(std::array::from_fn(|row| row_of(left, row)));
+        let lhs_rows: [_; ROWS] = black_box(std::array::from_fn(|row| row_of(lhs, row)));
         let mut sums = [[L::Vector::zeroed(); VECTORS]; ROWS];
         // SAFETY: every access is within the sizes that `run` was promised.
         unsafe {
             macro_rules! step {
                 ($at:expr) => {
-                    let mut factors = [L::Vector::zeroed(); VECTORS];
+                    let mut b = [L::Vector::zeroed(); VECTORS];
                     for col in 0..VECTORS {
-                        factors[col] =
-                            row_of(right, $at).cast::<L::Vector>().add(col).read_unaligned();
+                        b[col] = row_of(rhs, $at).cast::<L::Vector>().add(col).read_unaligned();
                     }
                     for row in 0..ROWS {
-                        let factor = lanes.splat(*left_rows[row].add($at));
+                        let a = lanes.splat(*lhs_rows[row].add($at));
                         for col in 0..VECTORS {
-                            sums[row][col] = lanes.mul_add(factor, factors[col], sums[row][col]);
+                            sums[row][col] = lanes.mul_add(a, b[col], sums[row][col]);
                         }
                     }
                 };
             }
             // Prefetches go first in the loop: among the steps, they make the compiler spill sums.
             if size_of::<L::Vector>() == CACHE_LINE {
-                for at in 0..depth {
+                for at in 0..k {
                     // A line for each vector is more than the hardware's prefetcher keeps up with.
                     for col in 0..VECTORS {
                         prefetch::<true>(
-                            row_of(right, at + LEAD).cast::<L::Vector>().wrapping_add(col),
+                            row_of(rhs, at + PREFETCH_DISTANCE)
+                                .cast::<L::Vector>()
+                                .wrapping_add(col),
                         );
                     }
                     prefetch::<false>(ahead);
@@ -172,14 +177,14 @@ impl Tile {
                     step!(at);
                 }
             } else {
-                for pair in 0..depth / 2 {
+                for pair in 0..k / 2 {
                     prefetch::<false>(ahead);
                     ahead = ahead.wrapping_add(2 * advance);
                     step!(2 * pair);
                     step!(2 * pair + 1);
                 }
-                if depth % 2 == 1 {
-                    step!(depth - 1);
+                if k % 2 == 1 {
+                    step!(k - 1);
                 }
             }
             if let Some(addend) = addend {

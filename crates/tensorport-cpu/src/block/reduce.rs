@@ -1,7 +1,8 @@
-//! Folding a block into accumulators.
+//! Reducing a block into accumulators.
 //!
-//! Both functions need `values` to be a written matrix of `size` with dense rows that is no half,
-//! and the accumulators to be written, apart from it, and of its dtype or of its [`accumulator_dtype`].
+//! The functions here take *valid operands*: `values` is a written matrix of `size` with dense rows
+//! that is no half, and the accumulators are written, apart from it, and of its dtype or of its
+//! [`accumulator_dtype`].
 
 use super::{floats, with_constant, with_number};
 use crate::matrix::{Matrix, Size};
@@ -10,18 +11,19 @@ use crate::simd::{Level, with_level};
 use tensorport_core::op::ReduceOp;
 use tensorport_core::{DType, Element};
 
-/// The dtype in which a long fold stays accurate.
+/// The dtype in which a long reduction stays accurate.
 pub fn accumulator_dtype(op: ReduceOp, dtype: DType) -> DType {
     if op == ReduceOp::Sum && dtype.is_float() { DType::F64 } else { dtype.compute_dtype() }
 }
 
-/// Folds each row into an accumulator of its own.
+/// Reduces each row into an accumulator of its own.
 ///
 /// # Safety
-/// See the module.
-pub unsafe fn fold_rows(level: Level, op: ReduceOp, totals: Ptr, values: Matrix, size: Size) {
+/// The operands are [valid](self).
+pub unsafe fn reduce_rows(level: Level, op: ReduceOp, totals: Ptr, values: Matrix, size: Size) {
     let (rows, cols) = size;
-    // SAFETY: the duties are the same. Only sums of f32 have wider accumulators.
+    // SAFETY: there is an accumulator for each row, and each arm names the types of both dtypes:
+    // only sums of f32 have wider accumulators.
     unsafe {
         macro_rules! each_row {
             (|$simd:ident, $total:ident: $Total:ty, $row:ident| $body:expr) => {
@@ -51,19 +53,19 @@ pub unsafe fn fold_rows(level: Level, op: ReduceOp, totals: Ptr, values: Matrix,
 
 #[inline(always)]
 unsafe fn rows_as<T: Element>(op: ReduceOp, totals: *mut T, values: Matrix, (rows, cols): Size) {
-    // SAFETY: see the module.
+    // SAFETY: `row` is below `rows`, so it has `cols` values and an accumulator.
     unsafe {
         with_constant!(op, ReduceOp::{Sum, Product, Max, Min}, OP => for row in 0..rows {
             let values = row_of::<T>(values, row, cols);
-            *totals.add(row) = fold(*totals.add(row), values, |a, b| a.binary(OP.binary(), b));
+            *totals.add(row) = reduce_row(*totals.add(row), values, |a, b| a.binary(OP.binary(), b));
         });
     }
 }
 
 #[inline(always)]
-fn fold<T: Element>(mut total: T, mut values: &[T], combine: impl Fn(T, T) -> T) -> T {
+fn reduce_row<T: Element>(mut total: T, mut values: &[T], combine: impl Fn(T, T) -> T) -> T {
     const LANES: usize = 32;
-    // The compiler vectorises a fold of integers by itself, but may not reorder one of floats.
+    // The compiler vectorises a reduction of integers by itself, but may not reorder one of floats.
     if const { T::DTYPE.is_float() }
         && let ([first, chunks @ ..], rest) = values.as_chunks::<LANES>()
     {
@@ -87,12 +89,13 @@ fn fold<T: Element>(mut total: T, mut values: &[T], combine: impl Fn(T, T) -> T)
     total
 }
 
-/// Folds each column into an accumulator of its own.
+/// Reduces each column into an accumulator of its own.
 ///
 /// # Safety
-/// See the module.
-pub unsafe fn fold_columns(level: Level, op: ReduceOp, totals: Ptr, values: Matrix, size: Size) {
-    // SAFETY: the duties are the same. Only sums of f32 have wider accumulators.
+/// The operands are [valid](self).
+pub unsafe fn reduce_columns(level: Level, op: ReduceOp, totals: Ptr, values: Matrix, size: Size) {
+    // SAFETY: there is an accumulator for each column, and each branch names the types of both
+    // dtypes: only sums of f32 have wider accumulators.
     unsafe {
         if totals.dtype == values.dtype() {
             with_number!(level, values.dtype(), T => {
@@ -118,7 +121,7 @@ unsafe fn columns_as<A: Copy, T: Copy>(
     merge: impl Fn(T, T) -> T,
     absorb: impl Fn(A, T) -> A,
 ) {
-    // SAFETY: see the module.
+    // SAFETY: the `cols` accumulators lie apart from the values, and `row` is called below `rows`.
     let (totals, row) = unsafe {
         (std::slice::from_raw_parts_mut(totals.cast::<A>(), cols), |row| row_of(values, row, cols))
     };
@@ -146,6 +149,6 @@ fn absorb_four<A: Copy, T: Copy>(
 
 #[inline(always)]
 unsafe fn row_of<'a, T>(values: Matrix, row: usize, cols: usize) -> &'a [T] {
-    // SAFETY: see the module.
+    // SAFETY: rows are dense and written, so `cols` elements follow the start of this one.
     unsafe { std::slice::from_raw_parts(values.typed_row(row), cols) }
 }

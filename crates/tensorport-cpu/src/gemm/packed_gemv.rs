@@ -1,58 +1,58 @@
-//! GEMV on weights that were packed for longer inputs: [`dots`](super::dots) over panels.
+//! GEMV on weights that were packed for a larger m: [`gemv`](super::gemv) over panels.
 //!
 //! There, a vector's lanes hold one column's partial sums. Here they hold neighbouring columns, and
-//! each partial sum has a vector of its own. Every sum adds the same terms in the same order, so a
-//! result does not depend on whether the weights happen to be packed.
+//! each partial sum has a vector of its own, in L1. Every sum adds the same terms in the same order,
+//! so a result does not depend on whether the weights happen to be packed.
 
-use super::Tiling;
-use super::dots::{GROUP, LEAD};
+use super::gemv::{GROUP, PREFETCH_DISTANCE};
+use super::panels::Tiling;
 use crate::matrix::{Matrix, Size};
 use crate::memory::{Ptr, Scratch};
 use crate::simd::{Float, Isa, prefetch_bytes, with_level};
 use bytemuck::Zeroable;
 use tensorport_core::{DType, Result};
 
-/// `out = left × right`, where `out` has `size`.
+/// `out = lhs × rhs`, where `out` has `size`.
 ///
 /// # Safety
-/// All hold f32, and `left` and `out` have dense rows. `right` starts the panels of `tiling` for a
-/// matrix of `depth` rows, which are written to their full width.
+/// All hold f32, and `lhs` and `out` have dense rows. `rhs` starts the panels of `tiling` for a
+/// matrix of `k` rows, which are written to their full width.
 pub unsafe fn multiply(
     tiling: Tiling,
-    left: Matrix,
-    right: Ptr,
+    lhs: Matrix,
+    rhs: Ptr,
     out: Matrix,
     size: Size,
-    depth: usize,
+    k: usize,
 ) -> Result<()> {
     let len = GROUP * size.0 * tiling.lanes * tiling.width;
-    let room = Scratch::new(DType::F32, len)?;
-    let dots = PanelDots { left, right: right.cast(), out, size, depth, partials: room.ptr.cast() };
+    let scratch = Scratch::new(DType::F32, len)?;
+    let gemv = PackedGemv { lhs, rhs: rhs.cast(), out, size, k, partials: scratch.ptr.cast() };
     // Memory serves several streams much faster than one, so a group's panels lie far apart.
     let gap = size.1.div_ceil(tiling.width).div_ceil(GROUP) * tiling.width;
     for first in (0..gap).step_by(tiling.width) {
         let starts = std::array::from_fn(|index| first + index * gap);
-        // SAFETY: `room` holds a group's partial sums, and its first panel is within the matrix.
+        // SAFETY: `scratch` holds a group's partial sums, and its first panel is within the matrix.
         unsafe {
-            dots.partials.write_bytes(0, len);
-            with_level!(tiling.level, simd => dots.run(simd, starts));
+            gemv.partials.write_bytes(0, len);
+            with_level!(tiling.level, simd => gemv.run(simd, starts));
         }
     }
     Ok(())
 }
 
 #[derive(Clone, Copy)]
-struct PanelDots {
-    left: Matrix,
-    right: *const f32,
+struct PackedGemv {
+    lhs: Matrix,
+    rhs: *const f32,
     out: Matrix,
     size: Size,
-    depth: usize,
+    k: usize,
     /// `[panel of the group, row, lane, column]`.
     partials: *mut f32,
 }
 
-impl PanelDots {
+impl PackedGemv {
     /// Computes the panels that start at these columns.
     ///
     /// # Safety
@@ -62,7 +62,7 @@ impl PanelDots {
         let (rows, cols) = self.size;
         // A short group computes its first panel again, and drops the extra results.
         let panels = starts.map(|start| {
-            self.right.wrapping_add(if start < cols { start } else { starts[0] } * self.depth)
+            self.rhs.wrapping_add(if start < cols { start } else { starts[0] } * self.k)
         });
         // SAFETY: every panel exists, and has partial sums of its own.
         unsafe {
@@ -83,26 +83,29 @@ impl PanelDots {
         self.partials.wrapping_add(at * I::F32_LANES * I::TILE_VECTORS)
     }
 
-    /// Adds up the part of the depth that fills whole vectors.
+    /// Adds up the part of k that fills whole vectors.
     ///
     /// # Safety
     /// As for [`run`](Self::run), and every panel exists.
     #[inline(always)]
     unsafe fn accumulate<I: Isa>(self, simd: I, panels: [*const f32; GROUP]) {
         let (lanes, width) = (I::F32_LANES, I::F32_LANES * I::TILE_VECTORS);
-        for at in 0..self.depth / lanes * lanes {
+        for at in 0..self.k / lanes * lanes {
             for row in 0..self.size.0 {
-                // SAFETY: `at` is within the depth.
-                let value = simd.splat_f32s(unsafe { *self.left.typed_row::<f32>(row).add(at) });
+                // SAFETY: `at` is below k.
+                let value = simd.splat_f32s(unsafe { *self.lhs.typed_row::<f32>(row).add(at) });
                 for (index, panel) in panels.iter().enumerate() {
-                    let factors = panel.wrapping_add(at * width);
+                    let weights = panel.wrapping_add(at * width);
                     let sums = self.partials::<I>(index, row, at % lanes);
-                    prefetch_bytes(factors.wrapping_byte_add(LEAD), width * size_of::<f32>());
+                    prefetch_bytes(
+                        weights.wrapping_byte_add(PREFETCH_DISTANCE),
+                        width * size_of::<f32>(),
+                    );
                     for col in (0..I::TILE_VECTORS).map(|vector| vector * lanes) {
                         // SAFETY: a row of a panel and of its partial sums both hold `width`.
                         unsafe {
-                            let factor = f32::load(simd, factors.add(col));
-                            let sum = simd.fma_f32s(value, factor, f32::load(simd, sums.add(col)));
+                            let weight = f32::load(simd, weights.add(col));
+                            let sum = simd.fma_f32s(value, weight, f32::load(simd, sums.add(col)));
                             sums.add(col).cast::<I::f32s>().write_unaligned(sum);
                         }
                     }
@@ -121,14 +124,14 @@ impl PanelDots {
         for row in 0..self.size.0 {
             for col in 0..width.min(self.size.1 - first) {
                 let mut sums = [I::f32s::zeroed()];
-                // SAFETY: the column is within the panel and `out`, and `at` within the depth.
+                // SAFETY: the column is within the panel and `out`, and `at` below k.
                 unsafe {
                     for (lane, sum) in bytemuck::cast_slice_mut(&mut sums).iter_mut().enumerate() {
                         *sum = *self.partials::<I>(index, row, lane).add(col);
                     }
                     let mut total = simd.reduce_sum_f32s(sums[0]);
-                    for at in self.depth / lanes * lanes..self.depth {
-                        let value = *self.left.typed_row::<f32>(row).add(at);
+                    for at in self.k / lanes * lanes..self.k {
+                        let value = *self.lhs.typed_row::<f32>(row).add(at);
                         total += value * *panel.add(at * width + col);
                     }
                     self.out.typed_row::<f32>(row).add(first + col).write(total);
