@@ -14,7 +14,6 @@ mod axes;
 mod backend;
 mod block;
 mod cpu;
-mod gelu;
 mod gemm;
 mod host;
 mod interpreter;

@@ -86,3 +86,23 @@ pub(super) unsafe fn zip<A: Copy, B: Copy, T>(
         unsafe { out.add(at).write(apply(*left.add(at), *right.add(at))) };
     }
 }
+
+/// `out[i] = value(i)`, two at a time: two chains of dependent steps keep the processor busier.
+///
+/// # Safety
+/// `out` has room for `len` elements.
+#[inline(always)]
+pub unsafe fn two_chains(out: *mut f32, len: usize, value: impl Fn(usize) -> f32) {
+    let half = len / 64 * 32;
+    // SAFETY: every index is below `len`, since `2 × half` is at most that.
+    unsafe {
+        for at in 0..half {
+            let (first, second) = (value(at), value(half + at));
+            out.add(at).write(first);
+            out.add(half + at).write(second);
+        }
+        for at in 2 * half..len {
+            out.add(at).write(value(at));
+        }
+    }
+}

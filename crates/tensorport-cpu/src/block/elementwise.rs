@@ -3,7 +3,7 @@
 //! The functions here take *valid blocks*: each holds `len` elements of a dtype that the instruction
 //! accepts, the operands are written, and the result overlaps none of them.
 
-use super::{map, with_constant, with_number, with_word, zip};
+use super::{map, two_chains, with_constant, with_number, with_word, zip};
 use crate::memory::Ptr;
 use crate::simd::{Isa, Level, math, with_level};
 use tensorport_core::op::{Activation, BinaryOp, CompareOp, UnaryOp};
@@ -31,22 +31,17 @@ unsafe fn approximate(
     x: *const f32,
     len: usize,
 ) -> bool {
-    // SAFETY: every index is below `len`, since `2 × half` is at most that.
+    // SAFETY: every index is below `len`, which both blocks hold.
     unsafe {
         macro_rules! run {
-            ($function:path) => {{
-                // Two chains of dependent steps at a time keep the processor busier than one.
-                let half = len / 64 * 32;
-                for at in 0..half {
-                    let (first, second) = (*x.add(at), *x.add(half + at));
-                    let (first, second) = ($function(simd, first), $function(simd, second));
-                    out.add(at).write(first);
-                    out.add(half + at).write(second);
-                }
-                for at in 2 * half..len {
-                    out.add(at).write($function(simd, *x.add(at)));
-                }
-            }};
+            ($function:path) => {
+                two_chains(
+                    out,
+                    len,
+                    #[inline(always)]
+                    move |at| $function(simd, *x.add(at)),
+                )
+            };
         }
         let mut too_large = false;
         if matches!(op, UnaryOp::Sin | UnaryOp::Cos) {

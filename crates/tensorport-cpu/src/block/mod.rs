@@ -12,6 +12,7 @@ mod stream;
 pub use arithmetic::Arithmetic;
 pub use cast::cast;
 pub use copy::{copy, copy_element};
+pub use dispatch::two_chains;
 use dispatch::{map, zip};
 pub(crate) use dispatch::{with_constant, with_number, with_word};
 pub use elementwise::{activate, binary, compare, select, unary};

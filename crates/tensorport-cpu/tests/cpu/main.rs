@@ -4,8 +4,8 @@ mod attention;
 mod blocks;
 mod conformance;
 mod device;
-mod gelu;
 mod packing;
+mod superinstructions;
 
 use tensorport_runtime::{Device, DeviceOptions};
 

@@ -1,63 +1,21 @@
-//! A vectorised interpreter: it runs a scalar program over a tile, one step at a time.
-//!
-//! Each value lives in a register that holds a tile, small enough to stay in L1. Dense inputs are
-//! read where they lie, and the last step writes straight to its destination.
+//! Running a prepared program on tiles.
 
+use super::program::{Instruction, Interpreter};
 use crate::axes::chunks;
 use crate::block::{self, Arithmetic, Stream};
-use crate::gelu::Gelu;
 use crate::matrix::{Matrix, Size};
 use crate::memory::{CACHE_LINE, Ptr, Scratch};
 use crate::simd::{Level, prefetch_bytes, with_level};
 use crate::transfer::fill;
 use smallvec::{SmallVec, smallvec};
-use std::mem;
-use tensorport_core::op::{BinaryOp, Step, UnaryOp};
-use tensorport_core::{DType, Operand, Result, Scalar};
+use std::{mem, ops::Range};
+use tensorport_core::op::Step;
+use tensorport_core::{DType, Result, Scalar};
 
 /// Prefetching more elements of each operand at once would stall the step that it should hide behind.
 const PREFETCH_CHUNK: usize = 256;
 /// A shorter row is not worth a loop of its own.
 const SHORT_ROW: usize = 32;
-
-struct Instruction {
-    step: Step,
-    dtype: DType,
-    /// Where its register starts, in bytes for each element of a tile.
-    register: usize,
-    /// Whether it has one value everywhere, and so is computed once for many tiles.
-    uniform: bool,
-    /// Whether it is a broadcast input, which keeps its register in case the next tile is the same.
-    repeats: bool,
-    /// For arithmetic whose right operand is an input that nothing else reads, and for that operand:
-    /// the input. If it has one value in each row, it needs no register.
-    by_rows: Option<usize>,
-    /// The run of steps that ends here, and is computed in this one's place.
-    gelu: Option<Gelu>,
-    /// Whether it is within such a run.
-    is_absorbed: bool,
-}
-
-impl Instruction {
-    /// Roughly the time for each element, in quarters of a cycle.
-    fn cost(&self) -> usize {
-        match self.step {
-            _ if self.uniform || self.is_absorbed => 0,
-            _ if self.gelu.is_some() => 7,
-            Step::Binary(BinaryOp::Pow | BinaryOp::Rem | BinaryOp::Atan2, ..) => 80,
-            Step::Unary(UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Not, _) => 1,
-            Step::Unary(..) => 6,
-            _ => 1,
-        }
-    }
-}
-
-/// A program whose values have been given registers.
-pub struct Interpreter {
-    instructions: Vec<Instruction>,
-    /// The bytes that all registers take for each element of a tile.
-    footprint: usize,
-}
 
 /// Where a tile lies in each operand.
 pub struct Tile<'a> {
@@ -85,91 +43,6 @@ impl Tile<'_> {
 }
 
 impl Interpreter {
-    pub fn new(steps: &[(Step, DType)], inputs: &[Operand]) -> Self {
-        let uniforms = uniforms(steps, inputs);
-        let gelus: Vec<_> = (0..steps.len()).map(|at| Gelu::find(steps, at, &uniforms)).collect();
-        let reads = |at: usize| steps[at].0.operands().chain(gelus[at].map(|gelu| gelu.x));
-        let mut last_use: Vec<usize> = (0..steps.len()).collect();
-        for at in 0..steps.len() {
-            reads(at).for_each(|value| last_use[value] = at);
-        }
-        let mut this = Self { instructions: Vec::with_capacity(steps.len()), footprint: 0 };
-        let mut free: Vec<(usize, usize)> = Vec::new();
-        for (at, &(step, dtype)) in steps.iter().enumerate() {
-            let uniform = uniforms[at];
-            // Two steps for one input would each take the other's tile for their own.
-            let is_first = || !steps[..at].contains(&(step, dtype));
-            let repeats =
-                matches!(step, Step::Input(it) if inputs[it].layout.may_overlap() && is_first());
-            let width = dtype.bytes_for(1);
-            let spare = free
-                .iter()
-                .rposition(|&(_, spare)| spare == width)
-                .filter(|_| !uniform && !repeats);
-            let register = spare.map(|spare| free.remove(spare).0).unwrap_or_else(|| {
-                this.footprint += width;
-                this.footprint - width
-            });
-            this.instructions.push(Instruction {
-                step,
-                dtype,
-                register,
-                uniform,
-                repeats,
-                by_rows: None,
-                gelu: gelus[at],
-                is_absorbed: gelus.iter().flatten().any(|gelu| gelu.inner.contains(&at)),
-            });
-            for value in reads(at) {
-                let Instruction { dtype, register, uniform, repeats, .. } =
-                    this.instructions[value];
-                if !uniform && !repeats && last_use[value] == at {
-                    last_use[value] = usize::MAX;
-                    free.push((register, dtype.bytes_for(1)));
-                }
-            }
-        }
-        this.mark_row_operands(steps);
-        this
-    }
-
-    fn mark_row_operands(&mut self, steps: &[(Step, DType)]) {
-        let mut uses = vec![0; steps.len()];
-        steps.iter().flat_map(|(step, _)| step.operands()).for_each(|value| uses[value] += 1);
-        for (at, &(step, dtype)) in steps.iter().enumerate() {
-            if let Step::Binary(op, _, right) = step
-                && let (Step::Input(input), 1) = (steps[right].0, uses[right])
-                && Arithmetic::of(op, dtype).is_some()
-                && !self.instructions[right].uniform
-            {
-                self.instructions[at].by_rows = Some(input);
-                self.instructions[right].by_rows = Some(input);
-            }
-        }
-    }
-
-    /// How many elements a tile should have, for the registers to stay in L1. About
-    /// half of them are never touched: those of dense inputs, of constants and of the last step.
-    pub fn tile_len(&self) -> usize {
-        let most = if self.computed().count() > 1 { 2048 } else { 4096 };
-        (48 * 1024 / self.footprint).next_multiple_of(128).clamp(512, most)
-    }
-
-    /// Roughly the cycles that `elements` take.
-    pub fn cycles(&self, elements: usize) -> usize {
-        let quarters: usize = self.instructions.iter().map(Instruction::cost).sum();
-        elements.saturating_mul(quarters.max(1)) / 4
-    }
-
-    /// Whether it has a step during which memory would be idle, and others that wait for it.
-    pub fn gains_from_prefetch(&self) -> bool {
-        self.computed().count() > 1 && self.computed().any(|it| it.cost() > 1)
-    }
-
-    fn computed(&self) -> impl Iterator<Item = &Instruction> {
-        self.instructions.iter().filter(|it| !it.step.is_leaf() && !it.is_absorbed)
-    }
-
     /// Sets up registers for tiles of up to `capacity` elements, and computes the uniform values.
     ///
     /// # Safety
@@ -207,19 +80,6 @@ impl Interpreter {
         }
         Ok(machine)
     }
-}
-
-/// Whether each step has one value everywhere.
-fn uniforms(steps: &[(Step, DType)], inputs: &[Operand]) -> Vec<bool> {
-    let mut uniforms = Vec::with_capacity(steps.len());
-    for (step, _) in steps {
-        uniforms.push(match *step {
-            Step::Input(input) => inputs[input].layout.span().len() == 1,
-            Step::Index => false,
-            _ => step.operands().all(|value| uniforms[value]),
-        });
-    }
-    uniforms
 }
 
 /// One thread's registers for a program.
@@ -267,7 +127,7 @@ impl Machine<'_> {
                 .filter(|it| it.col_stride == 0 && size.1 >= SHORT_ROW && stream.is_none());
             if let (Some(to), Some(stream), Step::Binary(op, a, b)) =
                 (wanted, stream, instruction.step)
-                && instruction.gelu.is_none()
+                && instruction.superinstruction.is_none()
                 && let Some(op) = Arithmetic::of(op, instruction.dtype)
             {
                 // SAFETY: the operands hold the tile, and are not in the output.
@@ -281,8 +141,10 @@ impl Machine<'_> {
             // SAFETY: `result` holds the tile, and is the register of no value that is still needed.
             unsafe {
                 match instruction.step {
-                    _ if let Some(gelu) = instruction.gelu => {
-                        gelu.run(level, result, &self.values, size.0 * size.1);
+                    _ if let Some(fused) = &instruction.superinstruction => {
+                        prefetching(mem::take(&mut ahead), size.0 * size.1, |chunk| {
+                            fused.run(level, result, &self.values, chunk);
+                        });
                     }
                     Step::Input(_) if row_values.is_some() => {}
                     Step::Binary(op, a, _)
@@ -311,15 +173,10 @@ impl Machine<'_> {
                     },
                     Step::Index => number_elements(level, result, tile),
                     Step::Unary(op, a) if !ahead.is_empty() && instruction.cost() > 1 => {
-                        for chunk in chunks(size.0 * size.1, PREFETCH_CHUNK) {
-                            for operand in ahead {
-                                let first = operand.skip(chunk.start).cast::<u8>();
-                                prefetch_bytes(first, operand.dtype.bytes_for(chunk.len()));
-                            }
+                        prefetching(mem::take(&mut ahead), size.0 * size.1, |chunk| {
                             let [out, x] = [result, self.values[a]].map(|it| it.skip(chunk.start));
                             block::unary(level, op, out, x, chunk.len());
-                        }
-                        ahead = &[];
+                        });
                     }
                     step => compute(level, step, result, &self.values, size.0 * size.1),
                 }
@@ -327,6 +184,18 @@ impl Machine<'_> {
             self.values[at] = result;
         }
         self.values[last]
+    }
+}
+
+/// Calls `compute` on chunks of `0..len`, and before each prefetches that chunk of all `operands`.
+#[inline(always)]
+fn prefetching(operands: &[Ptr], len: usize, compute: impl Fn(Range<usize>)) {
+    for chunk in chunks(len, if operands.is_empty() { len } else { PREFETCH_CHUNK }) {
+        for operand in operands {
+            let first = operand.skip(chunk.start).cast::<u8>();
+            prefetch_bytes(first, operand.dtype.bytes_for(chunk.len()));
+        }
+        compute(chunk);
     }
 }
 
