@@ -5,13 +5,15 @@
 //! already. The lhs is not packed: bands of its rows are read where they lie. After the last k
 //! block, a band gets the epilogue while it is still cached.
 
+use super::axpy_gemv::AxpyGemv;
 use super::macrokernel::{Macrokernel, Prefetch};
 use super::microkernel::TILE_ROWS;
 use super::operands::{Operands, Rhs, add};
-use super::panels::{SMALL_M, Tiling};
+use super::panels::{Panels, SMALL_M, Tiling};
 use super::{gemv, packed_gemv};
 use crate::matrix::{Matrix, Size};
-use crate::{axes::chunks, cpu::Cpu, memory::Scratch, threads::share, transfer::Staged};
+use crate::transfer::{Staged, fill, transfer};
+use crate::{axes::chunks, cpu::Cpu, memory::Scratch, threads::share};
 use std::ops::Range;
 use tensorport_core::{DType, Result};
 
@@ -31,7 +33,8 @@ pub struct Gemm {
     pub size: Size,
     pub k: usize,
     /// Whether it takes [`gemv`] rather than the microkernel.
-    pub is_gemv: bool,
+    pub is_dot_gemv: bool,
+    is_axpy_gemv: bool,
     /// Whether it takes [`Rhs::Packed`].
     pub reads_panels: bool,
     k_block: usize,
@@ -52,18 +55,21 @@ impl Gemm {
         strides: Option<[isize; 2]>,
     ) -> Self {
         let tiling = Tiling::new(cpu.level, dtype);
-        let is_gemv = strides.is_some_and(|[k_stride, _]| gemv::suits(m, k, dtype, k_stride));
+        let is_dot_gemv = strides.is_some_and(|[k_stride, _]| gemv::suits(m, k, dtype, k_stride));
         let streams =
             m <= SMALL_M && n >= 128 && strides.is_some_and(|[_, n_stride]| n_stride == 1);
         let even = |longest: usize| k.div_ceil(k.div_ceil(longest));
-        // Panels of halves would take twice the memory of the original.
-        let reads_panels = (is_gemv || !streams) && dtype == tiling.dtype;
-        let (k_block, n_block, n_unit) = if is_gemv {
+        let is_axpy_gemv =
+            streams && !is_dot_gemv && m <= gemv::MAX_M && tiling.dtype == DType::F32;
+        // Halves that are contiguous along k are already in the form that decoding reads fastest.
+        let reads_panels =
+            dtype == tiling.dtype || strides.is_some_and(|[k_stride, _]| k_stride != 1);
+        let (k_block, n_block, n_unit) = if is_dot_gemv {
             let narrowest = if reads_panels { 2 * gemv::GROUP * tiling.width } else { 16 };
             (k, (64 * 1024 / k).max(narrowest), gemv::GROUP)
         } else if streams {
             // Few rows of a row-major rhs at a time, so that memory is read in order.
-            (even(16), 1024, tiling.width)
+            (even(16), 1024, tiling.width * if is_axpy_gemv { gemv::GROUP } else { 1 })
         } else {
             let k_block = even(K_BLOCK_BYTES / tiling.dtype.bytes_for(1));
             // Processors with wider vectors have larger caches.
@@ -83,7 +89,8 @@ impl Gemm {
             batches,
             size,
             k,
-            is_gemv,
+            is_dot_gemv,
+            is_axpy_gemv,
             reads_panels,
             k_block,
             blocks,
@@ -107,7 +114,7 @@ impl Gemm {
                 let rows = part(self.size.0, TILE_ROWS, m_blocks, item / n_blocks % m_blocks);
                 let operands = operands(item / n_blocks / m_blocks);
                 let is_packed = matches!(operands.rhs, Rhs::Packed(_));
-                let unit = if is_packed { self.tiling.width } else { self.n_unit };
+                let unit = if is_packed { self.n_unit.max(self.tiling.width) } else { self.n_unit };
                 let cols = part(self.size.1, unit, n_blocks, item % n_blocks);
                 if !cols.is_empty() {
                     // SAFETY: the block lies within the result, and belongs to this item.
@@ -142,22 +149,63 @@ impl Gemm {
             let (out, k) = (sums.matrix, self.k);
             let lhs = || Staged::load(level, operands.lhs, dtype, (size.0, k));
             match operands.rhs {
-                Rhs::Strided(rhs) if self.is_gemv => {
+                Rhs::Strided(rhs) if self.is_dot_gemv => {
                     gemv::multiply(level, lhs()?.matrix, rhs.at(0, cols.start), out, size, k)
                 }
-                Rhs::Packed(start) if self.is_gemv => {
+                Rhs::Packed(start) if self.is_dot_gemv => {
                     let rhs = start.skip(cols.start * k);
                     packed_gemv::multiply(self.tiling, lhs()?.matrix, rhs, out, size, k)?;
                 }
+                // Rows of an unpacked rhs evict each other from L1, so with nothing to convert, the
+                // microkernel is faster for an m above 1. Both give the same bits.
+                Rhs::Strided(rhs) if self.is_axpy_gemv && (size.0 == 1 || rhs.dtype() != dtype) => {
+                    self.axpy_gemv(
+                        &operands,
+                        self.tiling.unpacked(rhs.at(0, cols.start)),
+                        out,
+                        size,
+                    )?;
+                }
+                Rhs::Packed(start) if self.is_axpy_gemv => {
+                    self.axpy_gemv(
+                        &operands,
+                        self.tiling.packed(start.skip(cols.start * k), k),
+                        out,
+                        size,
+                    )?;
+                }
                 _ => self.loop_over_k(&operands, out, size.0, cols.clone())?,
             }
-            if self.is_gemv {
+            if self.is_dot_gemv {
                 add(self.tiling, out, operands.bias, size)?;
                 operands.epilogue(self.tiling, out, 0..size.0, size.1)?;
             }
             sums.store(level, operands.out, size);
         }
         Ok(())
+    }
+
+    /// # Safety
+    /// `rhs` and the other `operands` start at a block of `size`, which `out` holds as dense f32 rows.
+    unsafe fn axpy_gemv(
+        &self,
+        operands: &Operands<'_>,
+        rhs: Panels,
+        out: Matrix,
+        size: Size,
+    ) -> Result<()> {
+        let Self { tiling, k, k_block, .. } = *self;
+        // SAFETY: `out` is written before the GEMV adds to it, and the lhs is staged as f32.
+        unsafe {
+            match operands.bias {
+                Some(bias) => transfer(tiling.level, out, bias, size),
+                // Adding to -0 changes no sum, not even the sign of a zero.
+                None => fill(tiling.level, out, (-0f32).into(), size),
+            }
+            let lhs = Staged::load(tiling.level, operands.lhs, DType::F32, (size.0, k))?;
+            AxpyGemv { lhs: lhs.matrix, rhs, out, size, k, k_block }.run(tiling);
+            operands.epilogue(tiling, out, 0..size.0, size.1)
+        }
     }
 
     /// # Safety
@@ -190,10 +238,11 @@ impl Gemm {
                         let more = k_block.end < self.k;
                         next =
                             Some(if more { at(k_block.end, cols.start) } else { at(0, cols.end) });
-                        tiling.packed(at(k_block.start, cols.start), self.k)
+                        let panels = tiling.packed(at(k_block.start, cols.start), self.k);
+                        tiling.widen(scratch.ptr, panels, (k, cols.len()))
                     }
                 };
-                let share = dtype.bytes_for(k * width).div_ceil(rows.div_ceil(TILE_ROWS));
+                let strips = rows.div_ceil(TILE_ROWS);
                 for band in chunks(rows, BAND_ROWS) {
                     let (size, out) = ((band.len(), cols.len()), sums.at(band.start, 0));
                     let lhs = operands.lhs.at(band.start, k_block.start);
@@ -204,9 +253,11 @@ impl Gemm {
                     let bias = bias.transpose()?;
                     let so_far = (k_block.start > 0).then_some(out);
                     let addend = bias.as_ref().map(|bias| bias.matrix).or(so_far);
-                    let done = band.start / TILE_ROWS * share;
-                    let prefetch = next
-                        .map(|next| Prefetch { start: next.typed(DType::U8).skip(done), share });
+                    let prefetch = next.map(|next| {
+                        let share = next.dtype.bytes_for(k * width).div_ceil(strips);
+                        let start = next.cast::<u8>().wrapping_add(band.start / TILE_ROWS * share);
+                        Prefetch { start, stride: next.dtype.bytes_for(self.k * width), share }
+                    });
                     Macrokernel { lhs: lhs.matrix, rhs, addend, out, size, k, prefetch }
                         .run(tiling);
                     if k_block.end == self.k {

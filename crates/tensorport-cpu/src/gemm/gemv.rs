@@ -1,4 +1,4 @@
-//! GEMV, for m ≤ 4 and an rhs that is contiguous along k, such as a linear layer's weight.
+//! GEMV in dot form, for m ≤ 4 and an rhs that is contiguous along k, such as `[out, in]` weights.
 //!
 //! It is bound by memory, so the rhs is read once, where it lies and in its own dtype. A thread takes
 //! a range of columns, and computes four dot products at a time. The lanes of a vector split k, and
@@ -10,14 +10,16 @@ use bytemuck::Zeroable;
 use half::{bf16, f16};
 use tensorport_core::DType;
 
-/// How many columns are read side by side.
+/// The largest m that a GEMV takes.
+pub const MAX_M: usize = 4;
+/// How many columns, or panels, are read side by side.
 pub const GROUP: usize = 4;
 /// How many bytes ahead of its use a column is prefetched.
 pub const PREFETCH_DISTANCE: usize = 256;
 
 /// Whether this is the fastest kernel for these sizes, and an rhs with this stride along k.
 pub fn suits(m: usize, k: usize, dtype: DType, k_stride: isize) -> bool {
-    m <= 4 && k >= 16 && k_stride == 1 && dtype.compute_dtype() == DType::F32
+    m <= MAX_M && k >= 16 && k_stride == 1 && dtype.compute_dtype() == DType::F32
 }
 
 /// `out = lhs × rhs`, where `out` has `size`.

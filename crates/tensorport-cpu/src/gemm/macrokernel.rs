@@ -26,7 +26,9 @@ pub struct Macrokernel {
 /// The next block's panels, which are prefetched a share with each row of tiles.
 #[derive(Clone, Copy)]
 pub struct Prefetch {
-    pub start: Ptr,
+    pub start: *const u8,
+    /// The bytes from one panel to the next.
+    pub stride: usize,
     /// The bytes of each panel that one row of tiles prefetches.
     pub share: usize,
 }
@@ -54,15 +56,17 @@ impl Macrokernel {
             let offset = (row as isize * matrix.row_stride + col as isize) * bytes as isize;
             (matrix.start.cast::<u8>().wrapping_offset(offset), matrix.row_stride)
         };
-        let Prefetch { start: next, share } =
-            prefetch.unwrap_or(Prefetch { start: rhs.first.start, share: 0 });
+        let Prefetch { start: next, stride, share } = prefetch.unwrap_or(Prefetch {
+            start: rhs.first.start.cast::<u8>(),
+            stride: rhs.stride * bytes,
+            share: 0,
+        });
         let advance = share.div_ceil(k);
         // Even strips, since a tile of one or two rows has too few sums to keep the processor busy.
         let strips = m.div_ceil(TILE_ROWS);
         for (strip, rows) in (0..strips).map(|strip| (strip, threads::share(m, strips, strip))) {
             for (panel, cols) in chunks(n, tiling.width).enumerate() {
-                let ahead =
-                    next.cast::<u8>().wrapping_add(panel * rhs.stride * bytes + strip * share);
+                let ahead = next.wrapping_add(panel * stride + strip * share);
                 let mut tile = Microkernel {
                     lhs: pitched(lhs, rows.start, 0),
                     rhs: pitched(rhs.first, 0, panel * rhs.stride),

@@ -2,8 +2,10 @@
 //!
 //! From the outside in: [`blocked`] cuts the result into blocks for threads and applies the
 //! epilogue, [`panels`] packs a block of the rhs, [`macrokernel`] loops over the block's register
-//! tiles, and [`microkernel`] computes one. For m ≤ 4 there are [`gemv`] and [`packed_gemv`].
+//! tiles, and [`microkernel`] computes one. For m ≤ 4 there are [`gemv`], [`packed_gemv`] and
+//! [`axpy_gemv`].
 
+mod axpy_gemv;
 mod blocked;
 pub mod gemv;
 mod macrokernel;

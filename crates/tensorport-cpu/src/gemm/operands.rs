@@ -26,7 +26,7 @@ pub trait ImplicitRhs: Sync {
 #[derive(Clone, Copy)]
 pub enum Rhs<'a> {
     Strided(Matrix),
-    /// The whole matrix, as [`Tiling::pack`] left it.
+    /// The whole matrix, in its own dtype, as [`Tiling::pack`] left it.
     Packed(Ptr),
     Implicit(&'a dyn ImplicitRhs, Ptr),
 }

@@ -63,7 +63,7 @@ impl Tiling {
         Panels { first: matrix, stride: self.width }
     }
 
-    /// Copies `source` into panels.
+    /// Copies `source` into panels of the dtype of `scratch`.
     ///
     /// # Safety
     /// `source` holds `size`, and `scratch` as many elements as [`packed_len`](Self::packed_len) asks for.
@@ -87,6 +87,23 @@ impl Tiling {
             }
         }
         panels
+    }
+
+    /// Packed `panels` in the dtype of the arithmetic: themselves, or a copy in `scratch`.
+    ///
+    /// # Safety
+    /// `panels` hold `size`, written to their full width, and `scratch` has room for as many.
+    pub unsafe fn widen(self, scratch: Ptr, panels: Panels, (k, cols): Size) -> Panels {
+        if panels.first.dtype() == self.dtype {
+            return panels;
+        }
+        let (from, size) = (
+            panels.first.start.pitched(panels.stride),
+            (cols.div_ceil(self.width), k * self.width),
+        );
+        // SAFETY: each row of `from` is the `k` rows of one panel, which lie side by side.
+        unsafe { transfer(self.level, scratch.pitched(size.1), from, size) };
+        self.packed(scratch, k)
     }
 
     /// Makes `source` ready to be multiplied with `m` rows, in whichever way costs least.

@@ -92,18 +92,18 @@ impl Kernel for MatMul {
     }
 
     unsafe fn pack(&self, input: usize, buffer: &Buffer) -> Result<Option<Buffer>> {
-        let Gemm { ref cpu, tiling, size: (_, n), k, is_gemv, .. } = self.gemm;
-        // A GEMV can read panels, but gains nothing from them.
-        if is_gemv || self.packing(input).is_none() {
+        let Gemm { ref cpu, tiling, size: (_, n), k, is_dot_gemv, .. } = self.gemm;
+        // Dot products can read panels, but gain nothing from them.
+        if is_dot_gemv || self.packing(input).is_none() {
             return Ok(None);
         }
         let [k_stride, n_stride] = self.rhs_strides;
         let rhs = Ptr::start_of(buffer)?.skip(self.rhs_offset).strided(k_stride, n_stride);
-        let packed = allocate(tiling.dtype, tiling.packed_len((k, n)))?;
+        let packed = allocate(buffer.dtype(), tiling.packed_len((k, n)))?;
         let (start, width) = (Ptr::start_of(&packed)?, tiling.width);
         if !n.is_multiple_of(width) {
             let last = start.skip(n / width * width * k).pitched(width);
-            // SAFETY: the buffer ends with this panel. A GEMV reads all of its width.
+            // SAFETY: the buffer ends with this panel. Its whole width is read.
             unsafe { clear(tiling.level, last, (k, width)) };
         }
         cpu.threads.run(n.div_ceil(width), k * width, &|panels| {

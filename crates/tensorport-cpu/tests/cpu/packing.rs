@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tensorport_cpu::simd_levels;
 use tensorport_runtime::plugin::{Backend, Buffer, Kernel, Region};
 use tensorport_runtime::plugin::{Launch, Offer, Op, Operand, Request, as_bytes};
-use tensorport_runtime::{DType, Device, Error, Generator, Layout, Result, compile};
+use tensorport_runtime::{DType, Device, Error, Generator, Layout, Result, Tensor, compile};
 
 fn compare(device: &Device, op: Op, layouts: [Layout; 3]) -> Result<()> {
     let backend = device.backend();
@@ -72,6 +72,43 @@ fn a_few_rows_give_the_same_bits_from_panels_that_a_longer_input_packed() -> Res
                 assert!(layer.plan(&x)?.to_string().contains("packed"), "{rows} × {k} × {n}");
                 let expected = x[0].linear(&plain, Some(&bias))?.to_bytes()?;
                 assert_eq!(layer.call(x)?[0].to_bytes()?, expected, "{rows} × {k} × {n}");
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn in_out_weights_are_packed_in_their_own_dtype_for_any_number_of_rows() -> Result<()> {
+    type Layer = fn(&Tensor, &Tensor) -> Result<Tensor>;
+    let (k, n) = (100, 375);
+    let layers: [(&str, Layer); 5] = [
+        ("matmul", |x, w| x.matmul(w)),
+        ("epilogue", |x, w| x.linear(&w.t()?, Some(&Tensor::ones([375], w.dtype(), w.device())?))),
+        ("broadcast", |x, w| x.matmul(&w.broadcast_to([2, 100, 375])?)),
+        ("rows flipped", |x, w| x.matmul(&w.flip(0)?)),
+        ("columns flipped", |x, w| x.matmul(&w.flip(1)?)),
+    ];
+    for device in simd_levels().into_iter().map(|level| open(level, 3)) {
+        for dtype in [DType::F32, DType::BF16, DType::F16] {
+            let generator = Generator::new(0);
+            let plain = generator.randn([k, n], dtype, &device)?;
+            for (name, layer) in layers {
+                let weight = plain.copy()?;
+                let captured = weight.clone();
+                let function = compile(move |x| Ok(vec![layer(&x[0], &captured)?]));
+                let before = device.memory().live;
+                for m in [1, 128, 3, 9, 13] {
+                    let (x, case) = (generator.randn([m, k], dtype, &device)?, (name, dtype, m));
+                    let found = function.call([x.clone()])?[0].to_bytes()?;
+                    assert!(found == layer(&x, &plain)?.to_bytes()?, "{case:?}");
+                    let plan = function.plan(&[x])?.to_string();
+                    assert!(plan.contains("with packed weights"), "{case:?}: {plan}");
+                }
+                drop(function);
+                let grown = device.memory().live.saturating_sub(before);
+                assert!(grown <= dtype.bytes_for(k * n) * 15 / 100, "{name}, {dtype}: {grown}");
+                assert!(weight.to_bytes()? == plain.to_bytes()?, "{name}, {dtype}");
             }
         }
     }
