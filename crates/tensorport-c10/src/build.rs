@@ -1,10 +1,10 @@
-//! Whose cards PyTorch means by `cuda`.
+//! Whose GPUs PyTorch means by `cuda`.
 
 use crate::{Device, DeviceType, Error};
 use tensorport_core::DeviceName;
 
-/// The GPUs that a PyTorch was built for. One for ROCm calls AMD's cards `cuda`, so a [`Device`]
-/// alone does not say which of tensorport's plugins has the card.
+/// The GPUs that a PyTorch was built for. One for ROCm calls AMD's GPUs `cuda`, so a [`Device`]
+/// alone does not say which of tensorport's plugins has the GPU.
 ///
 /// ```
 /// use tensorport_c10::TorchBuild;

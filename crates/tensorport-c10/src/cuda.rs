@@ -22,7 +22,7 @@ impl CudaDevice {
         Self(Device::cuda(index))
     }
 
-    /// Which card.
+    /// Which GPU.
     pub const fn index(self) -> DeviceIndex {
         self.0.index()
     }

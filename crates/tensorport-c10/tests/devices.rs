@@ -112,7 +112,7 @@ fn names_convert_both_ways() -> Result<(), Error> {
 }
 
 #[test]
-fn cuda_means_amds_cards_in_a_build_for_rocm() -> Result<(), Error> {
+fn cuda_means_amds_gpus_in_a_build_for_rocm() -> Result<(), Error> {
     let name = |text: &str| text.parse::<DeviceName>().unwrap();
     for (build, theirs, ours) in [
         (TorchBuild::Rocm, "cuda", "rocm"),

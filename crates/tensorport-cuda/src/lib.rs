@@ -16,7 +16,7 @@
 //! ```
 //!
 //! It needs NVIDIA's driver (version 525 or later) and NVRTC from CUDA 12 or 13, and loads them
-//! when it is first probed. A card before sm_75 needs CUDA 12's. cuBLASLt is loaded at the first
+//! when it is first probed. A GPU before sm_75 needs CUDA 12's. cuBLASLt is loaded at the first
 //! product that gains from it; without it the portable kernels serve. `TENSORPORT_CUDA_DRIVER`,
 //! `TENSORPORT_NVRTC` and `TENSORPORT_CUBLASLT` each name a library's file or folder, or hide it
 //! with `none`.
@@ -32,7 +32,7 @@ mod blas;
 use blas::Blas;
 use std::sync::Arc;
 use tensorport_core::{Backend, DeviceInfo, DeviceOptions, Plugin, Result, register_plugin};
-use tensorport_cuhip::{Card, Queue, Vendor};
+use tensorport_cuhip::{Gpu, Queue, Vendor};
 
 struct Cuda;
 
@@ -48,20 +48,20 @@ impl Plugin for Cuda {
     }
 
     fn probe(&self) -> Result<Vec<DeviceInfo>> {
-        let describe = |card: &Card| {
-            let mut info = card.info();
-            info.notes.extend(blas::absence(card));
+        let describe = |gpu: &Gpu| {
+            let mut info = gpu.info();
+            info.notes.extend(blas::absence(gpu));
             info
         };
-        Ok(Card::all(Vendor::Nvidia)?.iter().map(describe).collect())
+        Ok(Gpu::all(Vendor::Nvidia)?.iter().map(describe).collect())
     }
 
     fn open(&self, index: usize, options: &DeviceOptions) -> Result<Arc<dyn Backend>> {
         options.allow_only(&["tf32"])?;
         let tf32 = options.get("tf32")?.unwrap_or(false);
-        let card = Card::at(Vendor::Nvidia, index)?;
-        let queue = Queue::new(card)?;
-        let blas = Blas::new(card, queue.clone(), tf32);
+        let gpu = Gpu::at(Vendor::Nvidia, index)?;
+        let queue = Queue::new(gpu)?;
+        let blas = Blas::new(gpu, queue.clone(), tf32);
         Ok(tensorport_cuhip::open(queue, Some(Arc::new(blas))))
     }
 }

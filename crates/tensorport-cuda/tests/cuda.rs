@@ -1,4 +1,4 @@
-//! The plugin on a real card, and without each of its libraries. Tests that need a card say that
+//! The plugin on a real GPU, and without each of its libraries. Tests that need a GPU say that
 //! they were skipped when there is none.
 
 use std::process::{Command, Output};
@@ -90,7 +90,7 @@ fn filled(value: f32, shape: [usize; 2], device: &Device) -> Result<Tensor> {
     Tensor::from_slice(&vec![value; shape[0] * shape[1]], shape, device)
 }
 
-/// Queues a tenth of a second of work on the fastest cards, whose result is all ones.
+/// Queues a tenth of a second of work on the fastest GPUs, whose result is all ones.
 fn long_work(device: &Device) -> Result<Tensor> {
     let mean = filled(1.0 / 4096.0, [4096, 4096], device)?;
     (0..40).try_fold(filled(1.0, [4096, 4096], device)?, |x, _| x.matmul(&mean))

@@ -1,4 +1,4 @@
-//! Compiles the conformance suite's kernels with NVRTC and hiprtc. It needs no card.
+//! Compiles the conformance suite's kernels with NVRTC and hiprtc. It needs no GPU.
 //!
 //! The suite runs on the ndarray plugin, and every request that it makes there becomes the kernels
 //! that a GPU would need.
@@ -62,7 +62,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// A target, and what its largest card can do.
+/// A target, and what its largest GPU can do.
 fn parse(name: &str) -> Result<(Vendor, Target, Capabilities)> {
     let (vendor, target) = match name.strip_prefix("sm_").map(str::parse) {
         Some(Ok(capability)) => (Vendor::Nvidia, Target::Nvidia(capability)),
@@ -178,7 +178,7 @@ impl Job {
             fs::write(folder.join(&name), &source.text)?;
         }
         let (needed, most) = (source.shared_bytes, self.capabilities.max_shared_bytes);
-        ensure!(needed <= most, "{name} shares {needed} bytes, and the card has {most}");
+        ensure!(needed <= most, "{name} shares {needed} bytes, and the GPU has {most}");
         let binary = self.compiler.compile(&source.text, &self.target);
         binary.map(drop).map_err(anyhow::Error::msg).context(name)
     }

@@ -1,7 +1,7 @@
 //! The calls that CUDA's driver and HIP's runtime have in common, from `cuda.h` and
 //! `hip_runtime_api.h`.
 
-use crate::{Library, Vendor, early, function_table, text};
+use crate::{Library, Vendor, function_table, pdl, text};
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::{ptr, sync::OnceLock};
 
@@ -34,7 +34,7 @@ pub struct Handle(*mut c_void);
 
 // SAFETY: only the vendor's library follows the pointer, and it takes handles on any thread.
 unsafe impl Send for Handle {}
-// SAFETY: as for `Send`.
+// SAFETY: a shared handle can only be copied, and no Rust code follows the pointer.
 unsafe impl Sync for Handle {}
 
 impl Handle {
@@ -117,7 +117,7 @@ pub(crate) struct Api {
     pub(crate) calls: Calls,
     /// As the vendor counts: 13,000 for CUDA 13.0, and 60,342,134 for HIP 6.3.42134.
     pub(crate) version: u32,
-    pub(crate) launch_early: Option<early::Launch>,
+    pub(crate) launch_pdl: Option<pdl::Launch>,
 }
 
 impl Api {
@@ -131,7 +131,7 @@ impl Api {
         let search = vendor.driver();
         let library = search.load()?;
         let calls = Calls::resolve(&library, vendor as usize)?;
-        let mut api = Self { vendor, library, calls, version: 0, launch_early: None };
+        let mut api = Self { vendor, library, calls, version: 0, launch_pdl: None };
         let mut version = 0;
         // SAFETY: the flags must be 0.
         api.check("starting the driver", unsafe { (api.calls.init)(0) })?;
@@ -141,9 +141,9 @@ impl Api {
         if api.releases().is_empty() {
             return Err(format!("{} is too old; {}", search.title, search.remedy));
         }
-        if vendor == Vendor::Nvidia && api.version >= early::FIRST_VERSION {
+        if vendor == Vendor::Nvidia && api.version >= pdl::FIRST_VERSION {
             // SAFETY: the type states the function's signature as `cuda.h` does.
-            api.launch_early = unsafe { api.library.function("cuLaunchKernelEx") }.ok();
+            api.launch_pdl = unsafe { api.library.function("cuLaunchKernelEx") }.ok();
         }
         Ok(api)
     }

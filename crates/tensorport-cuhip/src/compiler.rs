@@ -1,4 +1,4 @@
-//! NVRTC and hiprtc, which turn a kernel's text into a binary with no card present.
+//! NVRTC and hiprtc, which turn a kernel's text into a binary with no GPU present.
 
 use crate::api::Api;
 use crate::library::text_in;
@@ -45,7 +45,7 @@ function_table! {
 }
 
 function_table! {
-    /// What NVRTC has for cards that are newer than it is.
+    /// What NVRTC has for GPUs that are newer than it is.
     struct PtxCalls {
         target_count = ["nvrtcGetNumSupportedArchs"] => fn(out: &mut c_int) -> Status;
         targets = ["nvrtcGetSupportedArchs"] => fn(out: *mut u32) -> Status;
@@ -188,7 +188,7 @@ impl Compiler {
     }
 }
 
-/// Machine code for a card that NVRTC knows. For a newer one, PTX that its driver will finish.
+/// Machine code for a GPU that NVRTC knows. For a newer one, PTX that its driver will finish.
 fn nearest(capability: u32, known: &[u32]) -> Option<String> {
     let best = known.iter().copied().filter(|&known| known <= capability).max()?;
     Some(if best == capability { format!("sm_{best}") } else { format!("compute_{best}") })
@@ -197,7 +197,7 @@ fn nearest(capability: u32, known: &[u32]) -> Option<String> {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn a_card_newer_than_nvrtc_gets_ptx() {
+    fn a_gpu_newer_than_nvrtc_gets_ptx() {
         let nearest = |capability| super::nearest(capability, &[75, 80, 90]);
         assert_eq!(nearest(90).as_deref(), Some("sm_90"));
         assert_eq!(nearest(120).as_deref(), Some("compute_90"));

@@ -2,7 +2,7 @@
 
 use crate::cache::Cache;
 use crate::graph::Graph;
-use crate::{Handle, Memory, Queue, Vendor, early};
+use crate::{Handle, Memory, Queue, Vendor, pdl};
 use smallvec::SmallVec;
 use std::ffi::{CString, c_int, c_void};
 use std::ptr;
@@ -49,12 +49,11 @@ struct StreamDriver {
 
 impl StreamDriver {
     fn binary(&self, source: &Source) -> Result<Vec<u8>, String> {
-        let card = self.queue.card;
+        let gpu = self.queue.gpu;
         // hiprtc has one version number for all its releases; the driver's tells them apart.
-        let (compiler, driver) =
-            (card.compiler.identity(&card.target)?, card.api.version.to_string());
+        let (compiler, driver) = (gpu.compiler.identity(&gpu.target)?, gpu.api.version.to_string());
         CACHE.get_or_compile(&[&compiler, &driver, &source.text], || {
-            card.compiler.compile(&source.text, &card.target)
+            gpu.compiler.compile(&source.text, &gpu.target)
         })
     }
 
@@ -76,16 +75,17 @@ impl StreamDriver {
             (module.function, module.shared_bytes, arguments.as_ptr());
         // Only a graph's launches follow each other so closely that the gaps count.
         let is_captured = stream != self.queue.stream();
-        if let Some(launch) = module.launch_early.filter(|_| is_captured) {
-            let config = early::Config {
-                groups: dispatch.groups,
-                group_size: module.group_size,
+        if let Some(launch) = module.launch_pdl.filter(|_| is_captured) {
+            let config = pdl::Config {
+                grid_dim: dispatch.groups,
+                block_dim: module.group_size,
                 shared_bytes: shared,
                 stream,
-                attributes: &early::START_EARLY,
+                attributes: &pdl::ENABLED,
                 attribute_count: 1,
             };
-            // SAFETY: as below, and the kernel waits for the one before it.
+            // SAFETY: the arguments are those that the source describes, and the call copies them.
+            // The kernel was compiled to wait for the one before it.
             let launch = |_: &_| unsafe { launch(&config, function, arguments, ptr::null()) };
             return self.queue.call("launching a kernel", launch);
         }
@@ -111,9 +111,9 @@ impl StreamDriver {
     /// As for [`Driver::record`].
     unsafe fn capture(&self, command: &Command<'_>, stream: Handle) -> Result<()> {
         match (command, &self.own_kernels) {
-            // SAFETY: the caller's duties are the same.
+            // SAFETY: a recorded dispatch binds this driver's buffers as its pipeline expects.
             (Command::Dispatch(dispatch), _) => unsafe { self.dispatch_on(dispatch, stream) },
-            // SAFETY: likewise.
+            // SAFETY: a recorded launch suits its kernel, and carries that kernel's scratch memory.
             (Command::Launch(kernel, launch), Some(own)) => unsafe {
                 own.capture(*kernel, launch, stream)
             },
@@ -133,7 +133,7 @@ unsafe impl Driver for StreamDriver {
     }
 
     fn capabilities(&self) -> Capabilities {
-        self.queue.card.capabilities.clone()
+        self.queue.gpu.capabilities.clone()
     }
 
     fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer> {
@@ -163,7 +163,8 @@ unsafe impl Driver for StreamDriver {
     }
 
     unsafe fn dispatch(&self, dispatch: &Dispatch<'_>) -> Result<()> {
-        // SAFETY: the caller's duties are the same.
+        // SAFETY: the dispatch binds this driver's buffers as its pipeline expects, and the queue's
+        // stream orders it after the work that wrote them.
         unsafe { self.dispatch_on(dispatch, self.queue.stream()) }
     }
 
@@ -173,7 +174,8 @@ unsafe impl Driver for StreamDriver {
 
     unsafe fn record(&self, commands: &[Command<'_>]) -> Result<Option<Box<dyn Replay>>> {
         let graph = Graph::capture(&self.queue, self.own_kernels.clone(), |stream| {
-            // SAFETY: the caller's duties are the same.
+            // SAFETY: the commands are valid for this driver, and `stream` is the one being
+            // captured.
             commands.iter().try_for_each(|command| unsafe { self.capture(command, stream) })
         });
         match graph {
@@ -197,7 +199,7 @@ struct Module {
     group_size: [u32; 3],
     shared_bytes: u32,
     /// Present if both the kernel and the driver allow it.
-    launch_early: Option<early::Launch>,
+    launch_pdl: Option<pdl::Launch>,
 }
 
 impl Module {
@@ -205,19 +207,19 @@ impl Module {
         let entry =
             CString::new(&*source.entry).map_err(|error| Error::invalid_argument("load", error))?;
         let (mut handle, function) = (Handle::NULL, Handle::NULL);
-        // SAFETY: the compiler made this binary for this card.
+        // SAFETY: the compiler made this binary for this GPU.
         queue.allocating("loading a kernel", binary.len(), |calls| unsafe {
             (calls.module_load)(&mut handle, binary.as_ptr())
         })?;
         let (group_size, shared_bytes) = (source.group_size, source.shared_bytes);
-        let launch_early = queue.card.api.launch_early.filter(|_| source.may_start_early);
+        let launch_pdl = queue.gpu.api.launch_pdl.filter(|_| source.may_start_early);
         let mut module =
-            Self { queue: queue.clone(), handle, function, group_size, shared_bytes, launch_early };
+            Self { queue: queue.clone(), handle, function, group_size, shared_bytes, launch_pdl };
         // SAFETY: the module is loaded, and the name is terminated.
         queue.allocating("finding a kernel", binary.len(), |calls| unsafe {
             (calls.module_function)(&mut module.function, handle, entry.as_ptr())
         })?;
-        if queue.card.api.vendor == Vendor::Nvidia && shared_bytes > DEFAULT_SHARED_BYTES {
+        if queue.gpu.api.vendor == Vendor::Nvidia && shared_bytes > DEFAULT_SHARED_BYTES {
             // SAFETY: the function is the module's.
             queue.call("asking for shared memory", |calls| unsafe {
                 (calls.function_set)(

@@ -1,6 +1,6 @@
 //! The one driver behind tensorport's CUDA and ROCm plugins.
 //!
-//! HIP's calls mirror CUDA's, so one table of functions serves both, and AMD's cards run the code
+//! HIP's calls mirror CUDA's, so one table of functions serves both, and AMD's GPUs run the code
 //! that NVIDIA's have tested. Every library is found and loaded while the program runs.
 //!
 //! **This crate has no public API.** Its items are hidden, serve those two plugins alone, and may
@@ -16,22 +16,22 @@
 
 mod api;
 mod cache;
-mod card;
 mod compiler;
 mod driver;
-mod early;
 mod folders;
+mod gpu;
 mod graph;
 mod library;
+mod pdl;
 mod queue;
 mod vendor;
 
 #[doc(hidden)]
 pub use {
     api::Handle,
-    card::{Card, Target},
     compiler::Compiler,
     driver::{OwnKernels, open},
+    gpu::{Gpu, Target},
     library::{Library, Search, text},
     queue::{Memory, Queue},
     vendor::Vendor,

@@ -1,7 +1,7 @@
-//! An open card's one stream, and the memory that work on it uses.
+//! An open GPU's one stream, and the memory that work on it uses.
 
 use crate::api::{self, Calls, Status};
-use crate::{Card, Handle};
+use crate::{Gpu, Handle};
 use parking_lot::{Mutex, MutexGuard, RwLock};
 use std::sync::Arc;
 use tensorport_core::{Buffer, Error, Result};
@@ -13,32 +13,32 @@ const SMALL_UPLOAD: usize = 256 << 10;
 /// So captures share this lock with each other, and freeing takes it alone.
 pub(crate) static CAPTURES: RwLock<()> = RwLock::new(());
 
-/// A stream on a card's primary context, which is the one that other libraries use too.
+/// A stream on a GPU's primary context, which is the one that other libraries use too.
 pub struct Queue {
-    pub(crate) card: &'static Card,
+    pub(crate) gpu: &'static Gpu,
     context: Handle,
     stream: Handle,
     turn: Mutex<()>,
 }
 
 impl Queue {
-    /// A new stream on `card`.
-    pub fn new(card: &'static Card) -> Result<Arc<Self>> {
-        let unavailable = |reason| Error::unavailable(&card.name, reason);
-        card.compiler.architecture_option(&card.target).map_err(unavailable)?;
+    /// A new stream on `gpu`.
+    pub fn new(gpu: &'static Gpu) -> Result<Arc<Self>> {
+        let unavailable = |reason| Error::unavailable(&gpu.name, reason);
+        gpu.compiler.architecture_option(&gpu.target).map_err(unavailable)?;
         let (mut context, stream) = (Handle::NULL, Handle::NULL);
         // The context is never released: making it again would take a large part of a second.
         // SAFETY: the driver gave this device.
-        let status = unsafe { (card.api.calls.context_retain)(&mut context, card.device) };
-        card.api.check("opening the device", status).map_err(unavailable)?;
-        let mut queue = Self { card, context, stream, turn: Mutex::new(()) };
+        let status = unsafe { (gpu.api.calls.context_retain)(&mut context, gpu.device) };
+        gpu.api.check("opening the device", status).map_err(unavailable)?;
+        let mut queue = Self { gpu, context, stream, turn: Mutex::new(()) };
         queue.stream = queue.new_stream()?;
         Ok(Arc::new(queue))
     }
 
     /// The device's name in errors.
     pub fn name(&self) -> &str {
-        &self.card.name
+        &self.gpu.name
     }
 
     /// The stream on which all work is queued.
@@ -53,7 +53,7 @@ impl Queue {
         self.turn.lock()
     }
 
-    /// Runs `work` with this card's context current on the calling thread.
+    /// Runs `work` with this GPU's context current on the calling thread.
     #[inline]
     pub fn in_context<T>(&self, work: impl FnOnce() -> T) -> T {
         let (calls, mut before) = (self.calls(), Handle::NULL);
@@ -75,7 +75,7 @@ impl Queue {
 
     #[inline]
     pub(crate) fn calls(&self) -> &'static Calls {
-        &self.card.api.calls
+        &self.gpu.api.calls
     }
 
     /// Makes a call in the context, and turns its failure into an error.
@@ -103,8 +103,8 @@ impl Queue {
 
     #[cold]
     fn error(&self, doing: &str, status: Status) -> Error {
-        let reason = self.card.api.explain(doing, status);
-        match api::is_sticky(self.card.api.vendor, status) {
+        let reason = self.gpu.api.explain(doing, status);
+        match api::is_sticky(self.gpu.api.vendor, status) {
             true => Error::device_lost(self.name(), reason),
             false => Error::backend(self.name(), reason),
         }
@@ -185,7 +185,7 @@ impl Memory {
     /// At least `bytes` of memory, or [`Error::OutOfMemory`].
     pub fn new(queue: &Arc<Queue>, bytes: usize) -> Result<Self> {
         // Drivers call an absurd size invalid rather than too large.
-        if bytes > queue.card.memory {
+        if bytes > queue.gpu.memory {
             return Err(Error::out_of_memory(queue.name(), bytes));
         }
         let mut address = 0;

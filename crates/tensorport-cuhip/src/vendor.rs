@@ -28,7 +28,7 @@ impl Vendor {
         }
     }
 
-    /// Variables that choose which cards the driver shows.
+    /// Variables that choose which GPUs the driver shows.
     pub(crate) fn visibility_variables(self) -> &'static [&'static str] {
         match self {
             Self::Nvidia => &["CUDA_VISIBLE_DEVICES"],

@@ -1,17 +1,17 @@
 //! The six primitives. [`Layout::positions`] walks any view in row-major order, so none of them
 //! needs to know about offsets, broadcasting or transposes.
 
-use crate::memory::{Memory, Source, Target};
+use crate::memory::{Memory, ReadGuard, WriteGuard};
 use ndarray::{Array2, ArrayView2, LinalgScalar};
 use std::num::Wrapping;
 use tensorport_core::op::{Program, ReduceOp, Step};
 use tensorport_core::{DType, Error, Launch, Layout, Result, Scalar};
 
-fn input<'a>(launch: &Launch<'a>, index: usize) -> Result<(Source<'a>, &'a Layout)> {
+fn input<'a>(launch: &Launch<'a>, index: usize) -> Result<(ReadGuard<'a>, &'a Layout)> {
     Ok((Memory::of(launch.inputs()[index])?.read(), &launch.request().inputs[index].layout))
 }
 
-fn output<'a>(launch: &Launch<'a>) -> Result<(Target<'a>, &'a Layout)> {
+fn output<'a>(launch: &Launch<'a>) -> Result<(WriteGuard<'a>, &'a Layout)> {
     Ok((Memory::of(launch.outputs()[0])?.write(), &launch.request().outputs[0].layout))
 }
 

@@ -21,22 +21,22 @@ impl Memory {
         buffer.downcast()
     }
 
-    pub(crate) fn read(&self) -> Source<'_> {
-        Source(self.dtype, self.bytes.read().unwrap_or_else(PoisonError::into_inner))
+    pub(crate) fn read(&self) -> ReadGuard<'_> {
+        ReadGuard(self.dtype, self.bytes.read().unwrap_or_else(PoisonError::into_inner))
     }
 
-    pub(crate) fn write(&self) -> Target<'_> {
-        Target(self.dtype, self.bytes.write().unwrap_or_else(PoisonError::into_inner))
+    pub(crate) fn write(&self) -> WriteGuard<'_> {
+        WriteGuard(self.dtype, self.bytes.write().unwrap_or_else(PoisonError::into_inner))
     }
 }
 
 /// A buffer that is being read.
-pub(crate) struct Source<'a>(DType, RwLockReadGuard<'a, Vec<u8>>);
+pub(crate) struct ReadGuard<'a>(DType, RwLockReadGuard<'a, Vec<u8>>);
 
 /// A buffer that is being written.
-pub(crate) struct Target<'a>(DType, RwLockWriteGuard<'a, Vec<u8>>);
+pub(crate) struct WriteGuard<'a>(DType, RwLockWriteGuard<'a, Vec<u8>>);
 
-impl Source<'_> {
+impl ReadGuard<'_> {
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.1
     }
@@ -46,7 +46,7 @@ impl Source<'_> {
     }
 }
 
-impl Target<'_> {
+impl WriteGuard<'_> {
     pub(crate) fn bytes(&mut self) -> &mut [u8] {
         &mut self.1
     }

@@ -23,7 +23,7 @@
 
 use std::sync::Arc;
 use tensorport_core::{Backend, DeviceInfo, DeviceOptions, Plugin, Result, register_plugin};
-use tensorport_cuhip::{Card, Queue, Vendor};
+use tensorport_cuhip::{Gpu, Queue, Vendor};
 
 struct Rocm;
 
@@ -43,12 +43,12 @@ impl Plugin for Rocm {
     }
 
     fn probe(&self) -> Result<Vec<DeviceInfo>> {
-        Ok(Card::all(Vendor::Amd)?.iter().map(Card::info).collect())
+        Ok(Gpu::all(Vendor::Amd)?.iter().map(Gpu::info).collect())
     }
 
     fn open(&self, index: usize, options: &DeviceOptions) -> Result<Arc<dyn Backend>> {
         options.allow_only(&[])?;
-        let queue = Queue::new(Card::at(Vendor::Amd, index)?)?;
+        let queue = Queue::new(Gpu::at(Vendor::Amd, index)?)?;
         Ok(tensorport_cuhip::open(queue, None))
     }
 }

@@ -1,4 +1,4 @@
-//! The plugin on a real card, and what it says when there is none.
+//! The plugin on a real GPU, and what it says when there is none.
 
 use tensorport_conformance::conformance_test;
 use tensorport_core::Error;

@@ -1,4 +1,4 @@
-//! Finding adapters, each card once, and describing them.
+//! Finding adapters, each GPU once, and describing them.
 
 use crate::{limits, platform};
 use tensorport_core::{DeviceClass, DeviceInfo, Error, Result};
@@ -15,14 +15,14 @@ const HOW_TO_GET_ONE: &str = if cfg!(target_family = "wasm") {
 };
 
 /// A GPU, and the best adapter for it.
-pub(crate) struct Card {
+pub(crate) struct Gpu {
     pub adapter: Adapter,
     /// As [`DeviceInfo::identity`].
     pub identity: Option<String>,
 }
 
-/// The cards that can run the kernels, best first, or why there is none.
-pub(crate) async fn find(plugin: &str) -> Result<Vec<Card>> {
+/// The GPUs that can run the kernels, best first, or why there is none.
+pub(crate) async fn find(plugin: &str) -> Result<Vec<Gpu>> {
     let absent = |what: &str| Error::unavailable(plugin, format!("{what}; {HOW_TO_GET_ONE}"));
     let instance = platform::instance().ok_or_else(|| absent("no graphics driver was found"))?;
     let mut adapters = instance.enumerate_adapters(wgpu::Backends::PRIMARY).await;
@@ -34,13 +34,13 @@ pub(crate) async fn find(plugin: &str) -> Result<Vec<Card>> {
         return Err(absent("no adapter reaches WebGPU's default limits for computing"));
     }
     let infos: Vec<_> = adapters.iter().map(Adapter::get_info).collect();
-    let card =
-        |index: usize| Card { adapter: adapters[index].clone(), identity: identity(&infos, index) };
-    Ok(distinct_cards(&infos).into_iter().map(card).collect())
+    let gpu =
+        |index: usize| Gpu { adapter: adapters[index].clone(), identity: identity(&infos, index) };
+    Ok(distinct_gpus(&infos).into_iter().map(gpu).collect())
 }
 
-/// The index of one adapter for each card, by class and then as the system lists them.
-fn distinct_cards(adapters: &[AdapterInfo]) -> Vec<usize> {
+/// The index of one adapter for each GPU, by class and then as the system lists them.
+fn distinct_gpus(adapters: &[AdapterInfo]) -> Vec<usize> {
     let mut order: Vec<_> = (0..adapters.len()).collect();
     order.sort_by_key(|&index| {
         let adapter = &adapters[index];
@@ -48,15 +48,15 @@ fn distinct_cards(adapters: &[AdapterInfo]) -> Vec<usize> {
     });
     let mut kept: Vec<usize> = Vec::new();
     for index in order {
-        if !kept.iter().any(|&earlier| same_card(adapters, earlier, index)) {
+        if !kept.iter().any(|&earlier| same_gpu(adapters, earlier, index)) {
             kept.push(index);
         }
     }
     kept
 }
 
-/// Without identities, one API lists twin cards apart, and a second API lists the same ones again.
-fn same_card(adapters: &[AdapterInfo], first: usize, second: usize) -> bool {
+/// Without identities, one API lists twin GPUs apart, and a second API lists the same ones again.
+fn same_gpu(adapters: &[AdapterInfo], first: usize, second: usize) -> bool {
     let (a, b) = (&adapters[first], &adapters[second]);
     match (identity(adapters, first), identity(adapters, second)) {
         (Some(a), Some(b)) => a == b,
@@ -64,7 +64,7 @@ fn same_card(adapters: &[AdapterInfo], first: usize, second: usize) -> bool {
     }
 }
 
-/// What tells the card of one adapter from every other card, if anything does.
+/// What tells the GPU of one adapter from every other GPU, if anything does.
 pub(crate) fn identity(adapters: &[AdapterInfo], index: usize) -> Option<String> {
     let adapter = &adapters[index];
     let model = |it: &AdapterInfo| (it.backend, it.vendor, it.device);
@@ -72,7 +72,7 @@ pub(crate) fn identity(adapters: &[AdapterInfo], index: usize) -> Option<String>
     match adapter.backend {
         // Metal gives no address, but the plugins `metal` and `wgpu` list its GPUs in one order.
         Backend::Metal => Some(format!("{} #{index}", adapter.name)),
-        // wgpu looks the address up by the card's model, so twins all get that of the first.
+        // wgpu looks the address up by the GPU's model, so twins all get that of the first.
         Backend::Dx12 if has_twin => None,
         _ if adapter.device_pci_bus_id.is_empty() => None,
         _ => Some(adapter.device_pci_bus_id.to_ascii_lowercase()),
@@ -132,7 +132,7 @@ mod tests {
     }
 
     #[test]
-    fn a_card_seen_through_two_apis_is_listed_once_and_its_twin_is_kept() {
+    fn a_gpu_seen_through_two_apis_is_listed_once_and_its_twin_is_kept() {
         for (first, second) in [("0000:01:00.0", "0000:02:00.0"), ("", "")] {
             let adapters = [
                 adapter(DiscreteGpu, Dx12, 1, first),
@@ -140,31 +140,31 @@ mod tests {
                 adapter(DiscreteGpu, Vulkan, 1, first),
                 adapter(DiscreteGpu, Vulkan, 1, second),
             ];
-            assert_eq!(distinct_cards(&adapters), [2, 3]);
+            assert_eq!(distinct_gpus(&adapters), [2, 3]);
         }
     }
 
     #[test]
-    fn twins_are_two_cards_though_their_api_gives_them_one_address() {
+    fn twins_are_two_gpus_though_their_api_gives_them_one_address() {
         for (backend, address) in [(Dx12, "0000:01:00.0"), (Metal, "")] {
             let twins = [(); 2].map(|()| adapter(DiscreteGpu, backend, 1, address));
-            assert_eq!(distinct_cards(&twins), [0, 1]);
+            assert_eq!(distinct_gpus(&twins), [0, 1]);
             let [first, second] = [0, 1].map(|index| identity(&twins, index));
             assert!(first.is_none() || first != second, "both are {first:?}");
         }
     }
 
     #[test]
-    fn a_card_with_no_twin_keeps_its_address_over_directx() {
+    fn a_gpu_with_no_twin_keeps_its_address_over_directx() {
         let adapters = [Dx12, Vulkan].map(|api| adapter(DiscreteGpu, api, 1, "0000:0A:00.0"));
         assert_eq!(identity(&adapters, 0).as_deref(), Some("0000:0a:00.0"));
-        assert_eq!(distinct_cards(&adapters), [1]);
+        assert_eq!(distinct_gpus(&adapters), [1]);
     }
 
     #[test]
-    fn a_card_with_two_drivers_is_listed_once() {
-        let card = adapter(DiscreteGpu, Vulkan, 1, "0000:01:00.0");
-        assert_eq!(distinct_cards(&[card.clone(), card]), [0]);
+    fn a_gpu_with_two_drivers_is_listed_once() {
+        let gpu = adapter(DiscreteGpu, Vulkan, 1, "0000:01:00.0");
+        assert_eq!(distinct_gpus(&[gpu.clone(), gpu]), [0]);
     }
 
     #[test]
@@ -174,6 +174,6 @@ mod tests {
             adapter(IntegratedGpu, Vulkan, 2, ""),
             adapter(DiscreteGpu, Dx12, 3, ""),
         ];
-        assert_eq!(distinct_cards(&adapters), [2, 1, 0]);
+        assert_eq!(distinct_gpus(&adapters), [2, 1, 0]);
     }
 }

@@ -51,8 +51,8 @@ enum Parameters {
     Uniform(u32),
 }
 
-enum Step {
-    Run {
+enum Command {
+    Dispatch {
         pipeline: wgpu::ComputePipeline,
         buffers: BindGroup,
         parameters: Parameters,
@@ -70,11 +70,11 @@ enum Step {
 
 #[derive(Default)]
 pub(crate) struct Batch {
-    steps: Vec<Step>,
+    list: Vec<Command>,
     immediates: Vec<u32>,
     /// Parameters and small uploads, which go to the device in one write.
     pub data: Vec<u8>,
-    /// How many dispatches and copies the steps come to.
+    /// How many dispatches and copies the list comes to.
     pub commands: usize,
     /// The sum of their [`Dispatch::work`].
     pub work: u64,
@@ -114,39 +114,39 @@ impl Batch {
             Parameters::Uniform(bytes.start as u32)
         };
         let pipeline = kernel.raw.clone();
-        self.push(Step::Run { pipeline, buffers, parameters, groups }, 1, work);
+        self.push(Command::Dispatch { pipeline, buffers, parameters, groups }, 1, work);
     }
 
     /// Writes `bytes` at `offset`, and zeros up to the end of their last word.
     pub fn upload(&mut self, target: &Buffer, offset: u64, bytes: &[u8]) {
         let bytes = self.append(bytes, 4);
-        self.push(Step::Copy { source: None, bytes, target: target.clone(), offset }, 1, 0);
+        self.push(Command::Copy { source: None, bytes, target: target.clone(), offset }, 1, 0);
     }
 
     /// Copies whole words to the start of `target`.
     pub fn copy(&mut self, source: &Buffer, bytes: Range<u64>, target: &Buffer) {
         let (source, target) = (Some(source.clone()), target.clone());
-        self.push(Step::Copy { source, bytes, target, offset: 0 }, 1, 0);
+        self.push(Command::Copy { source, bytes, target, offset: 0 }, 1, 0);
     }
 
     pub fn replay(&mut self, recording: &Arc<Recording>) {
         let Self { commands, work, .. } = recording.batch;
-        self.push(Step::Replay(recording.clone()), commands.max(1), work);
+        self.push(Command::Replay(recording.clone()), commands.max(1), work);
     }
 
     pub fn clear(&mut self) {
-        self.steps.clear();
+        self.list.clear();
         self.immediates.clear();
         self.data.clear();
         self.commands = 0;
         self.work = 0;
     }
 
-    /// Encodes all the steps. `data` must hold the batch's data when they run.
+    /// Encodes all the commands. `data` must hold the batch's data when they run.
     pub fn encode(&self, encoder: &mut Encoder<'_>, data: &DataBuffer) {
-        for step in &self.steps {
-            match step {
-                Step::Run { pipeline, buffers, parameters, groups: [x, y, z] } => {
+        for command in &self.list {
+            match command {
+                Command::Dispatch { pipeline, buffers, parameters, groups: [x, y, z] } => {
                     let pass = encoder.pass();
                     pass.set_pipeline(pipeline);
                     pass.set_bind_group(0, buffers, &[]);
@@ -161,7 +161,7 @@ impl Batch {
                     }
                     pass.dispatch_workgroups(*x, *y, *z);
                 }
-                Step::Copy { source, bytes, target, offset } => {
+                Command::Copy { source, bytes, target, offset } => {
                     let source = source.as_ref().unwrap_or(&data.raw);
                     let size = bytes.end - bytes.start;
                     encoder.copies().copy_buffer_to_buffer(
@@ -172,13 +172,13 @@ impl Batch {
                         size,
                     );
                 }
-                Step::Replay(recording) => recording.batch.encode(encoder, &recording.data),
+                Command::Replay(recording) => recording.batch.encode(encoder, &recording.data),
             }
         }
     }
 
-    fn push(&mut self, step: Step, commands: usize, work: u64) {
-        self.steps.push(step);
+    fn push(&mut self, command: Command, commands: usize, work: u64) {
+        self.list.push(command);
         self.commands += commands;
         self.work = self.work.saturating_add(work);
     }

@@ -1,6 +1,6 @@
 //! The plugin: its names, and how it lists and opens adapters.
 
-use crate::adapters::{self, Card};
+use crate::adapters::{self, Gpu};
 use crate::{driver::WgpuDriver, health::Health, limits::Settings, platform};
 use std::sync::Arc;
 use tensorport_core::{
@@ -22,7 +22,7 @@ impl WgpuPlugin {
 
     async fn list(self) -> Result<Vec<DeviceInfo>> {
         let settings = Settings::new(&DeviceOptions::new())?;
-        let describe = |Card { adapter, identity }| {
+        let describe = |Gpu { adapter, identity }| {
             let (info, request) = (adapter.get_info(), settings.request(&adapter));
             adapters::describe(&info, identity, request.required_features, &request.required_limits)
         };
@@ -32,9 +32,9 @@ impl WgpuPlugin {
     async fn connect(self, index: usize, options: DeviceOptions) -> Result<Arc<dyn Backend>> {
         let settings = Settings::new(&options)?;
         let name = format!("{}:{index}", self.name);
-        let cards = adapters::find(self.name).await?;
-        let absent = || Error::unavailable(&name, format!("there are {} adapters", cards.len()));
-        let Card { adapter, identity } = cards.get(index).ok_or_else(absent)?;
+        let gpus = adapters::find(self.name).await?;
+        let absent = || Error::unavailable(&name, format!("there are {} adapters", gpus.len()));
+        let Gpu { adapter, identity } = gpus.get(index).ok_or_else(absent)?;
         let request = adapter.request_device(&settings.request(adapter));
         let (device, queue) = request.await.map_err(|error| Error::unavailable(&name, error))?;
         let health = Health::new(name, device);

@@ -69,14 +69,15 @@ pub(super) fn scatter(
         return target.scatter_add_set(&indices, &updates, 1);
     }
     let (indices, updates) =
-        if unique { (indices, updates) } else { fold_repeats(&indices, &updates, op, dtype)? };
+        if unique { (indices, updates) } else { reduce_segments(&indices, &updates, op, dtype)? };
     let current = value::widen_half(&value::load(&target.gather(&indices, 1)?, dtype)?)?;
     let totals = map::binary(op.binary(), dtype, &current, &updates)?;
     target.scatter_set(&indices, &totals.to_dtype(target.dtype())?, 1)
 }
 
-/// Sorts the updates by index and folds each run of equal indices, so that its last holds the total.
-fn fold_repeats(
+/// Sorts the updates by index and reduces each run of equal indices, so that its last holds the
+/// total.
+fn reduce_segments(
     indices: &Tensor,
     updates: &Tensor,
     op: ReduceOp,
@@ -90,9 +91,9 @@ fn fold_repeats(
     for reach in (0..usize::BITS).map(|pass| 1 << pass).take_while(|&reach| reach < length) {
         let earlier = |x: &Tensor| x.narrow(2, 0, length - reach);
         let later = |x: &Tensor| x.narrow(2, reach, length - reach);
-        let folded = map::binary(op.binary(), dtype, &earlier(&totals)?, &later(&totals)?)?;
+        let combined = map::binary(op.binary(), dtype, &earlier(&totals)?, &later(&totals)?)?;
         let is_same_run = earlier(&indices)?.eq(&later(&indices)?)?;
-        totals.slice_set(&is_same_run.where_cond(&folded, &later(&totals)?)?, 2, reach)?;
+        totals.slice_set(&is_same_run.where_cond(&combined, &later(&totals)?)?, 2, reach)?;
     }
     Ok((swap_axes(&indices)?, swap_axes(&totals)?))
 }

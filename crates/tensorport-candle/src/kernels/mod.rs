@@ -5,7 +5,7 @@ mod float;
 mod index;
 mod integer;
 mod map;
-mod product;
+mod matmul;
 mod reduce;
 mod sort;
 mod value;
@@ -112,8 +112,8 @@ fn run_part(
         Op::Map(ref program) => map::evaluate(program, inputs, launch.scalars(), output)?,
         Op::Copy => inputs[0].stored()?,
         Op::Reduce { op, .. } => reduce::reduce(&inputs[0], op, output.layout.numel())?,
-        Op::MatMul => product::matmul(&inputs[0], &inputs[1])?,
-        Op::Conv { ref windows, groups, .. } => product::conv(inputs, windows, groups)?,
+        Op::MatMul => matmul::matmul(&inputs[0], &inputs[1])?,
+        Op::Conv { ref windows, groups, .. } => matmul::conv(inputs, windows, groups)?,
         Op::Gather { axis } => {
             let indices = index::checked("gather", &inputs[1], inputs[0].shape()[axis], status)?;
             index::gather(&inputs[0], &indices, axis, output.shape())?

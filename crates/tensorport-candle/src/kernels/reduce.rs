@@ -1,4 +1,4 @@
-//! Folding the last axes.
+//! Reducing the last axes.
 
 use super::{Array, integer, map, value};
 use candle_core::{Result, Tensor};

@@ -39,7 +39,8 @@ impl Arithmetic {
     /// Applies it to each row of `left` and the first element of that row of `right`.
     ///
     /// # Safety
-    /// All hold `size` f32s, `out` and `left` densely. The operands are written and apart from `out`.
+    /// All hold `size` f32s, `out` and `left` densely. The operands are written and apart from
+    /// `out`.
     pub unsafe fn by_rows(
         self,
         level: Level,

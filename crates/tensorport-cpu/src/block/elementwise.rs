@@ -1,7 +1,7 @@
 //! The scalar instructions, a block at a time.
 //!
-//! The functions here take *valid blocks*: each holds `len` elements of a dtype that the instruction
-//! accepts, the operands are written, and the result overlaps none of them.
+//! The functions here take *valid blocks*: each holds `len` elements of a dtype that the
+//! instruction accepts, the operands are written, and the result overlaps none of them.
 
 use super::{map, two_chains, with_constant, with_number, with_word, zip};
 use crate::memory::Ptr;

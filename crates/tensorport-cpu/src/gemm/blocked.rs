@@ -186,7 +186,8 @@ impl Gemm {
     }
 
     /// # Safety
-    /// `rhs` and the other `operands` start at a block of `size`, which `out` holds as dense f32 rows.
+    /// `rhs` and the other `operands` start at a block of `size`, which `out` holds as dense f32
+    /// rows.
     unsafe fn axpy_gemv(
         &self,
         operands: &Operands<'_>,

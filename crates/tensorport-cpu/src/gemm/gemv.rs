@@ -1,8 +1,8 @@
 //! GEMV in dot form, for m ≤ 4 and an rhs that is contiguous along k, such as `[out, in]` weights.
 //!
-//! It is bound by memory, so the rhs is read once, where it lies and in its own dtype. A thread takes
-//! a range of columns, and computes four dot products at a time. The lanes of a vector split k, and
-//! are reduced at the end.
+//! It is bound by memory, so the rhs is read once, where it lies and in its own dtype. A thread
+//! takes a range of columns, and computes four dot products at a time. The lanes of a vector split
+//! k, and are reduced at the end.
 
 use crate::matrix::{Matrix, Size};
 use crate::simd::{Float, Isa, Level, for_level, prefetch};

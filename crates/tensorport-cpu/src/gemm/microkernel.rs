@@ -1,7 +1,7 @@
 //! The GEMM microkernel: a register tile of up to 6 rows by 4 vectors, updated by outer products.
 //!
-//! Each step of k loads one row of an rhs panel, broadcasts an lhs element for each row of the tile,
-//! and accumulates with FMAs. The tile is written once, at the end.
+//! Each step of k loads one row of an rhs panel, broadcasts an lhs element for each row of the
+//! tile, and accumulates with FMAs. The tile is written once, at the end.
 
 use crate::memory::CACHE_LINE;
 use crate::simd::{Isa, prefetch};

@@ -13,7 +13,8 @@ pub trait ImplicitRhs: Sync {
     /// Writes these rows and columns as panels.
     ///
     /// # Safety
-    /// `source` is what the matrix is made from. `scratch` holds the panels, and a vector more a row.
+    /// `source` is what the matrix is made from. `scratch` holds the panels, and a vector more a
+    /// row.
     unsafe fn pack(
         &self,
         source: Ptr,

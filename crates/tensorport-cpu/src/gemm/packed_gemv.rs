@@ -1,8 +1,8 @@
 //! GEMV on weights that were packed for a larger m: [`gemv`](super::gemv) over panels.
 //!
 //! There, a vector's lanes hold one column's partial sums. Here they hold neighbouring columns, and
-//! each partial sum has a vector of its own, in L1. Every sum adds the same terms in the same order,
-//! so a result does not depend on whether the weights happen to be packed.
+//! each partial sum has a vector of its own, in L1. Every sum adds the same terms in the same
+//! order, so a result does not depend on whether the weights happen to be packed.
 
 use super::gemv::{GROUP, PREFETCH_DISTANCE};
 use super::panels::Tiling;

@@ -66,7 +66,8 @@ impl Tiling {
     /// Copies `source` into panels of the dtype of `scratch`.
     ///
     /// # Safety
-    /// `source` holds `size`, and `scratch` as many elements as [`packed_len`](Self::packed_len) asks for.
+    /// `source` holds `size`, and `scratch` as many elements as [`packed_len`](Self::packed_len)
+    /// asks for.
     pub unsafe fn pack(self, scratch: Ptr, source: Matrix, (k, cols): Size) -> Panels {
         let panels = self.packed(scratch, k);
         let panel = |index: usize| scratch.skip(index * panels.stride).pitched(self.width);

@@ -12,7 +12,8 @@ use std::{mem, ops::Range};
 use tensorport_core::op::Step;
 use tensorport_core::{DType, Result, Scalar};
 
-/// Prefetching more elements of each operand at once would stall the step that it should hide behind.
+/// Prefetching more elements of each operand at once would stall the step that it should hide
+/// behind.
 const PREFETCH_CHUNK: usize = 256;
 /// A shorter row is not worth a loop of its own.
 const SHORT_ROW: usize = 32;
@@ -102,8 +103,8 @@ impl Machine<'_> {
     }
 
     /// Computes a tile and says where it lies, dense. If it can, it uses `destination`, through any
-    /// `stream`. During a slow step, it prefetches a tile's length from each of `ahead`, which need not
-    /// be valid.
+    /// `stream`. During a slow step, it prefetches a tile's length from each of `ahead`, which need
+    /// not be valid.
     ///
     /// # Safety
     /// The tile lies within its inputs and fits the capacity. `destination` has room for it.
@@ -138,7 +139,8 @@ impl Machine<'_> {
             }
             let wanted = wanted.filter(|_| stream.is_none());
             let mut result = wanted.unwrap_or_else(|| self.register(instruction));
-            // SAFETY: `result` holds the tile, and is the register of no value that is still needed.
+            // SAFETY: `result` holds the tile, and is the register of no value that is still
+            // needed.
             unsafe {
                 match instruction.step {
                     _ if let Some(fused) = &instruction.superinstruction => {

@@ -14,8 +14,8 @@ pub(super) struct Instruction {
     pub(super) uniform: bool,
     /// Whether it is a broadcast input, which keeps its register in case the next tile is the same.
     pub(super) repeats: bool,
-    /// For arithmetic whose right operand is an input that nothing else reads, and for that operand:
-    /// the input. If it has one value in each row, it needs no register.
+    /// For arithmetic whose right operand is an input that nothing else reads, and for that
+    /// operand: the input. If it has one value in each row, it needs no register.
     pub(super) by_rows: Option<usize>,
     /// What runs in this step's place.
     pub(super) superinstruction: Option<Superinstruction>,

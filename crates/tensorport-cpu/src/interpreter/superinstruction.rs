@@ -71,7 +71,8 @@ impl Superinstruction {
     }
 
     /// # Safety
-    /// `out` and the `values` of its operands hold these `elements`, and `out` overlaps none of them.
+    /// `out` and the `values` of its operands hold these `elements`, and `out` overlaps none of
+    /// them.
     pub unsafe fn run(&self, level: Level, out: Ptr, values: &[Ptr], elements: Range<usize>) {
         let first = |block: Ptr| block.cast::<f32>().wrapping_add(elements.start);
         let (out, len) = (first(out), elements.len());

@@ -1,7 +1,8 @@
 //! Convolution as implicit GEMM: `out[filters, pixels] = weight × im2col(input)`.
 //!
-//! There is one GEMM for each group of each image, and threads share their blocks. The im2col matrix
-//! is never stored whole: a thread writes the block that it needs straight into its rhs panels.
+//! There is one GEMM for each group of each image, and threads share their blocks. The im2col
+//! matrix is never stored whole: a thread writes the block that it needs straight into its rhs
+//! panels.
 
 use super::map::Map;
 use super::operands::{last, operands};

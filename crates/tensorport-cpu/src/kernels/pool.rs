@@ -53,7 +53,8 @@ impl Pool {
     ) -> Result<()> {
         let (level, op, geometry) = (self.cpu.level, self.op, &self.geometry);
         let (window, width, outputs) = (geometry.windows[2], geometry.input[2], geometry.output[2]);
-        // SAFETY: `Geometry::line` gives only lines of the input, and every window is within `merged`.
+        // SAFETY: `Geometry::line` gives only lines of the input, and every window is within
+        // `merged`.
         unsafe {
             fill(level, merged.pitched(0), self.identity, (1, self.padded()));
             let taps = 0..geometry.windows[0].size * geometry.windows[1].size;

@@ -1,7 +1,7 @@
 //! `Reduce` and `MapReduce`, as a two-pass reduction where there are few results.
 //!
-//! An item is a strip of results. Its thread computes tiles of the program's values and reduces them
-//! into the strip's accumulators, vectorised along whichever axis is nearer to dense. With few
+//! An item is a strip of results. Its thread computes tiles of the program's values and reduces
+//! them into the strip's accumulators, vectorised along whichever axis is nearer to dense. With few
 //! strips, each is split into parts, and the calling thread combines the partial results in order.
 
 use super::{map::LONG_ROW, operands::operands};

@@ -50,7 +50,8 @@ impl Kernel for SmallMatMul {
                         [0, 1, 2].map(|at| firsts[at].cast::<f32>().wrapping_offset(positions[at]));
                     for row in 0..m {
                         for col in 0..n {
-                            // SAFETY: these are the elements of one entry, whose output is this item's.
+                            // SAFETY: these are the elements of one entry, whose output is this
+                            // item's.
                             unsafe {
                                 let term = |at: isize| {
                                     *lhs.offset(row * lhs_down + at * lhs_across)

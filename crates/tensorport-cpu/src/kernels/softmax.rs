@@ -1,8 +1,8 @@
 //! Softmax and log-softmax.
 //!
-//! Threads share [`Rows`]. A row takes the usual passes (maximum, exponentials, sum, scale), of which
-//! all but the first read from the cache. A row too long for that takes the online softmax, and
-//! short rows are transposed so that each lane has a row of its own.
+//! Threads share [`Rows`]. A row takes the usual passes (maximum, exponentials, sum, scale), of
+//! which all but the first read from the cache. A row too long for that takes the online softmax,
+//! and short rows are transposed so that each lane has a row of its own.
 
 use super::rows::{Rows, emit};
 use crate::block::floats::{largest, sum};
@@ -32,7 +32,8 @@ impl Kernel for Softmax {
     unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
         let (level, len, log) = (self.rows.level(), self.rows.len(), self.log);
         if len < SHORT_ROW && !log {
-            // SAFETY: both parts hold `rows` rows of `len`, and `scratch` as many and one for each row.
+            // SAFETY: both parts hold `rows` rows of `len`, and `scratch` as many and one for each
+            // row.
             return self.rows.batches(launch, &|parts, rows| unsafe {
                 let (size, scratch) = ((rows, len), Scratch::new(DType::F32, rows * (len + 1))?);
                 let columns = scratch.ptr.pitched(rows);

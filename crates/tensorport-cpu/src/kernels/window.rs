@@ -44,7 +44,8 @@ impl Geometry {
         reaching(padding)..reaching(padding + self.input[2])
     }
 
-    /// How many taps of an output's window on `axis` are inside the input, or inside its padding too.
+    /// How many taps of an output's window on `axis` are inside the input, or inside its padding
+    /// too.
     pub fn taps_inside(&self, axis: usize, output: usize, with_padding: bool) -> usize {
         let Window { size, stride, dilation, padding } = self.windows[axis];
         let reaching = |at: usize| at.saturating_sub(output * stride).div_ceil(dilation).min(size);

@@ -1,4 +1,5 @@
-//! A function and the arithmetic around it take one pass, which must give the bits of separate steps.
+//! A function and the arithmetic around it take one pass, which must give the bits of separate
+//! steps.
 
 use crate::open;
 use std::f64::consts::FRAC_1_SQRT_2;

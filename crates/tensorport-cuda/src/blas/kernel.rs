@@ -1,4 +1,4 @@
-//! A matrix product whose descriptors and algorithm are chosen once.
+//! A GEMM whose descriptors and algorithm are chosen once.
 
 use super::api::{self, Heuristic};
 use super::problem::{Matrix, Problem};
@@ -9,11 +9,11 @@ use std::{ptr, slice, sync::Arc};
 use tensorport_core::{Buffer, DType, Kernel, Launch, Result};
 use tensorport_cuhip::{Handle, Memory};
 
-/// The factors of the product and of `C`, in the type in which they are summed.
+/// The values of alpha and beta, in the compute type.
 static SINGLE: [f32; 2] = [0.0, 1.0];
 static DOUBLE: [f64; 2] = [0.0, 1.0];
 
-pub(crate) struct Product {
+pub(crate) struct Gemm {
     session: Arc<Session>,
     problem: Problem,
     /// Locked because it carries the bias's address, which differs from launch to launch.
@@ -22,7 +22,7 @@ pub(crate) struct Product {
     choice: Heuristic,
 }
 
-impl Product {
+impl Gemm {
     /// The library's best kernel for `problem`, if it has one.
     pub(crate) fn new(
         session: &Arc<Session>,
@@ -73,7 +73,7 @@ impl Product {
         }))
     }
 
-    fn factor(&self, one: bool) -> *const c_void {
+    fn alpha_or_beta(&self, one: bool) -> *const c_void {
         match self.problem.dtype {
             DType::F64 => ptr::from_ref(&DOUBLE[usize::from(one)]).cast(),
             _ => ptr::from_ref(&SINGLE[usize::from(one)]).cast(),
@@ -88,7 +88,8 @@ impl Product {
         let (a, b, d) = (input(1)?, input(0)?, Memory::address_of(launch.outputs()[0])?);
         let c = problem.residual.map_or(Ok(d), input)?;
         let workspace = launch.scratch().first().map_or(Ok(0), Memory::address_of)?;
-        let (alpha, beta) = (self.factor(true), self.factor(problem.residual.is_some()));
+        let (alpha, beta) =
+            (self.alpha_or_beta(true), self.alpha_or_beta(problem.residual.is_some()));
         let layouts = self.layouts.each_ref().map(|layout| layout.handle);
 
         let mut operation = self.operation.lock();
@@ -122,7 +123,7 @@ impl Product {
     }
 }
 
-impl Kernel for Product {
+impl Kernel for Gemm {
     unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
         let (queue, bytes) = (&self.session.queue, self.choice.workspace_bytes);
         let own;
@@ -132,7 +133,7 @@ impl Kernel for Product {
         } else {
             *launch
         };
-        // SAFETY: the caller's duties are the same, and the launch has its scratch memory.
+        // SAFETY: the launch has the request that the descriptors were made for, and a workspace.
         unsafe { self.launch_on(&launch, queue.stream()) }
     }
 

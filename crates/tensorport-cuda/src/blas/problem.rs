@@ -1,7 +1,7 @@
 //! A request in cuBLASLt's terms: `D = epilogue(op(A) · op(B) + C)`, on column-major matrices.
 //!
 //! A row-major matrix is the column-major form of its transpose, and `(x · y)ᵀ = yᵀ · xᵀ`. So `A`
-//! is the right operand, `B` is the left one, and the bias runs down the rows of `D`.
+//! is the rhs, `B` is the lhs, and the bias runs down the rows of `D`.
 
 use super::api;
 use tensorport_core::op::Activation;
@@ -56,7 +56,7 @@ pub(crate) struct Problem {
     pub(crate) dtype: DType,
     /// `A`, `B`, `C` and `D`. With no residual, `C` is `D` and is never read.
     pub(crate) matrices: [Matrix; 4],
-    /// How many products one call makes.
+    /// How many GEMMs one call makes.
     pub(crate) batch: usize,
     /// For each call, where the four matrices start in their buffers, in bytes.
     pub(crate) starts: Vec<[u64; 4]>,
@@ -70,34 +70,34 @@ pub(crate) struct Problem {
 /// Why a request is not a [`Problem`].
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Misfit {
-    /// It is no product of floats that cuBLASLt can read.
-    Product,
-    /// The product fits, but not what follows it.
+    /// It is no GEMM of floats that cuBLASLt can read.
+    Gemm,
+    /// The GEMM fits, but not what follows it.
     Epilogue(&'static str),
 }
 
 impl Problem {
     pub(crate) fn new(request: &Request) -> Result<Self, Misfit> {
-        let ([left, right, ..], [output]) = (&request.inputs[..], &request.outputs[..]) else {
-            return Err(Misfit::Product);
+        let ([lhs, rhs, ..], [output]) = (&request.inputs[..], &request.outputs[..]) else {
+            return Err(Misfit::Gemm);
         };
-        let product = |right| Self::product(output.dtype, [right, &left.layout, &output.layout]);
+        let gemm = |rhs| Self::gemm(output.dtype, [rhs, &lhs.layout, &output.layout]);
         match request.op {
-            Op::MatMul => product(&right.layout).ok_or(Misfit::Product),
+            Op::MatMul => gemm(&rhs.layout).ok_or(Misfit::Gemm),
             Op::Linear { bias, activation, residual } => {
-                let weight = right.layout.permute(&[1, 0]).map_err(|_| Misfit::Product)?;
-                let mut problem = product(&weight).ok_or(Misfit::Product)?;
+                let weight = rhs.layout.permute(&[1, 0]).map_err(|_| Misfit::Gemm)?;
+                let mut problem = gemm(&weight).ok_or(Misfit::Gemm)?;
                 problem
                     .add_epilogue(request, bias, activation, residual)
                     .map_err(Misfit::Epilogue)?;
                 Ok(problem)
             }
-            _ => Err(Misfit::Product),
+            _ => Err(Misfit::Gemm),
         }
     }
 
-    /// The plain product of these layouts of `A` and `B` into that of `D`.
-    fn product(dtype: DType, [a, b, d]: [&Layout; 3]) -> Option<Self> {
+    /// The plain GEMM of these layouts of `A` and `B` into that of `D`.
+    fn gemm(dtype: DType, [a, b, d]: [&Layout; 3]) -> Option<Self> {
         api::data_type(dtype)?;
         let layouts = [a, b, d, d];
         let mut matrices = [Matrix::of(a)?, Matrix::of(b)?, Matrix::of(d)?, Matrix::of(d)?];
@@ -174,7 +174,7 @@ impl Problem {
         Ok(())
     }
 
-    /// Whether anything follows the product.
+    /// Whether anything follows the GEMM.
     pub(crate) fn has_epilogue(&self) -> bool {
         self.epilogue != api::EPILOGUE_DEFAULT || self.residual.is_some()
     }
@@ -210,7 +210,7 @@ mod tests {
     /// cuBLASLt's manual defines them.
     fn terms_by_calls(problem: &Problem) -> Vec<(usize, Vec<(usize, usize)>)> {
         let [a, _, _, d] = problem.matrices;
-        let depth = if a.transposed { a.rows } else { a.columns };
+        let k = if a.transposed { a.rows } else { a.columns };
         let mut terms = Vec::new();
         for (start, entry) in problem
             .starts
@@ -230,7 +230,7 @@ mod tests {
                 (first + row + column * matrix.leading as u64) as usize
             };
             for (row, column) in (0..d.rows * d.columns).map(|at| (at % d.rows, at / d.rows)) {
-                let pairs = (0..depth).map(|inner| (at(1, inner, column), at(0, row, inner)));
+                let pairs = (0..k).map(|inner| (at(1, inner, column), at(0, row, inner)));
                 terms.push((at(3, row, column), pairs.collect()));
             }
         }
@@ -253,11 +253,11 @@ mod tests {
     #[test]
     fn the_calls_sum_the_right_terms_for_every_view() {
         for [m, k, n] in [[2, 3, 4], [1, 3, 4], [2, 1, 4], [2, 3, 1], [1, 1, 1]] {
-            for left in views([2, 3, m, k]) {
-                for right in views([2, 3, k, n]) {
-                    let problem = problem(Op::MatMul, &[&left, &right], &[2, 3, m, n]).unwrap();
+            for lhs in views([2, 3, m, k]) {
+                for rhs in views([2, 3, k, n]) {
+                    let problem = problem(Op::MatMul, &[&lhs, &rhs], &[2, 3, m, n]).unwrap();
                     let (x, y): (Vec<_>, Vec<_>) =
-                        (left.positions().collect(), right.positions().collect());
+                        (lhs.positions().collect(), rhs.positions().collect());
                     let terms = |at: usize| {
                         let (entry, row, column) = (at / (m * n), at / n % m, at % n);
                         let pair = |inner| {
@@ -266,7 +266,7 @@ mod tests {
                         (at, (0..k).map(pair).collect())
                     };
                     let expected: Vec<_> = (0..6 * m * n).map(terms).collect();
-                    assert_eq!(terms_by_calls(&problem), expected, "{left:?} {right:?}");
+                    assert_eq!(terms_by_calls(&problem), expected, "{lhs:?} {rhs:?}");
                 }
             }
         }
@@ -280,7 +280,7 @@ mod tests {
         let repeated = dense(&[4]).broadcast_to(&[1, 4, 4]).unwrap();
         let windows = dense(&[1, 7]).windows(1, 4, 1).unwrap();
         for view in [flipped, stepped, repeated, windows] {
-            assert_eq!(problem(Op::MatMul, &[&view, &square], &[1, 4, 4]), Err(Misfit::Product));
+            assert_eq!(problem(Op::MatMul, &[&view, &square], &[1, 4, 4]), Err(Misfit::Gemm));
         }
     }
 

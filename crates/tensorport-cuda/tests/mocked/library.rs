@@ -1,5 +1,5 @@
 //! Stands in for NVIDIA's driver and for NVRTC. It is built as a library of its own, and runs no
-//! kernel. `MOCK_CARDS` lists its cards' compute capabilities, `MOCK_STATUS` is what a wait gives,
+//! kernel. `MOCK_GPUS` lists its GPUs' compute capabilities, `MOCK_STATUS` is what a wait gives,
 //! and `--cfg nvrtc_13` makes it that release rather than 12.
 
 #![allow(non_snake_case)]
@@ -24,11 +24,11 @@ macro_rules! functions {
 
 functions! {
     cuDriverGetVersion(out: &mut i32) { *out = 13_000 }
-    cuDeviceGetCount(out: &mut i32) { *out = numbers("MOCK_CARDS").len() as i32 }
+    cuDeviceGetCount(out: &mut i32) { *out = numbers("MOCK_GPUS").len() as i32 }
     cuDeviceGet(out: &mut i32, index: i32) { *out = index }
     cuDeviceTotalMem_v2(out: &mut usize) { *out = 1 << 30 }
     cuDeviceGetAttribute(out: &mut i32, attribute: i32, device: i32) {
-        let capability = numbers("MOCK_CARDS")[device as usize];
+        let capability = numbers("MOCK_GPUS")[device as usize];
         *out = match attribute {
             1 => 1024,
             10 | 16 => 32,

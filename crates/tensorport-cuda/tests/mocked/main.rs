@@ -1,4 +1,4 @@
-//! The plugin over a mock of NVIDIA's libraries, for cards and faults that no test machine has.
+//! The plugin over a mock of NVIDIA's libraries, for GPUs and faults that no test machine has.
 
 #![cfg(target_os = "linux")]
 
@@ -23,9 +23,9 @@ static LIBRARIES: LazyLock<String> = LazyLock::new(|| {
     folder
 });
 
-/// Runs `body` in a new process, on a machine with these cards, on which a wait gives `status`.
+/// Runs `body` in a new process, on a machine with these GPUs, on which a wait gives `status`.
 /// `nvrtc` is one file of [`LIBRARIES`], or empty for both.
-fn on_machine(cards: &str, nvrtc: &str, status: i32, body: impl FnOnce()) {
+fn on_machine(gpus: &str, nvrtc: &str, status: i32, body: impl FnOnce()) {
     if let Ok(mocked) = env::var("MOCK_STATUS") {
         if mocked == status.to_string() {
             body();
@@ -34,7 +34,7 @@ fn on_machine(cards: &str, nvrtc: &str, status: i32, body: impl FnOnce()) {
     }
     let mut child = Command::new(env::current_exe().unwrap());
     child.args(["--exact", thread::current().name().unwrap()]);
-    child.env("MOCK_CARDS", cards).env("MOCK_STATUS", status.to_string());
+    child.env("MOCK_GPUS", gpus).env("MOCK_STATUS", status.to_string());
     child.env("TENSORPORT_CUDA_DRIVER", format!("{}/libnvrtc.so.12", *LIBRARIES));
     child.env("TENSORPORT_NVRTC", format!("{}/{nvrtc}", *LIBRARIES));
     child.env("TENSORPORT_KERNEL_CACHE", "none").env("TENSORPORT_CUBLASLT", "none");
@@ -43,7 +43,7 @@ fn on_machine(cards: &str, nvrtc: &str, status: i32, body: impl FnOnce()) {
 }
 
 #[test]
-fn an_old_card_gets_the_compiler_that_knows_it() {
+fn an_old_gpu_gets_the_compiler_that_knows_it() {
     on_machine("61", "", 0, || {
         let device = Device::open("cuda").unwrap();
         assert_eq!(device.info().preferred_float, DType::F32);
@@ -52,7 +52,7 @@ fn an_old_card_gets_the_compiler_that_knows_it() {
 }
 
 #[test]
-fn without_that_compiler_only_the_old_card_is_refused() {
+fn without_that_compiler_only_the_old_gpu_is_refused() {
     on_machine("61,90", "libnvrtc.so.13", 0, || {
         let reason = "NVRTC 13.0 cannot compile for sm_61; \
             install CUDA 12's toolkit or `pip install nvidia-cuda-nvrtc-cu12`";
@@ -63,7 +63,7 @@ fn without_that_compiler_only_the_old_card_is_refused() {
 }
 
 #[test]
-fn a_card_that_computes_nothing_is_not_chosen() {
+fn a_gpu_that_computes_nothing_is_not_chosen() {
     on_machine("90", "", 0, || {
         let error = Device::open("gpu").unwrap_err().to_string();
         assert!(error.contains("cuda:0 is unavailable: it cannot run a trivial kernel"), "{error}");

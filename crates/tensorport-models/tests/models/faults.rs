@@ -115,7 +115,8 @@ impl Kernel for Failing<Arc<dyn Kernel>> {
 
 impl Replay for Failing<Box<dyn Replay>> {
     unsafe fn replay(&self) -> Result<()> {
-        // SAFETY: the caller's duties are the same.
+        // SAFETY: this is the inner backend's recording, whose buffers the runtime keeps alive and
+        // idle.
         self.1.pass(Call::Launch).and_then(|()| unsafe { self.0.replay() })
     }
 }

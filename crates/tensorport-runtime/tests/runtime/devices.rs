@@ -127,7 +127,7 @@ fn names_open_what_they_say_or_say_why_not() {
 }
 
 #[test]
-fn the_list_is_ranked_by_class_then_plugin_and_knows_a_card_seen_twice() {
+fn the_list_is_ranked_by_class_then_plugin_and_knows_a_gpu_seen_twice() {
     let list = Device::list();
     let names: Vec<_> = list.devices.iter().map(|device| device.name.to_string()).collect();
     assert_eq!(names, ["vendor:0", "portable:1", "laptop:0", "ndarray", "portable:0"]);

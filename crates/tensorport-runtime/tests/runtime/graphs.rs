@@ -142,20 +142,17 @@ fn a_built_graph_prints_goes_through_serde_and_runs_on_any_device() -> Result<()
     let loaded: Graph = serde_json::from_str(&serde_json::to_string(&graph).unwrap()).unwrap();
     assert_eq!(loaded, graph);
 
-    let (host, card) = (plain(), gpu_like(|_| true));
-    let function = Module::new(loaded, &weights(&host), &card)?.compile();
-    for (rows, device) in [(0, &card), (1, &card), (3, &host)] {
+    let (host, gpu) = (plain(), gpu_like(|_| true));
+    let function = Module::new(loaded, &weights(&host), &gpu)?.compile();
+    for (rows, device) in [(0, &gpu), (1, &gpu), (3, &host)] {
         let x = [Tensor::ones([rows, 2], DType::F32, device)?];
         let plan = function.plan(&x)?;
         assert!(!plan.to_string().contains("exp"), "{plan}");
         assert_eq!((plan.transfer_count(), plan.wait_count()), (usize::from(rows == 3), 0));
         let y = function.call(x)?.remove(0);
-        assert_eq!(
-            (y.device(), floats(&y)),
-            (&card, [vec![0.; rows], vec![1.]].concat().repeat(2))
-        );
+        assert_eq!((y.device(), floats(&y)), (&gpu, [vec![0.; rows], vec![1.]].concat().repeat(2)));
     }
-    let error = function.call([Tensor::ones([2, 3], DType::F32, &card)?]).unwrap_err();
+    let error = function.call([Tensor::ones([2, 3], DType::F32, &gpu)?]).unwrap_err();
     assert!(error.to_string().starts_with("input 0: expected n,2,f32"), "{error}");
     Ok(())
 }
@@ -184,7 +181,7 @@ fn a_value_goes_to_a_device_once_and_comes_back_for_free() -> Result<()> {
     });
     let x = [tensor(&[1f32, 2.], &[2], &host)];
     let plan = function.plan(&x)?;
-    // The second card gets the host's copy, so only the negated values are waited for.
+    // The second GPU gets the host's copy, so only the negated values are waited for.
     assert_eq!((plan.transfer_count(), plan.wait_count()), (3, 1), "{plan}");
     assert_eq!(Vec::from_iter(function.call(x)?.iter().map(floats)), [[0., 0.], [1., 2.]]);
     Ok(())

@@ -28,7 +28,7 @@ const FAULTS: [Fault; 6] = {
 static PREPARED: AtomicUsize = AtomicUsize::new(0);
 static WARNINGS: Warnings = Warnings(Mutex::new(Vec::new()));
 
-/// A plugin with a card for each of [`FAULTS`].
+/// A plugin with a GPU for each of [`FAULTS`].
 struct Faulty;
 
 impl Plugin for Faulty {
@@ -41,24 +41,24 @@ impl Plugin for Faulty {
     }
 
     fn probe(&self) -> Result<Vec<DeviceInfo>> {
-        Ok(vec![DeviceInfo::new("a faulty card", DeviceClass::DiscreteGpu); FAULTS.len()])
+        Ok(vec![DeviceInfo::new("a faulty GPU", DeviceClass::DiscreteGpu); FAULTS.len()])
     }
 
     fn open(&self, index: usize, _: &DeviceOptions) -> Result<Arc<dyn Backend>> {
         match FAULTS[index] {
             Fault::DoesNotOpen => Err(Error::unavailable("faulty:0", "it is busy")),
-            fault => Ok(Arc::new(Card { fault, inner: plain().backend().clone() })),
+            fault => Ok(Arc::new(Gpu { fault, inner: plain().backend().clone() })),
         }
     }
 }
 
-struct Card {
+struct Gpu {
     fault: Fault,
     inner: Arc<dyn Backend>,
 }
 
 // SAFETY: buffers and kernels are the inner backend's.
-unsafe impl Backend for Card {
+unsafe impl Backend for Gpu {
     fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer> {
         self.inner.alloc(dtype, len)
     }
@@ -106,10 +106,7 @@ impl log::Log for Warnings {
     fn flush(&self) {}
 }
 
-fn with_faulty_cards(
-    environment: &[(&str, &str)],
-    test: impl FnOnce() -> Result<()>,
-) -> Result<()> {
+fn with_faulty_gpus(environment: &[(&str, &str)], test: impl FnOnce() -> Result<()>) -> Result<()> {
     if !is_alone(environment) {
         return Ok(());
     }
@@ -120,8 +117,8 @@ fn with_faulty_cards(
 }
 
 #[test]
-fn each_faulty_card_is_tried_once_and_passed_over_with_its_reason() -> Result<()> {
-    with_faulty_cards(&[], || {
+fn each_faulty_gpu_is_tried_once_and_passed_over_with_its_reason() -> Result<()> {
+    with_faulty_gpus(&[], || {
         let device = ready(Device::open_async("auto"))?;
         assert_eq!(device.to_string(), "faulty:5");
         assert_eq!((device.counters(), device.memory()), (Counters::default(), plain().memory()));
@@ -143,8 +140,8 @@ fn each_faulty_card_is_tried_once_and_passed_over_with_its_reason() -> Result<()
 }
 
 #[test]
-fn a_card_that_is_named_is_never_tried_or_replaced() -> Result<()> {
-    with_faulty_cards(&[("TENSORPORT_DEVICE", "faulty:1,ndarray")], || {
+fn a_gpu_that_is_named_is_never_tried_or_replaced() -> Result<()> {
+    with_faulty_gpus(&[("TENSORPORT_DEVICE", "faulty:1,ndarray")], || {
         assert_eq!(Device::auto()?.to_string(), "faulty:1");
         assert_eq!(PREPARED.load(Relaxed), 0);
         assert_eq!(Device::open("gpu")?.to_string(), "faulty:5");
@@ -155,7 +152,7 @@ fn a_card_that_is_named_is_never_tried_or_replaced() -> Result<()> {
 
 #[test]
 fn a_trial_stays_out_of_a_trace() -> Result<()> {
-    with_faulty_cards(&[], || {
+    with_faulty_gpus(&[], || {
         let moved = compile(|x: Vec<Tensor>| Ok(vec![x[0].neg()?.to_device(&Device::auto()?)?]));
         let result = moved.call([tensor(&[1f32, 2.], &[2], &plain())])?.remove(0);
         assert_eq!(result.device().to_string(), "faulty:5");

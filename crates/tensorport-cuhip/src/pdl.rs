@@ -1,4 +1,5 @@
-//! Launches that start while the kernel before them ends, which hides the gap between the two.
+//! Programmatic dependent launch (PDL): a kernel starts while the one before it ends, which hides
+//! the gap between the two. The kernel itself waits before it touches memory.
 
 use crate::Handle;
 use crate::api::Status;
@@ -7,7 +8,7 @@ use std::ffi::{c_uint, c_void};
 /// The first driver that can capture such a launch in a graph: CUDA 12.3.
 pub(crate) const FIRST_VERSION: u32 = 12_030;
 /// `CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION`, switched on.
-pub(crate) static START_EARLY: Attribute = Attribute { id: 6, value: [1, 0, 0, 0, 0, 0, 0, 0] };
+pub(crate) static ENABLED: Attribute = Attribute { id: 6, value: [1, 0, 0, 0, 0, 0, 0, 0] };
 
 /// `cuLaunchKernelEx`.
 pub(crate) type Launch = unsafe extern "C" fn(
@@ -27,8 +28,8 @@ pub(crate) struct Attribute {
 /// `CUlaunchConfig`.
 #[repr(C)]
 pub(crate) struct Config {
-    pub(crate) groups: [c_uint; 3],
-    pub(crate) group_size: [c_uint; 3],
+    pub(crate) grid_dim: [c_uint; 3],
+    pub(crate) block_dim: [c_uint; 3],
     pub(crate) shared_bytes: c_uint,
     pub(crate) stream: Handle,
     pub(crate) attributes: &'static Attribute,

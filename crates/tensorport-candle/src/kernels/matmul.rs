@@ -1,19 +1,19 @@
-//! Matrix products and convolutions.
+//! Matmul and convolutions.
 
 use super::{Array, value};
 use candle_core::{Result, Tensor};
 use tensorport_core::op::Window;
 
-pub(super) fn matmul(left: &Array<'_>, right: &Array<'_>) -> Result<Tensor> {
-    let batch_axes = right.layout.rank() - 2;
-    let (inner, columns) = (right.shape()[batch_axes], right.shape()[batch_axes + 1]);
-    let distinct = right.distinct_values()?;
+pub(super) fn matmul(lhs: &Array<'_>, rhs: &Array<'_>) -> Result<Tensor> {
+    let batch_axes = rhs.layout.rank() - 2;
+    let (inner, columns) = (rhs.shape()[batch_axes], rhs.shape()[batch_axes + 1]);
+    let distinct = rhs.distinct_values()?;
     if distinct.dims()[..batch_axes].iter().any(|&size| size > 1) {
-        return matrices(&left.values()?)?.matmul(&matrices(&right.values()?)?);
+        return matrices(&lhs.values()?)?.matmul(&matrices(&rhs.values()?)?);
     }
-    // With one matrix on the right, the batch is more rows on the left.
+    // With one rhs for all, the batch is more rows of the lhs.
     let shared = distinct.broadcast_as([&vec![1; batch_axes][..], &[inner, columns]].concat())?;
-    let rows = left.wide_values()?.reshape((1, left.layout.numel() / inner, inner))?;
+    let rows = lhs.wide_values()?.reshape((1, lhs.layout.numel() / inner, inner))?;
     rows.matmul(&matrices(&shared)?)
 }
 

@@ -1,4 +1,4 @@
-//! The cards that a driver finds, and what each can do.
+//! The GPUs that a driver finds, and what each can do.
 
 use crate::api::{Api, Status};
 use crate::library::text_in;
@@ -20,7 +20,7 @@ const COMPUTE_CAPABILITY_MINOR: Attribute = [76, 61];
 /// CUDA's is the most that a kernel can ask for. In HIP no kernel needs to ask.
 const MAX_SHARED_MEMORY_PER_BLOCK: Attribute = [97, 74];
 
-/// CUDA 13 dropped the cards before this compute capability.
+/// CUDA 13 dropped the GPUs before this compute capability.
 const OLDEST_IN_CUDA_13: u32 = 75;
 
 /// `hipDeviceProp_tR0600`, of which only `gcnArchName` is read.
@@ -41,7 +41,7 @@ pub enum Target {
 }
 
 /// One GPU, not yet opened.
-pub struct Card {
+pub struct Gpu {
     pub(crate) api: &'static Api,
     pub(crate) compiler: &'static Compiler,
     pub(crate) device: c_int,
@@ -53,19 +53,19 @@ pub struct Card {
     info: DeviceInfo,
 }
 
-impl Card {
-    /// Every card of this vendor, at least one, or [`Error::Unavailable`].
+impl Gpu {
+    /// Every GPU of this vendor, at least one, or [`Error::Unavailable`].
     pub fn all(vendor: Vendor) -> Result<&'static [Self]> {
-        static FOUND: [OnceLock<Result<Vec<Card>, String>>; 2] = [const { OnceLock::new() }; 2];
+        static FOUND: [OnceLock<Result<Vec<Gpu>, String>>; 2] = [const { OnceLock::new() }; 2];
         let found = FOUND[vendor as usize].get_or_init(|| Self::find(vendor));
         found.as_deref().map_err(|reason| Error::unavailable(vendor.plugin(), reason))
     }
 
-    /// The card at `index` in [`all`](Self::all).
+    /// The GPU at `index` in [`all`](Self::all).
     pub fn at(vendor: Vendor, index: usize) -> Result<&'static Self> {
-        let cards = Self::all(vendor)?;
-        cards.get(index).ok_or_else(|| {
-            let reason = format!("the last device has index {}", cards.len() - 1);
+        let gpus = Self::all(vendor)?;
+        gpus.get(index).ok_or_else(|| {
+            let reason = format!("the last device has index {}", gpus.len() - 1);
             Error::unavailable(format!("{}:{index}", vendor.plugin()), reason)
         })
     }
@@ -99,7 +99,7 @@ impl Card {
 
         let is_old = |target: &Target| matches!(target, Target::Nvidia(..OLDEST_IN_CUDA_13));
         let wanted = if targets.iter().any(is_old) { &[12] } else { api.releases() };
-        // Without CUDA 12's compiler, a newer card beside the old one is still of use.
+        // Without CUDA 12's compiler, a newer GPU beside the old one is still of use.
         let (compiler, releases) = match Compiler::for_driver(api, wanted) {
             Err(reason) if wanted != api.releases() => {
                 (Compiler::for_driver(api, api.releases()).or(Err(reason))?, api.releases())
@@ -108,7 +108,7 @@ impl Card {
         };
         let compiler: &Compiler = Box::leak(Box::new(compiler));
 
-        let card = |(index, (query, target)): (usize, (Query, Target))| {
+        let gpu = |(index, (query, target)): (usize, (Query, Target))| {
             let (capabilities, memory) = (query.capabilities(&target)?, query.memory()?);
             let mut info = query.info(&target)?;
             info.notes.extend(compiler.architecture_option(&target).err());
@@ -118,7 +118,7 @@ impl Card {
             let (name, device) = (format!("{}:{index}", vendor.plugin()), query.device);
             Ok(Self { api, compiler, device, name, target, capabilities, memory, releases, info })
         };
-        queries.into_iter().zip(targets).enumerate().map(card).collect()
+        queries.into_iter().zip(targets).enumerate().map(gpu).collect()
     }
 }
 
@@ -211,7 +211,7 @@ impl Query {
 }
 
 impl Target {
-    /// What every card with this processor can do.
+    /// What every GPU with this processor can do.
     pub fn capabilities(&self) -> Capabilities {
         match self {
             Self::Nvidia(capability) => {
