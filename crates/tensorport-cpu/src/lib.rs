@@ -13,8 +13,9 @@
 mod axes;
 mod backend;
 mod block;
-mod gelu;
+mod cpu;
 mod gemm;
+mod host;
 mod interpreter;
 mod kernels;
 mod matrix;
@@ -22,5 +23,6 @@ mod memory;
 mod plugin;
 mod simd;
 mod threads;
+mod transfer;
 
 pub use plugin::simd_levels;

@@ -39,7 +39,8 @@ impl Arithmetic {
     /// Applies it to each row of `left` and the first element of that row of `right`.
     ///
     /// # Safety
-    /// All hold `size` f32s, `out` and `left` densely. The operands are written and apart from `out`.
+    /// All hold `size` f32s, `out` and `left` densely. The operands are written and apart from
+    /// `out`.
     pub unsafe fn by_rows(
         self,
         level: Level,
@@ -49,7 +50,8 @@ impl Arithmetic {
         (rows, cols): Size,
     ) {
         let (out, left) = (out.cast::<f32>(), left.cast::<f32>());
-        // SAFETY: the caller's promise.
+        // SAFETY: `out` and `left` are dense, so each row is `cols` f32s from `row × cols` on, and
+        // `right` has an f32 at the start of each row.
         unsafe {
             with_level!(level, _simd => with_constant!(self, Arithmetic::{Add, Sub, Mul, Div}, OP => {
                 for row in 0..rows {
