@@ -1,7 +1,7 @@
 //! Compiles a template to MiniJinja's instructions, with Python's operators in place of its own.
 
 use super::source::{self, Literals};
-use super::{ENVIRONMENT, Result, invalid, methods};
+use super::{ENVIRONMENT, Result, invalid, macros, methods};
 use minijinja::machinery::Instruction::*;
 use minijinja::machinery::{self, CodeGenerator, Instruction, Instructions};
 use minijinja::{AutoEscape, Value};
@@ -65,13 +65,15 @@ fn compile(source: &str) -> Result<Code<'_>> {
 fn rewrite<'a>(code: &Instructions<'a>) -> Result<Instructions<'a>> {
     let old = Vec::from_iter((0..).map_while(|index| code.get(index)));
     check_jumps(&old)?;
+    let bindings = macros::bindings(&old)?;
     let mut new = Instructions::new(code.name(), code.source());
     // Where each old instruction has gone, and then where the last one ends.
     let mut moved = vec![0];
     for index in 0..old.len() {
         let line = code.get_line(index as u32).unwrap_or(0) as u16;
         let mut end = 0;
-        for step in in_python(&old, index) {
+        let unwrap = bindings.contains(&index).then(|| apply("(argument)", 1));
+        for step in unwrap.into_iter().chain(in_python(&old, index)) {
             end = new.add_with_line(step, line) + 1;
         }
         moved.push(end);
@@ -113,9 +115,12 @@ fn check_jumps(code: &[&Instruction<'_>]) -> Result<()> {
     Ok(())
 }
 
-/// What takes an instruction's place. The filters are those of `operators.rs`.
+fn apply(filter: &'static str, operands: u16) -> Instruction<'static> {
+    ApplyFilter(filter, Some(operands), !0)
+}
+
+/// What takes an instruction's place. The filters are those of `operators.rs` and `macros.rs`.
 fn in_python<'a>(code: &[&Instruction<'a>], index: usize) -> Vec<Instruction<'a>> {
-    let apply = |filter, operands| ApplyFilter(filter, Some(operands), !0);
     let follows_method_name =
         matches!(code[..index], [.., LoadConst(key)] if key.as_str().is_some_and(methods::exists));
     match code[index].clone() {
@@ -133,6 +138,7 @@ fn in_python<'a>(code: &[&Instruction<'a>], index: usize) -> Vec<Instruction<'a>
         GetItem if follows_method_name => vec![apply("[]", 2)],
         store @ SetAttr(_) => vec![Swap, apply("(stored)", 1), Swap, store],
         start @ (PushLoop(_) | FastRecurse) => vec![apply("(for)", 1), start],
+        build @ BuildMacro(..) => vec![build, apply("(macro)", 1)],
         // MiniJinja's macros miss an outer variable that they also set, as in `set n = n + 1`.
         GetClosure if let [_, _, BuildMacro(_, start, _), ..] = code[index..] => {
             let reads = code[*start as usize..index].iter().filter_map(|it| match it {

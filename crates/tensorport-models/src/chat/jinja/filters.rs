@@ -1,7 +1,8 @@
 //! Jinja's filters and tests, where MiniJinja lacks them or means something else.
 
 use super::{
-    Result, add_filter, bind, given, integer, invalid, is_dict, print, repeat, string, strings,
+    Result, add_filter, bind, format, given, integer, invalid, is_dict, print, repeat, string,
+    strings,
 };
 use minijinja::value::{Kwargs, Rest, ValueKind, ValueOrKwargs, from_args};
 use minijinja::{Environment, ErrorKind, State, Value, filters as builtin};
@@ -23,7 +24,7 @@ pub(super) fn register(jinja: &mut Environment<'static>) {
         let base = given(&base).cloned().map(u32::try_from).transpose()?;
         builtin::int(
             state,
-            &numeral(value)?,
+            &numeral(value, base.unwrap_or(10))?,
             Some(default),
             base,
             Kwargs::try_from(Value::UNDEFINED)?,
@@ -32,7 +33,12 @@ pub(super) fn register(jinja: &mut Environment<'static>) {
     add_filter(jinja, "float", |state, args| {
         let [value, default] = bind(args, ["value", "default"])?;
         let default = if default.is_undefined() { 0.0.into() } else { default };
-        builtin::float(state, &numeral(value)?, Some(default), Kwargs::try_from(Value::UNDEFINED)?)
+        builtin::float(
+            state,
+            &numeral(value, 10)?,
+            Some(default),
+            Kwargs::try_from(Value::UNDEFINED)?,
+        )
     });
 
     jinja.add_test("mapping", is_dict);
@@ -59,10 +65,24 @@ fn default(_: &mut State<'_, '_>, args: &mut [Value]) -> Result {
     })
 }
 
-/// What `int` or `float` parses.
-fn numeral(value: Value) -> Result {
-    match value.as_str() {
-        Some(text) => Ok(text.trim_matches(strings::is_space).into()),
+/// What `int` or `float` parses. Python allows an underscore between two digits.
+fn numeral(value: Value, base: u32) -> Result {
+    let is_digit = |char: char| char.is_digit(base.clamp(10, 36));
+    let joins_digits = |pair: &[&str]| pair[0].ends_with(is_digit) && pair[1].starts_with(is_digit);
+    match value.as_str().map(|text| text.trim_matches(strings::is_space)) {
+        Some(text)
+            if !text.is_ascii() && text.chars().all(|it| it.is_ascii() || it.is_numeric()) =>
+        {
+            Err(invalid("only ASCII digits can be parsed"))
+        }
+        Some(text) => {
+            let groups = Vec::from_iter(text.split('_'));
+            Ok(if groups.windows(2).all(joins_digits) {
+                groups.concat().into()
+            } else {
+                text.into()
+            })
+        }
         None if value.is_undefined() => Err(ErrorKind::UndefinedError.into()),
         None => Ok(value),
     }
@@ -95,6 +115,7 @@ fn register_text_filters(jinja: &mut Environment<'static>) {
             print::html(state, &args[0]).map(Value::from_safe_string)
         });
     }
+    add_text_filter(jinja, "format", |state, args| format::printf(state, &args[0], &args[1..]));
     add_text_filter(jinja, "string", |_, args| Ok(args[0].clone()));
     add_text_filter(jinja, "safe", |_, args| Ok(builtin::safe(string(&args[0])?.into())));
     add_text_filter(jinja, "striptags", |_, args| {
@@ -136,7 +157,6 @@ fn indent(state: &mut State<'_, '_>, args: &mut [Value]) -> Result {
 }
 
 fn register_sequence_filters(jinja: &mut Environment<'static>) {
-    // These give generators, which are true even if empty, have no length, and run only once.
     for (name, filter) in [
         ("map", Value::from_function(map)),
         ("select", Value::from_function(builtin::select)),
@@ -144,17 +164,19 @@ fn register_sequence_filters(jinja: &mut Environment<'static>) {
         ("selectattr", Value::from_function(builtin::selectattr)),
         ("rejectattr", Value::from_function(builtin::rejectattr)),
         ("items", Value::from_function(builtin::items)),
+        ("batch", Value::from_function(builtin::batch)),
+        ("slice", Value::from_function(builtin::slice)),
+        ("reverse", Value::from_function(builtin::reverse)),
     ] {
         add_filter(jinja, name, move |state, args| {
-            let items = Vec::from_iter(filter.call(state, args)?.try_iter()?);
-            Ok(Value::make_one_shot_iterator(items.into_iter()))
+            let items = filter.call(state, args)?;
+            if items.kind() == ValueKind::String { Ok(items) } else { generator(state, &items) }
         });
     }
     for (name, filter, parameters) in [
         ("list", Value::from_function(builtin::list), &[][..]),
         ("sort", Value::from_function(builtin::sort), &["reverse", "case_sensitive", "attribute"]),
         ("dictsort", Value::from_function(builtin::dictsort), &["case_sensitive", "by", "reverse"]),
-        ("unique", Value::from_function(builtin::unique), &["case_sensitive", "attribute"]),
         ("min", Value::from_function(builtin::min), &["case_sensitive", "attribute"]),
         ("max", Value::from_function(builtin::max), &["case_sensitive", "attribute"]),
     ] {
@@ -163,6 +185,12 @@ fn register_sequence_filters(jinja: &mut Environment<'static>) {
             filter.call(state, &by_keyword(args, parameters)?)
         });
     }
+    add_filter(jinja, "unique", |state, args| {
+        iterable(&args[0])?;
+        let args = by_keyword(args, &["case_sensitive", "attribute"])?;
+        let items = Value::from_function(builtin::unique).call(state, &args)?;
+        generator(state, &items)
+    });
     add_filter(jinja, "join", |state, args| {
         let [mut items, separator, attribute] = bind(args, ["value", "d", "attribute"])?;
         if given(&attribute).is_some() {
@@ -173,6 +201,13 @@ fn register_sequence_filters(jinja: &mut Environment<'static>) {
         Ok(strings::join(state, &print::str(state, &separator)?, iterable(&items)?, text_of)?
             .into())
     });
+}
+
+/// A generator is true even if it is empty, has no length, and runs only once.
+fn generator(state: &State<'_, '_>, items: &Value) -> Result {
+    let items = Vec::from_iter(items.try_iter()?);
+    state.consume_fuel(items.len() as u64)?;
+    Ok(Value::make_one_shot_iterator(items.into_iter()))
 }
 
 /// MiniJinja would not pass keyword arguments on to the filter.

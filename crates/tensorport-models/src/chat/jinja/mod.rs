@@ -5,7 +5,9 @@
 
 mod compile;
 mod filters;
+mod format;
 mod functions;
+mod macros;
 mod methods;
 mod operators;
 mod print;
@@ -34,6 +36,7 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     jinja.set_unknown_method_callback(methods::call);
     filters::register(&mut jinja);
     functions::register(&mut jinja);
+    macros::register(&mut jinja);
     operators::register(&mut jinja);
     jinja
 });
@@ -49,6 +52,19 @@ fn bind<const N: usize>(args: &[Value], names: [&str; N]) -> Result<[Value; N]> 
         positional.get(index).cloned().unwrap_or_else(|| keyword(names[index]))
     });
     keywords.assert_all_used().map(|()| bound)
+}
+
+/// Changes each of a call's arguments, be it positional or a keyword.
+fn map_arguments(args: &[Value], change: impl Fn(&Value) -> Result) -> Result<Vec<Value>> {
+    let argument = |value: &Value| match value.is_kwargs() {
+        true => {
+            let keywords = Kwargs::try_from(value.clone())?;
+            let entry = |name| Ok((name, change(&value.get_attr(name)?)?));
+            keywords.args().map(entry).collect::<Result<Kwargs>>().map(Value::from)
+        }
+        false => change(value),
+    };
+    args.iter().map(argument).collect()
 }
 
 /// Adds a filter that takes its arguments as they come.

@@ -1,7 +1,7 @@
 //! Python's operators, as filters with names that no template can write.
 
-use super::{Result, invalid, methods, print};
-use minijinja::value::{Rest, Tuple, ValueKind, ValueOrKwargs};
+use super::{Result, format, invalid, methods, print};
+use minijinja::value::{Tuple, ValueKind};
 use minijinja::{Environment, Error, State, Value, filters, tests};
 use std::cmp::Ordering;
 
@@ -97,11 +97,7 @@ fn add(state: &State<'_, '_>, a: &Value, b: &Value) -> Result {
 fn modulo(state: &mut State<'_, '_>, a: &Value, b: &Value) -> Result {
     if a.kind() == ValueKind::String {
         let values = if b.is_tuple() { b.try_iter()?.collect() } else { vec![b.clone()] };
-        return filters::format(
-            state,
-            a,
-            Rest(values.into_iter().map(ValueOrKwargs::from).collect()),
-        );
+        return format::printf(state, a, &values);
     }
     // The remainder takes the divisor's sign.
     let remainder = match integers(a, b) {

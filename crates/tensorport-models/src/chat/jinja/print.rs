@@ -32,7 +32,7 @@ fn repr(state: &State<'_, '_>, value: &Value, depth: usize) -> Result<String> {
         ValueKind::Undefined => "Undefined".into(),
         ValueKind::String => quote(state, string(value)?),
         ValueKind::Number => number(value, ["nan", "inf"]),
-        ValueKind::Seq | ValueKind::Iterable => {
+        ValueKind::Seq => {
             let items = value.try_iter()?.map(|it| inner(&it)).collect::<Result<Vec<_>>>()?;
             match (value.is_tuple(), &items[..]) {
                 (true, [only]) => format!("({only},)"),
@@ -40,11 +40,16 @@ fn repr(state: &State<'_, '_>, value: &Value, depth: usize) -> Result<String> {
                 (false, _) => format!("[{}]", items.join(", ")),
             }
         }
-        ValueKind::Map => {
+        ValueKind::Map if is_dict(value) => {
             let entry = |key| Ok(format!("{}: {}", inner(&key)?, inner(&value.get_item(&key)?)?));
             format!("{{{}}}", value.try_iter()?.map(entry).collect::<Result<Vec<_>>>()?.join(", "))
         }
-        _ => value.to_string(),
+        ValueKind::None | ValueKind::Bool => value.to_string(),
+        _ => {
+            return Err(invalid(
+                "a range, view, generator, namespace or function cannot be printed",
+            ));
+        }
     };
     pay_for_bytes(state, text.len()).map(|()| text)
 }

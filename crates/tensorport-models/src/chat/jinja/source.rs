@@ -17,19 +17,29 @@ fn tokens(source: &str) -> Result<Vec<(Token<'_>, Span)>> {
 pub(super) fn translate(source: &str) -> Result<String> {
     let source = source.replace("\r\n", "\n").replace('\r', "\n");
     let (mut translated, mut copied) = (String::new(), 0);
-    for pair in tokens(&source)?.windows(2) {
-        let (start, end) = (pair[1].1.start_offset as usize, pair[1].1.end_offset as usize);
-        let replacement = match (&pair[0].0, &pair[1].0) {
+    let tokens = tokens(&source)?;
+    for (index, (token, span)) in tokens.iter().enumerate() {
+        let (start, end) = (span.start_offset as usize, span.end_offset as usize);
+        let replacement = match (&tokens[..index], token) {
             // In a prompt this tag is only a scope. Its purpose is to mark the answers for training.
-            (Token::BlockStart, Token::Ident("generation")) => "with".into(),
-            (Token::BlockStart, Token::Ident("endgeneration")) => "endwith".into(),
+            ([.., (Token::BlockStart, _)], Token::Ident("generation")) => "with".into(),
+            ([.., (Token::BlockStart, _)], Token::Ident("endgeneration")) => "endwith".into(),
             (_, Token::String(_)) => translate_escapes(&source[start..end]),
+            // Only MiniJinja drops the newline after this tag, so it gets one to spare.
+            (_, Token::TemplateData(text)) if ends_with_raw_line(&source[..start]) => {
+                format!("\n{text}")
+            }
             _ => continue,
         };
         translated.extend([&source[copied..start], &replacement]);
         copied = end;
     }
     Ok(translated + &source[copied..])
+}
+
+fn ends_with_raw_line(source: &str) -> bool {
+    let opening = source.strip_suffix("%}\n").and_then(|it| it.trim_end().strip_suffix("raw"));
+    opening.is_some_and(|it| it.trim_end().trim_end_matches(['-', '+']).ends_with("{%"))
 }
 
 fn translate_escapes(mut literal: &str) -> String {

@@ -1,6 +1,6 @@
 //! The methods of Python's `str`.
 
-use super::{Result, bind, given, integer, invalid, pay_for_bytes, repeat, string};
+use super::{Result, bind, format, given, integer, invalid, pay_for_bytes, repeat, string};
 use minijinja::value::Tuple;
 use minijinja::{State, Value};
 use minijinja_contrib::pycompat;
@@ -37,6 +37,7 @@ pub(super) fn call(state: &mut State<'_, '_>, value: &Value, name: &str, args: &
         }
         "ljust" | "rjust" | "center" | "zfill" => pad(state, text, name, args)?.into(),
         "isspace" => (!text.is_empty() && text.chars().all(is_space)).into(),
+        "format" => format::fields(state, value, args)?,
         "title" => title(text).into(),
         "join" => {
             let [items] = bind(args, ["iterable"])?;

@@ -49,6 +49,13 @@ fn templates_may_use_what_python_offers_them() {
 }
 
 #[test]
+fn a_template_sees_a_token_that_only_the_special_tokens_map_names() {
+    let map = ("special_tokens_map.json", r#"{"bos_token": {"content": "<|start|>"}}"#);
+    let chat = Chat::read(&[("chat_template.jinja", "{{ bos_token }}a"), map], Value::Null);
+    assert_eq!(chat.unwrap().tokens(&[Message::user("")]), "«<|start|>»a");
+}
+
+#[test]
 fn strftime_now_gives_todays_local_date() {
     let today = || jiff::ZonedDateTime::now().strftime("%d %b %Y").to_string();
     let chat = Chat::new("{{ strftime_now('%d %b %Y') if strftime_now is defined else 'never' }}");
@@ -112,6 +119,24 @@ fn refusals_and_bad_options_are_input_errors() {
 }
 
 #[test]
+fn what_only_python_can_do_is_refused_by_name() {
+    for (template, cause) in [
+        ("{% macro f(a, b=a) %}{% endmacro %}", "the parameter `a`"),
+        ("{{ range(3) }}", "cannot be printed"),
+        ("{{ [namespace(a=1)] }}", "cannot be printed"),
+        ("{{ '%s' % {'a': 1}.keys() }}", "cannot be printed"),
+        ("{{ '{0[0]}'.format([1]) }}", "the field `0[0]`"),
+        ("{{ '١٢' | int }}", "ASCII digits"),
+    ] {
+        let error = Chat::new(template).greet(&ChatOptions::new()).unwrap_err();
+        assert!(
+            matches!(error, Error::File { .. }) && error.to_string().contains(cause),
+            "{error}"
+        );
+    }
+}
+
+#[test]
 fn a_runaway_template_is_an_error() {
     let growing = |first, next| {
         format!(
@@ -123,7 +148,7 @@ fn a_runaway_template_is_an_error() {
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
         ("{{ 'a'.center(2 ** 60) }}", "fuel"),
         ("{{ [1] | tojson(indent=2 ** 60) }}", "fuel"),
-        ("{% set ns = namespace() %}{% set ns.x = ns %}{{ ns }}", "nested"),
+        ("{% set ns = namespace() %}{% set ns.x = ns %}{% set ns.y = ns %}", "nested"),
         (&growing("'a'", "ns.x + ns.x"), "fuel"),
         (&growing("[]", "[ns.x]"), "nested"),
     ] {
