@@ -21,6 +21,7 @@ use crate::{Error, Result};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
+use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
 /// A model's files under their usual names: `config.json`, `model.safetensors` and so on.
@@ -81,7 +82,10 @@ impl<'a> ModelFiles<'a> {
             Source::Folder(folder) if !folder.is_dir() => {
                 return Err(Error::file(folder, "there is no such folder"));
             }
-            Source::Folder(folder) => Some(folder.join(name)).filter(|it| it.exists()).map(on_disk),
+            Source::Folder(folder) => {
+                let path = folder.join(name);
+                is_present(&path)?.then(|| on_disk(path))
+            }
             Source::Bytes(files) => {
                 files.get(name).map(|&bytes| File { path: name.into(), bytes: Some(bytes) })
             }
@@ -177,6 +181,18 @@ impl fmt::Debug for ModelFiles<'_> {
 /// Whether `name` stays within the folder that it is joined to.
 fn is_inside(name: &str) -> bool {
     Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
+}
+
+/// A broken link, or a file that cannot be reached, must not pass for one that the model lacks.
+fn is_present(path: &Path) -> Result<bool> {
+    match path.metadata() {
+        Ok(_) => Ok(true),
+        Err(error) if path.is_symlink() => {
+            Err(Error::file(path, format!("it is a broken link: {error}")))
+        }
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        Err(error) => Err(Error::file(path, error)),
+    }
 }
 
 /// One file, on disk or in memory.

@@ -56,6 +56,14 @@ fn a_model_loads_from_shards() {
     assert!(tiny.load().unwrap_err().to_string().contains("`../a`, outside the model"));
 }
 
+#[cfg(unix)]
+#[test]
+fn a_broken_link_does_not_pass_for_an_absent_file() {
+    let (tiny, name) = (TinyLlama::new(), "generation_config.json");
+    std::os::unix::fs::symlink("../blobs/lost", tiny.folder.path().join(name)).unwrap();
+    assert_refused(&tiny, name, "broken link");
+}
+
 #[test]
 fn the_config_may_name_the_weights_file() {
     let tiny = TinyLlama::new();
