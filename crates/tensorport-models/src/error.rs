@@ -38,7 +38,7 @@ pub enum Error {
     Download { model: String, file: String, reason: String },
 
     /// More tokens than a model or a cache has room for.
-    #[error("the context is full: {needed} tokens do not fit in {limit}")]
+    #[error("the context is full: it holds {limit} tokens, and at least {needed} are needed")]
     #[non_exhaustive]
     ContextFull { needed: usize, limit: usize },
 
