@@ -20,7 +20,8 @@ const WIDEST_TABLE: usize = 16;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Two to sixteen texts print their similarities; any other number, their vectors
+    /// Two to sixteen texts print their similarities; any other number, their vectors. A lone `-`
+    /// is `--file -`
     #[arg(value_name = "TEXT", required_unless_present = "file", conflicts_with = "file")]
     texts: Vec<String>,
 
@@ -48,7 +49,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args, json: bool) -> Result<()> {
-    let input = args.file.as_deref().map(Input::open).transpose()?;
+    let dash = (args.texts == ["-"]).then_some(Path::new("-"));
+    let input = args.file.as_deref().or(dash).map(Input::open).transpose()?;
     let target = match args.output {
         Some(path) => {
             let file = create(&path, input.as_ref()).with_context(|| cannot_write(&path))?;

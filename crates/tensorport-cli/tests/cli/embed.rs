@@ -44,8 +44,10 @@ fn row_n_is_line_n_however_the_file_is_saved() {
     for bytes in [ended("\n").into(), ended("\r").into(), marked.into(), utf16] {
         assert_eq!(json_of(&mut embed_file(&folder, bytes, "")), expected);
     }
-    let stdin = File::open(folder.path().join("in.txt")).unwrap();
-    assert_eq!(json_of(embed("--file -").stdin(stdin)), expected);
+    for words in ["--file -", "-"] {
+        let stdin = File::open(folder.path().join("in.txt")).unwrap();
+        assert_eq!(json_of(embed(words).stdin(stdin)), expected);
+    }
 
     let (vectors, _) = succeeds(&mut embed_file(&folder, "a\n\nno ending", ""));
     assert_eq!(Vec::from_iter(vectors.lines().map(|line| line.split(' ').count())), [384; 3]);
