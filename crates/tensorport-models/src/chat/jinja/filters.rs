@@ -1,5 +1,6 @@
 //! Jinja's filters and tests, where MiniJinja lacks them or means something else.
 
+use super::operators::eager;
 use super::{
     Result, add_filter, bind, format, given, integer, invalid, is_dict, print, repeat, string,
     strings,
@@ -21,6 +22,9 @@ pub(super) fn register(jinja: &mut Environment<'static>) {
     add_filter(jinja, "int", |state, args| {
         let [value, default, base] = bind(args, ["value", "default", "base"])?;
         let default = if default.is_undefined() { 0.into() } else { default };
+        if value.as_str().and_then(|it| it.trim().parse().ok()).is_some_and(f64::is_infinite) {
+            return Ok(default);
+        }
         let base = given(&base).cloned().map(u32::try_from).transpose()?;
         builtin::int(
             state,
@@ -117,6 +121,7 @@ fn register_text_filters(jinja: &mut Environment<'static>) {
     }
     add_text_filter(jinja, "format", |state, args| format::printf(state, &args[0], &args[1..]));
     add_text_filter(jinja, "string", |_, args| Ok(args[0].clone()));
+    add_text_filter(jinja, "title", |_, args| Ok(builtin::title(string(&args[0])?.into()).into()));
     add_text_filter(jinja, "safe", |_, args| Ok(builtin::safe(string(&args[0])?.into())));
     add_text_filter(jinja, "striptags", |_, args| {
         Ok(contrib::striptags(string(&args[0])?.into()).into())
@@ -190,6 +195,10 @@ fn register_sequence_filters(jinja: &mut Environment<'static>) {
         let args = by_keyword(args, &["case_sensitive", "attribute"])?;
         let items = Value::from_function(builtin::unique).call(state, &args)?;
         generator(state, &items)
+    });
+    add_filter(jinja, "sum", |state, args| {
+        let sum = Value::from_function(builtin::sum).call(state, args)?;
+        eager(state, sum)
     });
     add_filter(jinja, "join", |state, args| {
         let [mut items, separator, attribute] = bind(args, ["value", "d", "attribute"])?;

@@ -1,7 +1,7 @@
 //! Python's two ways to format a string. MiniJinja fills in the fields, but it would print a list
 //! or a dict in its own way.
 
-use super::{Result, invalid, is_dict, map_arguments, print, string};
+use super::{Result, invalid, is_dict, map_arguments, pay_for_bytes, print, string};
 use minijinja::value::{Rest, ValueOrKwargs};
 use minijinja::{State, Value, filters};
 use minijinja_contrib::pycompat;
@@ -22,9 +22,14 @@ pub(super) fn printf(state: &mut State<'_, '_>, format: &Value, args: &[Value]) 
 /// The `format` method.
 pub(super) fn fields(state: &mut State<'_, '_>, format: &Value, args: &[Value]) -> Result {
     let unescaped = string(format)?.replace("{{", "");
-    let mut names = unescaped.split('{').skip(1).filter_map(|it| it.split([':', '}']).next());
-    if let Some(name) = names.find(|name| name.contains(['.', '['])) {
-        return Err(invalid(format!("the field `{name}` cannot look inside its argument")));
+    for field in unescaped.split('{').skip(1).filter_map(|it| it.split('}').next()) {
+        let (name, spec) = field.split_once(':').unwrap_or((field, ""));
+        if name.contains(['.', '[']) {
+            return Err(invalid(format!("the field `{name}` cannot look inside its argument")));
+        }
+        // MiniJinja would allocate any width.
+        let sizes = spec.split(|it: char| !it.is_ascii_digit()).filter_map(|it| it.parse().ok());
+        pay_for_bytes(state, sizes.max().unwrap_or(0))?;
     }
     let args = map_arguments(args, |value| printed(state, value))?;
     pycompat::unknown_method_callback(state, format, "format", &args)

@@ -71,7 +71,7 @@ fn unsupported(operation: &str, a: &Value, b: &Value) -> Error {
 }
 
 /// A list, where MiniJinja would give a lazy iterator.
-fn eager(state: &State<'_, '_>, value: Value) -> Result {
+pub(super) fn eager(state: &State<'_, '_>, value: Value) -> Result {
     if value.kind() == ValueKind::Iterable { filters::list(state, value) } else { Ok(value) }
 }
 

@@ -147,6 +147,7 @@ fn a_runaway_template_is_an_error() {
         ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "fuel"),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
         ("{{ 'a'.center(2 ** 60) }}", "fuel"),
+        ("{{ '{:>99999999999}'.format(1) }}", "fuel"),
         ("{{ [1] | tojson(indent=2 ** 60) }}", "fuel"),
         ("{% set ns = namespace() %}{% set ns.x = ns %}{% set ns.y = ns %}", "nested"),
         (&growing("'a'", "ns.x + ns.x"), "fuel"),
