@@ -187,13 +187,14 @@ pub fn run(args: Args, json: bool) -> Result<()> {
     let speed = stats.tokens_per_second.map_or(String::new(), |it| format!(", {it:.1} tokens/s"));
     let (count, dtype, seconds) = (tokens.len(), model.dtype().name(), stats.prompt_seconds);
     note(format!("{count} tokens in {dtype}{speed}; the prompt took {seconds:.2} s; {in_words}"));
-    if let Some(path) = args.logits.filter(|_| !logits.is_empty()) {
-        safetensors::save(path, [("logits", Tensor::stack(&logits, 0)?)])?;
-    }
     if json {
         let (device, prompt_tokens) = (device.to_string(), generation.prompt_tokens());
         let stats = args.stats.then_some(stats);
         print_json(&Output { device, dtype, prompt_tokens, tokens, text, finish_reason, stats })?;
+    }
+    if let Some(path) = args.logits {
+        ensure!(!logits.is_empty(), "the answer has no tokens, and so no logits to save");
+        safetensors::save(path, [("logits", Tensor::stack(&logits, 0)?)])?;
     }
     streamed
 }

@@ -1,6 +1,6 @@
 //! `tensorport generate`
 
-use crate::support::{json_of, succeeds, tensorport};
+use crate::support::{assert_fails, json_of, succeeds, tensorport};
 use serde_json::json;
 use std::io::{Seek, Write};
 use std::process::Command;
@@ -30,6 +30,16 @@ fn generate_stops_at_a_string_and_says_so() {
     let output = json_of(&mut generate("--dtype f32 --stop absent --stop lors", PROMPT));
     assert_eq!(output["text"], " the primary co");
     assert_eq!(output["finish_reason"], "stop_string");
+}
+
+#[test]
+fn logits_are_saved_or_the_command_fails() {
+    let folder = tempfile::TempDir::new().unwrap();
+    succeeds(generate("--max-tokens 2 --logits out", PROMPT).current_dir(&folder));
+    let cpu = tensorport::Device::open("cpu").unwrap();
+    let saved = tensorport::safetensors::load(folder.path().join("out"), &cpu).unwrap();
+    assert_eq!(saved["logits"].shape(), [2, 49152]);
+    assert_fails(generate("--max-tokens 0 --logits out", PROMPT).current_dir(&folder), "no logits");
 }
 
 #[test]
