@@ -35,12 +35,14 @@ unsafe impl Backend for GpuBackend {
     }
 
     unsafe fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the driver's demands are the caller's duties.
+        // SAFETY: the buffer came from `alloc`, so it is the driver's, and the caller vouches that
+        // `bytes` fit in it and that nothing else uses it.
         unsafe { self.context.driver.write(buffer, bytes) }
     }
 
     unsafe fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
-        // SAFETY: the driver's demands are the caller's duties.
+        // SAFETY: the buffer came from `alloc`, so it is the driver's, and the caller vouches that
+        // the elements from `start` on are inside it and written.
         unsafe { self.context.driver.read(buffer, start, bytes) }
     }
 
@@ -49,7 +51,8 @@ unsafe impl Backend for GpuBackend {
         buffer: &Buffer,
         elements: Range<usize>,
     ) -> BoxFuture<'static, Result<Vec<u8>>> {
-        // SAFETY: the driver's demands are the caller's duties.
+        // SAFETY: the buffer came from `alloc`, so it is the driver's, and the caller vouches that
+        // `elements` are inside it and written.
         unsafe { self.context.driver.read_async(buffer, elements) }
     }
 
@@ -62,7 +65,8 @@ unsafe impl Backend for GpuBackend {
     }
 
     fn prepare(&self, request: &Request) -> Result<Offer> {
-        // Planning takes time and memory in proportion to the size, so this cannot wait for `alloc`.
+        // Planning takes time and memory in proportion to the size, so this cannot wait for
+        // `alloc`.
         let sizes = request.outputs.iter().map(|it| it.dtype.bytes_for(it.layout.numel()));
         let most = self.context.capabilities.max_buffer_bytes;
         if let Some(bytes) = sizes.max().filter(|&bytes| bytes as u64 > most) {
@@ -82,7 +86,8 @@ unsafe impl Backend for GpuBackend {
         &self,
         launches: &[(&dyn Kernel, Launch<'_>)],
     ) -> Result<Option<Box<dyn Replay>>> {
-        // SAFETY: the caller's duties are the same.
+        // SAFETY: the kernels came from `prepare`, so they belong to this context, and the caller
+        // vouches that each launch's buffers hold its request's layouts.
         unsafe { plan::record(&self.context, launches) }
     }
 }

@@ -27,7 +27,8 @@
 //! ```
 //!
 //! How a kernel is called is stable, as [`Source`] describes it. Which kernels an op takes, and
-//! their names and text, may change in any release.
+//! their names and text, may change in any release. The repository's `docs/kernels.md` says how to
+//! write one.
 
 #![allow(
     clippy::manual_is_multiple_of,
@@ -40,8 +41,10 @@ mod compile;
 mod composite;
 mod driver;
 mod dry_run;
+mod operand;
 mod plan;
 mod primitive;
+mod rows;
 mod shader;
 
 pub use backend::GpuBackend;

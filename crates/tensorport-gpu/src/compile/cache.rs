@@ -1,31 +1,29 @@
 //! The compiled kernels of one device.
 
-use super::Recipe;
+use super::recipe::Recipe;
 use crate::{Capabilities, Driver, Pipeline};
+use lru::LruCache;
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tensorport_core::{Error, Result};
 
-/// Beyond this many kernels, the half that was asked for longest ago is forgotten.
-const CAPACITY: u64 = 2048;
+const CAPACITY: NonZeroUsize = NonZeroUsize::new(2048).unwrap();
 
-#[derive(Default)]
-struct Entry {
-    /// Locked while it is compiled, so that a thread waits only for the kernel that it needs.
-    pipeline: Arc<Mutex<Option<Pipeline>>>,
-    last_use: u64,
+/// Locked while it is compiled, so that a thread waits only for the kernel that it needs.
+type Slot = Arc<Mutex<Option<Pipeline>>>;
+
+pub(crate) struct Cache {
+    slots: Mutex<LruCache<Recipe, Slot>>,
+    compiled: AtomicUsize,
 }
 
-#[derive(Default)]
-struct Entries {
-    by_recipe: FxHashMap<Recipe, Entry>,
-    clock: u64,
-    compiled: usize,
+impl Default for Cache {
+    fn default() -> Self {
+        Self { slots: Mutex::new(LruCache::sparse(CAPACITY)), compiled: AtomicUsize::new(0) }
+    }
 }
-
-#[derive(Default)]
-pub(crate) struct Cache(Mutex<Entries>);
 
 impl Cache {
     /// The pipeline for a recipe, compiled now if need be. A failure is not remembered.
@@ -35,36 +33,26 @@ impl Cache {
         target: &Capabilities,
         driver: &dyn Driver,
     ) -> Result<Pipeline> {
-        let slot = self.0.lock().slot(recipe);
+        let slot = self.slots.lock().get_or_insert_ref(recipe, Slot::default).clone();
         let mut slot = slot.lock();
         if let Some(pipeline) = &*slot {
             return Ok(pipeline.clone());
         }
-        log::debug!("{}: compiling {:?}", driver.name(), recipe.shader.0);
+        let (name, constants) = (recipe.entry.name, &recipe.constants);
+        log::debug!("{}: compiling {name} with {constants:?}", driver.name());
         let source = recipe.source(target).map_err(|reason| {
-            Error::backend(driver.name(), format!("cannot compile {:?}: {reason}", recipe.shader.0))
+            Error::backend(
+                driver.name(),
+                format!("cannot compile {name} with {constants:?}: {reason}"),
+            )
         })?;
         let pipeline = slot.insert(driver.load(&source)?).clone();
-        self.0.lock().compiled += 1;
+        self.compiled.fetch_add(1, Relaxed);
         Ok(pipeline)
     }
 
-    /// How many kernels the driver has been given, forgotten ones included.
+    /// How many kernels the driver has been given, evicted ones included.
     pub fn compiled(&self) -> usize {
-        self.0.lock().compiled
-    }
-}
-
-impl Entries {
-    fn slot(&mut self, recipe: &Recipe) -> Arc<Mutex<Option<Pipeline>>> {
-        if self.by_recipe.len() as u64 >= CAPACITY {
-            let mut uses: Vec<_> = self.by_recipe.values().map(|entry| entry.last_use).collect();
-            let median = *uses.select_nth_unstable(CAPACITY as usize / 2).1;
-            self.by_recipe.retain(|_, entry| entry.last_use >= median);
-        }
-        self.clock += 1;
-        let entry = self.by_recipe.entry(recipe.clone()).or_default();
-        entry.last_use = self.clock;
-        entry.pipeline.clone()
+        self.compiled.load(Relaxed)
     }
 }

@@ -1,17 +1,19 @@
-//! The position of each row's extreme: the first of its least keys. A long row's chunks each give a
+//! Argmax and argmin, as a two-pass reduction of [sort keys](super::sort_key).
+//!
+//! Each lane of a [row's split](crate::rows) keeps its least key and where that was. The lanes then
+//! reduce the key, and the first position that has it. If a row has several splits, each gives a
 //! key and a position, and those are reduced in turn.
 
-use super::key::{key_dtype, key_of, last_key, precedes};
-use super::operand::{Lines, LinesExpand, optional, round_rank, size_from_end, widest_lanes};
-use super::rows::{Cut, Rows, RowsExpand, fold_bits};
-use crate::compile::{Arguments, Shader};
-use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, View, decline};
+use super::sort_key::{key_dtype, key_of, last_key, precedes};
+use crate::operand::{Lines, round_rank, size_from_end, widest_vector};
+use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, View, arguments, decline};
+use crate::rows::{RowSplit, Rows, reduce_bits};
 use crate::shader::{ONES, choose, word};
 use cubecl::prelude::*;
 use tensorport_core::{DType, Layout, op::ReduceOp};
 
 /// The elements that a thread reads.
-const EACH: usize = 32;
+const PER_LANE: usize = 32;
 
 pub(super) fn arg_reduce(plan: &mut Plan<'_>, largest: bool) -> Planned {
     let (x, output) = (plan.input(0), plan.output(0));
@@ -37,96 +39,79 @@ fn reduce(
     flip: u32,
     output: &View,
 ) -> Planned {
-    let mut cut = Cut::new(x, EACH);
+    let mut split = RowSplit::at_most(PER_LANE, x);
     // Where rows are neighbours in memory, a thread for each reads them best.
     if x.strides()[x.rank() - 1].unsigned_abs() > 1 && output.layout.numel() >= GROUP_SIZE {
         let to_fill = x.layout.numel() / (4 * GROUP_SIZE * plan.target.compute_units as usize);
-        cut = Cut { view: x, chunk: to_fill.clamp(EACH / 2, 4 * EACH), team: 1 };
+        split = RowSplit::new(size_from_end(x, 1), to_fill.clamp(PER_LANE / 2, 4 * PER_LANE), 1);
     }
-    let is_last = cut.chunks() == 1;
-    let mut pass = Pass::new(ArgShader { origins: origins.is_some(), is_last }, GROUP_SIZE);
-    let groups = cut.bind(&mut pass);
-    pass.read_lines(x, widest_lanes([x])).word(flip);
-    if let Some(origins) = origins {
-        pass.read_lines(origins, 1);
+    let run = |plan: &mut Plan<'_>, keys: Option<&View>, positions: &View| {
+        let (rows, groups) = split.last_axis(x);
+        let args = ArgReduceArgs {
+            rows,
+            x: x.read(widest_vector([x])).lines(),
+            flip,
+            origins: origins.map(|origins| origins.read(1).lines()),
+            keys: keys.map(|keys| keys.write(1).lines()),
+            positions: positions.write(1).lines(),
+        };
+        plan.run(Pass::new("arg_reduce_rows", arg_reduce_rows::expand, GROUP_SIZE, args), groups)
+    };
+    if split.splits == 1 {
+        return run(plan, None, output);
     }
-    if is_last {
-        pass.write_lines(output, 1);
-        return plan.run(pass, groups);
-    }
-    let keys = plan.scratch(key_dtype(x.dtype), &cut.shape_of_chunks())?;
-    let positions = plan.scratch(DType::U32, &cut.shape_of_chunks())?;
-    pass.write_lines(&keys, 1).write_lines(&positions, 1);
-    plan.run(pass, groups)?;
+    let keys = plan.scratch(key_dtype(x.dtype), &split.partials_shape(x, 1))?;
+    let positions = plan.scratch(DType::U32, keys.shape())?;
+    run(plan, Some(&keys), &positions)?;
     reduce(plan, &keys, Some(&positions), 0, output)
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct ArgShader {
-    origins: bool,
-    is_last: bool,
-}
-
-impl Shader for ArgShader {
-    fn name(&self) -> &'static str {
-        "find_extremes"
-    }
-
-    fn define(&self, scope: &Scope, arguments: &mut Arguments<'_>) {
-        let (rows, x) = (RowsExpand::take(arguments), LinesExpand::take(arguments));
-        let flip = arguments.word();
-        let origins = optional(self.origins, || LinesExpand::take(arguments));
-        let keys = optional(!self.is_last, || LinesExpand::take(arguments));
-        find_extremes::expand(
-            scope,
-            &rows,
-            &x,
-            flip,
-            &origins,
-            &keys,
-            &LinesExpand::take(arguments),
-        );
+arguments! {
+    struct ArgReduce from ArgReduceArgs {
+        rows: Rows,
+        x: Lines,
+        /// All ones to find the largest value, or 0 for the least.
+        flip: u32,
+        origins: ComptimeOption<Lines>,
+        /// Absent in the last pass.
+        keys: ComptimeOption<Lines>,
+        positions: Lines,
     }
 }
 
 #[cube]
-fn find_extremes(
-    rows: &Rows,
-    x: &Lines,
-    flip: u32,
-    origins: &ComptimeOption<Lines>,
-    keys: &ComptimeOption<Lines>,
-    positions: &Lines,
-) {
+fn arg_reduce_rows(args: &ArgReduce) {
+    let x = &args.x;
+    let positions = &args.positions;
     let dtype = x.memory.dtype().comptime();
-    let lanes = x.memory.lanes().comptime();
-    let share = rows.share();
+    let vec_size = x.memory.vec_size().comptime();
+    let slice = args.rows.slice(vec_size);
     // If nothing beats the last key, all are equal to it and the first is the answer.
     let mut best = last_key(dtype);
-    let mut found = share.start as u32;
-    for at in range_stepped(share.start + share.member * lanes, share.end, share.team * lanes) {
-        let values = x.memory.load_bits(x.position(&share.row, at));
+    let mut found = slice.start as u32;
+    for at in range_stepped(slice.first, slice.end, slice.stride) {
+        let values = x.memory.load_bits(x.position(&slice.row, at));
         #[unroll]
-        for lane in 0..lanes {
-            let key = key_of(values[lane], flip, 0u32, dtype);
+        for i in 0..vec_size {
+            let key = key_of(values[i], args.flip, 0u32, dtype);
             let better = precedes(key, best);
             best = choose(better, key, best);
-            found = select(better, (at + lane) as u32, found);
+            found = select(better, (at + i) as u32, found);
         }
     }
-    let least = fold_bits(best, share.team, ReduceOp::Min, comptime![key_dtype(dtype)]);
+    let least = reduce_bits(best, slice.lanes, ReduceOp::Min, comptime![key_dtype(dtype)]);
     let candidate = word(select(precedes(least, best), ONES, found));
-    let mut first = fold_bits(candidate, share.team, ReduceOp::Min, DType::U32);
+    let mut first = reduce_bits(candidate, slice.lanes, ReduceOp::Min, DType::U32);
 
-    if share.writes && share.member == 0usize {
+    if slice.is_live && slice.lane == 0usize {
         #[comptime]
-        if let ComptimeOption::Some(origins) = origins {
-            first = origins.memory.get(origins.position(&share.row, first.low as usize));
+        if let ComptimeOption::Some(origins) = &args.origins {
+            first = origins.memory.get(origins.position(&slice.row, first.low as usize));
         }
         #[comptime]
-        if let ComptimeOption::Some(keys) = keys {
-            keys.memory.set(keys.position(&share.row, share.chunk), least);
+        if let ComptimeOption::Some(keys) = &args.keys {
+            keys.memory.set(keys.position(&slice.row, slice.split), least);
         }
-        positions.memory.set(positions.position(&share.row, share.chunk), first);
+        positions.memory.set(positions.position(&slice.row, slice.split), first);
     }
 }

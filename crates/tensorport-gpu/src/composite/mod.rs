@@ -1,24 +1,21 @@
-//! The shaders of matmul and the composites. Most compute in f32, and leave f64 to decompositions.
+//! The kernels of matmul and the composites. Most compute in f32, and leave f64 to decompositions.
 
-mod activation;
 mod arg_reduce;
 mod attention;
-mod key;
+mod epilogue;
 mod matmul;
 mod normalize;
-mod operand;
+mod ptx;
+mod register_tiles;
 mod rope;
-mod rows;
 mod scan;
 mod sort;
+mod sort_key;
 mod statistics;
-mod tile;
 mod variance;
-mod warp;
 mod window;
 
 use crate::plan::{Plan, Planned, decline};
-use activation::Extras;
 use normalize::Form;
 use tensorport_core::{DType, Op};
 
@@ -50,7 +47,7 @@ pub(crate) fn prepare(plan: &mut Plan<'_>) -> Planned {
             window::convolve(plan, windows, groups, false)
         }
         Op::Conv { ref windows, groups, bias, residual, activation } => {
-            window::convolve_fused(plan, windows, groups, Extras { bias, activation, residual })
+            window::convolve_fused(plan, windows, groups, bias, residual, activation)
         }
         Op::ConvTranspose { ref windows, groups, .. } => {
             window::convolve(plan, windows, groups, true)

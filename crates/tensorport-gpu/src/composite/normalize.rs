@@ -1,21 +1,21 @@
-//! Softmax, layer norm and RMS norm.
+//! Softmax, layer norm and RMS norm, each fused into one kernel.
 //!
-//! A team holds its row in registers, and so reads it once. A row too long for one group takes three
-//! passes: its chunks are measured, their statistics merged, and the result applied.
+//! Memory-bound: the lanes of a [row](crate::rows) hold it in registers, 16 or 32 elements each,
+//! and so read it once. They reduce its statistics by shuffles and shared memory. A row too long
+//! for one group takes three passes: its splits are measured, their statistics merged, and those
+//! applied.
 
-use super::operand::{Lines, LinesExpand, broadcast, optional, round_rank};
-use super::operand::{size_from_end, widest_lanes};
-use super::rows::{Cut, Rows, RowsExpand, Share, fold_floats};
-use super::statistics::{Chunks, ChunksExpand, Statistics, load_statistics, term};
-use crate::compile::{Arguments, Shader};
-use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, View};
-use crate::shader::{apply, prefetch};
+use super::statistics::{Partials, PartialsArgs, Statistics, load_statistics, term};
+use crate::operand::{Lines, broadcast, round_rank, size_from_end, widest_vector};
+use crate::plan::{GROUP_SIZE, LaunchScalar, Pass, Plan, Planned, View, arguments};
+use crate::rows::{RowSlice, RowSplit, Rows, reduce_f32};
+use crate::shader::{Bits, apply, prefetch};
 use cubecl::prelude::*;
 use tensorport_core::DType;
 use tensorport_core::op::{ReduceOp, UnaryOp};
 
 /// The elements that a thread holds, or twice as many when a row needs it.
-const HELD: usize = 16;
+const PER_LANE: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Form {
@@ -45,273 +45,263 @@ pub(super) fn normalize(plan: &mut Plan<'_>, form: Form) -> Planned {
 /// `views` are the input, any weight and bias, and the output.
 fn normalize_part(plan: &mut Plan<'_>, form: Form, views: &[View]) -> Planned {
     let (x, output) = (&views[0], &views[views.len() - 1]);
-    let lanes = widest_lanes(views);
-    let held = if size_from_end(x, 1) <= HELD * GROUP_SIZE { HELD } else { 2 * HELD };
-    let cut = Cut::new(x, held);
-    let start = |stage| {
-        let mut pass = Pass::new(RowShader { form, held, stage }, GROUP_SIZE);
-        let groups = cut.bind(&mut pass);
-        pass.read_lines(x, lanes);
-        (pass, groups)
+    let vec_size = widest_vector(views);
+    let row_len = size_from_end(x, 1);
+    let per_lane = if row_len <= PER_LANE * GROUP_SIZE { PER_LANE } else { 2 * PER_LANE };
+    let (config, split) = (Config { form, per_lane }, RowSplit::at_most(per_lane, x));
+    let read = |view: &View| view.read(vec_size).lines();
+
+    let mut totals = None;
+    if split.splits > 1 {
+        let partials = plan.scratch(DType::F32, &split.partials_shape(x, 2))?;
+        let merged = plan.scratch(DType::F32, &[&x.shape()[..x.rank() - 1], &[2]].concat())?;
+
+        let (rows, groups) = split.last_axis(x);
+        let args = MeasureArgs { rows, x: read(x), partials: partials.write(2).lines(), config };
+        plan.run(Pass::new("measure_splits", measure_splits::expand, GROUP_SIZE, args), groups)?;
+
+        let (partials, groups) = PartialsArgs::new(&partials, split.split_len, row_len);
+        let args =
+            MergeArgs { partials, totals: merged.write(2).lines(), softmax: form.is_softmax() };
+        plan.run(
+            Pass::new("merge_statistics", merge_statistics::expand, GROUP_SIZE, args),
+            groups,
+        )?;
+        totals = Some(merged.read(2).lines());
+    }
+    let (rows, groups) = split.last_axis(x);
+    let args = NormalizeArgs {
+        rows,
+        x: read(x),
+        totals,
+        weight: matches!(form, Form::Norm { weight: true, .. }).then(|| read(&views[1])),
+        bias: matches!(form, Form::Norm { bias: true, .. }).then(|| read(&views[views.len() - 2])),
+        epsilon: (!form.is_softmax()).then_some(LaunchScalar(0)),
+        output: output.write(vec_size).lines(),
+        config,
     };
-
-    let (mut last, groups) = start(if cut.chunks() == 1 { Stage::Whole } else { Stage::Apply });
-    if cut.chunks() > 1 {
-        let mut shape = cut.shape_of_chunks();
-        shape[x.rank() - 1] *= 2;
-        let parts = plan.scratch(DType::F32, &shape)?;
-        shape[x.rank() - 1] = 2;
-        let totals = plan.scratch(DType::F32, &shape)?;
-
-        let (mut measure, _) = start(Stage::Measure);
-        measure.write_lines(&parts, 2);
-        plan.run(measure, groups)?;
-
-        let mut merge = Pass::new(MergeShader { softmax: form.is_softmax() }, GROUP_SIZE);
-        let rows = merge.read_chunks(&parts, cut.chunk, size_from_end(x, 1));
-        merge.write_lines(&totals, 2);
-        plan.run(merge, rows)?;
-        last.read_lines(&totals, 2);
-    }
-    for parameter in &views[1..views.len() - 1] {
-        last.read_lines(parameter, lanes);
-    }
-    if !form.is_softmax() {
-        last.scalar(0);
-    }
-    last.write_lines(output, lanes);
-    plan.run(last, groups)
+    let name = if form.is_softmax() { "softmax_rows" } else { "norm_rows" };
+    plan.run(Pass::new(name, normalize_rows::expand, GROUP_SIZE, args), groups)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Stage {
-    Whole,
-    Measure,
-    Apply,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct RowShader {
+struct Config {
     form: Form,
-    held: usize,
-    stage: Stage,
+    per_lane: usize,
 }
 
-impl Shader for RowShader {
-    fn name(&self) -> &'static str {
-        if self.form.is_softmax() { "softmax_rows" } else { "norm_rows" }
-    }
-
-    fn define(&self, scope: &Scope, arguments: &mut Arguments<'_>) {
-        let (rows, x) = (RowsExpand::take(arguments), LinesExpand::take(arguments));
-        if self.stage == Stage::Measure {
-            return measure_chunks::expand(scope, &rows, &x, &LinesExpand::take(arguments), *self);
-        }
-        let mut lines = |present| optional::<Lines>(present, || LinesExpand::take(arguments));
-        let result = OutcomeExpand {
-            totals: lines(self.stage == Stage::Apply),
-            weight: lines(matches!(self.form, Form::Norm { weight: true, .. })),
-            bias: lines(matches!(self.form, Form::Norm { bias: true, .. })),
-            epsilon: if self.form.is_softmax() { 0u32.into() } else { arguments.scalar().low },
-            output: LinesExpand::take(arguments),
-        };
-        normalize_rows::expand(scope, &rows, &x, &result, *self);
+arguments! {
+    struct Normalize from NormalizeArgs {
+        rows: Rows,
+        x: Lines,
+        /// Each row's statistics, if earlier passes found them.
+        totals: ComptimeOption<Lines>,
+        weight: ComptimeOption<Lines>,
+        bias: ComptimeOption<Lines>,
+        /// An f32, which softmax lacks.
+        epsilon: ComptimeOption<Bits>,
+        output: Lines,
+    } comptime {
+        config: Config,
     }
 }
 
-/// All that is needed to write the result.
-#[derive(CubeType)]
-struct Outcome {
-    totals: ComptimeOption<Lines>,
-    weight: ComptimeOption<Lines>,
-    bias: ComptimeOption<Lines>,
-    /// The bits of an f32.
-    epsilon: u32,
-    output: Lines,
-}
-
-/// Where this thread's run with that number starts. It may be beyond the chunk's end.
+/// Where this thread's vector with that number starts. It may be beyond the split's end.
 #[cube]
-fn run_start(share: &Share, #[comptime] run: usize, #[comptime] lanes: usize) -> usize {
-    share.start + (share.team * run + share.member) * lanes
+fn vector_start(slice: &RowSlice, #[comptime] vector: usize, #[comptime] vec_size: usize) -> usize {
+    slice.start + (slice.lanes * vector + slice.lane) * vec_size
 }
 
-/// This thread's elements. Runs beyond the end repeat the last, so that no load waits on a branch.
+/// This thread's elements. Vectors beyond the end repeat the last, so that no load waits on a
+/// branch.
 ///
 /// Layer norm takes them relative to the row's first, which keeps a large mean from hiding a small
 /// variance.
 #[cube]
-fn hold(x: &Lines, share: &Share, #[comptime] shader: RowShader) -> Array<f32> {
-    let lanes = x.memory.lanes().comptime();
-    let mut held = Array::<f32>::new(shader.held);
+fn load_slice(x: &Lines, slice: &RowSlice, #[comptime] config: Config) -> Array<f32> {
+    let vec_size = x.memory.vec_size().comptime();
+    let mut held = Array::<f32>::new(config.per_lane);
     let mut shift = 0f32;
-    if shader.form.is_centered() {
-        let first = x.load(&share.row, 0usize);
+    if config.form.is_centered() {
+        let first = x.load(&slice.row, 0usize);
         shift = first[0usize];
     }
     #[unroll]
-    for run in 0..shader.held / lanes {
-        let values = x.load(&share.row, min(run_start(share, run, lanes), share.end - lanes));
+    for vector in 0..config.per_lane / vec_size {
+        let values =
+            x.load(&slice.row, min(vector_start(slice, vector, vec_size), slice.end - vec_size));
         #[unroll]
-        for lane in 0..lanes {
-            held[run * lanes + lane] = values[lane] - shift;
+        for i in 0..vec_size {
+            held[vector * vec_size + i] = values[i] - shift;
         }
     }
     held
 }
 
-/// The team's sum of `terms`, without the repeated ones.
+/// The sum of all lanes' `terms`, without the repeated ones.
 #[cube]
-fn total(terms: &Array<f32>, share: &Share, #[comptime] lanes: usize) -> f32 {
+fn total(terms: &Array<f32>, slice: &RowSlice, #[comptime] vec_size: usize) -> f32 {
     let count = terms.len().comptime();
     let mut sum = 0f32;
     #[unroll]
-    for run in 0..count / lanes {
+    for vector in 0..count / vec_size {
         let mut part = 0f32;
         #[unroll]
-        for lane in 0..lanes {
-            part += terms[run * lanes + lane];
+        for i in 0..vec_size {
+            part += terms[vector * vec_size + i];
         }
-        sum += select(run_start(share, run, lanes) < share.end, part, 0f32);
+        sum += select(vector_start(slice, vector, vec_size) < slice.end, part, 0f32);
     }
-    fold_floats(sum, share.team, ReduceOp::Sum)
+    reduce_f32(sum, slice.lanes, ReduceOp::Sum)
 }
 
 #[cube]
 fn measure(
     held: &Array<f32>,
-    share: &Share,
-    #[comptime] lanes: usize,
-    #[comptime] shader: RowShader,
+    slice: &RowSlice,
+    #[comptime] vec_size: usize,
+    #[comptime] config: Config,
 ) -> Statistics {
     let mut center = 0f32;
-    if shader.form.is_softmax() {
-        // A finite floor lets a chunk that is all -∞ add nothing to its row.
+    if config.form.is_softmax() {
+        // A finite floor lets a split that is all -∞ add nothing to its row.
         center = f32::MIN;
         #[unroll]
-        for at in 0..shader.held {
+        for at in 0..config.per_lane {
             center = max(center, held[at]);
         }
-        center = fold_floats(center, share.team, ReduceOp::Max);
-    } else if shader.form.is_centered() {
-        center = total(held, share, lanes) / f32::cast_from(share.end - share.start);
+        center = reduce_f32(center, slice.lanes, ReduceOp::Max);
+    } else if config.form.is_centered() {
+        center = total(held, slice, vec_size) / f32::cast_from(slice.end - slice.start);
     }
-    let mut terms = Array::<f32>::new(shader.held);
+    let mut terms = Array::<f32>::new(config.per_lane);
     #[unroll]
-    for at in 0..shader.held {
-        terms[at] = term(held[at], center, shader.form.is_softmax());
+    for at in 0..config.per_lane {
+        terms[at] = term(held[at], center, config.form.is_softmax());
     }
-    Statistics { center, spread: total(&terms, share, lanes) }
+    Statistics { center, spread: total(&terms, slice, vec_size) }
 }
 
 #[cube]
-fn store_statistics(lines: &Lines, share: &Share, statistics: Statistics) {
-    if share.writes && share.member == 0usize {
+fn store_statistics(lines: &Lines, slice: &RowSlice, statistics: Statistics) {
+    if slice.is_live && slice.lane == 0usize {
         let mut pair = Array::<f32>::new(2usize);
         pair[0usize] = statistics.center;
         pair[1usize] = statistics.spread;
-        lines.memory.store_lanes::<f32>(lines.position(&share.row, share.chunk * 2usize), &pair);
+        lines.memory.store_vector::<f32>(lines.position(&slice.row, slice.split * 2usize), &pair);
     }
 }
 
 #[cube]
-fn measure_chunks(rows: &Rows, x: &Lines, parts: &Lines, #[comptime] shader: RowShader) {
-    let share = rows.share();
-    let held = hold(x, &share, shader);
-    store_statistics(parts, &share, measure(&held, &share, x.memory.lanes().comptime(), shader));
-}
-
-#[cube]
-fn normalize_rows(rows: &Rows, x: &Lines, outcome: &Outcome, #[comptime] shader: RowShader) {
-    let lanes = x.memory.lanes().comptime();
-    let log = comptime![shader.form == Form::Softmax { log: true }];
-    let share = rows.share();
+fn normalize_rows(args: &Normalize) {
+    let config = comptime![args.config];
+    let vec_size = args.x.memory.vec_size().comptime();
+    let log = comptime![config.form == Form::Softmax { log: true }];
+    let slice = args.rows.slice(vec_size);
     // The weight is read last, and would otherwise add a wait of its own.
     #[comptime]
-    if let ComptimeOption::Some(weight) = &outcome.weight {
-        let at = min(share.start + share.member * shader.held, share.end - 1usize);
+    if let ComptimeOption::Some(weight) = &args.weight {
+        let at = min(slice.start + slice.lane * config.per_lane, slice.end - 1usize);
         if CUBE_POS == 0usize {
-            prefetch(&weight.memory, weight.position(&share.row, at));
+            prefetch(&weight.memory, weight.position(&slice.row, at));
         }
     }
-    let held = hold(x, &share, shader);
+    let held = load_slice(&args.x, &slice, config);
     #[comptime]
-    let statistics = match &outcome.totals {
-        ComptimeOption::Some(totals) => load_statistics(totals, &share.row, 0usize),
-        ComptimeOption::None => measure(&held, &share, lanes, shader),
+    let statistics = match &args.totals {
+        ComptimeOption::Some(totals) => load_statistics(totals, &slice.row, 0usize),
+        ComptimeOption::None => measure(&held, &slice, vec_size, config),
     };
-    let factor = if log {
-        apply::<f32>(UnaryOp::Log, statistics.spread)
-    } else if shader.form.is_softmax() {
-        1f32 / statistics.spread
-    } else {
-        let variance = statistics.spread / f32::cast_from(rows.length);
-        (variance + f32::reinterpret(outcome.epsilon)).inverse_sqrt()
+    #[comptime]
+    let factor = match &args.epsilon {
+        ComptimeOption::Some(epsilon) => {
+            let variance = statistics.spread / f32::cast_from(args.rows.inner.count);
+            (variance + f32::reinterpret(epsilon.low)).inverse_sqrt()
+        }
+        ComptimeOption::None => {
+            if log {
+                apply::<f32>(UnaryOp::Log, statistics.spread)
+            } else {
+                1f32 / statistics.spread
+            }
+        }
     };
 
     #[unroll]
-    for run in 0..shader.held / lanes {
-        let at = run_start(&share, run, lanes);
-        if share.writes && at < share.end {
-            let mut values = Array::<f32>::new(lanes);
+    for vector in 0..config.per_lane / vec_size {
+        let at = vector_start(&slice, vector, vec_size);
+        if slice.is_live && at < slice.end {
+            let mut values = Array::<f32>::new(vec_size);
             #[unroll]
-            for lane in 0..lanes {
-                let value = held[run * lanes + lane];
-                values[lane] = if log {
+            for i in 0..vec_size {
+                let value = held[vector * vec_size + i];
+                values[i] = if log {
                     value - statistics.center - factor
-                } else if shader.form.is_softmax() {
+                } else if config.form.is_softmax() {
                     term(value, statistics.center, true) * factor
                 } else {
                     (value - statistics.center) * factor
                 };
             }
-            outcome.finish(&share.row, at, &mut values);
+            args.finish(&slice.row, at, &mut values);
         }
     }
 }
 
 #[cube]
-impl Outcome {
+impl Normalize {
     fn finish(&self, row: &Sequence<usize>, at: usize, values: &mut Array<f32>) {
-        let lanes = self.output.memory.lanes().comptime();
+        let vec_size = self.output.memory.vec_size().comptime();
         #[comptime]
         if let ComptimeOption::Some(weight) = &self.weight {
             let factors = weight.load(row, at);
             #[unroll]
-            for lane in 0..lanes {
-                values[lane] *= factors[lane];
+            for i in 0..vec_size {
+                values[i] *= factors[i];
             }
         }
         #[comptime]
         if let ComptimeOption::Some(bias) = &self.bias {
             let terms = bias.load(row, at);
             #[unroll]
-            for lane in 0..lanes {
-                values[lane] += terms[lane];
+            for i in 0..vec_size {
+                values[i] += terms[i];
             }
         }
-        self.output.memory.store_lanes::<f32>(self.output.position(row, at), &*values);
+        self.output.memory.store_vector::<f32>(self.output.position(row, at), &*values);
     }
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct MergeShader {
-    softmax: bool,
-}
-
-impl Shader for MergeShader {
-    fn name(&self) -> &'static str {
-        "merge_statistics"
-    }
-
-    fn define(&self, scope: &Scope, arguments: &mut Arguments<'_>) {
-        let (chunks, totals) = (ChunksExpand::take(arguments), LinesExpand::take(arguments));
-        merge_statistics::expand(scope, &chunks, &totals, self.softmax);
+arguments! {
+    struct Measure from MeasureArgs {
+        rows: Rows,
+        x: Lines,
+        partials: Lines,
+    } comptime {
+        config: Config,
     }
 }
 
 #[cube]
-fn merge_statistics(chunks: &Chunks, totals: &Lines, #[comptime] softmax: bool) {
-    let share = chunks.rows.share();
-    store_statistics(totals, &share, chunks.merge(&share, softmax));
+fn measure_splits(args: &Measure) {
+    let config = comptime![args.config];
+    let vec_size = args.x.memory.vec_size().comptime();
+    let slice = args.rows.slice(vec_size);
+    let held = load_slice(&args.x, &slice, config);
+    store_statistics(&args.partials, &slice, measure(&held, &slice, vec_size, config));
+}
+
+arguments! {
+    struct Merge from MergeArgs {
+        partials: Partials,
+        totals: Lines,
+    } comptime {
+        softmax: bool,
+    }
+}
+
+#[cube]
+fn merge_statistics(args: &Merge) {
+    let slice = args.partials.rows.slice(1usize);
+    store_statistics(&args.totals, &slice, args.partials.merge(&slice, comptime![args.softmax]));
 }

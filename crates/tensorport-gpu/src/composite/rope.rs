@@ -1,8 +1,7 @@
-//! The rotary embedding: a thread turns a run of pairs.
+//! Rotary position embedding (RoPE). A thread rotates one vector of pairs, in registers.
 
-use super::operand::{Lines, LinesExpand, round_rank, size_from_end, widest_lanes};
-use crate::compile::{Arguments, Shader};
-use crate::plan::{GROUP_SIZE, Pass, Plan, Planned};
+use crate::operand::{Lines, round_rank, size_from_end, widest_vector};
+use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, arguments};
 use crate::shader::{Divisor, Shape};
 use cubecl::prelude::*;
 
@@ -13,63 +12,59 @@ pub(super) fn rope(plan: &mut Plan<'_>, interleaved: bool) -> Planned {
     let outer = views[0].rank() - 1;
     for views in plan.split(views, 0..outer)? {
         let pairs = size_from_end(&views[1], 1);
-        let lanes = if interleaved { 1 } else { widest_lanes(&views) };
-        let mut pass = Pass::new(RopeShader { interleaved }, GROUP_SIZE);
-        pass.shape(&views[0].shape()[..outer]).divisor(pairs / lanes);
-        for input in &views[..3] {
-            pass.read_lines(input, lanes);
-        }
-        pass.write_lines(&views[3], lanes);
-        plan.run(pass, (views[1].layout.numel() / lanes).div_ceil(GROUP_SIZE))?;
+        let vec_size = if interleaved { 1 } else { widest_vector(&views) };
+        let args = RopeArgs {
+            rows: views[0].shape()[..outer].into(),
+            vectors: pairs / vec_size,
+            x: views[0].read(vec_size).lines(),
+            cosines: views[1].read(vec_size).lines(),
+            sines: views[2].read(vec_size).lines(),
+            output: views[3].write(vec_size).lines(),
+            interleaved,
+        };
+        let pass = Pass::new("rope_pairs", rope_pairs::expand, GROUP_SIZE, args);
+        plan.run(pass, (views[1].layout.numel() / vec_size).div_ceil(GROUP_SIZE))?;
     }
     Ok(())
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct RopeShader {
-    interleaved: bool,
-}
-
-impl Shader for RopeShader {
-    fn name(&self) -> &'static str {
-        "turn_pairs"
-    }
-
-    fn define(&self, scope: &Scope, arguments: &mut Arguments<'_>) {
-        let (rows, runs) = (arguments.shape(), arguments.divisor());
-        let [x, cosines, sines, output] = [(); 4].map(|()| LinesExpand::take(arguments));
-        turn_pairs::expand(scope, &rows, &runs, &x, &cosines, &sines, &output, self.interleaved);
+arguments! {
+    struct Rope from RopeArgs {
+        rows: Shape,
+        /// The vectors of pairs in a row.
+        vectors: Divisor,
+        x: Lines,
+        cosines: Lines,
+        sines: Lines,
+        output: Lines,
+    } comptime {
+        interleaved: bool,
     }
 }
 
 #[cube]
-fn turn_pairs(
-    rows: &Shape,
-    runs: &Divisor,
-    x: &Lines,
-    cosines: &Lines,
-    sines: &Lines,
-    output: &Lines,
-    #[comptime] interleaved: bool,
-) {
-    let lanes = x.memory.lanes().comptime();
-    let number = runs.quotient(ABSOLUTE_POS);
-    if number < rows.count {
-        let row = rows.coordinates(number);
-        let pair = (ABSOLUTE_POS - number * runs.size) * lanes;
+fn rope_pairs(args: &Rope) {
+    let output = &args.output;
+    let interleaved = comptime![args.interleaved];
+    let vec_size = args.x.memory.vec_size().comptime();
+    let number = args.vectors.quotient(ABSOLUTE_POS);
+    if number < args.rows.count {
+        let row = args.rows.coordinates(number);
+        let pair = (ABSOLUTE_POS - number * args.vectors.size) * vec_size;
         let first = if interleaved { pair * 2usize } else { pair };
-        let second = if interleaved { first + 1usize } else { first + runs.size * lanes };
-        let mut a = x.load(&row, first);
-        let mut b = x.load(&row, second);
-        let cos = cosines.load(&row, pair);
-        let sin = sines.load(&row, pair);
+        let second =
+            if interleaved { first + 1usize } else { first + args.vectors.size * vec_size };
+        let mut a = args.x.load(&row, first);
+        let mut b = args.x.load(&row, second);
+        let cos = args.cosines.load(&row, pair);
+        let sin = args.sines.load(&row, pair);
         #[unroll]
-        for lane in 0..lanes {
-            let turned = a[lane] * cos[lane] - b[lane] * sin[lane];
-            b[lane] = b[lane] * cos[lane] + a[lane] * sin[lane];
-            a[lane] = turned;
+        for i in 0..vec_size {
+            let rotated = a[i] * cos[i] - b[i] * sin[i];
+            b[i] = b[i] * cos[i] + a[i] * sin[i];
+            a[i] = rotated;
         }
-        output.memory.store_lanes::<f32>(output.position(&row, first), &a);
-        output.memory.store_lanes::<f32>(output.position(&row, second), &b);
+        output.memory.store_vector::<f32>(output.position(&row, first), &a);
+        output.memory.store_vector::<f32>(output.position(&row, second), &b);
     }
 }

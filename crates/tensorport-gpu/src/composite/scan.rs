@@ -1,16 +1,17 @@
-//! Running folds. A team scans a chunk. For a longer row the chunks' totals are found and scanned
-//! first, in the same way, and each chunk then starts from what came before it.
+//! Inclusive prefix scans, by reduce-then-scan.
+//!
+//! Each lane of a [row's split](crate::rows) scans 8 neighbours in registers, and the lanes scan
+//! their totals in shared memory (Hillis-Steele). If a row has several splits, a first pass finds
+//! their totals, those are scanned in the same way, and each split then starts from its carry.
 
-use super::operand::{Lines, LinesExpand, optional, round_rank, widest_lanes};
-use super::rows::{Cut, Rows, RowsExpand};
-use crate::compile::{Arguments, Shader};
-use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, View};
-use crate::shader::{Bits, Board, binary, cast, choose, constant};
+use crate::operand::{Lines, round_rank, widest_vector};
+use crate::plan::{Access, GROUP_SIZE, Pass, Plan, Planned, View, arguments};
+use crate::rows::{RowSplit, Rows};
+use crate::shader::{Bits, SharedBits, binary, cast, choose, constant};
 use cubecl::prelude::*;
 use tensorport_core::{DType, op::ReduceOp};
 
-/// The neighbouring elements that a thread folds.
-const EACH: usize = 8;
+const PER_LANE: usize = 8;
 
 pub(super) fn scan(plan: &mut Plan<'_>, op: ReduceOp) -> Planned {
     let mut views = vec![plan.input(0), plan.output(0)];
@@ -21,133 +22,120 @@ pub(super) fn scan(plan: &mut Plan<'_>, op: ReduceOp) -> Planned {
 }
 
 fn scan_into(plan: &mut Plan<'_>, op: ReduceOp, x: &View, output: &View) -> Planned {
-    let cut = Cut::new(x, EACH);
-    let lanes = widest_lanes([x, output]);
-    let start = |stage| {
-        let mut pass = Pass::new(ScanShader { op, stage }, GROUP_SIZE);
-        let groups = cut.bind(&mut pass);
-        pass.read_lines(x, lanes);
-        (pass, groups)
+    let split = RowSplit::at_most(PER_LANE, x);
+    let vec_size = widest_vector([x, output]);
+    let run = |plan: &mut Plan<'_>, carries: Option<&View>, output: Access, only_totals| {
+        let (rows, groups) = split.last_axis(x);
+        let args = ScanArgs {
+            rows,
+            x: x.read(vec_size).lines(),
+            carries: carries.map(|carries| carries.read(1).lines()),
+            output: output.lines(),
+            op,
+            only_totals,
+        };
+        plan.run(Pass::new("scan_rows", scan_rows::expand, GROUP_SIZE, args), groups)
     };
-    let (mut last, groups) = start(if cut.chunks() == 1 { Stage::Whole } else { Stage::Continue });
-    if cut.chunks() > 1 {
-        let totals = plan.scratch(x.dtype.compute_dtype(), &cut.shape_of_chunks())?;
-        let carries = plan.scratch(totals.dtype, totals.shape())?;
-        let (mut first, _) = start(Stage::Totals);
-        first.write_lines(&totals, 1);
-        plan.run(first, groups)?;
-        scan_into(plan, op, &totals, &carries)?;
-        last.read_lines(&carries, 1);
+    if split.splits == 1 {
+        return run(plan, None, output.write(vec_size), false);
     }
-    last.write_lines(output, lanes);
-    plan.run(last, groups)
+    let totals = plan.scratch(x.dtype.compute_dtype(), &split.partials_shape(x, 1))?;
+    let carries = plan.scratch(totals.dtype, totals.shape())?;
+    run(plan, None, totals.write(1), true)?;
+    scan_into(plan, op, &totals, &carries)?;
+    run(plan, Some(&carries), output.write(vec_size), false)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Stage {
-    Whole,
-    Totals,
-    Continue,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct ScanShader {
-    op: ReduceOp,
-    stage: Stage,
-}
-
-impl Shader for ScanShader {
-    fn name(&self) -> &'static str {
-        "scan_chunks"
-    }
-
-    fn define(&self, scope: &Scope, arguments: &mut Arguments<'_>) {
-        let (rows, x) = (RowsExpand::take(arguments), LinesExpand::take(arguments));
-        let carries = optional(self.stage == Stage::Continue, || LinesExpand::take(arguments));
-        scan_chunks::expand(scope, &rows, &x, &carries, &LinesExpand::take(arguments), *self);
+arguments! {
+    struct Scan from ScanArgs {
+        rows: Rows,
+        x: Lines,
+        /// The scanned totals of the splits.
+        carries: ComptimeOption<Lines>,
+        output: Lines,
+    } comptime {
+        op: ReduceOp,
+        /// Whether it writes one total for each split, rather than every prefix.
+        only_totals: bool,
     }
 }
 
-/// The fold of the values of the team's threads before this one.
+/// Combines the values of the lanes before this one.
 #[cube]
-fn fold_before(
+fn exclusive_scan(
     own: Bits,
-    member: u32,
-    team: u32,
+    lane: u32,
+    lanes: u32,
     #[comptime] op: ReduceOp,
     #[comptime] dtype: DType,
 ) -> Bits {
-    let mut board = Board::new(GROUP_SIZE, dtype);
+    let mut shared = SharedBits::new(GROUP_SIZE, dtype);
     let mut running = own;
     let mut distance = 1u32;
-    board.post(UNIT_POS, running);
+    shared.write(UNIT_POS, running);
     sync_cube();
-    while distance < team {
-        let earlier = board.read(UNIT_POS - min(distance, member));
-        running = choose(member >= distance, binary(op.binary(), earlier, running, dtype), running);
+    while distance < lanes {
+        let earlier = shared.read(UNIT_POS - min(distance, lane));
+        running = choose(lane >= distance, binary(op.binary(), earlier, running, dtype), running);
         sync_cube();
-        board.post(UNIT_POS, running);
+        shared.write(UNIT_POS, running);
         sync_cube();
         distance *= 2u32;
     }
-    choose(member > 0u32, board.read(UNIT_POS - min(member, 1u32)), constant(op.identity(dtype)))
+    choose(lane > 0u32, shared.read(UNIT_POS - min(lane, 1u32)), constant(op.identity(dtype)))
 }
 
 #[cube]
-fn scan_chunks(
-    rows: &Rows,
-    x: &Lines,
-    carries: &ComptimeOption<Lines>,
-    output: &Lines,
-    #[comptime] shader: ScanShader,
-) {
+fn scan_rows(args: &Scan) {
+    let x = &args.x;
+    let output = &args.output;
+    let op = comptime![args.op];
     let stored = x.memory.dtype().comptime();
     let dtype = stored.compute_dtype();
-    let lanes = x.memory.lanes().comptime();
-    let combine = shader.op.binary();
-    let share = rows.share();
-    let first = share.start + share.member * EACH;
+    let vec_size = x.memory.vec_size().comptime();
+    let combine = op.binary();
+    let slice = args.rows.slice(PER_LANE);
 
-    let identity = constant(shader.op.identity(dtype));
+    let identity = constant(op.identity(dtype));
     let mut total = identity;
-    let mut folds = Sequence::<Bits>::new();
+    let mut prefixes = Sequence::<Bits>::new();
     #[unroll]
-    for run in 0..EACH / lanes {
-        let at = first + run * lanes;
-        let values = x.memory.load_bits(x.position(&share.row, min(at, share.end - lanes)));
+    for vector in 0..PER_LANE / vec_size {
+        let at = slice.first + vector * vec_size;
+        let values = x.memory.load_bits(x.position(&slice.row, min(at, slice.end - vec_size)));
         #[unroll]
-        for lane in 0..lanes {
-            let value = choose(at < share.end, cast(values[lane], stored, dtype), identity);
-            let fold = binary(combine, total, value, dtype);
-            folds.push(fold);
-            total = fold;
+        for i in 0..vec_size {
+            let value = choose(at < slice.end, cast(values[i], stored, dtype), identity);
+            let prefix = binary(combine, total, value, dtype);
+            prefixes.push(prefix);
+            total = prefix;
         }
     }
-    let mut before = fold_before(total, share.member as u32, share.team as u32, shader.op, dtype);
+    let mut before = exclusive_scan(total, slice.lane as u32, slice.lanes as u32, op, dtype);
     #[comptime]
-    if let ComptimeOption::Some(carries) = carries {
-        let previous = max(share.chunk, 1usize) - 1usize;
-        let carry = carries.memory.get(carries.position(&share.row, previous));
-        before = binary(combine, choose(share.chunk > 0usize, carry, identity), before, dtype);
+    if let ComptimeOption::Some(carries) = &args.carries {
+        let previous = max(slice.split, 1usize) - 1usize;
+        let carry = carries.memory.get(carries.position(&slice.row, previous));
+        before = binary(combine, choose(slice.split > 0usize, carry, identity), before, dtype);
     }
 
-    if comptime![shader.stage == Stage::Totals] {
-        if share.writes && share.member == share.team - 1usize {
-            let position = output.position(&share.row, share.chunk);
+    if comptime![args.only_totals] {
+        if slice.is_live && slice.lane == slice.lanes - 1usize {
+            let position = output.position(&slice.row, slice.split);
             output.memory.set(position, binary(combine, before, total, dtype));
         }
     } else {
         #[unroll]
-        for run in 0..EACH / lanes {
-            let at = first + run * lanes;
-            if share.writes && at < share.end {
+        for vector in 0..PER_LANE / vec_size {
+            let at = slice.first + vector * vec_size;
+            if slice.is_live && at < slice.end {
                 let mut values = Sequence::<Bits>::new();
                 #[unroll]
-                for lane in 0..lanes {
-                    let fold = binary(combine, before, folds[run * lanes + lane], dtype);
-                    values.push(cast(fold, dtype, stored));
+                for i in 0..vec_size {
+                    let prefix = binary(combine, before, prefixes[vector * vec_size + i], dtype);
+                    values.push(cast(prefix, dtype, stored));
                 }
-                output.memory.store_bits(output.position(&share.row, at), &values);
+                output.memory.store_bits(output.position(&slice.row, at), &values);
             }
         }
     }

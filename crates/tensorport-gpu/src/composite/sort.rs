@@ -1,13 +1,15 @@
-//! A stable merge sort of keys and their positions.
+//! A stable sort of [keys](super::sort_key) and their positions: bitonic within tiles, and then a
+//! merge sort by merge path.
 //!
-//! Rows are padded with the last key. Groups sort tiles in shared memory, passes then merge pairs of
-//! runs until a row is one run, and a last pass fetches the values.
+//! Rows are padded with the last key. A thread group sorts a tile of 1,024 entries in shared
+//! memory. Each further pass merges pairs of runs in global memory, where a thread finds its
+//! diagonal by a binary search and merges 8 entries. A last pass gathers the values, one for each
+//! thread.
 
-use super::key::{key_dtype, key_of, last_key, precedes};
-use super::operand::{Lines, LinesExpand, round_rank, size_from_end};
-use crate::compile::{Arguments, Shader};
-use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, View, decline};
-use crate::shader::{Bits, Board, Memory, ONES, Shape, choose, word};
+use super::sort_key::{key_dtype, key_of, last_key, precedes};
+use crate::operand::{Lines, round_rank, size_from_end};
+use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, Reach, View, arguments, decline};
+use crate::shader::{Bits, Memory, ONES, Shape, SharedBits, choose, word};
 use cubecl::prelude::*;
 use tensorport_core::DType;
 
@@ -41,96 +43,78 @@ pub(super) fn sort(plan: &mut Plan<'_>, descending: bool) -> Planned {
     let mut spare = if padded > TILE { scratch()? } else { sorted.clone() };
     for views in &parts {
         let (x, entries) = (&views[0], views[3].layout.numel());
-        let start = |step| {
-            let mut pass = Pass::new(step, GROUP_SIZE);
-            pass.shape(&x.shape()[..outer]).size(length).size(padded);
-            pass
+        let rows = |shape: &[usize]| PaddedRowsArgs { shape: shape.into(), length, padded };
+        let args = SortTilesArgs {
+            rows: rows(&x.shape()[..outer]),
+            x: x.read(1).lines(),
+            flip: if descending { ONES } else { 0 },
+            sorted: EntriesArgs { keys: sorted[0].write(1), positions: sorted[1].write(1) },
         };
-        let mut pass = start(Step::Tiles);
-        pass.read_lines(x, 1).word(if descending { ONES } else { 0 });
-        pass.write(&sorted[0], 1).write(&sorted[1], 1);
+        let pass = Pass::new("bitonic_sort_tiles", bitonic_sort_tiles::expand, GROUP_SIZE, args);
         plan.run(pass, entries.div_ceil(TILE))?;
 
         for run in
             std::iter::successors(Some(TILE), |run| Some(2 * run)).take_while(|&run| run < padded)
         {
-            let mut pass = Pass::new(Step::Merge, GROUP_SIZE);
-            pass.shape(&[entries / padded]).size(length).size(padded).size(run).reach(4 * padded);
-            pass.read(&sorted[0], 1).read(&sorted[1], 1);
-            pass.write(&spare[0], MERGED).write(&spare[1], MERGED);
+            let args = MergeArgs {
+                rows: rows(&[entries / padded]),
+                run,
+                runs: EntriesArgs { keys: sorted[0].read(1), positions: sorted[1].read(1) },
+                merged: EntriesArgs {
+                    keys: spare[0].write(MERGED),
+                    positions: spare[1].write(MERGED),
+                },
+                _reach: 4 * padded,
+            };
+            let pass = Pass::new("merge_runs", merge_runs::expand, GROUP_SIZE, args);
             plan.run(pass, entries.div_ceil(MERGED * GROUP_SIZE))?;
             std::mem::swap(&mut sorted, &mut spare);
         }
 
-        let mut pass = start(Step::Fetch);
-        pass.read_lines(&x.as_bits(), 1).read(&sorted[1], 1);
-        pass.write_lines(&views[1].as_bits(), 1).write_lines(&views[2], 1);
+        let args = GatherArgs {
+            rows: rows(&x.shape()[..outer]),
+            x: x.as_bits().read(1).lines(),
+            order: sorted[1].read(1),
+            values: views[1].as_bits().write(1).lines(),
+            positions: views[2].write(1).lines(),
+        };
+        let pass = Pass::new("gather_sorted", gather_sorted::expand, GROUP_SIZE, args);
         plan.run(pass, x.layout.numel().div_ceil(GROUP_SIZE))?;
     }
     Ok(())
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-enum Step {
-    Tiles,
-    Merge,
-    Fetch,
-}
-
-impl Shader for Step {
-    fn name(&self) -> &'static str {
-        match self {
-            Self::Tiles => "sort_tiles",
-            Self::Merge => "merge_runs",
-            Self::Fetch => "fetch_sorted",
-        }
-    }
-
-    fn define(&self, scope: &Scope, arguments: &mut Arguments<'_>) {
-        let shape = arguments.shape();
-        let rows = RowsExpand { shape, length: arguments.size(), padded: arguments.size() };
-        match self {
-            Self::Tiles => {
-                let (x, flip) = (LinesExpand::take(arguments), arguments.word());
-                sort_tiles::expand(scope, &rows, &x, flip, &EntriesExpand::take(arguments));
-            }
-            Self::Merge => {
-                let (run, runs) = (arguments.size(), EntriesExpand::take(arguments));
-                merge_runs::expand(scope, &rows, run, &runs, &EntriesExpand::take(arguments));
-            }
-            Self::Fetch => {
-                let (x, order) = (LinesExpand::take(arguments), arguments.memory());
-                let [values, positions] = [(); 2].map(|()| LinesExpand::take(arguments));
-                fetch_sorted::expand(scope, &rows, &x, &order, &values, &positions);
-            }
-        }
+arguments! {
+    struct PaddedRows from PaddedRowsArgs {
+        shape: Shape,
+        length: usize,
+        padded: usize,
     }
 }
 
-#[derive(CubeType)]
-struct Rows {
-    shape: Shape,
-    length: usize,
-    padded: usize,
+arguments! {
+    struct Entries from EntriesArgs {
+        keys: Memory,
+        positions: Memory,
+    }
 }
 
-#[derive(CubeType)]
-struct Entries {
-    keys: Memory,
-    positions: Memory,
-}
-
-impl EntriesExpand {
-    fn take(arguments: &mut Arguments<'_>) -> Self {
-        Self { keys: arguments.memory(), positions: arguments.memory() }
+arguments! {
+    struct SortTiles from SortTilesArgs {
+        rows: PaddedRows,
+        x: Lines,
+        flip: u32,
+        sorted: Entries,
     }
 }
 
 /// A bitonic network over each row in the tile. Positions break ties, which makes it stable.
 #[cube]
-fn sort_tiles(rows: &Rows, x: &Lines, flip: u32, sorted: &Entries) {
+fn bitonic_sort_tiles(args: &SortTiles) {
+    let rows = &args.rows;
+    let x = &args.x;
     let dtype = x.memory.dtype().comptime();
-    let mut keys = Board::new(TILE, comptime![key_dtype(dtype)]);
+    let mut keys = SharedBits::new(TILE, comptime![key_dtype(dtype)]);
     let mut positions = Shared::<[u32]>::new_slice(TILE);
     let first = CUBE_POS * TILE;
     for slot in range_stepped(UNIT_POS as usize, TILE, GROUP_SIZE) {
@@ -139,9 +123,9 @@ fn sort_tiles(rows: &Rows, x: &Lines, flip: u32, sorted: &Entries) {
         let mut key = last_key(dtype);
         if row < rows.shape.count && at < rows.length {
             let value = x.memory.get(x.position(&rows.shape.coordinates(row), at));
-            key = key_of(value, flip, flip ^ ONES, dtype);
+            key = key_of(value, args.flip, args.flip ^ ONES, dtype);
         }
-        keys.post(slot as u32, key);
+        keys.write(slot as u32, key);
         positions[slot] = at as u32;
     }
     sync_cube();
@@ -160,8 +144,8 @@ fn sort_tiles(rows: &Rows, x: &Lines, flip: u32, sorted: &Entries) {
                 let from_a = positions[low as usize];
                 let from_b = positions[high as usize];
                 if select(from_b < from_a, !precedes(a, b), precedes(b, a)) {
-                    keys.post(low, b);
-                    keys.post(high, a);
+                    keys.write(low, b);
+                    keys.write(high, a);
                     positions[low as usize] = from_b;
                     positions[high as usize] = from_a;
                 }
@@ -173,20 +157,33 @@ fn sort_tiles(rows: &Rows, x: &Lines, flip: u32, sorted: &Entries) {
     }
 
     for slot in range_stepped(UNIT_POS as usize, TILE, GROUP_SIZE) {
-        sorted.keys.set(first + slot, keys.read(slot as u32));
-        sorted.positions.set(first + slot, word(positions[slot]));
+        args.sorted.keys.set(first + slot, keys.read(slot as u32));
+        args.sorted.positions.set(first + slot, word(positions[slot]));
+    }
+}
+
+arguments! {
+    struct Merge from MergeArgs {
+        rows: PaddedRows,
+        /// The entries in each sorted run.
+        run: usize,
+        runs: Entries,
+        merged: Entries,
+        _reach: Reach,
     }
 }
 
 #[cube]
-fn merge_runs(rows: &Rows, run: usize, runs: &Entries, merged: &Entries) {
+fn merge_runs(args: &Merge) {
+    let rows = &args.rows;
+    let runs = &args.runs;
     let first = ABSOLUTE_POS * MERGED;
     if first < rows.shape.count * rows.padded {
         let row_end = first - first % rows.padded + rows.padded;
-        let ahead = first % rows.padded % (run * 2usize);
+        let ahead = first % rows.padded % (args.run * 2usize);
         let start = first - ahead;
-        let middle = min(start + run, row_end);
-        let end = min(middle + run, row_end);
+        let middle = min(start + args.run, row_end);
+        let end = min(middle + args.run, row_end);
 
         // How many of the `ahead` entries before this thread's come from the first run.
         let mut low = ahead - min(ahead, end - middle);
@@ -216,20 +213,31 @@ fn merge_runs(rows: &Rows, run: usize, runs: &Entries, merged: &Entries) {
             left += select(from_right, 0usize, 1usize);
             right += select(from_right, 1usize, 0usize);
         }
-        merged.keys.store_bits(first, &keys);
-        merged.positions.store_bits(first, &positions);
+        args.merged.keys.store_bits(first, &keys);
+        args.merged.positions.store_bits(first, &positions);
+    }
+}
+
+arguments! {
+    struct Gather from GatherArgs {
+        rows: PaddedRows,
+        x: Lines,
+        order: Memory,
+        values: Lines,
+        positions: Lines,
     }
 }
 
 #[cube]
-fn fetch_sorted(rows: &Rows, x: &Lines, order: &Memory, values: &Lines, positions: &Lines) {
+fn gather_sorted(args: &Gather) {
+    let rows = &args.rows;
     let number = ABSOLUTE_POS / rows.length;
     let at = ABSOLUTE_POS % rows.length;
     if number < rows.shape.count {
         let row = rows.shape.coordinates(number);
-        let from = order.get(number * rows.padded + at);
-        let value = x.memory.get(x.position(&row, from.low as usize));
-        values.memory.set(values.position(&row, at), value);
-        positions.memory.set(positions.position(&row, at), from);
+        let from = args.order.get(number * rows.padded + at);
+        let value = args.x.memory.get(args.x.position(&row, from.low as usize));
+        args.values.memory.set(args.values.position(&row, at), value);
+        args.positions.memory.set(args.positions.position(&row, at), from);
     }
 }

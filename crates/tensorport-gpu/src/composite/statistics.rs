@@ -1,9 +1,9 @@
-//! A row's center and spread, put together from those of its chunks.
+//! A row's statistics, merged from those of its splits: as in online softmax, or by Chan's formula
+//! for a variance.
 
-use super::operand::{Lines, LinesExpand, size_from_end};
-use super::rows::{Cut, Rows, RowsExpand, Share, fold_floats, team_for};
-use crate::compile::Arguments;
-use crate::plan::{Pass, View};
+use crate::operand::{Lines, size_from_end};
+use crate::plan::{View, arguments};
+use crate::rows::{RowSlice, RowSplit, Rows, lanes_for, reduce_f32};
 use cubecl::prelude::*;
 use tensorport_core::op::ReduceOp;
 
@@ -27,68 +27,60 @@ pub(super) fn load_statistics(lines: &Lines, row: &Sequence<usize>, at: usize) -
     Statistics { center: pair[0usize], spread: pair[1usize] }
 }
 
-impl Pass {
-    /// Gives what [`ChunksExpand::take`] takes, and returns how many groups are needed.
-    ///
-    /// `parts` has two floats for each `chunk` elements of rows of this `length`.
-    pub(super) fn read_chunks(&mut self, parts: &View, chunk: usize, length: usize) -> usize {
-        let count = size_from_end(parts, 1) / 2;
-        let groups = Cut { view: parts, chunk: 2 * count, team: team_for(count, 2) }.bind(self);
-        self.read_lines(parts, 2).size(count).size(chunk).size(length);
-        groups
+impl PartialsArgs {
+    /// `partials` has two floats for each `split_len` elements of rows that have `row_len`. It also
+    /// gives how many groups are needed.
+    pub fn new(partials: &View, split_len: usize, row_len: usize) -> (Self, usize) {
+        let count = size_from_end(partials, 1) / 2;
+        let whole = RowSplit { lanes: lanes_for(count, 2), splits: 1, split_len: 2 * count };
+        let (rows, groups) = whole.last_axis(partials);
+        (Self { rows, partials: partials.read(2).lines(), count, split_len, row_len }, groups)
     }
 }
 
-/// The statistics of each chunk of some rows. A team merges one row's.
-#[derive(CubeType)]
-pub(super) struct Chunks {
-    pub rows: Rows,
-    parts: Lines,
-    count: usize,
-    chunk: usize,
-    length: usize,
-}
-
-impl ChunksExpand {
-    pub fn take(arguments: &mut Arguments<'_>) -> Self {
-        Self {
-            rows: RowsExpand::take(arguments),
-            parts: LinesExpand::take(arguments),
-            count: arguments.size(),
-            chunk: arguments.size(),
-            length: arguments.size(),
-        }
+arguments! {
+    /// The statistics of each split of some rows.
+    pub(super) struct Partials from PartialsArgs {
+        pub rows: Rows,
+        partials: Lines,
+        count: usize,
+        split_len: usize,
+        row_len: usize,
     }
 }
 
 #[cube]
-impl Chunks {
-    fn size(&self, chunk: usize) -> f32 {
-        f32::cast_from(min(self.length - chunk * self.chunk, self.chunk))
+impl Partials {
+    fn size(&self, split: usize) -> f32 {
+        f32::cast_from(min(self.row_len - split * self.split_len, self.split_len))
     }
 
-    pub fn merge(&self, share: &Share, #[comptime] softmax: bool) -> Statistics {
+    pub fn merge(&self, slice: &RowSlice, #[comptime] softmax: bool) -> Statistics {
         let mut center = f32::cast_from(comptime![if softmax { f32::MIN } else { 0f32 }]);
-        for chunk in range_stepped(share.member, self.count, share.team) {
-            let part = load_statistics(&self.parts, &share.row, chunk);
-            let weight = self.size(chunk) / f32::cast_from(self.length);
-            center = if softmax { max(center, part.center) } else { center + part.center * weight };
-        }
-        let how = comptime![if softmax { ReduceOp::Max } else { ReduceOp::Sum }];
-        center = fold_floats(center, share.team, how);
-
-        let mut spread = 0f32;
-        for chunk in range_stepped(share.member, self.count, share.team) {
-            let part = load_statistics(&self.parts, &share.row, chunk);
-            let moved = term(part.center, center, softmax);
-            spread += if softmax {
-                part.spread * moved
+        for split in range_stepped(slice.lane, self.count, slice.lanes) {
+            let partial = load_statistics(&self.partials, &slice.row, split);
+            let weight = self.size(split) / f32::cast_from(self.row_len);
+            center = if softmax {
+                max(center, partial.center)
             } else {
-                // Where a chunk's sums overflowed, `moved` may be ∞ - ∞.
-                part.spread + select(part.spread > f32::MAX, 0f32, moved * self.size(chunk))
+                center + partial.center * weight
             };
         }
-        spread = fold_floats(spread, share.team, ReduceOp::Sum);
+        let how = comptime![if softmax { ReduceOp::Max } else { ReduceOp::Sum }];
+        center = reduce_f32(center, slice.lanes, how);
+
+        let mut spread = 0f32;
+        for split in range_stepped(slice.lane, self.count, slice.lanes) {
+            let partial = load_statistics(&self.partials, &slice.row, split);
+            let moved = term(partial.center, center, softmax);
+            spread += if softmax {
+                partial.spread * moved
+            } else {
+                // Where a split's sums overflowed, `moved` may be ∞ - ∞.
+                partial.spread + select(partial.spread > f32::MAX, 0f32, moved * self.size(split))
+            };
+        }
+        spread = reduce_f32(spread, slice.lanes, ReduceOp::Sum);
         Statistics { center, spread }
     }
 }

@@ -1,119 +1,109 @@
-//! Variance. A team finds its piece's mean, and then the deviations while the piece is still cached.
-//! A second pass merges the pieces of a long row.
+//! Variance, by the two-pass formula.
+//!
+//! The lanes of a [row's split](crate::rows) reduce its mean, and then the squared deviations while
+//! the split is still in the cache. A second kernel merges the splits of a long row.
 
-use super::operand::{Lines, LinesExpand, round_rank};
-use super::rows::sum_each;
-use super::statistics::{Chunks, ChunksExpand};
-use crate::compile::{Arguments, Shader};
-use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, View, decline};
-use crate::primitive::teams::{Division, Folding, Seat, Work, WorkExpand, spread};
-use crate::shader::{Memory, apply, binary, cast, word};
+use super::statistics::{Partials, PartialsArgs};
+use crate::operand::{Lines, round_rank};
+use crate::plan::{GROUP_SIZE, LaunchScalar, Pass, Plan, Planned, View, arguments, decline};
+use crate::primitive::reduction::{Cursor, Reducer, Reduction, broadcast_rows};
+use crate::rows::{RowSplit, reduce_sums};
+use crate::shader::{Bits, Memory, apply, binary, cast, word};
 use cubecl::prelude::*;
 use tensorport_core::DType;
-use tensorport_core::op::{BinaryOp, Program, UnaryOp};
+use tensorport_core::op::{BinaryOp, UnaryOp};
 
 pub(super) fn variance(plan: &mut Plan<'_>, axes: usize, root: bool) -> Planned {
-    let (folding, operands, output) =
-        Folding::arrange(plan, None, axes, plan.inputs(), &plan.output(0))?;
-    let kept = folding.kept;
+    let (reduction, operands, output) =
+        Reduction::arrange(plan, None, axes, plan.inputs(), &plan.output(0))?;
+    let kept = reduction.kept;
     let Ok([mut views]) = <[_; 1]>::try_from(plan.split_long(operands, kept..output.rank())?)
     else {
         return decline("a row is longer than one binding");
     };
-    let division = folding.divide(plan, &views);
-    views.push(spread(&output, kept, &[&output.shape()[..kept], &[1]].concat())?);
+    let split = reduction.row_split(plan, &views);
+    views.push(broadcast_rows(&output, kept, &[&output.shape()[..kept], &[1]].concat())?);
     plan.split(views, 0..kept)?
         .into_iter()
-        .try_for_each(|views| variance_part(plan, &folding, views, division, root))
+        .try_for_each(|views| variance_part(plan, &reduction, views, split, root))
 }
 
 /// `views` are the input and the output.
 fn variance_part(
     plan: &mut Plan<'_>,
-    folding: &Folding,
+    reduction: &Reduction,
     views: Vec<View>,
-    division: Division,
+    split: RowSplit,
     root: bool,
 ) -> Planned {
-    let shader = |abreast, root| PieceShader { program: folding.program.clone(), abreast, root };
-    if division.pieces == 1 {
-        let (mut pass, groups) =
-            folding.pass(views, division, |abreast| shader(abreast, Some(root)))?;
-        pass.scalar(0);
-        return plan.run(pass, groups);
+    let measure = |plan: &mut Plan<'_>, views, divisor: Option<LaunchScalar>| {
+        let (reducer, groups) = reduction.reducer(views, split)?;
+        let args = VarianceArgs { reducer, divisor, root: root && divisor.is_some() };
+        plan.run(Pass::new("variance_rows", variance_rows::expand, GROUP_SIZE, args), groups)
+    };
+    if split.splits == 1 {
+        return measure(plan, views, Some(LaunchScalar(0)));
     }
     let (x, output) = (&views[0], &views[1]);
-    let (rows, folded) = x.shape().split_at(folding.kept);
-    let parts = plan.scratch(DType::F32, &[rows, &[2 * division.pieces]].concat())?;
-    let (pass, groups) =
-        folding.pass(vec![x.clone(), parts.clone()], division, |abreast| shader(abreast, None))?;
-    plan.run(pass, groups)?;
+    let (outer, inner) = x.shape().split_at(reduction.kept);
+    let partials = plan.scratch(DType::F32, &[outer, &[2 * split.splits]].concat())?;
+    measure(plan, vec![x.clone(), partials.clone()], None)?;
 
-    let mut views = [parts, output.clone()];
+    let mut views = [partials, output.clone()];
     round_rank(&mut views, 1)?;
-    let mut merge = Pass::new(MergeShader { root }, GROUP_SIZE);
-    let groups = merge.read_chunks(&views[0], division.piece, folded.iter().product());
-    merge.write_lines(&views[1], 1).scalar(0);
-    plan.run(merge, groups)
+    let (partials, groups) = PartialsArgs::new(&views[0], split.split_len, inner.iter().product());
+    let args =
+        MergeArgs { partials, output: views[1].write(1).lines(), divisor: LaunchScalar(0), root };
+    plan.run(Pass::new("merge_variances", merge_variances::expand, GROUP_SIZE, args), groups)
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct PieceShader {
-    program: Program,
-    abreast: usize,
-    /// Set if a piece is a whole row, whose result is final.
-    root: Option<bool>,
-}
-
-impl Shader for PieceShader {
-    fn name(&self) -> &'static str {
-        "measure_pieces"
-    }
-
-    fn define(&self, scope: &Scope, arguments: &mut Arguments<'_>) {
-        let work = WorkExpand::take(scope, arguments, &self.program, self.abreast);
-        let divisor = if self.root.is_some() { arguments.scalar().low } else { 0u32.into() };
-        measure_pieces::expand(scope, &work, divisor, self.abreast, self.root);
+arguments! {
+    struct Variance from VarianceArgs {
+        reducer: Reducer,
+        /// An f32. It is present if a split is a whole row, whose result is final.
+        divisor: ComptimeOption<Bits>,
+    } comptime {
+        root: bool,
     }
 }
 
 #[cube]
-fn load_floats(work: &Work, seat: &Seat, at: usize) -> Sequence<f32> {
+fn load_floats(reducer: &Reducer, cursor: &Cursor, at: usize) -> Sequence<f32> {
     let mut floats = Sequence::<f32>::new();
-    for value in work.load(seat, at) {
-        floats.push(f32::reinterpret(cast(value, work.dtype().comptime(), DType::F32).low));
+    for value in reducer.load(cursor, at) {
+        floats.push(f32::reinterpret(cast(value, reducer.dtype().comptime(), DType::F32).low));
     }
     floats
 }
 
-/// For each of a team's rows, the sum over its piece of `x - first - center`, or of its square.
+/// For each of a thread's rows, the sum over its split of `x - first - center`, or of its square.
 ///
 /// Taking values relative to the row's `first` keeps a large mean from hiding a small variance.
 #[cube]
 fn sum_deviations(
-    work: &Work,
-    seat: &Seat,
+    reducer: &Reducer,
+    cursor: &Cursor,
     first: &Sequence<f32>,
     centers: &Array<f32>,
-    #[comptime] abreast: usize,
+    #[comptime] rows: usize,
     #[comptime] squared: bool,
 ) -> Array<f32> {
-    let along = work.along().comptime();
-    let mut sums = zeros(abreast);
-    for turn in 0usize..seat.turns {
-        let values = load_floats(work, seat, seat.first + turn * seat.stride);
+    let per_row = reducer.values_per_row().comptime();
+    let mut sums = zeros(rows);
+    for load in 0usize..cursor.loads {
+        let values = load_floats(reducer, cursor, cursor.slice.first + load * cursor.slice.stride);
         #[unroll]
-        for row in 0..abreast {
+        for row in 0..rows {
             let mut sum = 0f32;
             #[unroll]
-            for lane in 0..along {
-                let deviation = values[row + lane] - first[row] - centers[row];
+            for i in 0..per_row {
+                let deviation = values[row + i] - first[row] - centers[row];
                 sum += if squared { deviation * deviation } else { deviation };
             }
             sums[row] += sum;
         }
     }
-    sum_each(&mut sums, seat.team as usize, seat.spacing as usize, abreast);
+    reduce_sums(&mut sums, cursor.slice.lanes, cursor.slice.spacing, rows);
     sums
 }
 
@@ -128,36 +118,38 @@ fn zeros(#[comptime] count: usize) -> Array<f32> {
 }
 
 #[cube]
-fn measure_pieces(
-    work: &Work,
-    divisor: u32,
-    #[comptime] abreast: usize,
-    #[comptime] root: Option<bool>,
-) {
-    let seat = work.seat();
-    let first = load_floats(work, &seat, 0usize);
-    let mut centers = sum_deviations(work, &seat, &first, &zeros(abreast), abreast, false);
+fn variance_rows(args: &Variance) {
+    let reducer = &args.reducer;
+    let rows = reducer.rows_per_thread().comptime();
+    let cursor = reducer.cursor();
+    let first = load_floats(reducer, &cursor, 0usize);
+    let mut centers = sum_deviations(reducer, &cursor, &first, &zeros(rows), rows, false);
     #[unroll]
-    for row in 0..abreast {
-        centers[row] /= f32::cast_from(max(seat.count, 1usize));
+    for row in 0..rows {
+        centers[row] /= f32::cast_from(max(cursor.count, 1usize));
     }
-    let spreads = sum_deviations(work, &seat, &first, &centers, abreast, true);
-    if seat.writes {
+    let spreads = sum_deviations(reducer, &cursor, &first, &centers, rows, true);
+    if cursor.writes {
         #[unroll]
-        for row in 0..abreast {
-            if comptime![root.is_some()] {
-                let position = work.result_position(&seat, row, 0usize);
-                finish(
-                    &work.results,
-                    position,
-                    spreads[row],
-                    divisor,
-                    comptime![root == Some(true)],
-                );
-            } else {
-                let position = work.result_position(&seat, row, 2usize * seat.piece);
-                work.results.store::<f32>(position, centers[row]);
-                work.results.store::<f32>(position + 1usize, spreads[row]);
+        for row in 0..rows {
+            #[comptime]
+            match &args.divisor {
+                ComptimeOption::Some(divisor) => {
+                    let position = reducer.result_position(&cursor, row, 0usize);
+                    finish(
+                        &reducer.results,
+                        position,
+                        spreads[row],
+                        divisor.low,
+                        comptime![args.root],
+                    );
+                }
+                ComptimeOption::None => {
+                    let position =
+                        reducer.result_position(&cursor, row, 2usize * cursor.slice.split);
+                    reducer.results.store::<f32>(position, centers[row]);
+                    reducer.results.store::<f32>(position + 1usize, spreads[row]);
+                }
             }
         }
     }
@@ -174,28 +166,28 @@ fn finish(output: &Memory, position: usize, spread: f32, divisor: u32, #[comptim
     );
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct MergeShader {
-    root: bool,
-}
-
-impl Shader for MergeShader {
-    fn name(&self) -> &'static str {
-        "merge_variances"
-    }
-
-    fn define(&self, scope: &Scope, arguments: &mut Arguments<'_>) {
-        let (chunks, output) = (ChunksExpand::take(arguments), LinesExpand::take(arguments));
-        merge_variances::expand(scope, &chunks, &output, arguments.scalar().low, self.root);
+arguments! {
+    struct Merge from MergeArgs {
+        partials: Partials,
+        output: Lines,
+        divisor: Bits,
+    } comptime {
+        root: bool,
     }
 }
 
 #[cube]
-fn merge_variances(chunks: &Chunks, output: &Lines, divisor: u32, #[comptime] root: bool) {
-    let share = chunks.rows.share();
-    let statistics = chunks.merge(&share, false);
-    if share.writes && share.member == 0usize {
-        let position = output.position(&share.row, 0usize);
-        finish(&output.memory, position, statistics.spread, divisor, root);
+fn merge_variances(args: &Merge) {
+    let slice = args.partials.rows.slice(1usize);
+    let statistics = args.partials.merge(&slice, false);
+    if slice.is_live && slice.lane == 0usize {
+        let position = args.output.position(&slice.row, 0usize);
+        finish(
+            &args.output.memory,
+            position,
+            statistics.spread,
+            args.divisor.low,
+            comptime![args.root],
+        );
     }
 }

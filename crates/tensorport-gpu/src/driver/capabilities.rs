@@ -23,7 +23,8 @@ pub enum Language {
 pub struct Capabilities {
     /// The language of its kernels.
     pub language: Language,
-    /// The fewest and the most threads in a subgroup (a warp, a wavefront), if kernels may use them.
+    /// The fewest and the most threads in a subgroup (a warp, a wavefront), if kernels may use
+    /// them.
     pub subgroup_sizes: Option<RangeInclusive<u32>>,
     /// How many buffers a kernel may bind. Its parameters are not one of them.
     pub max_bindings: u32,
@@ -112,5 +113,25 @@ impl Capabilities {
             info.emulated_dtypes = vec![Bool, U8, U16, U64, I8, I16, I64, F16, BF16];
             info.host_dtypes = vec![F64];
         }
+    }
+
+    /// Whether shaders may use `i64` and `u64` as types, rather than as pairs of words.
+    pub(crate) fn has_int64(&self) -> bool {
+        self.language != Language::Wgsl
+    }
+
+    /// Whether shaders may use `f64`. WGSL has none of its functions, and no promise of accuracy.
+    pub(crate) fn has_float64(&self) -> bool {
+        self.language != Language::Wgsl
+    }
+
+    /// Whether it has programmatic dependent launch: a kernel may start before the last one ends.
+    pub(crate) fn has_dependent_launch(&self) -> bool {
+        self.language == Language::Cuda && self.compute_capability >= 90
+    }
+
+    /// How many threads a shuffle is sure to reach: 1 without subgroups.
+    pub(crate) fn shuffle_width(&self) -> u32 {
+        self.subgroup_sizes.as_ref().map_or(1, |sizes| *sizes.start())
     }
 }

@@ -28,8 +28,8 @@ pub struct Source {
     pub immediate: bool,
     /// The bytes that a group shares. CUDA and HIP launch with that much dynamic shared memory.
     pub shared_bytes: u32,
-    /// Whether it waits by itself for the kernel before it, and so may be started before that one
-    /// has ended. CUDA calls this a programmatic dependent launch. A driver may ignore it.
+    /// Whether it allows programmatic dependent launch: it waits by itself for the kernel before
+    /// it, and so may be started before that one has ended. A driver may ignore it.
     pub may_start_early: bool,
 }
 
@@ -95,7 +95,7 @@ impl Dispatch<'_> {
     pub const ACCESS_WORK: u64 = 16;
 }
 
-/// One step of a recording. A driver that meets a kind that it does not know gives `None` from
+/// One command of a recording. A driver that meets a kind that it does not know gives `None` from
 /// [`Driver::record`](crate::Driver::record).
 #[derive(Clone, Copy)]
 #[non_exhaustive]

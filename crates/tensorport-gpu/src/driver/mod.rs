@@ -18,8 +18,8 @@ use tensorport_core::{BoxFuture, Buffer, DType, DeviceInfo, Offer, Replay, Reque
 /// A method that a later release adds has a default.
 ///
 /// # Safety
-/// As for [`Backend`](tensorport_core::Backend). A [`Pipeline`] must also run the [`Source`] that it
-/// was loaded from.
+/// As for [`Backend`](tensorport_core::Backend). A [`Pipeline`] must also run the [`Source`] that
+/// it was loaded from.
 pub unsafe trait Driver: Any + Send + Sync {
     /// The device's name in errors, such as `cuda:0`.
     fn name(&self) -> &str;
@@ -66,7 +66,8 @@ pub unsafe trait Driver: Any + Send + Sync {
         elements: Range<usize>,
     ) -> BoxFuture<'static, Result<Vec<u8>>> {
         let mut bytes = vec![0; buffer.dtype().bytes_for(elements.len())];
-        // SAFETY: the caller's duties are the same, and `bytes` has the size of `elements`.
+        // SAFETY: the caller vouches that this driver's buffer holds `elements`, all written, and
+        // `bytes` has their size.
         let result = unsafe { self.read(buffer, elements.start, &mut bytes) };
         Box::pin(ready(result.map(|()| bytes)))
     }

@@ -1,6 +1,6 @@
 //! Queues a plan's passes, at once or as a recording.
 
-use super::{Packing, Plan, Slot, pass::Step};
+use super::{Plan, Slot, builder::Packing, pass::PlannedDispatch};
 use crate::{Binding, Capabilities, Command, Dispatch, Driver, Pipeline};
 use crate::{compile::Cache, shader::words_of};
 use smallvec::SmallVec;
@@ -31,14 +31,14 @@ impl Context {
 /// A finished plan.
 pub(crate) struct PlanKernel {
     context: Arc<Context>,
-    steps: Vec<Step>,
+    dispatches: Vec<PlannedDispatch>,
     scratch_bytes: Vec<usize>,
     /// The same, less the buffer that a packed input stands in for.
     scratch_bytes_if_packed: Vec<usize>,
     packing: Option<Packing>,
 }
 
-/// A step with one launch's buffers and scalars.
+/// A dispatch with one launch's buffers and scalars.
 struct Bound<'a> {
     pipeline: &'a Pipeline,
     groups: [u32; 3],
@@ -62,20 +62,20 @@ impl PlanKernel {
         }
         Self {
             context,
-            steps: plan.steps,
+            dispatches: plan.dispatches,
             scratch_bytes_if_packed,
             scratch_bytes: plan.scratch_bytes,
             packing: plan.packing,
         }
     }
 
-    fn pipeline<'a>(&self, step: &'a Step) -> Result<&'a Pipeline> {
-        if let Some(pipeline) = step.pipeline.get() {
+    fn pipeline<'a>(&self, planned: &'a PlannedDispatch) -> Result<&'a Pipeline> {
+        if let Some(pipeline) = planned.pipeline.get() {
             return Ok(pipeline);
         }
         let Context { driver, capabilities, cache, .. } = &*self.context;
-        let pipeline = cache.load(&step.recipe, capabilities, &**driver)?;
-        Ok(step.pipeline.get_or_init(|| pipeline))
+        let pipeline = cache.load(&planned.recipe, capabilities, &**driver)?;
+        Ok(planned.pipeline.get_or_init(|| pipeline))
     }
 
     /// The packed input of a launch, if it has one, and how that was made.
@@ -85,9 +85,12 @@ impl PlanKernel {
         Some((packing, launch.packed(packing.input)?))
     }
 
-    /// The steps that a launch needs, each with its buffers.
+    /// The dispatches that a launch needs, each with its buffers.
     #[inline]
-    fn bound_steps<'a>(&'a self, launch: Launch<'a>) -> impl Iterator<Item = Result<Bound<'a>>> {
+    fn bound_dispatches<'a>(
+        &'a self,
+        launch: Launch<'a>,
+    ) -> impl Iterator<Item = Result<Bound<'a>>> {
         let packed = self.packed(&launch);
         let buffer = move |slot| match (slot, packed) {
             (_, Some((packing, buffer))) if slot == packing.scratch => Some(buffer),
@@ -97,32 +100,32 @@ impl PlanKernel {
             (Slot::Status, _) => launch.status(),
             (Slot::Positions, _) => None,
         };
-        let done = packed.map_or(0..0, |(packing, _)| packing.steps.clone());
-        let steps = self.steps[..done.start].iter().chain(&self.steps[done.end..]);
-        steps.map(move |step| self.bind(step, buffer, launch.scalars()))
+        let done = packed.map_or(0..0, |(packing, _)| packing.dispatches.clone());
+        let dispatches = self.dispatches[..done.start].iter().chain(&self.dispatches[done.end..]);
+        dispatches.map(move |planned| self.bind(planned, buffer, launch.scalars()))
     }
 
     #[inline]
     fn bind<'a>(
         &self,
-        step: &'a Step,
+        planned: &'a PlannedDispatch,
         buffer: impl Fn(Slot) -> Option<&'a Buffer>,
         scalars: &[Scalar],
     ) -> Result<Bound<'a>> {
         let missing = |what| Error::invalid_argument("launch", format!("it lacks {what}"));
         let mut bound = Bound {
-            pipeline: self.pipeline(step)?,
-            groups: step.groups,
+            pipeline: self.pipeline(planned)?,
+            groups: planned.groups,
             bindings: SmallVec::new(),
-            parameters: SmallVec::from_slice(&step.parameters),
-            work: step.work,
+            parameters: SmallVec::from_slice(&planned.parameters),
+            work: planned.work,
         };
-        for (slot, bytes) in &step.bindings {
+        for (slot, bytes) in &planned.bindings {
             let buffer = buffer(*slot).ok_or_else(|| missing("a buffer"))?;
             let (offset, size) = (bytes.start, bytes.end - bytes.start);
             bound.bindings.push(Binding { buffer, offset, size });
         }
-        for &(scalar, at) in &step.scalars {
+        for &(scalar, at) in &planned.scalars {
             let scalar = scalars.get(scalar).ok_or_else(|| missing("a scalar"))?;
             bound.parameters[at..at + 2].copy_from_slice(&words_of(*scalar));
         }
@@ -140,8 +143,8 @@ impl Kernel for PlanKernel {
         } else {
             *launch
         };
-        for bound in self.bound_steps(launch) {
-            // SAFETY: the step was planned for these layouts, which the buffers hold.
+        for bound in self.bound_dispatches(launch) {
+            // SAFETY: the dispatch was planned for these layouts, which the buffers hold.
             unsafe { self.context.driver.dispatch(&bound?.dispatch())? };
         }
         Ok(())
@@ -152,7 +155,7 @@ impl Kernel for PlanKernel {
     }
 
     fn compile(&self) -> Result<()> {
-        self.steps.iter().try_for_each(|step| self.pipeline(step).map(drop))
+        self.dispatches.iter().try_for_each(|planned| self.pipeline(planned).map(drop))
     }
 
     fn packing(&self, input: usize) -> Option<&'static str> {
@@ -165,9 +168,10 @@ impl Kernel for PlanKernel {
         };
         let packed = self.context.driver.alloc(packing.dtype, packing.len)?;
         let either = |slot| Some(if slot == packing.scratch { &packed } else { buffer });
-        for step in &self.steps[packing.steps.clone()] {
-            // SAFETY: the step reads the input, which `buffer` would suit, and fills the new buffer.
-            unsafe { self.context.driver.dispatch(&self.bind(step, either, &[])?.dispatch())? };
+        for planned in &self.dispatches[packing.dispatches.clone()] {
+            // SAFETY: the dispatch reads only the input, whose layout `buffer` holds, and writes
+            // only the new buffer, which has the scratch's size.
+            unsafe { self.context.driver.dispatch(&self.bind(planned, either, &[])?.dispatch())? };
         }
         Ok(Some(packed))
     }
@@ -199,7 +203,7 @@ pub(crate) unsafe fn record(
     context: &Context,
     launches: &[(&dyn Kernel, Launch<'_>)],
 ) -> Result<Option<Box<dyn Replay>>> {
-    fn planned(kernel: &dyn Kernel) -> Option<&PlanKernel> {
+    fn plan_of(kernel: &dyn Kernel) -> Option<&PlanKernel> {
         (kernel as &dyn Any).downcast_ref()
     }
     let lent_none = launches.iter().filter(|(_, launch)| launch.scratch().is_empty());
@@ -210,21 +214,24 @@ pub(crate) unsafe fn record(
     let mut bound = Vec::new();
     for &(kernel, launch) in &launches {
         kernel.compile()?;
-        let steps = planned(kernel).map(|kernel| kernel.bound_steps(launch));
-        bound.push(steps.map(Iterator::collect::<Result<Vec<_>>>).transpose()?);
+        let dispatches = plan_of(kernel).map(|kernel| kernel.bound_dispatches(launch));
+        bound.push(dispatches.map(Iterator::collect::<Result<Vec<_>>>).transpose()?);
     }
     let mut commands = Vec::new();
-    for (&(kernel, launch), steps) in launches.iter().zip(&bound) {
-        match steps {
-            Some(steps) => commands.extend(steps.iter().map(|it| Command::Dispatch(it.dispatch()))),
+    for (&(kernel, launch), dispatches) in launches.iter().zip(&bound) {
+        match dispatches {
+            Some(dispatches) => {
+                commands.extend(dispatches.iter().map(|it| Command::Dispatch(it.dispatch())))
+            }
             None => commands.push(Command::Launch(kernel, launch)),
         }
     }
-    // SAFETY: these are the commands that the launches would queue.
+    // SAFETY: each dispatch was planned for its launch's layouts, which the caller vouches that the
+    // buffers hold, and its scratch is as large as its kernel asked.
     let replay = unsafe { context.driver.record(&commands)? };
     Ok(replay.map(|replay| {
         let pipelines =
-            bound.iter().flatten().flatten().map(|step| step.pipeline.clone()).collect();
+            bound.iter().flatten().flatten().map(|planned| planned.pipeline.clone()).collect();
         Box::new(Recording { replay, _pipelines: pipelines, _scratch: scratch.clone() }) as _
     }))
 }

@@ -1,6 +1,7 @@
 //! Cuts work into parts whose operands each fit in one binding.
 
-use super::{MOST_PASSES, Plan, Planned, Slot, TOO_MANY_PASSES, View, decline};
+use super::builder::{MOST_PASSES, Plan, TOO_MANY_PASSES};
+use super::{Planned, Slot, View, decline};
 use std::ops::Range;
 
 /// Fewer elements than this keep a shader's indices in 31 bits, with room for its idle threads.

@@ -36,6 +36,11 @@ impl View {
         self.layout.rank()
     }
 
+    /// The stride of an axis as a kernel takes it. A negative one wraps, as do sums and products.
+    pub fn stride(&self, axis: usize) -> usize {
+        self.strides()[axis] as usize
+    }
+
     /// The bytes of one element.
     pub fn width(&self) -> usize {
         self.dtype.bytes_for(1)
@@ -65,14 +70,14 @@ impl View {
         Self { dtype, ..self.clone() }
     }
 
-    /// Whether each run of `lanes` elements along `axis` is one aligned access.
-    pub fn has_lanes(&self, axis: usize, lanes: usize) -> bool {
+    /// Whether each `vec_size` elements along `axis` are one aligned vector.
+    pub fn is_vectorizable(&self, axis: usize, vec_size: usize) -> bool {
         let mut axes = self.shape().iter().zip(self.strides()).enumerate();
-        lanes == 1
-            || self.layout.offset().is_multiple_of(lanes)
+        vec_size == 1
+            || self.layout.offset().is_multiple_of(vec_size)
                 && axes.all(|(at, (&size, &stride))| match at == axis {
-                    true => stride == 1 && size.is_multiple_of(lanes),
-                    false => size == 1 || stride.unsigned_abs().is_multiple_of(lanes),
+                    true => stride == 1 && size.is_multiple_of(vec_size),
+                    false => size == 1 || stride.unsigned_abs().is_multiple_of(vec_size),
                 })
     }
 
@@ -85,7 +90,7 @@ impl View {
     }
 }
 
-/// Rewrites `axes` of every view as the fewest axes, and returns how many that is.
+/// [`tensorport_core::merge_axes`] on the layouts of `views`.
 pub(crate) fn merge_axes(views: &mut [View], axes: Range<usize>) -> usize {
     let mut layouts: Vec<_> = views.iter_mut().map(|view| &mut view.layout).collect();
     tensorport_core::merge_axes(&mut layouts, axes)

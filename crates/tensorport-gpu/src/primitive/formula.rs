@@ -1,13 +1,15 @@
-//! A scalar program over strided inputs, as a part of a shader.
+//! A scalar program over strided inputs, as a part of a kernel: this is how element-wise ops fuse.
 
 use crate::Capabilities;
-use crate::compile::Arguments;
-use crate::plan::{Pass, Planned, Slot, View, decline};
-use crate::shader::{self, Bits, BitsExpand, Memory, Strides, from_size, sequence};
+use crate::plan::{LaunchScalar, Planned, Reach, Slot, View, arguments, decline};
+use crate::shader::{self, Bits, BitsExpand, Memory, Strides, from_size};
 use cubecl::prelude::*;
 use rustc_hash::FxHashMap;
 use tensorport_core::op::{BinaryOp, Program, ReduceOp, Step, UnaryOp};
 use tensorport_core::{DType, Layout};
+
+/// A longer program takes shorter vectors, since it would gain little and compile slowly.
+const MOST_UNROLLED_STEPS: usize = 512;
 
 /// The program that gives its one input.
 pub(super) fn identity(dtype: DType) -> Planned<Program> {
@@ -33,8 +35,8 @@ pub(super) fn check(program: &Program, target: &Capabilities) -> Planned {
     Ok(())
 }
 
-/// Declines a fold that computes with f64 on a device that cannot.
-pub(super) fn check_fold(op: ReduceOp, dtype: DType, target: &Capabilities) -> Planned {
+/// Declines a reduction that computes with f64 on a device that cannot.
+pub(super) fn check_reduce(op: ReduceOp, dtype: DType, target: &Capabilities) -> Planned {
     let steps = vec![(Step::Input(0), dtype), (Step::Binary(op.binary(), 0, 0), dtype)];
     if dtype == DType::F64 { check(&Program::new(steps)?, target) } else { Ok(()) }
 }
@@ -61,64 +63,73 @@ fn scalars(program: &Program) -> impl Iterator<Item = usize> {
     })
 }
 
-/// Gives a pass what [`Formula`] needs. Each operand is read `lanes` elements at a time, along the
-/// axis that `axis_of` gives for it.
-pub(super) fn bind(
-    pass: &mut Pass,
-    program: &Program,
-    operands: &[View],
-    lanes: usize,
-    axis_of: impl Fn(usize) -> usize,
-) {
-    let inputs = operands.iter().filter(|view| view.slot != Slot::Positions).count();
-    pass.count(lanes).count(inputs).count(operands.len() - inputs);
-    for (at, view) in operands.iter().enumerate() {
-        let axis = axis_of(at);
-        let step = view.strides()[axis];
-        if view.slot == Slot::Positions {
-            pass.reach(view.layout.span().end).size(view.layout.offset());
-        } else {
-            pass.read(view, if view.has_lanes(axis, lanes) { lanes } else { 1 });
-            pass.count(usize::from(lanes > 1 && step == 0));
+/// The vector size that makes 16 bytes of the widest operand, and a word of the narrowest if it
+/// may.
+pub(super) fn ideal_vec_size(program: &Program, views: &[View]) -> usize {
+    let widths = || views.iter().filter(|view| view.slot != Slot::Positions).map(View::width);
+    let wanted = (16 / widths().max().unwrap_or(4)).max(4 / widths().min().unwrap_or(4));
+    let affordable = (MOST_UNROLLED_STEPS / program.steps().len()).max(2);
+    wanted.min(1 << affordable.ilog2())
+}
+
+impl FormulaArgs {
+    /// Each operand is read `vec_size` elements at a time, along the axis that `axis_of` gives.
+    pub fn new(
+        program: &Program,
+        operands: &[View],
+        vec_size: usize,
+        axis_of: impl Fn(usize) -> usize,
+    ) -> Self {
+        let (mut inputs, mut counters) = (Vec::new(), Vec::new());
+        for (at, view) in operands.iter().enumerate() {
+            let axis = axis_of(at);
+            let (stride, strides) = (view.stride(axis), view.strides().into());
+            if view.slot == Slot::Positions {
+                let (first, _reach) = (view.layout.offset(), view.layout.span().end);
+                counters.push(CounterArgs { first, stride, strides, _reach });
+            } else {
+                let memory =
+                    view.read(if view.is_vectorizable(axis, vec_size) { vec_size } else { 1 });
+                let is_broadcast = vec_size > 1 && stride == 0;
+                inputs.push(InputArgs { memory, stride, strides, is_broadcast });
+            }
         }
-        pass.stride(step).strides(view.strides());
-    }
-    for at in scalars(program) {
-        pass.scalar(at);
+        let scalars = scalars(program).map(LaunchScalar).collect();
+        Self { inputs, counters, scalars, program: program.clone(), vec_size }
     }
 }
 
-/// An input.
-#[derive(CubeType)]
-pub(super) struct Source {
-    memory: Memory,
-    /// Whether all lanes have one value.
-    #[cube(comptime)]
-    repeated: bool,
-    /// The distance between lanes.
-    step: usize,
-    strides: Strides,
+arguments! {
+    pub(super) struct Input from InputArgs {
+        memory: Memory,
+        /// Between the elements of a vector.
+        stride: usize,
+        strides: Strides,
+    } comptime {
+        /// Whether all elements of a vector have one value.
+        is_broadcast: bool,
+    }
 }
 
 #[cube]
-impl Source {
+impl Input {
     pub fn dtype(&self) -> comptime_type!(DType) {
         intrinsic!(|_| self.memory.format.dtype)
     }
 
-    pub fn load(&self, at: &Sequence<usize>, #[comptime] lanes: usize) -> Sequence<Bits> {
+    pub fn load(&self, at: &Sequence<usize>, #[comptime] vec_size: usize) -> Sequence<Bits> {
         let position = self.strides.position(at);
-        if self.memory.lanes().comptime() == lanes {
+        if self.memory.vec_size().comptime() == vec_size {
             self.memory.load_bits(position)
         } else {
             let first = self.memory.get(position);
             let mut values = Sequence::<Bits>::new();
             #[unroll]
-            for lane in 0..lanes {
-                if comptime![lane == 0 || self.repeated] {
+            for i in 0..vec_size {
+                if comptime![i == 0 || self.is_broadcast] {
                     values.push(first);
                 } else {
-                    values.push(self.memory.get(position + self.step * lane));
+                    values.push(self.memory.get(position + self.stride * i));
                 }
             }
             values
@@ -126,54 +137,34 @@ impl Source {
     }
 }
 
-/// The numbers of the elements.
-#[derive(CubeType)]
-struct Counter {
-    first: usize,
-    step: usize,
-    strides: Strides,
+arguments! {
+    /// The numbers of the elements.
+    struct Counter from CounterArgs {
+        first: usize,
+        stride: usize,
+        strides: Strides,
+        _reach: Reach,
+    }
 }
 
 #[cube]
 impl Counter {
-    fn number(&self, at: &Sequence<usize>, #[comptime] lane: usize) -> Bits {
-        from_size(self.first + self.strides.position(at) + self.step * lane)
+    fn number(&self, at: &Sequence<usize>, #[comptime] i: usize) -> Bits {
+        from_size(self.first + self.strides.position(at) + self.stride * i)
     }
 }
 
-/// A program and all that it reads.
-#[derive(CubeType)]
-pub(super) struct Formula {
-    pub sources: Sequence<Source>,
-    /// One if the program reads [`Step::Index`], else none.
-    counters: Sequence<Counter>,
-    scalars: Sequence<Bits>,
-    #[cube(comptime)]
-    #[allow(dead_code, reason = "only the expanded form of this type reads it")]
-    program: Program,
-    #[cube(comptime)]
-    pub lanes: usize,
-}
-
-impl FormulaExpand {
-    /// Takes what [`bind`] gave.
-    pub fn take(scope: &Scope, arguments: &mut Arguments<'_>, program: &Program) -> Self {
-        let (lanes, inputs, counters) = (arguments.count(), arguments.count(), arguments.count());
-        let sources = (0..inputs).map(|_| SourceExpand {
-            memory: arguments.memory(),
-            repeated: arguments.count() == 1,
-            step: arguments.size(),
-            strides: arguments.strides(),
-        });
-        let sources = sequence::<Source>(scope, sources);
-        let counters = (0..counters).map(|_| CounterExpand {
-            first: arguments.size(),
-            step: arguments.size(),
-            strides: arguments.strides(),
-        });
-        let counters = sequence::<Counter>(scope, counters);
-        let scalars = sequence::<Bits>(scope, scalars(program).map(|_| arguments.scalar()));
-        Self { sources, counters, scalars, program: program.clone(), lanes }
+arguments! {
+    /// A program and all that it reads.
+    pub(super) struct Formula from FormulaArgs {
+        pub inputs: Sequence<Input>,
+        /// One if the program reads [`Step::Index`], else none.
+        counters: Sequence<Counter>,
+        scalars: Sequence<Bits>,
+    } comptime {
+        #[allow(dead_code, reason = "only the expanded form of this type reads it")]
+        program: Program,
+        pub vec_size: usize,
     }
 }
 
@@ -183,32 +174,32 @@ impl Formula {
         intrinsic!(|_| self.program.dtype())
     }
 
-    /// The result in each lane, from the element at these coordinates on.
+    /// A vector of results, from the element at these coordinates on.
     pub fn evaluate(&self, at: &Sequence<usize>) -> Sequence<Bits> {
         self.apply(&self.load(at), at)
     }
 
-    /// The lanes of each input.
+    /// A vector of each input.
     pub fn load(&self, at: &Sequence<usize>) -> Sequence<Sequence<Bits>> {
         let mut inputs = Sequence::<Sequence<Bits>>::new();
         #[unroll]
-        for source in 0..self.sources.len() {
-            inputs.push(self.sources[source].load(at, comptime![self.lanes]));
+        for input in 0..self.inputs.len() {
+            inputs.push(self.inputs[input].load(at, comptime![self.vec_size]));
         }
         inputs
     }
 
-    /// As [`evaluate`](Self::evaluate), with the lanes of each input loaded already.
+    /// As [`evaluate`](Self::evaluate), with each input loaded already.
     pub fn apply(&self, inputs: &Sequence<Sequence<Bits>>, at: &Sequence<usize>) -> Sequence<Bits> {
         let mut results = Sequence::<Bits>::new();
         #[unroll]
-        for lane in 0..comptime![self.lanes] {
+        for i in 0..comptime![self.vec_size] {
             let number = if self.counters.len().comptime() == 0usize {
                 shader::word(0u32)
             } else {
-                self.counters[0usize].number(at, lane)
+                self.counters[0usize].number(at, i)
             };
-            results.push(self.run(inputs, &self.scalars, number, lane));
+            results.push(self.run(inputs, &self.scalars, number, i));
         }
         results
     }
@@ -218,10 +209,10 @@ impl Formula {
         inputs: &Sequence<Sequence<Bits>>,
         scalars: &Sequence<Bits>,
         number: Bits,
-        #[comptime] lane: usize,
+        #[comptime] i: usize,
     ) -> Bits {
         intrinsic!(|scope| {
-            let own = |lanes: SequenceExpand<Bits>| lanes.into_iter().nth(lane);
+            let own = |vector: SequenceExpand<Bits>| vector.into_iter().nth(i);
             let inputs: Vec<_> = inputs.iter_cloned().filter_map(own).collect();
             expand_program(scope, &self.program, &inputs, scalars.iter_cloned(), number)
         })

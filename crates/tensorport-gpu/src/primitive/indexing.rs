@@ -1,7 +1,6 @@
 //! What gather and scatter share: a table whose one axis is addressed by a tensor of indices.
 
-use crate::compile::Arguments;
-use crate::plan::{Pass, Plan, Planned, View, pad_rank};
+use crate::plan::{Access, Plan, Planned, View, arguments, pad_rank};
 use crate::shader::{Bits, Memory, Strides, cast, from_size, to_size};
 use cubecl::prelude::*;
 use tensorport_core::op::CompareOp;
@@ -24,7 +23,7 @@ pub(super) struct Part {
     /// How many are at hand.
     count: usize,
     /// The distance between entries.
-    step: isize,
+    entry_stride: isize,
 }
 
 /// Cuts the work into parts. Where the table is too long for one binding, each part of it meets
@@ -45,16 +44,16 @@ pub(super) fn parts(
     };
     for stretch in stretches.into_iter().flatten() {
         let (mut shape, mut strides) = (values.shape().to_vec(), stretch.strides().to_vec());
-        let step = std::mem::take(&mut strides[axis]);
+        let entry_stride = std::mem::take(&mut strides[axis]);
         // Two entries span what all do, and keep the product of the sizes from overflowing.
         let count = stretch.shape()[axis];
         shape.push(count.min(2));
-        strides.push(step * (count as isize - 1));
+        strides.push(entry_stride * (count as isize - 1));
         let ends = stretch.with_layout(Layout::new(&shape, &strides, stretch.layout.offset())?);
         for mut views in plan.split(vec![ends, indices.clone(), values.clone()], 0..rank)? {
             let axis = axis + pad_rank(&mut views, 0..rank)? - rank;
             let [table, indices, values] = [0, 1, 2].map(|at| views[at].clone());
-            parts.push(Part { table, indices, values, axis, entries, first, count, step });
+            parts.push(Part { table, indices, values, axis, entries, first, count, entry_stride });
         }
         first += count;
     }
@@ -63,50 +62,39 @@ pub(super) fn parts(
 
 impl Part {
     /// How many elements a thread can move at once, because one index serves them all.
-    pub fn lanes(&self) -> usize {
+    pub fn vec_size(&self) -> usize {
         let (last, ideal) = (self.values.rank() - 1, (16 / self.values.width()).min(8));
         let whole_rows = self.indices.strides()[last] == 0
-            && self.step.unsigned_abs().is_multiple_of(ideal)
-            && self.table.has_lanes(last, ideal)
-            && self.values.has_lanes(last, ideal);
+            && self.entry_stride.unsigned_abs().is_multiple_of(ideal)
+            && self.table.is_vectorizable(last, ideal)
+            && self.values.is_vectorizable(last, ideal);
         if whole_rows { ideal } else { 1 }
     }
 
-    /// Gives a pass what [`Table`] needs.
-    pub fn bind_table(&self, pass: &mut Pass, status: &View, lanes: usize, written: bool) {
-        if written {
-            pass.write(&self.table, lanes)
-        } else {
-            pass.read(&self.table, lanes)
-        };
-        pass.strides(&self.table.strides()[..self.values.rank()]).stride(self.step);
-        pass.size(self.entries).size(self.first).size(self.count).write(status, 1);
+    /// `access` is to [`table`](Self::table).
+    pub fn table_args(&self, access: Access, status: &View) -> TableArgs {
+        TableArgs {
+            memory: access,
+            strides: self.table.strides()[..self.values.rank()].into(),
+            entry_stride: self.entry_stride as usize,
+            entries: self.entries,
+            first: self.first,
+            count: self.count,
+            status: status.write(1),
+        }
     }
 }
 
-/// The indexed tensor.
-#[derive(CubeType)]
-pub(super) struct Table {
-    pub memory: Memory,
-    strides: Strides,
-    step: usize,
-    pub entries: usize,
-    first: usize,
-    count: usize,
-    status: Memory,
-}
-
-impl TableExpand {
-    pub fn take(arguments: &mut Arguments<'_>) -> Self {
-        Self {
-            memory: arguments.memory(),
-            strides: arguments.strides(),
-            step: arguments.size(),
-            entries: arguments.size(),
-            first: arguments.size(),
-            count: arguments.size(),
-            status: arguments.memory(),
-        }
+arguments! {
+    /// The indexed tensor.
+    pub(super) struct Table from TableArgs {
+        pub memory: Memory,
+        strides: Strides,
+        entry_stride: usize,
+        pub entries: usize,
+        first: usize,
+        count: usize,
+        status: Memory,
     }
 }
 
@@ -121,7 +109,7 @@ impl Table {
     }
 
     pub fn position(&self, at: &Sequence<usize>, entry: usize) -> usize {
-        self.strides.position(at) + (entry - self.first) * self.step
+        self.strides.position(at) + (entry - self.first) * self.entry_stride
     }
 }
 

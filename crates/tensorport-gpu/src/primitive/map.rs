@@ -1,21 +1,21 @@
 //! Element-wise programs, and copies, which are the simplest of them.
+//!
+//! Memory-bound: a thread computes one vector of up to 16 bytes, or a few that lie a group apart,
+//! so that neighbouring threads touch neighbouring memory. It uses no shared memory.
 
-use super::formula::{self, Formula, FormulaExpand};
+use super::formula::{self, Formula, FormulaArgs, ideal_vec_size};
 use super::transpose;
-use crate::compile::{Arguments, Shader};
-use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, Slot, View, merge_axes, pad_rank, pad_to};
+use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, View, arguments, merge_axes, pad_rank, pad_to};
 use crate::shader::{Bits, Memory, Shape, Strides};
 use cubecl::prelude::*;
 use std::cmp::Reverse;
 use tensorport_core::DType;
 use tensorport_core::op::{Program, Step};
 
-/// A longer program takes fewer lanes, since it would gain little and compile slowly.
-const MOST_STEPS_IN_ALL_LANES: usize = 512;
-/// From this length on, an odd vector gains more from wide accesses than a second pass costs.
+/// From this length on, an odd length gains more from vector accesses than a second pass costs.
 const WORTH_A_TAIL: usize = 1 << 22;
-/// From this many runs of lanes on, there are threads to spare.
-const WORTH_SHARING: usize = 1 << 19;
+/// From this many vectors on, there are threads to spare.
+const WORTH_UNROLLING: usize = 1 << 19;
 
 pub(crate) fn map(
     plan: &mut Plan<'_>,
@@ -58,18 +58,10 @@ pub(crate) fn copy(plan: &mut Plan<'_>, input: &View, output: &View) -> Planned 
     map(plan, &formula::identity(input.dtype)?, vec![input], output)
 }
 
-/// The lanes that make 16 bytes of the widest operand, and a word of the narrowest if they may.
-pub(super) fn ideal_lanes(program: &Program, views: &[View]) -> usize {
-    let widths = || views.iter().filter(|view| view.slot != Slot::Positions).map(View::width);
-    let wanted = (16 / widths().max().unwrap_or(4)).max(4 / widths().min().unwrap_or(4));
-    let affordable = (MOST_STEPS_IN_ALL_LANES / program.steps().len()).max(2);
-    wanted.min(1 << affordable.ilog2())
-}
-
 /// `views` are the program's operands and then the output.
 fn map_in_order(plan: &mut Plan<'_>, program: &Program, mut views: Vec<View>) -> Planned {
     let rank = views[0].rank();
-    let ideal = ideal_lanes(program, &views);
+    let ideal = ideal_vec_size(program, &views);
     let count = views[0].layout.numel();
     if rank == 1 && count >= WORTH_A_TAIL && !count.is_multiple_of(ideal) {
         let body = count - count % ideal;
@@ -78,74 +70,71 @@ fn map_in_order(plan: &mut Plan<'_>, program: &Program, mut views: Vec<View>) ->
             map_in_order(plan, program, views.collect::<Planned<_>>()?)
         });
     }
-    let lanes = if views[views.len() - 1].has_lanes(rank - 1, ideal) { ideal } else { 1 };
+    let vec_size = if views[views.len() - 1].is_vectorizable(rank - 1, ideal) { ideal } else { 1 };
     // Most large maps are vectors and matrices, which earn a shader with less to work out.
-    let last = match lanes > 1 && rank <= 2 {
+    let last = match vec_size > 1 && rank <= 2 {
         true => pad_to(&mut views, 0..rank, 2)? - 1,
         false => pad_rank(&mut views, 0..rank)? - 1,
     };
     let (operands, output) = (&views[..views.len() - 1], &views[views.len() - 1]);
 
-    // A thread with one lane, or that computes for long, keeps memory busy only if it asks for
+    // A thread with scalar loads, or that computes for long, keeps memory busy only if it asks for
     // more at once.
     let is_slow = program.steps().iter().any(|(step, _)| matches!(step, Step::Unary(..)));
-    let runs = match lanes {
-        _ if count / lanes < WORTH_SHARING => 1,
+    let unroll = match vec_size {
+        _ if count / vec_size < WORTH_UNROLLING => 1,
         1 => ideal.min(4),
         _ if is_slow => 3,
         _ => 1,
     };
 
-    let mut pass = Pass::new(MapShader { program: program.clone(), runs }, GROUP_SIZE);
-    formula::bind(&mut pass, program, operands, lanes, |_| last);
-    pass.write(output, lanes).strides(output.strides()).shape(output.shape());
-    plan.run(pass, (count / lanes).div_ceil(runs * GROUP_SIZE))
+    let args = MapArgs {
+        formula: FormulaArgs::new(program, operands, vec_size, |_| last),
+        output: output.write(vec_size),
+        strides: output.strides().into(),
+        shape: output.shape().into(),
+        unroll,
+    };
+    let pass = Pass::new("map_elements", map_elements::expand, GROUP_SIZE, args);
+    plan.run(pass, (count / vec_size).div_ceil(unroll * GROUP_SIZE))
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct MapShader {
-    program: Program,
-    /// How many runs of lanes a thread has.
-    runs: usize,
-}
-
-impl Shader for MapShader {
-    fn name(&self) -> &'static str {
-        "map_elements"
-    }
-
-    fn define(&self, scope: &Scope, arguments: &mut Arguments<'_>) {
-        let formula = FormulaExpand::take(scope, arguments, &self.program);
-        let (output, strides, shape) = (arguments.memory(), arguments.strides(), arguments.shape());
-        map_elements::expand(scope, &formula, &output, &strides, &shape, self.runs);
+arguments! {
+    struct Map from MapArgs {
+        formula: Formula,
+        output: Memory,
+        strides: Strides,
+        shape: Shape,
+    } comptime {
+        /// How many vectors a thread has.
+        unroll: usize,
     }
 }
 
 #[cube]
-fn map_elements(
-    formula: &Formula,
-    output: &Memory,
-    strides: &Strides,
-    shape: &Shape,
-    #[comptime] runs: usize,
-) {
-    let lanes = output.lanes().comptime();
-    let first = (CUBE_POS * (runs * GROUP_SIZE) + UNIT_POS as usize) * lanes;
-    if first < shape.count {
-        let mut places = Sequence::<Sequence<usize>>::new();
+fn map_elements(args: &Map) {
+    let unroll = comptime![args.unroll];
+    let vec_size = args.output.vec_size().comptime();
+    let first = (CUBE_POS * (unroll * GROUP_SIZE) + UNIT_POS as usize) * vec_size;
+    if first < args.shape.count {
+        let mut coordinates = Sequence::<Sequence<usize>>::new();
         let mut inputs = Sequence::<Sequence<Sequence<Bits>>>::new();
         #[unroll]
-        for run in 0..runs {
-            // A run beyond the end repeats the thread's first, so that nothing branches.
-            let wanted = first + run * GROUP_SIZE * lanes;
-            places.push(shape.coordinates(select(wanted < shape.count, wanted, first)));
-            inputs.push(formula.load(places.index(run)));
+        for vector in 0..unroll {
+            // A vector beyond the end repeats the thread's first, so that nothing branches.
+            let wanted = first + vector * GROUP_SIZE * vec_size;
+            coordinates.push(args.shape.coordinates(select(
+                wanted < args.shape.count,
+                wanted,
+                first,
+            )));
+            inputs.push(args.formula.load(coordinates.index(vector)));
         }
         #[unroll]
-        for run in 0..runs {
-            let results = formula.apply(inputs.index(run), places.index(run));
-            let position = strides.position(places.index(run));
-            output.store_from(position, &results, formula.dtype().comptime());
+        for vector in 0..unroll {
+            let results = args.formula.apply(inputs.index(vector), coordinates.index(vector));
+            let position = args.strides.position(coordinates.index(vector));
+            args.output.store_from(position, &results, args.formula.dtype().comptime());
         }
     }
 }

@@ -1,13 +1,13 @@
-//! The shaders of the primitives but matmul, and of a reduction over a map.
+//! The kernels of the primitives but matmul, and of a reduction over a map.
 
 mod formula;
 mod gather;
 mod indexing;
 mod map;
-mod order;
 mod reduce;
+pub(crate) mod reduction;
 mod scatter;
-pub(crate) mod teams;
+mod sort_indices;
 mod transpose;
 
 pub(crate) use gather::gather;

@@ -1,15 +1,18 @@
-//! Reductions of a program's values.
+//! A two-pass tree reduction of a program's values.
+//!
+//! Each lane of a [row's split](crate::rows) accumulates strided vectors in registers, and the
+//! lanes then reduce by shuffles and shared memory. If a row has several splits, their partial
+//! results go to scratch memory and are reduced in the same way.
 
-use super::formula::{self, check_fold};
-use super::teams::{Folding, Work, WorkExpand, spread};
-use crate::compile::{Arguments, Shader};
-use crate::plan::{GROUP_SIZE, Plan, Planned, View};
-use crate::shader::{Bits, binary, cast, constant, fold_team};
+use super::formula::{self, check_reduce};
+use super::reduction::{Reducer, Reduction, broadcast_rows};
+use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, View, arguments};
+use crate::shader::{Bits, binary, cast, constant, opaque, reduce_lanes};
 use cubecl::prelude::*;
 use tensorport_core::DType;
 use tensorport_core::op::{Program, ReduceOp};
 
-/// Folds the last `axes` axes of the program's values, or of the one input if there is none.
+/// Reduces the last `axes` axes of the program's values, or of the one input if there is none.
 pub(crate) fn reduce(
     plan: &mut Plan<'_>,
     program: Option<&Program>,
@@ -18,66 +21,57 @@ pub(crate) fn reduce(
     inputs: Vec<View>,
     output: &View,
 ) -> Planned {
-    let (folding, operands, output) = Folding::arrange(plan, program, axes, inputs, output)?;
-    check_fold(op, output.dtype, plan.target)?;
-    fold(plan, &folding, op, operands, &output)
+    let (reduction, operands, output) = Reduction::arrange(plan, program, axes, inputs, output)?;
+    check_reduce(op, output.dtype, plan.target)?;
+    reduce_in_passes(plan, &reduction, op, operands, &output)
 }
 
-fn fold(
+fn reduce_in_passes(
     plan: &mut Plan<'_>,
-    folding: &Folding,
+    reduction: &Reduction,
     op: ReduceOp,
     operands: Vec<View>,
     output: &View,
 ) -> Planned {
-    let (kept, rank) = (folding.kept, output.rank());
+    let (kept, rank) = (reduction.kept, output.rank());
     let stretches = plan.split_long(operands, kept..rank)?;
-    let divisions: Vec<_> = stretches.iter().map(|views| folding.divide(plan, views)).collect();
-    let pieces: usize = divisions.iter().map(|division| division.pieces).sum();
-    let shape = [&output.shape()[..kept], &[pieces]].concat();
-    let partials = match pieces {
-        1 => spread(output, kept, &shape)?,
+    let row_splits: Vec<_> =
+        stretches.iter().map(|views| reduction.row_split(plan, views)).collect();
+    let splits: usize = row_splits.iter().map(|split| split.splits).sum();
+    let shape = [&output.shape()[..kept], &[splits]].concat();
+    let partials = match splits {
+        1 => broadcast_rows(output, kept, &shape)?,
         _ => plan.scratch(output.dtype.compute_dtype(), &shape)?,
     };
     let mut done = 0;
-    for (mut views, division) in stretches.into_iter().zip(divisions) {
-        views.push(partials.slice(kept, done..done + division.pieces)?);
-        done += division.pieces;
+    for (mut views, split) in stretches.into_iter().zip(row_splits) {
+        views.push(partials.slice(kept, done..done + split.splits)?);
+        done += split.splits;
         for part in plan.split(views, 0..kept)? {
-            let shader = |abreast| ReduceShader { program: folding.program.clone(), op, abreast };
-            let (pass, groups) = folding.pass(part, division, shader)?;
-            plan.run(pass, groups)?;
+            let (reducer, groups) = reduction.reducer(part, split)?;
+            let args = ReduceArgs { reducer, op };
+            plan.run(Pass::new("reduce_rows", reduce_rows::expand, GROUP_SIZE, args), groups)?;
         }
     }
-    if pieces == 1 {
+    if splits == 1 {
         return Ok(());
     }
     let program = formula::identity(partials.dtype)?;
-    let rest = Folding { program, kept, columns: false };
-    fold(plan, &rest, op, vec![partials], &spread(output, kept, &shape)?)
+    let rest = Reduction { program, kept, columns: false };
+    reduce_in_passes(plan, &rest, op, vec![partials], &broadcast_rows(output, kept, &shape)?)
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct ReduceShader {
-    program: Program,
-    op: ReduceOp,
-    abreast: usize,
-}
-
-impl Shader for ReduceShader {
-    fn name(&self) -> &'static str {
-        "reduce_rows"
-    }
-
-    fn define(&self, scope: &Scope, arguments: &mut Arguments<'_>) {
-        let work = WorkExpand::take(scope, arguments, &self.program, self.abreast);
-        reduce_rows::expand(scope, &work, self.op, self.abreast);
+arguments! {
+    struct Reduce from ReduceArgs {
+        reducer: Reducer,
+    } comptime {
+        op: ReduceOp,
     }
 }
 
-/// Folds `count` values from `first` on, as a tree.
+/// Reduces `count` values from `first` on, as a tree.
 #[cube]
-fn fold_lanes(
+fn reduce_vector(
     values: &Sequence<Bits>,
     #[comptime] first: usize,
     #[comptime] count: usize,
@@ -88,41 +82,46 @@ fn fold_lanes(
     if count == 1usize {
         cast(values[first], dtype, dtype.compute_dtype())
     } else {
-        let left = fold_lanes(values, first, half, op, dtype);
-        let right = fold_lanes(values, first + half, half, op, dtype);
+        let left = reduce_vector(values, first, half, op, dtype);
+        let right = reduce_vector(values, first + half, half, op, dtype);
         binary(op.binary(), left, right, dtype.compute_dtype())
     }
 }
 
 #[cube]
-fn reduce_rows(work: &Work, #[comptime] op: ReduceOp, #[comptime] abreast: usize) {
-    let dtype = work.dtype().comptime();
+fn reduce_rows(args: &Reduce) {
+    let reducer = &args.reducer;
+    let op = comptime![args.op];
+    let dtype = reducer.dtype().comptime();
     let wide = dtype.compute_dtype();
-    let along = work.along().comptime();
-    let seat = work.seat();
+    let rows = reducer.rows_per_thread().comptime();
+    let per_row = reducer.values_per_row().comptime();
+    let cursor = reducer.cursor();
 
     let mut identities = Sequence::<Bits>::new();
     #[unroll]
-    for _row in 0..abreast {
+    for _row in 0..rows {
         let identity = constant(op.identity(wide));
-        identities.push(Bits { low: crate::shader::opaque(identity.low), high: identity.high });
+        identities.push(Bits { low: opaque(identity.low), high: identity.high });
     }
     let mut totals = identities;
-    for turn in 0usize..seat.turns {
-        let values = work.load(&seat, seat.first + turn * seat.stride);
+    for load in 0usize..cursor.loads {
+        let values = reducer.load(&cursor, cursor.slice.first + load * cursor.slice.stride);
         #[unroll]
-        for lane in 0..abreast {
-            let value = fold_lanes(&values, lane, along, op, dtype);
-            totals[lane] = binary(op.binary(), totals[lane], value, wide);
+        for row in 0..rows {
+            let value = reduce_vector(&values, row, per_row, op, dtype);
+            totals[row] = binary(op.binary(), totals[row], value, wide);
         }
     }
 
-    let folded = fold_team(totals, seat.team, seat.spacing, op, wide, GROUP_SIZE);
-    if seat.writes {
+    let slice = &cursor.slice;
+    let reduced =
+        reduce_lanes(totals, slice.lanes as u32, slice.spacing as u32, op, wide, GROUP_SIZE);
+    if cursor.writes {
         #[unroll]
-        for lane in 0..abreast {
-            let total = cast(folded[lane], wide, work.results.dtype().comptime());
-            work.results.set(work.result_position(&seat, lane, seat.piece), total);
+        for row in 0..rows {
+            let total = cast(reduced[row], wide, reducer.results.dtype().comptime());
+            reducer.results.set(reducer.result_position(&cursor, row, slice.split), total);
         }
     }
 }

@@ -1,15 +1,16 @@
-//! Updates entries of a table by index, with the same result on every run.
+//! A deterministic scatter, with no atomics on values: a sort and a segmented reduction.
 //!
-//! Unless they are unique, the updates are [sorted](super::order), and one thread applies all those
-//! of an entry. So that a popular entry does not leave it with too many, an earlier pass folds the
-//! updates with which each block of the sorted line begins.
+//! A thread has one update, or one vector of them. Unless the indices are unique, the updates are
+//! [sorted](super::sort_indices), and the first thread of each entry applies all of that entry's.
+//! So that a popular entry does not leave it with too many, an earlier pass reduces the head of
+//! each block of the sorted line: the updates of the entry with which the block begins.
 
-use super::formula::check_fold;
-use super::indexing::{self, Part, Table, TableExpand, entry_at};
-use super::order;
+use super::formula::check_reduce;
+use super::indexing::{self, Part, Table, entry_at};
+use super::sort_indices;
 use crate::Language;
-use crate::compile::{Arguments, Shader};
-use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, View};
+use crate::operand::{Lines, LinesArgs};
+use crate::plan::{Access, GROUP_SIZE, Pass, Plan, Planned, View, arguments};
 use crate::shader::{Bits, Memory, Shape, binary, cast, to_size};
 use cubecl::prelude::*;
 use tensorport_core::DType;
@@ -24,15 +25,15 @@ pub(crate) fn scatter(
     unique: bool,
 ) -> Planned {
     let (mut values, mut table) = (plan.input(0), plan.output(0));
-    combine.map_or(Ok(()), |op| check_fold(op, table.dtype, plan.target))?;
+    combine.map_or(Ok(()), |op| check_reduce(op, table.dtype, plan.target))?;
     if combine.is_none() {
         (values, table) = (values.as_bits(), table.as_bits());
     }
     for part in indexing::parts(plan, &table, plan.input(1), values, axis)? {
         // Two threads that write one part of a word could leave a mixture of their values.
-        let packed = plan.target.language == Language::Wgsl && part.lanes() * table.width() < 4;
+        let packed = plan.target.language == Language::Wgsl && part.vec_size() * table.width() < 4;
         if part.values.shape()[part.axis] == 1 || (unique && !packed) {
-            run(plan, &part, Task::Unique(combine), None, None)?;
+            run(plan, &part, combine, None, None)?;
         } else {
             scatter_sorted(plan, &part, combine)?;
         }
@@ -41,111 +42,110 @@ pub(crate) fn scatter(
 }
 
 fn scatter_sorted(plan: &mut Plan<'_>, part: &Part, combine: Option<ReduceOp>) -> Planned {
-    let order = order::sort(plan, &part.indices, part.axis, part.entries)?;
-    let Some(op) = combine else {
-        return run(plan, part, Task::AssignLast, Some(&order), None);
-    };
+    let order = sort_indices::sort(plan, &part.indices, part.axis, part.entries)?;
+    if combine.is_none() {
+        return run(plan, part, None, Some(&order), None);
+    }
     let mut blocks = part.values.shape().to_vec();
     blocks[part.axis] = blocks[part.axis].div_ceil(BLOCK);
     let heads = plan.scratch(part.values.dtype.compute_dtype(), &blocks)?;
     if blocks[part.axis] > 1 {
-        run(plan, part, Task::FoldHeads(op), Some(&order), Some(&heads))?;
+        run(plan, part, combine, Some(&order), Some(heads.write(part.vec_size())))?;
     }
-    run(plan, part, Task::FoldEntries(op), Some(&order), Some(&heads))
+    run(plan, part, combine, Some(&order), Some(heads.read(part.vec_size())))
 }
 
 fn run(
     plan: &mut Plan<'_>,
     part: &Part,
-    task: Task,
+    combine: Option<ReduceOp>,
     order: Option<&View>,
-    heads: Option<&View>,
+    heads: Option<Access>,
 ) -> Planned {
-    let lanes = part.lanes();
-    let folds_heads = matches!(task, Task::FoldHeads(_));
-    let shape = heads.filter(|_| folds_heads).unwrap_or(&part.values).shape();
-    let mut pass = Pass::new(ScatterShader { task, axis: part.axis }, GROUP_SIZE);
-    part.bind_table(&mut pass, &plan.status()?, lanes, true);
-    pass.shape(shape).size(part.values.shape()[part.axis]);
-    let lines = [(Some(&part.values), lanes), (Some(&part.indices), 1), (order, 1), (heads, lanes)];
-    for (at, (view, lanes)) in lines.into_iter().enumerate() {
-        let Some(view) = view else { break };
-        let mut strides = view.strides().to_vec();
-        let step = std::mem::take(&mut strides[part.axis]);
-        if folds_heads && at == 3 {
-            pass.write(view, lanes)
-        } else {
-            pass.read(view, lanes)
-        };
-        pass.strides(&strides).stride(step);
+    let (axis, vec_size) = (part.axis, part.vec_size());
+    let along_axis = |memory: Access| {
+        let mut outer = memory.view.strides().to_vec();
+        let stride = std::mem::take(&mut outer[axis]) as usize;
+        LinesArgs { memory, outer, stride }
+    };
+    let written_heads = heads.as_ref().filter(|heads| heads.written);
+    let shape = written_heads.map_or(&part.values, |heads| &heads.view).shape().to_vec();
+    let threads = shape.iter().product::<usize>() / vec_size;
+    let args = ScatterArgs {
+        table: part.table_args(part.table.write(vec_size), &plan.status()?),
+        shape,
+        length: part.values.shape()[axis],
+        values: along_axis(part.values.read(vec_size)),
+        indices: along_axis(part.indices.read(1)),
+        order: order.map(|order| along_axis(order.read(1))),
+        heads: heads.map(along_axis),
+        axis,
+        combine,
+    };
+    let pass = Pass::new("scatter_updates", scatter_updates::expand, GROUP_SIZE, args);
+    plan.run(pass, threads.div_ceil(GROUP_SIZE))
+}
+
+arguments! {
+    struct Scatter from ScatterArgs {
+        table: Table,
+        shape: Shape,
+        /// The updates along the indexed axis.
+        length: usize,
+        values: Lines,
+        indices: Lines,
+        /// Absent if the indices are unique.
+        order: ComptimeOption<Lines>,
+        /// Written by the pass that reduces the heads, and read by the next.
+        heads: ComptimeOption<Lines>,
+    } comptime {
+        axis: usize,
+        combine: Option<ReduceOp>,
     }
-    plan.run(pass, (shape.iter().product::<usize>() / lanes).div_ceil(GROUP_SIZE))
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Task {
-    /// Applies each update by itself.
-    Unique(Option<ReduceOp>),
-    /// Writes the last update of each entry.
-    AssignLast,
-    /// Folds the updates of the entry with which each block begins.
-    FoldHeads(ReduceOp),
-    /// Folds each entry with its updates, to the end of the block, and then with later heads.
-    FoldEntries(ReduceOp),
-}
-
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct ScatterShader {
-    task: Task,
-    axis: usize,
-}
-
-impl Shader for ScatterShader {
-    fn name(&self) -> &'static str {
-        "scatter_updates"
-    }
-
-    fn define(&self, scope: &Scope, arguments: &mut Arguments<'_>) {
-        let table = TableExpand::take(arguments);
-        let (shape, length) = (arguments.shape(), arguments.size());
-        let (at, busy) = {
-            let lanes = table.memory.format.lanes;
-            (own_coordinates::expand(scope, &shape, lanes), has_work::expand(scope, &shape, lanes))
-        };
-        let place = *at.__expand_index_method(scope, self.axis.into());
-        let mut line = || {
-            let (memory, strides) = (arguments.memory(), arguments.strides());
-            let origin = strides.__expand_position_method(scope, &at);
-            LineExpand { memory, origin, step: arguments.size() }
-        };
-        let (values, indices, entries) = (line(), line(), table.entries);
-        if let Task::Unique(combine) = self.task {
-            return if_expand(scope, busy, |scope| {
-                apply_unique::expand(scope, &table, &at, values, indices, place, combine);
-            });
+#[cube]
+fn scatter_updates(args: &Scatter) {
+    let axis = comptime![args.axis];
+    let first = ABSOLUTE_POS * args.table.memory.vec_size().comptime();
+    let at = args.shape.coordinates(first);
+    let values = Line::new(&args.values, &at);
+    let indices = Line::new(&args.indices, &at);
+    if first < args.shape.count {
+        #[comptime]
+        match &args.order {
+            ComptimeOption::Some(order) => {
+                let entries = args.table.entries;
+                let updates = Updates {
+                    values,
+                    indices,
+                    order: Line::new(order, &at),
+                    length: args.length,
+                    entries,
+                };
+                apply_sorted(args, &at, &updates, at[axis]);
+            }
+            ComptimeOption::None => {
+                apply_unique(&args.table, &at, values, indices, at[axis], comptime![args.combine]);
+            }
         }
-        let updates = UpdatesExpand { values, indices, order: line(), length, entries };
-        let heads = (self.task != Task::AssignLast).then(line);
-        if_expand(scope, busy, |scope| match (self.task, heads) {
-            (Task::FoldHeads(op), Some(heads)) => {
-                fold_head::expand(scope, &updates, heads, place, op)
-            }
-            (Task::FoldEntries(op), Some(heads)) => {
-                fold_entry::expand(scope, &table, &at, &updates, heads, place, op);
-            }
-            _ => assign_last::expand(scope, &table, &at, &updates, place),
-        });
     }
 }
 
 #[cube]
-fn has_work(shape: &Shape, #[comptime] lanes: usize) -> bool {
-    ABSOLUTE_POS * lanes < shape.count
-}
-
-#[cube]
-fn own_coordinates(shape: &Shape, #[comptime] lanes: usize) -> Sequence<usize> {
-    shape.coordinates(ABSOLUTE_POS * lanes)
+fn apply_sorted(args: &Scatter, at: &Sequence<usize>, updates: &Updates, place: usize) {
+    let op = comptime![args.combine.unwrap_or(ReduceOp::Sum)];
+    #[comptime]
+    match &args.heads {
+        ComptimeOption::Some(heads) => {
+            if comptime![heads.memory.format.written] {
+                reduce_head(updates, Line::new(heads, at), place, op);
+            } else {
+                reduce_entry(&args.table, at, updates, Line::new(heads, at), place, op);
+            }
+        }
+        ComptimeOption::None => assign_last(&args.table, at, updates, place),
+    }
 }
 
 /// The elements of an operand that differ from this thread's only along the indexed axis.
@@ -154,13 +154,17 @@ fn own_coordinates(shape: &Shape, #[comptime] lanes: usize) -> Sequence<usize> {
 struct Line {
     memory: Memory,
     origin: usize,
-    step: usize,
+    stride: usize,
 }
 
 #[cube]
 impl Line {
+    fn new(lines: &Lines, at: &Sequence<usize>) -> Line {
+        Line { memory: lines.memory, origin: lines.outer.position(at), stride: lines.stride }
+    }
+
     fn position(&self, place: usize) -> usize {
-        self.origin + place * self.step
+        self.origin + place * self.stride
     }
 
     fn load(&self, place: usize) -> Sequence<Bits> {
@@ -200,11 +204,11 @@ impl Updates {
 
     fn wide_value(&self, place: usize) -> Sequence<Bits> {
         let dtype = self.values.memory.dtype().comptime();
-        cast_lanes(self.value(place), dtype, dtype.compute_dtype())
+        cast_vector(self.value(place), dtype, dtype.compute_dtype())
     }
 
-    /// Folds `start` with the updates of `entry` that follow `place` in its block.
-    fn fold_on(
+    /// Combines `start` with the updates of `entry` that follow `place` in its block.
+    fn reduce_block(
         &self,
         start: Sequence<Bits>,
         place: usize,
@@ -223,7 +227,7 @@ impl Updates {
 }
 
 #[cube]
-fn cast_lanes(
+fn cast_vector(
     values: Sequence<Bits>,
     #[comptime] from: DType,
     #[comptime] to: DType,
@@ -243,8 +247,8 @@ fn accumulate(
     #[comptime] dtype: DType,
 ) {
     #[unroll]
-    for lane in 0..values.len() {
-        totals[lane] = binary(op.binary(), totals[lane], values[lane], dtype);
+    for i in 0..values.len() {
+        totals[i] = binary(op.binary(), totals[i], values[i], dtype);
     }
 }
 
@@ -253,9 +257,9 @@ fn accumulate(
 fn update(table: &Memory, position: usize, totals: &Sequence<Bits>, #[comptime] op: ReduceOp) {
     let dtype = table.dtype().comptime();
     let wide = dtype.compute_dtype();
-    let mut held = cast_lanes(table.load_bits(position), dtype, wide);
+    let mut held = cast_vector(table.load_bits(position), dtype, wide);
     accumulate(&mut held, totals, op, wide);
-    table.store_bits(position, &cast_lanes(held, wide, dtype));
+    table.store_bits(position, &cast_vector(held, wide, dtype));
 }
 
 #[cube]
@@ -272,7 +276,7 @@ fn apply_unique(
         let position = table.position(at, entry);
         let dtype = table.memory.dtype().comptime();
         if comptime![combine.is_some()] {
-            let value = cast_lanes(values.load(place), dtype, dtype.compute_dtype());
+            let value = cast_vector(values.load(place), dtype, dtype.compute_dtype());
             update(&table.memory, position, &value, combine.unwrap_or(ReduceOp::Sum));
         } else {
             table.memory.store_bits(position, &values.load(place));
@@ -289,14 +293,15 @@ fn assign_last(table: &Table, at: &Sequence<usize>, updates: &Updates, place: us
 }
 
 #[cube]
-fn fold_head(updates: &Updates, heads: Line, block: usize, #[comptime] op: ReduceOp) {
+fn reduce_head(updates: &Updates, heads: Line, block: usize, #[comptime] op: ReduceOp) {
     let place = block * BLOCK;
-    let totals = updates.fold_on(updates.wide_value(place), place, updates.entry(place), op);
+    let totals = updates.reduce_block(updates.wide_value(place), place, updates.entry(place), op);
     heads.memory.store_bits(heads.position(block), &totals);
 }
 
+/// Combines an entry with its updates, to the end of the block, and then with later heads.
 #[cube]
-fn fold_entry(
+fn reduce_entry(
     table: &Table,
     at: &Sequence<usize>,
     updates: &Updates,
@@ -306,7 +311,7 @@ fn fold_entry(
 ) {
     let entry = updates.entry(place);
     if table.has(entry) && updates.entry(place - 1usize) != entry {
-        let mut totals = updates.fold_on(updates.wide_value(place), place, entry, op);
+        let mut totals = updates.reduce_block(updates.wide_value(place), place, entry, op);
         let mut block = place / BLOCK + 1usize;
         while updates.entry(block * BLOCK) == entry {
             accumulate(&mut totals, &heads.load(block), op, heads.memory.dtype().comptime());

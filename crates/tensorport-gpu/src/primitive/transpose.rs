@@ -1,11 +1,13 @@
-//! A map with inputs that lie across its output. A group reads a tile of each along the one axis
-//! and writes along the other, exchanging the values through shared memory.
+//! A tiled transpose, fused with a map, for inputs that are contiguous along another axis than the
+//! output.
+//!
+//! A thread group has one tile. Each thread reads a vector along the input's axis and writes one
+//! along the output's, so both are coalesced. Between the two the tile passes through padded shared
+//! memory.
 
-use super::formula::{self, Formula, FormulaExpand};
-use super::map::ideal_lanes;
-use crate::compile::{Arguments, Shader};
-use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, Slot, View, pad_rank};
-use crate::shader::{Bits, Board, Memory, Shape, Strides};
+use super::formula::{Formula, FormulaArgs, ideal_vec_size};
+use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, Slot, View, arguments, pad_rank};
+use crate::shader::{Bits, Memory, Shape, SharedBits, Strides};
 use cubecl::prelude::*;
 use tensorport_core::DType;
 use tensorport_core::op::Program;
@@ -48,13 +50,13 @@ pub(super) fn map(
     let (operands, output) = (&views[..views.len() - 1], &views[views.len() - 1]);
     let (rows, columns) = (output.shape()[down], output.shape()[along]);
 
-    let ideal = ideal_lanes(program, &views).min(8);
-    let lanes =
-        if output.has_lanes(along, ideal) && rows.is_multiple_of(ideal) { ideal } else { 1 };
+    let ideal = ideal_vec_size(program, &views).min(8);
+    let vec_size =
+        if output.is_vectorizable(along, ideal) && rows.is_multiple_of(ideal) { ideal } else { 1 };
     let roomy = plan.target.max_group_size >= 512 && plan.target.max_shared_bytes >= 48 << 10;
-    let group_size = if lanes == 8 && roomy { 512 } else { GROUP_SIZE };
-    let height = 1 << ((group_size * lanes).ilog2() / 2);
-    let tile = Tile { height, width: group_size * lanes / height, diagonal: false };
+    let group_size = if vec_size == 8 && roomy { 512 } else { GROUP_SIZE };
+    let height = 1 << ((group_size * vec_size).ilog2() / 2);
+    let tile = Tile { height, width: group_size * vec_size / height, diagonal: false };
 
     let mut room = plan.target.max_shared_bytes.min(48 << 10) as usize;
     let mut exchanged = Vec::new();
@@ -68,18 +70,19 @@ pub(super) fn map(
     (tiles[down], tiles[along]) = (rows.div_ceil(tile.height), columns.div_ceil(tile.width));
 
     let diagonal = rows == columns && exchanged.contains(&false);
-    let tile = Tile { diagonal, ..tile };
-    let shader = TransposeShader { program: program.clone(), tile, exchanged: exchanged.clone() };
-    let mut pass = Pass::new(shader, group_size);
-    formula::bind(
-        &mut pass,
-        program,
-        operands,
-        lanes,
-        |at| if exchanged[at] { down } else { along },
-    );
-    pass.write(output, lanes).strides(output.strides()).shape(&tiles).size(rows).size(columns);
-    plan.run(pass, tiles.iter().product())
+    let axis_of = |at: usize| if exchanged[at] { down } else { along };
+    let groups = tiles.iter().product();
+    let args = TransposeArgs {
+        formula: FormulaArgs::new(program, operands, vec_size, axis_of),
+        output: output.write(vec_size),
+        strides: output.strides().into(),
+        tiles,
+        rows,
+        columns,
+        tile: Tile { diagonal, ..tile },
+        exchanged,
+    };
+    plan.run(Pass::new("transpose_tiles", transpose_tiles::expand, group_size, args), groups)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -101,25 +104,18 @@ impl Tile {
     }
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct TransposeShader {
-    program: Program,
-    tile: Tile,
-    /// For each operand, whether it goes through shared memory.
-    exchanged: Vec<bool>,
-}
-
-impl Shader for TransposeShader {
-    fn name(&self) -> &'static str {
-        "map_tiles"
-    }
-
-    fn define(&self, scope: &Scope, arguments: &mut Arguments<'_>) {
-        let formula = FormulaExpand::take(scope, arguments, &self.program);
-        let (output, strides, tiles) = (arguments.memory(), arguments.strides(), arguments.shape());
-        let size = CellExpand { row: arguments.size(), column: arguments.size() };
-        let exchanged = self.exchanged.clone();
-        map_tiles::expand(scope, &formula, &output, &strides, &tiles, size, self.tile, exchanged);
+arguments! {
+    struct Transpose from TransposeArgs {
+        formula: Formula,
+        output: Memory,
+        strides: Strides,
+        tiles: Shape,
+        rows: usize,
+        columns: usize,
+    } comptime {
+        tile: Tile,
+        /// For each operand, whether it goes through shared memory.
+        exchanged: Vec<bool>,
     }
 }
 
@@ -144,60 +140,55 @@ fn locate(tile_at: &Sequence<usize>, cell: Cell) -> Sequence<usize> {
 }
 
 #[cube]
-fn map_tiles(
-    formula: &Formula,
-    output: &Memory,
-    strides: &Strides,
-    tiles: &Shape,
-    size: Cell,
-    #[comptime] tile: Tile,
-    #[comptime] exchanged: Vec<bool>,
-) {
-    let lanes = output.lanes().comptime();
-    let tile_at = tiles.coordinates(CUBE_POS);
+fn transpose_tiles(args: &Transpose) {
+    let formula = &args.formula;
+    let tile = comptime![args.tile];
+    let exchanged = comptime![args.exchanged.clone()];
+    let vec_size = args.output.vec_size().comptime();
+    let tile_at = args.tiles.coordinates(CUBE_POS);
     let along = tile_at.len().comptime() - 1usize;
     let down = along - 1usize;
     let mut band = tile_at[down];
     if tile.diagonal {
-        let bands = size.row.div_ceil(tile.height);
+        let bands = args.rows.div_ceil(tile.height);
         band = (band + bands - tile_at[along] % bands) % bands;
     }
     let top = band * tile.height;
     let left = tile_at[along] * tile.width;
-    let first = UNIT_POS as usize * lanes;
+    let first = UNIT_POS as usize * vec_size;
     let read = Cell { row: first % tile.height, column: first / tile.height };
     let written = Cell { row: first / tile.width, column: first % tile.width };
 
     // A thread beyond the edge reads the edge again, so that all take part in the exchange.
     let across = Cell {
-        row: (top + read.row).min(size.row - lanes),
-        column: (left + read.column).min(size.column - 1usize),
+        row: (top + read.row).min(args.rows - vec_size),
+        column: (left + read.column).min(args.columns - 1usize),
     };
     let own = Cell {
-        row: (top + written.row).min(size.row - 1usize),
-        column: (left + written.column).min(size.column - lanes),
+        row: (top + written.row).min(args.rows - 1usize),
+        column: (left + written.column).min(args.columns - vec_size),
     };
     let at = locate(&tile_at, own);
-    let count = formula.sources.len().comptime();
+    let count = formula.inputs.len().comptime();
     let mut loaded = Sequence::<Sequence<Bits>>::new();
     #[unroll]
-    for source in 0..count {
-        let cell = if comptime![exchanged[source]] { across } else { own };
-        loaded.push(formula.sources[source].load(&locate(&tile_at, cell), lanes));
+    for input in 0..count {
+        let cell = if comptime![exchanged[input]] { across } else { own };
+        loaded.push(formula.inputs[input].load(&locate(&tile_at, cell), vec_size));
     }
     let mut inputs = Sequence::<Sequence<Bits>>::new();
     #[unroll]
-    for source in 0..count {
-        if comptime![exchanged[source]] {
-            let dtype = formula.sources[source].dtype().comptime();
-            inputs.push(exchange(&loaded[source], read, written, tile, dtype));
+    for input in 0..count {
+        if comptime![exchanged[input]] {
+            let dtype = formula.inputs[input].dtype().comptime();
+            inputs.push(exchange(&loaded[input], read, written, tile, dtype));
         } else {
-            inputs.push(loaded[source].clone());
+            inputs.push(loaded[input].clone());
         }
     }
-    if top + written.row < size.row && left + written.column < size.column {
+    if top + written.row < args.rows && left + written.column < args.columns {
         let results = formula.apply(&inputs, &at);
-        output.store_from(strides.position(&at), &results, formula.dtype().comptime());
+        args.output.store_from(args.strides.position(&at), &results, formula.dtype().comptime());
     }
 }
 
@@ -211,17 +202,17 @@ fn exchange(
     #[comptime] dtype: DType,
 ) -> Sequence<Bits> {
     let pitch = comptime![tile.pitch()];
-    let lanes = values.len().comptime();
-    let mut board = Board::new(comptime![tile.cells()], dtype);
+    let vec_size = values.len().comptime();
+    let mut shared = SharedBits::new(comptime![tile.cells()], dtype);
     #[unroll]
-    for lane in 0..lanes {
-        board.post((read.column * pitch + read.row + lane) as u32, values[lane]);
+    for i in 0..vec_size {
+        shared.write((read.column * pitch + read.row + i) as u32, values[i]);
     }
     sync_cube();
-    let mut turned = Sequence::<Bits>::new();
+    let mut transposed = Sequence::<Bits>::new();
     #[unroll]
-    for lane in 0..lanes {
-        turned.push(board.read(((written.column + lane) * pitch + written.row) as u32));
+    for i in 0..vec_size {
+        transposed.push(shared.read(((written.column + i) * pitch + written.row) as u32));
     }
-    turned
+    transposed
 }

@@ -65,7 +65,7 @@ impl Shape {
 /// The strides of some axes.
 #[derive(CubeType)]
 pub(crate) struct Strides {
-    pub steps: Sequence<usize>,
+    pub per_axis: Sequence<usize>,
 }
 
 #[cube]
@@ -74,9 +74,23 @@ impl Strides {
     pub fn position(&self, coordinates: &Sequence<usize>) -> usize {
         let mut position = 0usize;
         #[unroll]
-        for axis in 0..self.steps.len() {
-            position += coordinates[axis] * self.steps[axis];
+        for axis in 0..self.per_axis.len() {
+            position += coordinates[axis] * self.per_axis[axis];
         }
         position
     }
+}
+
+/// The coordinates of `first`, and then those of `second`.
+#[cube]
+pub(crate) fn joined(first: &Sequence<usize>, second: Sequence<usize>) -> Sequence<usize> {
+    let mut all = Sequence::<usize>::new();
+    #[unroll]
+    for axis in 0..first.len() {
+        all.push(first[axis]);
+    }
+    for coordinate in second {
+        all.push(coordinate);
+    }
+    all
 }

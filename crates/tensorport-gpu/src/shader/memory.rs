@@ -1,7 +1,6 @@
 //! Loads and stores of any dtype, one element or several at a time.
 
-use super::{Bits, cast, from_number, half, is_pair, sequence, to_number, wrap};
-use crate::compile::Format;
+use super::{Bits, Format, cast, from_number, half, is_pair, sequence, to_number, wrap};
 use cubecl::ir::dialect::{memory::IndexOp, vector::CompositeConstructOp};
 use cubecl::ir::{ExpandValue, pliron::value::Value};
 use cubecl::prelude::*;
@@ -10,7 +9,7 @@ use tensorport_core::DType;
 /// A view that a pass bound.
 ///
 /// A position counts elements from the view's offset, so it is a sum of coordinates times strides,
-/// and wraps when it is negative. An access covers all the lanes that the view was bound with.
+/// and wraps when it is negative. An access is one vector, of the size that was bound.
 #[derive(CubeType, Clone, Copy)]
 #[expand(derive(Clone, Copy))]
 pub(crate) struct Memory {
@@ -25,11 +24,11 @@ impl Memory {
         intrinsic!(|_| self.format.dtype)
     }
 
-    pub fn lanes(&self) -> comptime_type!(usize) {
-        intrinsic!(|_| self.format.lanes)
+    pub fn vec_size(&self) -> comptime_type!(usize) {
+        intrinsic!(|_| self.format.vec_size)
     }
 
-    /// The lanes as they lie in memory, packed into words. If they fill less than one, the rest of
+    /// A vector as it lies in memory, packed into words. If it fills less than one, the rest of
     /// it holds anything.
     pub fn load_words(&self, position: usize) -> Sequence<u32> {
         let format = comptime![self.format];
@@ -78,8 +77,8 @@ impl Memory {
         let words = self.load_words(position);
         let mut values = Sequence::<Bits>::new();
         #[unroll]
-        for lane in 0..comptime![self.format.lanes] {
-            let byte = comptime![dtype.bytes_for(lane)];
+        for i in 0..comptime![self.format.vec_size] {
+            let byte = comptime![dtype.bytes_for(i)];
             let at = comptime![byte / 4];
             if comptime![is_pair(dtype)] {
                 let next = comptime![at + 1];
@@ -97,15 +96,15 @@ impl Memory {
         let mut words = Sequence::<u32>::new();
         if comptime![width == 8] {
             #[unroll]
-            for lane in 0..comptime![format.lanes] {
-                let value = values[lane];
+            for i in 0..comptime![format.vec_size] {
+                let value = values[i];
                 words.push(value.low);
                 words.push(value.high);
             }
         } else {
-            let per_word = comptime![format.lanes.min(4 / width)];
+            let per_word = comptime![format.vec_size.min(4 / width)];
             #[unroll]
-            for word in 0..comptime![format.lanes / per_word] {
+            for word in 0..comptime![format.vec_size / per_word] {
                 words.push(pack(values, comptime![word * per_word], per_word, format.dtype));
             }
         }
@@ -115,10 +114,10 @@ impl Memory {
     /// Stores values of another dtype, cast to the memory's.
     pub fn store_from(&self, position: usize, values: &Sequence<Bits>, #[comptime] dtype: DType) {
         let format = comptime![self.format];
-        if comptime![dtype == DType::F32 && format.dtype.is_half() && format.lanes > 1] {
+        if comptime![dtype == DType::F32 && format.dtype.is_half() && format.vec_size > 1] {
             let mut words = Sequence::<u32>::new();
             #[unroll]
-            for word in 0..format.lanes / 2usize {
+            for word in 0..format.vec_size / 2usize {
                 let even = 2usize * word;
                 let odd = even + 1usize;
                 words.push(half::narrow_two(values[even], values[odd], format.dtype));
@@ -127,14 +126,14 @@ impl Memory {
         } else {
             let mut stored = Sequence::<Bits>::new();
             #[unroll]
-            for lane in 0..format.lanes {
-                stored.push(cast(values[lane], dtype, format.dtype));
+            for i in 0..format.vec_size {
+                stored.push(cast(values[i], dtype, format.dtype));
             }
             self.store_bits(position, &stored);
         }
     }
 
-    /// The one element of memory that has one lane.
+    /// The one element of memory whose vectors have one.
     pub fn get(&self, position: usize) -> Bits {
         let values = self.load_bits(position);
         values[0usize]
@@ -155,23 +154,23 @@ impl Memory {
         self.set(position, from_number::<E>(number, self.dtype().comptime()));
     }
 
-    /// Every lane as a number.
-    pub fn load_lanes<E: CubePrimitive>(&self, position: usize) -> Array<E> {
+    /// A vector, as numbers.
+    pub fn load_vector<E: CubePrimitive>(&self, position: usize) -> Array<E> {
         let values = self.load_bits(position);
-        let mut numbers = Array::<E>::new(comptime![self.format.lanes]);
+        let mut numbers = Array::<E>::new(comptime![self.format.vec_size]);
         #[unroll]
-        for lane in 0..comptime![self.format.lanes] {
-            numbers[lane] = to_number::<E>(values[lane], self.dtype().comptime());
+        for i in 0..comptime![self.format.vec_size] {
+            numbers[i] = to_number::<E>(values[i], self.dtype().comptime());
         }
         numbers
     }
 
-    pub fn store_lanes<E: CubePrimitive>(&self, position: usize, numbers: &Array<E>) {
+    pub fn store_vector<E: CubePrimitive>(&self, position: usize, numbers: &Array<E>) {
         let wide = comptime![self.format.dtype.compute_dtype()];
         let mut values = Sequence::<Bits>::new();
         #[unroll]
-        for lane in 0..comptime![self.format.lanes] {
-            values.push(from_number::<E>(numbers[lane], wide));
+        for i in 0..comptime![self.format.vec_size] {
+            values.push(from_number::<E>(numbers[i], wide));
         }
         self.store_from(position, &values, wide);
     }

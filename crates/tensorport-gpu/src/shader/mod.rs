@@ -5,23 +5,27 @@
 
 mod bits;
 mod convert;
+mod dependent_launch;
 mod device;
-mod early;
 mod elementary;
 mod float;
-mod fold;
+mod format;
 mod half;
 mod index;
 mod instruction;
 mod integer;
 mod memory;
+mod number;
 mod pair;
+mod reduce;
 
 pub(crate) use bits::*;
 pub(crate) use convert::cast;
+pub(crate) use dependent_launch::{prefetch, wait_for_inputs};
 pub(crate) use device::*;
-pub(crate) use early::{prefetch, wait_for_inputs};
-pub(crate) use fold::*;
+pub(crate) use format::Format;
 pub(crate) use index::*;
 pub(crate) use instruction::*;
 pub(crate) use memory::*;
+pub(crate) use number::*;
+pub(crate) use reduce::*;

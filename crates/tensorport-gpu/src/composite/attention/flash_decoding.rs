@@ -6,12 +6,10 @@
 //! from global memory, and puts its weight in shared memory. The threads then form a grid of value
 //! columns by keys, whose sums stay in registers and are reduced along the keys at the end.
 
-use super::{Attention, AttentionExpand, Head, Masking, Operands, is_hidden, normalizer};
-use crate::compile::{Arguments, Shader};
-use crate::composite::operand::{Lines, LinesExpand, Matrices, MatricesExpand};
-use crate::composite::operand::{lanes_or_one, widest_lanes};
-use crate::composite::rows::{fold_floats, sum_each};
-use crate::plan::{GROUP_SIZE, Pass, Plan, Planned};
+use super::operands::{Attention, Head, Operands, is_hidden, normalizer};
+use crate::operand::{Lines, Matrices, vec_size_or_one, widest_vector};
+use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, arguments};
+use crate::rows::{reduce_f32, reduce_sums};
 use crate::shader::{Memory, Shape, prefetch};
 use cubecl::prelude::*;
 use tensorport_core::{DType, op::ReduceOp};
@@ -25,7 +23,7 @@ const UNSPLIT_KEYS: usize = 2 * GROUP_SIZE;
 const SKIPPED: f32 = -1.0;
 
 pub(super) fn suits(operands: &Operands<'_>) -> bool {
-    let vectors = operands.value_dim() / widest_lanes([operands.value]);
+    let vectors = operands.value_dim() / widest_vector([operands.value]);
     operands.queries() <= MOST_QUERIES && vectors <= GROUP_SIZE
 }
 
@@ -37,46 +35,55 @@ pub(super) fn run(plan: &mut Plan<'_>, operands: &Operands<'_>) -> Planned {
             keys.div_ceil(GROUP_SIZE).min((4 * plan.target.compute_units as usize).div_ceil(rows))
         }
     };
-    let key_lanes = widest_lanes([operands.query, operands.key]);
-    let lanes = widest_lanes([operands.value]);
-    let column_threads = (value_dim / lanes).next_power_of_two().max(IN_FLIGHT);
-    let mut pass =
-        Pass::new(DecodingShader { masking: operands.masking, is_split: splits > 1 }, GROUP_SIZE);
-    operands.bind(&mut pass, [key_lanes, key_lanes, lanes]);
-    pass.size(splits).size(column_threads);
+    let key_vec_size = widest_vector([operands.query, operands.key]);
+    let vec_size = widest_vector([operands.value]);
+    let column_threads = (value_dim / vec_size).next_power_of_two().max(IN_FLIGHT);
+    let pass = |output, partials| {
+        let attention = operands.attention([key_vec_size, key_vec_size, vec_size]);
+        let args = DecodingArgs { attention, splits, column_threads, output, partials };
+        Pass::new("flash_decoding", flash_decoding::expand, GROUP_SIZE, args)
+            .multiply_adds(operands.work())
+    };
     if splits == 1 {
-        pass.write_matrices(operands.output, lanes_or_one([operands.output], lanes));
-        return plan.run(pass, rows);
+        let output = operands.output.write(vec_size_or_one([operands.output], vec_size));
+        return plan.run(pass(Some(output.matrices()), None), rows);
     }
 
     let partials = plan.scratch(DType::F32, &[rows, splits, value_dim + 2])?;
-    pass.write(&partials, 1);
-    plan.run(pass, rows * splits)?;
-    let mut combine = Pass::new(CombineShader, GROUP_SIZE);
-    combine.shape(&operands.output.shape()[..3]).size(value_dim).size(splits);
-    combine.read(&partials, 1).write_lines(operands.output, 1);
+    plan.run(pass(None, Some(partials.write(1))), rows * splits)?;
+    let args = CombineArgs {
+        rows: operands.output.shape()[..3].into(),
+        value_dim,
+        splits,
+        partials: partials.read(1),
+        output: operands.output.write(1).lines(),
+    };
+    let combine = Pass::new("combine_splits", combine_splits::expand, GROUP_SIZE, args);
     plan.run(combine, (rows * value_dim).div_ceil(GROUP_SIZE))
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct DecodingShader {
-    masking: Masking,
-    /// Whether a group has only some of the keys, and so writes a [`Partial`].
-    is_split: bool,
+arguments! {
+    struct Decoding from DecodingArgs {
+        attention: Attention,
+        splits: usize,
+        column_threads: usize,
+        /// Present if a group has all of the keys.
+        output: ComptimeOption<Matrices>,
+        /// Present if it has only some, and so writes its [`Partial`].
+        partials: ComptimeOption<Memory>,
+    }
 }
 
-impl Shader for DecodingShader {
-    fn name(&self) -> &'static str {
-        "flash_decoding"
+#[cube]
+fn flash_decoding(args: &Decoding) {
+    let partial = attend_split(&args.attention, args.splits, args.column_threads);
+    #[comptime]
+    if let ComptimeOption::Some(output) = &args.output {
+        write_output(&partial, output);
     }
-
-    fn define(&self, scope: &Scope, arguments: &mut Arguments<'_>) {
-        let attention = AttentionExpand::take(arguments, self.masking);
-        let partial = attend_split::expand(scope, &attention, arguments.size(), arguments.size());
-        match self.is_split {
-            true => write_partial::expand(scope, &attention, &partial, &arguments.memory()),
-            false => write_output::expand(scope, &partial, &MatricesExpand::take(arguments)),
-        }
+    #[comptime]
+    if let ComptimeOption::Some(partials) = &args.partials {
+        write_partial(&args.attention, &partial, partials);
     }
 }
 
@@ -96,20 +103,20 @@ struct Partial {
 
 #[cube]
 fn dot(attention: &Attention, head: &Head, query: usize, key: usize) -> f32 {
-    let lanes = head.key.memory.lanes().comptime();
+    let vec_size = head.key.memory.vec_size().comptime();
     let mut sum = 0f32;
-    for start in range_stepped(0usize, attention.head_dim, IN_FLIGHT * lanes) {
+    for start in range_stepped(0usize, attention.head_dim, IN_FLIGHT * vec_size) {
         #[unroll]
-        for run in 0..IN_FLIGHT {
-            let at = min(start + run * lanes, attention.head_dim - lanes);
+        for vector in 0..IN_FLIGHT {
+            let at = min(start + vector * vec_size, attention.head_dim - vec_size);
             let left = head.query.load(query, at);
             let right = head.key.load(key, at);
             let mut part = 0f32;
             #[unroll]
-            for lane in 0..lanes {
-                part = fma(left[lane], right[lane], part);
+            for i in 0..vec_size {
+                part = fma(left[i], right[i], part);
             }
-            sum += select(start + run * lanes < attention.head_dim, part, 0f32);
+            sum += select(start + vector * vec_size < attention.head_dim, part, 0f32);
         }
     }
     sum
@@ -121,23 +128,23 @@ fn attend_split(attention: &Attention, splits: usize, column_threads: usize) -> 
     let head = attention.head(CUBE_POS / splits / attention.queries);
     let query = CUBE_POS / splits % attention.queries;
     let end = attention.visible(&head, query);
-    let lanes = head.value.memory.lanes().comptime();
+    let vec_size = head.value.memory.vec_size().comptime();
     let thread = UNIT_POS as usize;
-    let column = thread % column_threads * lanes;
+    let column = thread % column_threads * vec_size;
     let key_threads = GROUP_SIZE / column_threads;
     let has_mask = comptime![attention.masking.mask.is_some()];
 
     let mut weights = Shared::<[f32]>::new_slice(GROUP_SIZE);
     let mut row_max = f32::MIN.runtime();
     let mut row_sum = 0f32;
-    let mut output = Array::<f32>::new(lanes);
+    let mut output = Array::<f32>::new(vec_size);
     for start in range_stepped(CUBE_POS % splits * GROUP_SIZE, end, splits * GROUP_SIZE) {
         let count = min(end - start, GROUP_SIZE);
         let own = min(start + thread, end - 1usize);
         prefetch(&head.value.memory, head.value.position(own, 0usize));
         let unscaled = dot(attention, &head, query, own);
         let score = attention.score(&head, query, start + thread, unscaled);
-        let new_max = fold_floats(max(row_max, score), GROUP_SIZE, ReduceOp::Max);
+        let new_max = reduce_f32(max(row_max, score), GROUP_SIZE, ReduceOp::Max);
         let rescale = (row_max - new_max).exp();
         let weight = (score - new_max).exp();
         row_max = new_max;
@@ -146,28 +153,27 @@ fn attend_split(attention: &Attention, splits: usize, column_threads: usize) -> 
         sync_cube();
 
         #[unroll]
-        for lane in 0..lanes {
-            output[lane] *= rescale;
+        for i in 0..vec_size {
+            output[i] *= rescale;
         }
         for first in range_stepped(thread / column_threads, count, key_threads * IN_FLIGHT) {
             #[unroll]
-            for run in 0..IN_FLIGHT {
-                let key = first + key_threads * run;
+            for vector in 0..IN_FLIGHT {
+                let key = first + key_threads * vector;
                 let row = start + min(key, count - 1usize);
-                let values = head.value.load(row, min(column, attention.value_dim - lanes));
+                let values = head.value.load(row, min(column, attention.value_dim - vec_size));
                 let key_weight = weights[key];
                 let is_seen = if has_mask { key_weight != SKIPPED } else { key < count };
                 #[unroll]
-                for lane in 0..lanes {
-                    output[lane] =
-                        select(is_seen, fma(key_weight, values[lane], output[lane]), output[lane]);
+                for i in 0..vec_size {
+                    output[i] = select(is_seen, fma(key_weight, values[i], output[i]), output[i]);
                 }
             }
         }
         sync_cube();
     }
-    sum_each(&mut output, key_threads, column_threads, lanes);
-    row_sum = fold_floats(row_sum, GROUP_SIZE, ReduceOp::Sum);
+    reduce_sums(&mut output, key_threads, column_threads, vec_size);
+    row_sum = reduce_f32(row_sum, GROUP_SIZE, ReduceOp::Sum);
     let writes = thread < column_threads && column < attention.value_dim;
     Partial { head, query, row_max, row_sum, output, column, writes }
 }
@@ -175,19 +181,19 @@ fn attend_split(attention: &Attention, splits: usize, column_threads: usize) -> 
 #[cube]
 fn write_output(partial: &Partial, output: &Matrices) {
     let matrix = output.at(&partial.head.at);
-    let lanes = matrix.memory.lanes().comptime();
+    let vec_size = matrix.memory.vec_size().comptime();
     let count = partial.output.len().comptime();
     if partial.writes {
         let factor = normalizer(partial.row_sum);
         #[unroll]
-        for run in 0..count / lanes {
-            let mut outputs = Array::<f32>::new(lanes);
+        for vector in 0..count / vec_size {
+            let mut outputs = Array::<f32>::new(vec_size);
             #[unroll]
-            for lane in 0..lanes {
-                outputs[lane] = partial.output[run * lanes + lane] * factor;
+            for i in 0..vec_size {
+                outputs[i] = partial.output[vector * vec_size + i] * factor;
             }
-            let position = matrix.position(partial.query, partial.column + run * lanes);
-            matrix.memory.store_lanes::<f32>(position, &outputs);
+            let position = matrix.position(partial.query, partial.column + vector * vec_size);
+            matrix.memory.store_vector::<f32>(position, &outputs);
         }
     }
 }
@@ -203,44 +209,34 @@ fn write_partial(attention: &Attention, partial: &Partial, partials: &Memory) {
     }
     if partial.writes {
         #[unroll]
-        for lane in 0..count {
-            partials.store::<f32>(first + partial.column + (2 + lane), partial.output[lane]);
+        for i in 0..count {
+            partials.store::<f32>(first + partial.column + (2 + i), partial.output[i]);
         }
     }
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct CombineShader;
-
-impl Shader for CombineShader {
-    fn name(&self) -> &'static str {
-        "combine_splits"
-    }
-
-    fn define(&self, scope: &Scope, arguments: &mut Arguments<'_>) {
-        let (rows, value_dim, splits) = (arguments.shape(), arguments.size(), arguments.size());
-        let (partials, output) = (arguments.memory(), LinesExpand::take(arguments));
-        combine_splits::expand(scope, &rows, value_dim, splits, &partials, &output);
+arguments! {
+    struct Combine from CombineArgs {
+        rows: Shape,
+        value_dim: usize,
+        splits: usize,
+        partials: Memory,
+        output: Lines,
     }
 }
 
 /// A thread has one element of the output.
 #[cube]
-fn combine_splits(
-    rows: &Shape,
-    value_dim: usize,
-    splits: usize,
-    partials: &Memory,
-    output: &Lines,
-) {
-    let row = ABSOLUTE_POS / value_dim;
-    let column = ABSOLUTE_POS % value_dim;
-    if row < rows.count {
+fn combine_splits(args: &Combine) {
+    let partials = &args.partials;
+    let row = ABSOLUTE_POS / args.value_dim;
+    let column = ABSOLUTE_POS % args.value_dim;
+    if row < args.rows.count {
         let mut row_max = f32::MIN.runtime();
         let mut row_sum = 0f32;
         let mut sum = 0f32;
-        for split in 0..splits {
-            let first = (row * splits + split) * (value_dim + 2usize);
+        for split in 0..args.splits {
+            let first = (row * args.splits + split) * (args.value_dim + 2usize);
             let split_max = partials.load::<f32>(first);
             let new_max = max(row_max, split_max);
             let rescale = (row_max - new_max).exp();
@@ -249,7 +245,7 @@ fn combine_splits(
             sum = sum * rescale + partials.load::<f32>(first + 2usize + column) * weight;
             row_max = new_max;
         }
-        let position = output.position(&rows.coordinates(row), column);
-        output.memory.store::<f32>(position, sum * normalizer(row_sum));
+        let position = args.output.position(&args.rows.coordinates(row), column);
+        args.output.memory.store::<f32>(position, sum * normalizer(row_sum));
     }
 }

@@ -5,65 +5,62 @@
 //! thread keeps 4 × 4 of `S`, and one or two 4 × 4 of `O`, in registers. Wider values take more
 //! groups, each of which computes `S` again.
 
-use super::{Attention, AttentionExpand, Head, Masking, Operands, normalizer};
-use crate::compile::{Arguments, Shader};
-use crate::composite::operand::{Matrices, MatricesExpand, lanes_or_one, transposed};
-use crate::composite::tile::{
-    ABREAST, Blocks, BlocksExpand, Panel, Place, Quad, Side, Stage, Walk,
-};
-use crate::composite::tile::{fetcher, place, product, store_quad};
-use crate::plan::{GROUP_SIZE, Pass, Plan, Planned};
+use super::operands::{Attention, Head, Operands, normalizer};
+use crate::composite::register_tiles::{BlockCoord, BlockLoader, BlockLoaderExpand, Major, Panel};
+use crate::composite::register_tiles::{Quad, Stage, THREADS_PER_SIDE, TileSize};
+use crate::composite::register_tiles::{block_coord, fetcher, gemm_mainloop, store_quad};
+use crate::operand::{Matrices, transposed, vec_size_or_one};
+use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, arguments};
 use cubecl::prelude::*;
 use tensorport_core::op::ReduceOp;
 
-const TILE: Side = Side::SMALL;
+const TILE: TileSize = TileSize::SMALL;
 
 pub(super) fn run(plan: &mut Plan<'_>, operands: &Operands<'_>) -> Planned {
     let [query, key, value] =
-        [operands.query, operands.key, &transposed(operands.value)?].map(Walk::of);
+        [operands.query, operands.key, &transposed(operands.value)?].map(Major::of);
     // A vector along the keys could reach past a length, where a weight of 0 would not hide a NaN.
-    let value_lanes = if value.0 == Walk::Deep { 1 } else { value.1 };
+    let value_vec_size = if value.0 == Major::K { 1 } else { value.1 };
     let value_tiles = if operands.value_dim() > TILE.0 { 2 } else { 1 };
     let slices = operands.value_dim().div_ceil(value_tiles * TILE.0);
-    let shader =
-        RegisterTileShader { masking: operands.masking, query: query.0, key: key.0, value_tiles };
-    let mut pass = Pass::new(shader, GROUP_SIZE);
-    operands.bind(&mut pass, [query.1, key.1, value_lanes]);
-    pass.write_matrices(operands.output, lanes_or_one([operands.output], 4)).size(slices);
-    plan.run(pass, operands.heads() * operands.queries().div_ceil(TILE.0) * slices)
+    let args = FlashAttentionArgs {
+        attention: operands.attention([query.1, key.1, value_vec_size]),
+        output: operands.output.write(vec_size_or_one([operands.output], 4)).matrices(),
+        slices,
+        query_major: query.0,
+        key_major: key.0,
+        value_tiles,
+    };
+    let pass =
+        Pass::new("flash_attention_register_tiles", flash_attention::expand, GROUP_SIZE, args);
+    let groups = operands.heads() * operands.queries().div_ceil(TILE.0) * slices;
+    plan.run(pass.multiply_adds(operands.work()), groups)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct RegisterTileShader {
-    masking: Masking,
-    query: Walk,
-    key: Walk,
-    /// The tiles of the output that a group computes, side by side.
-    value_tiles: usize,
-}
-
-impl Shader for RegisterTileShader {
-    fn name(&self) -> &'static str {
-        "flash_attention_register_tiles"
+arguments! {
+    struct FlashAttention from FlashAttentionArgs {
+        attention: Attention,
+        output: Matrices,
+        /// The groups that share the columns of one tile of queries.
+        slices: usize,
+    } comptime {
+        query_major: Major,
+        key_major: Major,
+        /// The tiles of the output that a group computes, side by side.
+        value_tiles: usize,
     }
-
-    fn define(&self, scope: &Scope, arguments: &mut Arguments<'_>) {
-        let attention = AttentionExpand::take(arguments, self.masking);
-        let (output, slices) = (MatricesExpand::take(arguments), arguments.size());
-        flash_attention_register_tiles::expand(scope, &attention, &output, slices, *self);
-    }
 }
 
-/// Reduces each lane over the threads that share this one's queries, through the stage.
+/// Reduces each element over the threads that share this one's queries, through the stage.
 #[cube]
 fn reduce_rows(stage: &mut Stage, own: Quad, #[comptime] op: ReduceOp) -> Quad {
     let thread = UNIT_POS as usize;
     sync_cube();
     stage.quads[thread] = own;
     sync_cube();
-    let first = thread / ABREAST * ABREAST;
+    let first = thread / THREADS_PER_SIDE * THREADS_PER_SIDE;
     let mut reduced = stage.quads[first];
-    for other in 1usize..ABREAST {
+    for other in 1usize..THREADS_PER_SIDE {
         let value = stage.quads[first + other];
         reduced =
             if comptime![op == ReduceOp::Sum] { reduced + value } else { max(reduced, value) };
@@ -99,52 +96,56 @@ fn accumulate(
     sums: &mut Array<Quad>,
 ) {
     let half = TILE.blocks();
-    let down = UNIT_POS as usize / ABREAST;
-    let across = UNIT_POS as usize % ABREAST;
-    let value_place = place(down * half + across % half, Walk::Across, TILE);
+    let thread_m = UNIT_POS as usize / THREADS_PER_SIDE;
+    let thread_n = UNIT_POS as usize % THREADS_PER_SIDE;
+    let value_coord = block_coord(thread_m * half + thread_n % half, Major::Mn, TILE);
     let matrix = head.value.transposed();
-    let values = Panel::new(matrix, columns.0, columns.1, keys.1, value_place, Walk::Across);
+    let values = Panel::new(matrix, columns.0, columns.1, keys.1, value_coord, Major::Mn);
     let first = keys.0 / 4usize;
-    let end = min(first + ABREAST, keys.1.div_ceil(4usize));
-    for deep in range_stepped(first, end, half) {
-        let has_weights = across / half == (deep - first) / half;
+    let end = min(first + THREADS_PER_SIDE, keys.1.div_ceil(4usize));
+    for k_block in range_stepped(first, end, half) {
+        let has_weights = thread_n / half == (k_block - first) / half;
         let mut block = Array::<f32>::new(16usize);
         if !has_weights {
-            values.fetch(deep + value_place.deep, &mut block);
+            values.fetch(k_block + value_coord.k_block, &mut block);
             if comptime![attention.masking.has_key_padding()] {
-                clear_padding(attention, head, (deep + value_place.deep) * 4usize, &mut block);
+                clear_padding(
+                    attention,
+                    head,
+                    (k_block + value_coord.k_block) * 4usize,
+                    &mut block,
+                );
             }
         }
         sync_cube();
         if has_weights {
-            stage.put(false, Place { across: down, deep: across % half }, weights);
+            stage.put(false, BlockCoord { mn: thread_m, k_block: thread_n % half }, weights);
         } else {
-            stage.put(true, value_place, &block);
+            stage.put(true, value_coord, &block);
         }
         sync_cube();
-        stage.multiply(end - deep, sums);
+        stage.multiply(end - k_block, sums);
     }
 }
 
 #[cube]
-fn flash_attention_register_tiles(
-    attention: &Attention,
-    output: &Matrices,
-    slices: usize,
-    #[comptime] shader: RegisterTileShader,
-) {
-    let tile = attention.query_tile(CUBE_POS / slices, TILE.0);
+fn flash_attention(args: &FlashAttention) {
+    let attention = &args.attention;
+    let query_major = comptime![args.query_major];
+    let key_major = comptime![args.key_major];
+    let value_tiles = comptime![args.value_tiles];
+    let tile = attention.query_tile(CUBE_POS / args.slices, TILE.0);
     let head = attention.head(tile.0);
     let first_query = tile.1;
-    let first_column = CUBE_POS % slices * (shader.value_tiles * TILE.0);
-    let query = first_query + UNIT_POS as usize / ABREAST * 4usize;
-    let thread_column = UNIT_POS as usize % ABREAST * 4usize;
+    let first_column = CUBE_POS % args.slices * (value_tiles * TILE.0);
+    let query = first_query + UNIT_POS as usize / THREADS_PER_SIDE * 4usize;
+    let thread_column = UNIT_POS as usize % THREADS_PER_SIDE * 4usize;
     let end = attention.visible(&head, first_query + (TILE.0 - 1));
     let head_dim = attention.head_dim;
-    let query_place = place(fetcher(), shader.query, TILE);
-    let key_place = place(fetcher(), shader.key, TILE);
+    let query_coord = block_coord(fetcher(), query_major, TILE);
+    let key_coord = block_coord(fetcher(), key_major, TILE);
     let queries =
-        Panel::new(head.query, first_query, attention.queries, head_dim, query_place, shader.query);
+        Panel::new(head.query, first_query, attention.queries, head_dim, query_coord, query_major);
 
     let mut stage = Stage::new(TILE);
     let mut row_max = Quad::new(f32::MIN);
@@ -152,8 +153,9 @@ fn flash_attention_register_tiles(
     let mut first_output = Array::<Quad>::new(4usize);
     let mut second_output = Array::<Quad>::new(4usize);
     for start in range_stepped(0usize, end, TILE.0) {
-        let keys = Panel::new(head.key, start, head.length, head_dim, key_place, shader.key);
-        let dots = product::<Panel, Panel>(&mut stage, &queries, &keys, head_dim.div_ceil(4usize));
+        let keys = Panel::new(head.key, start, head.length, head_dim, key_coord, key_major);
+        let dots =
+            gemm_mainloop::<Panel, Panel>(&mut stage, &queries, &keys, head_dim.div_ceil(4usize));
 
         // Each quad has one key's scores, for this thread's four queries.
         let mut scores = Array::<Quad>::new(4usize);
@@ -197,7 +199,7 @@ fn flash_attention_register_tiles(
             columns,
             &mut first_output,
         );
-        if shader.value_tiles == 2 {
+        if value_tiles == 2 {
             let columns = (first_column + TILE.0, attention.value_dim);
             accumulate(
                 &mut stage,
@@ -212,13 +214,13 @@ fn flash_attention_register_tiles(
     }
 
     row_sum = reduce_rows(&mut stage, row_sum, ReduceOp::Sum);
-    let matrix = output.at(&head.at);
+    let matrix = args.output.at(&head.at);
     #[unroll]
     for row in 0..4usize {
         if query + row < attention.queries {
             let factor = Quad::new(normalizer(row_sum.extract(row)));
             #[unroll]
-            for value_tile in 0..shader.value_tiles {
+            for value_tile in 0..value_tiles {
                 let sums = if value_tile == 0 { first_output[row] } else { second_output[row] };
                 let column = first_column + thread_column + value_tile * TILE.0;
                 store_quad(&matrix, query + row, column, attention.value_dim, sums * factor);

@@ -1,8 +1,9 @@
-//! Pooling: a thread for each pixel of one channel, or of a few.
+//! Max and average pooling. A thread has one output pixel of one channel, or of four, and reads its
+//! window straight from global memory.
 
-use super::{Image, ImageExpand, Tap, Unrolled, bind_image};
-use crate::compile::{Arguments, Shader, Start};
-use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, decline};
+use super::image::{Image, ImageArgs, Tap, Unrolled};
+use crate::compile::DependentLaunch;
+use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, arguments, decline};
 use crate::shader::{Bits, Memory, Shape, Strides, binary, cast, choose, constant, opaque, word};
 use cubecl::prelude::*;
 use tensorport_core::DType;
@@ -12,7 +13,7 @@ use tensorport_core::op::{BinaryOp, PoolOp, ReduceOp, Window};
 const MOST_TAPS: usize = 1 << 12;
 /// Finding the taps costs more than reading them, so from this many outputs on, channels share it.
 const WORTH_SHARING: usize = 1 << 15;
-const ABREAST: usize = 4;
+const CHANNELS_PER_THREAD: usize = 4;
 
 pub(in crate::composite) fn pool(plan: &mut Plan<'_>, op: PoolOp, windows: &[Window]) -> Planned {
     let taps = windows.iter().fold(1, |taps, window| window.size.saturating_mul(taps));
@@ -21,94 +22,89 @@ pub(in crate::composite) fn pool(plan: &mut Plan<'_>, op: PoolOp, windows: &[Win
     }
     for views in plan.split(vec![plan.input(0), plan.output(0)], 0..2)? {
         let (output, mut threads) = (&views[1], views[1].shape().to_vec());
-        let shares = output.layout.numel() >= WORTH_SHARING && threads[1].is_multiple_of(ABREAST);
-        let abreast = if shares { ABREAST } else { 1 };
-        threads[1] /= abreast;
-        let shader = PoolShader { op, unrolled: Unrolled::of(windows), abreast };
-        let mut pass = Pass::new(shader, GROUP_SIZE);
-        bind_image(&mut pass, &views[0], 1, windows);
-        pass.shape(&threads).write(output, 1).strides(output.strides());
-        pass.loads([output.layout.numel(), taps]);
-        plan.run(pass, (output.layout.numel() / abreast).div_ceil(GROUP_SIZE))?;
+        let shares = output.layout.numel() >= WORTH_SHARING
+            && threads[1].is_multiple_of(CHANNELS_PER_THREAD);
+        let channels = if shares { CHANNELS_PER_THREAD } else { 1 };
+        threads[1] /= channels;
+        let args = PoolArgs {
+            image: ImageArgs::new(&views[0], 1, windows, false),
+            shape: threads,
+            output: output.write(1),
+            strides: output.strides().into(),
+            op,
+            unrolled: Unrolled::of(windows),
+            channels,
+        };
+        let pass = Pass::new("pool_windows", pool_windows::expand, GROUP_SIZE, args)
+            .dependent_launch(DependentLaunch::Off)
+            .loads([output.layout.numel(), taps]);
+        plan.run(pass, (output.layout.numel() / channels).div_ceil(GROUP_SIZE))?;
     }
     Ok(())
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct PoolShader {
-    op: PoolOp,
-    unrolled: Unrolled,
-    /// The channels of one thread.
-    abreast: usize,
-}
-
-impl Shader for PoolShader {
-    const START: Start = Start::Late;
-
-    fn name(&self) -> &'static str {
-        "pool_windows"
-    }
-
-    fn define(&self, scope: &Scope, arguments: &mut Arguments<'_>) {
-        let image = ImageExpand::take(scope, arguments, false);
-        let (shape, output, strides) = (arguments.shape(), arguments.memory(), arguments.strides());
-        pool_windows::expand(scope, &image, &shape, &output, &strides, self.clone());
+arguments! {
+    struct Pool from PoolArgs {
+        image: Image,
+        shape: Shape,
+        output: Memory,
+        strides: Strides,
+    } comptime {
+        op: PoolOp,
+        unrolled: Unrolled,
+        /// Of one thread.
+        channels: usize,
     }
 }
 
 #[cube]
-fn pool_windows(
-    image: &Image,
-    shape: &Shape,
-    output: &Memory,
-    strides: &Strides,
-    #[comptime] shader: PoolShader,
-) {
-    let op = comptime![shader.op];
-    let abreast = comptime![shader.abreast];
-    let stored = output.dtype().comptime();
+fn pool_windows(args: &Pool) {
+    let image = &args.image;
+    let op = comptime![args.op];
+    let channels = comptime![args.channels];
+    let stored = args.output.dtype().comptime();
     let dtype = stored.compute_dtype();
-    if ABSOLUTE_POS < shape.count {
-        let at = shape.coordinates(ABSOLUTE_POS);
+    if ABSOLUTE_POS < args.shape.count {
+        let at = args.shape.coordinates(ABSOLUTE_POS);
         let mut identities = Sequence::<Bits>::new();
         #[unroll]
-        for _channel in 0..abreast {
-            let identity = constant(comptime![fold_of(op).identity(dtype)]);
+        for _channel in 0..channels {
+            let identity = constant(comptime![reduce_op(op).identity(dtype)]);
             identities.push(Bits { low: opaque(identity.low), high: identity.high });
         }
         let mut results = identities;
         let mut count = 0u32;
-        for turn in 0..image.turns(comptime![shader.unrolled.clone()]) {
-            for within in image.taps_of(turn, comptime![shader.unrolled.clone()]) {
+        for round in 0..image.rounds(comptime![args.unrolled.clone()]) {
+            for within in image.taps_of(round, comptime![args.unrolled.clone()]) {
                 let tap = image.tap(&at, &within);
                 #[unroll]
-                for beside in 0..abreast {
-                    let channel = image.channel(at[0usize], at[1usize] * abreast + beside);
-                    results[beside] = absorb(results[beside], &image.memory, channel, &tap, op);
+                for i in 0..channels {
+                    let channel = image.channel(at[0usize], at[1usize] * channels + i);
+                    results[i] = accumulate(results[i], &image.memory, channel, &tap, op);
                 }
                 count += weight_of(&tap, op);
             }
         }
         #[unroll]
-        for beside in 0..abreast {
-            let mut result = results[beside];
+        for i in 0..channels {
+            let mut result = results[i];
             if comptime![op != PoolOp::Max] {
                 result = binary(BinaryOp::Div, result, cast(word(count), DType::U32, dtype), dtype);
             }
-            let further = at[1usize] * (abreast - 1) + beside;
-            let position = strides.position(&at) + further * strides.steps[1usize];
-            output.set(position, cast(result, dtype, stored));
+            let further = at[1usize] * (channels - 1) + i;
+            let position = args.strides.position(&at) + further * args.strides.per_axis[1usize];
+            args.output.set(position, cast(result, dtype, stored));
         }
     }
 }
 
-fn fold_of(op: PoolOp) -> ReduceOp {
+fn reduce_op(op: PoolOp) -> ReduceOp {
     if op == PoolOp::Max { ReduceOp::Max } else { ReduceOp::Sum }
 }
 
 /// A tap outside the image reads the channel's first element and drops it, so nothing branches.
 #[cube]
-fn absorb(
+fn accumulate(
     so_far: Bits,
     memory: &Memory,
     channel: usize,
@@ -118,7 +114,7 @@ fn absorb(
     let stored = memory.dtype().comptime();
     let dtype = stored.compute_dtype();
     let value = cast(memory.get(channel + select(tap.inside, tap.offset, 0usize)), stored, dtype);
-    choose(tap.inside, binary(comptime![fold_of(op).binary()], so_far, value, dtype), so_far)
+    choose(tap.inside, binary(comptime![reduce_op(op).binary()], so_far, value, dtype), so_far)
 }
 
 /// What a tap adds to an average's divisor.

@@ -3,10 +3,10 @@
 //! A thread has two rows of each m-tile, and four neighbouring lanes share a row. Scores leave the
 //! first GEMM in the layout that the second takes, so they never touch memory.
 
-use super::super::{Attention, Head, normalizer};
-use super::{SCORES, TILE_KEYS, TensorCoreShader, load_block};
-use crate::composite::operand::{Matrix, minus_infinity};
-use crate::composite::warp::{self, Fragment};
+use super::config::{Config, SCORES, TILE_KEYS, load_block};
+use crate::composite::attention::operands::{Attention, Head, normalizer};
+use crate::composite::ptx::{self, Fragment};
+use crate::operand::{Matrix, minus_infinity};
 use cubecl::prelude::*;
 use std::f32::consts::LOG2_E;
 
@@ -22,20 +22,20 @@ pub(super) struct Accumulator {
     row_sum: Array<f32>,
     output: Array<f32>,
     #[cube(comptime)]
-    shader: TensorCoreShader,
+    config: Config,
 }
 
 #[cube]
 impl Accumulator {
-    pub fn new(first_query: usize, #[comptime] shader: TensorCoreShader) -> Accumulator {
-        let mut row_max = Array::<f32>::new(2 * shader.m_tiles);
+    pub fn new(first_query: usize, #[comptime] config: Config) -> Accumulator {
+        let mut row_max = Array::<f32>::new(2 * config.m_tiles);
         #[unroll]
-        for row in 0..2 * shader.m_tiles {
+        for row in 0..2 * config.m_tiles {
             row_max[row] = f32::MIN;
         }
-        let row_sum = Array::<f32>::new(2 * shader.m_tiles);
-        let output = Array::<f32>::new(shader.m_tiles * shader.outputs());
-        Accumulator { first_query, row_max, row_sum, output, shader }
+        let row_sum = Array::<f32>::new(2 * config.m_tiles);
+        let output = Array::<f32>::new(config.m_tiles * config.outputs());
+        Accumulator { first_query, row_max, row_sum, output, config }
     }
 
     /// Scales and masks dot products. Only an edge tile crosses the length or the causal diagonal.
@@ -47,11 +47,11 @@ impl Accumulator {
         is_edge: bool,
         scores: &mut Array<f32>,
     ) {
-        let shader = comptime![self.shader];
-        let scale = attention.scale() * comptime![if shader.additive { 1.0 } else { LOG2_E }];
+        let config = comptime![self.config];
+        let scale = attention.scale() * comptime![if config.additive { 1.0 } else { LOG2_E }];
         let first_key = start + UNIT_POS as usize % 4usize * 2usize;
         #[unroll]
-        for row in 0..2 * shader.m_tiles {
+        for row in 0..2 * config.m_tiles {
             let query = self.first_query + 8 * row;
             #[unroll]
             for at in 0..SCORES / 2 {
@@ -62,7 +62,7 @@ impl Accumulator {
         }
         if is_edge {
             #[unroll]
-            for row in 0..2 * shader.m_tiles {
+            for row in 0..2 * config.m_tiles {
                 let visible = attention.visible(head, self.first_query + 8 * row);
                 #[unroll]
                 for at in 0..SCORES / 2 {
@@ -75,18 +75,18 @@ impl Accumulator {
     }
 
     fn weight(&self, below_max: f32) -> f32 {
-        if comptime![self.shader.additive] {
-            warp::exp2(below_max * LOG2_E)
+        if comptime![self.config.additive] {
+            ptx::exp2(below_max * LOG2_E)
         } else {
-            warp::exp2(below_max)
+            ptx::exp2(below_max)
         }
     }
 
     /// Turns scores into weights, and rescales the output to the new maximum.
     pub fn softmax(&mut self, scores: &mut Array<f32>) {
-        let shader = comptime![self.shader];
+        let config = comptime![self.config];
         #[unroll]
-        for row in 0..2 * shader.m_tiles {
+        for row in 0..2 * config.m_tiles {
             let mut new_max = self.row_max[row];
             #[unroll]
             for at in 0..SCORES / 2 {
@@ -104,8 +104,8 @@ impl Accumulator {
                 sum += weight;
             }
             #[unroll]
-            for at in 0..shader.outputs() / 2 {
-                self.output[comptime![in_row(row, at, shader.outputs())]] *= rescale;
+            for at in 0..config.outputs() / 2 {
+                self.output[comptime![in_row(row, at, config.outputs())]] *= rescale;
             }
             self.row_max[row] = new_max;
             self.row_sum[row] = sum;
@@ -114,51 +114,51 @@ impl Accumulator {
 
     /// `O += P·V`.
     pub fn accumulate(&mut self, weights: &Array<f32>, values: u32) {
-        let shader = comptime![self.shader];
+        let config = comptime![self.config];
         #[unroll]
         for down in 0..TILE_KEYS / 16 {
             let mut packed = Sequence::<Fragment>::new();
             #[unroll]
-            for m_tile in 0..shader.m_tiles {
+            for m_tile in 0..config.m_tiles {
                 let mut fragment = Fragment::new(0u32);
                 #[unroll]
                 for word in 0..4usize {
                     let at = m_tile * SCORES + 8 * down + 2 * word;
-                    fragment.insert(word, warp::pack(weights[at], weights[at + 1], shader.dtype));
+                    fragment.insert(word, ptx::pack(weights[at], weights[at + 1], config.dtype));
                 }
                 packed.push(fragment);
             }
             #[unroll]
-            for across in 0..shader.padded_dim / 16 {
-                let right = load_block(values, down, across, true, shader);
+            for across in 0..config.padded_dim / 16 {
+                let rhs = load_block(values, down, across, true, config);
                 #[unroll]
-                for part in 0..2 * shader.m_tiles {
-                    let at = part / 2 * shader.outputs() + 8 * across + part % 2 * 4;
-                    let left = packed[part / 2];
-                    warp::multiply_add(&mut self.output, at, left, right, part % 2, shader.dtype);
+                for part in 0..2 * config.m_tiles {
+                    let at = part / 2 * config.outputs() + 8 * across + part % 2 * 4;
+                    let lhs = packed[part / 2];
+                    ptx::multiply_add(&mut self.output, at, lhs, rhs, part % 2, config.dtype);
                 }
             }
         }
     }
 
     pub fn write(&self, attention: &Attention, output: &Matrix) {
-        let shader = comptime![self.shader];
+        let config = comptime![self.config];
         #[unroll]
-        for row in 0..2 * shader.m_tiles {
+        for row in 0..2 * config.m_tiles {
             let mut sum = self.row_sum[row];
             sum += plane_shuffle_xor(sum, 1u32);
             sum += plane_shuffle_xor(sum, 2u32);
             let factor = normalizer(sum);
             let query = self.first_query + 8 * row;
             #[unroll]
-            for pair in 0..shader.padded_dim / 8 {
+            for pair in 0..config.padded_dim / 8 {
                 let column = UNIT_POS as usize % 4usize * 2usize + 8 * pair;
-                let at = comptime![in_row(row, 2 * pair, shader.outputs())];
+                let at = comptime![in_row(row, 2 * pair, config.outputs())];
                 let mut words = Sequence::<u32>::new();
-                words.push(warp::pack(
+                words.push(ptx::pack(
                     self.output[at] * factor,
                     self.output[at + 1] * factor,
-                    shader.dtype,
+                    config.dtype,
                 ));
                 if query < attention.queries && column < attention.value_dim {
                     output.memory.store_words(output.position(query, column), &words);

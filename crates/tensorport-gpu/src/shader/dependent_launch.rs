@@ -1,14 +1,13 @@
-//! What a shader can do while the kernel before it is still running, on NVIDIA's newer cards.
-//! Elsewhere these emit nothing.
+//! Programmatic dependent launch (PDL): what a kernel can do while the one before it is still
+//! running, from compute capability 9.0 on. Elsewhere these emit nothing.
 
-use super::Memory;
-use super::memory::address;
-use crate::{Capabilities, compile::Format};
+use super::{Format, Memory, memory::address};
+use crate::Capabilities;
 use cubecl::ir::ContextExt;
 use cubecl::prelude::*;
 
 fn is_possible(scope: &Scope) -> bool {
-    scope.ctx().aux_ty::<Capabilities>().starts_kernels_early()
+    scope.ctx().aux_ty::<Capabilities>().has_dependent_launch()
 }
 
 /// Waits until all earlier kernels have ended, and lets the next one start.
@@ -22,7 +21,7 @@ pub(crate) fn wait_for_inputs() {
     })
 }
 
-/// Brings an element into the cache that all groups share, which is safe while it may be written.
+/// Brings an element into the L2 cache, which is safe while it may be written.
 /// Many groups that ask for one element would queue for it.
 #[cube]
 pub(crate) fn prefetch(memory: &Memory, position: usize) {

@@ -1,9 +1,9 @@
-//! NVIDIA's tensor cores, and the copies that feed them, as inline PTX.
+//! NVIDIA's tensor cores and what feeds them, as inline PTX: `mma`, `ldmatrix` and `cp.async`.
 //!
-//! CubeCL's own matrix types need the toolkit's headers. Here halves are pairs in a word, and shared
-//! memory is addressed in bytes. All 32 threads of a warp must make each call together.
+//! CubeCL's own matrix types need the toolkit's headers. Here halves are pairs in a word, and
+//! shared memory is addressed in bytes. All 32 threads of a warp must make each call together.
 
-use super::tile::Quad;
+use super::register_tiles::Quad;
 use crate::shader::Memory;
 use crate::{Capabilities, Language};
 use cubecl::ir::{dialect::memory::IndexOp, pliron::value::Value};
@@ -12,13 +12,13 @@ use tensorport_core::DType;
 
 pub(super) const WARP: usize = 32;
 /// The halves in one copy of 16 bytes.
-pub(super) const RUN: usize = 8;
+pub(super) const VEC_SIZE: usize = 8;
 
 /// Four 8 × 8 matrices of halves. A thread has two neighbours from row `lane / 4` of each.
 pub(super) type Fragment = Vector<u32, Const<4>>;
 
 /// Whether the device's tensor cores multiply this dtype.
-pub(super) fn multiplies(device: &Capabilities, dtype: DType) -> bool {
+pub(super) fn has_mma(device: &Capabilities, dtype: DType) -> bool {
     dtype.is_half() && device.language == Language::Cuda && device.compute_capability >= 80
 }
 
@@ -50,8 +50,8 @@ fn shared_address(first: &Fragment) -> u32 {
     })
 }
 
-/// Starts to copy a run from memory bound with [`RUN`] lanes, or to write zeros if not `present`.
-/// A run that this group reads `again` is kept in the nearest cache.
+/// Starts to copy a vector of [`VEC_SIZE`] halves, or to write zeros if not `present`.
+/// One that this group reads `again` is kept in the L1 cache.
 #[cube]
 pub(super) fn start_copy(
     to: u32,
@@ -60,21 +60,21 @@ pub(super) fn start_copy(
     present: bool,
     #[comptime] again: bool,
 ) {
-    let run = (from.offset + select(present, position, 0usize)) / RUN;
-    copy_bytes(to, comptime![from.format.binding], run, select(present, 16u32, 0u32), again);
+    let vector = (from.offset + select(present, position, 0usize)) / VEC_SIZE;
+    copy_bytes(to, comptime![from.format.binding], vector, select(present, 16u32, 0u32), again);
 }
 
 #[cube]
 fn copy_bytes(
     to: u32,
     #[comptime] binding: usize,
-    run: usize,
+    vector: usize,
     bytes: u32,
     #[comptime] again: bool,
 ) {
     intrinsic!(|scope| {
-        let (array, run) = (scope.kernel_arg(binding), run.read_value(scope));
-        let from = IndexOp::maybe_checked(scope.ctx_mut(), array, run, false);
+        let (array, vector) = (scope.kernel_arg(binding), vector.read_value(scope));
+        let from = IndexOp::maybe_checked(scope.ctx_mut(), array, vector, false);
         let from = scope.register_with_result(&from);
         let inputs = [to.read_value(scope), from, bytes.read_value(scope)];
         let cache = if again { "ca" } else { "cg" };
@@ -106,13 +106,13 @@ pub(super) fn store_pair(to: u32, first: f32, second: f32) {
 
 /// Reads 1 or 4 neighbours from shared memory.
 #[cube]
-pub(super) fn load_floats(from: u32, #[comptime] lanes: usize) -> Array<f32> {
-    let mut values = Array::<f32>::new(lanes);
-    if lanes == 4usize {
+pub(super) fn load_floats(from: u32, #[comptime] vec_size: usize) -> Array<f32> {
+    let mut values = Array::<f32>::new(vec_size);
+    if vec_size == 4usize {
         let quad = load_shared::<Quad>(from, "ld.shared.v4.f32 $0, [$1];");
         #[unroll]
-        for lane in 0..lanes {
-            values[lane] = quad.extract(lane);
+        for i in 0..vec_size {
+            values[i] = quad.extract(i);
         }
     } else {
         values[0usize] = load_shared::<f32>(from, "ld.shared.f32 $0, [$1];");
@@ -135,44 +135,44 @@ pub(super) fn load_fragment(row: u32, #[comptime] transposed: bool) -> Fragment 
     })
 }
 
-/// Adds `left` (16 × 16) times one half of `right` (16 × 8) to `sums[at..at + 4]`, which stand for
+/// Adds `lhs` (16 × 16) times one half of `rhs` (16 × 8) to `sums[at..at + 4]`, which stand for
 /// columns `lane % 4 × 2` and the next, in row `lane / 4` and then in the row 8 below.
 #[cube]
 pub(super) fn multiply_add(
     sums: &mut Array<f32>,
     #[comptime] at: usize,
-    left: Fragment,
-    right: Fragment,
+    lhs: Fragment,
+    rhs: Fragment,
     #[comptime] half: usize,
     #[comptime] dtype: DType,
 ) {
     let mut before = Quad::new(0f32);
     #[unroll]
-    for lane in 0..4usize {
-        before.insert(lane, sums[at + lane]);
+    for i in 0..4usize {
+        before.insert(i, sums[at + i]);
     }
-    let after = mma(left, right.extract(2 * half), right.extract(2 * half + 1), before, dtype);
+    let after = mma(lhs, rhs.extract(2 * half), rhs.extract(2 * half + 1), before, dtype);
     #[unroll]
-    for lane in 0..4usize {
-        sums[at + lane] = after.extract(lane);
+    for i in 0..4usize {
+        sums[at + i] = after.extract(i);
     }
 }
 
 /// How far below and beside its first sum a thread's sum at this position stands, where those of
 /// each 16 rows of `width` columns come together.
-pub(super) fn place_of_sum(at: usize, width: usize) -> (usize, usize) {
+pub(super) fn accumulator_coord(at: usize, width: usize) -> (usize, usize) {
     let (band, eighth) = (at / 4 / (width / 8), at / 4 % (width / 8));
     (16 * band + at % 4 / 2 * 8, 8 * eighth + at % 2)
 }
 
 #[cube]
-fn mma(left: Fragment, near: u32, far: u32, sums: Quad, #[comptime] dtype: DType) -> Quad {
+fn mma(lhs: Fragment, near: u32, far: u32, sums: Quad, #[comptime] dtype: DType) -> Quad {
     intrinsic!(|scope| {
         let text = format!(
             "mma.sync.aligned.m16n8k16.row.col.f32.{dtype}.{dtype}.f32 $0, $1, {{$2, $3}}, $4;"
         );
         let [near, far] = [near, far].map(|word| word.read_value(scope));
-        let inputs = [left.read_value(scope), near, far, sums.read_value(scope)];
+        let inputs = [lhs.read_value(scope), near, far, sums.read_value(scope)];
         result_of(scope, instruction(scope, text, &inputs).nomem())
     })
 }

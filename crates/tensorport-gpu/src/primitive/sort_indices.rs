@@ -1,11 +1,12 @@
 //! Sorts a scatter's updates by index, so that those of one entry stand together, in their order.
 //!
-//! Each pass merges several sorted runs: an update finds its new place by a search in each of them.
+//! It is a 16-way merge sort by rank, in global memory. In each pass a thread has one update, and
+//! finds its new place by a binary search in each of the other sorted runs.
 
 use super::indexing::entry_at;
-use crate::compile::{Arguments, Shader};
-use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, View};
-use crate::shader::{Memory, Shape, Strides, from_size, to_size};
+use crate::operand::Lines;
+use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, Reach, View, arguments};
+use crate::shader::{Memory, Shape, from_size, to_size};
 use cubecl::prelude::*;
 use tensorport_core::DType;
 
@@ -36,12 +37,17 @@ pub(super) fn sort(
     let mut run = 1usize;
     while run == 1 || run < length {
         std::mem::swap(&mut merged, &mut runs);
-        let mut pass = Pass::new(MergeShader, GROUP_SIZE);
-        pass.read(&lines, 1)
-            .strides(&lines.strides()[..rank - 1])
-            .stride(lines.strides()[rank - 1]);
-        pass.read(&runs, 1).size(entries).size(run).write(&merged, 1);
-        pass.shape(lines.shape()).size(length).reach(run.saturating_mul(WAYS) + length);
+        let args = MergeArgs {
+            indices: lines.read(1).lines(),
+            order: runs.read(1),
+            entries,
+            run,
+            merged: merged.write(1),
+            shape: lines.shape().into(),
+            length,
+            _reach: run.saturating_mul(WAYS) + length,
+        };
+        let pass = Pass::new("merge_updates", merge_updates::expand, GROUP_SIZE, args);
         plan.run(pass, lines.layout.numel().div_ceil(GROUP_SIZE))?;
         run = run.saturating_mul(WAYS);
     }
@@ -49,42 +55,23 @@ pub(super) fn sort(
     Ok(order.with_layout(order.layout.broadcast_to(indices.shape())?))
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct MergeShader;
-
-impl Shader for MergeShader {
-    fn name(&self) -> &'static str {
-        "merge_updates"
+arguments! {
+    /// Lines of updates that are sorted within each run.
+    struct Merge from MergeArgs {
+        indices: Lines,
+        /// Unwritten while a run is one update.
+        order: Memory,
+        entries: usize,
+        run: usize,
+        merged: Memory,
+        shape: Shape,
+        length: usize,
+        _reach: Reach,
     }
-
-    fn define(&self, scope: &Scope, arguments: &mut Arguments<'_>) {
-        let runs = RunsExpand {
-            indices: arguments.memory(),
-            line_strides: arguments.strides(),
-            step: arguments.size(),
-            order: arguments.memory(),
-            entries: arguments.size(),
-            run: arguments.size(),
-        };
-        let (merged, shape, length) = (arguments.memory(), arguments.shape(), arguments.size());
-        merge_updates::expand(scope, &runs, &merged, &shape, length);
-    }
-}
-
-/// Lines of updates that are sorted within each run.
-#[derive(CubeType)]
-struct Runs {
-    indices: Memory,
-    line_strides: Strides,
-    step: usize,
-    /// Unwritten while a run is one update.
-    order: Memory,
-    entries: usize,
-    run: usize,
 }
 
 #[cube]
-impl Runs {
+impl Merge {
     fn update(&self, line: usize, place: usize) -> usize {
         let mut update = place;
         if self.run > 1usize {
@@ -94,31 +81,32 @@ impl Runs {
     }
 
     fn entry(&self, origin: usize, update: usize) -> usize {
-        entry_at(&self.indices, origin + update * self.step, self.entries)
+        entry_at(&self.indices.memory, origin + update * self.indices.stride, self.entries)
     }
 }
 
 #[cube]
-fn merge_updates(runs: &Runs, merged: &Memory, shape: &Shape, length: usize) {
-    if ABSOLUTE_POS < shape.count {
-        let at = shape.coordinates(ABSOLUTE_POS);
+fn merge_updates(args: &Merge) {
+    if ABSOLUTE_POS < args.shape.count {
+        let at = args.shape.coordinates(ABSOLUTE_POS);
         let last = at.len().comptime() - 1usize;
         let place = at[last];
         let line = ABSOLUTE_POS - place;
-        let origin = runs.line_strides.position(&at);
-        let update = runs.update(line, place);
-        let entry = runs.entry(origin, update);
+        let origin = args.indices.outer.position(&at);
+        let update = args.update(line, place);
+        let entry = args.entry(origin, update);
 
-        let first = place - place % (runs.run * WAYS);
-        let mut ahead = place % runs.run;
-        for start in range_stepped(first, (first + runs.run * WAYS).min(length), runs.run) {
+        let first = place - place % (args.run * WAYS);
+        let mut ahead = place % args.run;
+        for start in range_stepped(first, (first + args.run * WAYS).min(args.length), args.run) {
             // An earlier run's updates of the same entry come before this one.
             let bound = entry + select(start < place, 1usize, 0usize);
             let mut low = start;
-            let mut high = select(place - start < runs.run, start, (start + runs.run).min(length));
+            let mut high =
+                select(place - start < args.run, start, (start + args.run).min(args.length));
             while low < high {
                 let middle = low + (high - low) / 2usize;
-                if runs.entry(origin, runs.update(line, middle)) < bound {
+                if args.entry(origin, args.update(line, middle)) < bound {
                     low = middle + 1usize;
                 } else {
                     high = middle;
@@ -126,6 +114,6 @@ fn merge_updates(runs: &Runs, merged: &Memory, shape: &Shape, length: usize) {
             }
             ahead += low - start;
         }
-        merged.set(line + first + ahead, from_size(update));
+        args.merged.set(line + first + ahead, from_size(update));
     }
 }

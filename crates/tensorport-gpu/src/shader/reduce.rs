@@ -1,32 +1,33 @@
-//! Folds across the threads of a group.
+//! An all-reduce across the threads of a group.
 
 use super::{Bits, binary, is_pair, target};
 use cubecl::prelude::*;
 use tensorport_core::{DType, op::ReduceOp};
 
-/// Folds each of `values` across a team, and gives the results to all of its threads.
+/// Reduces each of `values` over `lanes` threads that stand `spacing` apart, and gives the results
+/// to all of them. It is a butterfly: by shuffles within a subgroup, then through shared memory.
 ///
-/// A team is `team` threads that stand `spacing` apart; both are powers of two, and may be known
-/// only at run time. Every thread of the group must call this, with the same two numbers. Each
-/// call takes a word of shared memory for each thread and each word of `values`.
+/// Both numbers are powers of two, and may be known only at run time. Every thread of the group
+/// must call this, with the same two. Each call takes a word of shared memory for each thread and
+/// each word of `values`.
 #[cube]
-pub(crate) fn fold_team(
+pub(crate) fn reduce_lanes(
     values: Sequence<Bits>,
-    team: u32,
+    lanes: u32,
     spacing: u32,
     #[comptime] op: ReduceOp,
     #[comptime] dtype: DType,
     #[comptime] group_size: usize,
 ) -> Sequence<Bits> {
     let device = target().comptime();
-    let reach = comptime![device.shuffle_width()];
+    let shuffle_width = comptime![device.shuffle_width()];
     let count = values.len().comptime();
     let combine = comptime![op.binary()];
     let mut totals = values;
     let mut distance = spacing;
-    let end = team * spacing;
-    if comptime![reach > 1] {
-        while distance < end.min(reach) {
+    let end = lanes * spacing;
+    if comptime![shuffle_width > 1] {
+        while distance < end.min(shuffle_width) {
             #[unroll]
             for at in 0..count {
                 let own = totals[at];
@@ -41,16 +42,16 @@ pub(crate) fn fold_team(
             distance *= 2u32;
         }
     }
-    let mut board = Board::new(comptime![count * group_size], dtype);
+    let mut shared = SharedBits::new(comptime![count * group_size], dtype);
     while distance < end {
         #[unroll]
         for at in 0..count {
-            board.post(UNIT_POS + comptime![(at * group_size) as u32], totals[at]);
+            shared.write(UNIT_POS + comptime![(at * group_size) as u32], totals[at]);
         }
         sync_cube();
         #[unroll]
         for at in 0..count {
-            let other = board.read((UNIT_POS ^ distance) + comptime![(at * group_size) as u32]);
+            let other = shared.read((UNIT_POS ^ distance) + comptime![(at * group_size) as u32]);
             totals[at] = binary(combine, totals[at], other, dtype);
         }
         sync_cube();
@@ -61,7 +62,7 @@ pub(crate) fn fold_team(
 
 /// Values of any dtype in shared memory.
 #[derive(CubeType)]
-pub(crate) struct Board {
+pub(crate) struct SharedBits {
     words: Shared<[u32]>,
     /// Where the high words start, or 0 if the dtype has none.
     #[cube(comptime)]
@@ -69,13 +70,16 @@ pub(crate) struct Board {
 }
 
 #[cube]
-impl Board {
-    pub fn new(#[comptime] len: usize, #[comptime] dtype: DType) -> Board {
+impl SharedBits {
+    pub fn new(#[comptime] len: usize, #[comptime] dtype: DType) -> SharedBits {
         let highs = comptime![if is_pair(dtype) { len } else { 0 }];
-        Board { words: Shared::<[u32]>::new_slice(len + highs), highs: comptime![highs as u32] }
+        SharedBits {
+            words: Shared::<[u32]>::new_slice(len + highs),
+            highs: comptime![highs as u32],
+        }
     }
 
-    pub fn post(&mut self, at: u32, value: Bits) {
+    pub fn write(&mut self, at: u32, value: Bits) {
         let highs = comptime![self.highs];
         self.words[at as usize] = value.low;
         if comptime![highs > 0] {

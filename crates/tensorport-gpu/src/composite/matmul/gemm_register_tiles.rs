@@ -1,0 +1,77 @@
+//! A register-tiled SIMT GEMM, for floats of any layout on any device.
+//!
+//! A thread group has one tile of the output, and runs [the shared main loop](gemm_mainloop) over
+//! all of k. Each thread then applies the epilogue to its registers, and stores them four at a
+//! time.
+
+use super::problem::{Gemm, Problem};
+use crate::composite::register_tiles::{Major, Panel, Stage, TileSize, block_coord};
+use crate::composite::register_tiles::{fetcher, gemm_mainloop, result_coord, store_quad};
+use crate::operand::vec_size_or_one;
+use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, arguments};
+use cubecl::prelude::*;
+
+pub(super) fn run(plan: &mut Plan<'_>, problem: &Problem) -> Planned {
+    let [batches, m, n, _] = problem.sizes();
+    let tile = TileSize::choose(plan.target, batches, m, n);
+    let (lhs_major, lhs_vec_size) = Major::of(&problem.lhs);
+    let (rhs_major, rhs_vec_size) = Major::of(&problem.rhs);
+    let args = TiledGemmArgs {
+        gemm: problem.gemm([lhs_vec_size, rhs_vec_size, vec_size_or_one([&problem.output], 4)]),
+        tiles_m: m.div_ceil(tile.0),
+        tiles_n: n.div_ceil(tile.0),
+        tile,
+        lhs_major,
+        rhs_major,
+    };
+    let pass = Pass::new("gemm_register_tiles", gemm_register_tiles::expand, GROUP_SIZE, args);
+    plan.run(pass.multiply_adds(problem.sizes()), tile.tiles(batches, m, n))
+}
+
+arguments! {
+    struct TiledGemm from TiledGemmArgs {
+        gemm: Gemm,
+        tiles_m: usize,
+        tiles_n: usize,
+    } comptime {
+        tile: TileSize,
+        lhs_major: Major,
+        rhs_major: Major,
+    }
+}
+
+#[cube]
+fn gemm_register_tiles(args: &TiledGemm) {
+    let gemm = &args.gemm;
+    let tile = comptime![args.tile];
+    let lhs_major = comptime![args.lhs_major];
+    let rhs_major = comptime![args.rhs_major];
+    let batch = gemm.batches.coordinates(CUBE_POS / args.tiles_n / args.tiles_m);
+    let first_row = CUBE_POS / args.tiles_n % args.tiles_m * tile.0;
+    let first_column = CUBE_POS % args.tiles_n * tile.0;
+    let k = gemm.k;
+    let lhs_coord = block_coord(fetcher(), lhs_major, tile);
+    let rhs_coord = block_coord(fetcher(), rhs_major, tile);
+    let lhs = Panel::new(gemm.lhs.at(&batch), first_row, gemm.m, k, lhs_coord, lhs_major);
+    let rhs = gemm.rhs.at(&batch);
+    let rhs = Panel::new(rhs, first_column, gemm.n, k, rhs_coord, rhs_major);
+    let mut stage = Stage::new(tile);
+    let sums = gemm_mainloop::<Panel, Panel>(&mut stage, &lhs, &rhs, k.div_ceil(4usize));
+
+    let output = gemm.output.at(&batch);
+    for result in 0..tile.results() {
+        let within = result_coord(result, tile);
+        let row = first_row + within.0;
+        let column = first_column + within.1;
+        if row < gemm.m && column < gemm.n {
+            let mut quad = sums[result];
+            #[unroll]
+            for i in 0..4usize {
+                let at = min(column + i, gemm.n - 1usize);
+                let value = gemm.finish(&batch, row, at, quad.extract(i));
+                quad.insert(i, value);
+            }
+            store_quad(&output, row, column, gemm.n, quad);
+        }
+    }
+}

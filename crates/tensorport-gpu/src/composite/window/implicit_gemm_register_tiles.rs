@@ -1,0 +1,163 @@
+//! Convolution as an implicit GEMM in f32 register tiles, for any device.
+//!
+//! The filters are m, the output pixels n, and the channels times the taps k. The im2col matrix is
+//! never stored: [the shared main loop](gemm_mainloop) gathers its blocks from the image. A block
+//! is four channels at one tap, so a thread works out one tap for sixteen loads.
+
+use super::conv::{Convolution, Problem};
+use crate::composite::register_tiles::{BlockCoord, BlockLoader, BlockLoaderExpand, Major, Stage};
+use crate::composite::register_tiles::{
+    TileSize, block_coord, fetcher, gemm_mainloop, result_coord,
+};
+use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, arguments};
+use crate::shader::{Divisor, Shape};
+use cubecl::prelude::*;
+
+pub(super) fn run(plan: &mut Plan<'_>, problem: &Problem<'_>) -> Planned {
+    let pixels = problem.pixels();
+    let (m, n) = (problem.filters(), pixels.iter().product());
+    let tile = TileSize::choose(plan.target, problem.groups, m, n);
+    let args = ImplicitGemmArgs {
+        convolution: problem.convolution(),
+        pixels,
+        taps: problem.taps(),
+        tiles_m: m.div_ceil(tile.0),
+        tiles_n: n.div_ceil(tile.0),
+        tile,
+    };
+    let pass = Pass::new("implicit_gemm_register_tiles", implicit_gemm::expand, GROUP_SIZE, args)
+        .multiply_adds([problem.output.layout.numel(), problem.k()]);
+    plan.run(pass, tile.tiles(problem.groups, m, n))
+}
+
+arguments! {
+    struct ImplicitGemm from ImplicitGemmArgs {
+        convolution: Convolution,
+        pixels: Shape,
+        taps: Divisor,
+        tiles_m: usize,
+        tiles_n: usize,
+    } comptime {
+        tile: TileSize,
+    }
+}
+
+/// Four filters, or the patches of four pixels.
+#[derive(CubeType)]
+struct Im2col {
+    convolution: Convolution,
+    taps: Divisor,
+    group: usize,
+    block_coord: BlockCoord,
+    first_filter: usize,
+    /// The coordinates of each pixel. There are none for filters.
+    pixels: Sequence<Sequence<usize>>,
+}
+
+#[cube]
+impl BlockLoader for Im2col {
+    fn block_coord(&self) -> BlockCoord {
+        self.block_coord
+    }
+
+    fn fetch(&self, k_block: usize, block: &mut Array<f32>) {
+        let convolution = &self.convolution;
+        let image = &convolution.image;
+        let quad = self.taps.quotient(k_block);
+        let within = image.taps.coordinates(k_block - quad * self.taps.size);
+        let channel = quad * 4usize;
+        let are_filters = self.pixels.len().comptime() == 0usize;
+        #[unroll]
+        for line in 0..4usize {
+            if are_filters {
+                let filter = min(self.first_filter + line, convolution.filters - 1usize);
+                let offset = convolution.tap_strides.position(&within);
+                #[unroll]
+                for dk in 0..4usize {
+                    if channel + dk < convolution.channels {
+                        let first = convolution.first_tap(self.group, filter, channel + dk);
+                        block[4 * dk + line] = convolution.weight.load::<f32>(first + offset);
+                    }
+                }
+            } else {
+                let pixel = self.pixels.index(line);
+                let tap = image.tap(pixel, &within);
+                let first =
+                    image.channel(pixel[0usize], self.group * convolution.channels + channel);
+                #[unroll]
+                for dk in 0..4usize {
+                    if tap.inside && channel + dk < convolution.channels {
+                        let position = first + tap.offset + image.channel_stride * dk;
+                        block[4 * dk + line] = image.memory.load::<f32>(position);
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[cube]
+fn copy_of(convolution: &Convolution) -> Convolution {
+    intrinsic!(|_| convolution.clone_unchecked())
+}
+
+#[cube]
+fn implicit_gemm(args: &ImplicitGemm) {
+    let convolution = &args.convolution;
+    let pixels = &args.pixels;
+    let tile = comptime![args.tile];
+    let taps = args.taps;
+    // Groups that run together share their patches, which far outweigh the filters.
+    let first_row = CUBE_POS % args.tiles_m * tile.0;
+    let first = CUBE_POS / args.tiles_m % args.tiles_n * tile.0;
+    let group = CUBE_POS / args.tiles_m / args.tiles_n;
+    let filter_coord = block_coord(fetcher(), Major::K, tile);
+    let patch_coord = block_coord(fetcher(), Major::Mn, tile);
+    let first_filter = first_row + filter_coord.mn * 4usize;
+    let mut own = Sequence::<Sequence<usize>>::new();
+    #[unroll]
+    for line in 0..4usize {
+        let number = first + patch_coord.mn * 4usize + line;
+        own.push(pixels.coordinates(min(number, pixels.count - 1usize)));
+    }
+    let none = Sequence::<Sequence<usize>>::new();
+    let filters = Im2col {
+        convolution: copy_of(convolution),
+        taps,
+        group,
+        block_coord: filter_coord,
+        first_filter,
+        pixels: none,
+    };
+    let patches = Im2col {
+        convolution: copy_of(convolution),
+        taps,
+        group,
+        block_coord: patch_coord,
+        first_filter,
+        pixels: own,
+    };
+    let mut stage = Stage::new(tile);
+    let blocks = convolution.channels.div_ceil(4usize) * taps.size;
+    let sums = gemm_mainloop::<Im2col, Im2col>(&mut stage, &filters, &patches, blocks);
+
+    // Four results in a row have the same pixels.
+    for span in 0..tile.results() / 4 {
+        let within = result_coord(span * 4usize, tile);
+        #[unroll]
+        for i in 0..4usize {
+            let number = first + within.1 + i;
+            if number < pixels.count {
+                let pixel = convolution.pixel_strides.position(&pixels.coordinates(number));
+                for below in 0..4usize {
+                    let filter = first_row + within.0 + below;
+                    let quad = sums[span * 4usize + below];
+                    if filter < convolution.filters {
+                        let channel = group * convolution.filters + filter;
+                        convolution.finish(channel, pixel, quad.extract(i));
+                    }
+                }
+            }
+        }
+    }
+}
