@@ -1,26 +1,30 @@
 //! Runs a function on each GPU, and on the plain reference plugin through the decompositions.
 
+use parking_lot::Mutex;
 use std::sync::LazyLock;
 use tensorport_conformance::open_or_skip;
 use tensorport_core::{DType, DeviceOptions, Result};
 use tensorport_runtime::{Device, Tensor};
 use {tensorport_cuda as _, tensorport_ndarray as _, tensorport_wgpu as _};
 
+/// The bytes in a binding of the second device.
+const CRAMPED_BINDING: usize = 512 << 10;
+
 static REFERENCE: LazyLock<Device> = LazyLock::new(|| Device::open("ndarray").unwrap());
 
 /// The second has no subgroups. Its bindings and its dispatches are so small that the larger cases
-/// are split.
-static DEVICES: LazyLock<Vec<Device>> = LazyLock::new(|| {
+/// are split. One check at a time has them, so that their counters count only its ops.
+static DEVICES: LazyLock<Mutex<Vec<Device>>> = LazyLock::new(|| {
     let cramped = DeviceOptions::new()
         .with("limits", "webgpu")
-        .with("max-binding-bytes", 512 << 10)
+        .with("max-binding-bytes", CRAMPED_BINDING)
         .with("max-work", 1 << 24);
     let wanted =
         [("wgpu", DeviceOptions::new()), ("wgpu", cramped), ("cuda", DeviceOptions::new())];
     let devices: Vec<_> =
         wanted.iter().filter_map(|(name, options)| open_or_skip(name, options)).collect();
     devices.iter().for_each(|device| device.set_strict(true));
-    devices
+    Mutex::new(devices)
 });
 
 /// A tensor whose elements are a function of their numbers.
@@ -44,18 +48,45 @@ fn numbers(tensor: &Tensor) -> Vec<f64> {
     tensor.to_device(&REFERENCE).unwrap().to_dtype(DType::F64).unwrap().to_vec().unwrap()
 }
 
+/// Every op must run as the GPU's own kernel, since a decomposition would give the same numbers.
+///
 /// Integers must be equal. A float may differ by a few roundings of the largest result.
 #[track_caller]
 pub fn check(inputs: &[Tensor], function: impl Fn(&[Tensor]) -> Result<Tensor>) {
+    compare(inputs, function, false);
+}
+
+/// As [`check`], for a kernel that binds some operand whole. The cramped device may decline it where
+/// an input takes more than half of a binding.
+#[track_caller]
+pub fn check_unsplit(inputs: &[Tensor], function: impl Fn(&[Tensor]) -> Result<Tensor>) {
+    let is_large = |x: &Tensor| x.dtype().bytes_for(x.numel()) > CRAMPED_BINDING / 2;
+    compare(inputs, function, inputs.iter().any(is_large));
+}
+
+#[track_caller]
+fn compare(
+    inputs: &[Tensor],
+    function: impl Fn(&[Tensor]) -> Result<Tensor>,
+    cramped_may_decline: bool,
+) {
     let wide = |x: &Tensor| x.to_dtype(if x.dtype().is_float() { DType::F64 } else { x.dtype() });
     let widened = inputs.iter().map(wide).collect::<Result<Vec<_>>>().unwrap();
     let expected = numbers(&function(&widened).unwrap());
     let largest = expected.iter().fold(0f64, |largest, value| largest.max(value.abs()));
     let facts: Vec<_> = inputs.iter().map(|x| (x.dtype(), x.shape())).collect();
-    for (number, device) in DEVICES.iter().enumerate() {
+    for (number, device) in DEVICES.lock().iter().enumerate() {
         let case = format!("{facts:?} on device {number}, {device}");
         let moved = inputs.iter().map(|x| x.to_device(device)).collect::<Result<Vec<_>>>();
+        let before = device.counters();
         let result = function(&moved.unwrap()).unwrap_or_else(|error| panic!("{case}: {error}"));
+        let after = device.counters();
+        assert!(after.native > before.native, "{case}: no kernel ran");
+        let binding = device.info().limits.get("binding-bytes");
+        if !(cramped_may_decline && binding == Some(&(CRAMPED_BINDING as u64))) {
+            assert_eq!(after.decomposed, before.decomposed, "{case}: it was decomposed");
+            assert_eq!(after.simplified, before.simplified, "{case}: it was simplified");
+        }
         let bound = largest
             * match result.dtype() {
                 DType::BF16 => 8e-3,

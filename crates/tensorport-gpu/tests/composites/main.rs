@@ -2,14 +2,14 @@
 
 mod harness;
 
-use harness::{check, noise, tensor};
+use harness::{check, check_unsplit, noise, tensor};
 use tensorport_core::DType::*;
 use tensorport_core::{Layout, Op, Operand, Request};
 use tensorport_gpu::{Capabilities, DryRun, Language};
 use tensorport_runtime::{Activation, AttentionOptions, ConvOptions, PoolOptions};
 
 #[test]
-fn products_of_every_proportion() {
+fn matmuls_of_every_proportion() {
     let sizes = [
         [1020, 20, 1160],
         [70, 100, 132],
@@ -55,21 +55,21 @@ fn rows_of_every_length_are_normalised() {
 }
 
 #[test]
-fn variances_are_merged_from_pieces_along_any_axes() {
+fn variances_are_merged_from_splits_along_any_axes() {
     for shape in [[700, 3], [30_001, 3], [3, 50_001], [2, 70_000], [1001, 203], [2048, 64]] {
         for dtype in [F32, BF16] {
             let input = [noise(&shape, dtype)];
-            check(&input, |x| x[0].var(0));
-            check(&input, |x| x[0].std(1));
+            check_unsplit(&input, |x| x[0].var(0));
+            check_unsplit(&input, |x| x[0].std(1));
         }
     }
-    check(&[noise(&[3, 90, 5, 131], F32)], |x| x[0].var([1, 3]));
+    check_unsplit(&[noise(&[3, 90, 5, 131], F32)], |x| x[0].var([1, 3]));
     let offset = tensor(&[2, 30_000], F32, |at| 1e6 + (at % 30_000 / 4000) as f32);
     check(&[offset], |x| x[0].var(1));
 }
 
 #[test]
-fn long_rows_survive_a_large_mean_and_masked_chunks() {
+fn long_rows_survive_a_large_mean_and_masked_splits() {
     let offset = tensor(&[2, 30_000], F32, |at| 1e6 + (at % 30_000 / 4000) as f32);
     check(&[offset], |x| x[0].layer_norm(None, None, 1e-5));
     let masked = tensor(&[30_000], F32, |at| if at < 20_000 { f32::NEG_INFINITY } else { 1.0 });
@@ -98,7 +98,7 @@ fn attention_walks_many_blocks_of_keys() {
                 noise(&[s, t], dtype),
             ];
             for masking in 0..4 {
-                check(&inputs, |x| {
+                check_unsplit(&inputs, |x| {
                     let options = AttentionOptions::new().scale(0.5);
                     let options = match masking {
                         0 => options.causal(true),
@@ -114,7 +114,7 @@ fn attention_walks_many_blocks_of_keys() {
 }
 
 #[test]
-fn convolutions_fill_several_squares() {
+fn convolutions_fill_several_tiles() {
     let cases = [
         ([3, 3, 30, 31], [70, 3, 7, 7], ConvOptions::new().stride(2).padding(3)),
         ([2, 44, 9, 9], [24, 22, 3, 3], ConvOptions::new().groups(2).dilation(2).padding(1)),
@@ -129,7 +129,7 @@ fn convolutions_fill_several_squares() {
     for dtype in [F32, BF16] {
         for (image, weight, options) in &cases {
             let inputs = [noise(image, dtype), noise(weight, dtype), noise(&weight[..1], dtype)];
-            check(&inputs, |x| x[0].conv2d(&x[1], Some(&x[2]), options));
+            check_unsplit(&inputs, |x| x[0].conv2d(&x[1], Some(&x[2]), options));
         }
         let options = ConvOptions::new().stride(2).padding(1).groups(2);
         check(&[noise(&[2, 10, 4, 5, 6], dtype), noise(&[10, 9, 3, 2, 3], dtype)], |x| {
