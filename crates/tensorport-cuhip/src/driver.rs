@@ -212,7 +212,7 @@ impl Module {
             (calls.module_load)(&mut handle, binary.as_ptr())
         })?;
         let (group_size, shared_bytes) = (source.group_size, source.shared_bytes);
-        let launch_pdl = queue.gpu.api.launch_pdl.filter(|_| source.may_start_early);
+        let launch_pdl = queue.gpu.api.launch_pdl.filter(|_| source.dependent_launch);
         let mut module =
             Self { queue: queue.clone(), handle, function, group_size, shared_bytes, launch_pdl };
         // SAFETY: the module is loaded, and the name is terminated.

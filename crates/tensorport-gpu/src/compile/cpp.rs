@@ -28,7 +28,7 @@ pub(super) fn emit_cuda(kernel: KernelDefinition, source: Source) -> Result<Sour
     let mut source = finish(compiled, include_str!("prelude.cu"), source)?;
     // Whole warps shuffle. The active mask would leave out threads that a loop has delayed.
     source.text = source.text.replace("__activemask()", "0xffffffffu");
-    if source.may_start_early {
+    if source.dependent_launch {
         // It would let the compiler read an input before the wait.
         source.text = source.text.replace("__restrict__", "");
     }

@@ -103,7 +103,7 @@ impl Recipe {
             parameter_words: self.parameter_words,
             immediate: self.parameter_words * 4 <= target.max_immediate_bytes as usize,
             shared_bytes: 0,
-            may_start_early: target.has_dependent_launch()
+            dependent_launch: target.has_dependent_launch()
                 && self.dependent_launch != DependentLaunch::Off,
         };
         let emit: Option<Emit> = match target.language {

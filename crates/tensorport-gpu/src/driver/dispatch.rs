@@ -30,7 +30,7 @@ pub struct Source {
     pub shared_bytes: u32,
     /// Whether it allows programmatic dependent launch: it waits by itself for the kernel before
     /// it, and so may be started before that one has ended. A driver may ignore it.
-    pub may_start_early: bool,
+    pub dependent_launch: bool,
 }
 
 /// A compiled kernel, around a handle that only its driver understands. Clones share the handle.
