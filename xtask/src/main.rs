@@ -20,7 +20,7 @@ const TASKS: &[(&str, Task, &str)] = &[
     ("bench", bench::run, "time ops and models beside PyTorch, Burn, candle and ONNX Runtime"),
     ("browser", browser::run, "run an example in headless Chromium, on WebGPU"),
     ("c10", c10::run, "test the device type against PyTorch, from C++ and Python"),
-    ("ci", ci::run, "rustfmt, clippy, rustdoc and the tests"),
+    ("ci", ci::run, "rustfmt, clippy, rustdoc and the tests; --full for whole sweeps"),
     ("cross", cross::run, "type-check the libraries for macOS, Windows and the browser"),
     ("fuzz", fuzz::run, "fuzz the parsers"),
     ("kernels", kernels::run, "compile the GPU kernels with NVRTC and hiprtc"),

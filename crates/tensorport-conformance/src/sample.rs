@@ -14,7 +14,9 @@ use tensorport_core::{Error, Result};
 /// ```
 /// use tensorport_conformance::{Sample, Suite};
 ///
-/// let suite = Suite::new().sample("3/8".parse::<Sample>()?);
+/// let sample: Sample = "2/3".parse()?;
+/// let suite = Suite::new().sample(sample);
+/// assert!(sample.pick(0..7).eq([1, 4]));
 /// # Ok::<(), tensorport_runtime::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,10 +32,11 @@ impl Sample {
         if text.trim().is_empty() { Ok(Self::default()) } else { text.parse() }
     }
 
-    /// Whether this part has item `index` of a sweep over `count` items. Every part has some.
-    pub fn has(self, index: usize, count: usize) -> bool {
-        let parts = self.parts.min(count).max(1);
-        index % parts == (self.part - 1) % parts
+    /// This part's share of a test's own sweep, which is at least one of the items.
+    pub fn pick<T>(self, items: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
+        let items = Vec::from_iter(items);
+        let parts = self.parts.min(items.len()).max(1);
+        items.into_iter().skip((self.part - 1) % parts).step_by(parts)
     }
 
     pub(crate) fn retain(self, cases: &mut Vec<Case>) {
@@ -46,9 +49,7 @@ impl Sample {
             // Each op starts at another dtype, but at the same for all kinds, which share kernels.
             let start = Random::new(0, op).size(0..=numbers.len() - 1);
             numbers.rotate_left(start);
-            for (index, &number) in numbers.iter().enumerate() {
-                is_kept[number] = self.has(index, numbers.len());
-            }
+            self.pick(numbers).for_each(|number| is_kept[number] = true);
         }
         let mut is_kept = is_kept.into_iter();
         cases.retain(|_| is_kept.next() == Some(true));

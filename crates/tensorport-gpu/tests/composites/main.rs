@@ -3,10 +3,16 @@
 mod harness;
 
 use harness::{check, check_unsplit, noise, tensor};
-use tensorport_core::DType::*;
+use tensorport_conformance::Sample;
+use tensorport_core::DType::{self, *};
 use tensorport_core::{Layout, Op, Operand, Request};
 use tensorport_gpu::{Capabilities, DryRun, Language};
 use tensorport_runtime::{Activation, AttentionOptions, ConvOptions, PoolOptions};
+
+/// Under `TENSORPORT_SAMPLE`, every shape still runs, but in fewer dtypes.
+fn sampled<const N: usize>(dtypes: [DType; N]) -> impl Iterator<Item = DType> {
+    Sample::from_env().unwrap().pick(dtypes)
+}
 
 #[test]
 fn matmuls_of_every_proportion() {
@@ -24,7 +30,7 @@ fn matmuls_of_every_proportion() {
         [300, 408, 250],
     ];
     for [m, k, n] in sizes {
-        for dtype in [F32, BF16] {
+        for dtype in sampled([F32, BF16]) {
             check(&[noise(&[m, k], dtype), noise(&[k, n], dtype)], |x| x[0].matmul(&x[1]));
             check(&[noise(&[k, m], dtype), noise(&[n, k], dtype)], |x| {
                 x[0].transpose(0, 1)?.matmul(&x[1].transpose(0, 1)?)
@@ -45,7 +51,7 @@ fn a_linear_layer_activates_only_its_whole_sum() {
 #[test]
 fn rows_of_every_length_are_normalised() {
     for shape in [[700, 3], [33, 384], [5, 4097], [20, 8192], [3, 50_001], [2, 40_000]] {
-        for dtype in [F32, BF16] {
+        for dtype in sampled([F32, BF16]) {
             let inputs = [noise(&shape, dtype), noise(&shape[1..], dtype)];
             check(&inputs, |x| x[0].softmax(-1));
             check(&inputs, |x| x[0].layer_norm(Some(&x[1]), Some(&x[1]), 1e-5));
@@ -57,7 +63,7 @@ fn rows_of_every_length_are_normalised() {
 #[test]
 fn variances_are_merged_from_splits_along_any_axes() {
     for shape in [[700, 3], [30_001, 3], [3, 50_001], [2, 70_000], [1001, 203], [2048, 64]] {
-        for dtype in [F32, BF16] {
+        for dtype in sampled([F32, BF16]) {
             let input = [noise(&shape, dtype)];
             check_unsplit(&input, |x| x[0].var(0));
             check_unsplit(&input, |x| x[0].std(1));
@@ -88,7 +94,7 @@ fn attention_walks_many_blocks_of_keys() {
         [3, 300, 5],
     ];
     for [s, t, d] in sizes {
-        for dtype in [F32, BF16] {
+        for dtype in sampled([F32, BF16]) {
             let inputs = [
                 noise(&[2, s, 4, d], dtype),
                 noise(&[2, 2, t, d], dtype),
@@ -126,7 +132,7 @@ fn convolutions_fill_several_tiles() {
         ([2, 48, 9, 9], [33, 48, 5, 5], ConvOptions::new().padding(2)),
         ([2, 6, 20, 20], [6, 1, 3, 3], ConvOptions::new().groups(6).padding(1)),
     ];
-    for dtype in [F32, BF16] {
+    for dtype in sampled([F32, BF16]) {
         for (image, weight, options) in &cases {
             let inputs = [noise(image, dtype), noise(weight, dtype), noise(&weight[..1], dtype)];
             check_unsplit(&inputs, |x| x[0].conv2d(&x[1], Some(&x[2]), options));
@@ -151,7 +157,7 @@ fn convolutions_fill_several_tiles() {
 #[test]
 fn long_rows_are_scanned_searched_and_sorted() {
     for shape in [[900, 7], [5, 1000], [3, 2049], [2, 21_000]] {
-        for dtype in [I8, F32, I64] {
+        for dtype in sampled([I8, F32, I64]) {
             let inputs = [noise(&shape, dtype)];
             check(&inputs, |x| x[0].cumsum(1));
             check(&inputs, |x| x[0].argmax(1));

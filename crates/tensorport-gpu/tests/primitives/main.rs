@@ -4,6 +4,7 @@ mod harness;
 mod sweeps;
 
 use harness::{DEVICES, Data, check, dense, request, run, scramble, translate};
+use tensorport_conformance::Sample;
 use tensorport_core::DType::{self, *};
 use tensorport_core::op::{BinaryOp, Program, ReduceOp, Step, UnaryOp};
 use tensorport_core::{Launch, Layout, Offer, Op, Operand, Request};
@@ -11,6 +12,11 @@ use tensorport_gpu::{Capabilities, DryRun, Language};
 
 /// One dtype for each way of lying in memory.
 const WIDTHS: [DType; 4] = [I8, BF16, F32, I64];
+
+/// Under `TENSORPORT_SAMPLE`, every shape still runs, but in fewer dtypes.
+fn sampled<const N: usize>(dtypes: [DType; N]) -> impl Iterator<Item = DType> {
+    Sample::from_env().unwrap().pick(dtypes)
+}
 
 fn transposed(rows: usize, columns: usize) -> Layout {
     dense(&[columns, rows]).permute(&[1, 0]).unwrap()
@@ -39,7 +45,7 @@ fn sum(dtype: DType) -> Program {
 
 #[test]
 fn maps_read_any_layout() {
-    for dtype in WIDTHS {
+    for dtype in sampled(WIDTHS) {
         for [rows, columns] in [[136, 208], [67, 45], [200, 200]] {
             let shape = [rows, columns];
             let layouts = [
@@ -73,7 +79,7 @@ fn a_long_map_with_a_slow_step_reaches_every_element() {
 fn copies_keep_the_rest_of_the_buffer() {
     let high_rank = dense(&[2, 3, 2, 3, 2, 3]).permute(&[5, 3, 1, 4, 2, 0]).unwrap();
     let batched = dense(&[40, 3, 48]).permute(&[2, 1, 0]).unwrap();
-    for dtype in WIDTHS {
+    for dtype in sampled(WIDTHS) {
         let outputs = [
             dense(&[90, 400]).slice(1, 16..336, 1).unwrap(),
             dense(&[90, 401]).slice(1, 1..400, 2).unwrap(),
@@ -142,7 +148,7 @@ fn indices(shape: [usize; 3], entries: usize) -> [Data; 2] {
 
 #[test]
 fn gathers_reach_a_table_larger_than_a_binding() {
-    for dtype in WIDTHS {
+    for dtype in sampled(WIDTHS) {
         for indices in indices([2, 50, 32], 900) {
             let table = Data::with(dtype, dense(&[2, 900, 32]), |at| at as i64);
             check(

@@ -1,6 +1,7 @@
 //! The instructions that shaders work out from bits, over far more values than a suite's case has.
 
 use crate::harness::{DEVICES, Data, check, dense, run, scramble};
+use crate::sampled;
 use tensorport_core::DType::{self, *};
 use tensorport_core::op::{BinaryOp, Program, Step, UnaryOp};
 use tensorport_core::{Op, Scalar};
@@ -99,7 +100,7 @@ fn functions_of_two_f32_are_accurate() {
 #[test]
 fn integers_are_exact() {
     use BinaryOp::*;
-    assert_none([I64, U64, I32, I8].into_iter().flat_map(|dtype| {
+    assert_none(sampled([I64, U64, I32, I8]).flat_map(|dtype| {
         [Add, Sub, Mul, Div, Rem, Pow, Min, Shl, Shr]
             .map(|op| mismatch(Step::Binary(op, 0, 1), (dtype, dtype), |_, _, _| false))
     }));
