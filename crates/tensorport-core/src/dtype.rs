@@ -1,8 +1,7 @@
 //! The types that a tensor's elements can have.
 
-use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
-use std::{fmt, str::FromStr};
+use std::fmt;
 
 /// The type of a tensor's elements. It prints and parses as Rust's name for it: `f32`, `bool`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -110,21 +109,6 @@ impl DType {
 impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
-    }
-}
-
-impl FromStr for DType {
-    type Err = Error;
-
-    /// Spaces and letter case are forgiven, and NumPy's spellings (`float32`) are understood.
-    fn from_str(text: &str) -> Result<Self> {
-        let lowered = text.trim().to_ascii_lowercase();
-        let name = lowered.replace("float", "f").replace("uint", "u").replace("int", "i");
-        let found = Self::ALL.iter().copied().find(|dtype| dtype.name() == name);
-        found.ok_or_else(|| {
-            let names: Vec<_> = Self::ALL.iter().map(|dtype| dtype.name()).collect();
-            Error::parse("dtype", text, format!("the dtypes are {}", names.join(", ")))
-        })
     }
 }
 

@@ -1,7 +1,7 @@
 //! The Rust types behind the dtypes, and what each scalar instruction means for them.
 
 use crate::DType;
-use crate::op::{BinaryOp, UnaryOp};
+use crate::instruction::{BinaryOp, UnaryOp};
 use half::{bf16, f16};
 pub(crate) use sealed::{Number, Sealed};
 use std::fmt::{Debug, Display};

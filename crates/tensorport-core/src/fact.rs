@@ -151,6 +151,21 @@ impl TensorFact {
     }
 }
 
+impl FromStr for DType {
+    type Err = Error;
+
+    /// Spaces and letter case are forgiven, and NumPy's spellings (`float32`) are understood.
+    fn from_str(text: &str) -> Result<Self> {
+        let lowered = text.trim().to_ascii_lowercase();
+        let name = lowered.replace("float", "f").replace("uint", "u").replace("int", "i");
+        let found = Self::ALL.iter().copied().find(|dtype| dtype.name() == name);
+        found.ok_or_else(|| {
+            let names: Vec<_> = Self::ALL.iter().map(|dtype| dtype.name()).collect();
+            Error::parse("dtype", text, format!("the dtypes are {}", names.join(", ")))
+        })
+    }
+}
+
 impl FromStr for TensorFact {
     type Err = Error;
 

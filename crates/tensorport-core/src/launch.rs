@@ -1,6 +1,6 @@
 //! What a plugin is told: a [`Request`] when it prepares a kernel, and a [`Launch`] at each call.
 
-use crate::{Buffer, DType, Kernel, Layout, Op, Scalar};
+use crate::{Buffer, DType, Layout, Op, Scalar};
 
 /// An input or an output, without its memory.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -14,6 +14,7 @@ pub struct Operand {
 
 impl Operand {
     /// An operand of this dtype and layout.
+    #[inline]
     pub fn new(dtype: DType, layout: Layout) -> Self {
         Self { dtype, layout }
     }
@@ -154,23 +155,11 @@ impl<'a> Launch<'a> {
         self.packed.iter().any(Option::is_some)
     }
 
-    /// Buffers of `u32` that hold anything, at least as many and as large as [`Kernel::scratch`]
-    /// asks for. A caller other than the runtime may lend none, and the kernel then finds its own.
+    /// Buffers of `u32` that hold anything, at least as many and as large as
+    /// [`Kernel::scratch`](crate::Kernel::scratch) asks for. A caller other than the runtime may
+    /// lend none, and the kernel then finds its own.
     #[inline]
     pub fn scratch(&self) -> &'a [Buffer] {
         self.scratch
     }
-}
-
-/// The bytes of each [scratch](Kernel::scratch) buffer, when launches use the same ones in turn.
-pub fn shared_scratch<'a>(
-    launches: impl IntoIterator<Item = &'a (&'a dyn Kernel, Launch<'a>)>,
-) -> Vec<usize> {
-    let mut most = Vec::new();
-    for (kernel, launch) in launches {
-        let needs = kernel.scratch(launch.is_packed());
-        most.resize(most.len().max(needs.len()), 0);
-        most.iter_mut().zip(needs).for_each(|(most, &bytes)| *most = bytes.max(*most));
-    }
-    most
 }

@@ -13,6 +13,7 @@ mod element;
 mod error;
 mod fact;
 pub mod graph;
+mod instruction;
 mod launch;
 mod layout;
 pub mod op;
@@ -21,7 +22,7 @@ mod region;
 mod registry;
 mod scalar;
 
-pub use broadcast::{broadcast_shapes, merge_axes};
+pub use broadcast::broadcast_shapes;
 pub use buffer::Buffer;
 pub use device::{
     DTypeSupport, DeviceClass, DeviceFact, DeviceInfo, DeviceName, DeviceOptions, Origin,
@@ -32,10 +33,10 @@ pub use element::{Element, as_bytes};
 pub use error::{Error, Result, abridge};
 pub use fact::{Content, TensorFact};
 pub use half::{bf16, f16};
-pub use launch::{Launch, Operand, Request, shared_scratch};
-pub use layout::{Layout, MAX_RANK, Positions, element_count};
+pub use launch::{Launch, Operand, Request};
+pub use layout::{Layout, MAX_RANK, Positions, element_count, merge_axes};
 pub use op::Op;
-pub use plugin::{Backend, BoxFuture, Kernel, Offer, Plugin, Replay};
+pub use plugin::{Backend, BoxFuture, Kernel, Offer, Plugin, Replay, shared_scratch};
 pub use region::Region;
 pub use registry::{plugins, register};
 pub use scalar::Scalar;

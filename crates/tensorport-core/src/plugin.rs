@@ -116,7 +116,8 @@ pub unsafe trait Backend: Any + Send + Sync {
         elements: Range<usize>,
     ) -> BoxFuture<'static, Result<Vec<u8>>> {
         let mut bytes = vec![0; buffer.dtype().bytes_for(elements.len())];
-        // SAFETY: the caller's duties are the same, and `bytes` has the size of `elements`.
+        // SAFETY: the caller promised that `buffer` is this backend's, holds `elements` and has no
+        // writer, and `bytes` has the size of those.
         let result = unsafe { self.read(buffer, elements.start, &mut bytes) };
         Box::pin(ready(result.map(|()| bytes)))
     }
@@ -216,4 +217,17 @@ pub trait Replay: Send + Sync {
     /// # Safety
     /// Those buffers are alive, and used as [`Kernel::launch`] demands.
     unsafe fn replay(&self) -> Result<()>;
+}
+
+/// The bytes of each [scratch](Kernel::scratch) buffer, when launches use the same ones in turn.
+pub fn shared_scratch<'a>(
+    launches: impl IntoIterator<Item = &'a (&'a dyn Kernel, Launch<'a>)>,
+) -> Vec<usize> {
+    let mut most = Vec::new();
+    for (kernel, launch) in launches {
+        let needs = kernel.scratch(launch.is_packed());
+        most.resize(most.len().max(needs.len()), 0);
+        most.iter_mut().zip(needs).for_each(|(most, &bytes)| *most = bytes.max(*most));
+    }
+    most
 }

@@ -1,7 +1,7 @@
 //! One value of any dtype.
 
 use crate::element::Sealed;
-use crate::op::{BinaryOp, CompareOp, UnaryOp};
+use crate::instruction::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
 use crate::{DType, Element, with_element};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -97,6 +97,20 @@ impl Scalar {
     /// Compares with `right`, which is cast to this value's dtype.
     pub fn compare(self, op: CompareOp, right: Self) -> bool {
         typed!(self, value => op.apply(value, right.get()))
+    }
+}
+
+impl ReduceOp {
+    /// The value that changes nothing when it is combined with another.
+    pub fn identity(self, dtype: DType) -> Scalar {
+        let value = match self {
+            Self::Sum => 0.0,
+            Self::Product => 1.0,
+            Self::Max if dtype == DType::Bool => 0.0,
+            Self::Max => f64::NEG_INFINITY,
+            Self::Min => f64::INFINITY,
+        };
+        Scalar::from(value).cast(dtype)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Which op the user called, and where, so that an error names that and not a step inside it.
 
+use crate::tensor::{is_recording, specialize_all};
 use crate::{Error, Result};
 use std::cell::Cell;
 use std::panic::Location;
@@ -24,32 +25,49 @@ pub(crate) fn op<T>(name: &'static str, body: impl FnOnce() -> Result<T>) -> Res
 /// Runs `body` on behalf of `site`, unless this thread is already in an op.
 #[inline]
 pub(crate) fn within<T>(site: CallSite, body: impl FnOnce() -> Result<T>) -> Result<T> {
-    let outer = Restore(CURRENT.get());
-    CURRENT.set(outer.0.or(Some(site)));
+    let outermost = Outermost::enter(site);
     let mut result = body();
-    if let (Err(error), None) = (&mut result, outer.0) {
+    if let (Err(error), Some(_)) = (&mut result, &outermost) {
         blame(error, site);
     }
     result
 }
 
-/// Runs a user's code from within an op, such as a custom op's decomposition.
+/// Runs a user's code from within an op, such as a custom op's decomposition. If that panics, the
+/// op's own unwinding leaves the thread in none.
 pub(crate) fn outside<T>(body: impl FnOnce() -> T) -> T {
-    let _outer = Restore(CURRENT.take());
-    body()
+    let outer = CURRENT.take();
+    let result = body();
+    CURRENT.set(outer);
+    result
 }
 
-struct Restore(Option<CallSite>);
+/// While this lives, its thread is in an op.
+struct Outermost;
 
-impl Drop for Restore {
-    #[inline]
+impl Outermost {
+    #[inline(always)]
+    fn enter(site: CallSite) -> Option<Self> {
+        CURRENT.with(|current| {
+            current.get().is_none().then(|| {
+                current.set(Some(site));
+                Self
+            })
+        })
+    }
+}
+
+impl Drop for Outermost {
+    #[inline(always)]
     fn drop(&mut self) {
-        CURRENT.set(self.0);
+        CURRENT.with(|current| current.set(None));
     }
 }
 
 /// An eager op's error comes back at its own line, so only a trace's needs to give one.
 #[cold]
 fn blame(error: &mut Error, site: CallSite) {
-    site.blame(error, crate::tensor::is_recording());
+    site.blame(error, is_recording());
+    // The function may catch the error, and go a way that it would not at other sizes.
+    specialize_all();
 }

@@ -1,13 +1,16 @@
 //! Element-wise maths, written as Rust expressions and turned into a [`Program`].
 
 use crate::args::Arg;
+use crate::device::FormulaId;
 use crate::{Activation, DType, Result, Scalar};
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 use std::cell::RefCell;
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use std::ops;
 use tensorport_core::op::{BinaryOp, CompareOp, Program, Step, StepId, UnaryOp};
+
+/// A [`FormulaId`] has a byte for each argument, and one for the result.
+pub(crate) const MOST_ARGS: usize = 7;
 
 /// Computes one element from the arguments `x[0]`, `x[1]`, …, which come widened from f16 and bf16.
 pub(crate) type Formula = for<'a> fn(&Args<'a>) -> Expr<'a>;
@@ -16,13 +19,12 @@ pub(crate) type Formula = for<'a> fn(&Args<'a>) -> Expr<'a>;
 #[derive(Default)]
 pub(crate) struct Builder {
     steps: RefCell<Vec<(Step, DType)>>,
-    positions: RefCell<FxHashMap<(Step, DType), StepId>>,
 }
 
 impl Builder {
     pub(crate) fn push(&self, step: Step, dtype: DType) -> Expr<'_> {
         let mut steps = self.steps.borrow_mut();
-        let value = *self.positions.borrow_mut().entry((step, dtype)).or_insert_with(|| {
+        let value = steps.iter().position(|&known| known == (step, dtype)).unwrap_or_else(|| {
             steps.push((step, dtype));
             steps.len() - 1
         });
@@ -39,7 +41,8 @@ impl Builder {
                 step.operands().for_each(|value| needed[value] = true);
             }
         }
-        let (mut kept, mut moved_to) = (Vec::new(), Vec::new());
+        let (mut kept, mut moved_to) =
+            (Vec::with_capacity(steps.len()), Vec::with_capacity(steps.len()));
         for (&(step, dtype), needed) in steps.iter().zip(needed) {
             moved_to.push(kept.len());
             if needed {
@@ -55,13 +58,14 @@ pub(crate) struct Args<'a> {
     builder: &'a Builder,
     stored: Vec<Expr<'a>>,
     widened: Vec<Expr<'a>>,
-    signature: &'a Signature,
+    index: DType,
+    result: DType,
 }
 
 impl<'a> Args<'a> {
     /// The element's number in row-major order: a u32 where that can hold it, else an i64.
     pub(crate) fn position(&self) -> Expr<'a> {
-        self.builder.push(Step::Index, self.signature.index)
+        self.builder.push(Step::Index, self.index)
     }
 
     /// An argument in its own dtype, even if that is f16 or bf16.
@@ -71,7 +75,7 @@ impl<'a> Args<'a> {
 
     /// The dtype to which the formula's value will be cast.
     pub(crate) fn result_dtype(&self) -> DType {
-        self.signature.result
+        self.result
     }
 }
 
@@ -83,19 +87,36 @@ impl<'a> ops::Index<usize> for Args<'a> {
     }
 }
 
-/// All that a formula's program depends on.
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Signature {
-    formula: usize,
-    /// Each argument's dtype, and whether it is a tensor.
-    args: SmallVec<[(DType, bool); 8]>,
-    index: DType,
-    result: DType,
-}
-
 /// The narrowest dtype of [`Step::Index`] that can count to `count`.
 pub(crate) fn index_dtype(count: usize) -> DType {
     if u32::try_from(count).is_ok() { DType::U32 } else { DType::I64 }
+}
+
+/// An argument's dtype, and whether it is a tensor.
+type Kind = (DType, bool);
+
+#[inline]
+fn kind(arg: &Arg<'_>) -> Kind {
+    match arg {
+        Arg::Tensor(tensor) => (tensor.dtype(), true),
+        Arg::Scalar(scalar) => (scalar.dtype(), false),
+    }
+}
+
+/// All that a formula's program depends on, but for the number of elements.
+#[inline]
+pub(crate) fn formula_id(formula: Formula, args: &[Arg<'_>], result: DType) -> FormulaId {
+    id(formula, args.iter().map(kind), result)
+}
+
+#[inline]
+fn id(formula: Formula, args: impl ExactSizeIterator<Item = Kind>, result: DType) -> FormulaId {
+    debug_assert!(args.len() <= MOST_ARGS);
+    let mut id = 0x80 | result as u64;
+    for (dtype, is_tensor) in args {
+        id = id << 8 | (dtype as u64) << 1 | u64::from(is_tensor);
+    }
+    (formula as usize, id)
 }
 
 /// The program that applies `formula` to `count` elements of such `args`, and gives a `result`.
@@ -105,44 +126,45 @@ pub(crate) fn program(
     count: usize,
     result: DType,
 ) -> Result<Program> {
-    let describe = |arg: &Arg<'_>| match arg {
-        Arg::Tensor(tensor) => (tensor.dtype(), true),
-        Arg::Scalar(scalar) => (scalar.dtype(), false),
-    };
-    let (args, index) = (args.iter().map(describe).collect(), index_dtype(count));
-    cached(formula, Signature { formula: formula as usize, args, index, result })
+    cached(formula, args.iter().map(kind), index_dtype(count), result)
 }
 
 /// The program that [`program`] gives for `count` tensors of `dtype`, and a result like them.
 pub(crate) fn program_of_tensors(formula: Formula, count: usize, dtype: DType) -> Result<Program> {
-    let args = smallvec::smallvec![(dtype, true); count];
-    cached(formula, Signature { formula: formula as usize, args, index: DType::U32, result: dtype })
+    cached(formula, std::iter::repeat_n((dtype, true), count), DType::U32, dtype)
 }
 
-fn cached(formula: Formula, signature: Signature) -> Result<Program> {
+fn cached(
+    formula: Formula,
+    args: impl ExactSizeIterator<Item = Kind> + Clone,
+    index: DType,
+    result: DType,
+) -> Result<Program> {
     thread_local! {
         // Bounded, because formulas are written in this crate and dtypes are few.
-        static PROGRAMS: RefCell<FxHashMap<Signature, Program>> = RefCell::default();
+        static PROGRAMS: RefCell<FxHashMap<(FormulaId, DType), Program>> = RefCell::default();
     }
-    if let Ok(Some(known)) = PROGRAMS.try_with(|known| known.borrow().get(&signature).cloned()) {
+    let key = (id(formula, args.clone(), result), index);
+    if let Ok(Some(known)) = PROGRAMS.try_with(|known| known.borrow().get(&key).cloned()) {
         return Ok(known);
     }
-    let program = build(formula, &signature)?;
-    let _ = PROGRAMS.try_with(|known| known.borrow_mut().insert(signature, program.clone()));
+    let program = build(formula, &Vec::from_iter(args), index, result)?;
+    let _ = PROGRAMS.try_with(|known| known.borrow_mut().insert(key, program.clone()));
     Ok(program)
 }
 
-fn build(formula: Formula, signature: &Signature) -> Result<Program> {
+#[cold]
+fn build(formula: Formula, args: &[Kind], index: DType, result: DType) -> Result<Program> {
     let builder = Builder::default();
     let mut stored = Vec::new();
-    for (at, &(dtype, is_tensor)) in signature.args.iter().enumerate() {
-        let slot = signature.args[..at].iter().filter(|earlier| earlier.1 == is_tensor).count();
+    for (at, &(dtype, is_tensor)) in args.iter().enumerate() {
+        let slot = args[..at].iter().filter(|earlier| earlier.1 == is_tensor).count();
         let leaf = if is_tensor { Step::Input(slot) } else { Step::Scalar(slot) };
         stored.push(builder.push(leaf, dtype));
     }
     let widened = stored.iter().map(|arg| arg.cast(arg.dtype.compute_dtype())).collect();
-    let args = Args { builder: &builder, stored, widened, signature };
-    builder.finish(formula(&args).cast(signature.result).value)
+    let args = Args { builder: &builder, stored, widened, index, result };
+    builder.finish(formula(&args).cast(result).value)
 }
 
 /// A value in a formula. Numbers beside it take its dtype.

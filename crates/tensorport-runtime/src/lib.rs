@@ -5,6 +5,8 @@
 
 // In layers: each module imports only from those above it.
 mod device;
+mod size;
+
 mod tensor;
 
 mod args;

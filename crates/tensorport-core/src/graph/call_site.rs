@@ -19,6 +19,11 @@ impl CallSite {
         Self(Some((op, location)))
     }
 
+    /// Whether both are the same call, which `==` does not tell.
+    pub fn is_same(self, other: Self) -> bool {
+        self.0 == other.0
+    }
+
     /// `matmul`, or with the line, `matmul at src/model.rs:12`.
     pub fn label(self, with_line: bool) -> Option<&'static str> {
         // An error's op is a static string. A program has only so many lines, so these are kept.

@@ -208,9 +208,9 @@ impl Graph {
         }
     }
 
-    /// A graph made by `visit`, which is given each node with its inputs renumbered but its old outputs, and the facts
-    /// of its results. It gives the values of the new graph that stand for those, or `None` to drop
-    /// a node that nothing kept reads.
+    /// A graph made by `visit`, which is given each node and the facts of its results. The node's
+    /// inputs are renumbered, and its outputs are not. `visit` gives the new graph's values for
+    /// those outputs, or `None` to drop a node that no kept one reads.
     pub fn rebuild(
         &self,
         mut visit: impl FnMut(&mut Self, Node, &[TensorFact]) -> Result<Option<Vec<ValueId>>>,

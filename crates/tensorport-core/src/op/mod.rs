@@ -4,11 +4,10 @@
 //! answer wrongly. New meaning is a new variant of [`Op`], which comes with a decomposition.
 
 mod display;
-mod instruction;
 mod program;
 mod window;
 
-pub use instruction::{Activation, BinaryOp, CompareOp, ReduceOp, UnaryOp};
+pub use crate::instruction::{Activation, BinaryOp, CompareOp, ReduceOp, UnaryOp};
 pub use program::{Program, Step, StepId};
 pub use window::{PoolOp, Window};
 
@@ -33,12 +32,12 @@ pub enum Op {
     /// layout that does not overlap itself. The rest of its buffer is kept, to the byte.
     Copy,
 
-    /// **Primitive.** Folds `[rows.., folded..]` into `[rows..]`. Sums of floats stay accurate
+    /// **Primitive.** Reduces `[rows.., reduced..]` to `[rows..]`. Sums of floats stay accurate
     /// over long axes. `bool` takes only `Max` and `Min`.
     Reduce {
         /// How two values combine.
         op: ReduceOp,
-        /// How many of the last axes are folded.
+        /// How many of the last axes are reduced.
         axes: usize,
     },
 
@@ -78,14 +77,14 @@ pub enum Op {
         program: Program,
         /// How two values combine.
         op: ReduceOp,
-        /// How many of the last axes are folded.
+        /// How many of the last axes are reduced.
         axes: usize,
     },
 
-    /// From floats `[rows.., folded..]`, each row's sum of squared deviations from its mean, over
+    /// From floats `[rows.., reduced..]`, each row's sum of squared deviations from its mean, over
     /// the one scalar.
     Variance {
-        /// How many of the last axes are folded.
+        /// How many of the last axes are reduced.
         axes: usize,
         /// Whether to give the square root of that.
         root: bool,
@@ -179,10 +178,10 @@ pub enum Op {
         bias: bool,
     },
 
-    /// Folds each window of `x [n, c, space..]`, over one to three spatial axes. The output's shape
+    /// Reduces each window of `x [n, c, space..]`, over one to three spatial axes. The output's shape
     /// says how many windows there are; the last may reach beyond the padding.
     Pool {
-        /// How a window is folded.
+        /// How a window is reduced.
         op: PoolOp,
         /// One for each spatial axis.
         windows: Vec<Window>,
@@ -194,7 +193,7 @@ pub enum Op {
         largest: bool,
     },
 
-    /// The running fold along the last axis of numbers `[rows.., n]`, each element included.
+    /// The inclusive scan along the last axis of numbers `[rows.., n]`.
     Scan(ReduceOp),
 
     /// Sorts each row of `[rows.., n]`, stably, with NaN as the largest value and -0 equal to 0.

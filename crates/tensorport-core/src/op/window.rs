@@ -29,7 +29,7 @@ impl Window {
     }
 }
 
-/// How a pooling window is folded.
+/// How a pooling window is reduced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum PoolOp {
     /// The largest number inside the input, or NaN if any is.

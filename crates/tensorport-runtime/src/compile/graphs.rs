@@ -6,6 +6,7 @@ use crate::rewrite::{Folding, fold_constants, rewrite};
 use crate::{Bindings, Device, Error, Module, Pass, Result, Tensor, TensorFact, untraced};
 use lru::LruCache;
 use parking_lot::Mutex;
+use rustc_hash::FxBuildHasher;
 use std::num::NonZero;
 use std::sync::Arc;
 
@@ -13,11 +14,13 @@ use std::sync::Arc;
 const MOST_GRAPHS: NonZero<usize> = NonZero::new(16).unwrap();
 
 /// Rewritten and partitioned modules, by the facts and devices of their inputs.
-pub(super) struct Graphs(Mutex<LruCache<(Vec<TensorFact>, Vec<Device>), Arc<Module>>>);
+pub(super) struct Graphs(Mutex<LruCache<Arc<Signature>, Arc<Module>, FxBuildHasher>>);
+
+type Signature = (Vec<TensorFact>, Vec<Device>);
 
 impl Default for Graphs {
     fn default() -> Self {
-        Self(Mutex::new(LruCache::sparse(MOST_GRAPHS)))
+        Self(Mutex::new(LruCache::with_hasher(MOST_GRAPHS, FxBuildHasher)))
     }
 }
 
@@ -25,7 +28,8 @@ impl Graphs {
     /// The latest module that admits these inputs, and what its symbols then stand for.
     pub(super) fn find(&self, inputs: &[Tensor]) -> Option<(Arc<Module>, Bindings)> {
         let mut graphs = self.0.lock();
-        let (key, bindings) = graphs.iter().find_map(|(key @ (facts, devices), _)| {
+        let (key, bindings) = graphs.iter().find_map(|(key, _)| {
+            let (facts, devices) = &**key;
             let is_placed = devices.iter().eq(inputs.iter().map(Tensor::device));
             Some((key, bind(facts.iter(), inputs).ok().filter(|_| is_placed)?))
         })?;
@@ -37,7 +41,8 @@ impl Graphs {
     pub(super) fn keep(&self, module: &Arc<Module>, inputs: &[Tensor]) {
         let facts = Vec::from_iter(module.graph.inputs().map(|(_, fact)| fact.clone()));
         if facts.iter().flat_map(TensorFact::dims).any(|dim| dim.fixed().is_none()) {
-            let _evicted = self.0.lock().push((facts, devices_of(inputs)), module.clone());
+            let _evicted =
+                self.0.lock().push(Arc::new((facts, devices_of(inputs))), module.clone());
         }
     }
 }
@@ -47,12 +52,11 @@ pub(super) fn prepare(module: &Module, inputs: &[Tensor], disabled: &[Pass]) -> 
     let rewritten = module.with_graph(rewrite(&module.graph, disabled)?);
     let mut module = partition(&rewritten, &devices_of(inputs))?;
     // Somebody else may write a shared tensor between calls, whatever its fact says.
-    let is_shared = |it: &Tensor| it.memory("compile").is_ok_and(|it| it.contents.is_shared());
-    if !module.parameters.values().any(is_shared)
+    if !module.parameters.values().any(Tensor::is_shared)
         && let Some(Folding { constants, names, rest }) = fold_constants(&module.graph)?
     {
         let constants = module.with_graph(constants);
-        let values = untraced(|| interpret(&constants, Vec::new(), &Bindings::new()))?;
+        let values = untraced(|| interpret(&constants, Vec::new(), Bindings::NONE))?;
         module.parameters.extend(names.into_iter().zip(values));
         module = module.with_graph(rest);
     }
@@ -74,8 +78,10 @@ pub(super) fn bind<'a>(
         return Err(Error::invalid_argument("call", reason));
     }
     for (at, (fact, input)) in facts.iter().zip(inputs).enumerate() {
-        let unified = fact.unify_in(&input.fact(), &mut bindings);
-        unified.map_err(|error| error.about(format!("input {at}")))?;
+        if !input.fits(fact, &bindings) {
+            let unified = fact.unify_in(&input.fact(), &mut bindings);
+            unified.map_err(|error| error.about(format!("input {at}")))?;
+        }
     }
     Ok(bindings)
 }

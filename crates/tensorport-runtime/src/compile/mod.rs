@@ -189,7 +189,13 @@ impl Compiled {
         }
         let module = self.module(inputs)?;
         let bindings = bind_inputs(&module, inputs)?;
-        let mut module = graphs::prepare(&module, inputs, &self.disabled)?;
+        let mut disabled = self.disabled.clone();
+        if is_traced && self.facts.is_some() {
+            // An op that fails at other sizes must do so even if nothing reads its result. Its
+            // kernel is dropped after lowering has checked it.
+            disabled.push(Pass::DeadCode);
+        }
+        let mut module = graphs::prepare(&module, inputs, &disabled)?;
         self.cache.constants.share(module.parameters.values_mut());
         let module = Arc::new(module);
         self.cache.graphs.keep(&module, inputs);

@@ -4,18 +4,18 @@ use crate::ops::map;
 use crate::{DType, ReduceOp, Result, Scalar, Tensor};
 
 pub(super) fn attention(
-    inputs: &[Tensor],
+    inputs: &[&Tensor],
     has_mask: bool,
     causal: bool,
     has_lengths: bool,
     scale: Scalar,
 ) -> Result<Tensor> {
-    let (query, key, value) = (&inputs[0], &inputs[1], &inputs[2]);
+    let (query, key, value) = (inputs[0], inputs[1], inputs[2]);
     let [batch, heads, queries, size] = [0, 1, 2, 3].map(|axis| query.shape()[axis]);
     let [groups, keys, value_size] = [1, 2, 3].map(|axis| value.shape()[axis]);
     let (dtype, wide) = (query.dtype(), query.dtype().compute_dtype());
 
-    // The heads that share a key head become more rows of one product.
+    // The heads that share a key head become more rows of one matmul.
     let rows = heads / groups * queries;
     let grouped = query.to_dtype(wide)?.reshaped(&[batch, groups, rows, size])?;
     let scores = grouped.matmul(&key.to_dtype(wide)?.t()?)?.mul(scale)?;
@@ -23,13 +23,13 @@ pub(super) fn attention(
 
     // A hidden score is replaced, not added to, because it may be NaN.
     if has_mask {
-        let args = [(&scores).into(), (&inputs[3]).into()];
+        let args = [(&scores).into(), inputs[3].into()];
         scores = map("attention", &args, wide, |x| match x[1].dtype {
             DType::Bool => x[1].select(x[0], f64::NEG_INFINITY),
             _ => x[1].ne(f64::NEG_INFINITY).select(x[0] + x[1], f64::NEG_INFINITY),
         })?;
     }
-    let lengths = inputs.last().filter(|_| has_lengths);
+    let lengths = inputs.last().copied().filter(|_| has_lengths);
     if let Some(seen) = keys_seen(query, keys, causal, lengths)? {
         let key_index = Tensor::iota(keys, DType::I32, query.device())?;
         let args = [(&scores).into(), (&key_index).into(), (&seen).into()];
@@ -42,11 +42,11 @@ pub(super) fn attention(
     };
 
     // Unseen keys weigh exactly 0, even in a row that has no others.
-    let largest = scores.fold(ReduceOp::Max, &[3], wide)?;
+    let largest = scores.reduce(ReduceOp::Max, &[3], wide)?;
     let weights = map("attention", &[(&scores).into(), (&largest).into()], wide, |x| {
         x[0].ne(f64::NEG_INFINITY).select((x[0] - x[1]).exp(), 0)
     })?;
-    let total = weights.fold(ReduceOp::Sum, &[3], wide)?.transpose(1, 2)?;
+    let total = weights.reduce(ReduceOp::Sum, &[3], wide)?.transpose(1, 2)?;
     let mixed = weights.reshaped(&[batch, groups, rows, keys])?.matmul(&value)?;
     let mixed = mixed.reshaped(&[batch, heads, queries, value_size])?.transpose(1, 2)?;
     map("attention", &[(&mixed).into(), (&total).into()], dtype, |x| {
@@ -57,7 +57,7 @@ pub(super) fn attention(
 /// `value` in the dtype of `scores`, with zeros for the keys that no row of those sees: their
 /// weight of 0 would not hide a NaN.
 fn without_padding(value: &Tensor, scores: &Tensor) -> Result<Tensor> {
-    let highest = scores.fold(ReduceOp::Max, &[2], scores.dtype())?.t()?;
+    let highest = scores.reduce(ReduceOp::Max, &[2], scores.dtype())?.t()?;
     map("attention", &[value.into(), (&highest).into()], scores.dtype(), |x| {
         x[1].ne(f64::NEG_INFINITY).select(x[0], 0)
     })

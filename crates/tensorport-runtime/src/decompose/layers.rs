@@ -9,27 +9,27 @@ use tensorport_core::Op;
 
 /// Takes off one part at a time, so that a plugin's kernel can still do the rest.
 pub(super) fn linear(
-    inputs: &[Tensor],
+    inputs: &[&Tensor],
     bias: bool,
     activation: Option<Activation>,
     residual: bool,
 ) -> Result<Tensor> {
-    let (x, weight, last) = (&inputs[0], &inputs[1], inputs.len() - 1);
+    let (x, weight, last) = (inputs[0], inputs[1], inputs.len() - 1);
     let less = |inputs, activation| {
         let op = Op::Linear { bias, activation, residual: false };
         run(&op, inputs, &[], &[x.shape()[0], weight.shape()[0]], x.dtype())
     };
     match activation {
-        _ if residual => less(&inputs[..last], activation)?.add(&inputs[last]),
+        _ if residual => less(&inputs[..last], activation)?.add(inputs[last]),
         Some(activation) => less(inputs, None)?.activate(activation),
-        None if bias => x.matmul(&weight.t()?)?.add(&inputs[2]),
+        None if bias => x.matmul(&weight.t()?)?.add(inputs[2]),
         None => x.matmul(&weight.t()?),
     }
 }
 
 pub(super) fn softmax(x: &Tensor, log: bool) -> Result<Tensor> {
     let (last, wide) = (&[x.rank() - 1], x.dtype().compute_dtype());
-    let largest = x.fold(ReduceOp::Max, last, x.dtype())?;
+    let largest = x.reduce(ReduceOp::Max, last, x.dtype())?;
     let args = [x.into(), (&largest).into()];
     let sum = map_reduce(ReduceOp::Sum, last, &args, wide, |x| (x[0] - x[1]).exp())?;
     let args = [args[0], args[1], (&sum).into()];
@@ -40,12 +40,12 @@ pub(super) fn softmax(x: &Tensor, log: bool) -> Result<Tensor> {
 }
 
 pub(super) fn norm(
-    inputs: &[Tensor],
+    inputs: &[&Tensor],
     centered: bool,
     has_weight: bool,
     epsilon: Scalar,
 ) -> Result<Tensor> {
-    let x = &inputs[0];
+    let x = inputs[0];
     let (last, wide) = (&[x.rank() - 1], x.dtype().compute_dtype());
     let mean = match centered {
         true => x.mean_as("norm", last, wide)?,
@@ -56,8 +56,8 @@ pub(super) fn norm(
     let args = [(&squares).into(), x.number(x.size(-1)? as f64), Arg::Scalar(epsilon)];
     let scale = map("norm", &args, wide, |x| (x[0] / x[1] + x[2]).sqrt().recip())?;
 
-    let weight = if has_weight { (&inputs[1]).into() } else { x.number(1) };
-    let bias = inputs.get(1 + usize::from(has_weight)).map_or(x.number(0), Arg::from);
+    let weight = if has_weight { inputs[1].into() } else { x.number(1) };
+    let bias = inputs.get(1 + usize::from(has_weight)).map_or(x.number(0), |&bias| bias.into());
     let args = [x.into(), (&mean).into(), (&scale).into(), weight, bias];
     map("norm", &args, x.dtype(), |x| (x[0] - x[1]) * x[2] * x[3] + x[4])
 }

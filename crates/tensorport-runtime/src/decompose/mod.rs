@@ -12,8 +12,9 @@ mod window;
 use crate::call_site;
 use crate::lower::{Call, run};
 use crate::tensor::Tensors;
-use crate::{DType, Error, ReduceOp, Result, Tensor};
+use crate::{DType, Error, ReduceOp, Result};
 use operands::{are, convolves, pools, runs_program};
+use smallvec::SmallVec;
 use tensorport_core::Op;
 use tensorport_core::op::PoolOp;
 
@@ -21,12 +22,15 @@ impl Call<'_> {
     /// The results of a composite, from simpler ops.
     pub(crate) fn decompose(&self) -> Result<Tensors> {
         let Call { inputs, scalars, .. } = *self;
-        let (x, shape, dtype) = (&inputs[0], self.outputs[0].layout.shape(), self.outputs[0].dtype);
+        let (x, shape, dtype) = (inputs[0], self.outputs[0].layout.shape(), self.outputs[0].dtype);
         let result = match (self.op, self.custom) {
-            (_, Some(custom)) => return Ok(call_site::outside(|| custom.decompose(inputs))?.into()),
+            (_, Some(custom)) => {
+                let inputs = Vec::from_iter(inputs.iter().copied().cloned());
+                return Ok(call_site::outside(|| custom.decompose(&inputs))?.into());
+            }
             (&Op::MapReduce { ref program, op, axes }, _) => {
                 let mapped = run(&Op::Map(program.clone()), inputs, scalars, x.shape(), dtype)?;
-                run(&Op::Reduce { op, axes }, &[mapped], &[], shape, dtype)
+                run(&Op::Reduce { op, axes }, &[&mapped], &[], shape, dtype)
             }
             (&Op::Variance { axes, root }, _) => {
                 layers::variance(x, axes, root, scalars[0])?.reshaped(shape)
@@ -41,9 +45,7 @@ impl Call<'_> {
             (&Op::Attention { mask, causal, lengths }, _) => {
                 attention::attention(inputs, mask, causal, lengths, scalars[0])
             }
-            (&Op::Rope { interleaved }, _) => {
-                attention::rope(x, &inputs[1], &inputs[2], interleaved)
-            }
+            (&Op::Rope { interleaved }, _) => attention::rope(x, inputs[1], inputs[2], interleaved),
             (Op::Conv { windows, groups, residual: false, activation: None, .. }, _) => {
                 window::conv(inputs, windows, *groups, shape)
             }
@@ -58,7 +60,7 @@ impl Call<'_> {
                 };
                 let sum = term
                     .iter()
-                    .try_fold(run(&plain, operands, &[], shape, dtype)?, |y, it| y.add(it));
+                    .try_fold(run(&plain, operands, &[], shape, dtype)?, |y, &it| y.add(it));
                 activation.into_iter().try_fold(sum?, |y, it| y.activate(it))
             }
             (Op::ConvTranspose { windows, groups, .. }, _) => {
@@ -89,7 +91,8 @@ impl Call<'_> {
     pub(crate) fn is_well_formed(&self) -> bool {
         let Call { op, inputs, scalars, .. } = *self;
         let (dtype, out) = (self.outputs[0].dtype, self.outputs[0].layout.shape());
-        let shapes = Vec::from_iter(inputs.iter().map(Tensor::shape));
+        let mut shapes = SmallVec::<[_; 6]>::new();
+        inputs.iter().for_each(|input| shapes.push(input.shape()));
         let has_outputs = match op {
             Op::Sort { .. } | Op::TopK { .. } => {
                 matches!(self.outputs, [values, it] if it.dtype == DType::I64 && it.layout == values.layout)
@@ -106,7 +109,7 @@ impl Call<'_> {
         let plain = alike(inputs.len()) && has_scalars(0);
         let (numbers, floats) = (plain && dtype != DType::Bool, plain && dtype.is_float());
         let scaled = alike(inputs.len()) && has_scalars(1) && dtype.is_float();
-        let folds =
+        let reduces =
             |x: &[usize], axes| x.len().checked_sub(axes).is_some_and(|rows| x[..rows] == *out);
         let combines = |op| dtype != DType::Bool || matches!(op, ReduceOp::Max | ReduceOp::Min);
         let indexes = |table: &[usize], indices: &[usize], axis| {
@@ -119,9 +122,9 @@ impl Call<'_> {
                 runs_program(self, program, out) && all.iter().all(|&x| x == out)
             }
             (Op::Copy, &[x]) => plain && x == out,
-            (&Op::Reduce { op, axes }, &[x]) => plain && combines(op) && folds(x, axes),
-            (Op::MatMul, [[batch @ .., m, k], [same @ .., depth, n]]) => {
-                numbers && (batch, k) == (same, depth) && out == [batch, &[*m, *n]].concat()
+            (&Op::Reduce { op, axes }, &[x]) => plain && combines(op) && reduces(x, axes),
+            (Op::MatMul, [[batch @ .., m, k], [same @ .., rhs_k, n]]) => {
+                numbers && (batch, k) == (same, rhs_k) && out.strip_suffix(&[*m, *n]) == Some(batch)
             }
             (&Op::Gather { axis }, &[table, indices]) => {
                 alike(1) && has_scalars(0) && indices == out && indexes(table, indices, axis)
@@ -133,12 +136,15 @@ impl Call<'_> {
             }
             (&Op::MapReduce { ref program, op, axes }, all @ &[x, ..]) => {
                 let is_aligned = all.iter().all(|&other| other == x);
-                is_aligned && runs_program(self, program, x) && combines(op) && folds(x, axes)
+                is_aligned && runs_program(self, program, x) && combines(op) && reduces(x, axes)
             }
-            (&Op::Variance { axes, .. }, &[x]) => scaled && folds(x, axes),
-            (&Op::Linear { bias, residual, .. }, &[&[m, k], &[n, depth], ref rest @ ..]) => {
+            (&Op::Variance { axes, .. }, &[x]) => scaled && reduces(x, axes),
+            (&Op::Linear { bias, residual, .. }, &[&[m, k], &[n, weight_k], ref rest @ ..]) => {
                 let row = [n];
-                floats && k == depth && out == [m, n] && are(rest, [(bias, &row), (residual, out)])
+                floats
+                    && k == weight_k
+                    && out == [m, n]
+                    && are(rest, [(bias, &row), (residual, out)])
             }
             (Op::Softmax { .. }, &[x @ [_, ..]]) => floats && x == out,
             (&Op::Norm { weight, bias, .. }, [x @ [.., n], rest @ ..]) => {
@@ -161,7 +167,11 @@ impl Call<'_> {
                     && (!lengths || inputs[inputs.len() - 1].dtype() == DType::I32)
             }
             (Op::Rope { .. }, &[x @ [rows @ .., d], cos, sin]) => {
-                floats && x == out && d % 2 == 0 && cos == sin && cos == [rows, &[d / 2]].concat()
+                floats
+                    && x == out
+                    && d % 2 == 0
+                    && cos == sin
+                    && cos.split_last() == Some((&(d / 2), rows))
             }
             (&Op::Conv { ref windows, groups, bias, residual, .. }, [x, weight, rest @ ..]) => {
                 (floats && convolves([x, weight, out], windows, groups, false))
@@ -174,7 +184,9 @@ impl Call<'_> {
             (Op::Pool { op, windows }, &[x]) => {
                 pools(x, out, windows) && if *op == PoolOp::Max { numbers } else { floats }
             }
-            (Op::ArgReduce { .. }, &[x @ [.., n]]) => *n > 0 && dtype == DType::I64 && folds(x, 1),
+            (Op::ArgReduce { .. }, &[x @ [.., n]]) => {
+                *n > 0 && dtype == DType::I64 && has_scalars(0) && reduces(x, 1)
+            }
             (Op::Scan(_), &[x @ [_, ..]]) => numbers && x == out,
             (Op::Sort { .. }, &[x @ [_, ..]]) => plain && x == out,
             (Op::TopK { .. }, [[rows @ .., n]]) => {

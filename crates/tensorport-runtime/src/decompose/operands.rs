@@ -1,7 +1,8 @@
 //! The longer rules on an op's operands.
 
+use crate::DType;
 use crate::lower::Call;
-use crate::{DType, Tensor};
+use crate::ops::window_counts;
 use tensorport_core::Op;
 use tensorport_core::op::{Program, Step, Window};
 
@@ -13,7 +14,7 @@ pub(super) fn are<const N: usize>(shapes: &[&[usize]], optional: [(bool, &[usize
 /// Whether the call has what `program` reads, over `shape`, and takes what it gives.
 pub(super) fn runs_program(call: &Call<'_>, program: &Program, shape: &[usize]) -> bool {
     let has = |&(step, dtype): &(Step, DType)| match step {
-        Step::Input(at) => call.inputs.get(at).map(Tensor::dtype) == Some(dtype),
+        Step::Input(at) => call.inputs.get(at).map(|it| it.dtype()) == Some(dtype),
         Step::Scalar(at) => call.scalars.get(at).is_some_and(|it| it.dtype() == dtype),
         Step::Index => {
             let fits =
@@ -45,13 +46,11 @@ pub(super) fn convolves(
         && (2..).zip(windows).all(slides)
 }
 
-/// Whether pooling `x` can have the shape `y`: every window must start before the input ends.
+/// Whether pooling `x` has the shape `y`, with or without `ceil_mode`.
 pub(super) fn pools(x: &[usize], y: &[usize], windows: &[Window]) -> bool {
-    let slides = |(axis, window): (usize, &Window)| {
-        let last = (y[axis] - 1).saturating_mul(window.stride);
-        window.padding <= window.size / 2 && last < x[axis].saturating_add(window.padding)
-    };
-    are_images(&[x, y], windows) && x[..2] == y[..2] && (2..).zip(windows).all(slides)
+    let gives =
+        |ceil_mode| window_counts("pool", x, windows, ceil_mode).is_ok_and(|it| *it == y[2..]);
+    are_images(&[x, y], windows) && x[..2] == y[..2] && (gives(false) || gives(true))
 }
 
 /// Whether each shape has a spatial axis for each window, none empty, and the windows are sane.

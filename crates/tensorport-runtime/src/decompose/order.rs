@@ -7,7 +7,7 @@ use crate::{DType, ReduceOp, Result, Tensor};
 /// The lowest position that holds the extreme. If that is NaN, only a NaN qualifies.
 pub(super) fn arg_reduce(x: &Tensor, largest: bool) -> Result<Tensor> {
     let (last, size) = (&[x.rank() - 1], x.size(-1)?);
-    let extreme = x.fold(if largest { ReduceOp::Max } else { ReduceOp::Min }, last, x.dtype())?;
+    let extreme = x.reduce(if largest { ReduceOp::Max } else { ReduceOp::Min }, last, x.dtype())?;
     let positions = Tensor::iota(size, index_dtype(size), x.device())?;
     let args = [x.into(), (&extreme).into(), (&positions).into(), positions.number(size as u64)];
     let first = map_reduce(ReduceOp::Min, last, &args, positions.dtype(), |x| {

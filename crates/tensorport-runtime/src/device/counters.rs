@@ -67,6 +67,7 @@ impl Device {
         Counters { native, decomposed, simplified, host, host_reasons, uploads, downloads, replays }
     }
 
+    #[inline]
     pub(crate) fn count(&self, route: Route, times: usize) {
         self.0.counters.counts[route as usize].fetch_add(times as u64, Relaxed);
     }

@@ -6,6 +6,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHasher};
 use std::hash::{Hash, Hasher};
+use std::iter::zip;
 use std::num::NonZero;
 use std::sync::Arc;
 use tensorport_core::{Backend, Buffer, Kernel, Launch, Offer, Op, Operand, Request};
@@ -13,22 +14,31 @@ use tensorport_core::{Backend, Buffer, Kernel, Launch, Offer, Op, Operand, Reque
 /// The cache holds at most this many answers, and drops the one unused for longest.
 const MOST_ANSWERS: NonZero<usize> = NonZero::new(8192).unwrap();
 
+/// More elements than any device holds.
+const VAST: u64 = 1 << 40;
+
 /// Offers a custom op's kernel for a request, before the backend is asked.
 pub(crate) trait KernelSource {
     fn offer(&self, backend: &dyn Backend, request: &Request) -> Result<Offer>;
 }
 
+/// A formula's address and the dtypes of its arguments and result. With the layouts of its inputs,
+/// these decide a map's request, so its kernel is found without building that.
+pub(crate) type FormulaId = (usize, u64);
+
 /// A backend's answer to one request.
 pub(crate) struct Prepared {
-    /// The request as the caller made it.
+    /// What it is cached by, if not by the op and the outputs.
+    formula: Option<FormulaId>,
+    /// The request as the caller made it. A map's inputs need only broadcast to its output.
     pub(crate) key: Request,
-    /// The request as the plugin saw it, with its axes merged.
+    /// The request as the plugin saw it: broadcast, and with its axes merged.
     pub(crate) request: Request,
     /// The kernel, or the reason why there is none.
     pub(crate) kernel: Result<Arc<dyn Kernel>, String>,
 }
 
-/// Answers by the hash of their requests.
+/// Answers by the hash of what they are cached by.
 pub(super) struct KernelCache(Mutex<LruCache<u64, Arc<Prepared>, FxBuildHasher>>);
 
 impl Default for KernelCache {
@@ -41,6 +51,7 @@ impl Default for KernelCache {
 }
 
 impl KernelCache {
+    #[inline]
     fn get(&self, hash: u64) -> Option<Arc<Prepared>> {
         self.0.lock().get(&hash).cloned()
     }
@@ -56,30 +67,61 @@ impl Device {
     pub(crate) fn prepare<'a>(
         &self,
         op: &Op,
-        inputs: impl Iterator<Item = (DType, &'a Layout)> + Clone,
+        inputs: impl ExactSizeIterator<Item = (DType, &'a Layout)> + Clone,
         outputs: &[Operand],
         custom: Option<&dyn KernelSource>,
     ) -> Result<Arc<Prepared>> {
+        let is_it =
+            |it: &Prepared| it.formula.is_none() && it.key.op == *op && it.key.outputs == outputs;
+        let name = (op, fingerprint(outputs[0].dtype, &outputs[0].layout));
+        self.cached(name, is_it, inputs, |inputs| {
+            self.ask(None, Request::new(op.clone(), inputs, outputs.to_vec()), custom)
+        })
+    }
+
+    /// Asks for a formula's kernel. Only the first time does `describe` give its map and its output.
+    #[inline(always)]
+    pub(crate) fn prepare_formula<'a>(
+        &self,
+        formula: FormulaId,
+        inputs: impl ExactSizeIterator<Item = (DType, &'a Layout)> + Clone,
+        describe: impl FnOnce() -> Result<(Op, Operand)>,
+    ) -> Result<Arc<Prepared>> {
+        self.cached(
+            formula,
+            |it| it.formula == Some(formula),
+            inputs,
+            |inputs| {
+                let (op, output) = describe()?;
+                self.ask(Some(formula), Request::new(op, inputs, vec![output]), None)
+            },
+        )
+    }
+
+    /// The answer for `name` and `inputs`, from the cache or else from `ask`.
+    #[inline(always)]
+    fn cached<'a>(
+        &self,
+        name: impl Hash,
+        has_name: impl FnOnce(&Prepared) -> bool,
+        inputs: impl ExactSizeIterator<Item = (DType, &'a Layout)> + Clone,
+        ask: impl FnOnce(Vec<Operand>) -> Result<Arc<Prepared>>,
+    ) -> Result<Arc<Prepared>> {
         let mut hasher = FxHasher::default();
-        (op, outputs).hash(&mut hasher);
-        inputs.clone().for_each(|input| input.hash(&mut hasher));
+        name.hash(&mut hasher);
+        for (dtype, layout) in inputs.clone() {
+            hasher.write_u64(fingerprint(dtype, layout));
+        }
         let hash = hasher.finish();
 
         if let Some(known) = self.0.kernels.get(hash)
-            && known.key.op == *op
-            && known.key.outputs == outputs
-            && known.key.inputs.len() == inputs.clone().count()
-            && known
-                .key
-                .inputs
-                .iter()
-                .zip(inputs.clone())
-                .all(|(it, new)| (it.dtype, &it.layout) == new)
+            && has_name(&known)
+            && known.key.inputs.len() == inputs.len()
+            && zip(&known.key.inputs, inputs.clone()).all(|(it, new)| (it.dtype, &it.layout) == new)
         {
             return Ok(known);
         }
-        let inputs = inputs.map(|(dtype, layout)| Operand::new(dtype, layout.clone())).collect();
-        let prepared = self.ask(Request::new(op.clone(), inputs, outputs.to_vec()), custom)?;
+        let prepared = ask(inputs.map(|(dtype, it)| Operand::new(dtype, it.clone())).collect())?;
         self.0.kernels.insert(hash, &prepared);
         Ok(prepared)
     }
@@ -102,30 +144,32 @@ impl Device {
     pub(crate) unsafe fn copy(&self, copy: &Prepared, from: &Buffer, to: &Buffer) -> Result<()> {
         let declined = |reason| Error::backend(self, format!("it declined a copy: {reason}"));
         let kernel = copy.kernel.as_ref().map_err(declined)?;
-        // SAFETY: the caller's duties are the same.
+        // SAFETY: the kernel was prepared for this request, and the caller promised that the two
+        // buffers differ, hold its layouts, and that `to` is this thread's.
         unsafe { self.launch(&**kernel, &Launch::new(&copy.request, &[from], &[to])) }
     }
 
     /// Launches a kernel, and again after trimming if the plugin had no room for something.
     ///
     /// # Safety
-    /// As for [`Kernel::launch`].
+    /// `launch` suits `kernel`, as [`Kernel::launch`] demands.
     #[inline(always)]
     pub(crate) unsafe fn launch(&self, kernel: &dyn Kernel, launch: &Launch<'_>) -> Result<()> {
         self.count(Route::Native, 1);
         if kernel.scratch(launch.is_packed()).is_empty() && !accumulates(launch) {
-            // SAFETY: the caller's duties are the same.
+            // SAFETY: the caller promised that `launch` suits the kernel, which needs no scratch.
             return self.or_trim(|| unsafe { kernel.launch(launch) });
         }
-        // SAFETY: the caller's duties are the same.
+        // SAFETY: the caller promised that `launch` suits the kernel.
         unsafe { self.launch_with_scratch(kernel, launch) }
     }
 
     /// # Safety
-    /// As for [`Kernel::launch`].
+    /// `launch` suits `kernel`, as [`Kernel::launch`] demands.
     unsafe fn launch_with_scratch(&self, kernel: &dyn Kernel, launch: &Launch<'_>) -> Result<()> {
         let scratch = self.allocate_scratch(kernel.scratch(launch.is_packed()))?;
-        // SAFETY: the caller's duties are the same, and the scratch memory is this call's alone.
+        // SAFETY: the caller promised that `launch` suits the kernel, and the scratch buffers are
+        // as large as it asked for and this call's alone.
         let queue = || unsafe { kernel.launch(&launch.with_scratch(scratch.buffers())) };
         if accumulates(launch) {
             // It cannot be tried again, so all that takes memory comes first.
@@ -147,8 +191,25 @@ impl Device {
         }
     }
 
-    fn ask(&self, key: Request, custom: Option<&dyn KernelSource>) -> Result<Arc<Prepared>> {
-        let (backend, request) = (&*self.0.backend, key.merged());
+    #[cold]
+    fn ask(
+        &self,
+        formula: Option<FormulaId>,
+        key: Request,
+        custom: Option<&dyn KernelSource>,
+    ) -> Result<Arc<Prepared>> {
+        if key.operands().any(|operand| operand.layout.numel() == 0) {
+            let (request, kernel) = (key.clone(), Err("plugins take no empty operand".into()));
+            return Ok(Arc::new(Prepared { formula, key, request, kernel }));
+        }
+        expect_bounded_work(&key)?;
+        let mut request = key.clone();
+        if let Op::Map(_) = key.op {
+            for input in &mut request.inputs {
+                input.layout = input.layout.broadcast_to(key.outputs[0].layout.shape())?;
+            }
+        }
+        let (backend, request) = (&*self.0.backend, request.merged());
         let offer = match custom.map(|op| op.offer(backend, &request)).transpose()? {
             Some(offer @ Offer::Kernel(_)) => offer,
             _ => self.watch(backend.prepare(&request))?,
@@ -158,8 +219,31 @@ impl Device {
             Offer::Declined(reason) => Err(reason),
             _ => Err("its answer is unknown to this runtime".into()),
         };
-        Ok(Arc::new(Prepared { key, request, kernel }))
+        Ok(Arc::new(Prepared { formula, key, request, kernel }))
     }
+}
+
+/// A hash with one multiplication for each axis, a third of what `Hash` takes.
+#[inline(always)]
+fn fingerprint(dtype: DType, layout: &Layout) -> u64 {
+    let start = (layout.offset() as u64) << 8 | dtype as u64;
+    zip(layout.shape(), layout.strides()).fold(start, |hash, (&size, &stride)| {
+        (hash.wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(23) ^ size as u64)
+            .wrapping_add((stride as u64) << 32)
+    })
+}
+
+/// Memory bounds the work of an op, except where it reduces a broadcast input.
+fn expect_bounded_work(request: &Request) -> Result<()> {
+    let Some(vast) = request.inputs.iter().find(|it| it.layout.numel() as u64 >= VAST) else {
+        return Ok(());
+    };
+    let needs_the_memory = request.operands().any(|it| it.layout.span().len() as u64 >= VAST);
+    if needs_the_memory || matches!(request.op, Op::Gather { .. }) {
+        return Ok(());
+    }
+    let reason = format!("`{}` would read {VAST} or more broadcast elements", request.op.name());
+    Err(Error::invalid_shape("dispatch", vast.layout.shape(), reason))
 }
 
 /// Whether a second launch could apply some of its updates twice.

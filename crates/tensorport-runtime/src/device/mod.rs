@@ -10,7 +10,7 @@ pub(crate) use allocation::{Allocation, Scratch};
 pub use counters::Counters;
 pub(crate) use counters::Route;
 pub use generator::Generator;
-pub(crate) use kernels::{KernelSource, Prepared};
+pub(crate) use kernels::{FormulaId, KernelSource, Prepared};
 pub use pool::MemoryStats;
 pub(crate) use pool::Reclaim;
 
@@ -78,6 +78,7 @@ impl Device {
     }
 
     /// What its plugin says about it: class, memory, dtypes and limits.
+    #[inline]
     pub fn info(&self) -> &DeviceInfo {
         &self.0.info
     }
@@ -131,16 +132,20 @@ impl Device {
     }
 
     /// An error that names `op`, unless `other` is this device.
+    #[inline]
     pub(crate) fn expect_same(&self, op: &'static str, other: &Self) -> Result<()> {
-        if self == other {
-            return Ok(());
-        }
+        if self == other { Ok(()) } else { Err(self.mismatch(op, other)) }
+    }
+
+    #[cold]
+    fn mismatch(&self, op: &'static str, other: &Self) -> Error {
         let twin = if self.name() == other.name() { "a separately opened " } else { "" };
-        Err(Error::DeviceMismatch { op, left: self.to_string(), right: format!("{twin}{other}") })
+        Error::DeviceMismatch { op, left: self.to_string(), right: format!("{twin}{other}") }
     }
 }
 
 impl PartialEq for Device {
+    #[inline]
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }

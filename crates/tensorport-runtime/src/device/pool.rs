@@ -169,11 +169,10 @@ impl Device {
         let capacity = if state.disabled { len.max(1) } else { size_class(len) };
         let reused = state.reuse(dtype, capacity);
         drop(state);
-        let buffer = match reused {
-            Some(buffer) => buffer,
-            None => self.allocate_or_trim(dtype, capacity, len)?,
-        };
-        Ok(Allocation::new(buffer, len, self))
+        match reused {
+            Some(buffer) => Ok(Allocation::new(buffer, len, self)),
+            None => Ok(Allocation::new(self.allocate_or_trim(dtype, capacity, len)?, len, self)),
+        }
     }
 
     /// Counts a buffer of about `bytes` that the plugin `make`s, and which suits no other use.
@@ -204,7 +203,10 @@ impl Device {
             state.clock += 1;
             state.stats.cached += bytes;
             let (key, now) = ((buffer.dtype(), buffer.capacity()), state.clock);
-            state.free.entry(key).or_default().push_back((now, buffer));
+            match state.free.get_mut(&key) {
+                Some(bin) => bin.push_back((now, buffer)),
+                None => drop(state.free.insert(key, [(now, buffer)].into())),
+            }
         }
     }
 

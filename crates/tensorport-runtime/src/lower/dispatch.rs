@@ -1,135 +1,159 @@
 //! From a checked op to a kernel launch, or to the next best thing.
 
-use super::kernel_graph::Work;
 use super::recorder::Lowering;
 use crate::call_site;
 use crate::device::{Allocation, KernelSource, Prepared};
-use crate::tensor::{Faults, Held, Lineage, Memory, Storage, Tensors, is_recording};
+use crate::size::{Size, to_dims};
+use crate::tensor::{Contents, Faults, Inputs, Lineage, Memory, Storage, Tensors, is_recording};
 use crate::trace::Tracer;
-use crate::{
-    Bindings, CustomOp, DType, Device, Dim, Dims, Error, Layout, Result, Scalar, Tensor, TensorFact,
-};
+use crate::{CustomOp, DType, Device, Error, Layout, Origin, Result, Scalar, Tensor};
 use smallvec::{SmallVec, smallvec};
 use std::{hash::Hash, sync::Arc};
-use tensorport_core::graph::Operation;
 use tensorport_core::{Buffer, Kernel, Launch, Op, Operand, Request};
 
-/// More elements than any device holds.
-const VAST: u64 = 1 << 40;
-
-/// An op on operands that follow its rules, though their axes need not be merged yet.
+/// An op on operands that follow its rules, though their axes need not be merged yet, and a
+/// map's inputs need only broadcast to its output.
 #[derive(Clone, Copy)]
 pub(crate) struct Call<'a> {
     pub(crate) device: &'a Device,
     pub(crate) op: &'a Op,
-    pub(crate) inputs: &'a [Tensor],
+    pub(crate) inputs: &'a [&'a Tensor],
     pub(crate) scalars: &'a [Scalar],
     pub(crate) outputs: &'a [Operand],
     pub(crate) custom: Option<&'a Arc<dyn CustomOp>>,
 }
 
-/// Runs or traces an op with at least one input and one new output.
-pub(crate) fn run(
-    op: &Op,
-    inputs: &[Tensor],
-    scalars: &[Scalar],
-    dims: &[impl Clone + Into<Dim>],
-    dtype: DType,
-) -> Result<Tensor> {
-    Ok(compute(inputs[0].device(), op, inputs, scalars, dims, &[dtype])?.swap_remove(0))
+/// What an op gives: one tensor, which is quicker to pass on, or any number.
+pub(crate) trait Outcome: Sized {
+    fn one(tensor: Tensor) -> Self;
+    fn all(tensors: Tensors) -> Self;
 }
 
-/// Runs or traces an op that has a new output of `dims` for each of `dtypes`.
-pub(crate) fn compute(
+impl Outcome for Tensor {
+    #[inline]
+    fn one(tensor: Tensor) -> Self {
+        tensor
+    }
+
+    fn all(mut tensors: Tensors) -> Self {
+        tensors.swap_remove(0)
+    }
+}
+
+impl Outcome for Tensors {
+    #[inline]
+    fn one(tensor: Tensor) -> Self {
+        [tensor].into()
+    }
+
+    fn all(tensors: Tensors) -> Self {
+        tensors
+    }
+}
+
+/// Runs or traces an op with at least one input and one new output.
+#[inline]
+pub(crate) fn run(
+    op: &Op,
+    inputs: &[&Tensor],
+    scalars: &[Scalar],
+    dims: &[impl Size],
+    dtype: DType,
+) -> Result<Tensor> {
+    run_on(inputs[0].device(), op, inputs, scalars, dims, dtype)
+}
+
+/// Runs or traces an op with one new output.
+#[inline]
+pub(crate) fn run_on(
     device: &Device,
     op: &Op,
-    inputs: &[Tensor],
+    inputs: &[&Tensor],
     scalars: &[Scalar],
-    dims: &[impl Clone + Into<Dim>],
-    dtypes: &[DType],
-) -> Result<Tensors> {
-    let dims: Dims = dims.iter().cloned().map(Into::into).collect();
-    let tracer = match inputs {
-        [] => Tracer::of_creation(&dims, device),
-        _ => Tracer::of(inputs),
-    };
-    if let Some(tracer) = tracer {
-        inputs.iter().try_for_each(|input| device.expect_same("dispatch", input.device()))?;
-        let facts = Vec::from_iter(dtypes.iter().map(|&dtype| TensorFact::new(&dims, dtype)));
-        return tracer.record(
-            Operation::Compute(op.clone(), scalars.into()),
-            inputs,
-            device,
-            &facts,
-        );
+    dims: &[impl Size],
+    dtype: DType,
+) -> Result<Tensor> {
+    if let Some(tracer) = Tracer::of_op(device, inputs, dims) {
+        return tracer
+            .compute(device, op, inputs, scalars, &to_dims(dims), &[dtype])
+            .map(Outcome::all);
     }
-    let layout = Layout::dense(&Bindings::new().sizes_of(&dims)?)?;
-    let outputs: SmallVec<[_; 2]> =
-        dtypes.iter().map(|&it| Operand::new(it, layout.clone())).collect();
-    Call { device, op, inputs, scalars, outputs: &outputs, custom: None }.run(None)
+    let outputs = &[Operand::new(dtype, Layout::dense(&Size::numbers(dims)?)?)];
+    Call { device, op, inputs, scalars, outputs, custom: None }.run(None)
 }
 
 /// Runs an op that changes `part`, a view of the storage of `target`, which must be writable.
-pub(crate) fn update(op: &Op, inputs: &[Tensor], target: Tensor, part: Layout) -> Result<Tensor> {
+pub(crate) fn update(op: &Op, inputs: &[&Tensor], target: Tensor, part: Layout) -> Result<Tensor> {
     let (device, outputs) = (&target.device().clone(), &[Operand::new(target.dtype(), part)]);
-    Call { device, op, inputs, scalars: &[], outputs, custom: None }.run_one(Some(target))
+    Call { device, op, inputs, scalars: &[], outputs, custom: None }.run(Some(target))
 }
 
 impl Call<'_> {
-    pub(crate) fn run_one(&self, target: Option<Tensor>) -> Result<Tensor> {
-        self.run(target)?
-            .pop()
-            .ok_or_else(|| Error::invalid_argument("dispatch", "the op gave no result"))
+    /// Gives the new outputs or, for an op that updates one, `target`.
+    pub(crate) fn run<R: Outcome>(&self, target: Option<Tensor>) -> Result<R> {
+        let prepared = self.prepare(self.inputs.iter().map(|it| (it.dtype(), &it.layout)))?;
+        self.run_prepared(&prepared, target)
     }
 
-    /// Gives the new outputs or, for an op that updates one, `target`.
-    pub(crate) fn run(&self, target: Option<Tensor>) -> Result<Tensors> {
+    /// [`run`](Self::run), given the device's answer for these very operands.
+    #[inline(always)]
+    pub(crate) fn run_prepared<R: Outcome>(
+        &self,
+        prepared: &Arc<Prepared>,
+        target: Option<Tensor>,
+    ) -> Result<R> {
         for input in self.inputs {
             self.device.expect_same("dispatch", input.device())?;
         }
-        if self.has_empty_operand() {
-            return self.run_empty(target);
-        }
-        self.expect_bounded_work()?;
-        let prepared = self.prepare_own()?;
-        match (&prepared.kernel, Lowering::of(self.inputs.iter().chain(&target))) {
-            (Err(reason), _) => self.fall_back(target, reason),
-            (Ok(_), Some(lowering)) => {
-                let work = Work::Kernel { op: self.op.clone(), scalars: self.scalars.into() };
-                let kernel = (work, self.custom.cloned());
-                lowering.record(self.device, kernel, self.inputs, self.outputs, target.as_ref())
-            }
-            (Ok(kernel), None) => self.launch(&**kernel, &prepared.request, target),
-        }
-    }
-
-    pub(super) fn has_empty_operand(&self) -> bool {
-        self.inputs.iter().any(|input| input.numel() == 0)
-            || self.outputs.iter().any(|output| output.layout.numel() == 0)
-    }
-
-    /// Memory bounds the work of an op, except where it folds a broadcast input into a small result.
-    fn expect_bounded_work(&self) -> Result<()> {
-        let Some(vast) = self.inputs.iter().find(|input| input.numel() as u64 >= VAST) else {
-            return Ok(());
+        let way = match &prepared.kernel {
+            Ok(kernel) => match Lowering::of(self.inputs.iter().copied().chain(&target)) {
+                None => return self.launch(&**kernel, &prepared.request, target),
+                Some(lowering) => Ok(lowering),
+            },
+            Err(reason) => Err(reason.as_str()),
         };
-        let inputs = self.inputs.iter().map(|input| &input.layout);
-        let mut layouts = inputs.chain(self.outputs.iter().map(|output| &output.layout));
-        let needs_the_memory = layouts.any(|layout| layout.span().len() as u64 >= VAST);
-        if needs_the_memory || matches!(self.op, Op::Gather { .. }) {
-            return Ok(());
+        self.record_or_fall_back(prepared, way, target).map(R::all)
+    }
+
+    /// `way` is the lowering that records the kernel, or the reason why there is no kernel.
+    #[inline(never)]
+    fn record_or_fall_back(
+        &self,
+        prepared: &Arc<Prepared>,
+        way: Result<Arc<Lowering>, &str>,
+        target: Option<Tensor>,
+    ) -> Result<Tensors> {
+        let shape = self.outputs[0].layout.shape();
+        if matches!(self.op, Op::Map(_)) && self.inputs.iter().any(|it| it.layout.shape() != shape)
+        {
+            return self.run_with(self.device, |input| input.expanded(shape), None);
         }
-        let reason = format!("`{}` would read {VAST} or more broadcast elements", self.op.name());
-        Err(Error::invalid_shape("dispatch", vast.shape(), reason))
+        match way {
+            Ok(lowering) => {
+                lowering.record(self.device, prepared, self.inputs, self.scalars, target.as_ref())
+            }
+            Err(_) if prepared.key.operands().any(|it| it.layout.numel() == 0) => {
+                self.run_empty(target)
+            }
+            Err(reason) => self.fall_back(target, reason),
+        }
     }
 
-    pub(super) fn prepare_own(&self) -> Result<Arc<Prepared>> {
-        self.prepare(self.inputs.iter().map(|input| (input.dtype(), &input.layout)))
+    /// Runs the op on `device`, with what `convert` makes of each input.
+    pub(super) fn run_with(
+        &self,
+        device: &Device,
+        convert: impl Fn(&Tensor) -> Result<Tensor>,
+        target: Option<Tensor>,
+    ) -> Result<Tensors> {
+        let inputs: Vec<_> = self.inputs.iter().map(|it| convert(it)).collect::<Result<_>>()?;
+        Call { device, inputs: &Inputs::from_iter(&inputs), ..*self }.run(target)
     }
 
+    #[inline]
     pub(super) fn prepare<'a>(
         &self,
-        inputs: impl Iterator<Item = (DType, &'a Layout)> + Clone,
+        inputs: impl ExactSizeIterator<Item = (DType, &'a Layout)> + Clone,
     ) -> Result<Arc<Prepared>> {
         self.device.prepare(
             self.op,
@@ -139,55 +163,106 @@ impl Call<'_> {
         )
     }
 
-    fn launch(
+    #[inline(always)]
+    fn launch<R: Outcome>(
         &self,
         kernel: &dyn Kernel,
         request: &Request,
-        mut target: Option<Tensor>,
-    ) -> Result<Tensors> {
-        let device = self.device;
-        let mut faults = Faults::default();
-        let mut held = SmallVec::<[Held<'_>; 6]>::new();
-        for input in self.inputs {
+        target: Option<Tensor>,
+    ) -> Result<R> {
+        match (target, self.outputs) {
+            (None, [output]) => {
+                let (allocation, mut faults) = (self.allocate(output)?, Faults::default());
+                // SAFETY: the kernel was prepared for this call, and the output is new.
+                unsafe { self.queue(kernel, request, &[allocation.buffer()], &mut faults)? };
+                Ok(R::one(self.result(0, allocation, faults)))
+            }
+            (None, _) => self.launch_many(kernel, request).map(R::all),
+            (Some(target), _) => self.launch_update(kernel, request, target).map(R::one),
+        }
+    }
+
+    fn launch_many(&self, kernel: &dyn Kernel, request: &Request) -> Result<Tensors> {
+        let allocations: Vec<_> =
+            self.outputs.iter().map(|it| self.allocate(it)).collect::<Result<_>>()?;
+        let (buffers, mut faults) = (allocations.iter().map(Allocation::buffer), Faults::default());
+        // SAFETY: the kernel was prepared for this call, and the outputs are new.
+        unsafe { self.queue(kernel, request, &Vec::from_iter(buffers), &mut faults)? };
+        let results = allocations.into_iter().enumerate();
+        Ok(results.map(|(at, it)| self.result(at, it, faults.clone())).collect())
+    }
+
+    fn launch_update(
+        &self,
+        kernel: &dyn Kernel,
+        request: &Request,
+        mut target: Tensor,
+    ) -> Result<Tensor> {
+        let (lineage, mut faults) =
+            (Lineage::of(|| (self.recipe(), target.lineage())), Faults::default());
+        let shared = || Error::invalid_argument("dispatch", "the target is shared");
+        let memory = target.own_memory().ok_or_else(shared)?;
+        memory.mark_written();
+        // SAFETY: the kernel was prepared for this call, and the target has no other owner.
+        unsafe { self.queue(kernel, request, &[memory.plain()?.buffer()], &mut faults)? };
+        // Only now, since this may merge the status that the launch sets.
+        memory.faults.inherit(&faults)?;
+        memory.lineage = lineage;
+        Ok(target)
+    }
+
+    /// Launches the kernel, and adds to `faults` those that may spoil its outputs.
+    ///
+    /// # Safety
+    /// `kernel` and `request` were prepared for this call. `outputs` hold its output layouts, and
+    /// nothing else refers to them.
+    #[inline(always)]
+    unsafe fn queue(
+        &self,
+        kernel: &dyn Kernel,
+        request: &Request,
+        outputs: &[&Buffer],
+        faults: &mut Faults,
+    ) -> Result<()> {
+        let mut held = SmallVec::<[_; 6]>::new();
+        // Each entry is overwritten below. Pushing them instead costs a small op a tenth of its time.
+        let (mut inline, mut spilled) = ([outputs[0]; 6], Vec::new());
+        let inputs = inline.get_mut(..self.inputs.len()).unwrap_or_else(|| {
+            spilled.resize(self.inputs.len(), outputs[0]);
+            &mut spilled
+        });
+        for (at, input) in self.inputs.iter().enumerate() {
             let memory = input.memory("dispatch")?;
             faults.inherit(&memory.faults)?;
-            held.push(memory.plain()?);
+            match &memory.contents {
+                Contents::Small(allocation) => inputs[at] = allocation.buffer(),
+                Contents::Large(packable) => held.push((at, packable.plain()?)),
+            }
         }
-        let inputs: SmallVec<[_; 6]> = held.iter().map(Held::buffer).collect();
-        let status = match self.op.checks_indices() && !device.info().synchronous {
-            true => Some(faults.add_cleared(device, self.index_error(None))?),
+        for (at, allocation) in &held {
+            inputs[*at] = allocation.buffer();
+        }
+        let status = match self.op.checks_indices() && !self.device.info().synchronous {
+            true => Some(faults.add_cleared(self.device, self.index_error(None))?),
             false => None,
         };
-        let launch = |outputs: &[&Buffer]| {
-            let launch = Launch::new(request, &inputs, outputs).with_scalars(self.scalars);
-            // SAFETY: the kernel was prepared for these operands' dtypes and layouts, every view
-            // lies in its buffer, and each output is new or has no other owner.
-            unsafe { device.launch(kernel, &launch.with_status(status.as_ref())) }
-        };
+        let launch = Launch::new(request, inputs, outputs).with_scalars(self.scalars);
+        // SAFETY: each input is on this device, its view lies in its buffer, and it is borrowed, so
+        // nothing writes it. The caller vouches for the kernel and the outputs.
+        unsafe { self.device.launch(kernel, &launch.with_status(status.as_ref())) }
+    }
 
-        if let Some(tensor) = &mut target {
-            let lineage = Lineage::of(|| (self.recipe(), tensor.lineage()));
-            let memory = tensor
-                .own_memory()
-                .ok_or_else(|| Error::invalid_argument("dispatch", "the target is shared"))?;
-            memory.mark_written();
-            launch(&[memory.plain()?.buffer()])?;
-            // Only now, since this may merge the status that the launch sets.
-            memory.faults.inherit(&faults)?;
-            memory.lineage = lineage;
-            return Ok(target.into_iter().collect());
-        }
-        let mut allocations = SmallVec::<[Allocation; 2]>::new();
-        for output in self.outputs {
-            allocations.push(device.allocate(output.dtype, output.layout.numel())?);
-        }
-        launch(&allocations.iter().map(Allocation::buffer).collect::<SmallVec<[_; 2]>>())?;
-        let results = allocations.into_iter().enumerate().map(|(at, allocation)| {
-            let (faults, lineage) = (faults.clone(), Lineage::of(|| (self.recipe(), at)));
-            let memory = Memory { faults, lineage, ..Memory::new(allocation) };
-            Tensor::new(Storage::Real(memory), self.outputs[at].layout.clone())
-        });
-        Ok(results.collect())
+    #[inline(always)]
+    fn allocate(&self, output: &Operand) -> Result<Allocation> {
+        self.device.allocate(output.dtype, output.layout.numel())
+    }
+
+    #[inline(always)]
+    fn result(&self, at: usize, allocation: Allocation, faults: Faults) -> Tensor {
+        let lineage = Lineage::of(|| (self.recipe(), at));
+        let (contents, origin) = (Contents::new(allocation), Origin::FromDevice);
+        let memory = Memory { contents, origin, faults, lineage };
+        Tensor::new(Storage::Real(memory), self.outputs[at].layout.clone())
     }
 
     /// All that decides its results.
@@ -208,6 +283,7 @@ impl Call<'_> {
     }
 
     /// Settles an op with an empty operand, which plugins never see.
+    #[cold]
     fn run_empty(&self, target: Option<Tensor>) -> Result<Tensors> {
         let output = &self.outputs[0];
         let fill =

@@ -8,10 +8,11 @@ use crate::{Device, Error, Layout, Result, Tensor};
 use std::cell::Cell;
 
 impl Call<'_> {
+    #[cold]
     pub(super) fn fall_back(&self, mut target: Option<Tensor>, reason: &str) -> Result<Tensors> {
         // Smaller steps would each cross to the host, so the whole op goes there at once.
         let mut dtypes =
-            self.inputs.iter().map(Tensor::dtype).chain(self.outputs.iter().map(|it| it.dtype));
+            self.inputs.iter().map(|it| it.dtype()).chain(self.outputs.iter().map(|it| it.dtype));
         if dtypes.any(|dtype| self.device.info().host_dtypes.contains(&dtype))
             && self.custom.is_none()
         {
@@ -33,7 +34,7 @@ impl Call<'_> {
     fn is_accepted_when_dense(&self) -> Result<bool> {
         // A copy of a broadcast operand could be far larger than anything the decomposition makes.
         let largest_output = self.outputs.iter().map(|output| output.layout.numel()).max();
-        let grows = |input: &Tensor| {
+        let grows = |input: &&Tensor| {
             input.numel() > input.layout.span().len().max(largest_output.unwrap_or(0))
         };
         if self.inputs.iter().all(|input| input.layout.is_dense()) || self.inputs.iter().any(grows)
@@ -42,7 +43,7 @@ impl Call<'_> {
         }
         let layouts: Vec<_> =
             self.inputs.iter().map(|input| Layout::dense(input.shape())).collect::<Result<_>>()?;
-        Ok(self.prepare(self.inputs.iter().map(Tensor::dtype).zip(&layouts))?.kernel.is_ok())
+        Ok(self.prepare(self.inputs.iter().map(|it| it.dtype()).zip(&layouts))?.kernel.is_ok())
     }
 
     pub(super) fn decomposed(&self) -> Result<Tensors> {
@@ -69,7 +70,7 @@ impl Call<'_> {
         let op = format!(
             "{} of {}",
             self.op.name(),
-            self.inputs.first().map_or(self.outputs[0].dtype, Tensor::dtype)
+            self.inputs.first().map_or(self.outputs[0].dtype, |it| it.dtype())
         );
         let refuse = |why: &str| Error::Unsupported {
             op: op.clone(),
@@ -87,7 +88,7 @@ impl Call<'_> {
             host.ok_or_else(|| refuse("no CPU plugin is linked that could run it instead"))?;
 
         let reason = format!("{op}: {reason}");
-        let lowering = Lowering::of(self.inputs.iter().chain(&target));
+        let lowering = Lowering::of(self.inputs.iter().copied().chain(&target));
         HOSTING.set(true);
         let results = match lowering {
             Some(lowering) => lowering.hosted(self.device, reason, || self.moved_to(&host, target)),
@@ -98,15 +99,13 @@ impl Call<'_> {
     }
 
     fn moved_to(&self, host: &Device, target: Option<Tensor>) -> Result<Tensors> {
-        let inputs: Vec<_> =
-            self.inputs.iter().map(|input| input.move_span(host)).collect::<Result<_>>()?;
-        let call = Call { device: host, inputs: &inputs, ..*self };
+        let run = |target| self.run_with(host, |input| input.move_span(host), target);
         let Some(target) = target else {
-            return call.run(None)?.iter().map(|result| result.move_span(self.device)).collect();
+            return run(None)?.iter().map(|result| result.move_span(self.device)).collect();
         };
         // From position 0, so that the part to update lies where it did.
         let whole = target.view(Layout::dense(&[target.layout.span().end])?);
-        let updated = call.run_one(Some(whole.move_span(host)?))?.move_span(self.device)?;
+        let updated = run(Some(whole.move_span(host)?))?[0].move_span(self.device)?;
         Ok([updated.view(target.layout)].into())
     }
 }

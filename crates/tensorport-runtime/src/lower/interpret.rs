@@ -2,9 +2,11 @@
 //!
 //! A graph may come from a file, or from a trace at other sizes, so nothing in it is trusted.
 
-use super::dispatch::{Call, compute};
+use super::dispatch::Call;
 use crate::call_site;
-use crate::tensor::Tensors;
+use crate::size::to_dims;
+use crate::tensor::{Inputs, Tensors};
+use crate::trace::Tracer;
 use crate::{Bindings, Error, Layout, Module, Result, Scalar, Tensor, TensorFact};
 use smallvec::SmallVec;
 use tensorport_core::graph::{Node, Operation, ValueId};
@@ -17,66 +19,81 @@ pub(crate) fn interpret(
     bindings: &Bindings,
 ) -> Result<Vec<Tensor>> {
     let (graph, mut inputs) = (&module.graph, inputs.into_iter());
-    let mut values = Values { tensors: Vec::new(), reads_left: vec![0; graph.values().len()] };
+    let mut reads_left = vec![0; graph.values().len()];
     let reads = graph.nodes().iter().flat_map(|node| &node.inputs).chain(graph.outputs());
-    reads.for_each(|&value| values.reads_left[value] += 1);
+    reads.for_each(|&value| reads_left[value] += 1);
+    let values = Vec::with_capacity(graph.values().len());
+    let mut state = Interpreter { module, bindings, values, reads_left };
 
     for node in graph.nodes() {
-        let operands =
-            node.inputs.iter().map(|&value| values.read(value)).collect::<Result<_>>()?;
-        let facts = &graph.values()[node.outputs[0]..][..node.outputs.len()];
-        let results = match &node.operation {
-            Operation::Input(_) => inputs.next().into_iter().collect(),
-            _ => {
-                let evaluation = Evaluation { module, node, facts, bindings };
-                call_site::within(node.site, || evaluation.run(operands))?
-            }
-        };
-        if results.len() != facts.len() {
+        let first = node.outputs[0];
+        let facts = &graph.values()[first..][..node.outputs.len()];
+        match &node.operation {
+            Operation::Input(_) => state.values.push(inputs.next()),
+            _ => call_site::within(node.site, || state.run(node, facts))?,
+        }
+        if state.values.len() != first + facts.len() {
             return Err(invalid(node, "has the wrong number of results"));
         }
-        for (result, fact) in results.into_iter().zip(facts) {
-            let sizes = fact.dims().iter().map(|dim| dim.evaluate(bindings));
-            if result.dtype() != fact.dtype() || !sizes.eq(result.shape().iter().copied().map(Some))
-            {
+        for (value, fact) in (first..).zip(facts) {
+            let result = state.get(value)?;
+            if !result.fits(fact, bindings) {
                 return Err(invalid(node, &format!("gives {}, not {fact}", result.fact())));
             }
-            values.tensors.push(Some(result));
         }
+        node.inputs.iter().for_each(|&value| state.release(value));
     }
-    graph.outputs().iter().map(|&value| values.read(value)).collect()
+    graph.outputs().iter().map(|&value| state.take(value)).collect()
 }
 
 fn invalid(node: &Node, fault: &str) -> Error {
     Error::invalid_argument("graph", format!("%{} = {} {fault}", node.outputs[0], node.operation))
 }
 
-struct Values {
-    tensors: Vec<Option<Tensor>>,
+fn undefined(value: ValueId) -> Error {
+    Error::invalid_argument("graph", format!("%{value} is undefined"))
+}
+
+struct Interpreter<'a> {
+    module: &'a Module,
+    bindings: &'a Bindings,
+    /// Those defined so far. Each is dropped after its last read.
+    values: Vec<Option<Tensor>>,
     reads_left: Vec<usize>,
 }
 
-impl Values {
-    /// The last read takes the tensor, which frees it early and lets an update work in place.
-    fn read(&mut self, value: ValueId) -> Result<Tensor> {
-        self.reads_left[value] -= 1;
-        let slot = &mut self.tensors[value];
-        let tensor = if self.reads_left[value] == 0 { slot.take() } else { slot.clone() };
-        tensor.ok_or_else(|| Error::invalid_argument("graph", format!("%{value} is undefined")))
+impl Interpreter<'_> {
+    #[inline]
+    fn get(&self, value: ValueId) -> Result<&Tensor> {
+        self.values[value].as_ref().ok_or_else(|| undefined(value))
     }
-}
 
-struct Evaluation<'a> {
-    module: &'a Module,
-    node: &'a Node,
-    facts: &'a [TensorFact],
-    bindings: &'a Bindings,
-}
+    fn operands(&self, values: &[ValueId]) -> Result<Inputs<'_>> {
+        let mut operands = Inputs::new();
+        for &value in values {
+            operands.push(self.get(value)?);
+        }
+        Ok(operands)
+    }
 
-impl Evaluation<'_> {
-    fn run(&self, mut operands: SmallVec<[Tensor; 4]>) -> Result<Tensors> {
-        let Self { module, node, bindings, .. } = *self;
-        let device = module.device(node.device)?;
+    /// The tensor itself at its last read, which lets an update work in place.
+    fn take(&mut self, value: ValueId) -> Result<Tensor> {
+        let slot = &mut self.values[value];
+        let tensor = if self.reads_left[value] == 1 { slot.take() } else { slot.clone() };
+        tensor.ok_or_else(|| undefined(value))
+    }
+
+    fn release(&mut self, value: ValueId) {
+        self.reads_left[value] -= 1;
+        if self.reads_left[value] == 0 {
+            self.values[value] = None;
+        }
+    }
+
+    /// Defines the node's results.
+    fn run(&mut self, node: &Node, facts: &[TensorFact]) -> Result<()> {
+        let (Self { module, bindings, .. }, inputs) = (&*self, &node.inputs[..]);
+        let (module, bindings, device) = (*module, *bindings, module.device(node.device)?);
         let result = match &node.operation {
             Operation::Parameter(name) => {
                 module.parameters.get(name).cloned().ok_or_else(|| invalid(node, "has no value"))
@@ -84,50 +101,64 @@ impl Evaluation<'_> {
             Operation::RandomKey(number) => {
                 module.generators.get(*number).unwrap_or(device.generator()).key(device)
             }
-            Operation::View(view) => operands[0].rearranged(view.resolved(bindings)),
-            Operation::Compute(op, scalars) => return self.compute(op, scalars, operands),
+            Operation::View(view) => self.get(inputs[0])?.rearranged_at(view, bindings),
+            Operation::Compute(op, scalars) => return self.compute(node, op, scalars, facts),
             Operation::Assign(part) => {
                 let part = Vec::from_iter(part.iter().map(|slice| slice.resolved(bindings)));
-                operands.remove(0).assign(part, &operands[0])
+                self.take(inputs[0])?.assign(&part, self.get(inputs[1])?)
             }
-            Operation::Concat(axis) => Tensor::cat(&operands, *axis),
-            Operation::Contiguous => operands[0].contiguous(),
-            Operation::Transfer => operands[0].to_device(device),
+            Operation::Concat(axis) => Tensor::cat(&self.operands(inputs)?, *axis),
+            Operation::Contiguous => self.get(inputs[0])?.contiguous(),
+            Operation::Transfer => self.get(inputs[0])?.to_device(device),
             _ => Err(invalid(node, "is unknown to this runtime")),
         };
-        Ok([result?].into())
+        self.values.push(Some(result?));
+        Ok(())
     }
 
     fn compute(
-        &self,
+        &mut self,
+        node: &Node,
         op: &Op,
         scalars: &[Scalar],
-        mut operands: SmallVec<[Tensor; 4]>,
-    ) -> Result<Tensors> {
-        let Self { module, node, facts, bindings } = *self;
-        if let Op::Custom { .. } = op {
-            let custom = module.custom_ops.get(op);
-            let custom = custom.ok_or_else(|| invalid(node, "needs `Module::with_custom_op`"))?;
-            return Tensor::run_custom(custom, &operands);
+        facts: &[TensorFact],
+    ) -> Result<()> {
+        let (device, operands) = (self.module.device(node.device)?, self.operands(&node.inputs)?);
+        let mut outputs = SmallVec::<[_; 2]>::new();
+        for fact in facts {
+            let layout = Layout::dense(&self.bindings.sizes_of(fact.dims())?)?;
+            outputs.push(Operand::new(fact.dtype(), layout));
         }
-        let operand = |fact: &TensorFact| {
-            Ok(Operand::new(fact.dtype(), Layout::dense(&bindings.sizes_of(fact.dims())?)?))
-        };
-        let outputs: SmallVec<[_; 2]> = facts.iter().map(operand).collect::<Result<_>>()?;
-        let (device, outputs) = (module.device(node.device)?, &outputs[..]);
-        if !(Call { device, op, inputs: &operands, scalars, outputs, custom: None })
-            .is_well_formed()
-        {
-            let given = Vec::from_iter(operands.iter().map(|it| it.fact().to_string())).join("; ");
-            return Err(invalid(node, &format!("cannot give {} from {given}", facts[0])));
-        }
-        match op {
-            Op::Copy => Ok([operands[0].copy()?].into()),
-            Op::Scatter { .. } => Ok([operands.remove(2).scattered(op.clone(), &operands)?].into()),
-            _ => {
-                let dtypes: SmallVec<[_; 2]> = facts.iter().map(TensorFact::dtype).collect();
-                compute(device, op, &operands, scalars, outputs[0].layout.shape(), &dtypes)
+        let call = Call { device, op, inputs: &operands, scalars, outputs: &outputs, custom: None };
+        let shape = outputs[0].layout.shape();
+        let results: Tensors = match op {
+            Op::Custom { .. } => {
+                let missing = || invalid(node, "needs `Module::with_custom_op`");
+                Tensor::run_custom(self.module.custom_ops.get(op).ok_or_else(missing)?, &operands)?
             }
-        }
+            _ if !call.is_well_formed() => {
+                let given =
+                    Vec::from_iter(operands.iter().map(|it| it.fact().to_string())).join("; ");
+                return Err(invalid(node, &format!("cannot give {} from {given}", facts[0])));
+            }
+            Op::Copy => [operands[0].copy()?].into(),
+            Op::Scatter { .. } => {
+                drop(operands);
+                let target = self.take(node.inputs[2])?;
+                let updated = target.scattered(op.clone(), &self.operands(&node.inputs[..2])?)?;
+                self.values.push(Some(updated));
+                return Ok(());
+            }
+            _ => match Tracer::of_op(device, &operands, shape) {
+                None => call.run(None)?,
+                Some(tracer) => {
+                    let dtypes = Vec::from_iter(facts.iter().map(TensorFact::dtype));
+                    tracer.compute(device, op, &operands, scalars, &to_dims(shape), &dtypes)?
+                }
+            },
+        };
+        drop(operands);
+        self.values.extend(results.into_iter().map(Some));
+        Ok(())
     }
 }

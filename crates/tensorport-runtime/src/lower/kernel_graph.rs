@@ -1,8 +1,9 @@
 //! A lowered graph: buffers, and the kernels that fill them. Views are layouts on the edges.
 
 use crate::call_site;
-use crate::device::{KernelSource, Prepared};
-use crate::{CustomOp, DType, Device, Generator, Layout, Result, Scalar, Tensor};
+use crate::device::Prepared;
+use crate::{DType, Device, Generator, Layout, Result, Scalar, Tensor};
+use smallvec::SmallVec;
 use std::sync::Arc;
 use tensorport_core::graph::CallSite;
 pub(crate) use tensorport_core::graph::ValueId;
@@ -37,15 +38,15 @@ pub(crate) struct Access {
     pub(crate) layout: Layout,
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) type Scalars = SmallVec<[Scalar; 1]>;
+
 pub(crate) enum Work {
-    /// An op that the outputs' device accepts.
-    Kernel { op: Op, scalars: Vec<Scalar> },
+    /// An op, as the outputs' device prepared it for the node's views.
+    Kernel { prepared: Arc<Prepared>, scalars: Scalars },
     /// A copy of one whole value to another device.
     Transfer,
 }
 
-#[derive(Clone)]
 pub(crate) struct Node {
     pub(crate) work: Work,
     pub(crate) inputs: Vec<Access>,
@@ -54,7 +55,6 @@ pub(crate) struct Node {
     pub(crate) base: Option<ValueId>,
     /// Where it reports an index that is out of range.
     pub(crate) status: Option<ValueId>,
-    pub(crate) custom: Option<Arc<dyn CustomOp>>,
     /// The device that declined this work, and why.
     pub(crate) declined: Option<(Device, String)>,
     /// How many traced ops it stands for: none, if planning added it.
@@ -116,23 +116,19 @@ impl KernelGraph {
         producers
     }
 
-    /// Asks a node's device for a kernel that runs `op` on the node's operands.
-    pub(crate) fn prepare(&self, op: &Op, node: &Node) -> Result<Arc<Prepared>> {
-        let dtype = |view: &Access| self.values[view.value].dtype;
-        let outputs: Vec<_> =
-            node.outputs.iter().map(|it| Operand::new(dtype(it), it.layout.clone())).collect();
-        let inputs = node.inputs.iter().map(|input| (dtype(input), &input.layout));
-        self.device(node).prepare(
-            op,
-            inputs,
-            &outputs,
-            node.custom.as_ref().map(|it| it as &dyn KernelSource),
-        )
-    }
-
-    /// Whether the device has a kernel for a node that a pass made up.
-    pub(crate) fn accepts(&self, node: &Node) -> Result<bool> {
-        node.op().map_or(Ok(true), |op| Ok(self.prepare(op, node)?.kernel.is_ok()))
+    /// A node for an op that a pass made up, which its device may have declined.
+    pub(crate) fn kernel(
+        &self,
+        op: &Op,
+        scalars: Scalars,
+        inputs: Vec<Access>,
+        output: Access,
+    ) -> Result<Node> {
+        let Value { device, dtype, .. } = &self.values[output.value];
+        let operands = inputs.iter().map(|input| (self.values[input.value].dtype, &input.layout));
+        let outputs = [Operand::new(*dtype, output.layout.clone())];
+        let prepared = device.prepare(op, operands, &outputs, None)?;
+        Ok(Node::new(Work::Kernel { prepared, scalars }, inputs, vec![output], None))
     }
 
     /// Drops the nodes whose flag is set.
@@ -150,15 +146,26 @@ impl Node {
         outputs: Vec<Access>,
         base: Option<ValueId>,
     ) -> Self {
-        let (status, custom, declined, site) = (None, None, None, call_site::current());
-        Self { work, inputs, outputs, base, status, custom, declined, fused: 1, site }
+        let (status, declined, site) = (None, None, call_site::current());
+        Self { work, inputs, outputs, base, status, declined, fused: 1, site }
     }
 
     pub(crate) fn op(&self) -> Option<&Op> {
         match &self.work {
-            Work::Kernel { op, .. } => Some(op),
+            Work::Kernel { prepared, .. } => Some(&prepared.key.op),
             Work::Transfer => None,
         }
+    }
+
+    /// This node in place of `first` and `second`, if its device has a kernel for it.
+    pub(crate) fn fusing(self, first: &Self, second: &Self) -> Option<Self> {
+        let Work::Kernel { prepared, .. } = &self.work else { return None };
+        prepared.kernel.is_ok().then(|| Self {
+            declined: first.declined.clone().or_else(|| second.declined.clone()),
+            fused: first.fused + second.fused,
+            site: first.site,
+            ..self
+        })
     }
 
     /// Every value that the node needs, once for each mention.

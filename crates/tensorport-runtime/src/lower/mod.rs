@@ -9,14 +9,12 @@ mod interpret;
 pub(crate) mod kernel_graph;
 mod passes;
 mod recorder;
-mod shortcut;
 mod simplify;
 mod transfer;
 
-pub(crate) use dispatch::{Call, compute, run, update};
+pub(crate) use dispatch::{Call, run, run_on, update};
 pub(crate) use interpret::interpret;
 pub(crate) use recorder::Lowering;
-pub(crate) use shortcut::Shortcut;
 
 use crate::{Bindings, Module, Pass, Result, Tensor};
 use kernel_graph::KernelGraph;
@@ -28,7 +26,9 @@ pub(crate) fn lower(
     bindings: &Bindings,
     disabled: &[Pass],
 ) -> Result<KernelGraph> {
-    let mut kernels = Lowering::run(inputs, |inputs| interpret(module, inputs, bindings))?;
+    let mut kernels = Lowering::run(inputs, module.graph.nodes().len(), |inputs| {
+        interpret(module, inputs, bindings)
+    })?;
     passes::optimise(&mut kernels, disabled)?;
     Ok(kernels)
 }

@@ -3,14 +3,14 @@
 //! Only ops that the device accepts arrive here. Dispatch decomposes, simplifies or moves the
 //! others as it would when running them, so a plan needs nothing more from a plugin.
 
-use super::kernel_graph::{Access, KernelGraph, Node, Provenance, ValueId, Work};
+use super::kernel_graph::{Access, KernelGraph, Node, Provenance, Scalars, ValueId, Work};
+use crate::device::Prepared;
 use crate::partition::Residency;
 use crate::tensor::{self, Lineage, Memory, Placeholder, Recorder, Storage, Tensors};
-use crate::{CustomOp, DType, Device, Generator, Layout, Result, Tensor, TensorFact};
+use crate::{DType, Device, Generator, Layout, Result, Scalar, Tensor, TensorFact};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
-use tensorport_core::Operand;
 
 /// A recording, until it is finished.
 pub(crate) struct Lowering(Mutex<Option<Recording>>);
@@ -30,12 +30,17 @@ impl Recorder for Lowering {
 }
 
 impl Lowering {
-    /// The kernels that `function` takes, on dense placeholders like `inputs`.
+    /// The kernels that `function` takes, on dense placeholders like `inputs`. There is room for
+    /// `capacity` of them at first.
     pub(super) fn run(
         inputs: &[Tensor],
+        capacity: usize,
         function: impl FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>>,
     ) -> Result<KernelGraph> {
-        let this = Arc::new(Self(Mutex::new(Some(Recording::default()))));
+        let mut recording = Recording::default();
+        recording.graph.nodes.reserve(capacity);
+        recording.graph.values.reserve(capacity);
+        let this = Arc::new(Self(Mutex::new(Some(recording))));
         let placeholder = |like: &Tensor| {
             this.source(
                 Provenance::Input,
@@ -55,7 +60,9 @@ impl Lowering {
 
     /// The lowering in which an op on `operands` belongs, if it is not to run at once.
     #[inline]
-    pub(super) fn of<'a>(operands: impl IntoIterator<Item = &'a Tensor>) -> Option<Arc<Self>> {
+    pub(super) fn of<'a>(
+        operands: impl IntoIterator<Item = &'a Tensor, IntoIter: Clone>,
+    ) -> Option<Arc<Self>> {
         tensor::recorder_of(operands)
     }
 
@@ -93,18 +100,21 @@ impl Lowering {
     pub(super) fn record(
         self: &Arc<Self>,
         device: &Device,
-        (work, custom): (Work, Option<Arc<dyn CustomOp>>),
-        inputs: &[Tensor],
-        operands: &[Operand],
+        prepared: &Arc<Prepared>,
+        tensors: &[&Tensor],
+        scalars: &[Scalar],
         target: Option<&Tensor>,
     ) -> Result<Tensors> {
         let mut recording = self.recording()?;
-        let inputs =
-            inputs.iter().map(|it| self.view(&mut recording, it)).collect::<Result<_>>()?;
+        let mut inputs = Vec::with_capacity(tensors.len());
+        for tensor in tensors {
+            inputs.push(self.view(&mut recording, tensor)?);
+        }
         let base = target.map(|target| self.view(&mut recording, target)).transpose()?;
         let graph = &mut recording.graph;
 
-        let (mut outputs, mut results) = (Vec::new(), Tensors::new());
+        let operands = &prepared.key.outputs;
+        let (mut outputs, mut results) = (Vec::with_capacity(operands.len()), Tensors::new());
         for output in operands {
             let (len, layout) = match &base {
                 Some(base) => (graph.values[base.value].len, base.layout.clone()),
@@ -114,8 +124,9 @@ impl Lowering {
             outputs.push(Access { value, layout: output.layout.clone() });
             results.push(self.tensor(graph, value, layout));
         }
-        let node = Node::new(work, inputs, outputs, base.map(|base| base.value));
-        graph.nodes.push(Node { custom, ..node });
+        let work =
+            Work::Kernel { prepared: prepared.clone(), scalars: Scalars::from_slice(scalars) };
+        graph.nodes.push(Node::new(work, inputs, outputs, base.map(|base| base.value)));
         Ok(results)
     }
 
@@ -149,7 +160,7 @@ impl Lowering {
         let first = self.recording()?.graph.nodes.len();
         let results = body()?;
         for node in &mut self.recording()?.graph.nodes[first..] {
-            if node.work != Work::Transfer {
+            if node.op().is_some() {
                 node.declined = Some((device.clone(), reason.clone()));
             }
         }
@@ -192,7 +203,7 @@ impl Tensor {
         shape: &[usize],
         dtype: DType,
         device: &Device,
-        sources: impl IntoIterator<Item = &'a Self>,
+        sources: impl IntoIterator<Item = &'a Self, IntoIter: Clone>,
     ) -> Result<Self> {
         let layout = Layout::dense(shape)?;
         if let Some(lowering) = Lowering::of(sources) {

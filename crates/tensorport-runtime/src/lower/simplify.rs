@@ -1,7 +1,7 @@
 //! Simpler forms of a declined op, on the same device. Each may be declined and simplified again.
 
 use super::dispatch::Call;
-use crate::tensor::Tensors;
+use crate::tensor::{Inputs, Tensors};
 use crate::{DType, Layout, Result, Tensor};
 use tensorport_core::op::{Program, Step};
 use tensorport_core::{Op, Operand};
@@ -18,8 +18,7 @@ impl Call<'_> {
             return Ok(None);
         }
         if !self.inputs.iter().all(|input| input.layout.is_dense()) {
-            let inputs: Vec<_> = self.inputs.iter().map(Tensor::dense).collect::<Result<_>>()?;
-            return Call { inputs: &inputs, ..*self }.run(target.take()).map(Some);
+            return self.run_with(self.device, Tensor::dense, target.take()).map(Some);
         }
         Ok(self.widened(target)?.map(|result| [result].into()))
     }
@@ -62,7 +61,7 @@ impl Call<'_> {
         let step = step.map_operands(|_| positions.next().unwrap_or(0));
         let op = &Op::Map(Program::new(reads.chain([(step, dtype)]).collect())?);
         let outputs = &[Operand::new(dtype, Layout::dense(self.outputs[0].layout.shape())?)];
-        Call { op, inputs, scalars: &[], outputs, ..*self }.run_one(None)
+        Call { op, inputs: &Inputs::from_iter(inputs), scalars: &[], outputs, ..*self }.run(None)
     }
 
     /// Runs the op in 32 bits, if it has narrower operands and that gives the same answer.
@@ -70,7 +69,8 @@ impl Call<'_> {
         let dtype = self.outputs[0].dtype;
         if let Op::Map(program) = self.op {
             let (step, _) = program.steps()[program.steps().len() - 1];
-            let is_arithmetic = !matches!(step, Step::Cast(_) | Step::Bitcast(_));
+            let is_arithmetic =
+                !step.is_leaf() && !matches!(step, Step::Cast(_) | Step::Bitcast(_));
             let widen = |dtype| if dtype == DType::Bool { dtype } else { wider(dtype) };
             if !is_arithmetic
                 || self.inputs.iter().all(|input| widen(input.dtype()) == input.dtype())
@@ -88,10 +88,9 @@ impl Call<'_> {
             return Ok(None);
         }
         let widen = |tensor: &Tensor| tensor.to_dtype(wider(tensor.dtype()));
-        let inputs: Vec<_> = self.inputs.iter().map(widen).collect::<Result<_>>()?;
         let outputs = &[Operand::new(wider(dtype), self.outputs[0].layout.clone())];
         let target = target.take().as_ref().map(widen).transpose()?;
-        Call { inputs: &inputs, outputs, ..*self }.run_one(target)?.to_dtype(dtype).map(Some)
+        Call { outputs, ..*self }.run_with(self.device, widen, target)?[0].to_dtype(dtype).map(Some)
     }
 }
 

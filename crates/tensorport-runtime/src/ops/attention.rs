@@ -1,9 +1,9 @@
 //! Attention, and the rotary embedding that goes with it.
 
 use crate::lower::run;
-use crate::tensor::DTypes;
+use crate::size::{spliced, with_dims};
+use crate::tensor::{DTypes, Inputs};
 use crate::{DType, Error, Result, Scalar, Tensor};
-use smallvec::{SmallVec, smallvec};
 use tensorport_core::Op;
 
 /// Which keys each query sees in [`Tensor::attention`], and how scores are scaled.
@@ -94,19 +94,20 @@ impl Tensor {
         }
 
         let [batch, heads, queries] = [0, 1, 2].map(|axis| self.dim_at(axis));
-        let mut inputs: SmallVec<[_; 5]> = smallvec![self.clone(), key.clone(), value.clone()];
-        if let Some(mask) = options.mask {
+        let mask = options.mask.map(|mask| {
             match mask.dtype() {
                 DType::Bool => self.device().expect_same(op, mask.device())?,
                 _ => self.expect_like(op, mask)?,
             }
-            let scores = [batch.clone(), heads.clone(), queries.clone(), key.dim_at(2)];
-            inputs.push(mask.broadcast_symbolic(&scores)?);
-        }
-        if let Some(lengths) = options.lengths {
+            mask.expanded(&[batch.clone(), heads.clone(), queries.clone(), key.dim_at(2)])
+        });
+        let lengths = options.lengths.map(|lengths| {
             self.device().expect_same(op, lengths.device())?;
-            inputs.push(lengths.as_lengths()?.broadcast_symbolic(std::slice::from_ref(&batch))?);
-        }
+            lengths.as_lengths()?.expanded(std::slice::from_ref(&batch))
+        });
+        let (mask, lengths) = (mask.transpose()?, lengths.transpose()?);
+        let mut inputs = Inputs::from_slice(&[self, key, value]);
+        inputs.extend(mask.iter().chain(&lengths));
         let scale = options.scale.unwrap_or_else(|| (self.size_at(3).max(1) as f64).sqrt().recip());
         let scale = Scalar::from(scale).cast(self.dtype().compute_dtype());
         let op = Op::Attention {
@@ -115,7 +116,7 @@ impl Tensor {
             lengths: options.lengths.is_some(),
         };
         run(&op, &inputs, &[scale], &[batch, queries, heads, value.dim_at(3)], self.dtype())?
-            .transpose(1, 2)
+            .permuted(&[0, 2, 1, 3])
     }
 
     /// These integers as i32, where those too large for it saturate.
@@ -151,10 +152,11 @@ impl Tensor {
         if !self.size_at(last).is_multiple_of(2) {
             return Err(Error::invalid_shape("rope", self.shape(), "its last size must be even"));
         }
-        let mut pairs = self.dims();
-        pairs[last] = (self.size_at(last) / 2).into();
-        let inputs =
-            [self.clone(), cos.broadcast_symbolic(&pairs)?, sin.broadcast_symbolic(&pairs)?];
-        run(&Op::Rope { interleaved }, &inputs, &[], &self.dims(), self.dtype())
+        let half = self.size_at(last) / 2;
+        with_dims!(self, |dims| {
+            let pairs = spliced(dims, last..last + 1, &[From::from(half)]);
+            let inputs = [self, &cos.expanded(&pairs)?, &sin.expanded(&pairs)?];
+            run(&Op::Rope { interleaved }, &inputs, &[], dims, self.dtype())
+        })
     }
 }

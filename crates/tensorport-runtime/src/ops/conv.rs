@@ -2,7 +2,7 @@
 
 use crate::args::Setting;
 use crate::lower::run;
-use crate::tensor::DTypes;
+use crate::tensor::{DTypes, Inputs};
 use crate::{Dim, Dims, Error, PerAxis, Result, Tensor};
 use tensorport_core::Op;
 use tensorport_core::op::Window;
@@ -182,8 +182,7 @@ impl Tensor {
             }));
         }
 
-        let inputs =
-            [Some(self.clone()), Some(weight.clone()), self.parameter(name, bias, outward)?];
+        let inputs = [Some(self), Some(weight), self.parameter(name, bias, outward)?];
         let op = match transposed {
             false => Op::Conv {
                 windows,
@@ -194,6 +193,6 @@ impl Tensor {
             },
             true => Op::ConvTranspose { windows, groups, bias: bias.is_some() },
         };
-        run(&op, &Vec::from_iter(inputs.into_iter().flatten()), &[], &shape, self.dtype())
+        run(&op, &Inputs::from_iter(inputs.into_iter().flatten()), &[], &shape, self.dtype())
     }
 }

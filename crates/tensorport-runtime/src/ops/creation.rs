@@ -3,8 +3,9 @@
 use super::generate;
 use crate::args::{Arg, fit_scalar};
 use crate::formula::index_dtype;
+use crate::size::Size;
 use crate::tensor::DTypes;
-use crate::{DType, Device, Dim, Dims, Error, Result, Scalar, Tensor};
+use crate::{DType, Device, Error, Result, Scalar, Tensor};
 
 #[tensorport_macros::tensor_ops]
 impl Tensor {
@@ -15,8 +16,7 @@ impl Tensor {
         dtype: DType,
         device: &Device,
     ) -> Result<Self> {
-        let dims: Dims = shape.as_ref().iter().map(|&size| size.into()).collect();
-        fill(&dims, value.into(), dtype, device)
+        fill(shape.as_ref(), value.into(), dtype, device)
     }
 
     /// A tensor of zeros.
@@ -141,7 +141,7 @@ fn exact(whole: Scalar) -> i128 {
     }
 }
 
-fn fill(dims: &[Dim], value: Scalar, dtype: DType, device: &Device) -> Result<Tensor> {
+fn fill(dims: &[impl Size], value: Scalar, dtype: DType, device: &Device) -> Result<Tensor> {
     let value = fit_scalar("full", value, dtype)?;
     generate(dims, dtype, device, &[Arg::Scalar(value)], |x| x.stored(0))
 }

@@ -1,35 +1,51 @@
 //! What all element-wise ops share: checks, broadcasting, and the trip from a formula to a map.
 
 use crate::args::{Arg, Numbers, fit_scalar};
-use crate::formula::{Formula, program};
-use crate::lower::{Call, Shortcut, compute};
+use crate::formula::{Formula, MOST_ARGS, formula_id, program};
+use crate::lower::{Call, run_on};
+use crate::size::{Size, has_symbols, to_dims};
 use crate::tensor::DTypes;
 use crate::trace::Tracer;
-use crate::{DType, Device, Dim, Dims, Error, Layout, Result, Scalar, Tensor};
-use smallvec::SmallVec;
+use crate::{DType, Device, Dims, Error, Layout, Result, Scalar, Tensor};
 use tensorport_core::{Op, Operand, broadcast_shapes};
 
-type Operands = (SmallVec<[Tensor; 3]>, SmallVec<[Scalar; 4]>);
-
-fn tensors<'a>(args: &[Arg<'a>]) -> impl Iterator<Item = &'a Tensor> {
-    args.iter().filter_map(|arg| match *arg {
-        Arg::Tensor(tensor) => Some(tensor),
-        Arg::Scalar(_) => None,
-    })
+/// Room for a formula's arguments. Plain arrays fill much faster than a `SmallVec`.
+#[derive(Default)]
+pub(super) struct Operands<'a> {
+    inputs: Option<[&'a Tensor; MOST_ARGS]>,
+    scalars: Option<[Scalar; MOST_ARGS]>,
 }
 
-/// The device of the tensors among `args`, and the shape that they broadcast to.
-pub(super) fn common<'a>(op: &'static str, args: &[Arg<'a>]) -> Result<(&'a Device, Dims)> {
-    let mut all = tensors(args);
-    let first = all.next().ok_or_else(|| Error::invalid_argument(op, "it needs a tensor"))?;
-    let mut shape = Numbers::from_slice(first.layout.shape());
-    for tensor in all {
-        first.device().expect_same(op, tensor.device())?;
-        if tensor.layout.shape() != &shape[..] {
-            shape = broadcast_shapes(op, &shape, tensor.layout.shape())?.into();
+impl<'a> Operands<'a> {
+    /// The tensors among `args`, and the scalars.
+    #[inline(always)]
+    pub(super) fn split(&mut self, args: &[Arg<'a>]) -> (&[&'a Tensor], &[Scalar]) {
+        let mut count = 0;
+        for (at, arg) in args.iter().enumerate() {
+            match *arg {
+                Arg::Tensor(it) => {
+                    self.inputs.get_or_insert([it; MOST_ARGS])[count] = it;
+                    count += 1;
+                }
+                Arg::Scalar(it) => self.scalars.get_or_insert([it; MOST_ARGS])[at - count] = it,
+            }
+        }
+        let inputs = self.inputs.as_ref().map_or(&[][..], |all| &all[..count]);
+        (inputs, self.scalars.as_ref().map_or(&[][..], |all| &all[..args.len() - count]))
+    }
+}
+
+/// The shape that `tensors` all broadcast to.
+pub(super) fn common_shape(op: &'static str, tensors: &[&Tensor]) -> Result<Numbers> {
+    let mut shape = Numbers::new();
+    for other in tensors.iter().map(|tensor| tensor.layout.shape()) {
+        if shape.is_empty() {
+            shape = Numbers::from_slice(other);
+        } else if *shape != *other {
+            shape = broadcast_shapes(op, &shape, other)?.into();
         }
     }
-    Ok((first.device(), broadcast_dims(&shape, tensors(args), 0)))
+    Ok(shape)
 }
 
 /// `shape`, to which `tensors` broadcast without their last `skipped` axes, with their symbols.
@@ -38,7 +54,7 @@ pub(super) fn broadcast_dims<'a>(
     tensors: impl IntoIterator<Item = &'a Tensor>,
     skipped: usize,
 ) -> Dims {
-    let mut dims: Dims = shape.iter().map(|&size| size.into()).collect();
+    let mut dims = to_dims(shape);
     for tensor in tensors {
         let own = tensor.symbolic_dims().iter().zip(tensor.layout.shape()).rev().skip(skipped);
         for ((dim, size), (result, full)) in own.zip(dims.iter_mut().zip(shape).rev()) {
@@ -50,18 +66,6 @@ pub(super) fn broadcast_dims<'a>(
     dims
 }
 
-/// The tensors among `args`, broadcast to `shape`, and the scalars.
-pub(super) fn operands(args: &[Arg<'_>], dims: &[Dim]) -> Result<Operands> {
-    let (mut inputs, mut scalars) = (SmallVec::new(), SmallVec::new());
-    for arg in args {
-        match arg {
-            Arg::Tensor(tensor) => inputs.push(tensor.broadcast_symbolic(dims)?),
-            Arg::Scalar(scalar) => scalars.push(*scalar),
-        }
-    }
-    Ok((inputs, scalars))
-}
-
 /// Applies `formula` to `args`, whose tensors broadcast together, and casts its value to `dtype`.
 pub(crate) fn map(
     op: &'static str,
@@ -69,50 +73,48 @@ pub(crate) fn map(
     dtype: DType,
     formula: Formula,
 ) -> Result<Tensor> {
-    Shortcut::run(formula, args, dtype, |shortcut| {
-        let (device, dims) = common(op, args)?;
-        dispatch(&dims, dtype, device, args, formula, shortcut)
-    })
+    let mut operands = Operands::default();
+    let (inputs, scalars) = operands.split(args);
+    let first = inputs.first().ok_or_else(|| Error::invalid_argument(op, "it needs a tensor"))?;
+    let device = first.device();
+    if Tracer::of(inputs.iter().copied()).is_some() {
+        let dims = broadcast_dims(&common_shape(op, inputs)?, inputs.iter().copied(), 0);
+        return generate(&dims, dtype, device, args, formula);
+    }
+    let layouts = inputs.iter().map(|input| (input.dtype(), &input.layout));
+    let prepared = device.prepare_formula(formula_id(formula, args, dtype), layouts, || {
+        let layout = Layout::dense(&common_shape(op, inputs)?)?;
+        Ok((Op::Map(program(formula, args, layout.numel(), dtype)?), Operand::new(dtype, layout)))
+    })?;
+    let (op, outputs) = (&prepared.key.op, &prepared.key.outputs[..]);
+    Call { device, op, inputs, scalars, outputs, custom: None }.run_prepared(&prepared, None)
 }
 
 /// [`map`] with its shape and device given, so that it needs no tensor.
 pub(crate) fn generate(
-    dims: &[impl Clone + Into<Dim>],
+    dims: &[impl Size],
     dtype: DType,
     device: &Device,
     args: &[Arg<'_>],
     formula: Formula,
 ) -> Result<Tensor> {
-    let dims: Dims = dims.iter().cloned().map(Into::into).collect();
-    dispatch(&dims, dtype, device, args, formula, None)
-}
-
-fn dispatch(
-    dims: &[Dim],
-    dtype: DType,
-    device: &Device,
-    args: &[Arg<'_>],
-    formula: Formula,
-    shortcut: Option<&Shortcut<'_>>,
-) -> Result<Tensor> {
-    // Lowering refuses the program at sizes that its positions do not fit.
-    let count = Tracer::example_of(&dims.iter().product()).unwrap_or(usize::MAX);
-    let op = &Op::Map(program(formula, args, count, dtype)?);
-    let (inputs, scalars) = &operands(args, dims)?;
-    if let Some(shortcut) = shortcut {
-        let outputs = &[Operand::new(dtype, Layout::dense(inputs[0].shape())?)];
-        shortcut.learn(&Call { device, op, inputs, scalars, outputs, custom: None })?;
-    }
-    Ok(compute(device, op, inputs, scalars, dims, &[dtype])?.swap_remove(0))
+    let count = match has_symbols(dims) {
+        // Lowering refuses the program at sizes that its positions do not fit.
+        true => Tracer::example_of(&to_dims(dims).iter().product()).unwrap_or(usize::MAX),
+        false => Size::numbers(dims)?.iter().fold(1, |count, &size| size.saturating_mul(count)),
+    };
+    let mut operands = Operands::default();
+    let (inputs, scalars) = operands.split(args);
+    run_on(device, &Op::Map(program(formula, args, count, dtype)?), inputs, scalars, dims, dtype)
 }
 
 #[tensorport_macros::tensor_ops]
 impl Tensor {
     /// `other` as this tensor's partner: a tensor like it, or a scalar that its dtype can hold.
-    #[inline]
+    #[inline(always)]
     pub(super) fn partner<'a>(&self, op: &'static str, other: Arg<'a>) -> Result<Arg<'a>> {
         match other {
-            Arg::Tensor(tensor) => self.expect_like(op, tensor).map(|()| other),
+            Arg::Tensor(tensor) => self.expect_like(op, tensor).map(|()| Arg::Tensor(tensor)),
             Arg::Scalar(value) => {
                 fit_scalar(op, value, self.dtype().compute_dtype()).map(Arg::Scalar)
             }
@@ -120,7 +122,7 @@ impl Tensor {
     }
 
     /// As [`partner`](Self::partner), for ops in which an integer may wrap without changing the answer.
-    #[inline]
+    #[inline(always)]
     pub(super) fn wrapping_partner<'a>(&self, op: &'static str, other: Arg<'a>) -> Result<Arg<'a>> {
         match other {
             Arg::Scalar(value) if value.dtype().is_integer() && self.dtype().is_integer() => {
@@ -146,6 +148,7 @@ impl Tensor {
     }
 
     /// `partner` comes from [`partner`](Self::partner) or [`wrapping_partner`](Self::wrapping_partner).
+    #[inline(always)]
     pub(super) fn binary(
         &self,
         op: &'static str,
@@ -200,8 +203,17 @@ macro_rules! binary_ops {
         impl $crate::Tensor {$(
             $(#[$doc])*
             pub fn $name(&self, other: impl $crate::TensorOrScalar) -> $crate::Result<Self> {
-                let other = self.$partner(stringify!($name), other.as_arg())?;
-                self.binary(stringify!($name), other, $crate::tensor::DTypes::$allowed, $formula)
+                // Not generic, so that it is compiled once, and optimised as this crate is.
+                #[inline(never)]
+                fn apply(this: &$crate::Tensor, other: $crate::args::Arg<'_>) -> $crate::Result<$crate::Tensor> {
+                    let (op, allowed) = (stringify!($name), $crate::tensor::DTypes::$allowed);
+                    let apply = |other| this.binary(op, other, allowed, $formula);
+                    match other {
+                        $crate::args::Arg::Tensor(other) => this.expect_like(op, other).and_then(|()| apply(other.into())),
+                        scalar => apply(this.$partner(op, scalar)?),
+                    }
+                }
+                apply(self, other.as_arg())
             }
         )*}
     };

@@ -31,10 +31,11 @@ impl Tensor {
     pub fn index_select(&self, axis: impl Axis, indices: &Self) -> Result<Self> {
         let axis = self.axis("index_select", axis)?;
         self.expect_indices("index_select", indices)?;
-        let spread = self.spread_indices(axis, &indices.flatten(0, -1)?)?;
+        let spread = self.spread_indices(axis, indices)?;
         let dims = self.dims();
         let shape = [&dims[..axis], &indices.dims(), &dims[axis + 1..]].concat();
-        self.gather(axis, &spread)?.reshaped(&shape)
+        run(&Op::Gather { axis }, &[self, &spread], &[], &spread.dims(), self.dtype())?
+            .reshaped(&shape)
     }
 
     /// `out[i.., j, k..] = self[i.., indices[i.., j, k..], k..]`, where `j` is on `axis`.
@@ -44,7 +45,7 @@ impl Tensor {
         let axis = self.axis("gather", axis)?;
         self.expect_indices("gather", indices)?;
         let source = self.cut_to("gather", indices, Some(axis))?;
-        run(&Op::Gather { axis }, &[source, indices.clone()], &[], &indices.dims(), self.dtype())
+        run(&Op::Gather { axis }, &[&source, indices], &[], &indices.dims(), self.dtype())
     }
 
     /// `self[i.., indices[i.., j, k..], k..] = source[i.., j, k..]`, where `j` is on `axis`. Among
@@ -141,16 +142,16 @@ impl Tensor {
             (DType::Bool, ReduceOp::Product) => ReduceOp::Min,
             _ => combine,
         });
-        self.scattered(Op::Scatter { axis, combine, unique }, &[source, indices.clone()])
+        self.scattered(Op::Scatter { axis, combine, unique }, &[&source, indices])
     }
 
     /// Runs or traces a scatter whose operands follow its rules.
-    pub(crate) fn scattered(mut self, mut op: Op, operands: &[Self]) -> Result<Self> {
-        if let Some(tracer) = Tracer::of(operands.iter().chain([&self])) {
+    pub(crate) fn scattered(mut self, mut op: Op, operands: &[&Self]) -> Result<Self> {
+        if let Some(tracer) = Tracer::of(operands.iter().copied().chain([&self])) {
             let (operation, fact) = (Operation::Compute(op, Vec::new()), self.symbolic_fact());
             return tracer.record_one(
                 operation,
-                operands.iter().chain([&self]),
+                operands.iter().copied().chain([&self]),
                 self.device(),
                 fact,
             );
@@ -170,12 +171,12 @@ impl Tensor {
         indices.expect(op, DTypes::Indices)
     }
 
-    /// A vector of indices along `axis`, broadcast over this tensor's other axes.
+    /// The indices in a row along `axis`, broadcast over this tensor's other axes.
     fn spread_indices(&self, axis: usize, indices: &Self) -> Result<Self> {
         let (mut upright, mut dims) = (Dims::from_elem(1.into(), self.rank()), self.dims());
         let count: Dim = indices.dims().iter().product();
         (upright[axis], dims[axis]) = (count.clone(), count);
-        indices.reshaped(&upright)?.broadcast_symbolic(&dims)
+        indices.reshaped(&upright)?.expanded(&dims)
     }
 
     /// The corner of this tensor that has the sizes of `indices`, on all axes but `free`.

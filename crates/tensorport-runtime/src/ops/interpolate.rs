@@ -138,7 +138,7 @@ impl Tensor {
         let width = mode.width(from, to);
         if from == to {
             return Ok(self.clone());
-        } else if from > 1 && self.layout.strides()[axis] == 0 {
+        } else if from > 1 && self.layout().strides()[axis] == 0 {
             // One sample stands for a broadcast axis, whose taps could be any number.
             return self.narrow(axis, 0, 1)?.resize_axis(op, axis, to, mode);
         } else if mode == Interpolation::Area && from.is_multiple_of(to) {

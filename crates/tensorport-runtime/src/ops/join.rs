@@ -4,9 +4,13 @@ use super::map;
 use crate::args::{Numbers, fit_scalar, resolve_axis};
 use crate::formula::Formula;
 use crate::graph::{Operation, Slice};
+use crate::lower::update;
+use crate::size::Size;
+use crate::tensor::Inputs;
 use crate::trace::Tracer;
-use crate::{Axis, Bindings, DType, Dim, Error, Result, Scalar, Tensor, TensorFact};
+use crate::{Axis, DType, Dim, Error, Result, Scalar, Tensor, TensorFact};
 use std::borrow::Borrow;
+use tensorport_core::Op;
 
 /// Where [`Tensor::pad_with`] takes its padding from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +28,7 @@ pub enum PadMode {
 impl Tensor {
     /// Joins tensors along an axis that they have. Their other sizes must agree.
     pub fn cat(tensors: &[impl Borrow<Self>], axis: impl Axis) -> Result<Self> {
-        let pieces: Vec<Self> = tensors.iter().map(|tensor| tensor.borrow().clone()).collect();
+        let pieces: Inputs<'_> = tensors.iter().map(Borrow::borrow).collect();
         let first =
             pieces.first().ok_or_else(|| Error::invalid_argument("cat", "it needs a tensor"))?;
         concatenate("cat", &pieces, first.axis("cat", axis)?)
@@ -46,11 +50,8 @@ impl Tensor {
                 "they must be equal",
             )),
         };
-        concatenate(
-            "stack",
-            &tensors.iter().map(|tensor| piece(tensor.borrow())).collect::<Result<Vec<_>>>()?,
-            axis,
-        )
+        let pieces: Vec<_> = tensors.iter().map(|it| piece(it.borrow())).collect::<Result<_>>()?;
+        concatenate("stack", &Inputs::from_iter(&pieces), axis)
     }
 
     /// Surrounds the last axes with `value`. `padding` has a `(before, after)` for each of them, in
@@ -77,7 +78,7 @@ impl Tensor {
             part.push(Slice { axis, start: before.into(), end, step: 1 });
         }
         let filler = Self::full([], value, self.dtype(), self.device())?;
-        filler.broadcast_symbolic(&dims)?.assign(part, self)
+        filler.broadcast_symbolic(&dims)?.assign(&part, self)
     }
 
     /// As [`pad`](Self::pad), with values taken from the tensor itself.
@@ -108,7 +109,7 @@ impl Tensor {
             };
             let (start, end) =
                 (margin(&padded, before)?, margin(&padded.flip(axis)?, after)?.flip(axis)?);
-            padded = concatenate("pad", &[start, padded, end], axis)?;
+            padded = concatenate("pad", &[&start, &padded, &end], axis)?;
         }
         Ok(padded)
     }
@@ -157,7 +158,7 @@ impl Tensor {
         let axis = self.axis("roll", axis)?;
         let size = self.shape()[axis];
         let cut = size - shift.rem_euclid(size.max(1) as isize) as usize;
-        concatenate("roll", &[self.slice(axis, cut.., 1)?, self.slice(axis, ..cut, 1)?], axis)
+        concatenate("roll", &[&self.slice(axis, cut.., 1)?, &self.slice(axis, ..cut, 1)?], axis)
     }
 
     /// Zeroes what lies above a diagonal of the last two axes, `diagonal` places above the main one.
@@ -184,7 +185,7 @@ impl Tensor {
     }
 }
 
-fn concatenate(op: &'static str, pieces: &[Tensor], axis: usize) -> Result<Tensor> {
+fn concatenate(op: &'static str, pieces: &[&Tensor], axis: usize) -> Result<Tensor> {
     let first = &pieces[0];
     let shape = first.layout.shape();
     for piece in pieces {
@@ -197,17 +198,18 @@ fn concatenate(op: &'static str, pieces: &[Tensor], axis: usize) -> Result<Tenso
     }
     let (mut dims, dtype, device) = (first.dims(), first.dtype(), first.device());
     dims[axis] = pieces.iter().fold(Dim::from(0), |total, piece| &total + &piece.dim_at(axis));
-    if let Some(tracer) = Tracer::of(pieces) {
+    if let Some(tracer) = Tracer::of(pieces.iter().copied()) {
         let fact = TensorFact::new(dims, dtype);
-        return tracer.record_one(Operation::Concat(axis), pieces, device, fact);
+        return tracer.record_one(Operation::Concat(axis), pieces.iter().copied(), device, fact);
     }
-    let mut joined = Tensor::unfilled(&Bindings::new().sizes_of(&dims)?, dtype, device, pieces)?;
+    let mut joined =
+        Tensor::unfilled(&Size::numbers(&dims)?, dtype, device, pieces.iter().copied())?;
     let mut end = 0;
     for piece in pieces {
-        let range = end..end + piece.size_at(axis);
-        end = range.end;
-        let part = joined.part(axis, &range, 1);
-        joined = joined.assign(vec![part], piece)?;
+        let (start, size) = (end, piece.size_at(axis));
+        end += size;
+        let part = joined.layout.slice(axis, start..end, 1)?;
+        joined = update(&Op::Copy, &[piece], joined, part)?;
     }
     Ok(joined)
 }

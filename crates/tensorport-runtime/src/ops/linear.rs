@@ -1,10 +1,10 @@
-//! Matrix products.
+//! Matmul and linear layers.
 
 use super::elementwise::broadcast_dims;
 use crate::lower::run;
+use crate::size::{Size, spliced};
 use crate::tensor::DTypes;
-use crate::{Activation, Dim, Error, Result, Tensor};
-use smallvec::{SmallVec, smallvec};
+use crate::{Activation, Error, Result, Tensor};
 use tensorport_core::{Op, broadcast_shapes};
 
 #[tensorport_macros::tensor_ops]
@@ -35,26 +35,44 @@ impl Tensor {
         };
         let batch = broadcast_shapes("matmul", left_batch, right_batch)
             .map_err(|_| mismatch("the axes before the last two must broadcast"))?;
-        let batch = broadcast_dims(&batch, [self, other], 2);
-        let (lhs, rhs) = (self.dims(), other.dims());
-        let (lhs_matrix, (rhs_batch, rhs_matrix)) =
-            (&lhs[left_batch.len()..], rhs.split_at(right_batch.len()));
-        let with_batch = |matrix: &[Dim]| [&batch[..], matrix].concat();
-        let result = with_batch(&[lhs_matrix[0].clone(), rhs_matrix[1].clone()]);
+        match (self.symbolic_dims(), other.symbolic_dims()) {
+            ([], []) => self.batched_matmul(other, left, right, &batch),
+            _ => self.batched_matmul(
+                other,
+                &self.dims(),
+                &other.dims(),
+                &broadcast_dims(&batch, [self, other], 2),
+            ),
+        }
+    }
+
+    /// `lhs` and `rhs` are the operands' dims, and `batch` what their first axes broadcast to.
+    fn batched_matmul<D: Size>(
+        &self,
+        other: &Self,
+        lhs: &[D],
+        rhs: &[D],
+        batch: &[D],
+    ) -> Result<Self> {
+        let (lhs_matrix, rhs_matrix) = (&lhs[lhs.len() - 2..], &rhs[rhs.len() - 2..]);
+        let with_batch = |matrix: &[D]| spliced(matrix, 0..0, batch);
+        let (k, n) = (&lhs_matrix[1], &rhs_matrix[1]);
+        let result = with_batch(&[lhs_matrix[0].clone(), n.clone()]);
 
         // One matmul with a large m is faster than a batch of them with the same rhs.
-        let stacked = [left[..left.len() - 1].iter().product(), left[left.len() - 1]];
-        if rhs_batch.iter().all(|dim| dim.fixed() == Some(1))
-            && self.layout.reshape(&stacked)?.is_some()
-        {
-            let inputs = [self.flatten(0, -2)?, other.reshaped(rhs_matrix)?];
-            let dims = [inputs[0].dim_at(0), rhs_matrix[1].clone()];
-            return run(&Op::MatMul, &inputs, &[], &dims, self.dtype())?.reshaped(&result);
+        let stacks = || {
+            let (rows, k) = self.layout.shape().split_at(lhs.len() - 1);
+            self.layout.is_contiguous()
+                || matches!(self.layout.reshape(&[rows.iter().product(), k[0]]), Ok(Some(_)))
+        };
+        if rhs[..rhs.len() - 2].iter().all(|dim| *dim == 1.into()) && stacks() {
+            let m = D::product(&lhs[..lhs.len() - 1]);
+            let inputs = [&self.reshaped(&[m.clone(), k.clone()])?, &other.reshaped(rhs_matrix)?];
+            return run(&Op::MatMul, &inputs, &[], &[m, n.clone()], self.dtype())?
+                .reshaped(&result);
         }
-        let inputs = [
-            self.broadcast_symbolic(&with_batch(lhs_matrix))?,
-            other.broadcast_symbolic(&with_batch(rhs_matrix))?,
-        ];
+        let inputs =
+            [&self.expanded(&with_batch(lhs_matrix))?, &other.expanded(&with_batch(rhs_matrix))?];
         run(&Op::MatMul, &inputs, &[], &result, self.dtype())
     }
 
@@ -109,23 +127,25 @@ impl Tensor {
                 "their last sizes must be equal",
             ));
         }
-        let (mut dims, last) = (self.dims(), rows.len());
-        let m: Dim = dims[..last].iter().product();
-        let x = self.reshaped(&[m.clone(), dims[last].clone()])?;
-        let mut inputs: SmallVec<[_; 3]> = smallvec![x, weight.clone()];
-        inputs.extend(self.parameter("linear", bias, n)?);
+        let x = self.merged(0..rows.len())?;
+        let inputs: &[_] = match self.parameter("linear", bias, n)? {
+            Some(bias) => &[&x, weight, bias],
+            None => &[&x, weight],
+        };
         let op = Op::Linear { bias: bias.is_some(), activation, residual: false };
-        dims[last] = weight.dim_at(0);
-        run(&op, &inputs, &[], &[m, weight.dim_at(0)], self.dtype())?.reshaped(&dims)
+        match (self.symbolic_dims(), weight.symbolic_dims()) {
+            ([], []) => over_rows(&op, inputs, rows, n),
+            _ => over_rows(&op, inputs, &self.dims()[..rows.len()], weight.dim_at(0)),
+        }
     }
 
     /// Checks an optional weight or bias: a vector of `size` that is like this tensor.
-    pub(super) fn parameter(
+    pub(super) fn parameter<'a>(
         &self,
         op: &'static str,
-        vector: Option<&Self>,
+        vector: Option<&'a Self>,
         size: usize,
-    ) -> Result<Option<Self>> {
+    ) -> Result<Option<&'a Self>> {
         let Some(vector) = vector else { return Ok(None) };
         self.expect_like(op, vector)?;
         if vector.layout.shape() != [size] {
@@ -136,6 +156,12 @@ impl Tensor {
                 "a weight or a bias has one value for each feature",
             ));
         }
-        Ok(Some(vector.clone()))
+        Ok(Some(vector))
     }
+}
+
+/// Runs an op that gives `[m, n]`, and splits its `m` into `rows`.
+fn over_rows<D: Size>(op: &Op, inputs: &[&Tensor], rows: &[D], n: D) -> Result<Tensor> {
+    let y = run(op, inputs, &[], &[D::product(rows), n.clone()], inputs[0].dtype())?;
+    y.reshaped(&spliced(&[n], 0..0, rows))
 }

@@ -31,4 +31,5 @@ pub(crate) use elementwise::{generate, map};
 pub use interpolate::Interpolation;
 pub use join::PadMode;
 pub use pool::PoolOptions;
+pub(crate) use pool::window_counts;
 pub(crate) use reduce::map_reduce;

@@ -2,9 +2,9 @@
 
 use super::map;
 use crate::lower::run;
-use crate::tensor::DTypes;
+use crate::size::with_dims;
+use crate::tensor::{DTypes, Inputs};
 use crate::{Axis, Dim, Error, Result, Scalar, Tensor};
-use smallvec::SmallVec;
 use tensorport_core::Op;
 
 #[tensorport_macros::tensor_ops]
@@ -120,14 +120,11 @@ impl Tensor {
     ) -> Result<Self> {
         self.expect(op, DTypes::Floats)?;
         let width = self.layout.shape()[self.axis(op, -1)?];
-        let inputs = [
-            Some(self.clone()),
-            self.parameter(op, weight, width)?,
-            self.parameter(op, bias, width)?,
-        ];
-        let inputs: SmallVec<[_; 3]> = inputs.into_iter().flatten().collect();
+        let inputs =
+            [Some(self), self.parameter(op, weight, width)?, self.parameter(op, bias, width)?];
+        let inputs: Inputs<'_> = inputs.into_iter().flatten().collect();
         let epsilon = Scalar::from(epsilon).cast(self.dtype().compute_dtype());
         let op = Op::Norm { centered, weight: weight.is_some(), bias: bias.is_some() };
-        run(&op, &inputs, &[epsilon], &self.dims(), self.dtype())
+        with_dims!(self, |dims| run(&op, &inputs, &[epsilon], dims, self.dtype()))
     }
 }

@@ -2,10 +2,12 @@
 
 use super::map;
 use super::reduce::total_dtype;
-use crate::lower::{compute, run};
+use crate::lower::{Call, run};
+use crate::size::{Size, with_dims};
 use crate::tensor::DTypes;
+use crate::trace::Tracer;
 use crate::{Axis, DType, Dim, Error, Layout, ReduceOp, Result, Tensor};
-use tensorport_core::Op;
+use tensorport_core::{Op, Operand};
 
 #[tensorport_macros::tensor_ops]
 impl Tensor {
@@ -36,8 +38,10 @@ impl Tensor {
 
     /// Runs an op that maps each row of the last axis to one like it, along `axis`.
     pub(super) fn along(&self, axis: usize, op: &Op) -> Result<Self> {
-        let rows = [self.movedim(axis, -1)?];
-        run(op, &rows, &[], &rows[0].dims(), self.dtype())?.movedim(-1, axis)
+        if axis + 1 == self.rank() {
+            return with_dims!(self, |dims| run(op, &[self], &[], dims, self.dtype()));
+        }
+        self.movedim(axis, -1)?.along(self.rank() - 1, op)?.movedim(-1, axis)
     }
 
     /// The values sorted along `axis`, and the i64 position that each came from. Equal values
@@ -49,9 +53,17 @@ impl Tensor {
 
     /// Runs an op that gives `count` values along `axis`, and their positions.
     fn ordered(&self, op: &Op, axis: usize, count: Dim) -> Result<(Self, Self)> {
-        let inputs = &[self.movedim(axis, -1)?];
-        let dims = [&inputs[0].dims()[..self.rank() - 1], &[count]].concat();
-        let sorted = compute(self.device(), op, inputs, &[], &dims, &[self.dtype(), DType::I64])?;
+        let (device, inputs) = (self.device(), &[&self.movedim(axis, -1)?]);
+        let (mut dims, dtypes) = (inputs[0].dims(), [self.dtype(), DType::I64]);
+        dims[self.rank() - 1] = count;
+        let sorted = match Tracer::of(*inputs) {
+            Some(tracer) => tracer.compute(device, op, inputs, &[], &dims, &dtypes)?,
+            None => {
+                let layout = Layout::dense(&Size::numbers(&dims)?)?;
+                let outputs = &dtypes.map(|dtype| Operand::new(dtype, layout.clone()));
+                Call { device, op, inputs, scalars: &[], outputs, custom: None }.run(None)?
+            }
+        };
         Ok((sorted[0].movedim(-1, axis)?, sorted[1].movedim(-1, axis)?))
     }
 

@@ -1,11 +1,10 @@
 //! Pooling over one to three spatial axes.
 
 use super::conv::windows;
-use crate::args::Setting;
+use crate::args::{Numbers, Setting};
 use crate::lower::run;
 use crate::tensor::DTypes;
 use crate::{Dims, Error, PerAxis, Result, Tensor};
-use std::slice;
 use tensorport_core::Op;
 use tensorport_core::op::{PoolOp, Window};
 
@@ -112,35 +111,41 @@ impl Tensor {
         let sizes = options.window.expand(name, "the window", axes, 1)?;
         let windows =
             windows(name, &sizes, [&options.stride, &options.padding, &options.dilation])?;
-        let mut shape = Dims::from(&self.dims()[..2]);
-        for (window, &size) in windows.iter().zip(&self.layout.shape()[2..]) {
-            if window.padding > window.size / 2 {
-                return Err(Error::invalid_argument(
-                    name,
-                    format!("padding {} is over half a window of {}", window.padding, window.size),
-                ));
-            }
-            let overhang = if options.ceil_mode { window.stride - 1 } else { 0 };
-            let room =
-                size.saturating_add(2 * window.padding + overhang).checked_sub(window.extent());
-            let too_wide = || {
-                Error::invalid_shape(
-                    name,
-                    self.shape(),
-                    "the window is wider than the padded input",
-                )
-            };
-            let last = room.ok_or_else(too_wide)? / window.stride;
-            let starts_inside = last * window.stride < size + window.padding;
-            shape.push((last + usize::from(starts_inside)).into());
-        }
-        let reach = windows.iter().map(Window::extent).fold(1, usize::saturating_mul);
-        let image: usize = self.layout.shape()[2..].iter().product();
-        // Twice an axis lets every window cover all of it.
-        if reach > WIDEST_WINDOW.max(image.saturating_mul(1 << axes)) {
-            let reason = format!("a window over {reach} elements is nearly all padding");
-            return Err(Error::invalid_shape(name, self.shape(), reason));
-        }
-        run(&Op::Pool { op, windows }, slice::from_ref(self), &[], &shape, self.dtype())
+        let mut dims = Dims::from(&self.dims()[..2]);
+        let counts = window_counts(name, self.layout.shape(), &windows, options.ceil_mode)?;
+        dims.extend(counts.into_iter().map(Into::into));
+        run(&Op::Pool { op, windows }, &[self], &[], &dims, self.dtype())
     }
+}
+
+/// How many windows there are along each spatial axis of `shape`, or an error if they do not suit it.
+pub(crate) fn window_counts(
+    op: &'static str,
+    shape: &[usize],
+    windows: &[Window],
+    ceil_mode: bool,
+) -> Result<Numbers> {
+    let mut counts = Numbers::new();
+    for (window, &size) in windows.iter().zip(&shape[2..]) {
+        if window.padding > window.size / 2 {
+            let reason =
+                format!("padding {} is over half a window of {}", window.padding, window.size);
+            return Err(Error::invalid_argument(op, reason));
+        }
+        let overhang = if ceil_mode { window.stride - 1 } else { 0 };
+        let room = size.saturating_add(2 * window.padding + overhang).checked_sub(window.extent());
+        let too_wide =
+            || Error::invalid_shape(op, shape, "the window is wider than the padded input");
+        let last = room.ok_or_else(too_wide)? / window.stride;
+        let starts_inside = last * window.stride < size + window.padding;
+        counts.push(last + usize::from(starts_inside));
+    }
+    let reach = windows.iter().map(Window::extent).fold(1, usize::saturating_mul);
+    let image: usize = shape[2..].iter().product();
+    // Twice an axis lets every window cover all of it.
+    if reach > WIDEST_WINDOW.max(image.saturating_mul(1 << windows.len())) {
+        let reason = format!("a window over {reach} elements is nearly all padding");
+        return Err(Error::invalid_shape(op, shape, reason));
+    }
+    Ok(counts)
 }

@@ -1,15 +1,16 @@
 //! Reductions over one axis, several, or all.
 
-use super::elementwise::{common, map, operands};
+use super::elementwise::{Operands, broadcast_dims, common_shape, map};
 use crate::args::{Arg, Numbers, resolve_axes};
 use crate::formula::{Formula, program};
 use crate::lower::run;
-use crate::tensor::DTypes;
+use crate::tensor::{DTypes, Inputs};
 use crate::{Axes, DType, Dims, Error, ReduceOp, Result, Scalar, Tensor};
+use smallvec::SmallVec;
 use tensorport_core::Op;
 use tensorport_core::op::Step;
 
-/// Folds `axes` of `formula` over `args`, as a `dtype`. The axes stay, with size 1.
+/// Reduces `axes` of `formula` over `args`, as a `dtype`. The axes stay, with size 1.
 pub(crate) fn map_reduce(
     op: ReduceOp,
     axes: &[usize],
@@ -17,25 +18,31 @@ pub(crate) fn map_reduce(
     dtype: DType,
     formula: Formula,
 ) -> Result<Tensor> {
-    let (_, mut dims) = common("reduce", args)?;
-    let (mut inputs, scalars) = operands(args, &dims)?;
-    let program = program(formula, args, 0, dtype)?;
-
-    let (order, rows) = folded_last(&inputs[0], axes);
-    for input in &mut inputs {
-        *input = input.permute(&order[..])?;
+    let mut operands = Operands::default();
+    let (tensors, scalars) = operands.split(args);
+    let mut dims = broadcast_dims(&common_shape("reduce", tensors)?, tensors.iter().copied(), 0);
+    let mut inputs = SmallVec::<[Tensor; 3]>::new();
+    for tensor in tensors {
+        inputs.push(tensor.expanded(&dims)?);
+    }
+    let (order, rows) = reduced_last(&inputs[0], axes);
+    if !order.is_sorted() {
+        for input in &mut inputs {
+            *input = input.permuted(&order)?;
+        }
     }
     axes.iter().for_each(|&axis| dims[axis] = 1.into());
 
+    let program = program(formula, args, 0, dtype)?;
     let op = match program.steps() {
         [(Step::Input(0), _)] => Op::Reduce { op, axes: axes.len() },
         _ => Op::MapReduce { program, op, axes: axes.len() },
     };
-    run(&op, &inputs, &scalars, &rows, dtype)?.reshaped(&dims)
+    run(&op, &Inputs::from_iter(&inputs), scalars, &rows, dtype)?.reshaped(&dims)
 }
 
 /// An order of axes that ends with `axes`, as they lie in memory, and the sizes of the others.
-fn folded_last(x: &Tensor, axes: &[usize]) -> (Numbers, Dims) {
+fn reduced_last(x: &Tensor, axes: &[usize]) -> (Numbers, Dims) {
     let mut order: Numbers = (0..x.rank()).filter(|axis| !axes.contains(axis)).collect();
     let rows: Dims = order.iter().map(|&axis| x.dim_at(axis)).collect();
     order.extend_from_slice(axes);
@@ -46,19 +53,19 @@ fn folded_last(x: &Tensor, axes: &[usize]) -> (Numbers, Dims) {
 
 /// Defines a reduction and its `_keepdim` form, from a function that keeps the axes.
 macro_rules! reductions {
-    ($($(#[$doc:meta])* $name:ident, $keepdim:ident = $fold:expr;)*) => {
+    ($($(#[$doc:meta])* $name:ident, $keepdim:ident = $reduce:expr;)*) => {
         #[tensorport_macros::tensor_ops]
         impl Tensor {$(
             $(#[$doc])*
             pub fn $name(&self, axes: impl Axes) -> Result<Self> {
                 let axes = resolve_axes(stringify!($name), axes, self.rank())?;
-                self.$keepdim(&axes[..])?.squeeze(&axes[..])
+                self.$keepdim(&axes[..])?.squeezed(&axes)
             }
 
             #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), "), with the axes kept at size 1.")]
             pub fn $keepdim(&self, axes: impl Axes) -> Result<Self> {
-                let fold: fn(&Self, &'static str, &[usize]) -> Result<Self> = $fold;
-                fold(self, stringify!($name), &resolve_axes(stringify!($name), axes, self.rank())?)
+                let reduce: fn(&Self, &'static str, &[usize]) -> Result<Self> = $reduce;
+                reduce(self, stringify!($name), &resolve_axes(stringify!($name), axes, self.rank())?)
             }
         )*}
     };
@@ -75,25 +82,25 @@ reductions! {
     /// assert_eq!(x.sum(..)?.item::<f32>()?, 21.);
     /// # Ok::<(), Error>(())
     /// ```
-    sum, sum_keepdim = |x, _, axes| x.fold(ReduceOp::Sum, axes, total_dtype(x.dtype()));
+    sum, sum_keepdim = |x, _, axes| x.reduce(ReduceOp::Sum, axes, total_dtype(x.dtype()));
     /// The product, in the dtype that [`sum`](Self::sum) gives.
-    prod, prod_keepdim = |x, _, axes| x.fold(ReduceOp::Product, axes, total_dtype(x.dtype()));
+    prod, prod_keepdim = |x, _, axes| x.reduce(ReduceOp::Product, axes, total_dtype(x.dtype()));
     /// The largest value, or NaN if any is. An empty axis is an error.
     #[doc(alias = "amax")]
-    max, max_keepdim = |x, op, axes| x.filled(op, axes)?.fold(ReduceOp::Max, axes, x.dtype());
+    max, max_keepdim = |x, op, axes| x.non_empty(op, axes)?.reduce(ReduceOp::Max, axes, x.dtype());
     /// The smallest value, or NaN if any is. An empty axis is an error.
     #[doc(alias = "amin")]
-    min, min_keepdim = |x, op, axes| x.filled(op, axes)?.fold(ReduceOp::Min, axes, x.dtype());
+    min, min_keepdim = |x, op, axes| x.non_empty(op, axes)?.reduce(ReduceOp::Min, axes, x.dtype());
     /// Whether any value is not zero.
-    any, any_keepdim = |x, _, axes| x.fold(ReduceOp::Max, axes, DType::Bool);
+    any, any_keepdim = |x, _, axes| x.reduce(ReduceOp::Max, axes, DType::Bool);
     /// Whether no value is zero.
-    all, all_keepdim = |x, _, axes| x.fold(ReduceOp::Min, axes, DType::Bool);
+    all, all_keepdim = |x, _, axes| x.reduce(ReduceOp::Min, axes, DType::Bool);
     /// The mean of floats.
     mean, mean_keepdim = |x, op, axes| x.mean_as(op, axes, x.dtype());
     /// The unbiased variance of floats, which divides by one less than their number.
-    var, var_keepdim = |x, op, axes| x.spread(op, axes, 1, false);
+    var, var_keepdim = |x, op, axes| x.variance(op, axes, 1, false);
     /// The square root of [`var`](Self::var).
-    std, std_keepdim = |x, op, axes| x.spread(op, axes, 1, true);
+    std, std_keepdim = |x, op, axes| x.variance(op, axes, 1, true);
     /// The Euclidean length of floats.
     norm, norm_keepdim = |x, op, axes| {
         x.expect(op, DTypes::Floats)?;
@@ -104,16 +111,16 @@ reductions! {
     logsumexp, logsumexp_keepdim = |x, op, axes| {
         x.expect(op, DTypes::Floats)?;
         let wide = x.dtype().compute_dtype();
-        let largest = x.fold(ReduceOp::Max, axes, x.dtype())?;
+        let largest = x.reduce(ReduceOp::Max, axes, x.dtype())?;
         let shift = map(op, &[(&largest).into()], wide, |x| x[0].abs().lt(f64::INFINITY).select(x[0], 0))?;
         let sum = map_reduce(ReduceOp::Sum, axes, &[x.into(), (&shift).into()], wide, |x| (x[0] - x[1]).exp())?;
         map(op, &[(&sum).into(), (&shift).into()], x.dtype(), |x| x[0].log() + x[1])
     };
     /// The i64 position of the first NaN, else of the first largest value. Over several axes it
     /// counts through them in row-major order.
-    argmax, argmax_keepdim = |x, op, axes| x.filled(op, axes)?.arg_reduce(true, axes);
+    argmax, argmax_keepdim = |x, op, axes| x.non_empty(op, axes)?.arg_reduce(true, axes);
     /// As [`argmax`](Self::argmax), for the smallest value.
-    argmin, argmin_keepdim = |x, op, axes| x.filled(op, axes)?.arg_reduce(false, axes);
+    argmin, argmin_keepdim = |x, op, axes| x.non_empty(op, axes)?.arg_reduce(false, axes);
 }
 
 /// The dtype of a sum or a product, which is wide so that counting cannot wrap.
@@ -126,11 +133,11 @@ impl Tensor {
     /// The variance of floats, divided by their number less `correction`: 0 gives the biased one.
     pub fn var_with_correction(&self, axes: impl Axes, correction: usize) -> Result<Self> {
         let axes = resolve_axes("var", axes, self.rank())?;
-        self.spread("var", &axes, correction, false)?.squeeze(&axes[..])
+        self.variance("var", &axes, correction, false)?.squeezed(&axes)
     }
 
-    /// Casts to `dtype` and folds `axes`, which stay with size 1.
-    pub(crate) fn fold(&self, op: ReduceOp, axes: &[usize], dtype: DType) -> Result<Self> {
+    /// Casts to `dtype` and reduces `axes`, which stay with size 1.
+    pub(crate) fn reduce(&self, op: ReduceOp, axes: &[usize], dtype: DType) -> Result<Self> {
         map_reduce(op, axes, &[self.into()], dtype, |x| {
             match x.stored(0).dtype == x.result_dtype() {
                 true => x.stored(0),
@@ -143,7 +150,7 @@ impl Tensor {
         axes.iter().map(|&axis| self.size_at(axis)).product()
     }
 
-    fn filled(&self, op: &'static str, axes: &[usize]) -> Result<&Self> {
+    fn non_empty(&self, op: &'static str, axes: &[usize]) -> Result<&Self> {
         let is_empty = |&&axis: &&usize| match self.dim_at(axis).is_positive() {
             true => self.layout.shape()[axis] == 0,
             false => self.size_at(axis) == 0,
@@ -159,12 +166,12 @@ impl Tensor {
     /// The mean as a `dtype`. The sum is never a half, which could overflow.
     pub(crate) fn mean_as(&self, op: &'static str, axes: &[usize], dtype: DType) -> Result<Self> {
         self.expect(op, DTypes::Floats)?;
-        let sum = self.fold(ReduceOp::Sum, axes, self.dtype().compute_dtype())?;
+        let sum = self.reduce(ReduceOp::Sum, axes, self.dtype().compute_dtype())?;
         map(op, &[(&sum).into(), self.number(self.count(axes) as f64)], dtype, |x| x[0] / x[1])
     }
 
     /// The variance, or its `root`.
-    fn spread(
+    fn variance(
         &self,
         op: &'static str,
         axes: &[usize],
@@ -172,27 +179,27 @@ impl Tensor {
         root: bool,
     ) -> Result<Self> {
         self.expect(op, DTypes::Floats)?;
-        let (order, rows) = folded_last(self, axes);
+        let (order, rows) = reduced_last(self, axes);
         let divisor = Scalar::from(self.count(axes).saturating_sub(correction) as f64);
         let divisor = divisor.cast(self.dtype().compute_dtype());
-        let (op, input) = (Op::Variance { axes: axes.len(), root }, self.permute(&order[..])?);
-        run(&op, &[input], &[divisor], &rows, self.dtype())?.reshaped(&self.folded_shape(axes))
+        let (op, input) = (Op::Variance { axes: axes.len(), root }, self.permuted(&order)?);
+        run(&op, &[&input], &[divisor], &rows, self.dtype())?.reshaped(&self.reduced_shape(axes))
     }
 
-    fn folded_shape(&self, axes: &[usize]) -> Dims {
+    fn reduced_shape(&self, axes: &[usize]) -> Dims {
         let mut dims = self.dims();
         axes.iter().for_each(|&axis| dims[axis] = 1.into());
         dims
     }
 
     fn arg_reduce(&self, largest: bool, axes: &[usize]) -> Result<Self> {
-        let (mut order, folded): (Numbers, Numbers) =
+        let (mut order, reduced): (Numbers, Numbers) =
             (0..self.rank()).partition(|axis| !axes.contains(axis));
         let count = Vec::from_iter(axes.iter().map(|&axis| self.dim_at(axis))).iter().product();
         let rows: Dims = order.iter().map(|&axis| self.dim_at(axis)).collect();
-        order.extend(folded);
-        let input = self.permute(&order[..])?.reshaped(&[&rows[..], &[count]].concat())?;
-        run(&Op::ArgReduce { largest }, &[input], &[], &rows, DType::I64)?
-            .reshaped(&self.folded_shape(axes))
+        order.extend(reduced);
+        let input = self.permuted(&order)?.reshaped(&[&rows[..], &[count]].concat())?;
+        run(&Op::ArgReduce { largest }, &[&input], &[], &rows, DType::I64)?
+            .reshaped(&self.reduced_shape(axes))
     }
 }

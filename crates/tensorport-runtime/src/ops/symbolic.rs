@@ -5,7 +5,7 @@
 
 use super::generate;
 use crate::tensor::DTypes;
-use crate::{Axis, graph::View};
+use crate::{Axis, graph::Slice};
 use crate::{DType, Device, Dim, Error, Result, Tensor};
 
 #[tensorport_macros::tensor_ops]
@@ -30,12 +30,13 @@ impl Tensor {
 
     /// [`broadcast_to`](Self::broadcast_to) dims that may have symbols.
     pub fn broadcast_symbolic(&self, dims: &[Dim]) -> Result<Self> {
-        self.rearranged(View::Broadcast(dims.into()))
+        self.expanded(dims)
     }
 
     /// [`narrow`](Self::narrow), with a start and a length that may have symbols.
     pub fn narrow_symbolic(&self, axis: impl Axis, start: &Dim, length: &Dim) -> Result<Self> {
-        self.sliced(self.axis("narrow", axis)?, start.clone(), start + length, 1)
+        let axis = self.axis("narrow", axis)?;
+        self.sliced(Slice { axis, start: start.clone(), end: start + length, step: 1 })
     }
 
     /// The numbers from 0 up to `count`, which may have symbols, as i32, u32, i64 or u64.

@@ -1,11 +1,10 @@
 //! Copies, into a new tensor or into part of the caller's own.
 
-use crate::graph::{Operation, Slice, View};
+use crate::graph::{Operation, Slice};
 use crate::lower::update;
 use crate::trace::Tracer;
 use crate::{Bindings, Error, Result, Tensor};
 use std::ops::RangeBounds;
-use std::slice;
 use tensorport_core::Op;
 
 #[tensorport_macros::tensor_ops]
@@ -27,11 +26,11 @@ impl Tensor {
     }
 
     /// A dense copy, to be updated from `sources`. It is a placeholder if one of those is.
-    pub(super) fn copy_for(&self, sources: &[Self]) -> Result<Self> {
-        let sources = sources.iter().chain([self]);
+    pub(super) fn copy_for(&self, sources: &[&Self]) -> Result<Self> {
+        let sources = sources.iter().copied().chain([self]);
         let target = Self::unfilled(self.shape(), self.dtype(), self.device(), sources)?;
         let whole = target.layout.clone();
-        update(&Op::Copy, slice::from_ref(self), target, whole)
+        update(&Op::Copy, &[self], target, whole)
     }
 
     /// Contiguous from the start of a buffer.
@@ -43,7 +42,7 @@ impl Tensor {
     /// wait, and reuses this tensor's memory if nothing else holds it.
     pub fn copy_from(self, source: &Self) -> Result<Self> {
         self.expect_like("copy_from", source)?;
-        self.write(Vec::new(), source)
+        self.write(&[], source)
     }
 
     /// Replaces the part that `ranges` select on the first axes with `source`, which is broadcast
@@ -67,9 +66,9 @@ impl Tensor {
                 format!("{} ranges are too many", ranges.len()),
             ));
         }
-        let part =
+        let part: Vec<_> =
             ranges.iter().enumerate().map(|(axis, range)| self.part(axis, range, 1)).collect();
-        self.write(part, source)
+        self.write(&part, source)
     }
 
     /// Replaces `self.slice(axis, range, step)` with `source`, which is broadcast to it. It works in
@@ -84,33 +83,32 @@ impl Tensor {
         self.expect_like("slice_scatter", source)?;
         let axis = self.axis("slice_scatter", axis)?;
         let part = self.part(axis, &range, step);
-        self.write(vec![part], source)
+        self.write(&[part], source)
     }
 
     /// This tensor, with `source` broadcast into `part`.
-    fn write(self, part: Vec<Slice>, source: &Self) -> Result<Self> {
-        let narrow = |view: Self, slice: &Slice| view.rearranged(View::Slice(slice.clone()));
+    fn write(self, part: &[Slice], source: &Self) -> Result<Self> {
+        let narrow = |view: Self, slice: &Slice| view.sliced(slice.clone());
         let dims = part.iter().try_fold(self.clone(), narrow)?.dims();
-        self.assign(part, &source.broadcast_symbolic(&dims)?)
+        self.assign(part, &source.expanded(&dims)?)
     }
 
     /// Runs or traces the copy of `source` into `part`, whose shape it must have.
-    pub(crate) fn assign(mut self, part: Vec<Slice>, source: &Self) -> Result<Self> {
+    pub(crate) fn assign(mut self, part: &[Slice], source: &Self) -> Result<Self> {
         self.expect_like("assign", source)?;
         if let Some(tracer) = Tracer::of([&self, source]) {
             let (inputs, fact) = ([&self, source], self.symbolic_fact());
-            return tracer.record_one(Operation::Assign(part), inputs, self.device(), fact);
+            return tracer.record_one(Operation::Assign(part.into()), inputs, self.device(), fact);
         }
-        let source = slice::from_ref(source);
         if !self.is_writable() {
-            self = self.copy_for(source)?;
+            self = self.copy_for(&[source])?;
         }
-        let narrow = |layout, slice: &Slice| slice.apply(&layout, &Bindings::new());
+        let narrow = |layout, slice: &Slice| slice.apply(&layout, Bindings::NONE);
         let part = part.iter().try_fold(self.layout.clone(), narrow)?;
-        if part.shape() != source[0].shape() {
+        if part.shape() != source.shape() {
             let rule = "the source must have the shape of the part that it replaces";
-            return Err(Error::shape_mismatch("assign", part.shape(), source[0].shape(), rule));
+            return Err(Error::shape_mismatch("assign", part.shape(), source.shape(), rule));
         }
-        update(&Op::Copy, source, self, part)
+        update(&Op::Copy, &[source], self, part)
     }
 }

@@ -1,10 +1,11 @@
 //! Views, which share storage and copy nothing.
 
-use crate::args::{from_end, resolve_axes, resolve_axis, resolve_shape};
+use crate::args::{Numbers, from_end, resolve_axes, resolve_axis, resolve_shape};
 use crate::graph::{Slice, View};
+use crate::size::{Size, has_symbols, picked, spliced, to_dims, with_dims};
 use crate::trace::Tracer;
-use crate::{Axes, Axis, Bindings, Dim, Dims, Error, NewShape, Result, Tensor};
-use std::ops::{Bound, RangeBounds};
+use crate::{Axes, Axis, Bindings, Dim, Error, NewShape, Result, Tensor};
+use std::ops::{Bound, Range, RangeBounds};
 
 #[tensorport_macros::tensor_ops]
 impl Tensor {
@@ -20,77 +21,125 @@ impl Tensor {
     /// ```
     pub fn reshape(&self, shape: impl NewShape) -> Result<Self> {
         let (sizes, inferred) = resolve_shape(shape, self.layout.shape())?;
-        let mut dims: Dims = sizes.iter().map(|&size| size.into()).collect();
-        if let Some(axis) = inferred.filter(|_| !self.symbolic_dims().is_empty()) {
-            let others: Dim = dims[..axis].iter().chain(&dims[axis + 1..]).product();
-            let rest = self.symbolic_dims().iter().product::<Dim>().exact_div(&others);
-            dims[axis] = rest.unwrap_or(sizes[axis].into());
-        }
-        self.rearranged(View::Reshape(dims))
+        self.reshaped_inferring(&sizes, inferred)
     }
 
-    pub(crate) fn reshaped(&self, dims: &[impl Clone + Into<Dim>]) -> Result<Self> {
-        self.rearranged(View::Reshape(dims.iter().cloned().map(Into::into).collect()))
+    /// The `inferred` axis takes the symbols that are left over.
+    fn reshaped_inferring(&self, sizes: &[usize], inferred: Option<usize>) -> Result<Self> {
+        let Some(axis) = inferred.filter(|_| !self.symbolic_dims().is_empty()) else {
+            return self.reshaped(sizes);
+        };
+        let mut dims = to_dims(sizes);
+        let others: Dim = dims[..axis].iter().chain(&dims[axis + 1..]).product();
+        let rest = self.symbolic_dims().iter().product::<Dim>().exact_div(&others);
+        dims[axis] = rest.unwrap_or(sizes[axis].into());
+        self.reshaped(&dims)
     }
 
     /// Takes or traces a view.
     pub(crate) fn rearranged(&self, view: View) -> Result<Self> {
-        if let Some(tracer) = Tracer::of_view(self, &view) {
-            return tracer.view(self, view);
-        }
-        match view.apply(&self.layout, &Bindings::new())? {
-            Some(layout) => Ok(self.view(layout)),
-            None => self.copy()?.rearranged(view),
+        match Tracer::of_view(self, &view) {
+            Some(tracer) => tracer.view(self, view),
+            None => self.rearranged_at(&view, Bindings::NONE),
         }
     }
 
-    pub(super) fn sliced(&self, axis: usize, start: Dim, end: Dim, step: usize) -> Result<Self> {
-        self.rearranged(View::Slice(Slice { axis, start, end, step }))
+    /// Takes or traces a view, all of whose symbols `bindings` has.
+    pub(crate) fn rearranged_at(&self, view: &View, bindings: &Bindings) -> Result<Self> {
+        if let Some(tracer) = Tracer::of_placeholder(self) {
+            return tracer.view(self, view.resolved(bindings));
+        }
+        match view.apply(&self.layout, bindings)? {
+            Some(layout) => Ok(self.view(layout)),
+            None => self.copy()?.rearranged_at(view, bindings),
+        }
+    }
+
+    // The next four spare a real tensor the cost of a `View`.
+
+    #[inline]
+    pub(crate) fn reshaped(&self, dims: &[impl Size]) -> Result<Self> {
+        if self.placeholder().is_none()
+            && !has_symbols(dims)
+            && let Some(layout) = self.layout.reshape(&Size::numbers(dims)?)?
+        {
+            return Ok(self.view(layout));
+        }
+        self.rearranged(View::Reshape(to_dims(dims)))
+    }
+
+    #[inline]
+    pub(crate) fn expanded(&self, dims: &[impl Size]) -> Result<Self> {
+        match self.placeholder().is_none() && !has_symbols(dims) {
+            true => Ok(self.view(self.layout.broadcast_to(&Size::numbers(dims)?)?)),
+            false => self.rearranged(View::Broadcast(to_dims(dims))),
+        }
+    }
+
+    pub(super) fn permuted(&self, order: &[usize]) -> Result<Self> {
+        match self.placeholder() {
+            None => Ok(self.view(self.layout.permute(order)?)),
+            Some(_) => self.rearranged(View::Permute(order.into())),
+        }
+    }
+
+    pub(super) fn sliced(&self, slice: Slice) -> Result<Self> {
+        match (self.placeholder(), slice.start.fixed(), slice.end.fixed()) {
+            (None, Some(start), Some(end)) => {
+                Ok(self.view(self.layout.slice(slice.axis, start..end, slice.step)?))
+            }
+            _ => self.rearranged(View::Slice(slice)),
+        }
     }
 
     /// Merges the axes from `first` to `last`, both included.
     pub fn flatten(&self, first: impl Axis, last: impl Axis) -> Result<Self> {
-        let mut dims = if self.rank() == 0 { Dims::from_elem(1.into(), 1) } else { self.dims() };
-        let (first, last) = (
-            resolve_axis("flatten", first, dims.len())?,
-            resolve_axis("flatten", last, dims.len())?,
-        );
+        let rank = self.rank().max(1);
+        let (first, last) =
+            (resolve_axis("flatten", first, rank)?, resolve_axis("flatten", last, rank)?);
         if first > last {
             return Err(Error::invalid_argument(
                 "flatten",
                 format!("axis {first} comes after axis {last}"),
             ));
         }
-        dims[first] = dims[first..=last].iter().product();
-        dims.drain(first + 1..=last);
-        self.rearranged(View::Reshape(dims))
+        self.merged(first..self.rank().min(last + 1))
+    }
+
+    /// Makes one axis of `axes`, which has size 1 if they are none.
+    pub(super) fn merged(&self, axes: Range<usize>) -> Result<Self> {
+        with_dims!(self, |dims| {
+            self.reshaped(&spliced(dims, axes.clone(), &[Size::product(&dims[axes])]))
+        })
     }
 
     /// Removes those of `axes` that have size 1.
     pub fn squeeze(&self, axes: impl Axes) -> Result<Self> {
-        let axes = resolve_axes("squeeze", axes, self.rank())?;
+        self.squeezed(&resolve_axes("squeeze", axes, self.rank())?)
+    }
+
+    pub(super) fn squeezed(&self, axes: &[usize]) -> Result<Self> {
         let kept =
             (0..self.rank()).filter(|&axis| !axes.contains(&axis) || self.size_at(axis) != 1);
-        self.rearranged(View::Reshape(kept.map(|axis| self.dim_at(axis)).collect()))
+        with_dims!(self, |dims| self.reshaped(&picked(dims, kept)))
     }
 
     /// Inserts an axis of size 1, which becomes axis `axis` of the result.
     pub fn unsqueeze(&self, axis: impl Axis) -> Result<Self> {
-        let mut dims = self.dims();
-        dims.insert(resolve_axis("unsqueeze", axis, self.rank() + 1)?, 1.into());
-        self.rearranged(View::Reshape(dims))
+        let axis = resolve_axis("unsqueeze", axis, self.rank() + 1)?;
+        self.merged(axis..axis)
     }
 
     /// Axis `i` of the result is axis `order[i]` of this tensor.
     pub fn permute(&self, order: impl Axes) -> Result<Self> {
-        self.rearranged(View::Permute(resolve_axes("permute", order, self.rank())?.into_vec()))
+        self.permuted(&resolve_axes("permute", order, self.rank())?)
     }
 
     /// Swaps two axes.
     pub fn transpose(&self, first: impl Axis, second: impl Axis) -> Result<Self> {
-        let mut order: Vec<_> = (0..self.rank()).collect();
+        let mut order: Numbers = (0..self.rank()).collect();
         order.swap(self.axis("transpose", first)?, self.axis("transpose", second)?);
-        self.rearranged(View::Permute(order))
+        self.permuted(&order)
     }
 
     /// Swaps the last two axes. A tensor with fewer stays as it is.
@@ -100,16 +149,16 @@ impl Tensor {
 
     /// Moves axis `source` to be axis `destination`, and keeps the order of the others.
     pub fn movedim(&self, source: impl Axis, destination: impl Axis) -> Result<Self> {
-        let mut order: Vec<_> = (0..self.rank()).collect();
+        let mut order: Numbers = (0..self.rank()).collect();
         let moved = order.remove(self.axis("movedim", source)?);
         order.insert(self.axis("movedim", destination)?, moved);
-        self.rearranged(View::Permute(order))
+        self.permuted(&order)
     }
 
     /// Expands to `shape` by NumPy's rule.
     #[doc(alias = "expand")]
     pub fn broadcast_to(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
-        self.rearranged(View::Broadcast(shape.as_ref().iter().map(|&size| size.into()).collect()))
+        self.expanded(shape.as_ref())
     }
 
     /// `length` elements of `axis`, from `start` on.
@@ -119,7 +168,7 @@ impl Tensor {
             let reason = format!("axis {axis} has no {length} elements from {start} on");
             return Err(Error::invalid_shape("narrow", self.shape(), reason));
         }
-        self.slice(axis, start..start + length, 1)
+        self.sliced(Slice { axis, start: start.into(), end: (start + length).into(), step: 1 })
     }
 
     /// Every `step`th element of `range` along `axis`.
@@ -138,7 +187,7 @@ impl Tensor {
         step: usize,
     ) -> Result<Self> {
         let axis = self.axis("slice", axis)?;
-        self.rearranged(View::Slice(self.part(axis, &range, step)))
+        self.sliced(self.part(axis, &range, step))
     }
 
     /// Element `index` of `axis`, without that axis. A negative index counts from the end.
@@ -149,7 +198,7 @@ impl Tensor {
             .map_err(|index| Error::index_out_of_range("select", index, size))?;
         let before_end = || self.dim_at(axis).checked_sub(&(size - position).into());
         let start = (index.wide() < 0).then(before_end).flatten().unwrap_or(position.into());
-        self.narrow_symbolic(axis, &start, &1.into())?.squeeze(axis)
+        self.sliced(Slice { axis, end: &start + &1.into(), start, step: 1 })?.squeezed(&[axis])
     }
 
     /// Reverses `axes`.

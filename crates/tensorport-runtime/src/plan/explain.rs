@@ -1,7 +1,8 @@
 //! A plan as text.
 
 use super::memory::{Role, SlotId};
-use super::schedule::{Plan, Schedule, Task};
+use super::schedule::{Plan, Schedule};
+use super::task::Task;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;

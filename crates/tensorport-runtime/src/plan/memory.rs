@@ -3,7 +3,7 @@
 //! An update takes over its base's buffer when nothing else needs the old contents, and values
 //! that are never needed at the same time share one.
 
-use crate::lower::kernel_graph::{KernelGraph, Node, Provenance, ValueId, Work};
+use crate::lower::kernel_graph::{KernelGraph, Node, Provenance, Scalars, ValueId};
 use crate::{DType, Device, Result, Tensor};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
@@ -73,7 +73,8 @@ fn last_reads(graph: &KernelGraph, kept: &[ValueId]) -> Vec<Option<usize>> {
 /// unfilled value from its base.
 fn protect_bases(graph: &mut KernelGraph, kept: &[ValueId]) -> Result<()> {
     let last = last_reads(graph, kept);
-    for (at, mut node) in std::mem::take(&mut graph.nodes).into_iter().enumerate() {
+    let protected = Vec::with_capacity(graph.nodes.len());
+    for (at, mut node) in std::mem::replace(&mut graph.nodes, protected).into_iter().enumerate() {
         if let Some(base) = node.base {
             let still_needed =
                 last[base] != Some(at) || node.inputs.iter().any(|input| input.value == base);
@@ -83,9 +84,8 @@ fn protect_bases(graph: &mut KernelGraph, kept: &[ValueId]) -> Result<()> {
             } else if still_needed || matches!(value.provenance, Provenance::Constant(_)) {
                 let (device, dtype, len) = (value.device.clone(), value.dtype, value.len);
                 let copy = graph.add_value(&device, dtype, len, Provenance::Computed);
-                let work = Work::Kernel { op: Op::Copy, scalars: Vec::new() };
-                let copying =
-                    Node::new(work, vec![graph.whole(base)?], vec![graph.whole(copy)?], None);
+                let (from, to) = (graph.whole(base)?, graph.whole(copy)?);
+                let copying = graph.kernel(&Op::Copy, Scalars::new(), vec![from], to)?;
                 graph.nodes.push(Node { fused: 0, ..copying });
                 node.base = Some(copy);
             }
@@ -106,7 +106,8 @@ pub(super) fn assign(graph: &mut KernelGraph, kept: &[ValueId], reuse: bool) -> 
         node.base.into_iter().for_each(|base| returned[base] |= returned[node.outputs[0].value]);
     }
 
-    let (mut slots, mut slot_of) = (Vec::<Slot>::new(), vec![SlotId::MAX; graph.values.len()]);
+    let mut slots = Vec::<Slot>::with_capacity(graph.values.len());
+    let mut slot_of = vec![SlotId::MAX; graph.values.len()];
     let new_slot = |slots: &mut Vec<Slot>, value: ValueId, role| {
         let value = &graph.values[value];
         slots.push(Slot { device: value.device.clone(), dtype: value.dtype, len: value.len, role });
@@ -155,5 +156,6 @@ pub(super) fn assign(graph: &mut KernelGraph, kept: &[ValueId], reuse: bool) -> 
             }
         }
     }
+    slots.shrink_to_fit();
     Ok(Assignment { slots, slot_of })
 }

@@ -11,6 +11,7 @@ mod replay;
 mod run;
 mod schedule;
 mod status;
+mod task;
 
 pub use profile::{KernelTime, Profile};
 pub(crate) use replay::Instances;

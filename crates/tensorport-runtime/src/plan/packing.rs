@@ -1,10 +1,11 @@
 //! Keeps constant weights in the form that their kernel reads fastest, in place of the original.
 
 use super::memory::{Role, Slot};
-use super::schedule::{Schedule, Task};
+use super::task::Task;
 use crate::device::{Allocation, Prepared};
 use crate::tensor::{Contents, Format, Held, Original, Packed};
 use crate::{Error, Layout, Result};
+use smallvec::SmallVec;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tensorport_core::{Kernel, Region};
@@ -21,18 +22,21 @@ pub(super) struct Packer {
     may_pack: AtomicBool,
 }
 
-/// The packer of each slot that has one.
-pub(super) fn packers(schedule: &Schedule) -> Result<Vec<Option<Packer>>> {
-    let mut readers = vec![Vec::new(); schedule.slots.len()];
-    for task in &schedule.tasks {
+/// The packer of each slot that has one. A weight of up to `room` bytes may be packed.
+pub(super) fn packers(slots: &[Slot], tasks: &[Task], room: usize) -> Result<Vec<Option<Packer>>> {
+    let mut readers = Vec::from_iter(slots.iter().map(|_| SmallVec::<[_; 1]>::new()));
+    for task in tasks {
         for (input, &slot) in task.inputs.iter().enumerate() {
-            readers[slot].push((task, input));
+            if let Role::Constant(_) = slots[slot].role {
+                readers[slot].push((task, input));
+            }
         }
     }
-    // While a weight is packed it exists twice, at a time when the call's buffers do not yet.
-    let room = schedule.spare_bytes().saturating_add(schedule.call_bytes()).max(SMALL);
-    let packers = schedule.slots.iter().zip(readers);
-    packers.map(|(slot, readers)| Packer::new(slot, &readers, room)).collect()
+    let mut packers = Vec::with_capacity(slots.len());
+    for (slot, readers) in slots.iter().zip(&readers) {
+        packers.push(Packer::new(slot, readers, room.max(SMALL))?);
+    }
+    Ok(packers)
 }
 
 fn format((task, input): (&Task, usize)) -> Option<Format> {
@@ -60,7 +64,7 @@ impl Packer {
         let (Some(ready), Some(wanted)) = (&task.launch, format((task, input))) else {
             return Ok(None);
         };
-        let is_agreed = readers.iter().all(|&it| format(it).as_ref() == Some(&wanted));
+        let is_agreed = readers[1..].iter().all(|&it| format(it).as_ref() == Some(&wanted));
         if !is_agreed || !covers(&wanted.1, tensor.memory("compile")?.contents.len())? {
             return Ok(None);
         }

@@ -1,8 +1,9 @@
 //! One call of a plan: finding its buffers, launching its tasks, and handing back its results.
 
 use super::memory::{Role, SlotId};
-use super::schedule::{Ready, Schedule, Task};
+use super::schedule::Schedule;
 use super::status::Results;
+use super::task::{KernelLaunch, Task};
 use crate::device::{Allocation, Route};
 use crate::tensor::{Faults, Held, Memory, Storage, host_vec};
 use crate::{Error, Layout, Result, Tensor};
@@ -25,7 +26,7 @@ pub(super) struct Operands<'a> {
     packed: SmallVec<[Option<Buffer>; 4]>,
 }
 
-impl Ready {
+impl KernelLaunch {
     pub(super) fn launch<'a>(&'a self, operands: &'a Operands<'_>) -> Launch<'a> {
         let launch = Launch::new(&self.prepared.request, &operands.inputs, &operands.outputs);
         launch

@@ -3,15 +3,14 @@
 use super::memory::{Assignment, Role, Slot, SlotId, assign};
 use super::packing::{Packer, packers};
 use super::status::{Results, add_slots, dependents, error_of};
-use crate::device::Prepared;
-use crate::lower::kernel_graph::{KernelGraph, Node, Provenance, Work};
-use crate::{Device, Error, Generator, Layout, Pass, Result, Scalar};
+use super::task::Task;
+use crate::lower::kernel_graph::{KernelGraph, Provenance};
+use crate::{Device, Error, Generator, Layout, Pass, Result};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, LazyLock};
 use std::thread::{self, Scope};
 use tensorport_core::Kernel;
-use tensorport_core::graph::CallSite;
 
 /// What a [`Compiled`](crate::Compiled) function does for one set of input shapes.
 ///
@@ -49,25 +48,6 @@ pub(super) struct Schedule {
     pub(super) copies: Vec<AtomicUsize>,
 }
 
-pub(super) struct Task {
-    /// `None` moves the input to the output's device.
-    pub(super) launch: Option<Ready>,
-    pub(super) inputs: Vec<SlotId>,
-    pub(super) outputs: Vec<SlotId>,
-    pub(super) shape: Vec<usize>,
-    pub(super) declined: Option<(Device, String)>,
-    pub(super) fused: usize,
-    pub(super) site: CallSite,
-}
-
-/// A kernel, with all that its launch needs but the call's buffers.
-pub(super) struct Ready {
-    pub(super) kernel: Arc<dyn Kernel>,
-    pub(super) prepared: Arc<Prepared>,
-    pub(super) scalars: Vec<Scalar>,
-    pub(super) status: Option<SlotId>,
-}
-
 impl Plan {
     pub(crate) fn new(mut graph: KernelGraph, disabled: &[Pass]) -> Result<Self> {
         let dependents = dependents(&graph);
@@ -76,11 +56,12 @@ impl Plan {
         let kept: Vec<_> = returned.chain(statuses.iter().map(|status| status.0)).collect();
         let memory = assign(&mut graph, &kept, !disabled.contains(&Pass::BufferReuse))?;
 
-        let tasks: Vec<_> = graph
-            .nodes
-            .iter()
-            .map(|node| Task::new(&graph, node, &memory))
-            .collect::<Result<_>>()?;
+        let status = |(value, results)| (memory.slot_of[value], results, error_of(&graph, value));
+        let statuses = statuses.into_iter().map(status).collect();
+        let mut tasks = Vec::with_capacity(graph.nodes.len());
+        for node in std::mem::take(&mut graph.nodes) {
+            tasks.push(Task::new(node, &memory)?);
+        }
         let Assignment { slots, slot_of } = memory;
         if slots.iter().any(|slot| !slot.device.info().synchronous) {
             compile_kernels(&tasks)?;
@@ -101,8 +82,6 @@ impl Plan {
         let on_one_queue = slots
             .iter()
             .all(|slot| slot.device == slots[0].device && !slot.device.info().synchronous);
-        let status = |(value, results)| (slot_of[value], results, error_of(&graph, value));
-        let statuses = statuses.into_iter().map(status).collect();
         let mut schedule = Schedule {
             outputs: graph
                 .outputs
@@ -172,47 +151,15 @@ impl Schedule {
 
     /// Packs the weights now, so that the first call need not.
     fn pack(&mut self) -> Result<()> {
-        self.packers = packers(self)?;
+        // While a weight is packed it exists twice, at a time when the call's buffers do not yet.
+        let room = self.spare_bytes().saturating_add(self.call_bytes());
+        self.packers = packers(&self.slots, &self.tasks, room)?;
         for (slot, packer) in self.slots.iter().zip(&self.packers) {
             if let (Role::Constant(tensor), Some(packer)) = (&slot.role, packer) {
                 packer.hold(&tensor.memory("compile")?.contents)?;
             }
         }
         Ok(())
-    }
-}
-
-impl Task {
-    fn new(graph: &KernelGraph, node: &Node, memory: &Assignment) -> Result<Self> {
-        let [inputs, outputs]: [Vec<_>; 2] = [&node.inputs, &node.outputs]
-            .map(|views| views.iter().map(|view| memory.slot_of[view.value]).collect());
-        let launch = match &node.work {
-            Work::Transfer => None,
-            Work::Kernel { op, scalars } => {
-                let prepared = graph.prepare(op, node)?;
-                let kernel = prepared.kernel.clone().map_err(|reason| Error::Unsupported {
-                    op: op.name().into(),
-                    device: graph.device(node).to_string(),
-                    reason,
-                })?;
-                Some(Ready {
-                    status: node.status.map(|value| memory.slot_of[value]),
-                    scalars: scalars.clone(),
-                    kernel,
-                    prepared,
-                })
-            }
-        };
-        let shape = node.outputs[0].layout.shape().into();
-        Ok(Self {
-            launch,
-            inputs,
-            outputs,
-            shape,
-            declined: node.declined.clone(),
-            fused: node.fused,
-            site: node.site,
-        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Where a plan's late index errors go, and which results they spoil.
 
-use crate::lower::kernel_graph::{KernelGraph, Node, Provenance, ValueId, Work};
+use crate::lower::kernel_graph::{KernelGraph, Node, Provenance, ValueId};
 use crate::tensor::Faults;
 use crate::{DType, Device, Error, Result, Scalar};
 use tensorport_core::Op;
@@ -74,11 +74,9 @@ pub(super) fn add_slots(
     }
     for &(value, _) in &slots {
         let op = Op::Map(Program::new(vec![(Step::Scalar(0), DType::U32)])?);
-        let clear = Work::Kernel { op, scalars: vec![Scalar::from(0u32)] };
-        graph.nodes.insert(
-            0,
-            Node { fused: 0, ..Node::new(clear, Vec::new(), vec![graph.whole(value)?], None) },
-        );
+        let clear =
+            graph.kernel(&op, [Scalar::from(0u32)].into(), Vec::new(), graph.whole(value)?)?;
+        graph.nodes.insert(0, Node { fused: 0, ..clear });
     }
     Ok(slots)
 }
@@ -86,11 +84,10 @@ pub(super) fn add_slots(
 /// The error that a status slot stands for. It names the indexing op, if only one call made them.
 pub(super) fn error_of(graph: &KernelGraph, status: ValueId) -> Error {
     let mut reporters = graph.nodes.iter().filter(|node| node.status == Some(status));
-    let name = |node: &Node| node.site.label(true);
-    match reporters.next().and_then(name) {
-        Some(op) if reporters.all(|node| name(node) == Some(op)) => {
-            Error::IndexOutOfRange { op, index: None, size: None }
-        }
-        _ => Faults::SOME_INDEX,
+    let site = reporters.next().map(|node| node.site);
+    let site = site.filter(|&site| reporters.all(|node| node.site.is_same(site)));
+    match site.and_then(|site| site.label(true)) {
+        Some(op) => Error::IndexOutOfRange { op, index: None, size: None },
+        None => Faults::SOME_INDEX,
     }
 }

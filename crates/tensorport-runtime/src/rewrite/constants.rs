@@ -44,7 +44,8 @@ pub(crate) fn fold_constants(graph: &Graph) -> Result<Option<Folding>> {
         };
         node.outputs.iter().zip(facts).map(parameter).collect::<Result<_>>().map(Some)
     })?;
-    let (constants, rest) = (dead_code::run(&constants)?, dead_code::run(&rest)?);
+    let constants = dead_code::run(&constants, |_| false)?;
+    let rest = dead_code::run(&rest, |it| !matches!(it, Operation::Parameter(_)))?;
     Ok(Some(Folding { constants, names: needed.into_iter().map(name).collect(), rest }))
 }
 

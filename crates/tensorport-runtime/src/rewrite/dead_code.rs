@@ -3,13 +3,12 @@
 use crate::{Graph, Result};
 use tensorport_core::graph::{Node, Operation};
 
-pub(super) fn run(graph: &Graph) -> Result<Graph> {
+/// A node whose operation `is_kept` stays in any case.
+pub(super) fn run(graph: &Graph, is_kept: fn(&Operation) -> bool) -> Result<Graph> {
     let mut needed = vec![false; graph.values().len()];
     graph.outputs().iter().for_each(|&value| needed[value] = true);
-    // A call still gives an unused input, and an unused draw still moves its generator on.
     let is_live = |node: &Node, needed: &[bool]| {
-        matches!(node.operation, Operation::Input(_) | Operation::RandomKey(_))
-            || node.outputs.iter().any(|&value| needed[value])
+        is_kept(&node.operation) || node.outputs.iter().any(|&value| needed[value])
     };
     for node in graph.nodes().iter().rev() {
         if is_live(node, &needed) {

@@ -6,6 +6,7 @@ mod dead_code;
 
 pub(crate) use constants::{Folding, fold_constants};
 
+use crate::graph::Operation;
 use crate::{Graph, Pass, Result};
 
 pub(crate) fn rewrite(graph: &Graph, disabled: &[Pass]) -> Result<Graph> {
@@ -13,5 +14,9 @@ pub(crate) fn rewrite(graph: &Graph, disabled: &[Pass]) -> Result<Graph> {
         true => graph.clone(),
         false => cse::run(graph)?,
     };
-    if disabled.contains(&Pass::DeadCode) { Ok(graph) } else { dead_code::run(&graph) }
+    if disabled.contains(&Pass::DeadCode) {
+        return Ok(graph);
+    }
+    // A call still gives an unused input, and an unused draw still moves its generator on.
+    dead_code::run(&graph, |it| matches!(it, Operation::Input(_) | Operation::RandomKey(_)))
 }

@@ -155,16 +155,24 @@ impl Contents {
 }
 
 impl Packable {
+    #[inline(always)]
     fn new(allocation: Allocation) -> Self {
         let (device, dtype) = (allocation.device().clone(), allocation.buffer().dtype());
         let (len, form) = (allocation.len(), Form::Plain(Arc::new(allocation)));
         Self { device, dtype, len, state: Mutex::new(State { form, cooldown: 0 }) }
     }
 
-    fn plain(&self) -> Result<Arc<Allocation>> {
-        let mut state = self.state.lock();
+    #[inline(always)]
+    pub(crate) fn plain(&self) -> Result<Arc<Allocation>> {
+        match &mut *self.state.lock() {
+            State { form: Form::Plain(plain), cooldown: 0 } => Ok(plain.clone()),
+            state => self.make_plain(state),
+        }
+    }
+
+    #[cold]
+    fn make_plain(&self, state: &mut State) -> Result<Arc<Allocation>> {
         let plain = match &state.form {
-            Form::Plain(plain) if state.cooldown == 0 => return Ok(plain.clone()),
             Form::Plain(plain) => plain.clone(),
             Form::Packed(packed) => match &packed.original {
                 Original::Kept(plain) => return Ok(plain.clone()),

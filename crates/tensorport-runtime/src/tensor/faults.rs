@@ -64,10 +64,12 @@ impl Faults {
     }
 
     /// Takes on the faults of an operand.
+    #[inline]
     pub(crate) fn inherit(&mut self, other: &Self) -> Result<()> {
-        if other.0.is_empty() {
-            return Ok(());
-        }
+        if other.0.is_empty() { Ok(()) } else { self.extend(other) }
+    }
+
+    fn extend(&mut self, other: &Self) -> Result<()> {
         self.0.retain(|slot| !slot.seen_clear.load(Relaxed));
         for slot in other.open() {
             if !self.0.iter().any(|known| Arc::ptr_eq(known, slot)) {

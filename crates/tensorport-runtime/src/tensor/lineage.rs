@@ -7,25 +7,28 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// Where a buffer's contents came from, if that was ever needed.
+/// Where a buffer's contents came from, if that was ever needed. The box keeps storage small.
 #[derive(Default)]
-pub(crate) struct Lineage(OnceLock<u128>);
+pub(crate) struct Lineage(OnceLock<Box<u128>>);
 
 impl Lineage {
     pub(crate) fn get(&self) -> Option<u128> {
-        self.0.get().copied()
+        self.0.get().map(|it| **it)
     }
 
     /// That of what `recipe` makes on this thread, if it is tracing.
+    #[inline(always)]
     pub(crate) fn of<R: Hash>(recipe: impl FnOnce() -> R) -> Self {
-        if !is_recording() {
-            return Self::default();
-        }
+        if is_recording() { Self::hashed(recipe()) } else { Self::default() }
+    }
+
+    #[cold]
+    fn hashed(recipe: impl Hash) -> Self {
         let mut hasher = DefaultHasher::new();
-        recipe().hash(&mut hasher);
+        recipe.hash(&mut hasher);
         let high = hasher.finish();
         hasher.write_u8(0);
-        Self((u128::from(high) << 64 | u128::from(hasher.finish())).into())
+        Self(Box::new(u128::from(high) << 64 | u128::from(hasher.finish())).into())
     }
 }
 
@@ -34,6 +37,6 @@ impl Tensor {
     pub(crate) fn lineage(&self) -> Option<u128> {
         static UNRELATED: AtomicUsize = AtomicUsize::new(0);
         let Storage::Real(memory) = &*self.storage else { return None };
-        Some(*memory.lineage.0.get_or_init(|| UNRELATED.fetch_add(1, Relaxed) as u128))
+        Some(**memory.lineage.0.get_or_init(|| Box::new(UNRELATED.fetch_add(1, Relaxed) as u128)))
     }
 }

@@ -15,16 +15,23 @@ pub use interop::ExportedBuffer;
 pub(crate) use lineage::Lineage;
 pub use placeholder::untraced;
 pub(crate) use placeholder::{
-    Placeholder, Recorder, current_recorder, is_recording, recorder_of, recording,
+    Placeholder, Recorder, current_recorder, is_recording, recorder_of, recording, specialize_all,
 };
 pub(crate) use storage::{Memory, Storage};
 pub(crate) use transfer::host_vec;
 
-use crate::{DType, Device, DeviceFact, Dim, Dims, Error, Layout, Origin, Result, TensorFact};
+use crate::size::to_dims;
+use crate::{
+    Bindings, DType, Device, DeviceFact, Dim, Dims, Error, Layout, Origin, Result, TensorFact,
+};
 use smallvec::SmallVec;
 use std::sync::Arc;
 
+/// An op's results.
 pub(crate) type Tensors = SmallVec<[Tensor; 1]>;
+
+/// An op's tensor operands.
+pub(crate) type Inputs<'a> = SmallVec<[&'a Tensor; 6]>;
 
 /// An array of any rank and dtype on one device.
 ///
@@ -49,12 +56,13 @@ pub struct Tensor {
 }
 
 impl Tensor {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(storage: Storage, layout: Layout) -> Self {
         Self { storage: Arc::new(storage), layout }
     }
 
     /// Another view of the same storage, whose positions `layout` must not leave.
+    #[inline]
     pub(crate) fn view(&self, layout: Layout) -> Self {
         Self { storage: self.storage.clone(), layout }
     }
@@ -65,14 +73,15 @@ impl Tensor {
     /// does not.
     #[inline]
     pub fn shape(&self) -> &[usize] {
-        self.layout().shape()
+        self.specialize(self.symbolic_dims());
+        self.layout.shape()
     }
 
     /// The size of each axis, which in a trace may depend on symbols.
     #[inline]
     pub fn dims(&self) -> Dims {
         match self.symbolic_dims() {
-            [] => self.layout.shape().iter().map(|&size| size.into()).collect(),
+            [] => to_dims(self.layout.shape()),
             dims => dims.into(),
         }
     }
@@ -108,14 +117,22 @@ impl Tensor {
         TensorFact::new(self.dims(), self.dtype())
     }
 
+    /// Whether it has the dtype and the dims of `fact`, all of whose symbols `bindings` must have.
+    pub(crate) fn fits(&self, fact: &TensorFact, bindings: &Bindings) -> bool {
+        let mut axes = fact.dims().iter().zip(self.shape());
+        (self.dtype(), self.rank()) == (fact.dtype(), fact.dims().len())
+            && axes.all(|(dim, &size)| dim.evaluate(bindings) == Some(size))
+    }
+
     /// The number of axes.
+    #[inline]
     pub fn rank(&self) -> usize {
         self.layout.rank()
     }
 
     /// The number of elements.
     pub fn numel(&self) -> usize {
-        self.layout().numel()
+        self.shape().iter().product()
     }
 
     /// The type of the elements.
@@ -131,9 +148,11 @@ impl Tensor {
     }
 
     /// Where the elements lie in their buffer.
+    ///
+    /// Strides may depend on any size, so in a trace this ties the graph to all of them.
     #[inline]
     pub fn layout(&self) -> &Layout {
-        self.specialize(self.symbolic_dims());
+        self.placeholder().inspect(|placeholder| placeholder.recorder.specialize_all());
         &self.layout
     }
 
@@ -183,6 +202,7 @@ pub(crate) enum DTypes {
 }
 
 impl DTypes {
+    #[inline]
     pub(crate) fn check(self, op: &'static str, dtype: DType) -> Result<()> {
         let (allowed, expected) = match self {
             Self::All => return Ok(()),

@@ -1,6 +1,6 @@
 //! Tensors that stand for values to come, and whoever records the ops on them.
 
-use super::{Storage, Tensor};
+use super::Tensor;
 use crate::{DType, Device, Dim, Error, Result};
 use std::any::Any;
 use std::cell::RefCell;
@@ -20,6 +20,9 @@ pub(crate) trait Recorder: Any + Send + Sync {
 
     /// Notes that what is recorded from now on may hold only for the present size of `dim`.
     fn specialize(&self, _dim: &Dim) {}
+
+    /// [`specialize`](Self::specialize), for every symbol.
+    fn specialize_all(&self) {}
 }
 
 /// The storage of a tensor that has a fact but no values yet.
@@ -60,28 +63,36 @@ pub(crate) fn is_recording() -> bool {
     CURRENT.try_with(|current| current.borrow().is_some()).unwrap_or(false)
 }
 
+fn current() -> Option<Arc<dyn Recorder>> {
+    CURRENT.try_with(|current| current.borrow().clone()).ok()?
+}
+
 /// This thread's recorder, if it is an `R`.
 pub(crate) fn current_recorder<R: Recorder>() -> Option<Arc<R>> {
-    downcast(CURRENT.try_with(|current| current.borrow().clone()).ok()??)
+    downcast(&current()?)
+}
+
+/// Ties this thread's trace, if it has one, to the present size of every symbol.
+pub(crate) fn specialize_all() {
+    current().inspect(|recorder| recorder.specialize_all());
 }
 
 /// The `R` in which an op on `operands` belongs, if it is not to run at once.
+#[inline(always)]
 pub(crate) fn recorder_of<'a, R: Recorder>(
-    operands: impl IntoIterator<Item = &'a Tensor>,
+    operands: impl IntoIterator<Item = &'a Tensor, IntoIter: Clone>,
 ) -> Option<Arc<R>> {
-    let (is_recording, mut may_change) = (is_recording(), false);
-    for operand in operands {
-        match &*operand.storage {
-            Storage::Traced(placeholder) => return downcast(placeholder.recorder.clone()),
-            // Somebody else may write it between calls, so nothing made from it is constant.
-            Storage::Real(memory) => may_change |= is_recording && memory.contents.is_shared(),
-        }
+    let mut operands = operands.into_iter();
+    if let Some(placeholder) = operands.clone().find_map(Tensor::placeholder) {
+        return downcast(&placeholder.recorder);
     }
-    may_change.then(current_recorder).flatten()
+    // Somebody else may write it between calls, so nothing made from it is constant.
+    (is_recording() && operands.any(Tensor::is_shared)).then(current_recorder)?
 }
 
-fn downcast<R: Recorder>(recorder: Arc<dyn Recorder>) -> Option<Arc<R>> {
-    (recorder as Arc<dyn Any + Send + Sync>).downcast().ok()
+fn downcast<R: Recorder>(recorder: &Arc<dyn Recorder>) -> Option<Arc<R>> {
+    let is_it = (&**recorder as &dyn Any).is::<R>();
+    is_it.then(|| recorder.clone() as Arc<dyn Any + Send + Sync>)?.downcast().ok()
 }
 
 /// Runs `body` with `recorder` as this thread's.

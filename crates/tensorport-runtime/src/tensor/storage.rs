@@ -65,7 +65,13 @@ impl Tensor {
         }
     }
 
+    /// Whether code outside the runtime has seen its buffer, and so may write it.
+    pub(crate) fn is_shared(&self) -> bool {
+        matches!(&*self.storage, Storage::Real(memory) if memory.contents.is_shared())
+    }
+
     /// The memory, or an error that names `op` if the tensor is traced and so has none.
+    #[inline]
     pub(crate) fn memory(&self, op: &'static str) -> Result<&Memory> {
         match &*self.storage {
             Storage::Real(memory) => Ok(memory),

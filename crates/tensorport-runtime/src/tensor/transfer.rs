@@ -158,7 +158,7 @@ impl Tensor {
         }
         device.count(Route::Download, 1);
         let plain = memory.plain()?;
-        // SAFETY: as in `read_span`. The read is queued before the borrow ends.
+        // SAFETY: a view's span lies in its buffer, which nothing writes before the read is queued.
         let reading = unsafe { device.backend().read_async(plain.buffer(), self.layout.span()) };
         Ok(Box::pin(async move { device.watch(reading.await) }))
     }

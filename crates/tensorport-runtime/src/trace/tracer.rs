@@ -7,13 +7,16 @@
 
 use super::Module;
 use crate::call_site;
+use crate::size::{Size, has_symbols, to_dims};
 use crate::tensor::{self, Placeholder, Recorder, Storage, Tensors};
 use crate::{
-    Bindings, Content, CustomOp, DType, Device, Dim, Generator, Layout, Result, Tensor, TensorFact,
+    Bindings, Content, CustomOp, DType, Device, Dim, Generator, Layout, Result, Scalar, Tensor,
+    TensorFact,
 };
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
+use tensorport_core::Op;
 use tensorport_core::graph::{Node, Operation, ValueId, View};
 
 pub(crate) struct Tracer {
@@ -46,6 +49,10 @@ impl Recorder for Tracer {
             }
         }
     }
+
+    fn specialize_all(&self) {
+        *self.specialized.lock() = self.examples.clone();
+    }
 }
 
 impl Tracer {
@@ -76,7 +83,9 @@ impl Tracer {
 
     /// The tracer in which an op on `operands` belongs, if it is not to run at once.
     #[inline]
-    pub(crate) fn of<'a>(operands: impl IntoIterator<Item = &'a Tensor>) -> Option<Arc<Self>> {
+    pub(crate) fn of<'a>(
+        operands: impl IntoIterator<Item = &'a Tensor, IntoIter: Clone>,
+    ) -> Option<Arc<Self>> {
         tensor::recorder_of(operands)
     }
 
@@ -86,26 +95,53 @@ impl Tracer {
         tensor.placeholder().and_then(|_| Self::of([tensor]))
     }
 
-    /// That of a view. One of a real tensor is itself real, unless its dims have symbols.
+    /// That of an op whose results have `dims`. With no input and no symbol, they are constants.
     #[inline]
+    pub(crate) fn of_op(
+        device: &Device,
+        inputs: &[&Tensor],
+        dims: &[impl Size],
+    ) -> Option<Arc<Self>> {
+        if !inputs.is_empty() {
+            return Self::of(inputs.iter().copied());
+        }
+        tensor::current_recorder::<Self>()
+            .filter(|it| has_symbols(dims) || it.meta.as_ref() == Some(device))
+    }
+
+    /// That of a view. One of a real tensor is itself real, unless its dims have symbols.
     pub(crate) fn of_view(tensor: &Tensor, view: &View) -> Option<Arc<Self>> {
         match tensor.placeholder() {
             Some(_) => Self::of([tensor]),
-            None if view.dims().all(|dim| dim.fixed().is_some()) => None,
-            None => tensor::current_recorder(),
+            None if view.dims().any(Size::is_symbolic) => tensor::current_recorder(),
+            None => None,
         }
-    }
-
-    /// That of an op with no operand, which otherwise gives a constant.
-    pub(crate) fn of_creation(dims: &[Dim], device: &Device) -> Option<Arc<Self>> {
-        let is_symbolic = dims.iter().any(|dim| dim.fixed().is_none());
-        tensor::current_recorder::<Self>()
-            .filter(|it| is_symbolic || it.meta.as_ref() == Some(device))
     }
 
     /// The size of `dim` in this thread's trace, for work that only guides a choice.
     pub(crate) fn example_of(dim: &Dim) -> Option<usize> {
         dim.fixed().or_else(|| dim.evaluate(&tensor::current_recorder::<Self>()?.examples))
+    }
+
+    /// Records an op that has a result of `dims` for each of `dtypes`.
+    #[cold]
+    pub(crate) fn compute(
+        self: &Arc<Self>,
+        device: &Device,
+        op: &Op,
+        inputs: &[&Tensor],
+        scalars: &[Scalar],
+        dims: &[Dim],
+        dtypes: &[DType],
+    ) -> Result<Tensors> {
+        // In a graph, a map's broadcasts are nodes of their own.
+        let operand = |&input: &&Tensor| {
+            device.expect_same("dispatch", input.device())?;
+            if let Op::Map(_) = op { input.broadcast_symbolic(dims) } else { Ok(input.clone()) }
+        };
+        let inputs: Vec<_> = inputs.iter().map(operand).collect::<Result<_>>()?;
+        let facts = Vec::from_iter(dtypes.iter().map(|&dtype| TensorFact::new(dims, dtype)));
+        self.record(Operation::Compute(op.clone(), scalars.into()), &inputs, device, &facts)
     }
 
     /// Records an operation whose results are dense, and have these facts.
@@ -163,7 +199,7 @@ impl Tracer {
             }
             _ => {
                 dims.iter().for_each(|dim| self.specialize(dim));
-                dims = shape.iter().map(|&size| size.into()).collect();
+                dims = to_dims(shape);
             }
         }
         let (device, fact) = (tensor.device(), TensorFact::new(dims, tensor.dtype()));
@@ -215,17 +251,15 @@ impl Tracer {
 
     /// The value that `tensor` stands for. A real one becomes a parameter.
     fn value(&self, trace: &mut Trace, tensor: &Tensor) -> Result<ValueId> {
-        let memory = match &*tensor.storage {
-            Storage::Traced(placeholder) => return placeholder.value_in(self),
-            Storage::Real(memory) => memory,
-        };
+        if let Some(placeholder) = tensor.placeholder() {
+            return placeholder.value_in(self);
+        }
         let key = (Arc::as_ptr(&tensor.storage).addr(), tensor.layout.clone());
         if let Some(&value) = trace.captured.get(&key) {
             return Ok(value);
         }
         let (module, name) = (&mut trace.module, format!("captured.{}", trace.captured.len()));
-        let content =
-            if memory.contents.is_shared() { Content::Unknown } else { Content::Constant };
+        let content = if tensor.is_shared() { Content::Unknown } else { Content::Constant };
         let node = Node::new(Operation::Parameter(name.clone()), []);
         let node = node.on(module.number_of(tensor.device()));
         let value = module.graph.push(node, [tensor.fact().with_content(content)])?[0];
@@ -241,7 +275,7 @@ impl Tracer {
         layout: Layout,
         device: &Device,
     ) -> Tensor {
-        let is_symbolic = fact.dims().iter().any(|dim| dim.fixed().is_none());
+        let is_symbolic = has_symbols(fact.dims());
         let placeholder = Placeholder {
             recorder: self.clone(),
             value,

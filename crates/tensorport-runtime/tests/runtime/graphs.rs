@@ -106,6 +106,13 @@ fn sizes_that_a_graph_does_not_suit_give_what_the_function_gives() {
         |x| x.topk(2, 1, true).map(|it| it.0),
         |x| x.matmul(&x.select(2, 0)?.t()?.pad(&[(1, 0), (0, 0)], 0)?),
         |x| Tensor::cat(&[x, &x.transpose(0, 1)?], 2),
+        // An error that is caught, or whose op has no reader, still depends on sizes.
+        |x| x.slice(1, ..3, 1).or_else(|_| x.neg()),
+        |x| if x.select(1, 2).is_ok() { x.exp() } else { x.neg() },
+        |x| x.narrow(1, 1, 2).and_then(|_| x.neg()),
+        // The strides of these views tell whether `seq` is 1, which their dims do not.
+        |x| x.mul(x.select(0, 0)?.broadcast_to([3, 4])?.layout().strides()[0] as f64),
+        |x| x.select(0, 0)?.broadcast_to([1, 1, 3, 4])?.adaptive_avg_pool([1, 2]),
     ];
     for &function in functions {
         for first in [[2, 3], [3, 3], [1, 1], [0, 3]] {
@@ -255,6 +262,25 @@ fn a_graph_with_any_number_changed_runs_or_is_an_error() -> Result<()> {
     assert!(refused > 100, "{refused}");
     let newer = serde_json::from_str::<Graph>(&text.replace(r#""version":1"#, r#""version":2"#));
     assert!(newer.unwrap_err().to_string().contains("version 2"));
+    Ok(())
+}
+
+#[test]
+fn a_graph_cannot_pool_as_no_tensor_method_would() -> Result<()> {
+    let graph = GraphBuilder::build(&Bindings::new(), |graph| {
+        Ok(vec![graph.input("x", "1,1,6,f32")?.max_pool1d(&PoolOptions::new(3))?])
+    })?;
+    let (text, device) = (serde_json::to_string(&graph).unwrap(), plain());
+    let window = r#""size":3,"stride":3,"dilation":1,"padding":0"#;
+    let all_padding = r#""size":2000000000,"stride":4,"dilation":1,"padding":1000000000"#;
+    for (from, to) in
+        [(window, all_padding), (r#""size":3"#, r#""size":9"#), ("[1,1,2]", "[1,1,1]")]
+    {
+        let graph = serde_json::from_str(&text.replace(from, to)).unwrap();
+        let function = Module::new(graph, &BTreeMap::new(), &device)?.compile();
+        let error = function.call([random(&[1, 1, 6], &device)?]).unwrap_err();
+        assert!(error.to_string().contains("cannot give"), "{error}");
+    }
     Ok(())
 }
 

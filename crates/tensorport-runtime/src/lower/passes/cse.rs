@@ -1,8 +1,10 @@
 //! Common subexpression elimination: a kernel that repeats an earlier one gives way to it.
 
 use crate::Result;
-use crate::lower::kernel_graph::{KernelGraph, Provenance, ValueId};
-use rustc_hash::FxHashMap;
+use crate::lower::kernel_graph::{KernelGraph, Provenance, ValueId, Work};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
+use std::sync::Arc;
 
 pub(super) fn run(graph: &mut KernelGraph) -> Result<()> {
     let KernelGraph { values, nodes, outputs } = graph;
@@ -16,18 +18,21 @@ pub(super) fn run(graph: &mut KernelGraph) -> Result<()> {
             }
             _ => id,
         }));
-    let mut done = FxHashMap::default();
+    let mut done = FxHashMap::with_capacity_and_hasher(nodes.len(), FxBuildHasher);
 
     nodes.retain_mut(|node| {
         node.inputs.iter_mut().for_each(|input| input.value = earliest[input.value]);
         node.base = node.base.map(|base| earliest[base]);
-        let results = Vec::from_iter(node.outputs.iter().map(|output| output.value));
-        let layouts = Vec::from_iter(node.outputs.iter().map(|output| output.layout.clone()));
-        let device = &values[results[0]].device;
-        let key = (node.work.clone(), device, node.inputs.clone(), layouts, node.base);
-        let known = done.entry(key).or_insert_with(|| results.clone()).clone();
-        results.iter().zip(&known).for_each(|(&result, &known)| earliest[result] = known);
-        known == results
+        // The device keeps one answer to each request, which so stands for the op and the layouts.
+        let kernel = match &node.work {
+            Work::Kernel { prepared, scalars } => Some((Arc::as_ptr(prepared), scalars.clone())),
+            Work::Transfer => None,
+        };
+        let (first, reads) = (node.outputs[0].value, SmallVec::<[_; 4]>::from_iter(node.reads()));
+        let known = *done.entry((kernel, &values[first].device, reads)).or_insert(first);
+        // A node's results are numbered in a row.
+        node.outputs.iter().zip(known..).for_each(|(it, known)| earliest[it.value] = known);
+        known == first
     });
     outputs.iter_mut().for_each(|output| output.value = earliest[output.value]);
     Ok(())

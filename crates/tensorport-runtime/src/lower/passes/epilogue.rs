@@ -1,7 +1,7 @@
-//! Folds a bias, an activation and a residual into the matrix product or convolution before them.
+//! Folds a bias, an activation and a residual into the matmul or convolution before them.
 
 use crate::formula::{SUM, activation_formula, program_of_tensors};
-use crate::lower::kernel_graph::{Access, KernelGraph, Node, Work};
+use crate::lower::kernel_graph::{Access, KernelGraph, Node, Scalars};
 use crate::{Activation, Layout, Result};
 use tensorport_core::Op;
 
@@ -11,12 +11,11 @@ pub(super) fn run(graph: &mut KernelGraph) -> Result<()> {
     for at in 0..graph.nodes.len() {
         for input in 0..graph.nodes[at].inputs.len() {
             let value = graph.nodes[at].inputs[input].value;
-            if let (1, Some(product)) = (uses[value], producers[value])
-                && let Some(joined) = join(graph, &graph.nodes[product], &graph.nodes[at], input)?
-                && graph.accepts(&joined)?
+            if let (1, Some(gemm)) = (uses[value], producers[value])
+                && let Some(joined) = join(graph, &graph.nodes[gemm], &graph.nodes[at], input)?
             {
                 // It takes the later place, by which time a residual has been computed.
-                (graph.nodes[at], absorbed[product]) = (joined, true);
+                (graph.nodes[at], absorbed[gemm]) = (joined, true);
                 break;
             }
         }
@@ -25,30 +24,27 @@ pub(super) fn run(graph: &mut KernelGraph) -> Result<()> {
     Ok(())
 }
 
-/// What an element-wise op does to a product's result.
+/// What an element-wise op does to a GEMM's result.
 enum Epilogue {
     /// Adds this view, which has the result's shape.
     Add(Access),
     Activate(Activation),
 }
 
-/// The node that does the work of `product` and of `map`, whose `input` it gives.
-fn join(graph: &KernelGraph, product: &Node, map: &Node, input: usize) -> Result<Option<Node>> {
-    let (result, mut inputs) = (&product.outputs[0], product.inputs.clone());
-    let Some(op) = product.op().filter(|op| takes_an_epilogue(op, result)) else { return Ok(None) };
+/// The node that does the work of `gemm` and of `map`, whose `input` it gives.
+fn join(graph: &KernelGraph, gemm: &Node, map: &Node, input: usize) -> Result<Option<Node>> {
+    let result = &gemm.outputs[0];
+    let Some(op) = gemm.op().filter(|op| takes_an_epilogue(op, result)) else { return Ok(None) };
     let Some(epilogue) = epilogue(graph, result, map, input)? else { return Ok(None) };
+    let mut inputs = Vec::with_capacity(gemm.inputs.len() + 1);
+    inputs.extend_from_slice(&gemm.inputs);
     let op = match op {
         Op::Conv { .. } => fuse_conv(op, epilogue, &mut inputs),
         _ => fuse_linear(op, epilogue, &mut inputs)?,
     };
-    Ok(op.map(|op| Node {
-        work: Work::Kernel { op, scalars: Vec::new() },
-        inputs,
-        outputs: vec![Access { value: map.outputs[0].value, layout: result.layout.clone() }],
-        declined: product.declined.clone().or(map.declined.clone()),
-        fused: product.fused + map.fused,
-        ..map.clone()
-    }))
+    let Some(op) = op else { return Ok(None) };
+    let output = Access { value: map.outputs[0].value, layout: result.layout.clone() };
+    Ok(graph.kernel(&op, Scalars::new(), inputs, output)?.fusing(gemm, map))
 }
 
 fn takes_an_epilogue(op: &Op, result: &Access) -> bool {

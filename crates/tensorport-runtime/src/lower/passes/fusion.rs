@@ -5,7 +5,7 @@
 
 use super::through_view::through_view;
 use crate::formula::Builder;
-use crate::lower::kernel_graph::{Access, KernelGraph, Node, Provenance, ValueId, Work};
+use crate::lower::kernel_graph::{Access, KernelGraph, Node, Provenance, Scalars, ValueId, Work};
 use crate::{DType, Result, Scalar};
 use tensorport_core::Op;
 use tensorport_core::op::{BinaryOp, Program, Step, StepId, UnaryOp};
@@ -30,9 +30,6 @@ pub(super) fn run(graph: &mut KernelGraph) -> Result<()> {
             else {
                 continue;
             };
-            if !graph.accepts(&fused)? {
-                continue;
-            }
             fused.reads().for_each(|value| uses[value] += 1);
             std::mem::replace(&mut graph.nodes[at], fused)
                 .reads()
@@ -50,20 +47,26 @@ pub(super) fn run(graph: &mut KernelGraph) -> Result<()> {
 
 /// What a node computes at each element of its inputs, if that is all that it does with them.
 fn element_program<'a>(graph: &KernelGraph, node: &'a Node) -> Option<(Program, &'a [Scalar])> {
-    let Work::Kernel { op, scalars } = &node.work else { return None };
+    let Work::Kernel { prepared, scalars } = &node.work else { return None };
     let output = &graph.values[node.outputs[0].value];
     let fills_a_new_buffer =
         node.base.is_some_and(|base| matches!(graph.values[base].provenance, Provenance::Unfilled))
             && node.outputs[0].layout.is_dense()
             && node.outputs[0].layout.numel() == output.len;
     let identity = || Program::new(vec![(Step::Input(0), output.dtype)]).ok();
-    let program = match op {
+    let program = match &prepared.key.op {
         Op::Map(program) | Op::MapReduce { program, .. } => program.clone(),
         Op::Reduce { .. } => identity()?,
         Op::Copy if fills_a_new_buffer => identity()?,
         _ => return None,
     };
-    Some((program, scalars))
+    fits(&program, &node.inputs, scalars).then_some((program, scalars))
+}
+
+fn fits(program: &Program, inputs: &[Access], scalars: &[Scalar]) -> bool {
+    inputs.len() <= MOST_INPUTS
+        && scalars.len() <= MOST_SCALARS
+        && program.steps().len() <= MOST_STEPS
 }
 
 /// `consumer`, with every read of `producer`'s result replaced by its program.
@@ -76,11 +79,8 @@ fn fuse(
     let (Some(Op::Map(_) | Op::Copy), Some(outer_op)) = (producer.op(), consumer.op()) else {
         return Ok(None);
     };
-    let (Some(inner), Some(outer)) =
-        (element_program(graph, producer), element_program(graph, consumer))
-    else {
-        return Ok(None);
-    };
+    let Some(outer) = element_program(graph, consumer) else { return Ok(None) };
+    let Some(inner) = element_program(graph, producer) else { return Ok(None) };
     let result = &producer.outputs[0];
     let reads = || consumer.inputs.iter().filter(|input| input.value == result.value);
     let is_cheap = cost(&inner.0) <= CHEAP;
@@ -117,11 +117,8 @@ fn fuse(
     let last = joined.append(&outer, &arguments, consumer.outputs[0].value);
     let program = joined.builder.finish(last)?;
     let (inputs, scalars) =
-        (joined.inputs, Vec::from_iter(joined.scalars.iter().map(|scalar| scalar.2)));
-    let too_large = inputs.len() > MOST_INPUTS
-        || scalars.len() > MOST_SCALARS
-        || program.steps().len() > MOST_STEPS;
-    if too_large || (is_reduction && inputs.is_empty()) {
+        (joined.inputs, Scalars::from_iter(joined.scalars.iter().map(|scalar| scalar.2)));
+    if !fits(&program, &inputs, &scalars) || (is_reduction && inputs.is_empty()) {
         return Ok(None);
     }
     let op = match *outer_op {
@@ -130,11 +127,7 @@ fn fuse(
         }
         _ => Op::Map(program),
     };
-    Ok(Some(Node {
-        declined: consumer.declined.clone().or(producer.declined.clone()),
-        fused: producer.fused + consumer.fused,
-        ..Node::new(Work::Kernel { op, scalars }, inputs, consumer.outputs.clone(), None)
-    }))
+    Ok(graph.kernel(&op, scalars, inputs, consumer.outputs[0].clone())?.fusing(consumer, producer))
 }
 
 /// A program under construction, with its operands.
@@ -160,7 +153,7 @@ impl Joined {
         arguments: &[StepId],
         owner: ValueId,
     ) -> StepId {
-        let mut values = Vec::new();
+        let mut values = Vec::with_capacity(program.steps().len());
         for &(step, dtype) in program.steps() {
             let step = match step {
                 Step::Input(input) => {

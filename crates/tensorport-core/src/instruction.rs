@@ -2,7 +2,7 @@
 //!
 //! [`Element`](crate::Element) implements each, and is its definition.
 
-use crate::{DType, Scalar};
+use crate::DType;
 use serde::{Deserialize, Serialize};
 
 /// A function of one value, whose result has the same dtype.
@@ -128,7 +128,7 @@ impl CompareOp {
     }
 }
 
-/// A way to fold many values into one.
+/// A way to reduce many values to one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ReduceOp {
     /// Their sum.
@@ -151,18 +151,6 @@ impl ReduceOp {
             Self::Max => BinaryOp::Max,
             Self::Min => BinaryOp::Min,
         }
-    }
-
-    /// The value that changes nothing when it is combined with another.
-    pub fn identity(self, dtype: DType) -> Scalar {
-        let value = match self {
-            Self::Sum => 0.0,
-            Self::Product => 1.0,
-            Self::Max if dtype == DType::Bool => 0.0,
-            Self::Max => f64::NEG_INFINITY,
-            Self::Min => f64::INFINITY,
-        };
-        Scalar::from(value).cast(dtype)
     }
 }
 

@@ -1,6 +1,9 @@
 //! The size of an axis, which may depend on symbols.
 
-use crate::layout::PerAxis;
+mod bindings;
+
+pub use bindings::Bindings;
+
 use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -42,9 +45,12 @@ pub enum Dim {
 /// A sum of products of symbols, with integer coefficients. It has at least one symbol.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Polynomial(Arc<Terms>);
+pub struct Polynomial(Arc<[Term]>);
 
-/// The coefficient of each product, whose symbols are sorted. None is zero.
+/// Sorted symbols, and the coefficient of their product, which is not zero.
+type Term = (Vec<Arc<str>>, i64);
+
+/// Terms under construction.
 type Terms = BTreeMap<Vec<Arc<str>>, i64>;
 
 impl Dim {
@@ -59,36 +65,32 @@ impl Dim {
 
     /// The symbol's name, if that is all there is to it.
     pub fn as_symbol(&self) -> Option<&str> {
-        let mut terms = self.polynomial()?.iter();
-        match (terms.next()?, terms.next()) {
-            ((symbols, 1), None) if symbols.len() == 1 => Some(&symbols[0]),
+        match self.polynomial()? {
+            [(symbols, 1)] if symbols.len() == 1 => Some(&symbols[0]),
             _ => None,
         }
     }
 
     /// The name of each symbol, once for each mention.
     pub fn symbols(&self) -> impl Iterator<Item = &str> {
-        self.polynomial().into_iter().flat_map(Terms::keys).flatten().map(|name| &**name)
+        self.polynomial().into_iter().flatten().flat_map(|term| &term.0).map(|name| &**name)
     }
 
     /// Whether it is above 0 wherever its symbols are.
     pub fn is_positive(&self) -> bool {
         match self {
             Self::Fixed(size) => *size > 0,
-            Self::Symbolic(polynomial) => polynomial.0.values().all(|&factor| factor > 0),
+            Self::Symbolic(polynomial) => polynomial.0.iter().all(|term| term.1 > 0),
         }
     }
 
     /// The size under `bindings`, unless a symbol is unbound or the result is no size.
     #[inline]
     pub fn evaluate(&self, bindings: &Bindings) -> Option<usize> {
-        let Some(terms) = self.polynomial() else { return self.fixed() };
-        let total = terms.iter().try_fold(0i64, |total, (symbols, &coefficient)| {
-            let times =
-                |term: i64, name: &Arc<str>| term.checked_mul(bindings.get(name)?.try_into().ok()?);
-            total.checked_add(symbols.iter().try_fold(coefficient, times)?)
-        });
-        total?.try_into().ok()
+        match self {
+            Self::Fixed(size) => Some(*size),
+            Self::Symbolic(polynomial) => polynomial.evaluate(bindings),
+        }
     }
 
     /// The difference, unless it is a negative number.
@@ -107,7 +109,7 @@ impl Dim {
         }
         let mut divisor = other.terms()?;
         let (factors, by) = divisor.pop_first().filter(|_| divisor.is_empty())?;
-        let divide = |(mut symbols, coefficient): (Vec<Arc<str>>, i64)| {
+        let divide = |(mut symbols, coefficient): Term| {
             for factor in &factors {
                 symbols.remove(symbols.binary_search(factor).ok()?);
             }
@@ -116,7 +118,7 @@ impl Dim {
         Self::from_terms(self.terms()?.into_iter().map(divide).collect::<Option<_>>()?)
     }
 
-    fn polynomial(&self) -> Option<&Terms> {
+    fn polynomial(&self) -> Option<&[Term]> {
         match self {
             Self::Fixed(_) => None,
             Self::Symbolic(polynomial) => Some(&polynomial.0),
@@ -127,14 +129,14 @@ impl Dim {
         Some(match self {
             Self::Fixed(0) => Terms::new(),
             Self::Fixed(size) => Terms::from([(Vec::new(), (*size).try_into().ok()?)]),
-            Self::Symbolic(polynomial) => Terms::clone(&polynomial.0),
+            Self::Symbolic(polynomial) => polynomial.0.iter().cloned().collect(),
         })
     }
 
     fn from_terms(terms: Terms) -> Option<Self> {
         match terms.keys().all(Vec::is_empty) {
             true => terms.into_values().sum::<i64>().try_into().ok().map(Self::Fixed),
-            false => Some(Self::Symbolic(Polynomial(terms.into()))),
+            false => Some(Self::Symbolic(Polynomial(terms.into_iter().collect()))),
         }
     }
 
@@ -145,7 +147,18 @@ impl Dim {
     }
 }
 
-fn add(mut sum: Terms, terms: impl IntoIterator<Item = (Vec<Arc<str>>, i64)>) -> Option<Terms> {
+impl Polynomial {
+    fn evaluate(&self, bindings: &Bindings) -> Option<usize> {
+        let times =
+            |term: i64, name: &Arc<str>| term.checked_mul(bindings.get(name)?.try_into().ok()?);
+        let total = self.0.iter().try_fold(0i64, |total, (symbols, coefficient)| {
+            total.checked_add(symbols.iter().try_fold(*coefficient, times)?)
+        });
+        total?.try_into().ok()
+    }
+}
+
+fn add(mut sum: Terms, terms: impl IntoIterator<Item = Term>) -> Option<Terms> {
     for (symbols, coefficient) in terms {
         let total = sum.remove(&symbols).unwrap_or(0).checked_add(coefficient)?;
         if total != 0 {
@@ -262,7 +275,7 @@ impl fmt::Debug for Dim {
 impl fmt::Display for Polynomial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Backwards, so that the constant comes last.
-        for (at, (symbols, &coefficient)) in self.0.iter().rev().enumerate() {
+        for (at, &(ref symbols, coefficient)) in self.0.iter().rev().enumerate() {
             let sign = if coefficient < 0 {
                 "-"
             } else if at > 0 {
@@ -294,83 +307,5 @@ impl TryFrom<String> for Polynomial {
             Dim::Symbolic(polynomial) => Ok(polynomial),
             Dim::Fixed(_) => Err(Error::parse("polynomial", &text, "it has no symbol")),
         }
-    }
-}
-
-/// What each symbol stands for.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Bindings(BTreeMap<String, Dim>);
-
-impl Bindings {
-    /// No symbol bound.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Binds `symbol` to `size`.
-    pub fn with(mut self, symbol: &str, size: usize) -> Self {
-        self.0.insert(symbol.into(), size.into());
-        self
-    }
-
-    /// The size that `symbol` stands for, if that is known.
-    pub fn get(&self, symbol: &str) -> Option<usize> {
-        self.0.get(symbol)?.fixed()
-    }
-
-    /// Each symbol whose size is known, with that size.
-    pub fn sizes(&self) -> impl Iterator<Item = (&str, usize)> {
-        self.0.iter().filter_map(|(name, dim)| Some((name.as_str(), dim.fixed()?)))
-    }
-
-    /// The size of `dim`, or an error if it has an unbound symbol or is negative.
-    #[inline]
-    pub fn size_of(&self, dim: &Dim) -> Result<usize> {
-        let unknown =
-            || Error::invalid_argument("shape", format!("`{dim}` is unbound or negative"));
-        dim.evaluate(self).ok_or_else(unknown)
-    }
-
-    /// The [size](Self::size_of) of each dim.
-    #[inline]
-    pub fn sizes_of(&self, dims: &[Dim]) -> Result<PerAxis<usize>> {
-        let mut sizes = PerAxis::new();
-        for dim in dims {
-            sizes.push(self.size_of(dim)?);
-        }
-        Ok(sizes)
-    }
-
-    /// `dim`, with each bound symbol replaced by what it stands for.
-    pub fn resolve(&self, dim: &Dim) -> Dim {
-        let Some(terms) = dim.polynomial() else { return dim.clone() };
-        if let Some(size) = dim.evaluate(self) {
-            return Dim::Fixed(size);
-        }
-        let value = |name: &Arc<str>| match self.0.get(&**name) {
-            Some(bound) => bound.terms(),
-            None => Some(Terms::from([(vec![name.clone()], 1)])),
-        };
-        let resolved = terms.iter().try_fold(Terms::new(), |sum, (symbols, &coefficient)| {
-            let start = Terms::from([(Vec::new(), coefficient)]);
-            add(sum, symbols.iter().try_fold(start, |term, name| multiply(&term, &value(name)?))?)
-        });
-        resolved.and_then(Dim::from_terms).unwrap_or(Dim::Fixed(usize::MAX))
-    }
-
-    /// Makes two dims equal by binding a symbol, and says whether that was possible.
-    pub(crate) fn equate(&mut self, left: &Dim, right: &Dim) -> bool {
-        let (left, right) = (self.resolve(left), self.resolve(right));
-        left == right || self.bind(&right, &left) || self.bind(&left, &right)
-    }
-
-    fn bind(&mut self, symbol: &Dim, value: &Dim) -> bool {
-        let name = symbol.as_symbol().filter(|name| value.symbols().all(|it| it != *name));
-        let Some(name) = name else { return false };
-        // No value mentions a bound symbol, so that one substitution resolves any dim.
-        let only = Self(BTreeMap::from([(name.into(), value.clone())]));
-        self.0.values_mut().for_each(|dim| *dim = only.resolve(dim));
-        self.0.extend(only.0);
-        true
     }
 }
