@@ -19,7 +19,9 @@ use std::{any::Any, fmt, sync::Arc};
 #[derive(Clone)]
 pub struct Buffer {
     handle: Arc<dyn Any + Send + Sync>,
-    dtype: DType,
+    /// A position in [`DType::ALL`]. A whole word, because copying a byte and its padding stalls
+    /// the processor, and a buffer moves several times in every op.
+    dtype: usize,
     capacity: usize,
     id: usize,
 }
@@ -28,13 +30,14 @@ impl Buffer {
     /// Wraps a plugin's `handle` to room for `capacity` elements.
     pub fn new(dtype: DType, capacity: usize, handle: impl Any + Send + Sync) -> Self {
         static NEXT_ID: AtomicUsize = AtomicUsize::new(0);
-        Self { handle: Arc::new(handle), dtype, capacity, id: NEXT_ID.fetch_add(1, Relaxed) }
+        let (dtype, id) = (dtype as usize, NEXT_ID.fetch_add(1, Relaxed));
+        Self { handle: Arc::new(handle), dtype, capacity, id }
     }
 
     /// The dtype of the elements.
     #[inline]
     pub fn dtype(&self) -> DType {
-        self.dtype
+        DType::ALL[self.dtype]
     }
 
     /// How many elements there is room for.
@@ -63,6 +66,6 @@ impl Buffer {
 
 impl fmt::Debug for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Buffer({} × {})", self.capacity, self.dtype)
+        write!(f, "Buffer({} × {})", self.capacity, self.dtype())
     }
 }

@@ -236,3 +236,10 @@ fn a_program_is_checked_even_when_it_is_deserialised() -> Result<()> {
     assert!(serde_json::from_str::<Op>(&json.replace("f32", "bool")).is_err());
     Ok(())
 }
+
+#[test]
+fn a_buffer_keeps_any_dtype() {
+    for &dtype in DType::ALL.iter() {
+        assert_eq!(tensorport_core::Buffer::new(dtype, 1, ()).dtype(), dtype);
+    }
+}

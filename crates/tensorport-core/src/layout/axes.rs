@@ -6,11 +6,11 @@ use std::hash::{Hash, Hasher};
 pub(super) const INLINE_RANK: usize = 5;
 
 /// Every op copies and measures layouts. Padding lets it do so with no loop.
-#[derive(Clone, Eq)]
+#[derive(Eq)]
 pub(super) enum Axes {
     /// From `rank` on, sizes are 1 and strides are 0.
     Inline {
-        rank: u8,
+        rank: usize,
         shape: [usize; INLINE_RANK],
         strides: [isize; INLINE_RANK],
     },
@@ -30,7 +30,7 @@ impl Axes {
                 (shape[at], strides[at]) = axis(at);
             }
         }
-        Self::Inline { rank: rank as u8, shape, strides }
+        Self::Inline { rank, shape, strides }
     }
 
     #[cold]
@@ -42,7 +42,7 @@ impl Axes {
     pub(super) fn get(&self) -> (&[usize], &[isize]) {
         match self {
             Self::Inline { rank, shape, strides } => {
-                let rank = INLINE_RANK.min(*rank as usize);
+                let rank = INLINE_RANK.min(*rank);
                 (&shape[..rank], &strides[..rank])
             }
             Self::Heap(heap) => (&heap.0, &heap.1),
@@ -53,7 +53,7 @@ impl Axes {
     pub(super) fn get_mut(&mut self) -> (&mut [usize], &mut [isize]) {
         match self {
             Self::Inline { rank, shape, strides } => {
-                let rank = INLINE_RANK.min(*rank as usize);
+                let rank = INLINE_RANK.min(*rank);
                 (&mut shape[..rank], &mut strides[..rank])
             }
             Self::Heap(heap) => (&mut heap.0, &mut heap.1),
@@ -74,6 +74,17 @@ impl Axes {
 #[inline(never)]
 fn out_of_line<T>(body: impl FnOnce() -> T) -> T {
     body()
+}
+
+impl Clone for Axes {
+    // The derived one is too large to be inlined.
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        match self {
+            &Self::Inline { rank, shape, strides } => Self::Inline { rank, shape, strides },
+            Self::Heap(heap) => Self::Heap(out_of_line(|| heap.clone())),
+        }
+    }
 }
 
 impl PartialEq for Axes {

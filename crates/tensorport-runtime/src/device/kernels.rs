@@ -53,7 +53,12 @@ impl Default for KernelCache {
 impl KernelCache {
     #[inline]
     fn get(&self, hash: u64) -> Option<Arc<Prepared>> {
-        self.0.lock().get(&hash).cloned()
+        let mut answers = self.0.lock();
+        // Reordering takes longer than finding, and matters only once the cache nears its bound.
+        match answers.len() < MOST_ANSWERS.get() / 2 {
+            true => answers.peek(&hash).cloned(),
+            false => answers.get(&hash).cloned(),
+        }
     }
 
     fn insert(&self, hash: u64, prepared: &Arc<Prepared>) {

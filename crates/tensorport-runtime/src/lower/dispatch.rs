@@ -227,10 +227,13 @@ impl Call<'_> {
         let mut held = SmallVec::<[_; 6]>::new();
         // Each entry is overwritten below. Pushing them instead costs a small op a tenth of its time.
         let (mut inline, mut spilled) = ([outputs[0]; 6], Vec::new());
-        let inputs = inline.get_mut(..self.inputs.len()).unwrap_or_else(|| {
-            spilled.resize(self.inputs.len(), outputs[0]);
-            &mut spilled
-        });
+        let inputs = match inline.get_mut(..self.inputs.len()) {
+            Some(inputs) => inputs,
+            None => {
+                spilled.resize(self.inputs.len(), outputs[0]);
+                &mut spilled[..]
+            }
+        };
         for (at, input) in self.inputs.iter().enumerate() {
             let memory = input.memory("dispatch")?;
             faults.inherit(&memory.faults)?;

@@ -58,7 +58,7 @@ impl Placeholder {
 }
 
 /// Whether this thread is recording.
-#[inline]
+#[inline(always)]
 pub(crate) fn is_recording() -> bool {
     CURRENT.try_with(|current| current.borrow().is_some()).unwrap_or(false)
 }
@@ -83,8 +83,10 @@ pub(crate) fn recorder_of<'a, R: Recorder>(
     operands: impl IntoIterator<Item = &'a Tensor, IntoIter: Clone>,
 ) -> Option<Arc<R>> {
     let mut operands = operands.into_iter();
-    if let Some(placeholder) = operands.clone().find_map(Tensor::placeholder) {
-        return downcast(&placeholder.recorder);
+    for operand in operands.clone() {
+        if let Some(placeholder) = operand.placeholder() {
+            return downcast(&placeholder.recorder);
+        }
     }
     // Somebody else may write it between calls, so nothing made from it is constant.
     (is_recording() && operands.any(Tensor::is_shared)).then(current_recorder)?
