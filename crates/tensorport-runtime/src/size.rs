@@ -64,6 +64,11 @@ pub(crate) fn spliced<D: Size>(dims: &[D], axes: Range<usize>, new: &[D]) -> Sma
     })
 }
 
+/// `dims`, with `size` at `axis`.
+pub(crate) fn resized<D: Size>(dims: &[D], axis: usize, size: usize) -> SmallVec<[D; 5]> {
+    spliced(dims, axis..axis + 1, &[size.into()])
+}
+
 /// The dims of `axes`.
 #[inline(always)]
 pub(crate) fn picked<D: Size>(dims: &[D], axes: impl Iterator<Item = usize>) -> SmallVec<[D; 5]> {

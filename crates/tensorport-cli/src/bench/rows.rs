@@ -210,7 +210,7 @@ impl Setup<'_> {
             llama.forward_eager(&mut cache, &token_ids(kept))?;
         }
         let (tokens, compiled) = (token_ids(step), self.compiled);
-        Ok(Work::Decoding(Decoding { llama, cache, tokens, kept, compiled }))
+        Ok(Work::Decoding(Box::new(Decoding { llama, cache, tokens, kept, compiled })))
     }
 }
 

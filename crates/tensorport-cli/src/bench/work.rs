@@ -9,7 +9,7 @@ pub type Function = Box<dyn Fn(&[Tensor]) -> tensorport::Result<Tensor> + Send +
 pub enum Work {
     Eager(Function, Vec<Tensor>),
     Compiled(Compiled, Vec<Tensor>),
-    Decoding(Decoding),
+    Decoding(Box<Decoding>),
     /// A model on an input of the given length, which `call` repeats.
     Lengths(Box<dyn FnMut(usize) -> Result<Tensor>>, usize),
 }
@@ -45,12 +45,11 @@ impl Work {
     }
 
     pub fn is_compiled(&self) -> bool {
-        matches!(
-            self,
-            Self::Compiled(..)
-                | Self::Lengths(..)
-                | Self::Decoding(Decoding { compiled: true, .. })
-        )
+        match self {
+            Self::Eager(..) => false,
+            Self::Compiled(..) | Self::Lengths(..) => true,
+            Self::Decoding(decoder) => decoder.compiled,
+        }
     }
 
     pub fn profile(&mut self) -> Result<Option<Profile>> {

@@ -40,7 +40,8 @@ fn one_pass_changes_no_bit() -> Result<()> {
 #[test]
 fn each_function_takes_any_part_of_the_arithmetic() -> Result<()> {
     type Function = fn(&Tensor) -> Result<Tensor>;
-    let programs: [fn(Function, &[Tensor]) -> Result<Tensor>; 7] = [
+    type Program = fn(Function, &[Tensor]) -> Result<Tensor>;
+    let programs: [Program; 7] = [
         |f, x| f(&x[0].mul(0.5)?)?.add(3.0),
         // A part is missing: the bias, the argument's scale, or the factor's.
         |f, x| f(&x[0].mul(0.5)?)?.mul(&x[0].mul(-2.0)?),

@@ -1,7 +1,7 @@
 //! Attention, and the rotary embedding that goes with it.
 
 use crate::lower::run;
-use crate::size::{spliced, with_dims};
+use crate::size::{resized, with_dims};
 use crate::tensor::{DTypes, Inputs};
 use crate::{DType, Error, Result, Scalar, Tensor};
 use tensorport_core::Op;
@@ -154,7 +154,7 @@ impl Tensor {
         }
         let half = self.size_at(last) / 2;
         with_dims!(self, |dims| {
-            let pairs = spliced(dims, last..last + 1, &[From::from(half)]);
+            let pairs = resized(dims, last, half);
             let inputs = [self, &cos.expanded(&pairs)?, &sin.expanded(&pairs)?];
             run(&Op::Rope { interleaved }, &inputs, &[], dims, self.dtype())
         })

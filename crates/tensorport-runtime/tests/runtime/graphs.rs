@@ -287,7 +287,8 @@ fn a_graph_cannot_pool_as_no_tensor_method_would() -> Result<()> {
 #[test]
 fn an_error_names_the_op_that_was_called_and_in_a_trace_its_line() -> Result<()> {
     let at = |op: &str, line: u32| format!("{op} at {}:{line}: ", file!());
-    let (function, line) = (compile(|x| Ok(vec![x[0].index_select(0, &x[1])?])), line!());
+    let function = compile(|x| Ok(vec![x[0].index_select(0, &x[1])?]));
+    let line = line!() - 1;
     for device in [plain(), gpu_like(|_| true)] {
         let (x, far) = (tensor(&[1f32], &[1], &device), tensor(&[5i32], &[1], &device));
         let failure = |result: Result<Tensor>| {
