@@ -5,9 +5,16 @@ use std::{env, process::Command};
 const FIRST_GLIBC: [u32; 2] = [2, 36];
 
 fn glibc_version() -> Option<[u32; 2]> {
-    let output = Command::new("getconf").arg("GNU_LIBC_VERSION").output().ok()?;
+    let output = Command::new("getconf")
+        .arg("GNU_LIBC_VERSION")
+        .output()
+        .ok()?;
     let text = String::from_utf8(output.stdout).ok()?;
-    let mut numbers = text.trim().strip_prefix("glibc ")?.split('.').map(str::parse);
+    let mut numbers = text
+        .trim()
+        .strip_prefix("glibc ")?
+        .split('.')
+        .map(str::parse);
     Some([numbers.next()?.ok()?, numbers.next()?.ok()?])
 }
 

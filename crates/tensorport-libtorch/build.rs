@@ -6,7 +6,9 @@ use std::{env, path::Path};
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     // It is not set on Windows, where the folder belongs on `PATH`.
-    let Some(folder) = env::var_os("DEP_TCH_LIBTORCH_LIB") else { return };
+    let Some(folder) = env::var_os("DEP_TCH_LIBTORCH_LIB") else {
+        return;
+    };
     // conda's folder holds only links, and the libraries' own dependencies lie beside their targets.
     let library = Path::new(&folder).join(format!("{DLL_PREFIX}torch_cpu{DLL_SUFFIX}"));
     let library = library.canonicalize().unwrap_or(library);

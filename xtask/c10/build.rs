@@ -13,7 +13,11 @@ fn folders(variable: &str) -> Result<Vec<PathBuf>, String> {
 fn main() -> Result<(), String> {
     println!("cargo::rerun-if-changed=src");
     let mut build = cxx_build::bridge("src/bridge.rs");
-    build.includes(folders("TORCH_INCLUDE")?).std("c++20").warnings(false).compile("bridge");
+    build
+        .includes(folders("TORCH_INCLUDE")?)
+        .std("c++20")
+        .warnings(false)
+        .compile("bridge");
 
     // No run-time path is needed, because `import torch` has loaded the library by then.
     for folder in folders("TORCH_LIB")? {

@@ -16,8 +16,9 @@ fn main() -> anyhow::Result<()> {
     args.report(|job| {
         let data = burn_work::Data::<Tensorport>::open(job, &device)?;
         let x: Tensor<Tensorport, 3> = data.get("input.0")?;
-        let encoder =
-            compile(data.encoder()?, |encoder, x| encoder.forward(TransformerEncoderInput::new(x)));
+        let encoder = compile(data.encoder()?, |encoder, x| {
+            encoder.forward(TransformerEncoderInput::new(x))
+        });
         data.measure(job, &|| Ok(encoder.call(x.clone())?))
     })
 }

@@ -33,9 +33,11 @@ fn apply(op: &str, numbers: &[usize], x: &[Tensor], dtype: DType) -> Result<Tens
         ("add", []) => x[0].add(&x[1])?,
         ("exp", []) => x[0].exp()?,
         ("gelu", []) => x[0].gelu()?,
-        ("cast", []) => {
-            x[0].to_dtype(if dtype == DType::F32 { DType::BF16 } else { DType::F32 })?
-        }
+        ("cast", []) => x[0].to_dtype(if dtype == DType::F32 {
+            DType::BF16
+        } else {
+            DType::F32
+        })?,
         ("permute", order) => x[0].permute(order)?.contiguous()?,
         ("cat", &[axis]) => Tensor::cat(&[&x[0], &x[1]], axis)?,
         ("index_select", &[axis]) => x[0].index_select(axis, &x[1])?,
@@ -54,7 +56,10 @@ fn apply(op: &str, numbers: &[usize], x: &[Tensor], dtype: DType) -> Result<Tens
             x[0].attention(&x[1], &x[2], &AttentionOptions::new().causal(causal == 1))?
         }
         ("conv", &[stride, padding, groups]) => {
-            let options = ConvOptions::new().stride(stride).padding(padding).groups(groups);
+            let options = ConvOptions::new()
+                .stride(stride)
+                .padding(padding)
+                .groups(groups);
             x[0].conv2d(&x[1], None, &options)?
         }
         ("max_pool", &[size, stride]) => x[0].max_pool2d(&PoolOptions::new(size).stride(stride))?,

@@ -74,20 +74,30 @@ pub fn run(args: &[String]) -> Result<()> {
 
 fn build_site(site: &Path) -> Result<()> {
     cross::require_std(cross::WASM)?;
-    let build =
-        format!("build --package tensorport-wgpu --example browser --target {}", cross::WASM);
+    let build = format!(
+        "build --package tensorport-wgpu --example browser --target {}",
+        cross::WASM
+    );
     shell::run(&mut shell::cargo(&build))?;
     let target = shell::target();
     let module = target.join(cross::WASM).join("debug/examples/browser.wasm");
     let mut bindgen = Command::new(wasm_bindgen(&target)?);
-    shell::run(bindgen.args(["--target", "web", "--out-dir"]).arg(site).arg(module))?;
+    shell::run(
+        bindgen
+            .args(["--target", "web", "--out-dir"])
+            .arg(site)
+            .arg(module),
+    )?;
     Ok(fs::write(site.join("index.html"), PAGE)?)
 }
 
 /// The program must have exactly the version of the crate.
 fn wasm_bindgen(target: &Path) -> Result<PathBuf> {
     let package = shell::output(&mut shell::cargo("pkgid wasm-bindgen"))?;
-    let (_, version) = package.trim().rsplit_once('@').context("wasm-bindgen has no version")?;
+    let (_, version) = package
+        .trim()
+        .rsplit_once('@')
+        .context("wasm-bindgen has no version")?;
     let installed = Command::new("wasm-bindgen").arg("--version").output();
     let wanted = format!("wasm-bindgen {version}");
     if installed.is_ok_and(|output| String::from_utf8_lossy(&output.stdout).trim() == wanted) {
@@ -109,8 +119,13 @@ fn start_chromium(address: &str, profile: &Path, log: &Path) -> Result<Child> {
     if std::os::unix::fs::MetadataExt::uid(&fs::metadata(profile)?) == 0 {
         chromium.arg("--no-sandbox");
     }
-    chromium.arg(address).stdout(Stdio::null()).stderr(fs::File::create(log)?);
-    chromium.spawn().context("cannot start Chromium; install it, or set CHROMIUM to its path")
+    chromium
+        .arg(address)
+        .stdout(Stdio::null())
+        .stderr(fs::File::create(log)?);
+    chromium
+        .spawn()
+        .context("cannot start Chromium; install it, or set CHROMIUM to its path")
 }
 
 fn await_outcome(outcomes: &mpsc::Receiver<Outcome>, chromium: &mut Child) -> Outcome {
@@ -130,8 +145,13 @@ fn serve(mut stream: &TcpStream, site: &Path, outcomes: &mpsc::Sender<Outcome>) 
     let mut reader = BufReader::new(stream);
     let lines = reader.by_ref().lines().map_while(Result::ok);
     let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-    let path = head.first().and_then(|line| line.split(' ').nth(1)).context("no request")?;
-    let length = head.iter().find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok());
+    let path = head
+        .first()
+        .and_then(|line| line.split(' ').nth(1))
+        .context("no request")?;
+    let length = head
+        .iter()
+        .find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok());
     let mut text = String::new();
     reader.take(length.unwrap_or(0)).read_to_string(&mut text)?;
 

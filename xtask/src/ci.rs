@@ -22,7 +22,11 @@ const PARTS: u32 = 8;
 /// Crates outside the workspace that need nothing but Rust.
 const OUTSIDE: [&str; 2] = ["crates/tensorport-models/tests/abacus", "xtask/fuzz"];
 /// Those that need PyTorch, whose own tasks run clippy on them, or that build the peers.
-const HEAVY: [&str; 3] = ["crates/tensorport-libtorch", "xtask/c10", "xtask/peers/rust"];
+const HEAVY: [&str; 3] = [
+    "crates/tensorport-libtorch",
+    "xtask/c10",
+    "xtask/peers/rust",
+];
 
 pub fn run(args: &[String]) -> Result<()> {
     let sample = match args {
@@ -32,11 +36,15 @@ pub fn run(args: &[String]) -> Result<()> {
     };
     shell::run(&mut cargo("fmt --all --check"))?;
     for folder in OUTSIDE.iter().chain(&HEAVY) {
-        shell::run(&mut cargo(&format!("fmt --check --manifest-path {folder}/Cargo.toml")))?;
+        shell::run(&mut cargo(&format!(
+            "fmt --check --manifest-path {folder}/Cargo.toml"
+        )))?;
     }
     // In release mode, clippy shares its macros and build scripts with the tests.
     let strictly = "--release --all-targets -- --deny warnings";
-    shell::run(&mut cargo(&format!("clippy --locked --workspace {strictly}")))?;
+    shell::run(&mut cargo(&format!(
+        "clippy --locked --workspace {strictly}"
+    )))?;
     for folder in OUTSIDE {
         let place = format!("--manifest-path {folder}/Cargo.toml --target-dir target");
         // Clippy links nothing, so libFuzzer's C++ need not be compiled.
@@ -52,8 +60,13 @@ pub fn run(args: &[String]) -> Result<()> {
 
 /// A value for `TENSORPORT_SAMPLE`. Outside a Git repository it is the first part.
 fn sample_of_commit() -> String {
-    let hash =
-        shell::output(Command::new("git").args(["rev-parse", "HEAD"]).current_dir(shell::root()));
-    let number = hash.ok().and_then(|hash| u32::from_str_radix(hash.get(..8)?, 16).ok());
+    let hash = shell::output(
+        Command::new("git")
+            .args(["rev-parse", "HEAD"])
+            .current_dir(shell::root()),
+    );
+    let number = hash
+        .ok()
+        .and_then(|hash| u32::from_str_radix(hash.get(..8)?, 16).ok());
     format!("{}/{PARTS}", number.unwrap_or(0) % PARTS + 1)
 }

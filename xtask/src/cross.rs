@@ -28,8 +28,14 @@ pub fn run(args: &[String]) -> Result<()> {
     }
     for target in targets {
         require_std(target)?;
-        let crates = if target == WASM { BROWSER_CRATES } else { NATIVE_CRATES };
-        shell::run(&mut shell::cargo(&format!("check --lib {crates} --target {target}")))?;
+        let crates = if target == WASM {
+            BROWSER_CRATES
+        } else {
+            NATIVE_CRATES
+        };
+        shell::run(&mut shell::cargo(&format!(
+            "check --lib {crates} --target {target}"
+        )))?;
     }
     Ok(())
 }

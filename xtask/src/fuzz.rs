@@ -33,7 +33,18 @@ pub fn run(args: &[String]) -> Result<()> {
     // Naming the target keeps the flags away from build scripts and macros.
     let host = shell::output(Command::new("rustc").args(["--print", "host-tuple"]))?;
     let mut cargo = shell::cargo("run --manifest-path xtask/fuzz/Cargo.toml --target");
-    cargo.arg(host.trim()).arg("--target-dir").arg(&folder).env("RUSTFLAGS", INSTRUMENTATION);
-    cargo.arg("--").arg(folder.join("corpus")).arg(format!("-max_total_time={seconds}"));
-    shell::run(cargo.arg(format!("-artifact_prefix={}/", folder.display())).arg("-timeout=5"))
+    cargo
+        .arg(host.trim())
+        .arg("--target-dir")
+        .arg(&folder)
+        .env("RUSTFLAGS", INSTRUMENTATION);
+    cargo
+        .arg("--")
+        .arg(folder.join("corpus"))
+        .arg(format!("-max_total_time={seconds}"));
+    shell::run(
+        cargo
+            .arg(format!("-artifact_prefix={}/", folder.display()))
+            .arg("-timeout=5"),
+    )
 }

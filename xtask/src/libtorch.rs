@@ -26,7 +26,11 @@ pub fn run(args: &[String]) -> Result<()> {
         cargo
     };
     shell::run(&mut cargo("clippy", "--all-targets -- --deny warnings"))?;
-    shell::run(cargo("test", "--").args(args).env("TENSORPORT_MINILM", minilm_folder()?))
+    shell::run(
+        cargo("test", "--")
+            .args(args)
+            .env("TENSORPORT_MINILM", minilm_folder()?),
+    )
 }
 
 /// The command line fetches the model, which spares the plugin's tests a second build of a client.

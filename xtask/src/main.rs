@@ -16,27 +16,76 @@ mod soak;
 type Task = fn(&[String]) -> anyhow::Result<()>;
 
 const TASKS: &[(&str, Task, &str)] = &[
-    ("agree", bench::agree, "compare seeded models with transformers and timm"),
-    ("bench", bench::run, "time ops and models beside PyTorch, Burn, candle and ONNX Runtime"),
-    ("browser", browser::run, "run an example in headless Chromium, on WebGPU"),
-    ("c10", c10::run, "test the device type against PyTorch, from C++ and Python"),
-    ("ci", ci::run, "rustfmt, clippy, rustdoc and the tests; --full for whole sweeps"),
-    ("cross", cross::run, "type-check the libraries for macOS, Windows and the browser"),
+    (
+        "agree",
+        bench::agree,
+        "compare seeded models with transformers and timm",
+    ),
+    (
+        "bench",
+        bench::run,
+        "time ops and models beside PyTorch, Burn, candle and ONNX Runtime",
+    ),
+    (
+        "browser",
+        browser::run,
+        "run an example in headless Chromium, on WebGPU",
+    ),
+    (
+        "c10",
+        c10::run,
+        "test the device type against PyTorch, from C++ and Python",
+    ),
+    (
+        "ci",
+        ci::run,
+        "rustfmt, clippy, rustdoc and the tests; --full for whole sweeps",
+    ),
+    (
+        "cross",
+        cross::run,
+        "type-check the libraries for macOS, Windows and the browser",
+    ),
     ("fuzz", fuzz::run, "fuzz the parsers"),
-    ("kernels", kernels::run, "compile the GPU kernels with NVRTC and hiprtc"),
-    ("libtorch", libtorch::run, "run the suite and MiniLM on the LibTorch plugin"),
-    ("package", package::run, "package, install and depend on the crates from outside"),
-    ("soak", soak::run, "check that memory stays flat over a million ops"),
-    ("sweep", bench::sweep, "time ops on many kinds of shapes beside PyTorch"),
+    (
+        "kernels",
+        kernels::run,
+        "compile the GPU kernels with NVRTC and hiprtc",
+    ),
+    (
+        "libtorch",
+        libtorch::run,
+        "run the suite and MiniLM on the LibTorch plugin",
+    ),
+    (
+        "package",
+        package::run,
+        "package, install and depend on the crates from outside",
+    ),
+    (
+        "soak",
+        soak::run,
+        "check that memory stays flat over a million ops",
+    ),
+    (
+        "sweep",
+        bench::sweep,
+        "time ops on many kinds of shapes beside PyTorch",
+    ),
 ];
 
 fn main() -> anyhow::Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
-    match TASKS.iter().find(|(name, ..)| args.first().is_some_and(|first| first == name)) {
+    match TASKS
+        .iter()
+        .find(|(name, ..)| args.first().is_some_and(|first| first == name))
+    {
         Some((_, task, _)) => task(&args[1..]),
         None => {
-            let lines: String =
-                TASKS.iter().map(|(name, _, about)| format!("\n  {name:<8} {about}")).collect();
+            let lines: String = TASKS
+                .iter()
+                .map(|(name, _, about)| format!("\n  {name:<8} {about}"))
+                .collect();
             anyhow::bail!("name a task:{lines}")
         }
     }

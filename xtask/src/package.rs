@@ -28,10 +28,18 @@ pub fn run(args: &[String]) -> Result<()> {
 /// an earlier run, because it would take the same version of a package for the same code.
 fn quick_cargo(args: &str, outside: &Path) -> Command {
     let mut command = cargo(args);
-    for setting in ["debug=false", "package.'*'.debug=false", "package.'*'.opt-level=0"] {
-        command.arg("--config").arg(format!("profile.dev.{setting}"));
+    for setting in [
+        "debug=false",
+        "package.'*'.debug=false",
+        "package.'*'.opt-level=0",
+    ] {
+        command
+            .arg("--config")
+            .arg(format!("profile.dev.{setting}"));
     }
-    command.current_dir(outside).env("CARGO_TARGET_DIR", outside.join("target"));
+    command
+        .current_dir(outside)
+        .env("CARGO_TARGET_DIR", outside.join("target"));
     command
 }
 
@@ -39,13 +47,23 @@ fn quick_cargo(args: &str, outside: &Path) -> Command {
 fn install_from_packages(outside: &Path) -> Result<()> {
     let mut install = quick_cargo("install --debug", outside);
     for folder in shell::crates()? {
-        let name = folder.file_name().context("a crate's folder has no name")?.to_string_lossy();
+        let name = folder
+            .file_name()
+            .context("a crate's folder has no name")?
+            .to_string_lossy();
         let package = outside.join(format!("target/package/{name}-{VERSION}.crate"));
-        shell::run(Command::new("tar").arg("-xzf").arg(package).current_dir(outside))?;
+        shell::run(
+            Command::new("tar")
+                .arg("-xzf")
+                .arg(package)
+                .current_dir(outside),
+        )?;
         let unpacked = outside.join(format!("{name}-{VERSION}"));
         match &*name {
             "tensorport-cli" => install.arg("--path").arg(unpacked),
-            _ => install.arg("--config").arg(format!("patch.crates-io.{name}.path={unpacked:?}")),
+            _ => install
+                .arg("--config")
+                .arg(format!("patch.crates-io.{name}.path={unpacked:?}")),
         };
     }
     install_and_embed(&mut install, outside)
@@ -55,11 +73,24 @@ fn install_and_embed(install: &mut Command, outside: &Path) -> Result<()> {
     let root = tempfile::tempdir_in(outside)?;
     shell::run(install.arg("--root").arg(root.path()))?;
     let mut embed = Command::new(root.path().join("bin/tensorport"));
-    let text = shell::output(embed.args(["embed", "--json", "A cat."]).current_dir(outside))?;
+    let text = shell::output(
+        embed
+            .args(["embed", "--json", "A cat."])
+            .current_dir(outside),
+    )?;
     let result: Value = serde_json::from_str(&text)?;
-    let vector = result["embeddings"][0].as_array().context("`embed` gave no vector")?;
-    let length: f64 = vector.iter().filter_map(Value::as_f64).map(|value| value * value).sum();
-    ensure!((length - 1.0).abs() < 1e-4, "`embed` gave no unit vector: {text}");
+    let vector = result["embeddings"][0]
+        .as_array()
+        .context("`embed` gave no vector")?;
+    let length: f64 = vector
+        .iter()
+        .filter_map(Value::as_f64)
+        .map(|value| value * value)
+        .sum();
+    ensure!(
+        (length - 1.0).abs() < 1e-4,
+        "`embed` gave no unit vector: {text}"
+    );
     Ok(())
 }
 
@@ -90,7 +121,13 @@ fn build_each_feature(url: &str, outside: &Path) -> Result<()> {
 
 fn facade_features() -> Result<Vec<String>> {
     let packages = shell::packages()?;
-    let facade = packages.iter().find(|package| package["name"] == "tensorport");
+    let facade = packages
+        .iter()
+        .find(|package| package["name"] == "tensorport");
     let features = facade.and_then(|facade| facade["features"].as_object());
-    Ok(features.context("the facade has no features")?.keys().cloned().collect())
+    Ok(features
+        .context("the facade has no features")?
+        .keys()
+        .cloned()
+        .collect())
 }

@@ -19,13 +19,19 @@ pub fn target() -> PathBuf {
 /// What Cargo says of each package of the workspace.
 pub fn packages() -> Result<Vec<Value>> {
     let text = output(&mut cargo("metadata --no-deps --format-version 1"))?;
-    Ok(serde_json::from_value(serde_json::from_str::<Value>(&text)?["packages"].take())?)
+    Ok(serde_json::from_value(
+        serde_json::from_str::<Value>(&text)?["packages"].take(),
+    )?)
 }
 
 /// The folder of each package that is published.
 pub fn crates() -> Result<Vec<PathBuf>> {
     let folder = |it: &Value| Some(Path::new(it["manifest_path"].as_str()?).parent()?.into());
-    Ok(packages()?.iter().filter(|it| it["publish"].is_null()).filter_map(folder).collect())
+    Ok(packages()?
+        .iter()
+        .filter(|it| it["publish"].is_null())
+        .filter_map(folder)
+        .collect())
 }
 
 /// The Cargo that started this program, with `args` split at spaces.
@@ -38,7 +44,10 @@ pub fn cargo(args: &str) -> Command {
 /// Builds an example in release mode, and gives its path. Selecting the whole workspace links every
 /// plugin, and shares the build with the tests.
 pub fn example(name: &str) -> Result<PathBuf> {
-    build(name, &mut cargo(&format!("build --release --workspace --example {name}")))
+    build(
+        name,
+        &mut cargo(&format!("build --release --workspace --example {name}")),
+    )
 }
 
 /// Runs a `cargo build`, and gives the path of its program `name`.
@@ -49,7 +58,10 @@ pub fn build(name: &str, command: &mut Command) -> Result<PathBuf> {
         path.filter(|_| message["target"]["name"] == name)
     };
     let messages = output(command.args(["--message-format", "json-render-diagnostics"]))?;
-    messages.lines().find_map(executable).with_context(|| format!("Cargo built no `{name}`"))
+    messages
+        .lines()
+        .find_map(executable)
+        .with_context(|| format!("Cargo built no `{name}`"))
 }
 
 /// Runs a command, and fails if it does.
@@ -59,11 +71,20 @@ pub fn run(command: &mut Command) -> Result<()> {
 
 /// Runs a command, and gives what it wrote to stdout.
 pub fn output(command: &mut Command) -> Result<String> {
-    let words = [command.get_program()].into_iter().chain(command.get_args());
-    let line = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
+    let words = [command.get_program()]
+        .into_iter()
+        .chain(command.get_args());
+    let line = words
+        .map(|word| word.to_string_lossy())
+        .collect::<Vec<_>>()
+        .join(" ");
     eprintln!("$ {line}");
     let result = command.stderr(Stdio::inherit()).output();
     let result = result.with_context(|| format!("cannot start `{line}`"))?;
-    ensure!(result.status.success(), "`{line}` failed: {}", result.status);
+    ensure!(
+        result.status.success(),
+        "`{line}` failed: {}",
+        result.status
+    );
     Ok(String::from_utf8_lossy(&result.stdout).into())
 }

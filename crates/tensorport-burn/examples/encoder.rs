@@ -55,6 +55,9 @@ fn main() -> Result<()> {
 
     let kernels = compiled.plan(tokens)?.kernel_count();
     println!("{float} on {device}: eager {eager:.2?}, compiled {fast:.2?} in {kernels} kernels");
-    println!("largest difference: {:e}", (found - expected).abs().max().into_scalar());
+    println!(
+        "largest difference: {:e}",
+        (found - expected).abs().max().into_scalar()
+    );
     Ok(())
 }

@@ -34,12 +34,16 @@ struct Network<B: Backend> {
 impl<B: Backend> Network<B> {
     fn new(device: &B::Device) -> Self {
         let conv = Conv2dConfig::new([1, 8], [3, 3]).init(device);
-        Self { conv, head: LinearConfig::new(8 * 4 * 4, CLASSES).init(device) }
+        Self {
+            conv,
+            head: LinearConfig::new(8 * 4 * 4, CLASSES).init(device),
+        }
     }
 
     fn forward(&self, images: Tensor<B, 4>) -> Tensor<B, 2> {
         let features = relu(self.conv.forward(images));
-        self.head.forward(max_pool2d(features, [2; 2], [2; 2], [0; 2], [1; 2], false).flatten(1, 3))
+        self.head
+            .forward(max_pool2d(features, [2; 2], [2; 2], [0; 2], [1; 2], false).flatten(1, 3))
     }
 }
 
@@ -48,17 +52,24 @@ fn stripes<B: Backend>(count: usize, device: &B::Device) -> (Tensor<B, 4>, Tenso
     let direction = Distribution::Uniform(0.0, CLASSES as f64);
     let labels = Tensor::<B, 1, Int>::random([count], direction, device);
     let angle = labels.clone().float().reshape([count, 1, 1, 1]) * std::f64::consts::FRAC_PI_4;
-    let place = Tensor::<B, 1, Int>::arange(0..SIDE as i64, device).float().unsqueeze::<4>();
+    let place = Tensor::<B, 1, Int>::arange(0..SIDE as i64, device)
+        .float()
+        .unsqueeze::<4>();
     let across = place.clone() * angle.clone().cos() + place.transpose() * angle.sin();
     let phase = Tensor::random([count, 1, 1, 1], Distribution::Uniform(0.0, 6.0), device);
     let images = (across * 1.5 + phase).sin();
-    (images.random_like(Distribution::Normal(0.0, 0.5)) + images, labels)
+    (
+        images.random_like(Distribution::Normal(0.0, 0.5)) + images,
+        labels,
+    )
 }
 
 fn train(device: &Device) -> Network<Autodiff<Tensorport>> {
     let mut network = Network::<Autodiff<Tensorport>>::new(device);
-    let (mut optimizer, criterion) =
-        (AdamConfig::new().init(), CrossEntropyLossConfig::new().init(device));
+    let (mut optimizer, criterion) = (
+        AdamConfig::new().init(),
+        CrossEntropyLossConfig::new().init(device),
+    );
     for step in 0..=60 {
         let (images, labels) = stripes(32, device);
         let loss = criterion.forward(network.forward(images), labels);
@@ -84,14 +95,19 @@ fn main() -> anyhow::Result<()> {
     let (first, second) = (Device::open(first)?, Device::open(second)?);
     Tensorport::seed(&first, 1);
 
-    let (folder, recorder) =
-        (tempfile::tempdir()?, NamedMpkFileRecorder::<FullPrecisionSettings>::new());
+    let (folder, recorder) = (
+        tempfile::tempdir()?,
+        NamedMpkFileRecorder::<FullPrecisionSettings>::new(),
+    );
     let path = folder.path().join("stripes");
     train(&first).save_file(&path, &recorder)?;
 
     let network = Network::<Tensorport>::new(&second).load_file(&path, &recorder, &second)?;
     let (images, labels) = stripes(256, &second);
     let guesses = network.forward(images).argmax(1).squeeze_dim::<1>(1);
-    println!("on {second}: {} of 256 right", guesses.equal(labels).int().sum().into_scalar());
+    println!(
+        "on {second}: {} of 256 right",
+        guesses.equal(labels).int().sum().into_scalar()
+    );
     Ok(())
 }

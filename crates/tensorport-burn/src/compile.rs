@@ -43,7 +43,10 @@ where
         let module = module.lock().clone();
         to_list(forward(&module, from_list(inputs)?))
     });
-    Compiled { inner, signature: PhantomData }
+    Compiled {
+        inner,
+        signature: PhantomData,
+    }
 }
 
 /// Gives lazy parameters their values. Inside a trace, they would be drawn afresh at each call.
@@ -91,7 +94,10 @@ impl<I: Tensors, O: Tensors> Compiled<I, O> {
 
 impl<I, O> Clone for Compiled<I, O> {
     fn clone(&self) -> Self {
-        Self { inner: self.inner.clone(), signature: PhantomData }
+        Self {
+            inner: self.inner.clone(),
+            signature: PhantomData,
+        }
     }
 }
 

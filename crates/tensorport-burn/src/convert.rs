@@ -64,11 +64,21 @@ pub fn to_burn<const D: usize, K: Kind>(tensor: Tensor) -> Result<BurnTensor<D, 
     let (op, dtype) = ("to_burn", tensor.dtype());
     dtype::burns(dtype)?;
     if !K::holds(dtype) {
-        return Err(Error::InvalidDType { op, dtype, expected: K::EXPECTED });
+        return Err(Error::InvalidDType {
+            op,
+            dtype,
+            expected: K::EXPECTED,
+        });
     } else if tensor.rank() != D {
-        return Err(Error::invalid_shape(op, tensor.shape(), format!("its rank is not {D}")));
+        return Err(Error::invalid_shape(
+            op,
+            tensor.shape(),
+            format!("its rank is not {D}"),
+        ));
     }
-    Ok(burn_tensor::Tensor::from_primitive(K::wrap(Primitive::new(tensor))))
+    Ok(burn_tensor::Tensor::from_primitive(K::wrap(
+        Primitive::new(tensor),
+    )))
 }
 
 /// A Burn tensor as tensorport's, sharing its storage, or the device's failure that it carries. A

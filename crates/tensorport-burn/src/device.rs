@@ -58,7 +58,11 @@ impl Device {
     pub fn set_float_dtype(&self, dtype: DType) -> Result<()> {
         let op = "set_float_dtype";
         if !dtype.is_float() {
-            return Err(Error::InvalidDType { op, dtype, expected: "a float" });
+            return Err(Error::InvalidDType {
+                op,
+                dtype,
+                expected: "a float",
+            });
         }
         // Burn refuses a second choice even if it is the same, so only the outcome counts.
         let _ = burn_backend::set_default_float_dtype::<Tensorport>(self, dtype::burns(dtype)?);
@@ -74,7 +78,11 @@ impl Device {
 
     /// How many devices have an id of this type.
     pub(crate) fn count(type_id: u16) -> usize {
-        if type_id == 0 { NUMBERED.lock().len() } else { 0 }
+        if type_id == 0 {
+            NUMBERED.lock().len()
+        } else {
+            0
+        }
     }
 }
 
@@ -117,16 +125,24 @@ impl AsRef<runtime::Device> for Device {
 impl burn_backend::Device for Device {
     fn from_id(id: DeviceId) -> Self {
         let found = NUMBERED.lock().get(usize::from(id.index_id)).cloned();
-        found.filter(|_| id.type_id == 0).unwrap_or_else(|| panic!("no device has {id}"))
+        found
+            .filter(|_| id.type_id == 0)
+            .unwrap_or_else(|| panic!("no device has {id}"))
     }
 
     fn to_id(&self) -> DeviceId {
         let mut numbered = NUMBERED.lock();
-        let place = numbered.iter().position(|device| device == self).unwrap_or_else(|| {
-            numbered.push(self.clone());
-            numbered.len() - 1
-        });
-        DeviceId::new(0, place.try_into().expect("Burn has ids for 65,536 devices"))
+        let place = numbered
+            .iter()
+            .position(|device| device == self)
+            .unwrap_or_else(|| {
+                numbered.push(self.clone());
+                numbered.len() - 1
+            });
+        DeviceId::new(
+            0,
+            place.try_into().expect("Burn has ids for 65,536 devices"),
+        )
     }
 }
 

@@ -24,9 +24,13 @@ pub(crate) fn ours(dtype: impl Into<BurnDType>) -> Result<DType> {
     match dtype.into() {
         BurnDType::Flex32 => Ok(DType::F32),
         BurnDType::Bool(_) => Ok(DType::Bool),
-        dtype => PAIRS.iter().find(|pair| pair.0 == dtype).map(|pair| pair.1).ok_or_else(|| {
-            Error::invalid_argument("dtype", format!("{} is no plain dtype", dtype.name()))
-        }),
+        dtype => PAIRS
+            .iter()
+            .find(|pair| pair.0 == dtype)
+            .map(|pair| pair.1)
+            .ok_or_else(|| {
+                Error::invalid_argument("dtype", format!("{} is no plain dtype", dtype.name()))
+            }),
     }
 }
 

@@ -52,7 +52,10 @@ impl<const D: usize, K: Kind> sealed::Tensors for BurnTensor<D, K> {
     }
 
     fn take(list: &mut std::vec::IntoIter<Tensor>) -> Result<Self> {
-        to_burn(list.next().ok_or_else(|| Error::invalid_argument("call", "a tensor is missing"))?)
+        to_burn(
+            list.next()
+                .ok_or_else(|| Error::invalid_argument("call", "a tensor is missing"))?,
+        )
     }
 }
 

@@ -40,7 +40,10 @@ impl TryFrom<Device> for CudaDevice {
     fn try_from(device: Device) -> Result<Self, Error> {
         match device.device_type() {
             DeviceType::CUDA => Ok(Self(device)),
-            other => Err(Error::Type { found: other.to_string(), expected: "cuda".into() }),
+            other => Err(Error::Type {
+                found: other.to_string(),
+                expected: "cuda".into(),
+            }),
         }
     }
 }

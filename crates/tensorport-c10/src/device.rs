@@ -40,11 +40,17 @@ impl Device {
 
     /// The current device of a type.
     pub const fn current(device_type: DeviceType) -> Self {
-        Self { device_type, index: DeviceIndex::CURRENT }
+        Self {
+            device_type,
+            index: DeviceIndex::CURRENT,
+        }
     }
 
     pub(crate) const fn cuda(index: DeviceIndex) -> Self {
-        Self { device_type: DeviceType::CUDA, index }
+        Self {
+            device_type: DeviceType::CUDA,
+            index,
+        }
     }
 
     /// The kind of device.
@@ -62,10 +68,13 @@ impl FromStr for Device {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let (name, index) =
-            text.split_once(':').map_or((text, None), |(name, index)| (name, Some(index)));
-        let is_word =
-            !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
+        let (name, index) = text
+            .split_once(':')
+            .map_or((text, None), |(name, index)| (name, Some(index)));
+        let is_word = !name.is_empty()
+            && name
+                .bytes()
+                .all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
         let is_number = |digits: &str| {
             digits == "0"
                 || (digits.starts_with(|first| first != '0')
@@ -77,8 +86,12 @@ impl FromStr for Device {
         {
             return Err(Error::Syntax { text: text.into() });
         }
-        let Some(index) = index else { return device_type.map(Self::current) };
-        let number = index.parse::<u8>().map_err(|_| DeviceIndex::out_of_range(index));
+        let Some(index) = index else {
+            return device_type.map(Self::current);
+        };
+        let number = index
+            .parse::<u8>()
+            .map_err(|_| DeviceIndex::out_of_range(index));
         Self::new(device_type?, i64::from(number?).try_into()?)
     }
 }

@@ -67,11 +67,17 @@ impl DeviceType {
 
     /// PyTorch's name for it, if the code is known.
     pub fn name(self) -> Option<&'static str> {
-        NAMES.iter().find(|(known, _)| *known == self).map(|(_, name)| *name)
+        NAMES
+            .iter()
+            .find(|(known, _)| *known == self)
+            .map(|(_, name)| *name)
     }
 
     pub(crate) fn nameless(self) -> Error {
-        Error::Type { found: self.to_string(), expected: "one with a name".into() }
+        Error::Type {
+            found: self.to_string(),
+            expected: "one with a name".into(),
+        }
     }
 }
 
@@ -80,14 +86,24 @@ impl FromStr for DeviceType {
 
     /// Takes PyTorch's names, in lowercase, and what an unknown code prints as.
     fn from_str(text: &str) -> Result<Self, Error> {
-        let named = NAMES.iter().find(|(_, name)| *name == text).map(|(known, _)| *known);
+        let named = NAMES
+            .iter()
+            .find(|(_, name)| *name == text)
+            .map(|(known, _)| *known);
         let unknown = || {
-            let code = text.strip_prefix("unknown(")?.strip_suffix(')')?.parse().ok()?;
+            let code = text
+                .strip_prefix("unknown(")?
+                .strip_suffix(')')?
+                .parse()
+                .ok()?;
             Some(Self(code)).filter(|parsed| parsed.to_string() == text)
         };
         named.or_else(unknown).ok_or_else(|| {
             let names: Vec<_> = NAMES.iter().map(|(_, name)| *name).collect();
-            Error::Type { found: text.into(), expected: format!("one of {}", names.join(", ")) }
+            Error::Type {
+                found: text.into(),
+                expected: format!("one of {}", names.join(", ")),
+            }
         })
     }
 }

@@ -3,7 +3,10 @@
 /// Which part of a device is at fault.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each variant's message shows what its fields hold")]
+#[allow(
+    missing_docs,
+    reason = "each variant's message shows what its fields hold"
+)]
 pub enum Error {
     /// The type is not one of PyTorch's, or not the one needed.
     #[error("the device type `{found}` does not suit: expected {expected}")]

@@ -41,7 +41,10 @@ impl DeviceIndex {
     }
 
     pub(crate) fn out_of_range(found: impl ToString) -> Error {
-        Error::Index { found: found.to_string(), rule: "it must be from 0 to 127, or left out" }
+        Error::Index {
+            found: found.to_string(),
+            rule: "it must be from 0 to 127, or left out",
+        }
     }
 }
 

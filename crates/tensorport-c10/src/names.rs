@@ -12,8 +12,13 @@ impl TryFrom<Device> for DeviceName {
     /// Fails only for what C++ can hand over: a type whose code is unknown, or an index below -1.
     fn try_from(device: Device) -> Result<Self, Error> {
         let (theirs, index) = (device.device_type(), device.index().checked()?);
-        let renamed = RENAMED.iter().find(|(known, _)| *known == theirs).map(|(_, ours)| *ours);
-        let name = renamed.or(theirs.name()).and_then(|name| Self::new(name, index).ok());
+        let renamed = RENAMED
+            .iter()
+            .find(|(known, _)| *known == theirs)
+            .map(|(_, ours)| *ours);
+        let name = renamed
+            .or(theirs.name())
+            .and_then(|name| Self::new(name, index).ok());
         name.ok_or_else(|| theirs.nameless())
     }
 }
@@ -25,7 +30,9 @@ impl TryFrom<&DeviceName> for Device {
         let renamed = RENAMED.iter().find(|(_, ours)| *ours == name.backend());
         let device_type =
             renamed.map_or_else(|| name.backend().parse(), |(theirs, _)| Ok(*theirs))?;
-        let Some(index) = name.index() else { return Ok(Self::current(device_type)) };
+        let Some(index) = name.index() else {
+            return Ok(Self::current(device_type));
+        };
         let index = i64::try_from(index).map_err(|_| DeviceIndex::out_of_range(index))?;
         Self::new(device_type, index.try_into()?)
     }

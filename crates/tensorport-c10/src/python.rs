@@ -18,7 +18,11 @@ impl TorchBuild {
     /// The build of the `torch` that this Python imports.
     pub fn imported(py: Python<'_>) -> PyResult<Self> {
         let hip = py.import("torch.version")?.getattr("hip")?;
-        Ok(if hip.is_none() { Self::Standard } else { Self::Rocm })
+        Ok(if hip.is_none() {
+            Self::Standard
+        } else {
+            Self::Rocm
+        })
     }
 }
 
@@ -29,7 +33,10 @@ fn device_class(py: Python<'_>) -> PyResult<&Bound<'_, PyType>> {
 }
 
 fn wrong_class<T>(expected: &str, found: &Bound<'_, PyAny>) -> PyResult<T> {
-    Err(PyTypeError::new_err(format!("expected {expected}, not {}", found.get_type().name()?)))
+    Err(PyTypeError::new_err(format!(
+        "expected {expected}, not {}",
+        found.get_type().name()?
+    )))
 }
 
 /// The type of a `torch.device`.
@@ -54,7 +61,10 @@ impl FromPyObject<'_, '_> for Device {
         if let Ok(text) = object.cast::<PyString>() {
             Ok(text.to_cow()?.parse()?)
         } else if object.is_instance(device_class(object.py())?)? {
-            Ok(Self::new(type_of(&object)?, object.getattr("index")?.extract()?)?)
+            Ok(Self::new(
+                type_of(&object)?,
+                object.getattr("index")?.extract()?,
+            )?)
         } else {
             wrong_class("a torch.device or a str", &object)
         }
@@ -97,7 +107,9 @@ impl FromPyObject<'_, '_> for DeviceType {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        let Ok(text) = object.cast::<PyString>() else { return wrong_class("a str", &object) };
+        let Ok(text) = object.cast::<PyString>() else {
+            return wrong_class("a str", &object);
+        };
         Ok(text.to_cow()?.parse()?)
     }
 }
@@ -109,7 +121,10 @@ impl<'py> IntoPyObject<'py> for DeviceType {
     type Error = Error;
 
     fn into_pyobject(self, py: Python<'py>) -> Result<Self::Output, Error> {
-        Ok(PyString::new(py, self.name().ok_or_else(|| self.nameless())?))
+        Ok(PyString::new(
+            py,
+            self.name().ok_or_else(|| self.nameless())?,
+        ))
     }
 }
 

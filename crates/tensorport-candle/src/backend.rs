@@ -27,7 +27,11 @@ impl CandleBackend {
     pub(crate) fn error(&self, error: candle_core::Error, bytes: usize) -> Error {
         // candle has no variant for this; it passes on the driver's words.
         let message = error.to_string();
-        match message.to_ascii_lowercase().replace('_', " ").contains("out of memory") {
+        match message
+            .to_ascii_lowercase()
+            .replace('_', " ")
+            .contains("out of memory")
+        {
             true => Error::out_of_memory(self.name(), bytes),
             false => Error::backend(self.name(), message),
         }
@@ -43,7 +47,11 @@ unsafe impl Backend for CandleBackend {
             return Err(Error::out_of_memory(self.name(), bytes));
         }
         let flat = Tensor::zeros(len, carrier, &self.device);
-        Ok(Buffer::new(dtype, len, flat.map_err(|error| self.error(error, bytes))?))
+        Ok(Buffer::new(
+            dtype,
+            len,
+            flat.map_err(|error| self.error(error, bytes))?,
+        ))
     }
 
     unsafe fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
@@ -61,7 +69,9 @@ unsafe impl Backend for CandleBackend {
     }
 
     fn sync(&self) -> Result<()> {
-        self.device.synchronize().map_err(|error| self.error(error, 0))
+        self.device
+            .synchronize()
+            .map_err(|error| self.error(error, 0))
     }
 
     fn prepare(&self, request: &Request) -> Result<Offer> {
@@ -81,7 +91,8 @@ impl Kernel for CandleKernel {
             Failure::Ours(error) => error,
             Failure::Candle(error) => {
                 let output = &launch.request().outputs[0];
-                self.0.error(error, output.dtype.bytes_for(output.layout.numel()))
+                self.0
+                    .error(error, output.dtype.bytes_for(output.layout.numel()))
             }
         })
     }

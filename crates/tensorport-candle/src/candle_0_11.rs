@@ -57,7 +57,11 @@ pub fn share_device(device: &candle_core::Device) -> Result<Device> {
         return Device::open(hardware.name());
     }
     let backend = Arc::new(CandleBackend::new(device.clone()));
-    Ok(Device::from_backend(DeviceName::new(hardware.name(), index)?, describe(device), backend))
+    Ok(Device::from_backend(
+        DeviceName::new(hardware.name(), index)?,
+        describe(device),
+        backend,
+    ))
 }
 
 /// candle's tensor as one on `device`, which may be any plugin's.
@@ -74,7 +78,10 @@ pub fn share_device(device: &candle_core::Device) -> Result<Device> {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn from_candle(tensor: &candle_core::Tensor, device: &Device) -> Result<Tensor> {
-    let (count, source) = (tensor.elem_count(), CandleBackend::new(tensor.device().clone()));
+    let (count, source) = (
+        tensor.elem_count(),
+        CandleBackend::new(tensor.device().clone()),
+    );
     let Some(&(dtype, _)) = DTYPES.iter().find(|(_, theirs)| *theirs == tensor.dtype()) else {
         let reason = format!("tensorport has no {}", tensor.dtype().as_str());
         return Err(Error::invalid_argument("from_candle", reason));
@@ -94,7 +101,11 @@ pub fn from_candle(tensor: &candle_core::Tensor, device: &Device) -> Result<Tens
         memory::copy_bytes(&flat, &mut bytes).map_err(failed)?;
         return Tensor::from_bytes(&bytes, tensor.dims(), dtype, device);
     }
-    let flat = if tensor.is_variable() { flat.force_contiguous().map_err(failed)? } else { flat };
+    let flat = if tensor.is_variable() {
+        flat.force_contiguous().map_err(failed)?
+    } else {
+        flat
+    };
     let layout = Layout::dense(tensor.dims())?;
     // SAFETY: the buffer is a flat tensor of the dtype's carrier on the backend's device, as `alloc`
     // makes, and any bits are a valid number. candle's lock orders its own writes with our reads.
@@ -117,7 +128,11 @@ pub fn to_candle(tensor: &Tensor, device: &candle_core::Device) -> Result<candle
     let (dtype, count) = (tensor.dtype(), tensor.numel());
     let Some(&(_, theirs)) = DTYPES.iter().find(|(ours, _)| *ours == dtype) else {
         let expected = "a dtype that candle has";
-        return Err(Error::InvalidDType { op: "to_candle", dtype, expected });
+        return Err(Error::InvalidDType {
+            op: "to_candle",
+            dtype,
+            expected,
+        });
     };
     let converted = if count == 0 {
         candle_core::Tensor::zeros(tensor.shape(), theirs, device)

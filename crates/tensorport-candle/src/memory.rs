@@ -39,7 +39,11 @@ fn is_widened(dtype: DType) -> bool {
 pub(crate) fn upload(bytes: &[u8], dtype: DType, device: &Device) -> Result<Tensor> {
     let count = bytes.len() / dtype.bytes_for(1);
     if is_widened(dtype) {
-        let words = bytes.as_chunks().0.iter().map(|&pair| u32::from(u16::from_ne_bytes(pair)));
+        let words = bytes
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&pair| u32::from(u16::from_ne_bytes(pair)));
         return Tensor::from_vec(words.collect(), count, device);
     }
     Tensor::from_raw_buffer(bytes, carrier(dtype, device), &[count], device)
@@ -50,7 +54,12 @@ pub(crate) fn download(flat: &Tensor, dtype: DType, bytes: &mut [u8]) -> Result<
     if !is_widened(dtype) {
         return copy_bytes(flat, bytes);
     }
-    for (pair, word) in bytes.as_chunks_mut().0.iter_mut().zip(to_host::<u32>(flat)?) {
+    for (pair, word) in bytes
+        .as_chunks_mut()
+        .0
+        .iter_mut()
+        .zip(to_host::<u32>(flat)?)
+    {
         *pair = (word as u16).to_ne_bytes();
     }
     Ok(())
@@ -78,5 +87,9 @@ pub(crate) fn copy_bytes(flat: &Tensor, bytes: &mut [u8]) -> Result<()> {
 
 fn to_host<T: WithDType>(flat: &Tensor) -> Result<Vec<T>> {
     // From a GPU candle fetches all of a view's storage, so the view gets its own first.
-    if flat.device().is_cpu() { flat.to_vec1() } else { flat.force_contiguous()?.to_vec1() }
+    if flat.device().is_cpu() {
+        flat.to_vec1()
+    } else {
+        flat.force_contiguous()?.to_vec1()
+    }
 }

@@ -70,7 +70,11 @@ impl Plugin for Hardware {
     fn probe(&self) -> Result<Vec<DeviceInfo>> {
         // candle counts no devices, so they are opened until one fails.
         let others = (1..).map_while(|index| self.device(index).ok());
-        Ok([self.device(0)?].into_iter().chain(others).map(|device| describe(&device)).collect())
+        Ok([self.device(0)?]
+            .into_iter()
+            .chain(others)
+            .map(|device| describe(&device))
+            .collect())
     }
 
     fn open(&self, index: usize, options: &DeviceOptions) -> Result<Arc<dyn Backend>> {
@@ -91,7 +95,12 @@ pub(crate) fn describe(device: &Device) -> DeviceInfo {
     };
     info.synchronous = device.is_cpu();
     info.emulated_dtypes = vec![U8, U16, U32, I8, I16, I32, F16, BF16];
-    info.host_dtypes = DType::ALL.iter().copied().filter(|&it| !computes(device, it)).collect();
-    info.notes.push("bit operations, and with them random numbers, run on the host".into());
+    info.host_dtypes = DType::ALL
+        .iter()
+        .copied()
+        .filter(|&it| !computes(device, it))
+        .collect();
+    info.notes
+        .push("bit operations, and with them random numbers, run on the host".into());
     info
 }

@@ -26,18 +26,24 @@ pub(crate) fn check(device: &Device, request: &Request) -> Result<(), String> {
     match &request.op {
         Op::Map(program) => check_program(device, program),
         Op::Copy | Op::Gather { .. } | Op::Scatter { combine: None, .. } => Ok(()),
-        &Op::Scatter { axis, combine: Some(op), unique: false }
-            if !device.is_cpu()
-                && request.inputs[0].layout.shape()[axis] > LONGEST_GPU_SORT
-                && !(op == ReduceOp::Sum && matches!(dtype, DType::F32 | DType::F64)) =>
+        &Op::Scatter {
+            axis,
+            combine: Some(op),
+            unique: false,
+        } if !device.is_cpu()
+            && request.inputs[0].layout.shape()[axis] > LONGEST_GPU_SORT
+            && !(op == ReduceOp::Sum && matches!(dtype, DType::F32 | DType::F64)) =>
         {
             Err("it has more updates than candle can sort on a GPU".into())
         }
         Op::MatMul if !dtype.is_float() => Err("candle multiplies only matrices of floats".into()),
         Op::Reduce { .. } | Op::Scatter { .. } | Op::MatMul => check_dtype(device, dtype),
-        Op::Conv { windows, residual: false, activation: None, .. } if is_even(windows) => {
-            check_dtype(device, dtype)
-        }
+        Op::Conv {
+            windows,
+            residual: false,
+            activation: None,
+            ..
+        } if is_even(windows) => check_dtype(device, dtype),
         // candle's positions are u32.
         Op::Sort { .. } if device.is_cpu() && request.inputs[0].layout.numel() < 1 << 31 => {
             check_dtype(device, dtype)
@@ -47,14 +53,23 @@ pub(crate) fn check(device: &Device, request: &Request) -> Result<(), String> {
 }
 
 fn check_dtype(device: &Device, dtype: DType) -> Result<(), String> {
-    if computes(device, dtype) { Ok(()) } else { Err(format!("candle has no {dtype} here")) }
+    if computes(device, dtype) {
+        Ok(())
+    } else {
+        Err(format!("candle has no {dtype} here"))
+    }
 }
 
 /// candle convolves over one or two axes, with one stride, dilation and padding for both.
 fn is_even(windows: &[Window]) -> bool {
     match *windows {
         [_] => true,
-        [rows, columns] => Window { size: columns.size, ..rows } == columns,
+        [rows, columns] => {
+            Window {
+                size: columns.size,
+                ..rows
+            } == columns
+        }
         _ => false,
     }
 }
@@ -67,7 +82,8 @@ fn check_program(device: &Device, program: &Program) -> Result<(), String> {
             continue;
         }
         check_dtype(device, dtype)?;
-        step.operands().try_for_each(|value| check_dtype(device, steps[value].1))?;
+        step.operands()
+            .try_for_each(|value| check_dtype(device, steps[value].1))?;
         let is_possible = match step {
             Step::Binary(And | Or | Xor | Shl | Shr | Pow, ..) if dtype.is_integer() => false,
             Step::Binary(Pow, _, exponent) if is_uniform(steps[exponent].0) => true,

@@ -11,8 +11,18 @@ use tensorport_core::Layout;
 /// they have gaps or are flipped.
 pub(crate) fn read(flat: &Tensor, layout: &Layout) -> Result<Tensor> {
     let (rank, start) = (layout.rank(), layout.span().start);
-    let strides: Vec<_> = layout.strides().iter().map(|stride| stride.unsigned_abs()).collect();
-    let size = |axis: usize| if strides[axis] == 0 { 1 } else { layout.shape()[axis] };
+    let strides: Vec<_> = layout
+        .strides()
+        .iter()
+        .map(|stride| stride.unsigned_abs())
+        .collect();
+    let size = |axis: usize| {
+        if strides[axis] == 0 {
+            1
+        } else {
+            layout.shape()[axis]
+        }
+    };
     let shape: Vec<_> = (0..rank).map(size).collect();
 
     let mut stored_order: Vec<_> = (0..rank).collect();
@@ -20,7 +30,9 @@ pub(crate) fn read(flat: &Tensor, layout: &Layout) -> Result<Tensor> {
     let reorder = |values: &[usize]| Vec::from_iter(stored_order.iter().map(|&axis| values[axis]));
     let stored = CandleLayout::new(reorder(&shape).into(), reorder(&strides), 0);
 
-    let flipped: Vec<_> = (0..rank).filter(|&axis| layout.strides()[axis] < 0).collect();
+    let flipped: Vec<_> = (0..rank)
+        .filter(|&axis| layout.strides()[axis] < 0)
+        .collect();
     if flipped.is_empty() && stored.is_contiguous() {
         let mut back: Vec<_> = (0..rank).collect();
         back.sort_by_key(|&place| stored_order[place]);
@@ -46,7 +58,12 @@ fn copy_out(flat: &Tensor, layout: &CandleLayout) -> Result<Tensor> {
         Storage::Cuda(source) => Storage::Cuda(copy(source, layout)?),
         Storage::Metal(source) => Storage::Metal(copy(source, layout)?),
     };
-    Ok(Tensor::from_storage(storage, layout.shape(), BackpropOp::none(), false))
+    Ok(Tensor::from_storage(
+        storage,
+        layout.shape(),
+        BackpropOp::none(),
+        false,
+    ))
 }
 
 /// Puts `elements`, in row-major order, where `layout` says, and keeps the rest of `flat`.
@@ -61,7 +78,9 @@ pub(crate) fn write(flat: &Tensor, layout: &Layout, elements: &Tensor) -> Result
         && let Some(margin) = pitch.checked_sub(columns).map(|gap| gap.min(offset))
         && offset - margin + rows * pitch <= flat.elem_count()
     {
-        let matrix = flat.narrow(0, offset - margin, rows * pitch)?.reshape((rows, pitch))?;
+        let matrix = flat
+            .narrow(0, offset - margin, rows * pitch)?
+            .reshape((rows, pitch))?;
         return matrix.slice_set(&elements.reshape((rows, columns))?, 1, margin);
     }
     flat.scatter_set(&positions(layout, flat)?, &elements, 0)
@@ -73,7 +92,10 @@ fn positions(layout: &Layout, flat: &Tensor) -> Result<Tensor> {
     for (&size, &stride) in layout.shape().iter().zip(layout.strides()) {
         let steps = (0..size as i64).map(|index| index * stride as i64);
         let steps = Tensor::from_iter(steps, flat.device())?;
-        positions = positions.unsqueeze(1)?.broadcast_add(&steps)?.flatten_all()?;
+        positions = positions
+            .unsqueeze(1)?
+            .broadcast_add(&steps)?
+            .flatten_all()?;
     }
     Ok(positions)
 }

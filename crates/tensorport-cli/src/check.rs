@@ -45,9 +45,19 @@ pub fn run(args: Args, json: bool) -> Result<()> {
     let device = args.device.open()?;
     // The report counts the cases that went to the host, each of which would warn of it.
     log::set_max_level(log::LevelFilter::Error);
-    let suite = Suite::new().ops(args.op).dtypes(args.dtype).cases(args.case);
-    let suite = args.seed.into_iter().fold(suite.large(args.large).quick(args.quick), Suite::seed);
-    let suite = args.threads.map(NonZero::get).into_iter().fold(suite, Suite::threads);
+    let suite = Suite::new()
+        .ops(args.op)
+        .dtypes(args.dtype)
+        .cases(args.case);
+    let suite = args
+        .seed
+        .into_iter()
+        .fold(suite.large(args.large).quick(args.quick), Suite::seed);
+    let suite = args
+        .threads
+        .map(NonZero::get)
+        .into_iter()
+        .fold(suite, Suite::threads);
 
     let bar = progress_bar("{pos} of {len} cases");
     let suite = suite.on_progress(move |done, total| {
@@ -56,8 +66,15 @@ pub fn run(args: Args, json: bool) -> Result<()> {
     });
     let report = suite.run(&device)?;
     drop(suite);
-    let printed =
-        if json { print_json(&report) } else { print_line(report.to_string().trim_end()) };
-    ensure!(report.failed == 0, "{} cases failed on {device}", report.failed);
+    let printed = if json {
+        print_json(&report)
+    } else {
+        print_line(report.to_string().trim_end())
+    };
+    ensure!(
+        report.failed == 0,
+        "{} cases failed on {device}",
+        report.failed
+    );
     printed
 }

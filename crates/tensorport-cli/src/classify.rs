@@ -38,13 +38,16 @@ struct Output {
 pub fn run(args: Args, json: bool) -> Result<()> {
     let image = Image::open(&args.image)?;
     let device = args.placement.device.open()?;
-    let classifier = args
-        .hub
-        .load(&args.model, |files| Ok(Classifier::load(files, args.placement.dtype, &device)?))?;
+    let classifier = args.hub.load(&args.model, |files| {
+        Ok(Classifier::load(files, args.placement.dtype, &device)?)
+    })?;
     let mut predictions = classifier.classify(&image)?;
     predictions.truncate(args.top.get());
     if json {
-        return print_json(&Output { device: device.to_string(), predictions });
+        return print_json(&Output {
+            device: device.to_string(),
+            predictions,
+        });
     }
     let line = |it: &Prediction| format!("{:>5.1}%  {}", it.probability * 100.0, it.label);
     predictions.iter().map(line).try_for_each(print_line)

@@ -107,13 +107,22 @@ impl Decoding {
             .presence_penalty(self.presence_penalty)
             .frequency_penalty(self.frequency_penalty)
             .ignore_generation_config(self.ignore_generation_config);
-        options = self.max_tokens.into_iter().fold(options, Options::max_tokens);
+        options = self
+            .max_tokens
+            .into_iter()
+            .fold(options, Options::max_tokens);
         options = self.stop.into_iter().fold(options, Options::stop);
-        options = self.temperature.into_iter().fold(options, Options::temperature);
+        options = self
+            .temperature
+            .into_iter()
+            .fold(options, Options::temperature);
         options = self.top_k.into_iter().fold(options, Options::top_k);
         options = self.top_p.into_iter().fold(options, Options::top_p);
         options = self.min_p.into_iter().fold(options, Options::min_p);
-        options = self.repetition_penalty.into_iter().fold(options, Options::repetition_penalty);
+        options = self
+            .repetition_penalty
+            .into_iter()
+            .fold(options, Options::repetition_penalty);
         options = self.seed.into_iter().fold(options, Options::seed);
         options.validate()?;
         Ok(options)
@@ -142,7 +151,11 @@ struct Stats {
 
 pub fn run(args: Args, json: bool) -> Result<()> {
     let options = args.decoding.options()?;
-    let prompt = if args.prompt == "-" { read_prompt()? } else { args.prompt };
+    let prompt = if args.prompt == "-" {
+        read_prompt()?
+    } else {
+        args.prompt
+    };
     let device = args.placement.device.open()?;
     let model = args.hub.load(&args.model, |files| {
         Ok(LanguageModel::load(files, args.placement.dtype, &device)?)
@@ -175,25 +188,45 @@ pub fn run(args: Args, json: bool) -> Result<()> {
         print("\n")?;
     }
     // A full context is an error too, but one that leaves an answer to give first.
-    let Some(reason) =
-        generation.finish_reason().filter(|_| streamed.is_ok() || !tokens.is_empty())
+    let Some(reason) = generation
+        .finish_reason()
+        .filter(|_| streamed.is_ok() || !tokens.is_empty())
     else {
         return streamed;
     };
 
     let (finish_reason, in_words) = describe(reason);
     let peak_bytes = device.memory().peak;
-    let stats = Stats { loading_peak_bytes, peak_bytes, ..Stats::timed(&arrivals) };
-    let speed = stats.tokens_per_second.map_or(String::new(), |it| format!(", {it:.1} tokens/s"));
+    let stats = Stats {
+        loading_peak_bytes,
+        peak_bytes,
+        ..Stats::timed(&arrivals)
+    };
+    let speed = stats
+        .tokens_per_second
+        .map_or(String::new(), |it| format!(", {it:.1} tokens/s"));
     let (count, dtype, seconds) = (tokens.len(), model.dtype().name(), stats.prompt_seconds);
-    note(format!("{count} tokens in {dtype}{speed}; the prompt took {seconds:.2} s; {in_words}"));
+    note(format!(
+        "{count} tokens in {dtype}{speed}; the prompt took {seconds:.2} s; {in_words}"
+    ));
     if json {
         let (device, prompt_tokens) = (device.to_string(), generation.prompt_tokens());
         let stats = args.stats.then_some(stats);
-        print_json(&Output { device, dtype, prompt_tokens, tokens, text, finish_reason, stats })?;
+        print_json(&Output {
+            device,
+            dtype,
+            prompt_tokens,
+            tokens,
+            text,
+            finish_reason,
+            stats,
+        })?;
     }
     if let Some(path) = args.logits {
-        ensure!(!logits.is_empty(), "the answer has no tokens, and so no logits to save");
+        ensure!(
+            !logits.is_empty(),
+            "the answer has no tokens, and so no logits to save"
+        );
         safetensors::save(path, [("logits", Tensor::stack(&logits, 0)?)])?;
     }
     streamed
@@ -203,9 +236,17 @@ pub fn run(args: Args, json: bool) -> Result<()> {
 fn read_prompt() -> Result<String> {
     let mut input = text_reader(io::stdin()).take(LONGEST_PROMPT);
     let text = io::read_to_string(&mut input);
-    ensure!(input.limit() > 0, "the prompt is longer than the limit of 256 MiB");
-    let text = text.context("cannot read the prompt from standard input")?.replace("\r\n", "\n");
-    ensure!(!text.contains('\0'), "standard input is not UTF-8 text: it holds NUL characters");
+    ensure!(
+        input.limit() > 0,
+        "the prompt is longer than the limit of 256 MiB"
+    );
+    let text = text
+        .context("cannot read the prompt from standard input")?
+        .replace("\r\n", "\n");
+    ensure!(
+        !text.contains('\0'),
+        "standard input is not UTF-8 text: it holds NUL characters"
+    );
     Ok(text.strip_suffix('\n').unwrap_or(&text).into())
 }
 
@@ -241,6 +282,10 @@ impl Stats {
             _ => None,
         };
         let prompt_seconds = arrivals.first().copied().unwrap_or_default();
-        Self { prompt_seconds, tokens_per_second, ..Self::default() }
+        Self {
+            prompt_seconds,
+            tokens_per_second,
+            ..Self::default()
+        }
     }
 }

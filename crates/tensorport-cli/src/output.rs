@@ -20,7 +20,10 @@ impl std::error::Error for PipeClosed {}
 /// Writes part of a result at once.
 pub fn print(text: impl Display) -> Result<()> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.to_string().as_bytes()).and_then(|()| stdout.flush()) {
+    match stdout
+        .write_all(text.to_string().as_bytes())
+        .and_then(|()| stdout.flush())
+    {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(PipeClosed.into()),
         written => written.context("cannot write the result"),
     }

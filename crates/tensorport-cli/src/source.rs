@@ -30,7 +30,11 @@ impl HubOptions {
         if let Some(revision) = &self.revision {
             files = files.revision(revision)?;
         }
-        if self.update { files.update(load) } else { load(&files) }
+        if self.update {
+            files.update(load)
+        } else {
+            load(&files)
+        }
     }
 }
 
@@ -39,18 +43,31 @@ fn open(model: &Path) -> Result<ModelFiles<'static>> {
         return Ok(ModelFiles::folder(model));
     }
     if model.exists() {
-        bail!("{} is a file; give --model the folder that holds the model", model.display());
+        bail!(
+            "{} is a file; give --model the folder that holds the model",
+            model.display()
+        );
     }
-    let files = ModelFiles::hub(model.to_string_lossy().trim()).ok().with_context(|| {
-        format!("`{}` is neither a folder nor a model id such as OWNER/NAME", model.display())
-    })?;
-    let quiet = env::var("HF_HUB_DISABLE_PROGRESS_BARS").unwrap_or_default().to_lowercase();
+    let files = ModelFiles::hub(model.to_string_lossy().trim())
+        .ok()
+        .with_context(|| {
+            format!(
+                "`{}` is neither a folder nor a model id such as OWNER/NAME",
+                model.display()
+            )
+        })?;
+    let quiet = env::var("HF_HUB_DISABLE_PROGRESS_BARS")
+        .unwrap_or_default()
+        .to_lowercase();
     if ["1", "on", "yes", "true"].contains(&quiet.trim()) {
         return Ok(files);
     }
     let downloads = Mutex::new(Downloads::default());
     Ok(files.on_progress(move |progress| {
-        downloads.lock().unwrap_or_else(PoisonError::into_inner).show(progress);
+        downloads
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .show(progress);
     }))
 }
 
@@ -61,7 +78,12 @@ struct Downloads {
 }
 
 impl Downloads {
-    fn show(&mut self, DownloadProgress { file, done, total, .. }: DownloadProgress<'_>) {
+    fn show(
+        &mut self,
+        DownloadProgress {
+            file, done, total, ..
+        }: DownloadProgress<'_>,
+    ) {
         if file != self.file {
             (self.file, self.bar) = (file.into(), None);
             note(format!("Downloading {file} ({})", HumanBytes(total)));

@@ -28,7 +28,12 @@ pub(crate) struct Accumulator {
 
 impl Accumulator {
     pub fn new(reducer: Reducer, dtype: DType) -> Self {
-        Self { reducer, dtype, value: None, sum: Sum::default() }
+        Self {
+            reducer,
+            dtype,
+            value: None,
+            sum: Sum::default(),
+        }
     }
 
     pub fn push(&mut self, next: Value) {

@@ -17,17 +17,28 @@ pub(crate) struct Answer {
 impl Answer {
     pub fn scaled(value: f64, scale: f64) -> Self {
         // `max` drops a NaN, which a scale becomes next to an infinite operand.
-        Self { value: Value::Float(value), scale: scale.max(value.abs()), stored: value.abs() }
+        Self {
+            value: Value::Float(value),
+            scale: scale.max(value.abs()),
+            stored: value.abs(),
+        }
     }
 
     pub fn storing(self, stored: f64) -> Self {
-        Self { stored: stored.max(self.stored), ..self }
+        Self {
+            stored: stored.max(self.stored),
+            ..self
+        }
     }
 }
 
 impl From<Value> for Answer {
     fn from(value: Value) -> Self {
-        Self { value, scale: value.float().abs(), stored: value.float().abs() }
+        Self {
+            value,
+            scale: value.float().abs(),
+            stored: value.float().abs(),
+        }
     }
 }
 
@@ -65,8 +76,11 @@ pub(crate) struct Sum {
 impl Sum {
     pub fn add(&mut self, term: f64) {
         let next = self.rough + term;
-        let (large, small) =
-            if self.rough.abs() >= term.abs() { (self.rough, term) } else { (term, self.rough) };
+        let (large, small) = if self.rough.abs() >= term.abs() {
+            (self.rough, term)
+        } else {
+            (term, self.rough)
+        };
         self.lost += (large - next) + small;
         self.rough = next;
         self.magnitude += term.abs();
@@ -74,7 +88,11 @@ impl Sum {
     }
 
     pub fn total(&self) -> f64 {
-        if self.rough.is_finite() { self.rough + self.lost } else { self.rough }
+        if self.rough.is_finite() {
+            self.rough + self.lost
+        } else {
+            self.rough
+        }
     }
 
     pub fn mean(&self) -> f64 {

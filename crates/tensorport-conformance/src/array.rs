@@ -15,7 +15,11 @@ impl<T: Copy> Array<T> {
     pub fn build(dtype: DType, shape: &[usize], mut item: impl FnMut(&[usize]) -> T) -> Self {
         let mut items = Vec::with_capacity(shape.iter().product());
         for_each_index(shape, |index| items.push(item(index)));
-        Self { dtype, shape: shape.to_vec(), items }
+        Self {
+            dtype,
+            shape: shape.to_vec(),
+            items,
+        }
     }
 
     pub fn rank(&self) -> usize {
@@ -26,7 +30,9 @@ impl<T: Copy> Array<T> {
     /// lacks, and those on its axes of size 1, are ignored.
     pub fn position(&self, index: &[usize]) -> usize {
         let own = self.shape.iter().zip(&index[index.len() - self.rank()..]);
-        own.fold(0, |position, (&size, &at)| position * size + if size == 1 { 0 } else { at })
+        own.fold(0, |position, (&size, &at)| {
+            position * size + if size == 1 { 0 } else { at }
+        })
     }
 
     pub fn at(&self, index: &[usize]) -> T {
@@ -35,11 +41,18 @@ impl<T: Copy> Array<T> {
 
     pub fn map<U>(&self, dtype: DType, item: impl FnMut(T) -> U) -> Array<U> {
         let items = self.items.iter().copied().map(item).collect();
-        Array { dtype, shape: self.shape.clone(), items }
+        Array {
+            dtype,
+            shape: self.shape.clone(),
+            items,
+        }
     }
 
     pub fn reshaped(self, shape: &[usize]) -> Self {
-        Self { shape: shape.to_vec(), ..self }
+        Self {
+            shape: shape.to_vec(),
+            ..self
+        }
     }
 
     /// An array of `shape` whose elements are this one's. `source` turns an index of the result
@@ -58,7 +71,10 @@ impl<T: Copy> Array<T> {
         let shape: Vec<_> = order.iter().map(|&axis| self.shape[axis]).collect();
         let mut from = vec![0; order.len()];
         Self::build(self.dtype, &shape, |index| {
-            order.iter().zip(index).for_each(|(&axis, &at)| from[axis] = at);
+            order
+                .iter()
+                .zip(index)
+                .for_each(|(&axis, &at)| from[axis] = at);
             self.at(&from)
         })
     }
@@ -67,8 +83,9 @@ impl<T: Copy> Array<T> {
     pub fn paste(mut self, corner: &[usize], piece: &Self) -> Self {
         for_each_index(&piece.shape, |index| {
             let axes = self.shape.iter().zip(index).zip(corner);
-            let position =
-                axes.fold(0, |position, ((size, at), start)| position * size + start + at);
+            let position = axes.fold(0, |position, ((size, at), start)| {
+                position * size + start + at
+            });
             self.items[position] = piece.at(index);
         });
         self
@@ -88,10 +105,16 @@ impl<T: Copy> Array<T> {
         let mut items = Vec::with_capacity(outer * length * inner);
         for block in 0..outer {
             let line = |k| (0..size).map(move |j| self.items[(block * size + j) * inner + k]);
-            let lines: Vec<_> = (0..inner).map(|k| new(&line(k).collect::<Vec<_>>())).collect();
+            let lines: Vec<_> = (0..inner)
+                .map(|k| new(&line(k).collect::<Vec<_>>()))
+                .collect();
             items.extend((0..length).flat_map(|j| lines.iter().map(move |line| line[j])));
         }
-        Array { dtype, shape: replaced(&self.shape, axis, length), items }
+        Array {
+            dtype,
+            shape: replaced(&self.shape, axis, length),
+            items,
+        }
     }
 }
 
@@ -127,7 +150,9 @@ pub(crate) fn common_shape(shapes: &[&[usize]]) -> Vec<usize> {
     let mut common = vec![1; shapes.iter().map(|shape| shape.len()).max().unwrap_or(0)];
     for shape in shapes {
         let sizes = common.iter_mut().rev().zip(shape.iter().rev());
-        sizes.filter(|&(_, &size)| size != 1).for_each(|(common, &size)| *common = size);
+        sizes
+            .filter(|&(_, &size)| size != 1)
+            .for_each(|(common, &size)| *common = size);
     }
     common
 }

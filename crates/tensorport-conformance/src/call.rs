@@ -38,16 +38,29 @@ pub(crate) struct Spec {
 impl Spec {
     /// An op that must give the oracle's answer, correctly rounded.
     pub fn new(name: &'static str) -> Self {
-        Self { name, tolerance: Tolerance::default(), is_primitive: false }
+        Self {
+            name,
+            tolerance: Tolerance::default(),
+            is_primitive: false,
+        }
     }
 
     /// `docs/conformance.md` publishes these, and a test compares the two.
     pub fn within(self, epsilons: u32, roundings: u32) -> Self {
-        Self { tolerance: Tolerance { epsilons, roundings }, ..self }
+        Self {
+            tolerance: Tolerance {
+                epsilons,
+                roundings,
+            },
+            ..self
+        }
     }
 
     pub fn primitive(self) -> Self {
-        Self { is_primitive: true, ..self }
+        Self {
+            is_primitive: true,
+            ..self
+        }
     }
 }
 

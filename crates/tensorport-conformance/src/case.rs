@@ -8,7 +8,9 @@ use std::{fmt, sync::Arc};
 use tensorport_core::DType::{self, *};
 use tensorport_core::Error;
 
-pub(crate) const ALL: &[DType] = &[Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64];
+pub(crate) const ALL: &[DType] = &[
+    Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64,
+];
 pub(crate) const NUMBERS: &[DType] = ALL.split_at(1).1;
 pub(crate) const FLOATS: &[DType] = ALL.split_at(9).1;
 /// `bool` and the integers.
@@ -25,7 +27,11 @@ pub(crate) const SHAPE: &[usize] = &[3, 5, 7];
 /// `3x4` for `[3, 4]`, as part of a label.
 pub(crate) fn label(shape: &[usize]) -> String {
     let sizes: Vec<_> = shape.iter().map(usize::to_string).collect();
-    if sizes.is_empty() { "scalar".into() } else { sizes.join("x") }
+    if sizes.is_empty() {
+        "scalar".into()
+    } else {
+        sizes.join("x")
+    }
 }
 
 pub(crate) struct Case {
@@ -83,7 +89,10 @@ impl Refusal {
 impl Case {
     pub fn is_quick(&self, named: &[DType]) -> bool {
         let is_plain = match &self.body {
-            Body::Call(trial) => trial.inputs.iter().all(|input| input.view == View::Contiguous),
+            Body::Call(trial) => trial
+                .inputs
+                .iter()
+                .all(|input| input.view == View::Contiguous),
             Body::Script(_) => true,
         };
         let is_common = matches!(self.dtype, Bool | U8 | I32 | I64 | BF16);
@@ -93,7 +102,9 @@ impl Case {
 
 impl fmt::Display for Body {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self::Call(Trial { call, inputs, .. }) = self else { return f.write_str("a script") };
+        let Self::Call(Trial { call, inputs, .. }) = self else {
+            return f.write_str("a script");
+        };
         let inputs: Vec<_> = inputs.iter().map(Input::to_string).collect();
         write!(f, "{call:?} of ({})", inputs.join(", "))
     }
@@ -118,7 +129,10 @@ impl Cases {
         self.push(dtypes, call.spec().name, label, |dtype| {
             Body::Call(Trial {
                 call: call.clone(),
-                inputs: inputs.iter().map(|input| input.clone().or_dtype(dtype)).collect(),
+                inputs: inputs
+                    .iter()
+                    .map(|input| input.clone().or_dtype(dtype))
+                    .collect(),
                 expect: Expect::Oracle,
                 compiled: false,
             })
@@ -134,7 +148,10 @@ impl Cases {
         inputs: &[Input],
     ) {
         for view in View::ALL {
-            let inputs: Vec<_> = inputs.iter().map(|input| input.clone().or_view(view)).collect();
+            let inputs: Vec<_> = inputs
+                .iter()
+                .map(|input| input.clone().or_view(view))
+                .collect();
             let label = format!("{label}-{view}");
             self.add(dtypes, label.trim_start_matches('-'), call.clone(), &inputs);
         }

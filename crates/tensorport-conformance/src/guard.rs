@@ -13,7 +13,11 @@ const PENDING_BYTES: usize = 32 << 20;
 /// `len` valid elements that no kernel would write by chance. As floats they are NaN, so that
 /// reading them spoils a result too.
 fn poison(dtype: DType, len: usize) -> Vec<u8> {
-    let pattern = if dtype == DType::Bool { [1, 0] } else { 0xFFF5_u16.to_ne_bytes() };
+    let pattern = if dtype == DType::Bool {
+        [1, 0]
+    } else {
+        0xFFF5_u16.to_ne_bytes()
+    };
     let size = dtype.bytes_for(len);
     let mut bytes = pattern.repeat(size.div_ceil(2));
     bytes.truncate(size);
@@ -51,7 +55,10 @@ pub(crate) struct Guard {
 
 impl Guard {
     pub fn new(backend: Arc<dyn Backend>) -> Self {
-        Self { backend, ledger: Arc::default() }
+        Self {
+            backend,
+            ledger: Arc::default(),
+        }
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
@@ -82,7 +89,11 @@ impl Guard {
                 ledger.pending.push((buffer.clone(), op.name().to_owned()));
             }
         }
-        if ledger.pending_bytes > PENDING_BYTES { self.inspect(&mut ledger) } else { Ok(()) }
+        if ledger.pending_bytes > PENDING_BYTES {
+            self.inspect(&mut ledger)
+        } else {
+            Ok(())
+        }
     }
 
     fn inspect(&self, ledger: &mut Ledger) -> Result<()> {
@@ -117,8 +128,19 @@ unsafe impl Backend for Guard {
     fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer> {
         let inner = self.backend.alloc(dtype, len.saturating_add(GUARD_LEN))?;
         // SAFETY: the buffer is the inner backend's and new, and the poison fills it exactly.
-        unsafe { self.backend.write(&inner, &poison(dtype, len + GUARD_LEN))? };
-        Ok(Buffer::new(dtype, len, Guarded { inner, used: 0.into(), pending: false.into() }))
+        unsafe {
+            self.backend
+                .write(&inner, &poison(dtype, len + GUARD_LEN))?
+        };
+        Ok(Buffer::new(
+            dtype,
+            len,
+            Guarded {
+                inner,
+                used: 0.into(),
+                pending: false.into(),
+            },
+        ))
     }
 
     unsafe fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
@@ -144,7 +166,10 @@ unsafe impl Backend for Guard {
     fn prepare(&self, request: &Request) -> Result<Offer> {
         self.ledger().requests.push(request.clone());
         Ok(match self.backend.prepare(request)? {
-            Offer::Kernel(kernel) => Offer::kernel(GuardedKernel { kernel, guard: self.clone() }),
+            Offer::Kernel(kernel) => Offer::kernel(GuardedKernel {
+                kernel,
+                guard: self.clone(),
+            }),
             other => other,
         })
     }
@@ -157,8 +182,18 @@ struct GuardedKernel {
 
 impl Kernel for GuardedKernel {
     unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
-        let inputs: Vec<_> = launch.inputs().iter().copied().map(inner).collect::<Result<_>>()?;
-        let outputs: Vec<_> = launch.outputs().iter().copied().map(inner).collect::<Result<_>>()?;
+        let inputs: Vec<_> = launch
+            .inputs()
+            .iter()
+            .copied()
+            .map(inner)
+            .collect::<Result<_>>()?;
+        let outputs: Vec<_> = launch
+            .outputs()
+            .iter()
+            .copied()
+            .map(inner)
+            .collect::<Result<_>>()?;
         let scratch = launch.scratch().iter().map(|buffer| inner(buffer).cloned());
         let scratch: Vec<_> = scratch.collect::<Result<_>>()?;
         let unwrapped = Launch::new(launch.request(), &inputs, &outputs)

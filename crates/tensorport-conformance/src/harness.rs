@@ -38,8 +38,12 @@ pub fn assert_conforms(name: &str, options: &DeviceOptions) -> Option<Report> {
     match Suite::from_env().and_then(|suite| suite.run(&device)) {
         Ok(report) if report.failed == 0 => {
             println!("{report}");
-            let sample = Sample::from_env().ok().filter(|&sample| sample != Sample::default());
-            let note = sample.map(|sample| format!(", only part {sample}")).unwrap_or_default();
+            let sample = Sample::from_env()
+                .ok()
+                .filter(|&sample| sample != Sample::default());
+            let note = sample
+                .map(|sample| format!(", only part {sample}"))
+                .unwrap_or_default();
             announce(&(report.summary() + &note));
             Some(report)
         }
@@ -60,7 +64,10 @@ pub fn open_or_skip(name: &str, options: &DeviceOptions) -> Option<Device> {
         Err(error @ Error::Unavailable { .. }) => {
             let required = list_variable("TENSORPORT_REQUIRE_DEVICES");
             let is_required = required.iter().any(|required| covers(required, name));
-            assert!(!is_required, "TENSORPORT_REQUIRE_DEVICES demands {name}, but {error}");
+            assert!(
+                !is_required,
+                "TENSORPORT_REQUIRE_DEVICES demands {name}, but {error}"
+            );
             announce(&format!("SKIPPED {name}: {error}"));
             None
         }
@@ -72,7 +79,9 @@ fn covers(required: &str, name: &str) -> bool {
     match (required.parse::<DeviceName>(), name.parse::<DeviceName>()) {
         (Ok(required), Ok(name)) => {
             required.backend() == name.backend()
-                && required.index().is_none_or(|index| index == name.index().unwrap_or(0))
+                && required
+                    .index()
+                    .is_none_or(|index| index == name.index().unwrap_or(0))
         }
         _ => required == name,
     }

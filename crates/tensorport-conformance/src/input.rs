@@ -30,7 +30,9 @@ pub(crate) enum View {
 impl View {
     pub const ALL: [Self; 9] = {
         use View::*;
-        [Contiguous, Offset, Transposed, Permuted, Sliced, Strided, Broadcast, Expanded, Flipped]
+        [
+            Contiguous, Offset, Transposed, Permuted, Sliced, Strided, Broadcast, Expanded, Flipped,
+        ]
     };
 
     /// The axis with stride 0, if there is one.
@@ -80,7 +82,15 @@ pub(crate) struct Input {
 /// Typical values of the case's dtype.
 pub(crate) fn x(shape: &[usize]) -> Input {
     let (view, fill, spoiled, garbage) = (View::Contiguous, Fill::Typical, Vec::new(), &[]);
-    Input { dtype: None, shape: shape.to_vec(), view, has_own_view: false, fill, spoiled, garbage }
+    Input {
+        dtype: None,
+        shape: shape.to_vec(),
+        view,
+        has_own_view: false,
+        fill,
+        spoiled,
+        garbage,
+    }
 }
 
 /// A vector of these values.
@@ -100,43 +110,75 @@ pub(crate) fn indices(shape: &[usize], size: usize) -> Input {
 
 impl Input {
     pub fn dtype(self, dtype: DType) -> Self {
-        Self { dtype: Some(dtype), ..self }
+        Self {
+            dtype: Some(dtype),
+            ..self
+        }
     }
 
     pub fn or_dtype(self, dtype: DType) -> Self {
-        Self { dtype: self.dtype.or(Some(dtype)), ..self }
+        Self {
+            dtype: self.dtype.or(Some(dtype)),
+            ..self
+        }
     }
 
     pub fn view(self, view: View) -> Self {
-        Self { view, has_own_view: true, ..self }
+        Self {
+            view,
+            has_own_view: true,
+            ..self
+        }
     }
 
     pub fn or_view(self, view: View) -> Self {
-        if self.has_own_view { self } else { self.view(view) }
+        if self.has_own_view {
+            self
+        } else {
+            self.view(view)
+        }
     }
 
     pub fn shaped(self, shape: &[usize]) -> Self {
-        Self { shape: shape.to_vec(), ..self }
+        Self {
+            shape: shape.to_vec(),
+            ..self
+        }
     }
 
     pub fn between(self, low: f64, high: f64) -> Self {
-        Self { fill: Fill::Between(low, high), ..self }
+        Self {
+            fill: Fill::Between(low, high),
+            ..self
+        }
     }
 
     pub fn whole(self, low: i32, high: i32) -> Self {
-        Self { fill: Fill::Whole(low, high), ..self }
+        Self {
+            fill: Fill::Whole(low, high),
+            ..self
+        }
     }
 
     pub fn wide(self) -> Self {
-        Self { fill: Fill::Wide, ..self }
+        Self {
+            fill: Fill::Wide,
+            ..self
+        }
     }
 
     pub fn spiked(self, one_in: usize) -> Self {
-        Self { fill: Fill::Spiked(one_in), ..self }
+        Self {
+            fill: Fill::Spiked(one_in),
+            ..self
+        }
     }
 
     pub fn values(self, values: impl IntoIterator<Item: Into<Value>>) -> Self {
-        Self { fill: Fill::Values(values.into_iter().map(Into::into).collect()), ..self }
+        Self {
+            fill: Fill::Values(values.into_iter().map(Into::into).collect()),
+            ..self
+        }
     }
 
     pub fn all(self, value: impl Into<Value>) -> Self {
@@ -145,7 +187,11 @@ impl Input {
 
     /// Cuts the elements into a run for each flag, and repeats `garbage` in the flagged runs.
     pub fn spoiled(self, runs: impl IntoIterator<Item = bool>, garbage: &'static [f64]) -> Self {
-        Self { spoiled: runs.into_iter().collect(), garbage, ..self }
+        Self {
+            spoiled: runs.into_iter().collect(),
+            garbage,
+            ..self
+        }
     }
 
     /// The values in logical order, each of which its dtype and its view can hold.
@@ -158,7 +204,11 @@ impl Input {
             _ => self.item(dtype, at, random),
         });
         let items = items.map(|value| value.cast(dtype)).collect();
-        let array = Array { dtype, shape: self.shape.clone(), items };
+        let array = Array {
+            dtype,
+            shape: self.shape.clone(),
+            items,
+        };
         match self.view.repeated_axis(array.rank()) {
             Some(axis) => array.rearrange(&self.shape, |index| index[axis] = 0),
             None => array,
@@ -177,7 +227,9 @@ impl Input {
                 (random.between(-1.0, 1.0) * random.between(-14.0, 8.0).exp2()).into()
             }
             Fill::Spiked(one_in) if random.size(1..=one_in) == 1 => match dtype.is_float() {
-                true => random.pick(&[f64::NAN, f64::INFINITY, f64::NEG_INFINITY]).into(),
+                true => random
+                    .pick(&[f64::NAN, f64::INFINITY, f64::NEG_INFINITY])
+                    .into(),
                 false => random.pick(&<[i128; 2]>::from(integer_range(dtype))).into(),
             },
             _ if dtype.is_float() => random.between(-2.0, 2.0).into(),
@@ -190,7 +242,13 @@ impl Input {
 
 impl fmt::Display for Input {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}{:?}", self.view, self.dtype.unwrap_or(DType::F32), self.shape)
+        write!(
+            f,
+            "{} {}{:?}",
+            self.view,
+            self.dtype.unwrap_or(DType::F32),
+            self.shape
+        )
     }
 }
 
@@ -200,11 +258,25 @@ pub(crate) fn special_values(dtype: DType) -> Vec<Value> {
         let ((low, high), bits) = (integer_range(dtype), i128::from(width(dtype)));
         let middle = 1 << (bits / 2);
         let small = [0, 1, 2, 3, 7, -1, -2, -5, bits - 1, bits, bits + 1];
-        let large = [middle - 1, middle, -middle, high / 2 + 1, low, low + 1, high - 1, high];
+        let large = [
+            middle - 1,
+            middle,
+            -middle,
+            high / 2 + 1,
+            low,
+            low + 1,
+            high - 1,
+            high,
+        ];
         return small.into_iter().chain(large).map(Value::Int).collect();
     }
     let huge = Format::of(dtype).greatest.min(1e30);
-    let sizes = [0.0, 1e-20, 1e-4, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 10.5, 45.0, 100.0, 1e4, huge];
-    let signed = sizes.into_iter().chain([f64::INFINITY]).flat_map(|size| [size, -size]);
+    let sizes = [
+        0.0, 1e-20, 1e-4, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 10.5, 45.0, 100.0, 1e4, huge,
+    ];
+    let signed = sizes
+        .into_iter()
+        .chain([f64::INFINITY])
+        .flat_map(|size| [size, -size]);
     signed.chain([f64::NAN]).map(Value::Float).collect()
 }

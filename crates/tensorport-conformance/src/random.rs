@@ -6,16 +6,22 @@ use std::ops::RangeInclusive;
 pub(crate) struct Random(u64);
 
 pub(crate) fn scramble(state: u64) -> u64 {
-    let steps = [(30, 0xBF58_476D_1CE4_E5B9), (27, 0x94D0_49BB_1331_11EB), (31, 1)];
-    steps
-        .into_iter()
-        .fold(state, |bits, (shift, factor)| (bits ^ (bits >> shift)).wrapping_mul(factor))
+    let steps = [
+        (30, 0xBF58_476D_1CE4_E5B9),
+        (27, 0x94D0_49BB_1331_11EB),
+        (31, 1),
+    ];
+    steps.into_iter().fold(state, |bits, (shift, factor)| {
+        (bits ^ (bits >> shift)).wrapping_mul(factor)
+    })
 }
 
 impl Random {
     /// A stream of its own for each `name`, so that a case run alone sees the same numbers.
     pub fn new(seed: u64, name: &str) -> Self {
-        name.bytes().fold(Self(seed), |mut random, byte| Self(random.bits() ^ u64::from(byte)))
+        name.bytes().fold(Self(seed), |mut random, byte| {
+            Self(random.bits() ^ u64::from(byte))
+        })
     }
 
     pub fn from_state(state: u64) -> Self {

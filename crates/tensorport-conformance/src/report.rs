@@ -111,12 +111,22 @@ impl Report {
             Route::Host => &mut op.host,
             Route::Wrong => &mut op.wrong,
         } += 1;
-        *if route == Route::Wrong { &mut self.failed } else { &mut self.passed } += 1;
+        *if route == Route::Wrong {
+            &mut self.failed
+        } else {
+            &mut self.passed
+        } += 1;
     }
 
     /// The report's last line.
     pub(crate) fn summary(&self) -> String {
-        let Self { device, passed, failed, seed, .. } = self;
+        let Self {
+            device,
+            passed,
+            failed,
+            seed,
+            ..
+        } = self;
         let (host, skipped) = (self.on_host(), self.skipped.len());
         format!(
             "{device}: {passed} passed ({host} on the host), {failed} failed, {skipped} skipped; \
@@ -128,7 +138,13 @@ impl Report {
         let of_op = |failure: &&Failure| failure.case.split('/').next() == Some(op);
         let mut failures = self.failures.iter().filter(of_op);
         for failure in failures.by_ref().take(PRINTED_FAILURES) {
-            let Failure { case, call, message, command, environment } = failure;
+            let Failure {
+                case,
+                call,
+                message,
+                command,
+                environment,
+            } = failure;
             writeln!(f, "\nFAILED {case}: {message}\n  call:  {call}")?;
             writeln!(
                 f,
@@ -136,17 +152,40 @@ impl Report {
             )?;
         }
         let rest: Vec<_> = failures.map(|failure| failure.case.as_str()).collect();
-        if rest.is_empty() { Ok(()) } else { writeln!(f, "\nFAILED too: {}", rest.join(" ")) }
+        if rest.is_empty() {
+            Ok(())
+        } else {
+            writeln!(f, "\nFAILED too: {}", rest.join(" "))
+        }
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{:<22}{:<12}native  decomposed  host  wrong", "op", "route")?;
-        for (op, OpReport { route, native, decomposed, host, wrong }) in &self.ops {
-            writeln!(f, "{op:<22}{route:<12}{native:>6}{decomposed:>12}{host:>6}{wrong:>7}")?;
+        writeln!(
+            f,
+            "{:<22}{:<12}native  decomposed  host  wrong",
+            "op", "route"
+        )?;
+        for (
+            op,
+            OpReport {
+                route,
+                native,
+                decomposed,
+                host,
+                wrong,
+            },
+        ) in &self.ops
+        {
+            writeln!(
+                f,
+                "{op:<22}{route:<12}{native:>6}{decomposed:>12}{host:>6}{wrong:>7}"
+            )?;
         }
-        self.ops.keys().try_for_each(|op| self.write_failures(f, op))?;
+        self.ops
+            .keys()
+            .try_for_each(|op| self.write_failures(f, op))?;
         for (case, reason) in &self.skipped {
             writeln!(f, "\nSKIPPED {case}: {reason}")?;
         }

@@ -29,20 +29,30 @@ impl Sample {
     /// The part that `TENSORPORT_SAMPLE` names, or the whole.
     pub fn from_env() -> Result<Self> {
         let text = std::env::var("TENSORPORT_SAMPLE").unwrap_or_default();
-        if text.trim().is_empty() { Ok(Self::default()) } else { text.parse() }
+        if text.trim().is_empty() {
+            Ok(Self::default())
+        } else {
+            text.parse()
+        }
     }
 
     /// This part's share of a test's own sweep, which is at least one of the items.
     pub fn pick<T>(self, items: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
         let items = Vec::from_iter(items);
         let parts = self.parts.min(items.len()).max(1);
-        items.into_iter().skip((self.part - 1) % parts).step_by(parts)
+        items
+            .into_iter()
+            .skip((self.part - 1) % parts)
+            .step_by(parts)
     }
 
     pub(crate) fn retain(self, cases: &mut Vec<Case>) {
         let mut groups = HashMap::<_, Vec<_>>::new();
         for (number, case) in cases.iter().enumerate() {
-            groups.entry((case.op, kind(case))).or_default().push(number);
+            groups
+                .entry((case.op, kind(case)))
+                .or_default()
+                .push(number);
         }
         let mut is_kept = vec![false; cases.len()];
         for ((op, _), mut numbers) in groups {
@@ -60,7 +70,10 @@ impl Sample {
 fn kind(case: &Case) -> &str {
     let label = case.name.rsplit('/').next().unwrap_or_default();
     match case.body {
-        Body::Call(_) => label.split(|c: char| !c.is_alphabetic()).next().unwrap_or_default(),
+        Body::Call(_) => label
+            .split(|c: char| !c.is_alphabetic())
+            .next()
+            .unwrap_or_default(),
         Body::Script(_) => label,
     }
 }
@@ -76,7 +89,10 @@ impl FromStr for Sample {
 
     fn from_str(text: &str) -> Result<Self> {
         let number = |digits: &str| digits.trim().parse().ok();
-        match text.split_once('/').and_then(|(part, parts)| number(part).zip(number(parts))) {
+        match text
+            .split_once('/')
+            .and_then(|(part, parts)| number(part).zip(number(parts)))
+        {
             Some((part, parts)) if (1..=parts).contains(&part) => Ok(Self { part, parts }),
             _ => Err(Error::parse(
                 "sample",

@@ -33,7 +33,11 @@ pub(crate) fn filled<T: Element>(
 pub(crate) fn expect<T: Element>(tensor: &Tensor, value: impl Fn(usize) -> T) -> Result<(), Fault> {
     let found = tensor.to_vec::<T>()?;
     match (0..found.len()).find(|&at| found[at] != value(at)) {
-        Some(at) => Err(Fault::Wrong(format!("element {at} is {}, not {}", found[at], value(at)))),
+        Some(at) => Err(Fault::Wrong(format!(
+            "element {at} is {}, not {}",
+            found[at],
+            value(at)
+        ))),
         None => Ok(()),
     }
 }
@@ -43,6 +47,8 @@ pub(crate) fn expect_index_error(result: Result<Tensor, Error>) -> Result<(), Fa
     match result.and_then(|result| result.to_vec::<f32>()) {
         Err(Error::IndexOutOfRange { .. }) => Ok(()),
         Err(other) => Err(other.into()),
-        Ok(values) => Err(Fault::Wrong(format!("a bad index led to {values:?}, not to an error"))),
+        Ok(values) => Err(Fault::Wrong(format!(
+            "a bad index led to {values:?}, not to an error"
+        ))),
     }
 }

@@ -20,7 +20,11 @@ pub(crate) fn sliding(
     dilation: usize,
 ) -> Sliding {
     let [stride, padding, dilation] = [stride, padding, dilation].map(|n| vec![n; dimensions]);
-    Sliding { stride, padding, dilation }
+    Sliding {
+        stride,
+        padding,
+        dilation,
+    }
 }
 
 impl Sliding {
@@ -39,14 +43,21 @@ impl Sliding {
     fn count(&self, axis: usize, size: usize, taps: usize, ceil: bool) -> usize {
         let (stride, padding) = (self.stride[axis], self.padding[axis]);
         let room = size + 2 * padding - (taps - 1) * self.dilation[axis] - 1;
-        let count = 1 + if ceil { room.div_ceil(stride) } else { room / stride };
+        let count = 1 + if ceil {
+            room.div_ceil(stride)
+        } else {
+            room / stride
+        };
         // Rounding up never adds a window that starts after the input.
         count - usize::from(ceil && (count - 1) * stride >= size + padding)
     }
 
     pub fn shape(&self, x: &Array, channels: usize, taps: &[usize], ceil: bool) -> Vec<usize> {
         let count = |axis: usize| self.count(axis, x.shape[2 + axis], taps[axis], ceil);
-        [x.shape[0], channels].into_iter().chain((0..taps.len()).map(count)).collect()
+        [x.shape[0], channels]
+            .into_iter()
+            .chain((0..taps.len()).map(count))
+            .collect()
     }
 
     /// Calls `visit` with the number of each tap of a window, and its position in `space`.

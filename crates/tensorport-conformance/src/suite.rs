@@ -52,13 +52,20 @@ impl Suite {
     /// `TENSORPORT_SAMPLE` is a [`Sample`].
     pub fn from_env() -> Result<Self> {
         let number = |name: &'static str| match list_variable(name).first() {
-            Some(text) => text.parse::<u64>().map_err(|error| Error::parse(name, text, error)),
+            Some(text) => text
+                .parse::<u64>()
+                .map_err(|error| Error::parse(name, text, error)),
             None => Ok(0),
         };
         let dtypes = list_variable("TENSORPORT_DTYPE");
         Ok(Self::new()
             .ops(list_variable("TENSORPORT_OP"))
-            .dtypes(dtypes.iter().map(|name| name.parse()).collect::<Result<Vec<_>>>()?)
+            .dtypes(
+                dtypes
+                    .iter()
+                    .map(|name| name.parse())
+                    .collect::<Result<Vec<_>>>()?,
+            )
             .cases(list_variable("TENSORPORT_CASE"))
             .seed(number("TENSORPORT_SEED")?)
             .sample(Sample::from_env()?)
@@ -68,18 +75,27 @@ impl Suite {
 
     /// Runs only these ops, named as in the report. With none, it runs all.
     pub fn ops(self, ops: impl IntoIterator<Item: Into<String>>) -> Self {
-        Self { ops: ops.into_iter().map(Into::into).collect(), ..self }
+        Self {
+            ops: ops.into_iter().map(Into::into).collect(),
+            ..self
+        }
     }
 
     /// Runs only the cases of these dtypes. With none, it runs all.
     pub fn dtypes(self, dtypes: impl IntoIterator<Item = DType>) -> Self {
-        Self { dtypes: dtypes.into_iter().collect(), ..self }
+        Self {
+            dtypes: dtypes.into_iter().collect(),
+            ..self
+        }
     }
 
     /// Runs only the cases whose whole name matches a pattern, in which `*` stands for any text.
     /// With none, it runs all.
     pub fn cases(self, patterns: impl IntoIterator<Item: Into<String>>) -> Self {
-        Self { patterns: patterns.into_iter().map(Into::into).collect(), ..self }
+        Self {
+            patterns: patterns.into_iter().map(Into::into).collect(),
+            ..self
+        }
     }
 
     /// Chooses the random cases, and the inputs of all. Another release may draw others.
@@ -110,7 +126,10 @@ impl Suite {
 
     /// Calls `progress(done, total)` after each case, from one thread at a time.
     pub fn on_progress(self, progress: impl Fn(usize, usize) + Send + Sync + 'static) -> Self {
-        Self { progress: Some(Arc::new(progress)), ..self }
+        Self {
+            progress: Some(Arc::new(progress)),
+            ..self
+        }
     }
 
     /// Runs the chosen cases. If `device` is strict, any trip to the host fails its case.
@@ -124,12 +143,18 @@ impl Suite {
                 let outcome = trial::run(case, device, self.seed);
                 let mut outcomes = outcomes.lock().unwrap_or_else(PoisonError::into_inner);
                 outcomes.push((number, outcome));
-                self.progress.iter().for_each(|progress| progress(outcomes.len(), cases.len()));
+                self.progress
+                    .iter()
+                    .for_each(|progress| progress(outcomes.len(), cases.len()));
             }
         };
         let (large, small): (Vec<_>, Vec<_>) = cases.iter().enumerate().partition(|c| c.1.large);
         let cores = thread::available_parallelism().map_or(1, usize::from);
-        let threads = if self.threads == 0 { cores } else { self.threads };
+        let threads = if self.threads == 0 {
+            cores
+        } else {
+            self.threads
+        };
         let next = AtomicUsize::new(0);
         thread::scope(|scope| {
             for _ in 1..threads.min(small.len()) {
@@ -140,10 +165,15 @@ impl Suite {
         });
         work(&large, &AtomicUsize::new(0));
 
-        let mut outcomes = outcomes.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let mut outcomes = outcomes
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner);
         outcomes.sort_by_key(|&(number, _)| number);
-        let mut report =
-            Report { device: device.to_string(), seed: self.seed, ..Report::default() };
+        let mut report = Report {
+            device: device.to_string(),
+            seed: self.seed,
+            ..Report::default()
+        };
         for (case, (_, outcome)) in cases.iter().zip(outcomes) {
             record(&mut report, case, outcome);
         }
@@ -158,17 +188,26 @@ impl Suite {
         let (mut requests, mut seen) = (Vec::new(), HashSet::new());
         for case in self.choose()? {
             let made = trial::requests(&case, reference, self.seed)?;
-            requests.extend(made.into_iter().filter(|request| seen.insert(request.clone())));
+            requests.extend(
+                made.into_iter()
+                    .filter(|request| seen.insert(request.clone())),
+            );
         }
         Ok(requests)
     }
 
     fn choose(&self) -> Result<Vec<Case>> {
         let mut cases = all_cases(self.seed);
-        if let Some(unknown) = self.ops.iter().find(|op| cases.iter().all(|case| case.op != *op)) {
+        if let Some(unknown) = self
+            .ops
+            .iter()
+            .find(|op| cases.iter().all(|case| case.op != *op))
+        {
             // An error has no room for all the ops, so it lists those nearest in the alphabet.
             let known = Vec::from_iter(BTreeSet::from_iter(cases.iter().map(|case| case.op)));
-            let first = known.partition_point(|op| *op < unknown.as_str()).saturating_sub(8);
+            let first = known
+                .partition_point(|op| *op < unknown.as_str())
+                .saturating_sub(8);
             let near = Vec::from_iter(known.into_iter().skip(first).take(16));
             let reason = format!("the ops with the nearest names are {}", near.join(", "));
             return Err(Error::parse("op", unknown, reason));
@@ -182,7 +221,11 @@ impl Suite {
                     || self.patterns.iter().any(|p| matches(p, &case.name)))
         });
         let is_unused = |pattern: &&String| !cases.iter().any(|case| matches(pattern, &case.name));
-        let unused = self.patterns.iter().find(is_unused).map(|pattern| format!("`{pattern}`"));
+        let unused = self
+            .patterns
+            .iter()
+            .find(is_unused)
+            .map(|pattern| format!("`{pattern}`"));
         if let Some(what) = unused.or(cases.is_empty().then(|| "those ops and dtypes".into())) {
             let reason = format!("no case matches {what}; cases are named `op/dtype/label`");
             return Err(Error::invalid_argument("conformance", reason));
@@ -228,7 +271,13 @@ fn record(report: &mut Report, case: &Case, outcome: Outcome) {
                 environment += " TENSORPORT_LARGE=1";
             }
             let call = case.body.to_string();
-            report.failures.push(Failure { case: name, call, message, command, environment });
+            report.failures.push(Failure {
+                case: name,
+                call,
+                message,
+                command,
+                environment,
+            });
             report.count(case.op, Route::Wrong);
         }
     }
@@ -237,11 +286,19 @@ fn record(report: &mut Report, case: &Case, outcome: Outcome) {
 /// The items of a comma-separated environment variable.
 pub(crate) fn list_variable(name: &str) -> Vec<String> {
     let text = std::env::var(name).unwrap_or_default();
-    text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(Into::into).collect()
+    text.split(',')
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
+        .map(Into::into)
+        .collect()
 }
 
 fn matches(pattern: &str, name: &str) -> bool {
-    let Some((prefix, rest)) = pattern.split_once('*') else { return pattern == name };
-    let Some(tail) = name.strip_prefix(prefix) else { return false };
+    let Some((prefix, rest)) = pattern.split_once('*') else {
+        return pattern == name;
+    };
+    let Some(tail) = name.strip_prefix(prefix) else {
+        return false;
+    };
     (0..=tail.len()).any(|start| tail.get(start..).is_some_and(|tail| matches(rest, tail)))
 }

@@ -18,12 +18,20 @@ impl Tolerance {
     /// The largest error that a float may have.
     fn bound(&self, answer: Answer, dtype: DType) -> f64 {
         let (working, stored) = (Format::of(dtype.compute_dtype()), Format::of(dtype));
-        let roundings = if dtype.is_half() { f64::from(self.roundings) } else { 0.0 };
+        let roundings = if dtype.is_half() {
+            f64::from(self.roundings)
+        } else {
+            0.0
+        };
         let rounding = stored.epsilon / 2.0 * answer.stored.max(stored.least_normal);
         // A denormal may be flushed to zero, even if it is then multiplied by a large input.
         let flushing = working.least_normal * if self.epsilons > 0 { 1024.0 } else { 1.0 };
         // No wider type helps a plugin, or the oracle, to keep f64 to its last bits.
-        let epsilon = if dtype == DType::F64 { 64.0 * f64::EPSILON } else { working.epsilon };
+        let epsilon = if dtype == DType::F64 {
+            64.0 * f64::EPSILON
+        } else {
+            working.epsilon
+        };
         let arithmetic = f64::from(self.epsilons) * epsilon * answer.scale;
         arithmetic + roundings * rounding + flushing
     }
@@ -46,11 +54,16 @@ impl Tolerance {
     pub fn check(&self, found: &Array, right: &Array<Answer>) -> Result<(), String> {
         let (dtype, shape) = (right.dtype, &right.shape);
         if (found.dtype, &found.shape) != (dtype, shape) {
-            return Err(format!("it gave {}{:?}, not {dtype}{shape:?}", found.dtype, found.shape));
+            return Err(format!(
+                "it gave {}{:?}, not {dtype}{shape:?}",
+                found.dtype, found.shape
+            ));
         }
         let is_wrong = |&at: &usize| !self.accepts(found.items[at], right.items[at], dtype);
         let mut wrong = (0..found.items.len()).filter(is_wrong);
-        let Some(first) = wrong.next() else { return Ok(()) };
+        let Some(first) = wrong.next() else {
+            return Ok(());
+        };
         let mut place = Vec::new();
         for_each_index(shape, |index| {
             if found.position(index) == first {

@@ -39,9 +39,10 @@ pub(crate) fn upload(array: &Array, view: View, device: &Device) -> Result<Uploa
         View::Strided => bordered(&array.clone().reshaped(&[shape, &[1]].concat()), 1, 0),
         View::Broadcast => array.rearrange(&replaced(shape, 0, 1), |_| {}),
         View::Expanded => array.rearrange(&replaced(shape, last, 1), |_| {}),
-        View::Flipped => {
-            Array { items: array.items.iter().rev().copied().collect(), ..array.clone() }
-        }
+        View::Flipped => Array {
+            items: array.items.iter().rev().copied().collect(),
+            ..array.clone()
+        },
     };
     let bytes = to_bytes(&stored);
     let whole = Tensor::from_bytes(&bytes, &stored.shape, array.dtype, device)?;
@@ -50,7 +51,10 @@ pub(crate) fn upload(array: &Array, view: View, device: &Device) -> Result<Uploa
         View::Offset => whole.narrow(0, 3, array.items.len())?.reshape(shape)?,
         View::Transposed | View::Permuted => {
             let mut back = vec![0; rank];
-            order.iter().enumerate().for_each(|(stored_axis, &axis)| back[axis] = stored_axis);
+            order
+                .iter()
+                .enumerate()
+                .for_each(|(stored_axis, &axis)| back[axis] = stored_axis);
             whole.permute(back)?
         }
         View::Sliced => whole.narrow(last, (stored.shape[last] - shape[last]) / 2, shape[last])?,
@@ -63,12 +67,19 @@ pub(crate) fn upload(array: &Array, view: View, device: &Device) -> Result<Uploa
 
 /// `array` with junk around each row: NaN, or an integer that is no valid index.
 fn bordered(array: &Array, before: usize, after: usize) -> Array {
-    let junk = if array.dtype.is_float() { Value::Float(f64::NAN) } else { Value::Int(-77) };
+    let junk = if array.dtype.is_float() {
+        Value::Float(f64::NAN)
+    } else {
+        Value::Int(-77)
+    };
     let junk = junk.cast(array.dtype);
     let last = array.rank() - 1;
-    array.map_lines(array.dtype, last, before + array.shape[last] + after, |row| {
-        [&vec![junk; before], row, &vec![junk; after]].concat()
-    })
+    array.map_lines(
+        array.dtype,
+        last,
+        before + array.shape[last] + after,
+        |row| [&vec![junk; before], row, &vec![junk; after]].concat(),
+    )
 }
 
 pub(crate) fn to_bytes(array: &Array) -> Vec<u8> {
@@ -86,12 +97,24 @@ pub(crate) fn download(tensor: &Tensor) -> Result<Array> {
         bits[low_bytes(dtype)].copy_from_slice(element);
         Value::from_bits(dtype, u64::from_ne_bytes(bits))
     };
-    let items = tensor.to_bytes()?.chunks_exact(dtype.bytes_for(1)).map(value).collect();
-    Ok(Array { dtype, shape: tensor.shape().to_vec(), items })
+    let items = tensor
+        .to_bytes()?
+        .chunks_exact(dtype.bytes_for(1))
+        .map(value)
+        .collect();
+    Ok(Array {
+        dtype,
+        shape: tensor.shape().to_vec(),
+        items,
+    })
 }
 
 /// Where an element's bytes lie among those of a `u64` that holds its bits.
 fn low_bytes(dtype: DType) -> std::ops::Range<usize> {
     let size = dtype.bytes_for(1);
-    if cfg!(target_endian = "big") { 8 - size..8 } else { 0..size }
+    if cfg!(target_endian = "big") {
+        8 - size..8
+    } else {
+        0..size
+    }
 }

@@ -25,15 +25,23 @@ pub(crate) fn run(case: &Case, device: &Device, seed: u64) -> Outcome {
     let guard = Guard::new(device.backend().clone());
     // A guard would hide packing and recording from a plan, and the queue's timing from a script.
     let is_guarded = matches!(&case.body, Body::Call(trial) if !trial.compiled);
-    let own =
-        twin(device, if is_guarded { Arc::new(guard.clone()) } else { device.backend().clone() });
+    let own = twin(
+        device,
+        if is_guarded {
+            Arc::new(guard.clone())
+        } else {
+            device.backend().clone()
+        },
+    );
     own.set_pooling(!is_guarded);
     let attempt = || {
         let verdict = match &case.body {
             Body::Script(script) => script(&own, case.dtype),
             Body::Call(trial) => trial.check(case.dtype, &own, &mut Random::new(seed, &case.name)),
         };
-        guard.take_overrun()?.map_or(verdict, |overrun| Err(Fault::Wrong(overrun)))
+        guard
+            .take_overrun()?
+            .map_or(verdict, |overrun| Err(Fault::Wrong(overrun)))
     };
     match catch_unwind(AssertUnwindSafe(attempt)) {
         Ok(Ok(())) => judge_route(case, &own),
@@ -44,7 +52,9 @@ pub(crate) fn run(case: &Case, device: &Device, seed: u64) -> Outcome {
         Ok(Err(Fault::Wrong(message))) => Outcome::Failed(message),
         Err(panic) => {
             let text = panic.downcast_ref::<String>().map(String::as_str);
-            let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+            let text = text
+                .or(panic.downcast_ref::<&str>().copied())
+                .unwrap_or("no message");
             Outcome::Failed(format!("it panicked: {text}"))
         }
     }
@@ -54,7 +64,11 @@ fn judge_route(case: &Case, device: &Device) -> Outcome {
     let counters = device.counters();
     if counters.host == 0 {
         let is_native = counters.decomposed + counters.simplified == 0;
-        return Outcome::Passed(if is_native { Route::Native } else { Route::Decomposed });
+        return Outcome::Passed(if is_native {
+            Route::Native
+        } else {
+            Route::Decomposed
+        });
     }
     match &case.body {
         Body::Call(trial) if case.dtype == DType::F32 && trial.call.spec().is_primitive => {
@@ -67,7 +81,9 @@ fn judge_route(case: &Case, device: &Device) -> Outcome {
 
 /// What the backend of `reference` is asked to prepare for a case. Results are not checked.
 pub(crate) fn requests(case: &Case, reference: &Device, seed: u64) -> Result<Vec<Request>, Error> {
-    let Body::Call(trial) = &case.body else { return Ok(Vec::new()) };
+    let Body::Call(trial) = &case.body else {
+        return Ok(Vec::new());
+    };
     let guard = Guard::new(reference.backend().clone());
     let device = twin(reference, Arc::new(guard.clone()));
     let (_, uploads) = trial.stage(&device, &mut Random::new(seed, &case.name))?;
@@ -90,9 +106,15 @@ impl Trial {
         device: &Device,
         random: &mut Random,
     ) -> Result<(Vec<Array>, Vec<Uploaded>), Error> {
-        let arrays: Vec<_> = self.inputs.iter().map(|input| input.generate(random)).collect();
-        let uploads =
-            arrays.iter().zip(&self.inputs).map(|(array, input)| upload(array, input.view, device));
+        let arrays: Vec<_> = self
+            .inputs
+            .iter()
+            .map(|input| input.generate(random))
+            .collect();
+        let uploads = arrays
+            .iter()
+            .zip(&self.inputs)
+            .map(|(array, input)| upload(array, input.view, device));
         let uploads = uploads.collect::<Result<_, _>>()?;
         Ok((arrays, uploads))
     }
@@ -109,7 +131,10 @@ impl Trial {
             true => invoke_compiled(&self.call, dtype, &tensors, device)?,
             false => self.call.invoke(&tensors, dtype, device)?,
         };
-        results.iter().map(|result| download(&result.contiguous()?)).collect()
+        results
+            .iter()
+            .map(|result| download(&result.contiguous()?))
+            .collect()
     }
 
     fn check(&self, dtype: DType, device: &Device, random: &mut Random) -> Result<(), Fault> {
@@ -122,13 +147,17 @@ impl Trial {
             }
             (Expect::Refusal(kind), Err(error)) if Refusal::of(&error) == Some(*kind) => {}
             (_, Err(error)) => return Err(error.into()),
-            (_, Ok(results)) => {
-                compare(self.call.spec().tolerance, &results, self.answers(dtype, &arrays))?
-            }
+            (_, Ok(results)) => compare(
+                self.call.spec().tolerance,
+                &results,
+                self.answers(dtype, &arrays),
+            )?,
         }
         for (number, upload) in uploads.iter().enumerate() {
             if upload.whole.to_bytes()? != upload.bytes {
-                return Err(Fault::Wrong(format!("it changed the buffer of input {number}")));
+                return Err(Fault::Wrong(format!(
+                    "it changed the buffer of input {number}"
+                )));
             }
         }
         Ok(())
@@ -170,11 +199,21 @@ fn compare(
     answers: Vec<Array<Answer>>,
 ) -> Result<(), Fault> {
     if results.len() != answers.len() {
-        return Err(Fault::Wrong(format!("{} results, not {}", results.len(), answers.len())));
+        return Err(Fault::Wrong(format!(
+            "{} results, not {}",
+            results.len(),
+            answers.len()
+        )));
     }
     for (number, (result, answer)) in results.iter().zip(&answers).enumerate() {
-        let output = if results.len() > 1 { format!("output {number}: ") } else { String::new() };
-        tolerance.check(result, answer).map_err(|message| Fault::Wrong(output + &message))?;
+        let output = if results.len() > 1 {
+            format!("output {number}: ")
+        } else {
+            String::new()
+        };
+        tolerance
+            .check(result, answer)
+            .map_err(|message| Fault::Wrong(output + &message))?;
     }
     Ok(())
 }

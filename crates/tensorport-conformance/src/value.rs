@@ -143,6 +143,10 @@ impl Format {
             DType::F32 => [f32::EPSILON, f32::MIN_POSITIVE, f32::MAX].map(f64::from),
             _ => [f64::EPSILON, f64::MIN_POSITIVE, f64::MAX],
         };
-        Self { epsilon, least_normal, greatest }
+        Self {
+            epsilon,
+            least_normal,
+            greatest,
+        }
     }
 }

@@ -11,7 +11,11 @@ use crate::{Error, Result};
 /// # Ok::<(), tensorport_core::Error>(())
 /// ```
 pub fn broadcast_shapes(op: &'static str, left: &[usize], right: &[usize]) -> Result<Vec<usize>> {
-    let (long, short) = if left.len() >= right.len() { (left, right) } else { (right, left) };
+    let (long, short) = if left.len() >= right.len() {
+        (left, right)
+    } else {
+        (right, left)
+    };
     let mut shape = long.to_vec();
     for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
         if *size == 1 {

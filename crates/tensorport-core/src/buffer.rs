@@ -31,7 +31,12 @@ impl Buffer {
     pub fn new(dtype: DType, capacity: usize, handle: impl Any + Send + Sync) -> Self {
         static NEXT_ID: AtomicUsize = AtomicUsize::new(0);
         let (dtype, id) = (dtype as usize, NEXT_ID.fetch_add(1, Relaxed));
-        Self { handle: Arc::new(handle), dtype, capacity, id }
+        Self {
+            handle: Arc::new(handle),
+            dtype,
+            capacity,
+            id,
+        }
     }
 
     /// The dtype of the elements.

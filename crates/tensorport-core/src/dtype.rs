@@ -40,7 +40,9 @@ impl DType {
     /// Every dtype.
     pub const ALL: &'static [DType] = {
         use DType::*;
-        &[Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64]
+        &[
+            Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64,
+        ]
     };
 
     /// The bytes that `count` elements take, or `usize::MAX` if they overflow it.
@@ -77,7 +79,10 @@ impl DType {
     /// Whether this type has negative values.
     #[inline]
     pub const fn is_signed(self) -> bool {
-        !matches!(self, Self::Bool | Self::U8 | Self::U16 | Self::U32 | Self::U64)
+        !matches!(
+            self,
+            Self::Bool | Self::U8 | Self::U16 | Self::U32 | Self::U64
+        )
     }
 
     /// The type in which arithmetic on this one is done: f32 for the halves, else itself.

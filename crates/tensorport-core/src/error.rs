@@ -21,33 +21,61 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// ```
 #[derive(Clone, PartialEq, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each variant's message shows what its fields hold")]
+#[allow(
+    missing_docs,
+    reason = "each variant's message shows what its fields hold"
+)]
 pub enum Error {
     /// Two shapes that an op needs to agree do not.
     #[error("{op}: shapes {} and {} do not fit: {rule}", sizes(left), sizes(right))]
-    ShapeMismatch { op: &'static str, left: Vec<usize>, right: Vec<usize>, rule: &'static str },
+    ShapeMismatch {
+        op: &'static str,
+        left: Vec<usize>,
+        right: Vec<usize>,
+        rule: &'static str,
+    },
 
     /// One shape does not suit an op.
     #[error("{op}: shape {} does not suit: {}", sizes(shape), sentence(reason))]
-    InvalidShape { op: &'static str, shape: Vec<usize>, reason: String },
+    InvalidShape {
+        op: &'static str,
+        shape: Vec<usize>,
+        reason: String,
+    },
 
     /// An axis that the tensor does not have.
     #[error("{op}: axis {axis} is out of range for a tensor of rank {rank}")]
-    AxisOutOfRange { op: &'static str, axis: i64, rank: usize },
+    AxisOutOfRange {
+        op: &'static str,
+        axis: i64,
+        rank: usize,
+    },
 
     /// An index outside its axis. A device that finds one after the call returned cannot say which.
     #[error("{op}: {} is out of range{}",
         index.map_or("an index".into(), |index| format!("index {index}")),
         size.map_or(String::new(), |size| format!(" for an axis of size {size}")))]
-    IndexOutOfRange { op: &'static str, index: Option<i64>, size: Option<usize> },
+    IndexOutOfRange {
+        op: &'static str,
+        index: Option<i64>,
+        size: Option<usize>,
+    },
 
     /// Two dtypes that an op needs to be the same are not.
     #[error("{op}: dtypes {left} and {right} differ; convert one with `to_dtype`")]
-    DTypeMismatch { op: &'static str, left: DType, right: DType },
+    DTypeMismatch {
+        op: &'static str,
+        left: DType,
+        right: DType,
+    },
 
     /// A dtype for which an op has no meaning.
     #[error("{op}: expected {expected}, found {dtype}")]
-    InvalidDType { op: &'static str, dtype: DType, expected: &'static str },
+    InvalidDType {
+        op: &'static str,
+        dtype: DType,
+        expected: &'static str,
+    },
 
     /// Operands on different devices.
     #[error(
@@ -55,7 +83,11 @@ pub enum Error {
         value(left),
         value(right)
     )]
-    DeviceMismatch { op: &'static str, left: String, right: String },
+    DeviceMismatch {
+        op: &'static str,
+        left: String,
+        right: String,
+    },
 
     /// Any other argument that an op cannot take.
     #[error("{op}: {}", sentence(reason))]
@@ -69,11 +101,20 @@ pub enum Error {
         value(found),
         value(difference)
     )]
-    FactMismatch { subject: String, expected: String, found: String, difference: String },
+    FactMismatch {
+        subject: String,
+        expected: String,
+        found: String,
+        difference: String,
+    },
 
     /// Text that is not what it should be.
     #[error("`{}` is not a valid {what}: {}", value(text), sentence(reason))]
-    Parse { what: &'static str, text: String, reason: String },
+    Parse {
+        what: &'static str,
+        text: String,
+        reason: String,
+    },
 
     /// A device name that no linked plugin answers to.
     #[error("no device is called `{}`; the names are {}. Another plugin needs its feature \
@@ -90,7 +131,11 @@ pub enum Error {
 
     /// An op that neither the device nor, where that is allowed, the host can run.
     #[error("{device} cannot run {}: {}", value(op), passage(reason))]
-    Unsupported { op: String, device: String, reason: String },
+    Unsupported {
+        op: String,
+        device: String,
+        reason: String,
+    },
 
     /// An allocation failed. The device still works.
     #[error("{device} is out of memory: cannot allocate {bytes} bytes")]
@@ -106,7 +151,10 @@ pub enum Error {
 
     /// Something that cannot be done with the placeholders that `compile` traces a function with.
     #[error("{op}: {reason}")]
-    Trace { op: &'static str, reason: &'static str },
+    Trace {
+        op: &'static str,
+        reason: &'static str,
+    },
 
     /// A file that cannot be read or written, or does not hold what it should.
     #[error("{}: {}", abridge(path.display(), 500), sentence(reason))]
@@ -116,32 +164,51 @@ pub enum Error {
 impl Error {
     /// An [`Error::Unavailable`].
     pub fn unavailable(name: impl ToString, reason: impl ToString) -> Self {
-        Self::Unavailable { name: name.to_string(), reason: reason.to_string() }
+        Self::Unavailable {
+            name: name.to_string(),
+            reason: reason.to_string(),
+        }
     }
 
     /// An [`Error::Backend`].
     pub fn backend(device: impl ToString, message: impl ToString) -> Self {
-        Self::Backend { device: device.to_string(), message: message.to_string() }
+        Self::Backend {
+            device: device.to_string(),
+            message: message.to_string(),
+        }
     }
 
     /// An [`Error::DeviceLost`].
     pub fn device_lost(device: impl ToString, reason: impl ToString) -> Self {
-        Self::DeviceLost { device: device.to_string(), reason: reason.to_string() }
+        Self::DeviceLost {
+            device: device.to_string(),
+            reason: reason.to_string(),
+        }
     }
 
     /// An [`Error::OutOfMemory`].
     pub fn out_of_memory(device: impl ToString, bytes: usize) -> Self {
-        Self::OutOfMemory { device: device.to_string(), bytes }
+        Self::OutOfMemory {
+            device: device.to_string(),
+            bytes,
+        }
     }
 
     /// An [`Error::InvalidArgument`].
     pub fn invalid_argument(op: &'static str, reason: impl ToString) -> Self {
-        Self::InvalidArgument { op, reason: reason.to_string() }
+        Self::InvalidArgument {
+            op,
+            reason: reason.to_string(),
+        }
     }
 
     /// An [`Error::InvalidShape`].
     pub fn invalid_shape(op: &'static str, shape: &[usize], reason: impl ToString) -> Self {
-        Self::InvalidShape { op, shape: shape.to_vec(), reason: reason.to_string() }
+        Self::InvalidShape {
+            op,
+            shape: shape.to_vec(),
+            reason: reason.to_string(),
+        }
     }
 
     /// An [`Error::ShapeMismatch`].
@@ -151,12 +218,21 @@ impl Error {
         right: &[usize],
         rule: &'static str,
     ) -> Self {
-        Self::ShapeMismatch { op, left: left.to_vec(), right: right.to_vec(), rule }
+        Self::ShapeMismatch {
+            op,
+            left: left.to_vec(),
+            right: right.to_vec(),
+            rule,
+        }
     }
 
     /// An [`Error::IndexOutOfRange`] that names the index and the size of its axis.
     pub fn index_out_of_range(op: &'static str, index: i64, size: usize) -> Self {
-        Self::IndexOutOfRange { op, index: Some(index), size: Some(size) }
+        Self::IndexOutOfRange {
+            op,
+            index: Some(index),
+            size: Some(size),
+        }
     }
 
     /// The same error, but if it is an [`Error::FactMismatch`], one that says whose fact it was.
@@ -169,7 +245,11 @@ impl Error {
 
     /// An [`Error::Parse`].
     pub fn parse(what: &'static str, text: &str, reason: impl ToString) -> Self {
-        Self::Parse { what, text: text.into(), reason: reason.to_string() }
+        Self::Parse {
+            what,
+            text: text.into(),
+            reason: reason.to_string(),
+        }
     }
 }
 

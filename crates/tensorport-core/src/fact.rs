@@ -53,7 +53,11 @@ pub struct TensorFact {
 impl TensorFact {
     /// A fact with these dims, and unknown values.
     pub fn new(dims: impl IntoIterator<Item = impl Into<Dim>>, dtype: DType) -> Self {
-        Self { dtype, dims: dims.into_iter().map(Into::into).collect(), content: Content::Unknown }
+        Self {
+            dtype,
+            dims: dims.into_iter().map(Into::into).collect(),
+            content: Content::Unknown,
+        }
     }
 
     /// The same fact with this knowledge of the values. A uniform value is cast to the dtype.
@@ -77,7 +81,10 @@ impl TensorFact {
 
     /// The same fact, with the symbols that `bindings` has replaced.
     pub fn resolved(&self, bindings: &Bindings) -> Self {
-        Self { dims: self.dims.iter().map(|dim| bindings.resolve(dim)).collect(), ..*self }
+        Self {
+            dims: self.dims.iter().map(|dim| bindings.resolve(dim)).collect(),
+            ..*self
+        }
     }
 
     /// What is known about the values.
@@ -94,9 +101,11 @@ impl TensorFact {
     pub fn bytes(&self, bindings: &Bindings) -> Result<usize> {
         let shape = self.shape(bindings)?;
         match self.dtype.bytes_for(element_count("fact", &shape)?) {
-            usize::MAX => {
-                Err(Error::invalid_shape("fact", &shape, "the number of bytes overflows"))
-            }
+            usize::MAX => Err(Error::invalid_shape(
+                "fact",
+                &shape,
+                "the number of bytes overflows",
+            )),
             bytes => Ok(bytes),
         }
     }
@@ -120,7 +129,10 @@ impl TensorFact {
             difference,
         };
         if self.dtype != other.dtype {
-            return Err(mismatch(format!("the dtype is {}, not {}", other.dtype, self.dtype)));
+            return Err(mismatch(format!(
+                "the dtype is {}, not {}",
+                other.dtype, self.dtype
+            )));
         }
         if self.dims.len() != other.dims.len() {
             let (found, expected) = (other.dims.len(), self.dims.len());
@@ -136,7 +148,9 @@ impl TensorFact {
                     Dim::Symbolic(_) => format!("{dim} = {}", bound.resolve(dim)),
                     Dim::Fixed(size) => size.to_string(),
                 });
-                return Err(mismatch(format!("dimension {axis} is {found}, not {expected}")));
+                return Err(mismatch(format!(
+                    "dimension {axis} is {found}, not {expected}"
+                )));
             }
         }
         let content = match (self.content, other.content) {
@@ -147,7 +161,11 @@ impl TensorFact {
         };
         let dims = self.dims.iter().map(|dim| bound.resolve(dim)).collect();
         *bindings = bound;
-        Ok(Self { dtype: self.dtype, dims, content })
+        Ok(Self {
+            dtype: self.dtype,
+            dims,
+            content,
+        })
     }
 }
 
@@ -157,11 +175,18 @@ impl FromStr for DType {
     /// Spaces and letter case are forgiven, and NumPy's spellings (`float32`) are understood.
     fn from_str(text: &str) -> Result<Self> {
         let lowered = text.trim().to_ascii_lowercase();
-        let name = lowered.replace("float", "f").replace("uint", "u").replace("int", "i");
+        let name = lowered
+            .replace("float", "f")
+            .replace("uint", "u")
+            .replace("int", "i");
         let found = Self::ALL.iter().copied().find(|dtype| dtype.name() == name);
         found.ok_or_else(|| {
             let names: Vec<_> = Self::ALL.iter().map(|dtype| dtype.name()).collect();
-            Error::parse("dtype", text, format!("the dtypes are {}", names.join(", ")))
+            Error::parse(
+                "dtype",
+                text,
+                format!("the dtypes are {}", names.join(", ")),
+            )
         })
     }
 }
@@ -172,8 +197,15 @@ impl FromStr for TensorFact {
     fn from_str(text: &str) -> Result<Self> {
         let in_context = |error| Error::parse("fact", text, error);
         let mut parts = text.split(',');
-        let dtype = parts.next_back().unwrap_or_default().parse().map_err(in_context)?;
-        let dims: Vec<Dim> = parts.map(str::parse).collect::<Result<_>>().map_err(in_context)?;
+        let dtype = parts
+            .next_back()
+            .unwrap_or_default()
+            .parse()
+            .map_err(in_context)?;
+        let dims: Vec<Dim> = parts
+            .map(str::parse)
+            .collect::<Result<_>>()
+            .map_err(in_context)?;
         Ok(Self::new(dims, dtype))
     }
 }

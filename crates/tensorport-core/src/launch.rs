@@ -48,7 +48,11 @@ pub struct Request {
 impl Request {
     /// A request to run `op` on such operands.
     pub fn new(op: Op, inputs: Vec<Operand>, outputs: Vec<Operand>) -> Self {
-        Self { op, inputs, outputs }
+        Self {
+            op,
+            inputs,
+            outputs,
+        }
     }
 
     /// The same work on the same positions, at the lowest rank that the layouts allow. A plugin is
@@ -56,7 +60,10 @@ impl Request {
     pub fn merged(&self) -> Self {
         let mut request = self.clone();
         let operands = request.inputs.iter_mut().chain(&mut request.outputs);
-        request.op.merge_axes(operands.map(|it| &mut it.layout).collect(), self.inputs.len());
+        request.op.merge_axes(
+            operands.map(|it| &mut it.layout).collect(),
+            self.inputs.len(),
+        );
         request
     }
 
@@ -82,7 +89,15 @@ impl<'a> Launch<'a> {
     /// A launch with one buffer for each operand of `request`.
     #[inline]
     pub fn new(request: &'a Request, inputs: &'a [&'a Buffer], outputs: &'a [&'a Buffer]) -> Self {
-        Self { request, inputs, outputs, scalars: &[], status: None, packed: &[], scratch: &[] }
+        Self {
+            request,
+            inputs,
+            outputs,
+            scalars: &[],
+            status: None,
+            packed: &[],
+            scratch: &[],
+        }
     }
 
     /// Sets [`scalars`](Self::scalars).

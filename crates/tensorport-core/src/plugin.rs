@@ -227,7 +227,9 @@ pub fn shared_scratch<'a>(
     for (kernel, launch) in launches {
         let needs = kernel.scratch(launch.is_packed());
         most.resize(most.len().max(needs.len()), 0);
-        most.iter_mut().zip(needs).for_each(|(most, &bytes)| *most = bytes.max(*most));
+        most.iter_mut()
+            .zip(needs)
+            .for_each(|(most, &bytes)| *most = bytes.max(*most));
     }
     most
 }

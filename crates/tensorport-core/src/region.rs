@@ -31,7 +31,11 @@ impl Region {
         strides: &[isize],
     ) -> Result<Vec<Self>> {
         let wrong = || Error::invalid_argument("blocked", "it needs an axis and a block");
-        let size = *plain.shape().get(axis).filter(|_| block > 0).ok_or_else(wrong)?;
+        let size = *plain
+            .shape()
+            .get(axis)
+            .filter(|_| block > 0)
+            .ok_or_else(wrong)?;
         let block_stride = *strides.get(axis).ok_or_else(wrong)?;
         let region = |(first, blocks, lanes): (usize, usize, usize)| {
             let step = plain.strides()[axis];
@@ -47,6 +51,10 @@ impl Region {
             })
         };
         let parts = [(0, size / block, block), (size / block, 1, size % block)];
-        parts.into_iter().filter(|(_, blocks, lanes)| blocks * lanes > 0).map(region).collect()
+        parts
+            .into_iter()
+            .filter(|(_, blocks, lanes)| blocks * lanes > 0)
+            .map(region)
+            .collect()
     }
 }

@@ -53,7 +53,10 @@ macro_rules! register_plugin {
 pub fn register(plugin: impl Plugin) -> Result<()> {
     let names = |plugin: &dyn Plugin| [&[plugin.name()], plugin.aliases()].concat();
     let mut registered = REGISTERED.lock().unwrap_or_else(PoisonError::into_inner);
-    let taken: Vec<_> = linked().chain(registered.iter().copied()).flat_map(names).collect();
+    let taken: Vec<_> = linked()
+        .chain(registered.iter().copied())
+        .flat_map(names)
+        .collect();
     if let Some(name) = names(&plugin).into_iter().find(|name| taken.contains(name)) {
         return Err(Error::DuplicatePlugin { name: name.into() });
     }
@@ -63,12 +66,17 @@ pub fn register(plugin: impl Plugin) -> Result<()> {
 
 /// Every plugin, by falling rank and then by name, so that link order decides nothing.
 pub fn plugins() -> Vec<&'static dyn Plugin> {
-    let mut plugins = REGISTERED.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    let mut plugins = REGISTERED
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .clone();
     plugins.extend(linked());
     plugins.sort_by_key(|plugin| (std::cmp::Reverse(plugin.rank()), plugin.name()));
     plugins
 }
 
 fn linked() -> impl Iterator<Item = &'static dyn Plugin> {
-    inventory::iter::<Registration>.into_iter().map(|registration| registration.0)
+    inventory::iter::<Registration>
+        .into_iter()
+        .map(|registration| registration.0)
 }

@@ -68,7 +68,11 @@ impl Scalar {
     /// The value as a `T`, by the rules of [`Element::cast`].
     #[inline]
     pub fn get<T: Element>(self) -> T {
-        if self.dtype == T::DTYPE { T::from_raw(self.bits) } else { T::from_number(self.number()) }
+        if self.dtype == T::DTYPE {
+            T::from_raw(self.bits)
+        } else {
+            T::from_number(self.number())
+        }
     }
 
     fn number(self) -> crate::element::Number {
@@ -117,7 +121,10 @@ impl ReduceOp {
 impl<T: Element> From<T> for Scalar {
     #[inline]
     fn from(value: T) -> Self {
-        Self { dtype: T::DTYPE, bits: value.to_raw() }
+        Self {
+            dtype: T::DTYPE,
+            bits: value.to_raw(),
+        }
     }
 }
 

@@ -37,8 +37,14 @@ fn a_view_visits_the_positions_that_it_should() -> Result<()> {
     let matrix = Layout::dense(&[2, 3])?;
     assert_eq!(positions(&matrix.permute(&[1, 0])?), [0, 3, 1, 4, 2, 5]);
     assert_eq!(positions(&matrix.flip(1)?.slice(1, 0..3, 2)?), [2, 0, 5, 3]);
-    assert_eq!(positions(&matrix.slice(0, 1..2, 1)?.broadcast_to(&[2, 3])?), [3, 4, 5, 3, 4, 5]);
-    assert_eq!(positions(&matrix.windows(1, 2, 1)?), [0, 1, 1, 2, 3, 4, 4, 5]);
+    assert_eq!(
+        positions(&matrix.slice(0, 1..2, 1)?.broadcast_to(&[2, 3])?),
+        [3, 4, 5, 3, 4, 5]
+    );
+    assert_eq!(
+        positions(&matrix.windows(1, 2, 1)?),
+        [0, 1, 1, 2, 3, 4, 4, 5]
+    );
     assert!(Layout::new(&[2], &[-1], 0).is_err() && Layout::dense(&[1; 65]).is_err());
     Ok(())
 }
@@ -47,11 +53,18 @@ fn a_view_visits_the_positions_that_it_should() -> Result<()> {
 fn what_a_layout_says_of_itself_is_true_of_its_positions() -> Result<()> {
     for view in views()?.into_iter().filter(|view| view.numel() > 0) {
         let visited = positions(&view);
-        let ends = visited.iter().min().copied().zip(visited.iter().max().map(|last| last + 1));
+        let ends = visited
+            .iter()
+            .min()
+            .copied()
+            .zip(visited.iter().max().map(|last| last + 1));
         assert_eq!(ends, Some((view.span().start, view.span().end)), "{view:?}");
         assert_eq!(
             view.is_contiguous(),
-            visited.iter().copied().eq(view.offset()..view.offset() + visited.len())
+            visited
+                .iter()
+                .copied()
+                .eq(view.offset()..view.offset() + visited.len())
         );
         assert!(
             view.may_overlap() || HashSet::<&usize>::from_iter(&visited).len() == visited.len(),
@@ -59,7 +72,10 @@ fn what_a_layout_says_of_itself_is_true_of_its_positions() -> Result<()> {
         );
 
         let mut merged = view.clone();
-        assert_eq!(merge_axes(&mut [&mut merged], 0..view.rank()), merged.rank());
+        assert_eq!(
+            merge_axes(&mut [&mut merged], 0..view.rank()),
+            merged.rank()
+        );
         assert_eq!(positions(&merged), visited, "{view:?}");
     }
     Ok(())
@@ -71,12 +87,19 @@ fn a_reshape_is_a_view_exactly_when_strides_can_express_it() -> Result<()> {
         let visited = positions(&view);
         for rows in (1..=visited.len()).filter(|rows| visited.len().is_multiple_of(*rows)) {
             let shape = [rows, visited.len() / rows];
-            let step =
-                |by: usize| visited.get(by).map_or(0, |&next| next as isize - visited[0] as isize);
+            let step = |by: usize| {
+                visited
+                    .get(by)
+                    .map_or(0, |&next| next as isize - visited[0] as isize)
+            };
             let only_candidate = Layout::new(&shape, &[step(shape[1]), step(1)], visited[0]);
             let expressible = only_candidate.is_ok_and(|layout| positions(&layout) == visited);
             let reshaped = view.reshape(&shape)?.as_ref().map(positions);
-            assert_eq!(reshaped, expressible.then(|| visited.clone()), "{view:?} as {shape:?}");
+            assert_eq!(
+                reshaped,
+                expressible.then(|| visited.clone()),
+                "{view:?} as {shape:?}"
+            );
         }
     }
     Ok(())
@@ -99,8 +122,10 @@ fn broadcasting_follows_numpy_and_merges_to_the_lowest_rank() -> Result<()> {
         (&[2, 1, 4], &[4, 0, 1]),
     ];
     for (shape, strides) in cases {
-        let (mut output, mut input) =
-            (Layout::dense(&[2, 3, 4])?, Layout::dense(shape)?.broadcast_to(&[2, 3, 4])?);
+        let (mut output, mut input) = (
+            Layout::dense(&[2, 3, 4])?,
+            Layout::dense(shape)?.broadcast_to(&[2, 3, 4])?,
+        );
         merge_axes(&mut [&mut output, &mut input], 0..3);
         assert_eq!(input.strides(), strides, "{shape:?}");
     }
@@ -111,22 +136,51 @@ fn broadcasting_follows_numpy_and_merges_to_the_lowest_rank() -> Result<()> {
 fn facts_parse_print_unify_and_serialise() -> Result<()> {
     let fact = |text: &str| text.parse::<TensorFact>();
     let declared = fact(" batch , 128,Float32")?;
-    assert_eq!((declared.to_string(), fact("bool")?.dims().len()), ("batch,128,f32".into(), 0));
-    assert!(["", "2,3", "2,,f32", "-1,f32", "a b,f32"].iter().all(|text| fact(text).is_err()));
-    assert!(declared.bytes(&Bindings::new()).unwrap_err().to_string().contains("`batch`"));
+    assert_eq!(
+        (declared.to_string(), fact("bool")?.dims().len()),
+        ("batch,128,f32".into(), 0)
+    );
+    assert!(
+        ["", "2,3", "2,,f32", "-1,f32", "a b,f32"]
+            .iter()
+            .all(|text| fact(text).is_err())
+    );
+    assert!(
+        declared
+            .bytes(&Bindings::new())
+            .unwrap_err()
+            .to_string()
+            .contains("`batch`")
+    );
 
     assert!(declared != fact("4,128,f32")? && declared.is_compatible(&fact("4,128,f32")?));
     assert_eq!(fact("n,n,f32")?.unify(&fact("m,3,f32")?)?, fact("3,3,f32")?);
-    let clash = fact("n,n,f32")?.unify(&fact("2,3,f32")?).unwrap_err().to_string();
-    assert_eq!(clash, "fact: expected n,n,f32, found 2,3,f32: dimension 1 is 3, not n = 2");
-
-    let uniform = |value: f64| declared.clone().with_content(Content::Uniform(value.into()));
+    let clash = fact("n,n,f32")?
+        .unify(&fact("2,3,f32")?)
+        .unwrap_err()
+        .to_string();
     assert_eq!(
-        declared.clone().with_content(Content::Constant).unify(&uniform(7.0))?,
+        clash,
+        "fact: expected n,n,f32, found 2,3,f32: dimension 1 is 3, not n = 2"
+    );
+
+    let uniform = |value: f64| {
+        declared
+            .clone()
+            .with_content(Content::Uniform(value.into()))
+    };
+    assert_eq!(
+        declared
+            .clone()
+            .with_content(Content::Constant)
+            .unify(&uniform(7.0))?,
         uniform(7.0)
     );
     assert!(!uniform(7.0).is_compatible(&uniform(8.0)));
-    assert_eq!(HashSet::from([uniform(f64::NAN), uniform(f64::NAN), declared.clone()]).len(), 2);
+    assert_eq!(
+        HashSet::from([uniform(f64::NAN), uniform(f64::NAN), declared.clone()]).len(),
+        2
+    );
     assert_eq!(
         serde_json::from_str(&serde_json::to_string(&uniform(7.0)).unwrap()).ok(),
         Some(uniform(7.0))
@@ -138,27 +192,46 @@ fn facts_parse_print_unify_and_serialise() -> Result<()> {
 fn dims_are_polynomials_that_print_parse_and_divide() -> Result<()> {
     let dim = |text: &str| text.parse::<Dim>();
     let area = &dim("n + 1")? * &dim("2*n-2")?;
-    assert_eq!((area.to_string(), &area), ("2*n*n-2".into(), &dim(&area.to_string())?));
+    assert_eq!(
+        (area.to_string(), &area),
+        ("2*n*n-2".into(), &dim(&area.to_string())?)
+    );
     assert_eq!(area.evaluate(&Bindings::new().with("n", 3)), Some(16));
     assert_eq!(area.evaluate(&Bindings::new().with("n", 0)), None);
     assert_eq!(dim("n+4")?.checked_sub(&dim("n")?), Some(4.into()));
     assert_eq!(dim("n")?.checked_sub(&dim("n+1")?), None);
-    assert_eq!(dim("6*a*b+2*a")?.exact_div(&dim("2*a")?), Some(dim("3*b+1")?));
-    assert_eq!((dim("3*a")?.exact_div(&2.into()), dim("a")?.exact_div(&0.into())), (None, None));
-    let sums: Vec<Dim> = (0..40).map(|it| dim(&format!("a{it}+1"))).collect::<Result<_>>()?;
+    assert_eq!(
+        dim("6*a*b+2*a")?.exact_div(&dim("2*a")?),
+        Some(dim("3*b+1")?)
+    );
+    assert_eq!(
+        (
+            dim("3*a")?.exact_div(&2.into()),
+            dim("a")?.exact_div(&0.into())
+        ),
+        (None, None)
+    );
+    let sums: Vec<Dim> = (0..40)
+        .map(|it| dim(&format!("a{it}+1")))
+        .collect::<Result<_>>()?;
     assert_eq!(sums.iter().product::<Dim>(), usize::MAX.into());
 
     let joined: TensorFact = "n,2*n+1,f32".parse()?;
     assert!(
         joined.is_compatible(&"3,7,f32".parse()?) && !joined.is_compatible(&"3,8,f32".parse()?)
     );
-    assert_eq!(serde_json::to_string(&joined.dims()).unwrap(), r#"["n","2*n+1"]"#);
+    assert_eq!(
+        serde_json::to_string(&joined.dims()).unwrap(),
+        r#"["n","2*n+1"]"#
+    );
     Ok(())
 }
 
 #[test]
 fn a_device_fact_is_checked_and_shows_its_origin_but_no_value() -> Result<()> {
-    let fact = "n,f32".parse::<TensorFact>()?.with_content(Content::Uniform(777.into()));
+    let fact = "n,f32"
+        .parse::<TensorFact>()?
+        .with_content(Content::Uniform(777.into()));
     let (card, other): (DeviceName, DeviceName) = ("cuda:0".parse()?, "cuda:1".parse()?);
     let uploaded = DeviceFact::new(fact.clone(), card.clone(), Origin::FromHost)?;
     assert_eq!(uploaded.to_string(), "FromHost(n,f32 on cuda:0)");
@@ -169,7 +242,10 @@ fn a_device_fact_is_checked_and_shows_its_origin_but_no_value() -> Result<()> {
     let computed = DeviceFact::new("3,f32".parse()?, "cuda".parse()?, Origin::FromDevice)?;
     assert!(computed != uploaded && computed.is_compatible(&uploaded));
     assert_eq!(uploaded.clone().into_fact_on(&card)?, fact);
-    assert!(matches!(uploaded.clone().into_fact_on(&other), Err(Error::DeviceMismatch { .. })));
+    assert!(matches!(
+        uploaded.clone().into_fact_on(&other),
+        Err(Error::DeviceMismatch { .. })
+    ));
 
     let json = serde_json::to_string(&uploaded).unwrap();
     assert_eq!(serde_json::from_str(&json).ok(), Some(uploaded));
@@ -211,19 +287,28 @@ fn scalar_instructions_are_defined_everywhere() {
         ],
         [-1, 0, -1]
     );
-    assert_eq!((200u8.binary(BinaryOp::Shr, 8), i8::MIN.unary(UnaryOp::Abs)), (0, i8::MIN));
+    assert_eq!(
+        (200u8.binary(BinaryOp::Shr, 8), i8::MIN.unary(UnaryOp::Abs)),
+        (0, i8::MIN)
+    );
     assert!(
         1f32.binary(BinaryOp::Max, f32::NAN).is_nan()
             && f32::NAN.binary(BinaryOp::Min, 1.0).is_nan()
     );
-    assert_eq!([f32::NAN, -10.3, 1e9].map(Element::cast::<i8>), [0, -10, 127]);
+    assert_eq!(
+        [f32::NAN, -10.3, 1e9].map(Element::cast::<i8>),
+        [0, -10, 127]
+    );
     assert_eq!(Scalar::from(-1i8).cast(DType::U16).to_bits(), 0xFFFF);
 }
 
 #[test]
 fn a_program_is_checked_even_when_it_is_deserialised() -> Result<()> {
     let negate = |dtype, operand| {
-        Program::new(vec![(Step::Input(0), dtype), (Step::Unary(UnaryOp::Neg, operand), dtype)])
+        Program::new(vec![
+            (Step::Input(0), dtype),
+            (Step::Unary(UnaryOp::Neg, operand), dtype),
+        ])
     };
     assert!(
         negate(DType::F32, 1).is_err()

@@ -41,8 +41,13 @@ impl Axes {
             size: layouts[0].shape()[at],
             strides: layouts.iter().map(|layout| layout.strides()[at]).collect(),
         };
-        let list = (range.start..range.start + count).map(axis).filter(|axis| axis.size > 1);
-        Self { list: list.collect(), operands: layouts.len() }
+        let list = (range.start..range.start + count)
+            .map(axis)
+            .filter(|axis| axis.size > 1);
+        Self {
+            list: list.collect(),
+            operands: layouts.len(),
+        }
     }
 
     /// Those axes of layouts that have one shape, in the order in which `operand` lies in memory.
@@ -63,12 +68,18 @@ impl Axes {
 
     /// Removes the innermost axis. With none left, that is one of size 1.
     pub fn pop(&mut self) -> Axis {
-        self.list.pop().unwrap_or_else(|| Axis { size: 1, strides: self.origin() })
+        self.list.pop().unwrap_or_else(|| Axis {
+            size: 1,
+            strides: self.origin(),
+        })
     }
 
     /// No axes, for the same operands.
     pub fn none(&self) -> Self {
-        Self { list: Vec::new(), operands: self.operands }
+        Self {
+            list: Vec::new(),
+            operands: self.operands,
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -112,7 +123,12 @@ pub struct Strips {
 impl Strips {
     pub fn new(outer: Axes, axis: Axis, length: usize) -> Self {
         let length = length.clamp(1, axis.size);
-        Self { per_axis: axis.size.div_ceil(length), outer, axis, length }
+        Self {
+            per_axis: axis.size.div_ceil(length),
+            outer,
+            axis,
+            length,
+        }
     }
 
     /// Cuts the innermost of `axes`.
@@ -140,9 +156,20 @@ impl Strips {
     /// Visits consecutive strips, most of them with no division.
     #[inline]
     pub fn walk(&self, strips: Range<usize>) -> Walk<'_> {
-        let along = if self.per_axis == 1 { self.outer.list.last() } else { None };
+        let along = if self.per_axis == 1 {
+            self.outer.list.last()
+        } else {
+            None
+        };
         let (axis, length) = along.map_or((&self.axis, self.length), |axis| (axis, 1));
-        Walk { strips: self, rest: strips, axis, length, left: 0, positions: self.outer.origin() }
+        Walk {
+            strips: self,
+            rest: strips,
+            axis,
+            length,
+            left: 0,
+            positions: self.outer.origin(),
+        }
     }
 }
 
@@ -171,7 +198,11 @@ impl Walk<'_> {
             strips.advance(index, &mut self.positions);
             self.left = self.axis.size - index % self.axis.size.div_ceil(self.length) * self.length;
         }
-        let len = if strips.per_axis == 1 { strips.length } else { self.left.min(self.length) };
+        let len = if strips.per_axis == 1 {
+            strips.length
+        } else {
+            self.left.min(self.length)
+        };
         Some((&self.positions, len))
     }
 }

@@ -13,10 +13,17 @@ static HARDWARE: LazyLock<(String, Option<u64>)> = LazyLock::new(|| {
         .with_memory(MemoryRefreshKind::nothing().with_ram());
     let system = System::new_with_specifics(wanted);
     let brand = system.cpus().first().map(|cpu| cpu.brand().trim());
-    let name = brand.filter(|brand| !brand.is_empty()).unwrap_or(env::consts::ARCH);
+    let name = brand
+        .filter(|brand| !brand.is_empty())
+        .unwrap_or(env::consts::ARCH);
     let installed = Some(system.total_memory()).filter(|&bytes| bytes > 0);
-    let allowed = installed.and_then(|_| system.cgroup_limits()).map(|limits| limits.total_memory);
-    (name.into(), allowed.filter(|&bytes| bytes > 0).or(installed))
+    let allowed = installed
+        .and_then(|_| system.cgroup_limits())
+        .map(|limits| limits.total_memory);
+    (
+        name.into(),
+        allowed.filter(|&bytes| bytes > 0).or(installed),
+    )
 });
 
 pub fn processor_name() -> &'static str {

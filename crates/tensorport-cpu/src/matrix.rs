@@ -17,7 +17,11 @@ pub struct Matrix {
 impl Ptr {
     #[inline(always)]
     pub fn strided(self, row_stride: isize, col_stride: isize) -> Matrix {
-        Matrix { start: self, row_stride, col_stride }
+        Matrix {
+            start: self,
+            row_stride,
+            col_stride,
+        }
     }
 
     /// A row-major matrix whose rows are `pitch` elements apart.
@@ -37,7 +41,10 @@ impl Matrix {
     #[inline(always)]
     pub fn at(self, row: usize, col: usize) -> Self {
         let offset = row as isize * self.row_stride + col as isize * self.col_stride;
-        Self { start: self.start.offset(offset), ..self }
+        Self {
+            start: self.start.offset(offset),
+            ..self
+        }
     }
 
     #[inline(always)]
@@ -48,7 +55,9 @@ impl Matrix {
     /// [`row`](Self::row), for loops that know the type and so need not look up its width.
     #[inline(always)]
     pub fn typed_row<T>(self, row: usize) -> *mut T {
-        self.start.cast::<T>().wrapping_offset(row as isize * self.row_stride)
+        self.start
+            .cast::<T>()
+            .wrapping_offset(row as isize * self.row_stride)
     }
 
     #[inline(always)]

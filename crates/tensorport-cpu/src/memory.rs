@@ -54,7 +54,13 @@ impl Allocation {
         let skipped = self.start.align_offset(page);
         let length = self.layout.size().saturating_sub(skipped) / page * page;
         // SAFETY: the range lies within this allocation.
-        unsafe { libc::madvise(self.start.as_ptr().wrapping_add(skipped).cast(), length, advice) };
+        unsafe {
+            libc::madvise(
+                self.start.as_ptr().wrapping_add(skipped).cast(),
+                length,
+                advice,
+            )
+        };
     }
 }
 
@@ -82,7 +88,11 @@ impl Drop for Pages {
 }
 
 pub fn allocate(dtype: DType, len: usize) -> Result<Buffer> {
-    Ok(Buffer::new(dtype, len, Pages(Allocation::new(dtype.bytes_for(len))?)))
+    Ok(Buffer::new(
+        dtype,
+        len,
+        Pages(Allocation::new(dtype.bytes_for(len))?),
+    ))
 }
 
 thread_local! {
@@ -98,18 +108,27 @@ pub struct Scratch {
 impl Scratch {
     pub fn new(dtype: DType, len: usize) -> Result<Self> {
         let bytes = dtype.bytes_for(len);
-        let spare = SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten();
+        let spare = SPARE
+            .try_with(|spare| spare.borrow_mut().pop())
+            .ok()
+            .flatten();
         let allocation = match spare.filter(|spare| spare.layout.size() >= bytes) {
             Some(spare) => spare,
             None => Allocation::new(bytes)?,
         };
-        Ok(Self { ptr: Ptr::new(allocation.start.as_ptr(), dtype), allocation: Some(allocation) })
+        Ok(Self {
+            ptr: Ptr::new(allocation.start.as_ptr(), dtype),
+            allocation: Some(allocation),
+        })
     }
 }
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        let kept = self.allocation.take().filter(|kept| kept.layout.size() <= KEPT_SCRATCH_BYTES);
+        let kept = self
+            .allocation
+            .take()
+            .filter(|kept| kept.layout.size() <= KEPT_SCRATCH_BYTES);
         // This fails only while the thread exits, and then the memory is freed instead.
         let _ = SPARE.try_with(|spare| spare.borrow_mut().extend(kept));
     }
@@ -130,12 +149,18 @@ unsafe impl Sync for Ptr {}
 impl Ptr {
     #[inline(always)]
     pub fn new<T>(address: *mut T, dtype: DType) -> Self {
-        Self { address: address.cast(), dtype }
+        Self {
+            address: address.cast(),
+            dtype,
+        }
     }
 
     #[inline]
     pub fn start_of(buffer: &Buffer) -> Result<Self> {
-        Ok(Self::new(buffer.downcast::<Pages>()?.0.start.as_ptr(), buffer.dtype()))
+        Ok(Self::new(
+            buffer.downcast::<Pages>()?.0.start.as_ptr(),
+            buffer.dtype(),
+        ))
     }
 
     /// The bytes in one element.
@@ -147,7 +172,10 @@ impl Ptr {
     #[inline(always)]
     pub fn offset(self, elements: isize) -> Self {
         let bytes = elements.wrapping_mul(self.width() as isize);
-        Self { address: self.address.wrapping_offset(bytes), ..self }
+        Self {
+            address: self.address.wrapping_offset(bytes),
+            ..self
+        }
     }
 
     #[inline(always)]

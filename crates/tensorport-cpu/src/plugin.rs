@@ -28,7 +28,9 @@ impl Settings {
             Some(name) => level_named(&name)?,
         };
         let threads = match setting(options, "threads", "TENSORPORT_CPU_THREADS")? {
-            None => thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS),
+            None => thread::available_parallelism()
+                .map_or(1, usize::from)
+                .min(MAX_THREADS),
             Some(threads @ 1..=MAX_THREADS) => threads,
             Some(threads) => {
                 let reason = format!("use 1 to {MAX_THREADS}");
@@ -41,15 +43,17 @@ impl Settings {
 
 fn level_named(text: &str) -> Result<Level> {
     let name = text.trim().to_ascii_lowercase();
-    Level::available().find(|level| level.name() == name).ok_or_else(|| {
-        let present = format!("this processor runs {}", simd_levels().join(", "));
-        match name.as_str() {
-            "avx512" | "avx2" | "neon" => {
-                Error::unavailable(format!("{NAME} with {name}"), present)
+    Level::available()
+        .find(|level| level.name() == name)
+        .ok_or_else(|| {
+            let present = format!("this processor runs {}", simd_levels().join(", "));
+            match name.as_str() {
+                "avx512" | "avx2" | "neon" => {
+                    Error::unavailable(format!("{NAME} with {name}"), present)
+                }
+                _ => Error::parse("SIMD level", text, present),
             }
-            _ => Error::parse("SIMD level", text, present),
-        }
-    })
+        })
 }
 
 /// The option `key`, else the environment's `variable` unless it is blank.
@@ -96,9 +100,15 @@ impl Plugin for CpuPlugin {
 
     fn open(&self, index: usize, options: &DeviceOptions) -> Result<Arc<dyn Backend>> {
         if index != 0 {
-            return Err(Error::unavailable(format!("{NAME}:{index}"), "all cores are one device"));
+            return Err(Error::unavailable(
+                format!("{NAME}:{index}"),
+                "all cores are one device",
+            ));
         }
         let Settings { level, threads } = Settings::new(options)?;
-        Ok(Arc::new(Cpu { level, threads: Arc::new(Threads::new(threads)) }))
+        Ok(Arc::new(Cpu {
+            level,
+            threads: Arc::new(Threads::new(threads)),
+        }))
     }
 }

@@ -64,8 +64,14 @@ pub fn share(total: usize, parts: usize, index: usize) -> Range<usize> {
 impl Threads {
     pub fn new(count: usize) -> Self {
         let cursors = (0..count).map(|_| Counter::default()).collect();
-        let shared = Arc::new(Shared { cursors, ..Shared::default() });
-        Self { shared, workers: Mutex::new(None) }
+        let shared = Arc::new(Shared {
+            cursors,
+            ..Shared::default()
+        });
+        Self {
+            shared,
+            workers: Mutex::new(None),
+        }
     }
 
     /// How many threads would share work of so many cycles.
@@ -82,27 +88,44 @@ impl Threads {
             threads => {
                 let each = (total / GRAIN / threads).min(CHUNKS_PER_THREAD);
                 let chunks = items.min(each * threads);
-                self.run_together(Job { task, items, chunks, threads, failure: Mutex::new(None) })
+                self.run_together(Job {
+                    task,
+                    items,
+                    chunks,
+                    threads,
+                    failure: Mutex::new(None),
+                })
             }
         }
     }
 
     fn run_together(&self, job: Job<'_>) -> Result<()> {
-        let Some(mut workers) = self.workers.try_lock() else { return (job.task)(0..job.items) };
+        let Some(mut workers) = self.workers.try_lock() else {
+            return (job.task)(0..job.items);
+        };
         let workers = workers.get_or_insert_with(|| self.spawn());
         let shared = &*self.shared;
         for (index, cursor) in shared.cursors[..job.threads].iter().enumerate() {
-            cursor.0.store(share(job.chunks, job.threads, index).start, Relaxed);
+            cursor
+                .0
+                .store(share(job.chunks, job.threads, index).start, Relaxed);
         }
-        shared.job.store(ptr::from_ref(&job).cast_mut().cast(), SeqCst);
+        shared
+            .job
+            .store(ptr::from_ref(&job).cast_mut().cast(), SeqCst);
         shared.epoch.0.fetch_add(1, SeqCst);
-        workers.iter().take(job.threads - 1).for_each(thread::Thread::unpark);
+        workers
+            .iter()
+            .take(job.threads - 1)
+            .for_each(thread::Thread::unpark);
         shared.work_on(&job, 0);
         shared.job.store(ptr::null_mut(), SeqCst);
         while !spin_until(|| shared.visitors.0.load(SeqCst) == 0) {
             thread::yield_now();
         }
-        job.failure.into_inner().map_or(Ok(()), |(_, error)| Err(error))
+        job.failure
+            .into_inner()
+            .map_or(Ok(()), |(_, error)| Err(error))
     }
 
     /// Starts as many workers as the system allows. The others' shares get taken over.
@@ -110,7 +133,13 @@ impl Threads {
         let spawn = |index| {
             let shared = self.shared.clone();
             let builder = thread::Builder::new().name(format!("tensorport-{index}"));
-            Some(builder.spawn(move || shared.serve(index)).ok()?.thread().clone())
+            Some(
+                builder
+                    .spawn(move || shared.serve(index))
+                    .ok()?
+                    .thread()
+                    .clone(),
+            )
         };
         (1..self.shared.cursors.len()).map_while(spawn).collect()
     }
@@ -119,7 +148,11 @@ impl Threads {
 impl Drop for Threads {
     fn drop(&mut self) {
         self.shared.closed.store(true, SeqCst);
-        self.workers.get_mut().iter().flatten().for_each(thread::Thread::unpark);
+        self.workers
+            .get_mut()
+            .iter()
+            .flatten()
+            .for_each(thread::Thread::unpark);
     }
 }
 
@@ -148,7 +181,10 @@ impl Shared {
     /// Runs chunks until none is left. It never unwinds, since others may still use `job`.
     fn work_on(&self, job: &Job<'_>, index: usize) {
         for owner in (index..job.threads).chain(0..index) {
-            let (cursor, end) = (&self.cursors[owner].0, share(job.chunks, job.threads, owner).end);
+            let (cursor, end) = (
+                &self.cursors[owner].0,
+                share(job.chunks, job.threads, owner).end,
+            );
             while cursor.load(Relaxed) < end {
                 let chunk = cursor.fetch_add(1, Relaxed);
                 if chunk >= end {
@@ -158,7 +194,10 @@ impl Shared {
                 let panicked = |_| Err(Error::backend(NAME, "a kernel panicked"));
                 if let Err(error) = catch_unwind(run).unwrap_or_else(panicked) {
                     let mut failure = job.failure.lock();
-                    if failure.as_ref().is_none_or(|(earliest, _)| chunk < *earliest) {
+                    if failure
+                        .as_ref()
+                        .is_none_or(|(earliest, _)| chunk < *earliest)
+                    {
                         *failure = Some((chunk, error));
                     }
                 }
@@ -188,11 +227,16 @@ mod tests {
             for items in 1..200 {
                 let visits: Vec<_> = (0..items).map(|_| AtomicUsize::new(0)).collect();
                 let visit = |range: Range<usize>| {
-                    visits[range].iter().for_each(|count| _ = count.fetch_add(1, Relaxed));
+                    visits[range]
+                        .iter()
+                        .for_each(|count| _ = count.fetch_add(1, Relaxed));
                     Ok(())
                 };
                 threads.run(items, GRAIN, &visit).unwrap();
-                assert!(visits.iter().all(|count| count.load(Relaxed) == 1), "{items} items");
+                assert!(
+                    visits.iter().all(|count| count.load(Relaxed) == 1),
+                    "{items} items"
+                );
             }
         };
         thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(call)));
@@ -203,8 +247,15 @@ mod tests {
         let threads = Threads::new(4);
         let fail =
             |range: Range<usize>| Err(Error::index_out_of_range("test", range.start as i64, 0));
-        assert_eq!(threads.run(64, GRAIN, &fail), Err(Error::index_out_of_range("test", 0, 0)));
-        assert!(threads.run(64, GRAIN, &|_| std::panic::resume_unwind(Box::new(()))).is_err());
+        assert_eq!(
+            threads.run(64, GRAIN, &fail),
+            Err(Error::index_out_of_range("test", 0, 0))
+        );
+        assert!(
+            threads
+                .run(64, GRAIN, &|_| std::panic::resume_unwind(Box::new(())))
+                .is_err()
+        );
         assert_eq!(threads.run(64, GRAIN, &|_| Ok(())), Ok(()));
     }
 }

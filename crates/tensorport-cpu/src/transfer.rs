@@ -47,9 +47,19 @@ unsafe fn cast_strided(level: Level, to: Matrix, from: Matrix, (rows, cols): Siz
         for rows in chunks(rows, TILE / tile_cols) {
             for cols in chunks(cols, tile_cols) {
                 let size = (rows.len(), cols.len());
-                block::copy(level, gathered.pitched(size.1), from.at(rows.start, cols.start), size);
+                block::copy(
+                    level,
+                    gathered.pitched(size.1),
+                    from.at(rows.start, cols.start),
+                    size,
+                );
                 block::cast(level, converted, gathered, size.0 * size.1);
-                block::copy(level, to.at(rows.start, cols.start), converted.pitched(size.1), size);
+                block::copy(
+                    level,
+                    to.at(rows.start, cols.start),
+                    converted.pitched(size.1),
+                    size,
+                );
             }
         }
     }
@@ -90,10 +100,19 @@ impl Staged {
     #[inline]
     pub fn blank(original: Matrix, dtype: DType, (rows, cols): Size) -> Result<Self> {
         if original.dtype() == dtype && original.has_dense_rows(cols) {
-            return Ok(Self { matrix: Matrix { col_stride: 1, ..original }, scratch: None });
+            return Ok(Self {
+                matrix: Matrix {
+                    col_stride: 1,
+                    ..original
+                },
+                scratch: None,
+            });
         }
         let scratch = Scratch::new(dtype, rows.saturating_mul(cols))?;
-        Ok(Self { matrix: scratch.ptr.pitched(cols), scratch: Some(scratch) })
+        Ok(Self {
+            matrix: scratch.ptr.pitched(cols),
+            scratch: Some(scratch),
+        })
     }
 
     /// The values of `original`.

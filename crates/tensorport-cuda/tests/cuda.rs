@@ -25,10 +25,16 @@ fn cuda() -> Option<Device> {
 /// Runs one test in a new process, since libraries are looked for only once in each.
 fn run_alone(test: &str, variables: &[(&str, &str)]) -> Output {
     let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args(["--exact", test]).env(IS_CHILD, "1").envs(variables.iter().copied());
+    command
+        .args(["--exact", test])
+        .env(IS_CHILD, "1")
+        .envs(variables.iter().copied());
     let output = command.output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success() && report.contains(" 1 passed"), "{output:?}");
+    assert!(
+        output.status.success() && report.contains(" 1 passed"),
+        "{output:?}"
+    );
     output
 }
 
@@ -50,19 +56,26 @@ fn assert_unavailable(expected: &str) {
 
 #[test]
 fn with_no_driver_it_is_unavailable() {
-    let variables = [("TENSORPORT_CUDA_DRIVER", "none"), ("CUDA_VISIBLE_DEVICES", "0")];
+    let variables = [
+        ("TENSORPORT_CUDA_DRIVER", "none"),
+        ("CUDA_VISIBLE_DEVICES", "0"),
+    ];
     alone(&variables, || assert_unavailable("hides NVIDIA's driver"));
 }
 
 #[test]
 fn with_no_visible_device_it_is_unavailable() {
-    alone(&[("CUDA_VISIBLE_DEVICES", "")], || assert_unavailable("CUDA_VISIBLE_DEVICES is empty"));
+    alone(&[("CUDA_VISIBLE_DEVICES", "")], || {
+        assert_unavailable("CUDA_VISIBLE_DEVICES is empty")
+    });
 }
 
 #[test]
 fn with_no_compiler_it_is_unavailable() {
     if std::env::var_os(IS_CHILD).is_some() || cuda().is_some() {
-        alone(&[("TENSORPORT_NVRTC", "none")], || assert_unavailable("hides NVRTC"));
+        alone(&[("TENSORPORT_NVRTC", "none")], || {
+            assert_unavailable("hides NVRTC")
+        });
     }
 }
 
@@ -70,7 +83,9 @@ fn with_no_compiler_it_is_unavailable() {
 fn with_no_cublaslt_it_says_so_and_still_conforms() {
     let Some(device) = cuda() else { return };
     let hidden = ("TENSORPORT_CUBLASLT", "none");
-    alone(&[hidden], || assert!(device.info().notes[0].contains("portable kernels")));
+    alone(&[hidden], || {
+        assert!(device.info().notes[0].contains("portable kernels"))
+    });
     if std::env::var_os(IS_CHILD).is_none() {
         run_alone("conforms", &[hidden, ("TENSORPORT_OP", "matmul,linear")]);
     }
@@ -79,10 +94,14 @@ fn with_no_cublaslt_it_says_so_and_still_conforms() {
 #[test]
 fn an_unknown_option_is_refused() {
     let Some(_) = cuda() else { return };
-    for options in
-        [DeviceOptions::new().with("tf16", true), DeviceOptions::new().with("tf32", "maybe")]
-    {
-        assert!(matches!(Device::open_with("cuda", &options), Err(Error::Parse { .. })));
+    for options in [
+        DeviceOptions::new().with("tf16", true),
+        DeviceOptions::new().with("tf32", "maybe"),
+    ] {
+        assert!(matches!(
+            Device::open_with("cuda", &options),
+            Err(Error::Parse { .. })
+        ));
     }
 }
 
@@ -118,7 +137,10 @@ fn the_device_works_after_it_ran_out_of_memory() -> Result<()> {
     // The whole memory is never free, so the driver itself refuses that much.
     for len in [device.info().memory.unwrap() as usize, usize::MAX] {
         let refused = device.backend().alloc(DType::U8, len);
-        assert!(matches!(refused, Err(Error::OutOfMemory { .. })), "{refused:?}");
+        assert!(
+            matches!(refused, Err(Error::OutOfMemory { .. })),
+            "{refused:?}"
+        );
     }
     let x = filled(3.0, [2, 2], &device)?;
     assert_eq!(x.matmul(&x)?.add(1.0)?.to_vec::<f32>()?, [19.0; 4]);
@@ -131,13 +153,19 @@ fn f32_is_rounded_only_with_the_option() -> Result<()> {
     let fine = 1.0 + 2f32.powi(-13);
     let product = |device: &Device| {
         let mean = filled(1.0 / 512.0, [512, 512], device)?;
-        filled(fine, [512, 512], device)?.matmul(&mean)?.to_vec::<f32>()
+        filled(fine, [512, 512], device)?
+            .matmul(&mean)?
+            .to_vec::<f32>()
     };
     assert!(product(&exact)?.iter().all(|&value| value == fine));
 
     let fast = Device::open_with("cuda", &DeviceOptions::new().with("tf32", true))?;
     let has_tf32 = fast.info().limits["compute-capability"] >= 80 && fast.info().notes.is_empty();
-    assert!(product(&fast)?.iter().all(|&value| value == if has_tf32 { 1.0 } else { fine }));
+    assert!(
+        product(&fast)?
+            .iter()
+            .all(|&value| value == if has_tf32 { 1.0 } else { fine })
+    );
     Ok(())
 }
 
@@ -148,7 +176,9 @@ const DEPTH: usize = 1 << 16;
 fn split_sums_are_the_same_on_every_run_and_thread() {
     let Some(device) = cuda() else { return };
     let repeat = |dtype: DType, seed: usize| -> Result<()> {
-        let values: Vec<_> = (0..16 * DEPTH).map(|at| ((at + seed) as f32).sin()).collect();
+        let values: Vec<_> = (0..16 * DEPTH)
+            .map(|at| ((at + seed) as f32).sin())
+            .collect();
         let x = Tensor::from_slice(&values, [16, DEPTH], &device)?.to_dtype(dtype)?;
         let product = || x.matmul(&x.transpose(0, 1)?);
         let first = product()?.to_bytes()?;
@@ -181,10 +211,12 @@ fn record_and_replay(backend: &dyn Backend, value: f32) -> Result<()> {
         Request::new(Op::MatMul, factors, vec![operand(&[1, 4, 4])]),
         Request::new(square, vec![operand(&[16])], vec![operand(&[16])]),
     ];
-    let kernels = requests.each_ref().map(|request| match backend.prepare(request) {
-        Ok(Offer::Kernel(kernel)) => kernel.compile().map(|()| kernel).unwrap(),
-        _ => panic!("no kernel for {request:?}"),
-    });
+    let kernels = requests
+        .each_ref()
+        .map(|request| match backend.prepare(request) {
+            Ok(Offer::Kernel(kernel)) => kernel.compile().map(|()| kernel).unwrap(),
+            _ => panic!("no kernel for {request:?}"),
+        });
     let x = upload(backend, &vec![value; 4 * DEPTH])?;
     let y = upload(backend, &vec![1.0 / DEPTH as f32; 4 * DEPTH])?;
     let (product, result) = (upload(backend, &[0.0; 16])?, upload(backend, &[-1.0; 16])?);
@@ -230,6 +262,8 @@ fn recording_is_safe_while_other_threads_allocate_launch_and_wait() {
         let recorders = [2.0, 3.0, 4.0, 5.0].map(|value| scope.spawn(move || record(value)));
         let results = recorders.map(|recorder| recorder.join());
         done.store(true, Relaxed);
-        results.into_iter().for_each(|result| result.unwrap().unwrap());
+        results
+            .into_iter()
+            .for_each(|result| result.unwrap().unwrap());
     });
 }

@@ -43,13 +43,20 @@ struct Arguments {
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let is_named = !arguments.targets.is_empty();
-    let names =
-        if is_named { arguments.targets.clone() } else { USUAL_TARGETS.map(Into::into).into() };
+    let names = if is_named {
+        arguments.targets.clone()
+    } else {
+        USUAL_TARGETS.map(Into::into).into()
+    };
     let mut jobs = Vec::new();
     for name in names {
         let (vendor, target, capabilities) = parse(&name)?;
         match Compiler::load(vendor) {
-            Ok(compiler) => jobs.push(Job { compiler, target, capabilities }),
+            Ok(compiler) => jobs.push(Job {
+                compiler,
+                target,
+                capabilities,
+            }),
             Err(reason) if is_named => bail!("{name}: {reason}"),
             Err(reason) => println!("{name}: SKIPPED: {reason}"),
         }
@@ -67,7 +74,10 @@ fn parse(name: &str) -> Result<(Vendor, Target, Capabilities)> {
     let (vendor, target) = match name.strip_prefix("sm_").map(str::parse) {
         Some(Ok(capability)) => (Vendor::Nvidia, Target::Nvidia(capability)),
         _ if name.starts_with("gfx") => (Vendor::Amd, Target::Amd(name.into())),
-        _ => bail!("`{name}` is no target; they look like {}", USUAL_TARGETS.join(", ")),
+        _ => bail!(
+            "`{name}` is no target; they look like {}",
+            USUAL_TARGETS.join(", ")
+        ),
     };
     let mut capabilities = target.capabilities();
     let subgroup = if name.starts_with("gfx9") { 64 } else { 32 };
@@ -82,12 +92,17 @@ fn parse(name: &str) -> Result<(Vendor, Target, Capabilities)> {
 
 /// Every request of the suite, with the ops taking turns, so that any first few are a fair sample.
 fn requests(arguments: &Arguments) -> Result<Vec<Request>> {
-    let suite =
-        Suite::new().ops(&arguments.op).seed(arguments.seed).quick(arguments.sample.is_some());
+    let suite = Suite::new()
+        .ops(&arguments.op)
+        .seed(arguments.seed)
+        .quick(arguments.sample.is_some());
     let mut by_op = BTreeMap::<_, Vec<_>>::new();
     let asked = suite.requests(&Device::open("ndarray")?)?;
     for request in asked.iter().filter_map(fused).chain(asked.clone()) {
-        by_op.entry(request.op.name().to_owned()).or_default().push(request);
+        by_op
+            .entry(request.op.name().to_owned())
+            .or_default()
+            .push(request);
     }
     let mut turns = Vec::new();
     for mut requests in by_op.into_values() {
@@ -102,12 +117,29 @@ fn requests(arguments: &Arguments) -> Result<Vec<Request>> {
 
 /// A convolution with an epilogue, which is asked only of a device that runs convolutions.
 fn fused(request: &Request) -> Option<Request> {
-    let Op::Conv { windows, groups, bias, residual: false, .. } = request.op.clone() else {
+    let Op::Conv {
+        windows,
+        groups,
+        bias,
+        residual: false,
+        ..
+    } = request.op.clone()
+    else {
         return None;
     };
     let activation = Some(Activation::Relu);
-    let op = Op::Conv { windows, groups, bias, residual: true, activation };
-    Some(Request::new(op, request.operands().cloned().collect(), request.outputs.clone()))
+    let op = Op::Conv {
+        windows,
+        groups,
+        bias,
+        residual: true,
+        activation,
+    };
+    Some(Request::new(
+        op,
+        request.operands().cloned().collect(),
+        request.outputs.clone(),
+    ))
 }
 
 struct Job {
@@ -121,8 +153,16 @@ impl Job {
     fn run(&self, requests: &[Request], arguments: &Arguments) -> usize {
         let (started, dry_run) = (Instant::now(), DryRun::new(self.capabilities.clone()));
         let [taken, count, failures] = [0; 3].map(AtomicUsize::new);
-        let wants_more = || arguments.sample.is_none_or(|most| count.load(Relaxed) < most);
-        let next = || requests.get(taken.fetch_add(1, Relaxed)).filter(|_| wants_more());
+        let wants_more = || {
+            arguments
+                .sample
+                .is_none_or(|most| count.load(Relaxed) < most)
+        };
+        let next = || {
+            requests
+                .get(taken.fetch_add(1, Relaxed))
+                .filter(|_| wants_more())
+        };
         let report = |error: anyhow::Error| {
             println!("{}: FAILED: {error:#}", self.target);
             failures.fetch_add(1, Relaxed);
@@ -132,7 +172,9 @@ impl Job {
         let work = || {
             let mut batch = Vec::new();
             while let Some(request) = next() {
-                let sources = dry_run.sources(request).with_context(|| format!("{request:?}"));
+                let sources = dry_run
+                    .sources(request)
+                    .with_context(|| format!("{request:?}"));
                 let numbered = |source| (count.fetch_add(1, Relaxed), source);
                 batch.extend(sources.map_err(report).into_iter().flatten().map(numbered));
                 if batch.len() >= batch_size {
@@ -145,7 +187,10 @@ impl Job {
         thread::scope(|scope| (0..cores).for_each(|_| _ = scope.spawn(work)));
         let (count, failures, took) =
             (count.into_inner(), failures.into_inner(), started.elapsed());
-        println!("{}: {count} kernels, {failures} failed, in {took:.1?}", self.target);
+        println!(
+            "{}: {count} kernels, {failures} failed, in {took:.1?}",
+            self.target
+        );
         failures
     }
 
@@ -162,11 +207,14 @@ impl Job {
                 source.text.replace("extern \"C\" ", "")
             )
         };
-        let together =
-            || self.compiler.compile(&String::from_iter(batch.iter().map(enclosed)), &self.target);
+        let together = || {
+            self.compiler
+                .compile(&String::from_iter(batch.iter().map(enclosed)), &self.target)
+        };
         if batch.len() < 2 || arguments.save.is_some() || together().is_err() {
-            let alone =
-                batch.iter().map(|(number, source)| self.compile(source, *number, arguments));
+            let alone = batch
+                .iter()
+                .map(|(number, source)| self.compile(source, *number, arguments));
             alone.filter_map(Result::err).for_each(report);
         }
     }
@@ -178,7 +226,10 @@ impl Job {
             fs::write(folder.join(&name), &source.text)?;
         }
         let (needed, most) = (source.shared_bytes, self.capabilities.max_shared_bytes);
-        ensure!(needed <= most, "{name} shares {needed} bytes, and the GPU has {most}");
+        ensure!(
+            needed <= most,
+            "{name} shares {needed} bytes, and the GPU has {most}"
+        );
         let binary = self.compiler.compile(&source.text, &self.target);
         binary.map(drop).map_err(anyhow::Error::msg).context(name)
     }

@@ -124,19 +124,30 @@ impl Api {
     /// The vendor's driver, or why there is none. The answer holds for the life of the process.
     pub(crate) fn get(vendor: Vendor) -> Result<&'static Self, String> {
         static LOADED: [OnceLock<Result<Api, String>>; 2] = [const { OnceLock::new() }; 2];
-        LOADED[vendor as usize].get_or_init(|| Self::load(vendor)).as_ref().map_err(Clone::clone)
+        LOADED[vendor as usize]
+            .get_or_init(|| Self::load(vendor))
+            .as_ref()
+            .map_err(Clone::clone)
     }
 
     fn load(vendor: Vendor) -> Result<Self, String> {
         let search = vendor.driver();
         let library = search.load()?;
         let calls = Calls::resolve(&library, vendor as usize)?;
-        let mut api = Self { vendor, library, calls, version: 0, launch_pdl: None };
+        let mut api = Self {
+            vendor,
+            library,
+            calls,
+            version: 0,
+            launch_pdl: None,
+        };
         let mut version = 0;
         // SAFETY: the flags must be 0.
         api.check("starting the driver", unsafe { (api.calls.init)(0) })?;
         // SAFETY: it only writes the number.
-        api.check("asking its version", unsafe { (api.calls.version)(&mut version) })?;
+        api.check("asking its version", unsafe {
+            (api.calls.version)(&mut version)
+        })?;
         api.version = version.unsigned_abs();
         if api.releases().is_empty() {
             return Err(format!("{} is too old; {}", search.title, search.remedy));
@@ -168,8 +179,10 @@ impl Api {
     }
 
     pub(crate) fn no_device(&self) -> String {
-        let mut reason =
-            format!("{} is installed, but finds no device", self.vendor.driver().title);
+        let mut reason = format!(
+            "{} is installed, but finds no device",
+            self.vendor.driver().title
+        );
         for variable in self.vendor.visibility_variables() {
             if let Some(value) = std::env::var_os(variable) {
                 reason += &format!("; {variable} is `{}`", value.display());
@@ -186,6 +199,8 @@ impl Api {
             (self.calls.error_text)(status, &mut message);
             text(message)
         };
-        format!("{doing}: error {status} {message}").trim_end().into()
+        format!("{doing}: error {status} {message}")
+            .trim_end()
+            .into()
     }
 }

@@ -35,7 +35,11 @@ impl Cache {
 
     fn new(folder: Option<PathBuf>, limit: u64) -> Self {
         // Starting full makes the first write trim, so short-lived processes keep the bound too.
-        Self { folder, limit, written: AtomicU64::new(limit) }
+        Self {
+            folder,
+            limit,
+            written: AtomicU64::new(limit),
+        }
     }
 
     /// The binary kept under `key`, or else that of `compile`, which is then kept.
@@ -44,7 +48,9 @@ impl Cache {
         key: &[&str],
         compile: impl FnOnce() -> Result<Vec<u8>, E>,
     ) -> Result<Vec<u8>, E> {
-        let Some(folder) = &self.folder else { return compile() };
+        let Some(folder) = &self.folder else {
+            return compile();
+        };
         let hash = hash(key.iter().map(|part| part.as_bytes()));
         let name: String = hash.iter().map(|byte| format!("{byte:02x}")).collect();
         let path = folder.join(&name).with_extension(FINISHED);
@@ -53,7 +59,10 @@ impl Cache {
         }
         let binary = compile()?;
         if let Err(error) = self.write(folder, &path, &name, &binary) {
-            log::debug!("cannot keep a compiled kernel in {}: {error}", folder.display());
+            log::debug!(
+                "cannot keep a compiled kernel in {}: {error}",
+                folder.display()
+            );
         }
         Ok(binary)
     }
@@ -69,7 +78,9 @@ impl Cache {
 
     fn write(&self, folder: &Path, path: &Path, name: &str, binary: &[u8]) -> io::Result<()> {
         fs::create_dir_all(folder)?;
-        let mut file = tempfile::Builder::new().suffix(UNFINISHED).tempfile_in(folder)?;
+        let mut file = tempfile::Builder::new()
+            .suffix(UNFINISHED)
+            .tempfile_in(folder)?;
         file.write_all(&hash([name.as_bytes(), binary]))?;
         file.write_all(binary)?;
         file.persist(path)?;
@@ -87,13 +98,18 @@ impl Cache {
 fn trim(folder: &Path, bytes: u64) -> io::Result<()> {
     let own_file = |entry: fs::DirEntry| {
         let name = entry.file_name().into_string().ok()?;
-        let is_finished =
-            name.split_once('.').is_some_and(|(hash, end)| hash.len() == 64 && end == FINISHED);
-        let metadata =
-            (is_finished || name.ends_with(UNFINISHED)).then(|| entry.metadata())?.ok()?;
+        let is_finished = name
+            .split_once('.')
+            .is_some_and(|(hash, end)| hash.len() == 64 && end == FINISHED);
+        let metadata = (is_finished || name.ends_with(UNFINISHED))
+            .then(|| entry.metadata())?
+            .ok()?;
         Some((metadata.modified().ok()?, metadata.len(), entry.path()))
     };
-    let mut files: Vec<_> = fs::read_dir(folder)?.flatten().filter_map(own_file).collect();
+    let mut files: Vec<_> = fs::read_dir(folder)?
+        .flatten()
+        .filter_map(own_file)
+        .collect();
     files.sort();
     let mut kept = 0;
     for (_, size, path) in files.iter().rev() {
@@ -135,13 +151,21 @@ mod tests {
     }
 
     fn files(folder: &Path) -> Vec<PathBuf> {
-        fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect()
+        fs::read_dir(folder)
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+            .collect()
     }
 
     #[test]
     fn a_binary_is_compiled_once_for_each_key() {
         let folder = tempfile::tempdir().unwrap();
-        let keys = [["sm_90", "text"], ["sm_75", "text"], ["sm_90", "other"], ["sm_9", "0text"]];
+        let keys = [
+            ["sm_90", "text"],
+            ["sm_75", "text"],
+            ["sm_90", "other"],
+            ["sm_9", "0text"],
+        ];
         assert!(keys.iter().all(|key| compiles(&cache(folder.path()), key)));
         assert!(!keys.iter().any(|key| compiles(&cache(folder.path()), key)));
     }
@@ -150,7 +174,10 @@ mod tests {
     fn a_failed_compilation_is_not_kept() {
         let folder = tempfile::tempdir().unwrap();
         let cache = cache(folder.path());
-        assert_eq!(cache.get_or_compile(&["text"], || Err("syntax")), Err("syntax"));
+        assert_eq!(
+            cache.get_or_compile(&["text"], || Err("syntax")),
+            Err("syntax")
+        );
         assert!(compiles(&cache, &["text"]));
     }
 
@@ -170,7 +197,11 @@ mod tests {
             bytes[at] ^= 1;
             bytes
         });
-        let others = [[&sound[..], &[0]].concat(), vec![0; 1 << 20], another_kernel];
+        let others = [
+            [&sound[..], &[0]].concat(),
+            vec![0; 1 << 20],
+            another_kernel,
+        ];
         for damaged in cut.into_iter().chain(flipped).chain(others) {
             fs::write(&path, damaged).unwrap();
             assert!(compiles(&cache, &["text"]));
@@ -188,7 +219,11 @@ mod tests {
         fs::remove_file(&path).unwrap();
         fs::create_dir(&path).unwrap();
 
-        for cache in [cache(file.path()), cache(folder.path()), Cache::new(None, LIMIT)] {
+        for cache in [
+            cache(file.path()),
+            cache(folder.path()),
+            Cache::new(None, LIMIT),
+        ] {
             assert!(compiles(&cache, &["text"]) && compiles(&cache, &["text"]));
         }
         assert_eq!(files(folder.path()), [path]);
@@ -221,7 +256,11 @@ mod tests {
                 });
             }
         });
-        assert!(files(folder.path()).iter().all(|path| path.extension().unwrap() == FINISHED));
+        assert!(
+            files(folder.path())
+                .iter()
+                .all(|path| path.extension().unwrap() == FINISHED)
+        );
     }
 
     #[test]
@@ -232,7 +271,9 @@ mod tests {
         let cache = cache(folder.path());
         for turn in 0..300 {
             compiles(&cache, &["text", &turn.to_string()]);
-            let sizes = files(folder.path()).into_iter().map(|path| path.metadata().unwrap().len());
+            let sizes = files(folder.path())
+                .into_iter()
+                .map(|path| path.metadata().unwrap().len());
             assert!(sizes.sum::<u64>() <= cache.limit);
         }
         assert!(files(folder.path()).len() > 20 && foreign.exists());

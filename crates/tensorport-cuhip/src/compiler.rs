@@ -75,14 +75,20 @@ impl Compiler {
         let (release, newest) = (compiler.version.0.unsigned_abs(), api.version / 1000);
         if api.vendor == Vendor::Nvidia && release > newest {
             let remedy = search.remedy;
-            return Err(format!("NVRTC {release} is too new for a CUDA {newest} driver; {remedy}"));
+            return Err(format!(
+                "NVRTC {release} is too new for a CUDA {newest} driver; {remedy}"
+            ));
         }
         Ok(compiler)
     }
 
     fn new(vendor: Vendor, library: &Library) -> Result<Self, String> {
         let calls = Calls::resolve(library, vendor as usize)?;
-        let mut compiler = Self { calls, version: (0, 0), nvidia: None };
+        let mut compiler = Self {
+            calls,
+            version: (0, 0),
+            nvidia: None,
+        };
         let (mut major, mut minor) = (0, 0);
         // SAFETY: it only writes the two numbers.
         compiler.check(unsafe { (compiler.calls.version)(&mut major, &mut minor) })?;
@@ -112,8 +118,10 @@ impl Compiler {
             Some((_, ptx)) if options[0].contains("compute_") => *ptx,
             _ => (self.calls.binary_size, self.calls.binary),
         };
-        let options =
-            options.iter().map(|option| terminated(option)).collect::<Result<Vec<_>, _>>()?;
+        let options = options
+            .iter()
+            .map(|option| terminated(option))
+            .collect::<Result<Vec<_>, _>>()?;
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
 
         let (mut program, name, none) = (Handle::NULL, c"kernel.cu".as_ptr(), ptr::null());
@@ -138,14 +146,20 @@ impl Compiler {
 
     /// The compiler's options, of which the first names the processor.
     fn options(&self, target: &Target) -> Result<Vec<String>, String> {
-        let mut options = vec![self.architecture_option(target)?, "-std=c++17".into(), "-w".into()];
+        let mut options = vec![
+            self.architecture_option(target)?,
+            "-std=c++17".into(),
+            "-w".into(),
+        ];
         match target {
             Target::Amd(_) => options.push("-O3".into()),
             // One leaves out textures and other built-ins that take time to parse. The other keeps
             // NVRTC from starting the driver for the sake of a second cache.
             Target::Nvidia(_) => {
                 let since = [((12, 4), "--minimal"), ((12, 9), "--no-cache")];
-                let known = since.into_iter().filter(|&(version, _)| self.version >= version);
+                let known = since
+                    .into_iter()
+                    .filter(|&(version, _)| self.version >= version);
                 options.extend(known.map(|(_, option)| option.into()));
             }
         }
@@ -160,10 +174,12 @@ impl Compiler {
             _ => None,
         };
         let (major, minor) = self.version;
-        architecture.map(|name| format!("--gpu-architecture={name}")).ok_or_else(|| {
-            let Search { title, remedy, .. } = Vendor::Nvidia.compiler(&[12]);
-            format!("{title} {major}.{minor} cannot compile for {target}; {remedy}")
-        })
+        architecture
+            .map(|name| format!("--gpu-architecture={name}"))
+            .ok_or_else(|| {
+                let Search { title, remedy, .. } = Vendor::Nvidia.compiler(&[12]);
+                format!("{title} {major}.{minor} cannot compile for {target}; {remedy}")
+            })
     }
 
     /// # Safety
@@ -190,8 +206,16 @@ impl Compiler {
 
 /// Machine code for a GPU that NVRTC knows. For a newer one, PTX that its driver will finish.
 fn nearest(capability: u32, known: &[u32]) -> Option<String> {
-    let best = known.iter().copied().filter(|&known| known <= capability).max()?;
-    Some(if best == capability { format!("sm_{best}") } else { format!("compute_{best}") })
+    let best = known
+        .iter()
+        .copied()
+        .filter(|&known| known <= capability)
+        .max()?;
+    Some(if best == capability {
+        format!("sm_{best}")
+    } else {
+        format!("compute_{best}")
+    })
 }
 
 #[cfg(test)]

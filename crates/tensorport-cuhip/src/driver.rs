@@ -39,7 +39,10 @@ pub trait OwnKernels: Send + Sync {
 
 /// A backend that runs on `queue`.
 pub fn open(queue: Arc<Queue>, own_kernels: Option<Arc<dyn OwnKernels>>) -> Arc<dyn Backend> {
-    Arc::new(GpuBackend::new(Arc::new(StreamDriver { queue, own_kernels })))
+    Arc::new(GpuBackend::new(Arc::new(StreamDriver {
+        queue,
+        own_kernels,
+    })))
 }
 
 struct StreamDriver {
@@ -51,7 +54,10 @@ impl StreamDriver {
     fn binary(&self, source: &Source) -> Result<Vec<u8>, String> {
         let gpu = self.queue.gpu;
         // hiprtc has one version number for all its releases; the driver's tells them apart.
-        let (compiler, driver) = (gpu.compiler.identity(&gpu.target)?, gpu.api.version.to_string());
+        let (compiler, driver) = (
+            gpu.compiler.identity(&gpu.target)?,
+            gpu.api.version.to_string(),
+        );
         CACHE.get_or_compile(&[&compiler, &driver, &source.text], || {
             gpu.compiler.compile(&source.text, &gpu.target)
         })
@@ -67,7 +73,11 @@ impl StreamDriver {
             addresses.push(Memory::address_of(binding.buffer)? + binding.offset);
         }
         let mut arguments = SmallVec::<[*const c_void; 17]>::new();
-        arguments.extend(addresses.iter().map(|address| ptr::from_ref(address).cast()));
+        arguments.extend(
+            addresses
+                .iter()
+                .map(|address| ptr::from_ref(address).cast()),
+        );
         arguments.push(dispatch.parameters.as_ptr().cast());
 
         let ([x, y, z], [width, height, depth]) = (dispatch.groups, module.group_size);
@@ -117,11 +127,15 @@ impl StreamDriver {
             (Command::Launch(kernel, launch), Some(own)) => unsafe {
                 own.capture(*kernel, launch, stream)
             },
-            (Command::Launch(..), None) => {
-                Err(Error::invalid_argument("record", "the kernel is another device's"))
-            }
+            (Command::Launch(..), None) => Err(Error::invalid_argument(
+                "record",
+                "the kernel is another device's",
+            )),
             // After this kind of error, `record` leaves the commands to be queued one by one.
-            _ => Err(Error::backend(self.name(), "it cannot capture such a command")),
+            _ => Err(Error::backend(
+                self.name(),
+                "it cannot capture such a command",
+            )),
         }
     }
 }
@@ -137,7 +151,11 @@ unsafe impl Driver for StreamDriver {
     }
 
     fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer> {
-        Ok(Buffer::new(dtype, len, Memory::new(&self.queue, dtype.bytes_for(len))?))
+        Ok(Buffer::new(
+            dtype,
+            len,
+            Memory::new(&self.queue, dtype.bytes_for(len))?,
+        ))
     }
 
     unsafe fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
@@ -157,7 +175,10 @@ unsafe impl Driver for StreamDriver {
 
     fn load(&self, source: &Source) -> Result<Pipeline> {
         let binary = self.binary(source).map_err(|complaint| {
-            Error::backend(self.name(), format!("compiling {}: {complaint}", source.entry))
+            Error::backend(
+                self.name(),
+                format!("compiling {}: {complaint}", source.entry),
+            )
         })?;
         Module::load(&self.queue, source, &binary).map(Pipeline::new)
     }
@@ -169,14 +190,18 @@ unsafe impl Driver for StreamDriver {
     }
 
     fn prepare(&self, request: &Request) -> Result<Option<Offer>> {
-        self.own_kernels.as_ref().map_or(Ok(None), |own| own.prepare(request))
+        self.own_kernels
+            .as_ref()
+            .map_or(Ok(None), |own| own.prepare(request))
     }
 
     unsafe fn record(&self, commands: &[Command<'_>]) -> Result<Option<Box<dyn Replay>>> {
         let graph = Graph::capture(&self.queue, self.own_kernels.clone(), |stream| {
             // SAFETY: the commands are valid for this driver, and `stream` is the one being
             // captured.
-            commands.iter().try_for_each(|command| unsafe { self.capture(command, stream) })
+            commands
+                .iter()
+                .try_for_each(|command| unsafe { self.capture(command, stream) })
         });
         match graph {
             Ok(graph) => Ok(Some(Box::new(graph))),
@@ -213,8 +238,14 @@ impl Module {
         })?;
         let (group_size, shared_bytes) = (source.group_size, source.shared_bytes);
         let launch_pdl = queue.gpu.api.launch_pdl.filter(|_| source.dependent_launch);
-        let mut module =
-            Self { queue: queue.clone(), handle, function, group_size, shared_bytes, launch_pdl };
+        let mut module = Self {
+            queue: queue.clone(),
+            handle,
+            function,
+            group_size,
+            shared_bytes,
+            launch_pdl,
+        };
         // SAFETY: the module is loaded, and the name is terminated.
         queue.allocating("finding a kernel", binary.len(), |calls| unsafe {
             (calls.module_function)(&mut module.function, handle, entry.as_ptr())
@@ -236,6 +267,7 @@ impl Module {
 impl Drop for Module {
     fn drop(&mut self) {
         // SAFETY: the module is this value's alone, and the queue has drained.
-        self.queue.release(|| unsafe { (self.queue.calls().module_unload)(self.handle) });
+        self.queue
+            .release(|| unsafe { (self.queue.calls().module_unload)(self.handle) });
     }
 }

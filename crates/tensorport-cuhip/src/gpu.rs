@@ -58,7 +58,9 @@ impl Gpu {
     pub fn all(vendor: Vendor) -> Result<&'static [Self]> {
         static FOUND: [OnceLock<Result<Vec<Gpu>, String>>; 2] = [const { OnceLock::new() }; 2];
         let found = FOUND[vendor as usize].get_or_init(|| Self::find(vendor));
-        found.as_deref().map_err(|reason| Error::unavailable(vendor.plugin(), reason))
+        found
+            .as_deref()
+            .map_err(|reason| Error::unavailable(vendor.plugin(), reason))
     }
 
     /// The GPU at `index` in [`all`](Self::all).
@@ -89,21 +91,31 @@ impl Gpu {
         let api = Api::get(vendor)?;
         let mut count = 0;
         // SAFETY: it only writes the number.
-        api.check("counting devices", unsafe { (api.calls.device_count)(&mut count) })?;
+        api.check("counting devices", unsafe {
+            (api.calls.device_count)(&mut count)
+        })?;
         if count < 1 {
             return Err(api.no_device());
         }
         let queries = (0..count).map(|index| Query::new(api, index));
         let queries = queries.collect::<Result<Vec<_>, _>>()?;
-        let targets = queries.iter().map(Query::target).collect::<Result<Vec<_>, _>>()?;
+        let targets = queries
+            .iter()
+            .map(Query::target)
+            .collect::<Result<Vec<_>, _>>()?;
 
         let is_old = |target: &Target| matches!(target, Target::Nvidia(..OLDEST_IN_CUDA_13));
-        let wanted = if targets.iter().any(is_old) { &[12] } else { api.releases() };
+        let wanted = if targets.iter().any(is_old) {
+            &[12]
+        } else {
+            api.releases()
+        };
         // Without CUDA 12's compiler, a newer GPU beside the old one is still of use.
         let (compiler, releases) = match Compiler::for_driver(api, wanted) {
-            Err(reason) if wanted != api.releases() => {
-                (Compiler::for_driver(api, api.releases()).or(Err(reason))?, api.releases())
-            }
+            Err(reason) if wanted != api.releases() => (
+                Compiler::for_driver(api, api.releases()).or(Err(reason))?,
+                api.releases(),
+            ),
             compiler => (compiler?, wanted),
         };
         let compiler: &Compiler = Box::leak(Box::new(compiler));
@@ -111,14 +123,31 @@ impl Gpu {
         let gpu = |(index, (query, target)): (usize, (Query, Target))| {
             let (capabilities, memory) = (query.capabilities(&target)?, query.memory()?);
             let mut info = query.info(&target)?;
-            info.notes.extend(compiler.architecture_option(&target).err());
+            info.notes
+                .extend(compiler.architecture_option(&target).err());
             info.memory = Some(memory as u64);
             capabilities.describe(&mut info);
-            info.limits.insert("compute-units".into(), capabilities.compute_units.into());
+            info.limits
+                .insert("compute-units".into(), capabilities.compute_units.into());
             let (name, device) = (format!("{}:{index}", vendor.plugin()), query.device);
-            Ok(Self { api, compiler, device, name, target, capabilities, memory, releases, info })
+            Ok(Self {
+                api,
+                compiler,
+                device,
+                name,
+                target,
+                capabilities,
+                memory,
+                releases,
+                info,
+            })
         };
-        queries.into_iter().zip(targets).enumerate().map(gpu).collect()
+        queries
+            .into_iter()
+            .zip(targets)
+            .enumerate()
+            .map(gpu)
+            .collect()
     }
 }
 
@@ -132,7 +161,9 @@ impl Query {
     fn new(api: &'static Api, index: c_int) -> Result<Self, String> {
         let mut device = 0;
         // SAFETY: it only writes the number.
-        api.check("finding a device", unsafe { (api.calls.device)(&mut device, index) })?;
+        api.check("finding a device", unsafe {
+            (api.calls.device)(&mut device, index)
+        })?;
         Ok(Self { api, device })
     }
 
@@ -169,13 +200,21 @@ impl Query {
     fn target(&self) -> Result<Target, String> {
         if self.api.vendor == Vendor::Nvidia {
             let major = self.attribute(COMPUTE_CAPABILITY_MAJOR)?;
-            return Ok(Target::Nvidia(major * 10 + self.attribute(COMPUTE_CAPABILITY_MINOR)?));
+            return Ok(Target::Nvidia(
+                major * 10 + self.attribute(COMPUTE_CAPABILITY_MINOR)?,
+            ));
         }
-        let mut all = HipProperties { before: [0; _], architecture: [0; _], after: [0; _] };
+        let mut all = HipProperties {
+            before: [0; _],
+            architecture: [0; _],
+            after: [0; _],
+        };
         // SAFETY: that is the header's signature, and the suffix of the name pins the struct.
         self.check(unsafe {
             type Call = unsafe extern "C" fn(&mut HipProperties, c_int) -> Status;
-            self.api.library.function::<Call>("hipGetDevicePropertiesR0600")?(&mut all, self.device)
+            self.api
+                .library
+                .function::<Call>("hipGetDevicePropertiesR0600")?(&mut all, self.device)
         })?;
         Ok(Target::Amd(text_in(&all.architecture)))
     }
@@ -195,16 +234,24 @@ impl Query {
 
     fn info(&self, target: &Target) -> Result<DeviceInfo, String> {
         let integrated = self.attribute(INTEGRATED)? != 0;
-        let class = if integrated { DeviceClass::IntegratedGpu } else { DeviceClass::DiscreteGpu };
+        let class = if integrated {
+            DeviceClass::IntegratedGpu
+        } else {
+            DeviceClass::DiscreteGpu
+        };
         let mut info = DeviceInfo::new(self.text(self.api.calls.device_name)?, class);
-        info.identity = self.text(self.api.calls.device_address).ok().map(|id| id.to_lowercase());
+        info.identity = self
+            .text(self.api.calls.device_address)
+            .ok()
+            .map(|id| id.to_lowercase());
         info.preferred_float = match target {
             Target::Nvidia(..70) => DType::F32,
             Target::Nvidia(70..80) => DType::F16,
             _ => DType::BF16,
         };
         if let Target::Nvidia(capability) = *target {
-            info.limits.insert("compute-capability".into(), capability.into());
+            info.limits
+                .insert("compute-capability".into(), capability.into());
         }
         Ok(info)
     }

@@ -50,7 +50,11 @@ impl Graph {
             }
             (queue.calls().stream_destroy)(stream);
         });
-        captured.map(|()| Self { queue: queue.clone(), instance, _own_kernels: own_kernels })
+        captured.map(|()| Self {
+            queue: queue.clone(),
+            instance,
+            _own_kernels: own_kernels,
+        })
     }
 }
 
@@ -68,6 +72,7 @@ impl Replay for Graph {
 impl Drop for Graph {
     fn drop(&mut self) {
         // SAFETY: the instance is this value's alone, and the queue has drained.
-        self.queue.release(|| unsafe { (self.queue.calls().instance_destroy)(self.instance) });
+        self.queue
+            .release(|| unsafe { (self.queue.calls().instance_destroy)(self.instance) });
     }
 }

@@ -25,7 +25,10 @@ impl Search {
     /// This system's file name for each release, whose number takes the place of `#`.
     pub fn versions(unix: &str, windows: &str, releases: &[u32]) -> Vec<String> {
         let pattern = if cfg!(windows) { windows } else { unix };
-        releases.iter().map(|release| pattern.replace('#', &release.to_string())).collect()
+        releases
+            .iter()
+            .map(|release| pattern.replace('#', &release.to_string()))
+            .collect()
     }
 
     /// Loads the library, or says why not and what to do about it.
@@ -36,7 +39,10 @@ impl Search {
     /// Checks that the library is there, without loading it if its file can be seen.
     pub fn locate(&self) -> Result<(), String> {
         let setting = self.setting();
-        if self.candidates(setting.as_deref()).any(|path| path.is_absolute() && path.is_file()) {
+        if self
+            .candidates(setting.as_deref())
+            .any(|path| path.is_absolute() && path.is_file())
+        {
             return Ok(());
         }
         self.load_as_set(setting).map(drop)
@@ -47,7 +53,12 @@ impl Search {
     }
 
     fn load_as_set(&self, setting: Option<OsString>) -> Result<Library, String> {
-        let Self { title, variable, remedy, .. } = self;
+        let Self {
+            title,
+            variable,
+            remedy,
+            ..
+        } = self;
         let mut broken = None;
         for path in self.candidates(setting.as_deref()) {
             match self.open(&path) {
@@ -78,14 +89,18 @@ impl Search {
                     let listed = std::iter::once_with(list).flatten();
                     listed.flat_map(move |folder| folders::expand(&folder, file))
                 };
-                search(folders::preferred).chain([file.into()]).chain(search(folders::installed))
+                search(folders::preferred)
+                    .chain([file.into()])
+                    .chain(search(folders::installed))
             }));
         };
         match std::path::absolute(setting) {
             Ok(path) if setting != "none" && path.is_file() => Box::new([path].into_iter()),
-            Ok(path) if setting != "none" => {
-                Box::new(self.files.iter().flat_map(move |file| folders::expand(&path, file)))
-            }
+            Ok(path) if setting != "none" => Box::new(
+                self.files
+                    .iter()
+                    .flat_map(move |file| folders::expand(&path, file)),
+            ),
             _ => Box::new(std::iter::empty()),
         }
     }
@@ -114,11 +129,20 @@ impl Library {
         // SAFETY: the file has the name of a vendor's library, or the user named it. Such a
         // library's initialisers may run on any thread.
         match unsafe { libloading::Library::new(path) } {
-            Ok(handle) => Ok(Self { handle: ManuallyDrop::new(handle), path: path.into() }),
+            Ok(handle) => Ok(Self {
+                handle: ManuallyDrop::new(handle),
+                path: path.into(),
+            }),
             Err(error) => {
-                let cause = error.source().map_or(error.to_string(), ToString::to_string);
+                let cause = error
+                    .source()
+                    .map_or(error.to_string(), ToString::to_string);
                 let path = path.display().to_string();
-                Err(if cause.contains(&path) { cause } else { format!("{path}: {cause}") })
+                Err(if cause.contains(&path) {
+                    cause
+                } else {
+                    format!("{path}: {cause}")
+                })
             }
         }
     }
@@ -176,7 +200,9 @@ pub unsafe fn text(pointer: *const c_char) -> String {
         return String::new();
     }
     // SAFETY: the caller vouches for the terminator.
-    unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned()
+    unsafe { CStr::from_ptr(pointer) }
+        .to_string_lossy()
+        .into_owned()
 }
 
 /// The text in a buffer that C code filled, up to its first zero.
@@ -191,11 +217,20 @@ mod tests {
 
     fn search(file: &str) -> Search {
         let files = vec![file.into()];
-        Search { title: "Widget", variable: "WIDGET", files, companion: None, remedy: "buy one" }
+        Search {
+            title: "Widget",
+            variable: "WIDGET",
+            files,
+            companion: None,
+            remedy: "buy one",
+        }
     }
 
     fn reason(setting: Option<&Path>) -> String {
-        search("libwidget.so.7").load_as_set(setting.map(Into::into)).err().unwrap()
+        search("libwidget.so.7")
+            .load_as_set(setting.map(Into::into))
+            .err()
+            .unwrap()
     }
 
     #[test]
@@ -230,8 +265,12 @@ mod tests {
         let library = maths.load_as_set(None).unwrap();
         type Unary = extern "C" fn(f64) -> f64;
         // SAFETY: that is the signature of C's `sqrt`, and the other function does not exist.
-        let (sqrt, absent) =
-            unsafe { (library.function::<Unary>("sqrt"), library.function::<Unary>("absent")) };
+        let (sqrt, absent) = unsafe {
+            (
+                library.function::<Unary>("sqrt"),
+                library.function::<Unary>("absent"),
+            )
+        };
         assert_eq!(sqrt.unwrap()(9.0), 3.0);
         assert!(absent.unwrap_err().contains("has no function absent"));
     }

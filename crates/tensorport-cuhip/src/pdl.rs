@@ -8,7 +8,10 @@ use std::ffi::{c_uint, c_void};
 /// The first driver that can capture such a launch in a graph: CUDA 12.3.
 pub(crate) const FIRST_VERSION: u32 = 12_030;
 /// `CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION`, switched on.
-pub(crate) static ENABLED: Attribute = Attribute { id: 6, value: [1, 0, 0, 0, 0, 0, 0, 0] };
+pub(crate) static ENABLED: Attribute = Attribute {
+    id: 6,
+    value: [1, 0, 0, 0, 0, 0, 0, 0],
+};
 
 /// `cuLaunchKernelEx`.
 pub(crate) type Launch = unsafe extern "C" fn(

@@ -25,13 +25,22 @@ impl Queue {
     /// A new stream on `gpu`.
     pub fn new(gpu: &'static Gpu) -> Result<Arc<Self>> {
         let unavailable = |reason| Error::unavailable(&gpu.name, reason);
-        gpu.compiler.architecture_option(&gpu.target).map_err(unavailable)?;
+        gpu.compiler
+            .architecture_option(&gpu.target)
+            .map_err(unavailable)?;
         let (mut context, stream) = (Handle::NULL, Handle::NULL);
         // The context is never released: making it again would take a large part of a second.
         // SAFETY: the driver gave this device.
         let status = unsafe { (gpu.api.calls.context_retain)(&mut context, gpu.device) };
-        gpu.api.check("opening the device", status).map_err(unavailable)?;
-        let mut queue = Self { gpu, context, stream, turn: Mutex::new(()) };
+        gpu.api
+            .check("opening the device", status)
+            .map_err(unavailable)?;
+        let mut queue = Self {
+            gpu,
+            context,
+            stream,
+            turn: Mutex::new(()),
+        };
         queue.stream = queue.new_stream()?;
         Ok(Arc::new(queue))
     }
@@ -122,7 +131,9 @@ impl Queue {
     /// Waits for all queued work.
     pub fn wait(&self) -> Result<()> {
         // SAFETY: the stream lives as long as `self`.
-        self.call("running queued work", |calls| unsafe { (calls.stream_wait)(self.stream) })
+        self.call("running queued work", |calls| unsafe {
+            (calls.stream_wait)(self.stream)
+        })
     }
 
     /// Destroys something once no queued work needs it.
@@ -193,7 +204,10 @@ impl Memory {
         queue.allocating("allocating", bytes, |calls| unsafe {
             (calls.alloc)(&mut address, bytes.max(1).next_multiple_of(4))
         })?;
-        Ok(Self { queue: queue.clone(), address })
+        Ok(Self {
+            queue: queue.clone(),
+            address,
+        })
     }
 
     /// Where it starts.
@@ -212,6 +226,7 @@ impl Memory {
 impl Drop for Memory {
     fn drop(&mut self) {
         // SAFETY: the allocation is this value's alone, and the queue has drained.
-        self.queue.release(|| unsafe { (self.queue.calls().free)(self.address) });
+        self.queue
+            .release(|| unsafe { (self.queue.calls().free)(self.address) });
     }
 }

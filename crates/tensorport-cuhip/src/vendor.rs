@@ -41,7 +41,14 @@ impl Vendor {
             Self::Nvidia => Search {
                 title: "NVIDIA's driver",
                 variable: "TENSORPORT_CUDA_DRIVER",
-                files: vec![if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" }.into()],
+                files: vec![
+                    if cfg!(windows) {
+                        "nvcuda.dll"
+                    } else {
+                        "libcuda.so.1"
+                    }
+                    .into(),
+                ],
                 companion: None,
                 remedy: "install version 525 or later",
             },

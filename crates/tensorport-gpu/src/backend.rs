@@ -14,7 +14,9 @@ pub struct GpuBackend {
 impl GpuBackend {
     /// A backend over an open device.
     pub fn new(driver: Arc<dyn Driver>) -> Self {
-        Self { context: Arc::new(Context::new(driver)) }
+        Self {
+            context: Arc::new(Context::new(driver)),
+        }
     }
 
     /// The driver, if it is a `D`.
@@ -67,7 +69,10 @@ unsafe impl Backend for GpuBackend {
     fn prepare(&self, request: &Request) -> Result<Offer> {
         // Planning takes time and memory in proportion to the size, so this cannot wait for
         // `alloc`.
-        let sizes = request.outputs.iter().map(|it| it.dtype.bytes_for(it.layout.numel()));
+        let sizes = request
+            .outputs
+            .iter()
+            .map(|it| it.dtype.bytes_for(it.layout.numel()));
         let most = self.context.capabilities.max_buffer_bytes;
         if let Some(bytes) = sizes.max().filter(|&bytes| bytes as u64 > most) {
             return Err(Error::out_of_memory(self.context.driver.name(), bytes));
@@ -101,11 +106,24 @@ fn fill(plan: &mut Plan<'_>) -> Planned {
         Op::Reduce { op, axes } => {
             primitive::reduce(plan, None, op, axes, plan.inputs(), &plan.output(0))
         }
-        Op::MapReduce { ref program, op, axes } => {
-            primitive::reduce(plan, Some(program), op, axes, plan.inputs(), &plan.output(0))
-        }
+        Op::MapReduce {
+            ref program,
+            op,
+            axes,
+        } => primitive::reduce(
+            plan,
+            Some(program),
+            op,
+            axes,
+            plan.inputs(),
+            &plan.output(0),
+        ),
         Op::Gather { axis } => primitive::gather(plan, axis),
-        Op::Scatter { axis, combine, unique } => primitive::scatter(plan, axis, combine, unique),
+        Op::Scatter {
+            axis,
+            combine,
+            unique,
+        } => primitive::scatter(plan, axis, combine, unique),
         _ => composite::prepare(plan),
     }
 }

@@ -26,8 +26,14 @@ pub struct DryRun {
 impl DryRun {
     /// For a device with these capabilities.
     pub fn new(capabilities: Capabilities) -> Self {
-        let collector = Arc::new(Collector { capabilities, sources: Mutex::default() });
-        Self { backend: GpuBackend::new(collector.clone()), collector }
+        let collector = Arc::new(Collector {
+            capabilities,
+            sources: Mutex::default(),
+        });
+        Self {
+            backend: GpuBackend::new(collector.clone()),
+            collector,
+        }
     }
 
     /// The kernels that `request` needs and that no earlier call gave. A request that the device

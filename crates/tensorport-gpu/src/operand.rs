@@ -6,7 +6,12 @@ use cubecl::prelude::*;
 
 /// The elements in a 16-byte vector along the last axis, if that suits every view. If not, 1.
 pub(crate) fn widest_vector<'a>(views: impl IntoIterator<Item = &'a View> + Clone) -> usize {
-    let widest = views.clone().into_iter().map(View::width).max().unwrap_or(4);
+    let widest = views
+        .clone()
+        .into_iter()
+        .map(View::width)
+        .max()
+        .unwrap_or(4);
     vec_size_or_one(views, (16 / widest).min(8))
 }
 
@@ -15,7 +20,10 @@ pub(crate) fn vec_size_or_one<'a>(
     views: impl IntoIterator<Item = &'a View>,
     vec_size: usize,
 ) -> usize {
-    if views.into_iter().all(|view| view.is_vectorizable(view.rank() - 1, vec_size)) {
+    if views
+        .into_iter()
+        .all(|view| view.is_vectorizable(view.rank() - 1, vec_size))
+    {
         vec_size
     } else {
         1

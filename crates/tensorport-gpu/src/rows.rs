@@ -28,7 +28,11 @@ pub(crate) struct RowSplit {
 
 impl RowSplit {
     pub fn new(row_len: usize, split_len: usize, lanes: usize) -> Self {
-        Self { lanes, splits: row_len.div_ceil(split_len), split_len }
+        Self {
+            lanes,
+            splits: row_len.div_ceil(split_len),
+            split_len,
+        }
     }
 
     /// Gives no lane more than `per_lane` elements of the view's last axis.
@@ -47,7 +51,10 @@ impl RowSplit {
     pub fn last_axis(self, view: &View) -> (RowsArgs, usize) {
         let (outer, inner) = view.shape().split_at(view.rank() - 1);
         let splits = outer.iter().product::<usize>() * self.splits;
-        (self.args(outer, inner, None, 1), splits.div_ceil(GROUP_SIZE / self.lanes))
+        (
+            self.args(outer, inner, None, 1),
+            splits.div_ceil(GROUP_SIZE / self.lanes),
+        )
     }
 
     /// The same for rows of any layout. `outer` numbers the rows, and `inner` a row's elements. A
@@ -63,11 +70,20 @@ impl RowSplit {
     ) -> (RowsArgs, usize) {
         let (slots, rows_per_thread) = (GROUP_SIZE / self.lanes, interleaved.unwrap_or(1));
         let shifts = match interleaved {
-            Some(_) => ShiftsArgs { lane: slots.ilog2(), slot: 0 },
-            None => ShiftsArgs { lane: 0, slot: self.lanes.ilog2() },
+            Some(_) => ShiftsArgs {
+                lane: slots.ilog2(),
+                slot: 0,
+            },
+            None => ShiftsArgs {
+                lane: 0,
+                slot: self.lanes.ilog2(),
+            },
         };
         let groups = (outer.iter().product::<usize>() / rows_per_thread).div_ceil(slots);
-        (self.args(outer, inner, Some(shifts), rows_per_thread), groups * self.splits)
+        (
+            self.args(outer, inner, Some(shifts), rows_per_thread),
+            groups * self.splits,
+        )
     }
 
     fn args(
@@ -77,9 +93,21 @@ impl RowSplit {
         shifts: Option<ShiftsArgs>,
         rows_per_thread: usize,
     ) -> RowsArgs {
-        let Self { lanes, splits, split_len } = self;
+        let Self {
+            lanes,
+            splits,
+            split_len,
+        } = self;
         let (outer, inner, lane_bits) = (outer.into(), inner.into(), lanes.ilog2());
-        RowsArgs { outer, inner, splits, split_len, lane_bits, shifts, rows_per_thread }
+        RowsArgs {
+            outer,
+            inner,
+            splits,
+            split_len,
+            lane_bits,
+            shifts,
+            rows_per_thread,
+        }
     }
 }
 
@@ -158,7 +186,18 @@ impl Rows {
         let is_live = wanted < count;
         let first = start + lane * per_load;
         let stride = lanes * per_load;
-        RowSlice { row, split, start, end, lane, lanes, spacing: 1usize, first, stride, is_live }
+        RowSlice {
+            row,
+            split,
+            start,
+            end,
+            lane,
+            lanes,
+            spacing: 1usize,
+            first,
+            stride,
+            is_live,
+        }
     }
 
     fn slice_of_any_axes(
@@ -175,12 +214,27 @@ impl Rows {
         let row = (block * slots + slot) * comptime![self.rows_per_thread];
         let is_live = row < self.outer.count;
         let start = split * self.split_len;
-        let end = select(is_live, (start + self.split_len).min(self.inner.count), start);
+        let end = select(
+            is_live,
+            (start + self.split_len).min(self.inner.count),
+            start,
+        );
         let first = start + lane * per_load;
         let stride = lanes * per_load;
         let row = self.outer.coordinates(select(is_live, row, 0usize));
         let spacing = (1u32 << shifts.lane) as usize;
-        RowSlice { row, split, start, end, lane, lanes, spacing, first, stride, is_live }
+        RowSlice {
+            row,
+            split,
+            start,
+            end,
+            lane,
+            lanes,
+            spacing,
+            first,
+            stride,
+            is_live,
+        }
     }
 }
 
@@ -216,8 +270,14 @@ pub(crate) fn reduce_sums(
     for at in 0..count {
         words.push(word(u32::reinterpret(values[at])));
     }
-    let sums =
-        reduce_lanes(words, lanes as u32, spacing as u32, ReduceOp::Sum, DType::F32, GROUP_SIZE);
+    let sums = reduce_lanes(
+        words,
+        lanes as u32,
+        spacing as u32,
+        ReduceOp::Sum,
+        DType::F32,
+        GROUP_SIZE,
+    );
     #[unroll]
     for at in 0..count {
         let sum = sums[at];

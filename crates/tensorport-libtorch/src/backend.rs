@@ -12,7 +12,11 @@ pub(crate) struct LibtorchBackend(pub(crate) Device);
 /// LibTorch's exception as our error, from a call that needed at least `bytes` of new memory.
 fn translate(error: TchError, bytes: usize) -> Error {
     /// tch keeps only an exception's text. These are the CPU's, CUDA's and MPS's allocators' words.
-    const NO_MEMORY: [&str; 3] = ["DefaultCPUAllocator", "out of memory", "Invalid buffer size"];
+    const NO_MEMORY: [&str; 3] = [
+        "DefaultCPUAllocator",
+        "out of memory",
+        "Invalid buffer size",
+    ];
 
     let text = error.to_string();
     // A C++ backtrace follows the first line.
@@ -27,15 +31,24 @@ fn translate(error: TchError, bytes: usize) -> Error {
 unsafe impl Backend for LibtorchBackend {
     fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer> {
         let memory = Memory::new(dtype, len, self.0);
-        Ok(Buffer::new(dtype, len, memory.map_err(|error| translate(error, dtype.bytes_for(len)))?))
+        Ok(Buffer::new(
+            dtype,
+            len,
+            memory.map_err(|error| translate(error, dtype.bytes_for(len)))?,
+        ))
     }
 
     unsafe fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
-        buffer.downcast::<Memory>()?.write(bytes).map_err(|error| translate(error, bytes.len()))
+        buffer
+            .downcast::<Memory>()?
+            .write(bytes)
+            .map_err(|error| translate(error, bytes.len()))
     }
 
     unsafe fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
-        let read = buffer.downcast::<Memory>()?.read(buffer.dtype().bytes_for(start), bytes);
+        let read = buffer
+            .downcast::<Memory>()?
+            .read(buffer.dtype().bytes_for(start), bytes);
         read.map_err(|error| translate(error, bytes.len()))
     }
 
@@ -43,7 +56,8 @@ unsafe impl Backend for LibtorchBackend {
     fn sync(&self) -> Result<()> {
         let read =
             Tensor::f_zeros([1], (Kind::Int64, self.0)).and_then(|it| it.f_int64_value(&[0]));
-        read.map(drop).map_err(|error| translate(error, size_of::<i64>()))
+        read.map(drop)
+            .map_err(|error| translate(error, size_of::<i64>()))
     }
 
     fn prepare(&self, request: &Request) -> Result<Offer> {

@@ -30,7 +30,10 @@ pub(crate) struct Memory(Mutex<Tensor>);
 impl Memory {
     pub(crate) fn new(dtype: DType, len: usize, device: Device) -> TchResult<Self> {
         let len = i64::try_from(len).unwrap_or(i64::MAX);
-        Ok(Self(Mutex::new(Tensor::f_empty([len], (carrier(dtype, device), device))?)))
+        Ok(Self(Mutex::new(Tensor::f_empty(
+            [len],
+            (carrier(dtype, device), device),
+        )?)))
     }
 
     fn view(&self, of: impl FnOnce(&Tensor) -> TchResult) -> TchResult {
@@ -51,7 +54,8 @@ impl Memory {
     }
 
     fn bytes(&self, start: usize, len: usize) -> TchResult {
-        self.view(|flat| flat.f_view_dtype(Kind::Uint8))?.f_narrow(0, start as i64, len as i64)
+        self.view(|flat| flat.f_view_dtype(Kind::Uint8))?
+            .f_narrow(0, start as i64, len as i64)
     }
 
     pub(crate) fn write(&self, bytes: &[u8]) -> TchResult<()> {
@@ -64,6 +68,7 @@ impl Memory {
     }
 
     pub(crate) fn read(&self, first_byte: usize, bytes: &mut [u8]) -> TchResult<()> {
-        self.bytes(first_byte, bytes.len())?.f_copy_data_u8(bytes, bytes.len())
+        self.bytes(first_byte, bytes.len())?
+            .f_copy_data_u8(bytes, bytes.len())
     }
 }

@@ -17,7 +17,9 @@ register_plugin!(LibtorchPlugin);
 /// The CUDA devices come first, so that they keep their numbers.
 fn devices() -> impl Iterator<Item = Device> {
     let cards = (0..usize::try_from(Cuda::device_count()).unwrap_or(0)).map(Device::Cuda);
-    cards.chain(tch::utils::has_mps().then_some(Device::Mps)).chain([Device::Cpu])
+    cards
+        .chain(tch::utils::has_mps().then_some(Device::Mps))
+        .chain([Device::Cpu])
 }
 
 fn describe(device: Device) -> DeviceInfo {
@@ -65,6 +67,8 @@ impl Plugin for LibtorchPlugin {
     fn open(&self, index: usize, options: &DeviceOptions) -> Result<Arc<dyn Backend>> {
         options.allow_only(&[])?;
         let missing = || Error::unavailable(NAME, format!("it has no device {index}"));
-        Ok(Arc::new(LibtorchBackend(devices().nth(index).ok_or_else(missing)?)))
+        Ok(Arc::new(LibtorchBackend(
+            devices().nth(index).ok_or_else(missing)?,
+        )))
     }
 }

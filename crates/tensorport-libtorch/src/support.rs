@@ -29,7 +29,11 @@ pub(crate) fn check(device: Device, request: &Request) -> Result<(), &'static st
         | Op::Softmax { .. }
         | Op::Norm { .. }
         | Op::Attention { .. }
-        | Op::Conv { residual: false, activation: None, .. }
+        | Op::Conv {
+            residual: false,
+            activation: None,
+            ..
+        }
         | Op::ConvTranspose { .. }
         | Op::Pool { .. }
         | Op::ArgReduce { .. }
@@ -53,7 +57,9 @@ fn computes_f64(request: &Request) -> bool {
         Op::Copy | Op::Gather { .. } | Op::Scatter { combine: None, .. } => false,
         Op::Map(program) => in_program(program),
         Op::MapReduce { program, .. } if in_program(program) => true,
-        _ => request.operands().any(|operand| operand.dtype == DType::F64),
+        _ => request
+            .operands()
+            .any(|operand| operand.dtype == DType::F64),
     }
 }
 

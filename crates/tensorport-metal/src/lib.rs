@@ -36,7 +36,10 @@ fn adapters() -> Result<&'static WgpuPlugin> {
     if cfg!(target_vendor = "apple") {
         return Ok(&ADAPTERS);
     }
-    Err(Error::unavailable(NAME, "Metal exists only on macOS and Apple's other systems"))
+    Err(Error::unavailable(
+        NAME,
+        "Metal exists only on macOS and Apple's other systems",
+    ))
 }
 
 impl Plugin for MetalPlugin {

@@ -14,7 +14,10 @@ fn it_is_the_first_choice_on_a_mac() {
     }
     let devices = Device::list().devices;
     assert_eq!(devices[0].name.backend(), "metal");
-    let through_wgpu = devices.iter().find(|device| device.name.backend() == "wgpu").unwrap();
+    let through_wgpu = devices
+        .iter()
+        .find(|device| device.name.backend() == "wgpu")
+        .unwrap();
     assert_eq!(through_wgpu.same_as.as_ref(), Some(&devices[0].name));
 }
 
@@ -23,7 +26,10 @@ fn it_is_the_first_choice_on_a_mac() {
 fn it_is_unavailable_elsewhere() {
     for name in ["metal", "mps", "metal:0"] {
         let error = Device::open(name).unwrap_err();
-        assert!(matches!(error, tensorport_runtime::Error::Unavailable { .. }), "{error}");
+        assert!(
+            matches!(error, tensorport_runtime::Error::Unavailable { .. }),
+            "{error}"
+        );
         assert!(error.to_string().contains("macOS"), "{error}");
     }
 }

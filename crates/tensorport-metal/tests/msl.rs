@@ -31,7 +31,10 @@ fn translate(source: &Source) -> Result<(), String> {
     let info = Validator::new(ValidationFlags::all(), features).validate(&module);
     let info = info.map_err(|error| error.emit_to_string(text))?;
     // The newest version that macOS 11 has.
-    let options = msl::Options { lang_version: (2, 3), ..Default::default() };
+    let options = msl::Options {
+        lang_version: (2, 3),
+        ..Default::default()
+    };
     let written = msl::write_string(&module, &info, &options, &Default::default());
     let (_, translation) = written.map_err(|error| error.to_string())?;
     match &translation.entry_point_names[..] {
@@ -47,10 +50,17 @@ fn every_kernel_of_the_suite_translates_to_msl() -> Result<()> {
     for request in Suite::from_env()?.requests(&Device::open("ndarray")?)? {
         for source in dry_run.sources(&request)? {
             count += 1;
-            faults.extend(translate(&source).err().map(|fault| format!("{request:?}\n{fault}")));
+            faults.extend(
+                translate(&source)
+                    .err()
+                    .map(|fault| format!("{request:?}\n{fault}")),
+            );
         }
     }
-    println!("{count} kernels, of which {} did not translate", faults.len());
+    println!(
+        "{count} kernels, of which {} did not translate",
+        faults.len()
+    );
     assert!(count > 0 && faults.is_empty(), "{}", faults.join("\n\n"));
     Ok(())
 }

@@ -32,15 +32,24 @@ impl DecoderNetwork for Gpt2 {
         let positions = self.positions.index_select(0, step.positions())?;
         let mut x = self.tokens.index_select(0, step.tokens())?.add(positions)?;
         for (layer, block) in self.blocks.iter().enumerate() {
-            let projected = block.query_key_value.forward(&block.attention_norm.forward(&x)?)?;
+            let projected = block
+                .query_key_value
+                .forward(&block.attention_norm.forward(&x)?)?;
             let parts = split_heads(&projected, self.head_size)?.chunk(3, 1)?;
             let [keys, values] = step.update_cache(layer, &parts[1], &parts[2])?;
             let attended = parts[0].attention(&keys, &values, &step.attention_options())?;
-            x = block.attention_output.forward(&merge_heads(&attended)?)?.add(x)?;
-            let hidden = block.up.activated(&block.mlp_norm.forward(&x)?, self.activation)?;
+            x = block
+                .attention_output
+                .forward(&merge_heads(&attended)?)?
+                .add(x)?;
+            let hidden = block
+                .up
+                .activated(&block.mlp_norm.forward(&x)?, self.activation)?;
             x = block.down.forward(&hidden)?.add(x)?;
         }
-        self.norm.forward(&x.select(1, -1)?)?.linear(&self.tokens, None)
+        self.norm
+            .forward(&x.select(1, -1)?)?
+            .linear(&self.tokens, None)
     }
 }
 
@@ -53,7 +62,10 @@ pub fn load(files: &ModelFiles<'_>, device: &Device) -> Result<LanguageModel> {
     config.expect("tie_word_embeddings", true)?;
     let (vocabulary, context) = (config.size("vocab_size")?, config.size("n_positions")?);
     let (width, heads) = (config.size("n_embd")?, config.size("n_head")?);
-    let (layers, inner) = (config.size("n_layer")?, config.size_or("n_inner", 4 * width)?);
+    let (layers, inner) = (
+        config.size("n_layer")?,
+        config.size_or("n_inner", 4 * width)?,
+    );
     let epsilon = config.positive("layer_norm_epsilon", Some(1e-5))?;
 
     let weights = Weights::open(files, Precision::Auto, device)?;
@@ -63,7 +75,10 @@ pub fn load(files: &ModelFiles<'_>, device: &Device) -> Result<LanguageModel> {
     // GPT-2 stores its weights as [in, out].
     let linear = |name: String, inputs, outputs| -> Result<Linear> {
         let weight = get(&format!("{name}.weight"), &[inputs, outputs])?.t()?;
-        Ok(Linear::new(weight, Some(get(&format!("{name}.bias"), &[outputs])?)))
+        Ok(Linear::new(
+            weight,
+            Some(get(&format!("{name}.bias"), &[outputs])?),
+        ))
     };
     let block = |layer| {
         Ok(Block {
@@ -85,15 +100,26 @@ pub fn load(files: &ModelFiles<'_>, device: &Device) -> Result<LanguageModel> {
         activation: Activation::read(&config, "activation_function", Activation::GeluTanh)?,
     };
     let (key_heads, rope) = (heads, None);
-    let spec =
-        DecoderSpec { vocabulary, context, layers, key_heads, head_size, rope, dtype, device };
+    let spec = DecoderSpec {
+        vocabulary,
+        context,
+        layers,
+        key_heads,
+        head_size,
+        rope,
+        dtype,
+        device,
+    };
     LanguageModel::new(files, Decoder::new(network, spec)?)
 }
 
 fn main() -> Result<()> {
     let model = load(&ModelFiles::hub("openai-community/gpt2")?, &Device::auto()?)?;
     let prompt = std::env::args().nth(1).unwrap_or("Once upon a time".into());
-    for piece in model.conversation().generate(&prompt, &GenerateOptions::new().max_tokens(20))? {
+    for piece in model
+        .conversation()
+        .generate(&prompt, &GenerateOptions::new().max_tokens(20))?
+    {
         print!("{}", piece?.text);
     }
     println!();

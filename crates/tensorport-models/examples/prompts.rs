@@ -41,7 +41,9 @@ impl Request {
         }
         self.variables
             .iter()
-            .fold(options, |options, (name, value)| options.variable(name, value.clone()))
+            .fold(options, |options, (name, value)| {
+                options.variable(name, value.clone())
+            })
     }
 }
 
@@ -56,7 +58,10 @@ fn main() -> Result<(), Box<dyn Error>> {
             let ids = template.encode(&tokenizer, messages, &options, usize::MAX)?;
             Ok(json!({"text": text, "ids": ids}))
         });
-        println!("{}", prompt.unwrap_or_else(|error| json!({"error": error.to_string()})));
+        println!(
+            "{}",
+            prompt.unwrap_or_else(|error| json!({"error": error.to_string()}))
+        );
     }
     Ok(())
 }

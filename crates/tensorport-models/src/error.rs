@@ -20,7 +20,10 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// ```
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each variant's message shows what its fields hold")]
+#[allow(
+    missing_docs,
+    reason = "each variant's message shows what its fields hold"
+)]
 pub enum Error {
     /// A file that is missing, cannot be read, or does not hold what it should.
     #[error("{}: {}", path.display(), abridge(reason, LONGEST_REASON))]
@@ -30,12 +33,20 @@ pub enum Error {
     /// A setting in a model's files that is invalid, or that this crate cannot honour.
     #[error("{}: `{}` {}", path.display(), abridge(key, 200), abridge(reason, LONGEST_REASON))]
     #[non_exhaustive]
-    Config { path: PathBuf, key: String, reason: String },
+    Config {
+        path: PathBuf,
+        key: String,
+        reason: String,
+    },
 
     /// A file that the hub did not deliver.
     #[error("cannot download {file} of {model}: {reason}")]
     #[non_exhaustive]
-    Download { model: String, file: String, reason: String },
+    Download {
+        model: String,
+        file: String,
+        reason: String,
+    },
 
     /// More tokens than a model or a cache has room for.
     #[error("the context is full: it holds {limit} tokens, and at least {needed} are needed")]
@@ -59,11 +70,16 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn file(path: impl AsRef<Path>, reason: impl ToString) -> Self {
-        Self::File { path: path.as_ref().into(), reason: reason.to_string() }
+        Self::File {
+            path: path.as_ref().into(),
+            reason: reason.to_string(),
+        }
     }
 
     pub(crate) fn input(reason: impl ToString) -> Self {
-        Self::Input { reason: reason.to_string() }
+        Self::Input {
+            reason: reason.to_string(),
+        }
     }
 }
 

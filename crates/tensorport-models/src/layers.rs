@@ -26,7 +26,10 @@ impl Linear {
     ) -> Result<Self> {
         let weight = weights.get(&format!("{name}.weight"), &[outputs, inputs])?;
         let bias = has_bias.then(|| weights.get(&format!("{name}.bias"), &[outputs]));
-        Ok(Self { weight, bias: bias.transpose()? })
+        Ok(Self {
+            weight,
+            bias: bias.transpose()?,
+        })
     }
 
     /// Layers with one input as one layer, whose outputs are theirs side by side. One wide matmul
@@ -35,7 +38,10 @@ impl Linear {
         let weights: Vec<_> = parts.iter().map(|part| &part.weight).collect();
         let biases: Option<Vec<_>> = parts.iter().map(|part| part.bias.as_ref()).collect();
         let bias = biases.map(|biases| Tensor::cat(&biases, 0)).transpose()?;
-        Ok(Self { weight: Tensor::cat(&weights, 0)?, bias })
+        Ok(Self {
+            weight: Tensor::cat(&weights, 0)?,
+            bias,
+        })
     }
 
     /// The layer and then `activation`, in one kernel where the device has one.
@@ -68,7 +74,11 @@ impl LayerNorm {
             let is_old = !weights.contains(&name) && weights.contains(&old);
             weights.get(if is_old { &old } else { &name }, &[width])
         };
-        Ok(Self { weight: get("weight", "gamma")?, bias: get("bias", "beta")?, epsilon })
+        Ok(Self {
+            weight: get("weight", "gamma")?,
+            bias: get("bias", "beta")?,
+            epsilon,
+        })
     }
 
     /// `x`, normalised.
@@ -80,7 +90,10 @@ impl LayerNorm {
 /// The functions that a config's `hidden_act` can name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each is PyTorch's or transformers' function of that name")]
+#[allow(
+    missing_docs,
+    reason = "each is PyTorch's or transformers' function of that name"
+)]
 pub enum Activation {
     Gelu,
     GeluTanh,
@@ -100,7 +113,9 @@ pub enum Activation {
 impl Activation {
     /// The one that `key` names, as transformers spells them.
     pub fn read(json: &Config, key: &str, default: Self) -> Result<Self> {
-        let Some(name) = json.get::<String>(key)? else { return Ok(default) };
+        let Some(name) = json.get::<String>(key)? else {
+            return Ok(default);
+        };
         Ok(match name.as_str() {
             "gelu" | "gelu_python" => Self::Gelu,
             "gelu_new" | "gelu_fast" | "gelu_accurate" | "gelu_pytorch_tanh"
@@ -154,7 +169,8 @@ impl Activation {
 /// `[batch, tokens, heads × size]` as a view of `[batch, heads, tokens, size]`.
 pub fn split_heads(x: &Tensor, size: usize) -> runtime::Result<Tensor> {
     let heads = x.size(2)?.checked_div(size).unwrap_or(0);
-    x.reshape_symbolic(&[x.dim(0)?, x.dim(1)?, heads.into(), size.into()])?.transpose(1, 2)
+    x.reshape_symbolic(&[x.dim(0)?, x.dim(1)?, heads.into(), size.into()])?
+        .transpose(1, 2)
 }
 
 /// The inverse of [`split_heads`].
@@ -175,5 +191,9 @@ pub(crate) fn exactly<const N: usize>(tensors: Vec<Tensor>) -> runtime::Result<[
 /// A model's f32 results, which are no answer if one is NaN or infinite.
 pub(crate) fn read_finite(results: &Tensor) -> Result<Vec<f32>> {
     let values: Vec<f32> = results.to_vec()?;
-    values.iter().all(|value| value.is_finite()).then_some(values).ok_or(crate::Error::NotFinite)
+    values
+        .iter()
+        .all(|value| value.is_finite())
+        .then_some(values)
+        .ok_or(crate::Error::NotFinite)
 }

@@ -8,11 +8,17 @@ use tensorport_core::op::{Program, ReduceOp, Step};
 use tensorport_core::{DType, Error, Launch, Layout, Result, Scalar};
 
 fn input<'a>(launch: &Launch<'a>, index: usize) -> Result<(ReadGuard<'a>, &'a Layout)> {
-    Ok((Memory::of(launch.inputs()[index])?.read(), &launch.request().inputs[index].layout))
+    Ok((
+        Memory::of(launch.inputs()[index])?.read(),
+        &launch.request().inputs[index].layout,
+    ))
 }
 
 fn output<'a>(launch: &Launch<'a>) -> Result<(WriteGuard<'a>, &'a Layout)> {
-    Ok((Memory::of(launch.outputs()[0])?.write(), &launch.request().outputs[0].layout))
+    Ok((
+        Memory::of(launch.outputs()[0])?.write(),
+        &launch.request().outputs[0].layout,
+    ))
 }
 
 /// An input's elements in row-major order.
@@ -67,11 +73,21 @@ pub(crate) fn reduce(launch: &Launch<'_>, op: ReduceOp) -> Result<()> {
     let (mut target, layout) = output(launch)?;
     let operand = &launch.request().inputs[0];
     // f64 keeps a long sum accurate.
-    let start = op.identity(if operand.dtype.is_float() { DType::F64 } else { operand.dtype });
-    let (mut values, length) = (elements(launch, 0)?, operand.layout.numel() / layout.numel());
+    let start = op.identity(if operand.dtype.is_float() {
+        DType::F64
+    } else {
+        operand.dtype
+    });
+    let (mut values, length) = (
+        elements(launch, 0)?,
+        operand.layout.numel() / layout.numel(),
+    );
     for row in 0..layout.numel() {
         let row_values = values.by_ref().take(length);
-        target.set(row, row_values.fold(start, |total, value| total.binary(op.binary(), value)));
+        target.set(
+            row,
+            row_values.fold(start, |total, value| total.binary(op.binary(), value)),
+        );
     }
     Ok(())
 }
@@ -80,7 +96,11 @@ pub(crate) fn matmul(launch: &Launch<'_>) -> Result<()> {
     match launch.outputs()[0].dtype().is_float() {
         true => multiply(launch, Scalar::get::<f64>, Scalar::from),
         // Every integer type wraps as the low bits of a u64 do.
-        false => multiply(launch, |value| Wrapping(value.get::<u64>()), |total| total.0.into()),
+        false => multiply(
+            launch,
+            |value| Wrapping(value.get::<u64>()),
+            |total| total.0.into(),
+        ),
     }
 }
 
@@ -96,12 +116,19 @@ fn multiply<T: LinalgScalar>(
         launch.request().inputs[0].layout.shape()[last],
         layout.shape()[last],
     );
-    let (mut left, mut right) = (elements(launch, 0)?.map(widen), elements(launch, 1)?.map(widen));
+    let (mut left, mut right) = (
+        elements(launch, 0)?.map(widen),
+        elements(launch, 1)?.map(widen),
+    );
     for start in (0..layout.numel()).step_by(m * n) {
-        let (a, b): (Vec<T>, Vec<T>) =
-            (left.by_ref().take(m * k).collect(), right.by_ref().take(k * n).collect());
+        let (a, b): (Vec<T>, Vec<T>) = (
+            left.by_ref().take(m * k).collect(),
+            right.by_ref().take(k * n).collect(),
+        );
         let product: Array2<T> = matrix(&a, m, k)?.dot(&matrix(&b, k, n)?);
-        (start..).zip(&product).for_each(|(position, &total)| target.set(position, narrow(total)));
+        (start..)
+            .zip(&product)
+            .for_each(|(position, &total)| target.set(position, narrow(total)));
     }
     Ok(())
 }
@@ -122,20 +149,30 @@ fn pointed_at<'a>(
     // The indices' shape over the indexed tensor's strides, standing still on the indexed axis.
     let mut strides = indexed.strides().to_vec();
     strides[axis] = 0;
-    let starts =
-        Layout::new(launch.request().inputs[1].layout.shape(), &strides, indexed.offset())?;
+    let starts = Layout::new(
+        launch.request().inputs[1].layout.shape(),
+        &strides,
+        indexed.offset(),
+    )?;
     let position = |(start, index): (usize, Scalar)| match index.get::<i64>() {
         index if (0..size as i64).contains(&index) => {
             Ok(start.wrapping_add_signed(index as isize * stride))
         }
         index => Err(Error::index_out_of_range(op, index, size)),
     };
-    starts.positions().zip(elements(launch, 1)?).map(position).collect()
+    starts
+        .positions()
+        .zip(elements(launch, 1)?)
+        .map(position)
+        .collect()
 }
 
 pub(crate) fn gather(launch: &Launch<'_>, axis: usize) -> Result<()> {
     let ((source, layout), (mut target, _)) = (input(launch, 0)?, output(launch)?);
-    for (index, position) in pointed_at(launch, layout, axis, "gather")?.into_iter().enumerate() {
+    for (index, position) in pointed_at(launch, layout, axis, "gather")?
+        .into_iter()
+        .enumerate()
+    {
         target.set(index, source.get(position));
     }
     Ok(())
@@ -143,19 +180,26 @@ pub(crate) fn gather(launch: &Launch<'_>, axis: usize) -> Result<()> {
 
 pub(crate) fn scatter(launch: &Launch<'_>, axis: usize, combine: Option<ReduceOp>) -> Result<()> {
     let (mut target, layout) = output(launch)?;
-    let updates =
-        pointed_at(launch, layout, axis, "scatter")?.into_iter().zip(elements(launch, 0)?);
+    let updates = pointed_at(launch, layout, axis, "scatter")?
+        .into_iter()
+        .zip(elements(launch, 0)?);
     let Some(op) = combine else {
         updates.for_each(|(position, value)| target.set(position, value));
         return Ok(());
     };
     // Totals are kept apart, so that halves accumulate in f32.
-    let (mut totals, wide) =
-        (std::collections::HashMap::new(), launch.outputs()[0].dtype().compute_dtype());
+    let (mut totals, wide) = (
+        std::collections::HashMap::new(),
+        launch.outputs()[0].dtype().compute_dtype(),
+    );
     for (position, value) in updates {
-        let total = totals.entry(position).or_insert_with(|| target.get(position).cast(wide));
+        let total = totals
+            .entry(position)
+            .or_insert_with(|| target.get(position).cast(wide));
         *total = total.binary(op.binary(), value);
     }
-    totals.into_iter().for_each(|(position, total)| target.set(position, total));
+    totals
+        .into_iter()
+        .for_each(|(position, total)| target.set(position, total));
     Ok(())
 }

@@ -12,9 +12,14 @@ pub(crate) struct Memory {
 impl Memory {
     pub(crate) fn new(dtype: DType, len: usize) -> Result<Self> {
         let (mut bytes, size) = (Vec::new(), dtype.bytes_for(len));
-        bytes.try_reserve_exact(size).map_err(|_| Error::out_of_memory("ndarray", size))?;
+        bytes
+            .try_reserve_exact(size)
+            .map_err(|_| Error::out_of_memory("ndarray", size))?;
         bytes.resize(size, 0);
-        Ok(Self { dtype, bytes: RwLock::new(bytes) })
+        Ok(Self {
+            dtype,
+            bytes: RwLock::new(bytes),
+        })
     }
 
     pub(crate) fn of(buffer: &Buffer) -> Result<&Self> {
@@ -22,11 +27,17 @@ impl Memory {
     }
 
     pub(crate) fn read(&self) -> ReadGuard<'_> {
-        ReadGuard(self.dtype, self.bytes.read().unwrap_or_else(PoisonError::into_inner))
+        ReadGuard(
+            self.dtype,
+            self.bytes.read().unwrap_or_else(PoisonError::into_inner),
+        )
     }
 
     pub(crate) fn write(&self) -> WriteGuard<'_> {
-        WriteGuard(self.dtype, self.bytes.write().unwrap_or_else(PoisonError::into_inner))
+        WriteGuard(
+            self.dtype,
+            self.bytes.write().unwrap_or_else(PoisonError::into_inner),
+        )
     }
 }
 
@@ -57,7 +68,10 @@ impl WriteGuard<'_> {
 
     /// Stores `value`, cast to the buffer's dtype.
     pub(crate) fn set(&mut self, position: usize, value: Scalar) {
-        let (bits, width) = (value.cast(self.0).to_bits().to_le_bytes(), self.0.bytes_for(1));
+        let (bits, width) = (
+            value.cast(self.0).to_bits().to_le_bytes(),
+            self.0.bytes_for(1),
+        );
         self.1[position * width..][..width].copy_from_slice(&bits[..width]);
     }
 }
@@ -66,6 +80,9 @@ fn load(dtype: DType, bytes: &[u8], position: usize) -> Scalar {
     let element = &bytes[dtype.bytes_for(position)..dtype.bytes_for(position + 1)];
     Scalar::from_bits(
         dtype,
-        element.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)),
+        element
+            .iter()
+            .rev()
+            .fold(0, |bits, &byte| bits << 8 | u64::from(byte)),
     )
 }

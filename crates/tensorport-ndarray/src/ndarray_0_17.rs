@@ -23,7 +23,11 @@ pub fn from_ndarray<T: Element>(
 ) -> Result<Tensor> {
     match array.as_slice() {
         Some(values) => Tensor::from_slice(values, array.shape(), device),
-        None => Tensor::from_slice(&Vec::from_iter(array.iter().copied()), array.shape(), device),
+        None => Tensor::from_slice(
+            &Vec::from_iter(array.iter().copied()),
+            array.shape(),
+            device,
+        ),
     }
 }
 

@@ -14,7 +14,10 @@ fn both_names_give_a_device_or_say_what_is_missing() {
             Ok(device) => assert_eq!(device.name().backend(), "rocm"),
             Err(Error::Unavailable { reason, .. }) => {
                 let causes = ["no device", "install ROCm", "TENSORPORT_HIP"];
-                assert!(causes.iter().any(|cause| reason.contains(cause)), "{reason}");
+                assert!(
+                    causes.iter().any(|cause| reason.contains(cause)),
+                    "{reason}"
+                );
             }
             Err(error) => panic!("{error}"),
         }

@@ -133,14 +133,24 @@ pub(crate) fn fit_scalar(op: &'static str, value: Scalar, dtype: DType) -> Resul
     if dtype.is_float() || exact {
         return Ok(fitted);
     }
-    Err(Error::invalid_argument(op, format!("{dtype} cannot hold the scalar {value}")))
+    Err(Error::invalid_argument(
+        op,
+        format!("{dtype} cannot hold the scalar {value}"),
+    ))
 }
 
 /// The position that a possibly negative `index` stands for among `count`.
 pub(crate) fn from_end(index: impl Axis, count: usize) -> Result<usize, i64> {
     let index = index.wide();
-    let position = if index < 0 { index + count as i64 } else { index };
-    usize::try_from(position).ok().filter(|&position| position < count).ok_or(index)
+    let position = if index < 0 {
+        index + count as i64
+    } else {
+        index
+    };
+    usize::try_from(position)
+        .ok()
+        .filter(|&position| position < count)
+        .ok_or(index)
 }
 
 pub(crate) fn resolve_axis(op: &'static str, axis: impl Axis, rank: usize) -> Result<usize> {
@@ -149,12 +159,17 @@ pub(crate) fn resolve_axis(op: &'static str, axis: impl Axis, rank: usize) -> Re
 
 /// The axes in the order given, each at most once.
 pub(crate) fn resolve_axes(op: &'static str, axes: impl Axes, rank: usize) -> Result<Numbers> {
-    let Some(list) = axes.list() else { return Ok((0..rank).collect()) };
+    let Some(list) = axes.list() else {
+        return Ok((0..rank).collect());
+    };
     let mut resolved = Numbers::new();
     for axis in list {
         let axis = resolve_axis(op, axis, rank)?;
         if resolved.contains(&axis) {
-            return Err(Error::invalid_argument(op, format!("axis {axis} is named twice")));
+            return Err(Error::invalid_argument(
+                op,
+                format!("axis {axis} is named twice"),
+            ));
         }
         resolved.push(axis);
     }
@@ -169,7 +184,11 @@ pub(crate) fn resolve_shape(
     let sizes = shape.list().unwrap_or_default();
     let invalid = |why: &str| Error::invalid_shape("reshape", old, format!("{sizes:?} {why}"));
     let mut known = sizes.iter().filter_map(|&size| usize::try_from(size).ok());
-    let rest = match sizes.iter().filter(|&&size| size < 0).collect::<SmallVec<[_; 2]>>()[..] {
+    let rest = match sizes
+        .iter()
+        .filter(|&&size| size < 0)
+        .collect::<SmallVec<[_; 2]>>()[..]
+    {
         [] => 0,
         [-1] => {
             let count: usize = old.iter().product();
@@ -180,7 +199,13 @@ pub(crate) fn resolve_shape(
         _ => return Err(invalid("may have one -1, and no other negative size")),
     };
     let inferred = sizes.iter().position(|&size| size < 0);
-    Ok((sizes.iter().map(|&size| size.try_into().unwrap_or(rest)).collect(), inferred))
+    Ok((
+        sizes
+            .iter()
+            .map(|&size| size.try_into().unwrap_or(rest))
+            .collect(),
+        inferred,
+    ))
 }
 
 /// A [`PerAxis`] that waits to learn how many axes there are.

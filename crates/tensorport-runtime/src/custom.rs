@@ -77,7 +77,10 @@ impl CustomOffer {
 impl dyn CustomOp {
     /// The op as a graph and a plugin see it.
     pub(crate) fn op(&self) -> Op {
-        Op::Custom { name: self.name(), attributes: self.attributes() }
+        Op::Custom {
+            name: self.name(),
+            attributes: self.attributes(),
+        }
     }
 }
 

@@ -24,11 +24,18 @@ pub(crate) struct Builder {
 impl Builder {
     pub(crate) fn push(&self, step: Step, dtype: DType) -> Expr<'_> {
         let mut steps = self.steps.borrow_mut();
-        let value = steps.iter().position(|&known| known == (step, dtype)).unwrap_or_else(|| {
-            steps.push((step, dtype));
-            steps.len() - 1
-        });
-        Expr { builder: self, value, dtype }
+        let value = steps
+            .iter()
+            .position(|&known| known == (step, dtype))
+            .unwrap_or_else(|| {
+                steps.push((step, dtype));
+                steps.len() - 1
+            });
+        Expr {
+            builder: self,
+            value,
+            dtype,
+        }
     }
 
     /// The program of the steps that `result` needs.
@@ -41,8 +48,10 @@ impl Builder {
                 step.operands().for_each(|value| needed[value] = true);
             }
         }
-        let (mut kept, mut moved_to) =
-            (Vec::with_capacity(steps.len()), Vec::with_capacity(steps.len()));
+        let (mut kept, mut moved_to) = (
+            Vec::with_capacity(steps.len()),
+            Vec::with_capacity(steps.len()),
+        );
         for (&(step, dtype), needed) in steps.iter().zip(needed) {
             moved_to.push(kept.len());
             if needed {
@@ -89,7 +98,11 @@ impl<'a> ops::Index<usize> for Args<'a> {
 
 /// The narrowest dtype of [`Step::Index`] that can count to `count`.
 pub(crate) fn index_dtype(count: usize) -> DType {
-    if u32::try_from(count).is_ok() { DType::U32 } else { DType::I64 }
+    if u32::try_from(count).is_ok() {
+        DType::U32
+    } else {
+        DType::I64
+    }
 }
 
 /// An argument's dtype, and whether it is a tensor.
@@ -131,7 +144,12 @@ pub(crate) fn program(
 
 /// The program that [`program`] gives for `count` tensors of `dtype`, and a result like them.
 pub(crate) fn program_of_tensors(formula: Formula, count: usize, dtype: DType) -> Result<Program> {
-    cached(formula, std::iter::repeat_n((dtype, true), count), DType::U32, dtype)
+    cached(
+        formula,
+        std::iter::repeat_n((dtype, true), count),
+        DType::U32,
+        dtype,
+    )
 }
 
 fn cached(
@@ -158,12 +176,28 @@ fn build(formula: Formula, args: &[Kind], index: DType, result: DType) -> Result
     let builder = Builder::default();
     let mut stored = Vec::new();
     for (at, &(dtype, is_tensor)) in args.iter().enumerate() {
-        let slot = args[..at].iter().filter(|earlier| earlier.1 == is_tensor).count();
-        let leaf = if is_tensor { Step::Input(slot) } else { Step::Scalar(slot) };
+        let slot = args[..at]
+            .iter()
+            .filter(|earlier| earlier.1 == is_tensor)
+            .count();
+        let leaf = if is_tensor {
+            Step::Input(slot)
+        } else {
+            Step::Scalar(slot)
+        };
         stored.push(builder.push(leaf, dtype));
     }
-    let widened = stored.iter().map(|arg| arg.cast(arg.dtype.compute_dtype())).collect();
-    let args = Args { builder: &builder, stored, widened, index, result };
+    let widened = stored
+        .iter()
+        .map(|arg| arg.cast(arg.dtype.compute_dtype()))
+        .collect();
+    let args = Args {
+        builder: &builder,
+        stored,
+        widened,
+        index,
+        result,
+    };
     builder.finish(formula(&args).cast(result).value)
 }
 
@@ -217,7 +251,8 @@ macro_rules! binary_methods {
 impl<'a> Expr<'a> {
     /// `value` in this expression's dtype.
     pub(crate) fn constant(self, value: impl Into<Scalar>) -> Self {
-        self.builder.push(Step::Constant(value.into().cast(self.dtype)), self.dtype)
+        self.builder
+            .push(Step::Constant(value.into().cast(self.dtype)), self.dtype)
     }
 
     pub(crate) fn unary(self, op: UnaryOp) -> Self {
@@ -230,15 +265,21 @@ impl<'a> Expr<'a> {
             (DType::Bool, BinaryOp::Mul | BinaryOp::Min) => BinaryOp::And,
             _ => op,
         };
-        self.builder.push(Step::Binary(op, self.value, right.value), self.dtype)
+        self.builder
+            .push(Step::Binary(op, self.value, right.value), self.dtype)
     }
 
     fn compare(self, op: CompareOp, right: Self) -> Self {
-        self.builder.push(Step::Compare(op, self.value, right.value), DType::Bool)
+        self.builder
+            .push(Step::Compare(op, self.value, right.value), DType::Bool)
     }
 
     pub(crate) fn cast(self, dtype: DType) -> Self {
-        if dtype == self.dtype { self } else { self.builder.push(Step::Cast(self.value), dtype) }
+        if dtype == self.dtype {
+            self
+        } else {
+            self.builder.push(Step::Cast(self.value), dtype)
+        }
     }
 
     pub(crate) fn bitcast(self, dtype: DType) -> Self {
@@ -248,7 +289,10 @@ impl<'a> Expr<'a> {
     /// `then` where this is true, else `otherwise`.
     pub(crate) fn select(self, then: Self, otherwise: impl Beside<'a>) -> Self {
         let otherwise = otherwise.beside(then);
-        self.builder.push(Step::Select(self.value, then.value, otherwise.value), then.dtype)
+        self.builder.push(
+            Step::Select(self.value, then.value, otherwise.value),
+            then.dtype,
+        )
     }
 
     unary_methods!(abs => Abs, floor => Floor, trunc => Trunc, sqrt => Sqrt, exp => Exp,

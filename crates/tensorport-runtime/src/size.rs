@@ -58,9 +58,14 @@ pub(crate) fn to_dims(sizes: &[impl Size]) -> Dims {
 /// `dims`, with `new` in place of those in `axes`.
 #[inline(always)]
 pub(crate) fn spliced<D: Size>(dims: &[D], axes: Range<usize>, new: &[D]) -> SmallVec<[D; 5]> {
-    collect(dims.len() - axes.len() + new.len(), |axis| match axis.checked_sub(axes.start) {
-        None => dims[axis].clone(),
-        Some(at) => new.get(at).unwrap_or_else(|| &dims[axes.end + at - new.len()]).clone(),
+    collect(dims.len() - axes.len() + new.len(), |axis| {
+        match axis.checked_sub(axes.start) {
+            None => dims[axis].clone(),
+            Some(at) => new
+                .get(at)
+                .unwrap_or_else(|| &dims[axes.end + at - new.len()])
+                .clone(),
+        }
     })
 }
 
@@ -84,7 +89,10 @@ fn collect<D: Size>(rank: usize, dim: impl Fn(usize) -> D) -> SmallVec<[D; 5]> {
         return (0..rank).map(dim).collect();
     }
     let or_zero = |axis| if axis < rank { dim(axis) } else { 0.into() };
-    SmallVec::from_buf_and_len([or_zero(0), or_zero(1), or_zero(2), or_zero(3), or_zero(4)], rank)
+    SmallVec::from_buf_and_len(
+        [or_zero(0), or_zero(1), or_zero(2), or_zero(3), or_zero(4)],
+        rank,
+    )
 }
 
 /// Evaluates `$body` with `$dims` bound to a tensor's dims, which are numbers if none has a symbol.

@@ -30,24 +30,46 @@ mod page {
 
         let cases: [(&str, Tensor, &[f32]); 9] = [
             ("add", x.add(&x)?, &[2., 4., 6., 8., 10., 12.]),
-            ("bf16", x.to_dtype(DType::BF16)?.mul(0.5)?, &[0.5, 1., 1.5, 2., 2.5, 3.]),
+            (
+                "bf16",
+                x.to_dtype(DType::BF16)?.mul(0.5)?,
+                &[0.5, 1., 1.5, 2., 2.5, 3.],
+            ),
             ("sum", x.sum(1)?, &[6., 15.]),
-            ("index_select", x.index_select(0, &rows)?, &[4., 5., 6., 4., 5., 6.]),
+            (
+                "index_select",
+                x.index_select(0, &rows)?,
+                &[4., 5., 6., 4., 5., 6.],
+            ),
             ("matmul", x.matmul(&x.t()?)?, &[14., 32., 32., 77.]),
-            ("softmax", x.select(0, 0)?.log()?.softmax(-1)?, &[1. / 6., 2. / 6., 3. / 6.]),
-            ("layer_norm", x.t()?.layer_norm(None, None, 0.0)?, &[-1., 1., -1., 1., -1., 1.]),
+            (
+                "softmax",
+                x.select(0, 0)?.log()?.softmax(-1)?,
+                &[1. / 6., 2. / 6., 3. / 6.],
+            ),
+            (
+                "layer_norm",
+                x.t()?.layer_norm(None, None, 0.0)?,
+                &[-1., 1., -1., 1., -1., 1.],
+            ),
             (
                 "attention",
                 same_scores.attention(&heads, &heads, &AttentionOptions::new().causal(true))?,
                 &[1., 2., 3., 2.5, 3.5, 4.5],
             ),
-            ("compile", layer.call([x.clone()])?.remove(0), &[0., 2., 2., 47.]),
+            (
+                "compile",
+                layer.call([x.clone()])?.remove(0),
+                &[0., 2., 2., 47.],
+            ),
         ];
         for (name, result, expected) in cases {
             let found = result.to_dtype(DType::F32)?.to_vec_async::<f32>().await?;
             let close = |(found, expected): (&f32, &f32)| (found - expected).abs() < 1e-5;
             if found.len() != expected.len() || !found.iter().zip(expected).all(close) {
-                return Err(JsError::new(&format!("{name} gave {found:?}, not {expected:?}")));
+                return Err(JsError::new(&format!(
+                    "{name} gave {found:?}, not {expected:?}"
+                )));
             }
             lines.push(format!("{name}: {found:?}"));
         }

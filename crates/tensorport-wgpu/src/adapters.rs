@@ -31,11 +31,15 @@ pub(crate) async fn find(plugin: &str) -> Result<Vec<Gpu>> {
     }
     adapters.retain(|adapter| limits::shortfall(&adapter.limits()).is_none());
     if adapters.is_empty() {
-        return Err(absent("no adapter reaches WebGPU's default limits for computing"));
+        return Err(absent(
+            "no adapter reaches WebGPU's default limits for computing",
+        ));
     }
     let infos: Vec<_> = adapters.iter().map(Adapter::get_info).collect();
-    let gpu =
-        |index: usize| Gpu { adapter: adapters[index].clone(), identity: identity(&infos, index) };
+    let gpu = |index: usize| Gpu {
+        adapter: adapters[index].clone(),
+        identity: identity(&infos, index),
+    };
     Ok(distinct_gpus(&infos).into_iter().map(gpu).collect())
 }
 
@@ -44,11 +48,17 @@ fn distinct_gpus(adapters: &[AdapterInfo]) -> Vec<usize> {
     let mut order: Vec<_> = (0..adapters.len()).collect();
     order.sort_by_key(|&index| {
         let adapter = &adapters[index];
-        (class(adapter).preference(), adapter.backend != Backend::Vulkan)
+        (
+            class(adapter).preference(),
+            adapter.backend != Backend::Vulkan,
+        )
     });
     let mut kept: Vec<usize> = Vec::new();
     for index in order {
-        if !kept.iter().any(|&earlier| same_gpu(adapters, earlier, index)) {
+        if !kept
+            .iter()
+            .any(|&earlier| same_gpu(adapters, earlier, index))
+        {
             kept.push(index);
         }
     }
@@ -68,7 +78,11 @@ fn same_gpu(adapters: &[AdapterInfo], first: usize, second: usize) -> bool {
 pub(crate) fn identity(adapters: &[AdapterInfo], index: usize) -> Option<String> {
     let adapter = &adapters[index];
     let model = |it: &AdapterInfo| (it.backend, it.vendor, it.device);
-    let has_twin = adapters.iter().filter(|it| model(it) == model(adapter)).count() > 1;
+    let has_twin = adapters
+        .iter()
+        .filter(|it| model(it) == model(adapter))
+        .count()
+        > 1;
     match adapter.backend {
         // Metal gives no address, but the plugins `metal` and `wgpu` list its GPUs in one order.
         Backend::Metal => Some(format!("{} #{index}", adapter.name)),
@@ -108,7 +122,11 @@ pub(crate) fn describe(
     features: Features,
     limits: &Limits,
 ) -> DeviceInfo {
-    let name = if adapter.name.is_empty() { "An unnamed adapter" } else { &adapter.name };
+    let name = if adapter.name.is_empty() {
+        "An unnamed adapter"
+    } else {
+        &adapter.name
+    };
     let mut info = DeviceInfo::new([name, api_suffix(adapter.backend)].concat(), class(adapter));
     info.identity = identity;
     limits::capabilities(adapter, features, limits).describe(&mut info);
@@ -128,7 +146,11 @@ mod tests {
 
     fn adapter(kind: DeviceType, backend: Backend, model: u32, address: &str) -> AdapterInfo {
         let blank = AdapterInfo::new(kind, backend);
-        AdapterInfo { device: model, device_pci_bus_id: address.into(), ..blank }
+        AdapterInfo {
+            device: model,
+            device_pci_bus_id: address.into(),
+            ..blank
+        }
     }
 
     #[test]

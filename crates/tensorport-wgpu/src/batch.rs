@@ -25,13 +25,20 @@ impl DataBuffer {
         let usage = BufferUsages::UNIFORM | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
         let raw = heap.create(bytes as u64 + PARAMETER_WINDOW, usage)?;
         let size = wgpu::BufferSize::new(PARAMETER_WINDOW);
-        let window = wgpu::BufferBinding { buffer: &raw, offset: 0, size };
+        let window = wgpu::BufferBinding {
+            buffer: &raw,
+            offset: 0,
+            size,
+        };
         let resource = wgpu::BindingResource::Buffer(window);
         let group = health.guard(0, |device| {
             device.create_bind_group(&wgpu::BindGroupDescriptor {
                 label: None,
                 layout: &pipeline::parameter_layout(device),
-                entries: &[wgpu::BindGroupEntry { binding: 0, resource }],
+                entries: &[wgpu::BindGroupEntry {
+                    binding: 0,
+                    resource,
+                }],
             })
         })?;
         Ok(Self { raw, group })
@@ -93,7 +100,13 @@ impl Batch {
         }
         let kernel = dispatch.pipeline.downcast()?;
         let buffers = heap.bind(kernel, &views)?;
-        self.run(kernel, buffers, dispatch.parameters, dispatch.groups, dispatch.work);
+        self.run(
+            kernel,
+            buffers,
+            dispatch.parameters,
+            dispatch.groups,
+            dispatch.work,
+        );
         Ok(())
     }
 
@@ -114,19 +127,46 @@ impl Batch {
             Parameters::Uniform(bytes.start as u32)
         };
         let pipeline = kernel.raw.clone();
-        self.push(Command::Dispatch { pipeline, buffers, parameters, groups }, 1, work);
+        self.push(
+            Command::Dispatch {
+                pipeline,
+                buffers,
+                parameters,
+                groups,
+            },
+            1,
+            work,
+        );
     }
 
     /// Writes `bytes` at `offset`, and zeros up to the end of their last word.
     pub fn upload(&mut self, target: &Buffer, offset: u64, bytes: &[u8]) {
         let bytes = self.append(bytes, 4);
-        self.push(Command::Copy { source: None, bytes, target: target.clone(), offset }, 1, 0);
+        self.push(
+            Command::Copy {
+                source: None,
+                bytes,
+                target: target.clone(),
+                offset,
+            },
+            1,
+            0,
+        );
     }
 
     /// Copies whole words to the start of `target`.
     pub fn copy(&mut self, source: &Buffer, bytes: Range<u64>, target: &Buffer) {
         let (source, target) = (Some(source.clone()), target.clone());
-        self.push(Command::Copy { source, bytes, target, offset: 0 }, 1, 0);
+        self.push(
+            Command::Copy {
+                source,
+                bytes,
+                target,
+                offset: 0,
+            },
+            1,
+            0,
+        );
     }
 
     pub fn replay(&mut self, recording: &Arc<Recording>) {
@@ -146,7 +186,12 @@ impl Batch {
     pub fn encode(&self, encoder: &mut Encoder<'_>, data: &DataBuffer) {
         for command in &self.list {
             match command {
-                Command::Dispatch { pipeline, buffers, parameters, groups: [x, y, z] } => {
+                Command::Dispatch {
+                    pipeline,
+                    buffers,
+                    parameters,
+                    groups: [x, y, z],
+                } => {
                     let pass = encoder.pass();
                     pass.set_pipeline(pipeline);
                     pass.set_bind_group(0, buffers, &[]);
@@ -161,7 +206,12 @@ impl Batch {
                     }
                     pass.dispatch_workgroups(*x, *y, *z);
                 }
-                Command::Copy { source, bytes, target, offset } => {
+                Command::Copy {
+                    source,
+                    bytes,
+                    target,
+                    offset,
+                } => {
                     let source = source.as_ref().unwrap_or(&data.raw);
                     let size = bytes.end - bytes.start;
                     encoder.copies().copy_buffer_to_buffer(

@@ -37,7 +37,10 @@ pub(crate) struct Breadcrumbs {
 
 impl Breadcrumbs {
     pub fn new(health: &Health, heap: &Heap) -> Result<Self> {
-        let terms = heap.create(2 * SUM_BYTES, BufferUsages::STORAGE | BufferUsages::COPY_DST)?;
+        let terms = heap.create(
+            2 * SUM_BYTES,
+            BufferUsages::STORAGE | BufferUsages::COPY_DST,
+        )?;
         let sum = heap.create(SUM_BYTES, BufferUsages::STORAGE | BufferUsages::COPY_SRC)?;
         health.guard(0, |device| {
             let (label, source) = (Some("breadcrumb"), wgpu::ShaderSource::Wgsl(SHADER.into()));
@@ -60,7 +63,14 @@ impl Breadcrumbs {
                 layout,
                 entries: &entries,
             });
-            Self { pipeline, buffers, terms, sum, serial: 0, expected: 0 }
+            Self {
+                pipeline,
+                buffers,
+                terms,
+                sum,
+                serial: 0,
+                expected: 0,
+            }
         })
     }
 
@@ -102,19 +112,29 @@ mod tests {
 
     /// Makes a submission of which one command buffer never runs, as when Metal kills it.
     fn kill(device: &Device, killed: Link) {
-        let backend = (&**device.backend() as &dyn Any).downcast_ref::<GpuBackend>().unwrap();
+        let backend = (&**device.backend() as &dyn Any)
+            .downcast_ref::<GpuBackend>()
+            .unwrap();
         let queue = &backend.driver::<WgpuDriver>().unwrap().queue;
         queue.with_breadcrumbs(|breadcrumbs| {
             match killed {
                 Link::Writes => breadcrumbs.serial += 1,
                 _ => breadcrumbs.end_writes(&queue.raw),
             }
-            let [mut copies, mut pass] =
-                [(); 2].map(|()| queue.health.device.create_command_encoder(&Default::default()));
+            let [mut copies, mut pass] = [(); 2].map(|()| {
+                queue
+                    .health
+                    .device
+                    .create_command_encoder(&Default::default())
+            });
             breadcrumbs.end_copies(&mut copies);
             breadcrumbs.end_pass(&mut pass.begin_compute_pass(&Default::default()));
             let links = [(Link::Copies, copies), (Link::Pass, pass)].into_iter();
-            queue.raw.submit(links.filter(|(link, _)| *link != killed).map(|(_, it)| it.finish()));
+            queue.raw.submit(
+                links
+                    .filter(|(link, _)| *link != killed)
+                    .map(|(_, it)| it.finish()),
+            );
         });
     }
 

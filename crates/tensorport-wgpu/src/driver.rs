@@ -104,7 +104,11 @@ unsafe impl Driver for WgpuDriver {
         let dtype = buffer.dtype();
         let bytes = dtype.bytes_for(elements.start)..dtype.bytes_for(elements.end);
         let started = self.start_read(buffer, bytes).map(|reading| {
-            (self.watcher.watch(&self.queue.health, reading.submission.clone()), reading)
+            (
+                self.watcher
+                    .watch(&self.queue.health, reading.submission.clone()),
+                reading,
+            )
         });
         Box::pin(async move {
             let (done, reading) = started?;
@@ -127,7 +131,9 @@ unsafe impl Driver for WgpuDriver {
     }
 
     unsafe fn dispatch(&self, dispatch: &Dispatch<'_>) -> Result<()> {
-        self.queue.enqueue(dispatch.work, |batch| batch.dispatch(&self.queue.heap, dispatch))
+        self.queue.enqueue(dispatch.work, |batch| {
+            batch.dispatch(&self.queue.heap, dispatch)
+        })
     }
 
     unsafe fn record(&self, commands: &[Command<'_>]) -> Result<Option<Box<dyn Replay>>> {
@@ -153,8 +159,14 @@ unsafe impl Driver for WgpuDriver {
                 _ => return Ok(None),
             }
         }
-        let parts = parts.into_iter().chain([batch]).map(|part| queue.keep(part).map(Arc::new));
-        Ok(Some(Box::new(Replayer { queue: queue.clone(), parts: parts.collect::<Result<_>>()? })))
+        let parts = parts
+            .into_iter()
+            .chain([batch])
+            .map(|part| queue.keep(part).map(Arc::new));
+        Ok(Some(Box::new(Replayer {
+            queue: queue.clone(),
+            parts: parts.collect::<Result<_>>()?,
+        })))
     }
 }
 

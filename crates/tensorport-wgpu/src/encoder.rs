@@ -11,8 +11,14 @@ pub(crate) struct Encoder<'a> {
 
 impl<'a> Encoder<'a> {
     pub fn new(device: &wgpu::Device, breadcrumbs: Option<&'a mut Breadcrumbs>) -> Self {
-        let descriptor = wgpu::CommandEncoderDescriptor { label: Some("tensorport") };
-        Self { pass: None, raw: device.create_command_encoder(&descriptor), breadcrumbs }
+        let descriptor = wgpu::CommandEncoderDescriptor {
+            label: Some("tensorport"),
+        };
+        Self {
+            pass: None,
+            raw: device.create_command_encoder(&descriptor),
+            breadcrumbs,
+        }
     }
 
     /// Where a dispatch goes. Those that follow one another share a pass.
@@ -21,7 +27,9 @@ impl<'a> Encoder<'a> {
             if let Some(breadcrumbs) = &self.breadcrumbs {
                 breadcrumbs.end_copies(&mut self.raw);
             }
-            self.raw.begin_compute_pass(&Default::default()).forget_lifetime()
+            self.raw
+                .begin_compute_pass(&Default::default())
+                .forget_lifetime()
         })
     }
 

@@ -15,15 +15,27 @@ pub(crate) struct Health {
 
 impl Health {
     pub fn new(name: String, device: wgpu::Device) -> Arc<Self> {
-        Arc::new(Self { name, device, verdicts: Verdicts::default(), loss: Arc::default() })
+        Arc::new(Self {
+            name,
+            device,
+            verdicts: Verdicts::default(),
+            loss: Arc::default(),
+        })
     }
 
     /// Listens for errors and for loss, on a device that no application shares.
     pub fn take_over_handlers(&self) {
         let loss = self.loss.clone();
-        self.device.set_device_lost_callback(move |reason, message| {
-            loss.get_or_init(|| if message.is_empty() { format!("{reason:?}") } else { message });
-        });
+        self.device
+            .set_device_lost_callback(move |reason, message| {
+                loss.get_or_init(|| {
+                    if message.is_empty() {
+                        format!("{reason:?}")
+                    } else {
+                        message
+                    }
+                });
+            });
         let loss = self.loss.clone();
         self.device.on_uncaptured_error(Arc::new(move |error| {
             loss.get_or_init(|| one_line(&error));
@@ -33,7 +45,9 @@ impl Health {
     /// Fails if the device is known to be lost.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        self.loss.get().map_or(Ok(()), |reason| Err(self.lose(reason)))
+        self.loss
+            .get()
+            .map_or(Ok(()), |reason| Err(self.lose(reason)))
     }
 
     /// Like [`check`](Self::check), but asks the device. wgpu tells of a loss only through the
@@ -49,7 +63,11 @@ impl Health {
             });
             probe.get_mapped_range(..).is_ok()
         });
-        if maps { Ok(()) } else { Err(self.lose("it was destroyed, or its driver reset it")) }
+        if maps {
+            Ok(())
+        } else {
+            Err(self.lose("it was destroyed, or its driver reset it"))
+        }
     }
 
     /// Gives the device up. The first reason stands.
@@ -101,5 +119,9 @@ impl Health {
 }
 
 fn one_line(error: &wgpu::Error) -> String {
-    error.to_string().split_whitespace().collect::<Vec<_>>().join(" ")
+    error
+        .to_string()
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ")
 }

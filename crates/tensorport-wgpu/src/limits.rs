@@ -63,11 +63,22 @@ impl Settings {
         let max_binding_bytes = setting::<u64>(options, "max-binding-bytes")?;
         if let Some(bytes) = max_binding_bytes.filter(|&bytes| bytes < MIN_BINDING_BYTES) {
             let reason = format!("a binding holds at least {MIN_BINDING_BYTES} bytes");
-            return Err(Error::parse("option", &format!("max-binding-bytes={bytes}"), reason));
+            return Err(Error::parse(
+                "option",
+                &format!("max-binding-bytes={bytes}"),
+                reason,
+            ));
         }
-        let (max_work, breadcrumbs) =
-            (setting(options, "max-work")?, setting(options, "breadcrumbs")?);
-        Ok(Self { tier, max_binding_bytes, max_work, breadcrumbs })
+        let (max_work, breadcrumbs) = (
+            setting(options, "max-work")?,
+            setting(options, "breadcrumbs")?,
+        );
+        Ok(Self {
+            tier,
+            max_binding_bytes,
+            max_work,
+            breadcrumbs,
+        })
     }
 
     pub fn safeguards(&self, adapter: &AdapterInfo) -> Safeguards {
@@ -80,7 +91,9 @@ impl Settings {
         };
         Safeguards {
             max_work: self.max_work.map_or(usual_work, NonZeroU64::get),
-            breadcrumbs: self.breadcrumbs.unwrap_or(adapter.backend == Backend::Metal),
+            breadcrumbs: self
+                .breadcrumbs
+                .unwrap_or(adapter.backend == Backend::Metal),
         }
     }
 
@@ -88,12 +101,15 @@ impl Settings {
     pub fn request(&self, adapter: &Adapter) -> DeviceDescriptor<'static> {
         let (features, mut limits) = match self.tier {
             Tier::Adapter => (adapter.features() & USEFUL_FEATURES, adapter.limits()),
-            Tier::WebGpu => {
-                (Features::empty(), Limits::defaults().or_worse_values_from(&adapter.limits()))
-            }
+            Tier::WebGpu => (
+                Features::empty(),
+                Limits::defaults().or_worse_values_from(&adapter.limits()),
+            ),
         };
         let largest = &mut limits.max_storage_buffer_binding_size;
-        *largest = self.max_binding_bytes.map_or(*largest, |bytes| bytes.min(*largest));
+        *largest = self
+            .max_binding_bytes
+            .map_or(*largest, |bytes| bytes.min(*largest));
         DeviceDescriptor {
             label: Some("tensorport"),
             required_features: features,
@@ -114,16 +130,23 @@ pub(crate) fn capabilities(
     let features = features & USEFUL_FEATURES;
     let mut capabilities = Capabilities::new(Language::Wgsl);
     // On Metal the parameters take one of the slots that all kinds of buffer share.
-    let slots = limits.max_buffers_and_acceleration_structures_per_shader_stage.saturating_sub(1);
-    capabilities.max_bindings =
-        limits.max_storage_buffers_per_shader_stage.min(slots.max(8)).min(MAX_BINDINGS);
+    let slots = limits
+        .max_buffers_and_acceleration_structures_per_shader_stage
+        .saturating_sub(1);
+    capabilities.max_bindings = limits
+        .max_storage_buffers_per_shader_stage
+        .min(slots.max(8))
+        .min(MAX_BINDINGS);
     capabilities.max_buffer_bytes = limits.max_buffer_size;
-    capabilities.max_binding_bytes =
-        limits.max_storage_buffer_binding_size.min(limits.max_buffer_size) & !15;
+    capabilities.max_binding_bytes = limits
+        .max_storage_buffer_binding_size
+        .min(limits.max_buffer_size)
+        & !15;
     capabilities.binding_alignment = limits.min_storage_buffer_offset_alignment.max(16);
     capabilities.max_groups = [limits.max_compute_workgroups_per_dimension; 3];
-    capabilities.max_group_size =
-        limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
+    capabilities.max_group_size = limits
+        .max_compute_invocations_per_workgroup
+        .min(limits.max_compute_workgroup_size_x);
     capabilities.max_shared_bytes = limits.max_compute_workgroup_storage_size;
     if features.contains(Features::SUBGROUP) {
         // For any GPU under Metal wgpu says 4 to 64, which covers Intel's and AMD's too.
@@ -157,15 +180,22 @@ pub(crate) fn shortfall(limits: &Limits) -> Option<String> {
         max_compute_workgroup_storage_size,
         max_compute_workgroups_per_dimension
     );
-    let (name, found, needed) = needs.into_iter().find(|(_, found, needed)| found < needed)?;
-    Some(format!("its limit {name} is {found}, and the kernels need {needed}"))
+    let (name, found, needed) = needs
+        .into_iter()
+        .find(|(_, found, needed)| found < needed)?;
+    Some(format!(
+        "its limit {name} is {found}, and the kernels need {needed}"
+    ))
 }
 
 fn setting<T: FromStr<Err: Display>>(options: &DeviceOptions, key: &str) -> Result<Option<T>> {
     if let Some(value) = options.get(key)? {
         return Ok(Some(value));
     }
-    let variable = format!("TENSORPORT_WGPU_{}", key.to_ascii_uppercase().replace('-', "_"));
+    let variable = format!(
+        "TENSORPORT_WGPU_{}",
+        key.to_ascii_uppercase().replace('-', "_")
+    );
     match std::env::var(&variable) {
         Ok(text) if !text.is_empty() => DeviceOptions::new().with(&variable, text).get(&variable),
         _ => Ok(None),
@@ -178,7 +208,12 @@ mod tests {
 
     fn adapter(name: &str, kind: DeviceType, backend: Backend) -> AdapterInfo {
         let blank = AdapterInfo::new(kind, backend);
-        AdapterInfo { name: name.into(), subgroup_min_size: 4, subgroup_max_size: 64, ..blank }
+        AdapterInfo {
+            name: name.into(),
+            subgroup_min_size: 4,
+            subgroup_max_size: 64,
+            ..blank
+        }
     }
 
     #[test]

@@ -47,7 +47,11 @@ pub(crate) struct View<'a> {
 
 impl<'a> View<'a> {
     pub fn new(buffer: &'a Buffer, offset: u64, size: u64) -> Result<Self> {
-        Ok(Self { memory: buffer.downcast()?, offset, size })
+        Ok(Self {
+            memory: buffer.downcast()?,
+            offset,
+            size,
+        })
     }
 }
 
@@ -88,12 +92,20 @@ impl Heap {
 
     /// A buffer of at least `bytes` bytes, in whole words.
     pub fn create(&self, bytes: u64, usage: BufferUsages) -> Result<wgpu::Buffer> {
-        let size = bytes.max(1).checked_next_multiple_of(wgpu::COPY_BUFFER_ALIGNMENT);
+        let size = bytes
+            .max(1)
+            .checked_next_multiple_of(wgpu::COPY_BUFFER_ALIGNMENT);
         let size = size.filter(|&size| size <= self.max_buffer_size);
         let size = size.ok_or_else(|| self.health.out_of_memory(bytes))?;
         let label = Some("tensorport");
-        let descriptor = wgpu::BufferDescriptor { label, size, usage, mapped_at_creation: false };
-        self.health.guard(bytes, |device| device.create_buffer(&descriptor))
+        let descriptor = wgpu::BufferDescriptor {
+            label,
+            size,
+            usage,
+            mapped_at_creation: false,
+        };
+        self.health
+            .guard(bytes, |device| device.create_buffer(&descriptor))
     }
 
     pub fn allocate(self: &Arc<Self>, bytes: u64) -> Result<Memory> {
@@ -102,30 +114,61 @@ impl Heap {
 
     pub fn adopt(self: &Arc<Self>, raw: wgpu::Buffer) -> Memory {
         let id = self.next_id.fetch_add(1, Relaxed);
-        Memory { raw, shared: AtomicBool::new(false), id, heap: self.clone() }
+        Memory {
+            raw,
+            shared: AtomicBool::new(false),
+            id,
+            heap: self.clone(),
+        }
     }
 
     /// Frees the retired buffers. All work that uses them must have been submitted.
     pub fn free_retired(&self) {
-        self.retired.lock().drain(..).for_each(|buffer| buffer.destroy());
+        self.retired
+            .lock()
+            .drain(..)
+            .for_each(|buffer| buffer.destroy());
     }
 
     /// The bind group that gives `views` to `kernel`.
     pub fn bind<'a>(&self, kernel: &Compiled, views: &[View<'a>]) -> Result<wgpu::BindGroup> {
-        let part = |&View { memory, offset, size }: &View| Part { memory: memory.id, offset, size };
-        let key = Key { writes: kernel.writes, parts: views.iter().map(part).collect() };
+        let part = |&View {
+                        memory,
+                        offset,
+                        size,
+                    }: &View| Part {
+            memory: memory.id,
+            offset,
+            size,
+        };
+        let key = Key {
+            writes: kernel.writes,
+            parts: views.iter().map(part).collect(),
+        };
         if let Some(group) = self.bind_groups.lock().get(&key) {
             return Ok(group.clone());
         }
         let entry = |(binding, view): (u32, &View<'a>)| {
             let size = wgpu::BufferSize::new(view.size);
-            let part = wgpu::BufferBinding { buffer: &view.memory.raw, offset: view.offset, size };
-            wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(part) }
+            let part = wgpu::BufferBinding {
+                buffer: &view.memory.raw,
+                offset: view.offset,
+                size,
+            };
+            wgpu::BindGroupEntry {
+                binding,
+                resource: wgpu::BindingResource::Buffer(part),
+            }
         };
         let entries: Vec<_> = (0..).zip(views).map(entry).collect();
-        let descriptor =
-            wgpu::BindGroupDescriptor { label: None, layout: &kernel.layout, entries: &entries };
-        let group = self.health.guard(0, |device| device.create_bind_group(&descriptor))?;
+        let descriptor = wgpu::BindGroupDescriptor {
+            label: None,
+            layout: &kernel.layout,
+            entries: &entries,
+        };
+        let group = self
+            .health
+            .guard(0, |device| device.create_bind_group(&descriptor))?;
         let mut cache = self.bind_groups.lock();
         if cache.len() == MAX_BIND_GROUPS {
             cache.clear();

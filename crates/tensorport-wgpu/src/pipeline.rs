@@ -33,24 +33,54 @@ struct Shader<'a> {
 impl Compiled {
     /// Compiles one of the portable kernels.
     pub fn portable(health: &Health, source: &Source) -> Result<Self> {
-        let immediate_bytes = if source.immediate { 4 * source.parameter_words as u32 } else { 0 };
+        let immediate_bytes = if source.immediate {
+            4 * source.parameter_words as u32
+        } else {
+            0
+        };
         let (text, entry, writes) = (&*source.text, Some(&*source.entry), &*source.writes);
-        Self::new(health, &Shader { text, entry, writes, immediate_bytes, trusted: true })
+        Self::new(
+            health,
+            &Shader {
+                text,
+                entry,
+                writes,
+                immediate_bytes,
+                trusted: true,
+            },
+        )
     }
 
     /// Compiles an application's kernel.
     #[cfg(feature = "wgpu-30")]
     pub fn custom(health: &Health, text: &str, writes: &[bool]) -> Result<Self> {
-        Self::new(health, &Shader { text, entry: None, writes, immediate_bytes: 0, trusted: false })
+        Self::new(
+            health,
+            &Shader {
+                text,
+                entry: None,
+                writes,
+                immediate_bytes: 0,
+                trusted: false,
+            },
+        )
     }
 
     fn new(health: &Health, shader: &Shader<'_>) -> Result<Self> {
         let immediate = shader.immediate_bytes > 0;
         let storage = |(binding, &written): (u32, &bool)| {
-            entry(binding, BufferBindingType::Storage { read_only: !written })
+            entry(
+                binding,
+                BufferBindingType::Storage {
+                    read_only: !written,
+                },
+            )
         };
         let entries: Vec<_> = (0..).zip(shader.writes).map(storage).collect();
-        let writes = shader.writes.iter().fold(0, |bits, &bit| bits << 1 | u64::from(bit));
+        let writes = shader
+            .writes
+            .iter()
+            .fold(0, |bits, &bit| bits << 1 | u64::from(bit));
         health.guard(0, |device| {
             let (label, module) = (shader.entry, module(device, shader));
             let (layout, parameters) = (group_layout(device, &entries), parameter_layout(device));
@@ -71,14 +101,22 @@ impl Compiled {
                 },
                 cache: None,
             });
-            Self { raw, layout, writes, immediate }
+            Self {
+                raw,
+                layout,
+                writes,
+                immediate,
+            }
         })
     }
 }
 
 fn module(device: &wgpu::Device, shader: &Shader<'_>) -> wgpu::ShaderModule {
     let source = wgpu::ShaderSource::Wgsl(shader.text.into());
-    let descriptor = wgpu::ShaderModuleDescriptor { label: shader.entry, source };
+    let descriptor = wgpu::ShaderModuleDescriptor {
+        label: shader.entry,
+        source,
+    };
     let checks = wgpu::ShaderRuntimeChecks {
         bounds_checks: !shader.trusted,
         force_loop_bounding: !shader.trusted,
@@ -95,12 +133,24 @@ pub(crate) fn parameter_layout(device: &wgpu::Device) -> BindGroupLayout {
 }
 
 fn group_layout(device: &wgpu::Device, entries: &[BindGroupLayoutEntry]) -> BindGroupLayout {
-    device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries })
+    device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
+        label: None,
+        entries,
+    })
 }
 
 fn entry(binding: u32, ty: BufferBindingType) -> BindGroupLayoutEntry {
     let has_dynamic_offset = ty == BufferBindingType::Uniform;
     let min_binding_size = wgpu::BufferSize::new(PARAMETER_WINDOW).filter(|_| has_dynamic_offset);
-    let ty = BindingType::Buffer { ty, has_dynamic_offset, min_binding_size };
-    BindGroupLayoutEntry { binding, visibility: wgpu::ShaderStages::COMPUTE, ty, count: None }
+    let ty = BindingType::Buffer {
+        ty,
+        has_dynamic_offset,
+        min_binding_size,
+    };
+    BindGroupLayoutEntry {
+        binding,
+        visibility: wgpu::ShaderStages::COMPUTE,
+        ty,
+        count: None,
+    }
 }

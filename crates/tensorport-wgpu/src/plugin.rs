@@ -24,9 +24,18 @@ impl WgpuPlugin {
         let settings = Settings::new(&DeviceOptions::new())?;
         let describe = |Gpu { adapter, identity }| {
             let (info, request) = (adapter.get_info(), settings.request(&adapter));
-            adapters::describe(&info, identity, request.required_features, &request.required_limits)
+            adapters::describe(
+                &info,
+                identity,
+                request.required_features,
+                &request.required_limits,
+            )
         };
-        Ok(adapters::find(self.name).await?.into_iter().map(describe).collect())
+        Ok(adapters::find(self.name)
+            .await?
+            .into_iter()
+            .map(describe)
+            .collect())
     }
 
     async fn connect(self, index: usize, options: DeviceOptions) -> Result<Arc<dyn Backend>> {
@@ -36,7 +45,9 @@ impl WgpuPlugin {
         let absent = || Error::unavailable(&name, format!("there are {} adapters", gpus.len()));
         let Gpu { adapter, identity } = gpus.get(index).ok_or_else(absent)?;
         let request = adapter.request_device(&settings.request(adapter));
-        let (device, queue) = request.await.map_err(|error| Error::unavailable(&name, error))?;
+        let (device, queue) = request
+            .await
+            .map_err(|error| Error::unavailable(&name, error))?;
         let health = Health::new(name, device);
         health.take_over_handlers();
         let driver = WgpuDriver::new(health, queue, settings, identity.clone())?;
@@ -70,7 +81,11 @@ impl Plugin for WgpuPlugin {
     }
 
     fn open(&self, index: usize, options: &DeviceOptions) -> Result<Arc<dyn Backend>> {
-        platform::block_on(self.name, "`Device::open_async`", self.connect(index, options.clone()))
+        platform::block_on(
+            self.name,
+            "`Device::open_async`",
+            self.connect(index, options.clone()),
+        )
     }
 
     fn probe_async(&self) -> BoxFuture<'_, Result<Vec<DeviceInfo>>> {

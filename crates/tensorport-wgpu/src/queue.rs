@@ -41,9 +41,21 @@ impl Queue {
     pub fn new(health: Arc<Health>, raw: wgpu::Queue, safeguards: Safeguards) -> Result<Self> {
         let heap = Heap::new(health.clone());
         let data = DataBuffer::new(&health, &heap, BATCH_COMMANDS * SMALL_WRITE)?;
-        let breadcrumbs = safeguards.breadcrumbs.then(|| Breadcrumbs::new(&health, &heap));
-        let state = Mutex::new(State { breadcrumbs: breadcrumbs.transpose()?, ..State::default() });
-        Ok(Self { health, heap, raw, safeguards, data, state })
+        let breadcrumbs = safeguards
+            .breadcrumbs
+            .then(|| Breadcrumbs::new(&health, &heap));
+        let state = Mutex::new(State {
+            breadcrumbs: breadcrumbs.transpose()?,
+            ..State::default()
+        });
+        Ok(Self {
+            health,
+            heap,
+            raw,
+            safeguards,
+            data,
+            state,
+        })
     }
 
     /// Adds one step of this much `work` to a batch, and waits if the device has fallen far behind.
@@ -58,9 +70,16 @@ impl Queue {
 
     /// Queues a write to the start of `buffer`.
     pub fn write(&self, buffer: &wgpu::Buffer, bytes: &[u8]) -> Result<()> {
-        let staged = if bytes.len() <= SMALL_WRITE { 0 } else { bytes.len() & !3 };
+        let staged = if bytes.len() <= SMALL_WRITE {
+            0
+        } else {
+            bytes.len() & !3
+        };
         let (words, rest) = bytes.split_at(staged);
-        for (piece, offset) in words.chunks(STAGING_BYTES).zip((0..).step_by(STAGING_BYTES)) {
+        for (piece, offset) in words
+            .chunks(STAGING_BYTES)
+            .zip((0..).step_by(STAGING_BYTES))
+        {
             self.throttled(|state| {
                 // A staged write would overtake the batch, which may still read the buffer.
                 if state.batch.commands > 0 {
@@ -105,7 +124,13 @@ impl Queue {
             state.batch.copy(buffer, words, staging);
         }
         let submission = self.submit_batch(&mut state, Some(staging))?;
-        Ok((submission, state.breadcrumbs.as_ref().map(|breadcrumbs| breadcrumbs.expected)))
+        Ok((
+            submission,
+            state
+                .breadcrumbs
+                .as_ref()
+                .map(|breadcrumbs| breadcrumbs.expected),
+        ))
     }
 
     #[cfg(test)]
@@ -133,7 +158,9 @@ impl Queue {
         let overdue = state.in_flight.drain(..surplus).next_back();
         // Without the lock, so that other threads can start their reads meanwhile.
         drop(state);
-        overdue.map_or(Ok(()), |submission| platform::wait(&self.health, submission))
+        overdue.map_or(Ok(()), |submission| {
+            platform::wait(&self.health, submission)
+        })
     }
 
     fn submit_batch(
@@ -141,7 +168,9 @@ impl Queue {
         state: &mut State,
         staging: Option<&wgpu::Buffer>,
     ) -> Result<SubmissionIndex> {
-        let State { batch, breadcrumbs, .. } = state;
+        let State {
+            batch, breadcrumbs, ..
+        } = state;
         let submitted = self.health.guard(0, |device| {
             if !batch.data.is_empty() {
                 self.raw.write_buffer(&self.data.raw, 0, &batch.data);

@@ -22,7 +22,11 @@ impl Reading {
     pub fn start(queue: &Queue, buffer: &wgpu::Buffer, bytes: Range<usize>) -> Result<Self> {
         let first = bytes.start & !3;
         let words = first as u64..(bytes.end as u64).next_multiple_of(4);
-        Self::submit(queue, Some((buffer, words)), bytes.start - first..bytes.end - first)
+        Self::submit(
+            queue,
+            Some((buffer, words)),
+            bytes.start - first..bytes.end - first,
+        )
     }
 
     /// A read of nothing but the breadcrumbs.
@@ -36,13 +40,28 @@ impl Reading {
         wanted: Range<usize>,
     ) -> Result<Self> {
         let size = (wanted.end as u64).next_multiple_of(4)
-            + if queue.safeguards.breadcrumbs { SUM_BYTES } else { 0 };
-        let staging = queue.heap.create(size, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
+            + if queue.safeguards.breadcrumbs {
+                SUM_BYTES
+            } else {
+                0
+            };
+        let staging = queue
+            .heap
+            .create(size, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
         let (submission, expected) = queue.submit_read(words, &staging)?;
         let (sender, mapped) = oneshot::channel();
         let tell = |result| _ = sender.send(result);
-        queue.health.guard(0, |_| staging.map_async(wgpu::MapMode::Read, .., tell))?;
-        Ok(Self { submission, health: queue.health.clone(), staging, wanted, expected, mapped })
+        queue
+            .health
+            .guard(0, |_| staging.map_async(wgpu::MapMode::Read, .., tell))?;
+        Ok(Self {
+            submission,
+            health: queue.health.clone(),
+            staging,
+            wanted,
+            expected,
+            mapped,
+        })
     }
 
     /// Waits for the submission, and hands the bytes to `take`.
@@ -53,7 +72,14 @@ impl Reading {
 
     /// Hands the bytes to `take`. In a process, someone must have waited for the submission.
     pub async fn finish<T>(self, take: impl FnOnce(&[u8]) -> T) -> Result<T> {
-        let Self { health, staging, wanted, expected, mapped, .. } = self;
+        let Self {
+            health,
+            staging,
+            wanted,
+            expected,
+            mapped,
+            ..
+        } = self;
         if !matches!(mapped.await, Ok(Ok(()))) {
             health.examine()?;
             return Err(health.lose("it would not map a buffer"));
@@ -68,6 +94,10 @@ impl Reading {
         if cfg!(target_family = "wasm") {
             staging.destroy();
         }
-        taken.unwrap_or_else(|error| health.examine().and(Err(Error::backend(&health.name, error))))
+        taken.unwrap_or_else(|error| {
+            health
+                .examine()
+                .and(Err(Error::backend(&health.name, error)))
+        })
     }
 }

@@ -17,15 +17,29 @@ const ALLOWED_GROWTH: f64 = 1.05;
 fn main() -> Result<(), Box<dyn Error>> {
     let (flags, names): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|it| it == "--short");
     if let [name] = &names[..] {
-        return soak(&Device::open(name)?, if flags.is_empty() { 10_000 } else { 1000 });
+        return soak(
+            &Device::open(name)?,
+            if flags.is_empty() { 10_000 } else { 1000 },
+        );
     }
     let list = Device::list();
-    let found = list.devices.iter().map(|device| device.name.to_string()).collect();
+    let found = list
+        .devices
+        .iter()
+        .map(|device| device.name.to_string())
+        .collect();
     if names.is_empty() {
-        list.unavailable.iter().for_each(|it| println!("{}: SKIPPED: {}", it.plugin, it.reason));
+        list.unavailable
+            .iter()
+            .for_each(|it| println!("{}: SKIPPED: {}", it.plugin, it.reason));
     }
     for name in if names.is_empty() { found } else { names } {
-        if !Command::new(std::env::current_exe()?).args(&flags).arg(&name).status()?.success() {
+        if !Command::new(std::env::current_exe()?)
+            .args(&flags)
+            .arg(&name)
+            .status()?
+            .success()
+        {
             return Err(format!("{name} failed").into());
         }
     }
@@ -40,7 +54,10 @@ fn soak(device: &Device, rounds: usize) -> Result<(), Box<dyn Error>> {
         for round in next.by_ref().take(count) {
             work.round(round)?;
             let memory = device.memory();
-            most = [most[0].max(memory.live + memory.cached), most[1].max(resident_bytes())];
+            most = [
+                most[0].max(memory.live + memory.cached),
+                most[1].max(resident_bytes()),
+            ];
         }
         Ok((most, start.elapsed() / count as u32))
     };
@@ -58,7 +75,11 @@ fn soak(device: &Device, rounds: usize) -> Result<(), Box<dyn Error>> {
             println!("  {kind} memory: SKIPPED");
             continue;
         }
-        println!("  {kind} memory: {} KiB when warm, at most {} KiB later", warm >> 10, most >> 10);
+        println!(
+            "  {kind} memory: {} KiB when warm, at most {} KiB later",
+            warm >> 10,
+            most >> 10
+        );
         if most as f64 > warm as f64 * ALLOWED_GROWTH {
             return Err(format!("{kind} memory grew by over 5%").into());
         }
@@ -81,7 +102,11 @@ impl Work {
             let hidden = x[0].linear(&captured, None)?.gelu()?.add(&x[0])?;
             Ok(vec![hidden.softmax(-1)?.sum(..)?])
         });
-        Ok(Self { table: Tensor::randn([50, WIDTH], DType::F32, device)?, weight, layer })
+        Ok(Self {
+            table: Tensor::randn([50, WIDTH], DType::F32, device)?,
+            weight,
+            layer,
+        })
     }
 
     /// [`OPS_PER_ROUND`] eager ops, and one compiled call whose result is checked.
@@ -96,7 +121,10 @@ impl Work {
             x = scaled.add(self.table.index_select(0, &rows)?)?.tanh()?;
         }
         let total: f32 = self.layer.call([x])?[0].item()?;
-        assert!((total - length as f32).abs() < 1e-2, "{length} softmax rows sum to {total}");
+        assert!(
+            (total - length as f32).abs() < 1e-2,
+            "{length} softmax rows sum to {total}"
+        );
         Ok(())
     }
 }
@@ -104,5 +132,7 @@ impl Work {
 fn resident_bytes() -> usize {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
-    line.and_then(|line| line.split_whitespace().next()?.parse::<usize>().ok()).unwrap_or(0) << 10
+    line.and_then(|line| line.split_whitespace().next()?.parse::<usize>().ok())
+        .unwrap_or(0)
+        << 10
 }

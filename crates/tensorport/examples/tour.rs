@@ -19,7 +19,10 @@ fn main() -> Result<()> {
     let variances: Vec<f32> = covariance.diagonal(0)?.to_vec()?;
     let expected: Vec<f32> = points.var(0)?.to_vec()?;
     assert!(
-        variances.iter().zip(expected).all(|(found, expected)| (found - expected).abs() < 1e-5)
+        variances
+            .iter()
+            .zip(expected)
+            .all(|(found, expected)| (found - expected).abs() < 1e-5)
     );
 
     // A compiled function is traced once for each shape, fused, and then replayed.

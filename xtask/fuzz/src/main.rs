@@ -19,12 +19,21 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     load_tensors(bytes, &device);
     // The fuzzer seldom gets a header's length right, so the header ends at the first zero too.
-    let header = bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len());
+    let header = bytes
+        .iter()
+        .position(|&byte| byte == 0)
+        .unwrap_or(bytes.len());
     load_tensors(&[&(header as u64).to_le_bytes(), bytes].concat(), &device);
 
-    let files =
-        ModelFiles::bytes([("config.json", bytes), ("model.safetensors.index.json", bytes)]);
-    drop((BertConfig::read(&files), LlamaConfig::read(&files), ResNetConfig::read(&files)));
+    let files = ModelFiles::bytes([
+        ("config.json", bytes),
+        ("model.safetensors.index.json", bytes),
+    ]);
+    drop((
+        BertConfig::read(&files),
+        LlamaConfig::read(&files),
+        ResNetConfig::read(&files),
+    ));
     drop(Weights::open(&files, DType::F32, &device));
 });
 
@@ -35,7 +44,9 @@ fn round_trip<T: FromStr + Display + Debug + PartialEq>(text: &str) {
 }
 
 fn load_tensors(file: &[u8], device: &Device) {
-    let Ok(reader) = Reader::from_bytes("input", file) else { return };
+    let Ok(reader) = Reader::from_bytes("input", file) else {
+        return;
+    };
     for name in reader.names() {
         if let Ok(tensor) = reader.load(&name, device) {
             assert_eq!(Ok(tensor.fact()), reader.fact(&name));

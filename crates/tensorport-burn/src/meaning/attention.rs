@@ -23,6 +23,9 @@ pub(crate) fn attend(
     let ours = AttentionOptions::new().causal(options.is_causal);
     let ours = mask.iter().fold(ours, AttentionOptions::mask);
     let ours = lengths.iter().fold(ours, AttentionOptions::lengths);
-    let ours = options.scale.into_iter().fold(ours, AttentionOptions::scale);
+    let ours = options
+        .scale
+        .into_iter()
+        .fold(ours, AttentionOptions::scale);
     query.attention(key, value, &ours)
 }

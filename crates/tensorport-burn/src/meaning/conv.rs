@@ -12,8 +12,15 @@ pub(crate) fn plain<const N: usize>(
     bias: Option<&Tensor>,
     options: &burn::ConvOptions<N>,
 ) -> Result<Tensor> {
-    let ours = ConvOptions::new().stride(options.stride).dilation(options.dilation);
-    convolve(x, weight, bias, &ours.padding(options.padding).groups(options.groups))
+    let ours = ConvOptions::new()
+        .stride(options.stride)
+        .dilation(options.dilation);
+    convolve(
+        x,
+        weight,
+        bias,
+        &ours.padding(options.padding).groups(options.groups),
+    )
 }
 
 pub(crate) fn transposed<const N: usize>(
@@ -23,10 +30,24 @@ pub(crate) fn transposed<const N: usize>(
     bias: Option<&Tensor>,
     options: &burn::ConvTransposeOptions<N>,
 ) -> Result<Tensor> {
-    let burn::ConvTransposeOptions { stride, padding, padding_out, dilation, groups } = *options;
-    let ours = ConvOptions::new().stride(stride).dilation(dilation).groups(groups);
+    let burn::ConvTransposeOptions {
+        stride,
+        padding,
+        padding_out,
+        dilation,
+        groups,
+    } = *options;
+    let ours = ConvOptions::new()
+        .stride(stride)
+        .dilation(dilation)
+        .groups(groups);
     if (0..N).all(|axis| padding_out[axis] < stride[axis].max(dilation[axis])) {
-        return convolve(x, weight, bias, &ours.padding(padding).output_padding(padding_out));
+        return convolve(
+            x,
+            weight,
+            bias,
+            &ours.padding(padding).output_padding(padding_out),
+        );
     }
     // Burn allows any output padding.
     let mut output = convolve(x, weight, None, &ours)?.pad(&padding_out.map(|end| (0, end)), 0)?;

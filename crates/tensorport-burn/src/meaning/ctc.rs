@@ -42,7 +42,11 @@ impl Paths {
             let reason = format!("an input has at most {MOST_STEPS} steps");
             return Err(Error::invalid_shape(OP, log_probs.shape(), reason));
         }
-        for found in [&targets.shape()[..1], input_lengths.shape(), target_lengths.shape()] {
+        for found in [
+            &targets.shape()[..1],
+            input_lengths.shape(),
+            target_lengths.shape(),
+        ] {
             if found != [batch] {
                 let rule = "each input needs one target, and one length of each";
                 return Err(Error::shape_mismatch(OP, log_probs.shape(), found, rule));
@@ -65,7 +69,9 @@ impl Paths {
             log_probs: log_probs.clone(),
             classes,
             emissions: emissions.masked_fill(&unused, NEVER)?,
-            idle: count(steps)?.reshape([steps, 1, 1])?.ge(column(input_lengths)?)?,
+            idle: count(steps)?
+                .reshape([steps, 1, 1])?
+                .ge(column(input_lengths)?)?,
             start: certain.masked_fill(&state.gt(0)?, NEVER)?,
             end: certain.masked_fill(&state.lt(last.sub(1)?)?.logical_or(unused)?, NEVER)?,
         })
@@ -79,9 +85,16 @@ impl Paths {
 
     /// The gradient of the log-probabilities, from the loss's. An infinite loss gives zeros.
     pub(crate) fn gradient(&self, grad: &Tensor) -> Result<Tensor> {
-        let (before, after) = (self.sweep(Direction::Forward)?, self.sweep(Direction::Backward)?);
+        let (before, after) = (
+            self.sweep(Direction::Forward)?,
+            self.sweep(Direction::Backward)?,
+        );
         let total = self.total(&before)?.unsqueeze(1)?;
-        let shares = before.add(after.flip(0)?)?.slice(0, 1.., 1)?.sub(&total)?.exp()?;
+        let shares = before
+            .add(after.flip(0)?)?
+            .slice(0, 1.., 1)?
+            .sub(&total)?
+            .exp()?;
         let shares = shares.masked_fill(&self.idle.logical_or(total.isinf()?)?, 0)?;
         let terms = shares.mul(widened(grad)?.neg()?.unsqueeze(1)?)?;
         Tensor::zeros(self.log_probs.shape(), terms.dtype(), terms.device())?
@@ -91,7 +104,10 @@ impl Paths {
 
     /// `[batch]`: all whole paths together, from the forward sweep.
     fn total(&self, forward: &Tensor) -> Result<Tensor> {
-        forward.select(0, forward.size(0)? - 1)?.add(&self.end)?.logsumexp(1)
+        forward
+            .select(0, forward.size(0)? - 1)?
+            .add(&self.end)?
+            .logsumexp(1)
     }
 
     /// `[steps + 1, batch, states]`: all paths from one end to each state, after each number of
@@ -102,10 +118,17 @@ impl Paths {
             Direction::Backward => (self.end.clone(), -2, (0, 2), [false, false, true]),
         };
         // A path stays, moves on, or skips the blank between two labels that differ.
-        let repeats = self.classes.eq(self.classes.roll(shift, 1)?)?.unsqueeze(2)?;
+        let repeats = self
+            .classes
+            .eq(self.classes.roll(shift, 1)?)?
+            .unsqueeze(2)?;
         let barred = repeats.logical_and(Tensor::from_slice(&farthest, [3], paths.device())?)?;
         let moved = |paths: &Tensor| {
-            paths.pad(&[padding], NEVER)?.unfold(1, 3, 1)?.masked_fill(&barred, NEVER)?.logsumexp(2)
+            paths
+                .pad(&[padding], NEVER)?
+                .unfold(1, 3, 1)?
+                .masked_fill(&barred, NEVER)?
+                .logsumexp(2)
         };
 
         let (steps, mut rows) = (self.emissions.size(0)?, vec![paths.clone()]);

@@ -38,8 +38,13 @@ impl Deformation {
         mask: Option<&Tensor>,
         options: &DeformConvOptions<2>,
     ) -> Result<Self> {
-        let DeformConvOptions { stride, padding, dilation, weight_groups, offset_groups } =
-            *options;
+        let DeformConvOptions {
+            stride,
+            padding,
+            dilation,
+            weight_groups,
+            offset_groups,
+        } = *options;
         let [n, channels, rows, columns] = sizes(OP, x)?;
         let [outputs, inputs, kernel @ ..] = sizes::<4>(OP, weight)?;
         if inputs * weight_groups != channels
@@ -78,12 +83,16 @@ impl Deformation {
             let place = |at: usize| at / count * dilation[axis] + at % count * stride[axis];
             let entries = table_size(OP, kernel[axis].saturating_mul(count))?;
             let places = (0..entries).map(|at| place(at) as f64 - padding[axis] as f64);
-            let at = moves.select(3, axis)?.add(table(&Vec::from_iter(places), &shape, &moves)?)?;
+            let at = moves
+                .select(3, axis)?
+                .add(table(&Vec::from_iter(places), &shape, &moves)?)?;
             neighbours(&at.reshape([batch, 1, taps * windows])?)
         };
         let sides = around(1, across, [1, kernel[1], 1, across])?;
         let mut corners = Vec::new();
-        for ((row, vertical), rise) in around(0, down, [kernel[0], 1, down, 1])?.iter().zip([-1, 1])
+        for ((row, vertical), rise) in around(0, down, [kernel[0], 1, down, 1])?
+            .iter()
+            .zip([-1, 1])
         {
             for ((column, horizontal), run) in sides.iter().zip([-1, 1]) {
                 corners.push(Corner {
@@ -94,7 +103,11 @@ impl Deformation {
             }
         }
         Ok(Self {
-            operands: [x, offset, weight].into_iter().chain(mask).cloned().collect(),
+            operands: [x, offset, weight]
+                .into_iter()
+                .chain(mask)
+                .cloned()
+                .collect(),
             images: widened(x)?.reshape([batch, images[1], rows * columns])?,
             weight: widened(weight)?.reshape([
                 weight_groups,
@@ -111,7 +124,10 @@ impl Deformation {
 
     pub(crate) fn convolve(&self) -> Result<Tensor> {
         let columns = self.by_weight_group(&self.masked(&self.samples()?)?, 2)?;
-        self.weight.matmul(&columns)?.to_dtype(self.operands[0].dtype())?.reshape(self.output)
+        self.weight
+            .matmul(&columns)?
+            .to_dtype(self.operands[0].dtype())?
+            .reshape(self.output)
     }
 
     /// The gradients of the input, the offset, the weight and any mask, from the output's.
@@ -124,9 +140,17 @@ impl Deformation {
 
         let mut of_images = self.images.zeros_like()?;
         let mut of_moves = vec![self.corners[0].shares[0].zeros_like()?; 2];
-        for Corner { pixels, shares, slopes } in &self.corners {
+        for Corner {
+            pixels,
+            shares,
+            slopes,
+        } in &self.corners
+        {
             of_images = pixels.add(of_images, &of_samples.mul(shares[0].mul(&shares[1])?)?)?;
-            let pull = pixels.read(&self.images)?.mul(&of_samples)?.sum_keepdim(1)?;
+            let pull = pixels
+                .read(&self.images)?
+                .mul(&of_samples)?
+                .sum_keepdim(1)?;
             for (axis, sum) in of_moves.iter_mut().enumerate() {
                 *sum = sum.add(pull.mul(&shares[1 - axis])?.mul(slopes[axis])?)?;
             }
@@ -147,13 +171,17 @@ impl Deformation {
     /// What each tap reads: `[n × offset groups, channels of one, taps × windows]`.
     fn samples(&self) -> Result<Tensor> {
         let zero = Tensor::zeros([], self.images.dtype(), self.images.device())?;
-        self.corners.iter().try_fold(zero, |sum, Corner { pixels, shares, .. }| {
-            sum.add(pixels.read(&self.images)?.mul(shares[0].mul(&shares[1])?)?)
-        })
+        self.corners
+            .iter()
+            .try_fold(zero, |sum, Corner { pixels, shares, .. }| {
+                sum.add(pixels.read(&self.images)?.mul(shares[0].mul(&shares[1])?)?)
+            })
     }
 
     fn masked(&self, samples: &Tensor) -> Result<Tensor> {
-        self.mask.as_ref().map_or(Ok(samples.clone()), |mask| samples.mul(mask))
+        self.mask
+            .as_ref()
+            .map_or(Ok(samples.clone()), |mask| samples.mul(mask))
     }
 
     /// `[n, weight groups, the size of the weight's axis, windows]`.

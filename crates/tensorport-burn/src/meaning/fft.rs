@@ -9,7 +9,11 @@ pub(crate) fn forward(signal: &Tensor, axis: usize, n: Option<usize>) -> Result<
     let n = power_of_two("rfft", n.unwrap_or(signal.size(axis)?))?;
     let real = last_axis(signal, axis, n)?;
     let [real, imaginary] = transform([real.clone(), real.zeros_like()?])?;
-    let half = |x: Tensor| x.narrow(-1, 0, n / 2 + 1)?.movedim(-1, axis)?.to_dtype(signal.dtype());
+    let half = |x: Tensor| {
+        x.narrow(-1, 0, n / 2 + 1)?
+            .movedim(-1, axis)?
+            .to_dtype(signal.dtype())
+    };
     Ok((half(real)?, half(imaginary)?))
 }
 
@@ -36,7 +40,10 @@ pub(crate) fn inverse(
         Tensor::cat(&[lower.mul(sign)?, upper], -1)
     };
     let [signal, _] = transform([whole(real, 1)?, whole(imaginary, -1)?])?;
-    signal.div(n as u64)?.movedim(-1, axis)?.to_dtype(real.dtype())
+    signal
+        .div(n as u64)?
+        .movedim(-1, axis)?
+        .to_dtype(real.dtype())
 }
 
 fn power_of_two(op: &'static str, n: usize) -> Result<usize> {
@@ -66,14 +73,19 @@ fn transform([real, imaginary]: [Tensor; 2]) -> Result<[Tensor; 2]> {
     let (mut real, mut imaginary) = (real.reshape(columns)?, imaginary.reshape(columns)?);
     for half in (0..n.ilog2()).rev().map(|round| 1 << round) {
         let (cos, sin) = (cosines.slice(0, .., half)?, sines.slice(0, .., half)?);
-        let (odd_real, odd_imaginary) =
-            (real.narrow(2, half, half)?, imaginary.narrow(2, half, half)?);
+        let (odd_real, odd_imaginary) = (
+            real.narrow(2, half, half)?,
+            imaginary.narrow(2, half, half)?,
+        );
         let join = |part: &Tensor, turned: Tensor| {
             let even = part.narrow(2, 0, half)?;
             Tensor::cat(&[even.add(&turned)?, even.sub(&turned)?], 1)
         };
         real = join(&real, odd_real.mul(&cos)?.sub(odd_imaginary.mul(&sin)?)?)?;
-        imaginary = join(&imaginary, odd_real.mul(&sin)?.add(odd_imaginary.mul(&cos)?)?)?;
+        imaginary = join(
+            &imaginary,
+            odd_real.mul(&sin)?.add(odd_imaginary.mul(&cos)?)?,
+        )?;
     }
     Ok([real.reshape(&shape)?, imaginary.reshape(&shape)?])
 }

@@ -30,13 +30,18 @@ pub(crate) fn sample(x: &Tensor, grid: &Tensor, options: &GridSampleOptions) -> 
             sum = sum.add(values.mul(row_share.mul(column_share)?)?)?;
         }
     }
-    sum.to_dtype(x.dtype())?.reshape([n, channels, grid_rows, grid_columns])
+    sum.to_dtype(x.dtype())?
+        .reshape([n, channels, grid_rows, grid_columns])
 }
 
 /// The whole coordinates that each point takes along an axis of `size`, and their weights.
 fn taps(point: &Tensor, size: usize, how: &GridSampleOptions) -> Result<Vec<(Tensor, Tensor)>> {
     let last = size as f64 - 1.0;
-    let (start, span) = if how.align_corners { (0.0, last) } else { (-0.5, size as f64) };
+    let (start, span) = if how.align_corners {
+        (0.0, last)
+    } else {
+        (-0.5, size as f64)
+    };
     let at = point.add(1)?.mul(span / 2.0)?.add(start)?;
     let padded = |at: &Tensor| match how.padding_mode {
         GridSamplePaddingMode::Zeros => Ok(at.clone()),
@@ -54,9 +59,17 @@ fn taps(point: &Tensor, size: usize, how: &GridSampleOptions) -> Result<Vec<(Ten
                 let whole = at.floor()?.add(step)?;
                 let away = whole.sub(&at)?.abs()?;
                 let horner = |sum: Tensor, &term| sum.mul(&away)?.add(term);
-                Ok((padded(&whole)?, terms[1..].iter().try_fold(at.full_like(terms[0])?, horner)?))
+                Ok((
+                    padded(&whole)?,
+                    terms[1..]
+                        .iter()
+                        .try_fold(at.full_like(terms[0])?, horner)?,
+                ))
             };
-            (-1..).zip([CUBIC[1], CUBIC[0], CUBIC[0], CUBIC[1]]).map(tap).collect()
+            (-1..)
+                .zip([CUBIC[1], CUBIC[0], CUBIC[0], CUBIC[1]])
+                .map(tap)
+                .collect()
         }
         InterpolateMode::Lanczos3 => {
             Err(Error::invalid_argument(OP, "Lanczos3 is only for resizing"))

@@ -6,19 +6,32 @@ use tensorport_runtime::{DType, Error, ReduceOp, Result, Tensor};
 
 /// The dtype of positions in the integers `x`: its own, as in Burn, unless that is too narrow.
 pub(crate) fn dtype_for(x: &Tensor) -> DType {
-    if x.dtype().bytes_for(1) < 4 { DType::I32 } else { x.dtype() }
+    if x.dtype().bytes_for(1) < 4 {
+        DType::I32
+    } else {
+        x.dtype()
+    }
 }
 
 /// The indices in a dtype that the runtime takes.
 pub(crate) fn usable(indices: &Tensor) -> Result<Tensor> {
-    indices.to_dtype(if indices.dtype() == DType::U64 { DType::I64 } else { dtype_for(indices) })
+    indices.to_dtype(if indices.dtype() == DType::U64 {
+        DType::I64
+    } else {
+        dtype_for(indices)
+    })
 }
 
 pub(crate) fn gather_nd(x: &Tensor, indices: &Tensor) -> Result<Tensor> {
     let (rows, positions) = as_rows("gather_nd", x, indices)?;
-    let shape = [&indices.shape()[..indices.rank() - 1], &x.shape()[indices.size(-1)?..]].concat();
+    let shape = [
+        &indices.shape()[..indices.rank() - 1],
+        &x.shape()[indices.size(-1)?..],
+    ]
+    .concat();
     // Burn has no tensors of rank 0.
-    rows.index_select(0, &positions)?.reshape(if shape.is_empty() { vec![1] } else { shape })
+    rows.index_select(0, &positions)?
+        .reshape(if shape.is_empty() { vec![1] } else { shape })
 }
 
 pub(crate) fn scatter_nd(
@@ -39,7 +52,8 @@ pub(crate) fn scatter_nd(
         IndexingUpdateOp::Min => ReduceOp::Min,
         IndexingUpdateOp::Max => ReduceOp::Max,
     };
-    rows.scatter_reduce(0, &positions, &values, op)?.reshape(shape)
+    rows.scatter_reduce(0, &positions, &values, op)?
+        .reshape(shape)
 }
 
 /// `x` as a matrix, and the row that each tuple on the last axis of `indices` stands for.
@@ -61,8 +75,14 @@ fn as_rows(op: &'static str, x: &Tensor, indices: &Tensor) -> Result<(Tensor, Te
     let mut positions = Tensor::zeros(tuples, dtype, x.device())?;
     for (part, &size) in indices.to_dtype(dtype)?.unbind(-1)?.iter().zip(addressed) {
         // A part that is out of range must be an error, and not reach a neighbouring row.
-        let stray = part.lt(0)?.logical_or(part.ge(size as u64)?)?.logical_or(positions.lt(0)?)?;
-        positions = positions.mul(size as u64)?.add(part)?.masked_fill(&stray, -1)?;
+        let stray = part
+            .lt(0)?
+            .logical_or(part.ge(size as u64)?)?
+            .logical_or(positions.lt(0)?)?;
+        positions = positions
+            .mul(size as u64)?
+            .add(part)?
+            .masked_fill(&stray, -1)?;
     }
     Ok((rows, positions.flatten(0, -1)?))
 }

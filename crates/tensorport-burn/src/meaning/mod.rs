@@ -19,7 +19,9 @@ use tensorport_runtime::{DType, Error, Result, Tensor};
 /// The sizes of a tensor that must have `N` axes.
 fn sizes<const N: usize>(op: &'static str, tensor: &Tensor) -> Result<[usize; N]> {
     let shape = tensor.shape();
-    shape.try_into().map_err(|_| Error::invalid_shape(op, shape, format!("it must have {N} axes")))
+    shape
+        .try_into()
+        .map_err(|_| Error::invalid_shape(op, shape, format!("it must have {N} axes")))
 }
 
 /// A half as f32, so that a result of many steps is rounded once.
@@ -32,7 +34,9 @@ fn widened(tensor: &Tensor) -> Result<Tensor> {
 fn table_size(op: &'static str, entries: usize) -> Result<usize> {
     const LARGEST: usize = 1 << 26;
     let reason = || format!("it needs a table of {entries} entries, and the limit is {LARGEST}");
-    (entries <= LARGEST).then_some(entries).ok_or_else(|| Error::invalid_argument(op, reason()))
+    (entries <= LARGEST)
+        .then_some(entries)
+        .ok_or_else(|| Error::invalid_argument(op, reason()))
 }
 
 /// Numbers from the host, beside the f32 or f64 tensor `like`. Not every device converts f64.
@@ -46,5 +50,9 @@ fn table(values: &[f64], shape: &[usize], like: &Tensor) -> Result<Tensor> {
 
 /// A dtype that holds every position below `count`.
 fn position_dtype(count: usize) -> DType {
-    if i32::try_from(count).is_ok() { DType::I32 } else { DType::I64 }
+    if i32::try_from(count).is_ok() {
+        DType::I32
+    } else {
+        DType::I64
+    }
 }

@@ -15,16 +15,26 @@ impl Pixels {
     pub(super) fn new(images: [usize; 4], row: &Tensor, column: &Tensor) -> Result<Self> {
         let [n, channels, rows, columns] = images;
         let within = |at: &Tensor, size: usize| at.ge(0)?.logical_and(at.lt(size as u64)?);
-        let outside = within(row, rows)?.logical_and(within(column, columns)?)?.logical_not()?;
+        let outside = within(row, rows)?
+            .logical_and(within(column, columns)?)?
+            .logical_not()?;
         let dtype = position_dtype(rows * columns);
-        let positions = row.to_dtype(dtype)?.mul(columns as u64)?.add(column.to_dtype(dtype)?)?;
+        let positions = row
+            .to_dtype(dtype)?
+            .mul(columns as u64)?
+            .add(column.to_dtype(dtype)?)?;
         let positions = positions.masked_fill(&outside, 0)?;
-        Ok(Self { positions: positions.broadcast_to([n, channels, row.size(2)?])?, outside })
+        Ok(Self {
+            positions: positions.broadcast_to([n, channels, row.size(2)?])?,
+            outside,
+        })
     }
 
     /// Their values in `[n, channels, rows × columns]`, or 0 outside.
     pub(super) fn read(&self, images: &Tensor) -> Result<Tensor> {
-        images.gather(2, &self.positions)?.masked_fill(&self.outside, 0)
+        images
+            .gather(2, &self.positions)?
+            .masked_fill(&self.outside, 0)
     }
 
     /// Adds `values` to those that are inside `[n, channels, rows × columns]`.

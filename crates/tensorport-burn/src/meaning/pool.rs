@@ -26,12 +26,23 @@ impl Windows {
     }
 
     fn averages(self, count_padding: bool) -> Result<Taps> {
-        let Self { length, size, stride, padding, count, .. } = self;
+        let Self {
+            length,
+            size,
+            stride,
+            padding,
+            count,
+            ..
+        } = self;
         Taps::new(length, count, |output| {
             let padded = output * stride..(output * stride + size).min(length + 2 * padding);
             let unpad = |at: usize| at.saturating_sub(padding).min(length);
             let inside = unpad(padded.start)..unpad(padded.end);
-            let divisor = if count_padding { padded.len() } else { inside.len() };
+            let divisor = if count_padding {
+                padded.len()
+            } else {
+                inside.len()
+            };
             inside.map(|input| (input, 1.0 / divisor as f64)).collect()
         })
     }
@@ -55,11 +66,28 @@ impl Pooling {
                     "no size, stride or dilation may be 0",
                 ));
             }
-            let windows = Windows { length, size, stride, padding, dilation, count: 0 };
-            let room = (length + 2 * padding).checked_sub(windows.extent()).ok_or_else(|| {
-                Error::invalid_shape("pool", x.shape(), "the window is wider than the padded input")
-            })?;
-            let count = 1 + if ceil { room.div_ceil(stride) } else { room / stride };
+            let windows = Windows {
+                length,
+                size,
+                stride,
+                padding,
+                dilation,
+                count: 0,
+            };
+            let room = (length + 2 * padding)
+                .checked_sub(windows.extent())
+                .ok_or_else(|| {
+                    Error::invalid_shape(
+                        "pool",
+                        x.shape(),
+                        "the window is wider than the padded input",
+                    )
+                })?;
+            let count = 1 + if ceil {
+                room.div_ceil(stride)
+            } else {
+                room / stride
+            };
             Ok(Windows { count, ..windows })
         };
         let axes = [windows(0, rows)?, windows(1, columns)?];
@@ -82,7 +110,14 @@ impl Pooling {
     }
 
     pub(crate) fn average_gradient(&self, grad: &Tensor, count_padding: bool) -> Result<Tensor> {
-        Taps::apply(|axis| self.axes[axis].averages(count_padding).map(Taps::transposed), grad)
+        Taps::apply(
+            |axis| {
+                self.axes[axis]
+                    .averages(count_padding)
+                    .map(Taps::transposed)
+            },
+            grad,
+        )
     }
 
     pub(crate) fn max(&self, x: &Tensor) -> Result<Tensor> {
@@ -114,7 +149,9 @@ impl Pooling {
         let [n, channels, rows, columns] = sizes("pool", x)?;
         let zeros = Tensor::zeros([n, channels, rows * columns], grad.dtype(), grad.device())?;
         let positions = index::usable(positions)?.flatten(2, 3)?;
-        zeros.scatter_add(2, &positions, &grad.flatten(2, 3)?)?.reshape(x.shape())
+        zeros
+            .scatter_add(2, &positions, &grad.flatten(2, 3)?)?
+            .reshape(x.shape())
     }
 
     /// `[n, channels, rows, columns]` of windows, and then the rows and columns of each.
@@ -124,7 +161,9 @@ impl Pooling {
         let padding = self.axes.map(|axis| (axis.padding, after(axis)));
         let mut view = x.pad(&padding, f32::NEG_INFINITY)?;
         for (at, axis) in (2..).zip(self.axes) {
-            view = view.narrow(at, 0, reach(axis))?.unfold(at, axis.extent(), axis.stride)?;
+            view = view
+                .narrow(at, 0, reach(axis))?
+                .unfold(at, axis.extent(), axis.stride)?;
             view = view.slice(-1, .., axis.dilation)?;
         }
         Ok(view)

@@ -12,14 +12,17 @@ pub(crate) fn floats(
     let wide = dtype.compute_dtype();
     match distribution {
         Distribution::Default => Tensor::rand(shape, dtype, device),
-        Distribution::Bernoulli(chance) => {
-            Tensor::rand(shape, wide, device)?.lt(chance)?.to_dtype(dtype)
-        }
-        Distribution::Normal(mean, deviation) => {
-            Tensor::randn(shape, wide, device)?.mul(deviation)?.add(mean)?.to_dtype(dtype)
-        }
+        Distribution::Bernoulli(chance) => Tensor::rand(shape, wide, device)?
+            .lt(chance)?
+            .to_dtype(dtype),
+        Distribution::Normal(mean, deviation) => Tensor::randn(shape, wide, device)?
+            .mul(deviation)?
+            .add(mean)?
+            .to_dtype(dtype),
         Distribution::Uniform(low, high) => {
-            let drawn = Tensor::rand(shape, wide, device)?.mul(high - low)?.add(low)?;
+            let drawn = Tensor::rand(shape, wide, device)?
+                .mul(high - low)?
+                .add(low)?;
             let drawn = drawn.to_dtype(dtype)?;
             // Rounding can reach the end, which the range leaves out.
             drawn.masked_fill(&drawn.eq(high)?, low)

@@ -30,8 +30,13 @@ fn nearest(x: &Tensor, axis: usize, to: usize) -> Result<Tensor> {
     if from == to {
         return Ok(x.clone());
     }
-    let outputs =
-        Tensor::arange(0, to as u64, 1, position_dtype(from.saturating_mul(to)), x.device())?;
+    let outputs = Tensor::arange(
+        0,
+        to as u64,
+        1,
+        position_dtype(from.saturating_mul(to)),
+        x.device(),
+    )?;
     x.index_select(axis, &outputs.mul(from as u64)?.div(to as u64)?)
 }
 
@@ -48,7 +53,10 @@ pub(crate) fn area_gradient(x: &Tensor, grad: &Tensor) -> Result<Tensor> {
     gradient(x, grad, &|from, to| {
         Taps::new(from, to, |output| {
             let covered = output * from / to..((output + 1) * from).div_ceil(to);
-            covered.clone().map(|input| (input, 1.0 / covered.len() as f64)).collect()
+            covered
+                .clone()
+                .map(|input| (input, 1.0 / covered.len() as f64))
+                .collect()
         })
     })
 }
@@ -60,7 +68,10 @@ fn gradient(
 ) -> Result<Tensor> {
     let [_, _, to @ ..] = sizes::<4>(OP, grad)?;
     let from = checked_size(x, to)?;
-    Taps::apply(|axis| taps(from[axis], to[axis]).map(Taps::transposed), grad)
+    Taps::apply(
+        |axis| taps(from[axis], to[axis]).map(Taps::transposed),
+        grad,
+    )
 }
 
 /// The rows and columns of `images`, if they can be resized to `to`.
@@ -68,7 +79,12 @@ fn checked_size(images: &Tensor, to: [usize; 2]) -> Result<[usize; 2]> {
     let [_, _, from @ ..] = sizes::<4>(OP, images)?;
     for size in from.into_iter().chain(to) {
         if table_size(OP, size)? == 0 {
-            return Err(Error::shape_mismatch(OP, images.shape(), &to, "no image may be empty"));
+            return Err(Error::shape_mismatch(
+                OP,
+                images.shape(),
+                &to,
+                "no image may be empty",
+            ));
         }
     }
     Ok(from)
@@ -94,7 +110,9 @@ fn samples(from: usize, to: usize, how: &InterpolateOptions) -> Result<Taps> {
                 let inside = near(3).filter(|at| (0.0..=last).contains(at));
                 let taps: Vec<_> = inside.map(|at| tap(at, lanczos)).collect();
                 let total: f64 = taps.iter().map(|tap| tap.1).sum();
-                taps.into_iter().map(|(at, weight)| (at, weight / total)).collect()
+                taps.into_iter()
+                    .map(|(at, weight)| (at, weight / total))
+                    .collect()
             }
         }
     })
@@ -104,10 +122,18 @@ fn samples(from: usize, to: usize, how: &InterpolateOptions) -> Result<Taps> {
 pub(super) const CUBIC: [[f64; 4]; 2] = [[1.25, -2.25, 0.0, 1.0], [-0.75, 3.75, -6.0, 3.0]];
 
 fn cubic(away: f64) -> f64 {
-    CUBIC[usize::from(away > 1.0)].iter().fold(0.0, |sum, term| sum * away + term)
+    CUBIC[usize::from(away > 1.0)]
+        .iter()
+        .fold(0.0, |sum, term| sum * away + term)
 }
 
 fn lanczos(away: f64) -> f64 {
-    let sinc = |x: f64| if x == 0.0 { 1.0 } else { (PI * x).sin() / (PI * x) };
+    let sinc = |x: f64| {
+        if x == 0.0 {
+            1.0
+        } else {
+            (PI * x).sin() / (PI * x)
+        }
+    };
     sinc(away) * sinc(away / 3.0)
 }

@@ -15,7 +15,9 @@ fn picked(slice: &Slice, size: usize) -> (Range<usize>, usize) {
 }
 
 fn reversed_axes(slices: &[Slice]) -> Vec<usize> {
-    (0..slices.len()).filter(|&axis| slices[axis].is_reversed()).collect()
+    (0..slices.len())
+        .filter(|&axis| slices[axis].is_reversed())
+        .collect()
 }
 
 pub(crate) fn slice(mut x: Tensor, slices: &[Slice]) -> Result<Tensor> {
@@ -27,7 +29,10 @@ pub(crate) fn slice(mut x: Tensor, slices: &[Slice]) -> Result<Tensor> {
 }
 
 pub(crate) fn slice_assign(x: Tensor, slices: &[Slice], value: &Tensor) -> Result<Tensor> {
-    let parts = slices.iter().enumerate().map(|(axis, slice)| Ok(picked(slice, x.size(axis)?)));
+    let parts = slices
+        .iter()
+        .enumerate()
+        .map(|(axis, slice)| Ok(picked(slice, x.size(axis)?)));
     let parts = parts.collect::<Result<_>>()?;
     assign(x, parts, &value.flip(reversed_axes(slices))?)
 }
@@ -46,7 +51,9 @@ fn assign(x: Tensor, mut parts: Vec<(Range<usize>, usize)>, value: &Tensor) -> R
 
 pub(crate) fn repeat(x: &Tensor, axis: usize, times: usize) -> Result<Tensor> {
     x.size(axis)?;
-    x.repeat(Vec::from_iter((0..x.rank()).map(|other| if other == axis { times } else { 1 })))
+    x.repeat(Vec::from_iter(
+        (0..x.rank()).map(|other| if other == axis { times } else { 1 }),
+    ))
 }
 
 /// An axis that is shorter than a window has none, and is no error.

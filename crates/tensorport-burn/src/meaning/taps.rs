@@ -35,15 +35,29 @@ impl Taps {
             }));
             table_size(OP, terms.len())?;
         }
-        Ok(Self { inputs, outputs, terms })
+        Ok(Self {
+            inputs,
+            outputs,
+            terms,
+        })
     }
 
     /// The map that takes the outputs' gradient to the inputs'.
     pub(super) fn transposed(self) -> Self {
-        let Self { inputs, outputs, mut terms } = self;
-        terms.iter_mut().for_each(|term| std::mem::swap(&mut term.input, &mut term.output));
+        let Self {
+            inputs,
+            outputs,
+            mut terms,
+        } = self;
+        terms
+            .iter_mut()
+            .for_each(|term| std::mem::swap(&mut term.input, &mut term.output));
         terms.sort_by_key(|term| term.output);
-        Self { inputs: outputs, outputs: inputs, terms }
+        Self {
+            inputs: outputs,
+            outputs: inputs,
+            terms,
+        }
     }
 
     /// Maps `[n, channels, rows, columns]`: its rows by `along(0)`, and its columns by `along(1)`.
@@ -54,7 +68,9 @@ impl Taps {
     }
 
     fn along_last(&self, x: &Tensor) -> Result<Tensor> {
-        let sums = self.terms.chunk_by(|left, right| left.output == right.output);
+        let sums = self
+            .terms
+            .chunk_by(|left, right| left.output == right.output);
         let width = sums.clone().map(<[_]>::len).max().unwrap_or(0);
         let count = table_size(OP, self.outputs.saturating_mul(width))?;
         let (mut positions, mut weights) = (vec![0; count], vec![0.0; count]);

@@ -7,13 +7,19 @@ use tensorport_runtime::plugin::with_element;
 use tensorport_runtime::{DType, Error, Result, Tensor};
 
 pub(crate) fn execution_error(error: Error) -> ExecutionError {
-    ExecutionError::WithContext { reason: error.to_string() }
+    ExecutionError::WithContext {
+        reason: error.to_string(),
+    }
 }
 
 impl Primitive {
     pub(crate) fn from_data(data: TensorData, device: &Device) -> Self {
         let dtype = dtype::ours(data.dtype).unwrap_or_else(misuse);
-        let data = if dtype == DType::Bool { data.convert::<bool>() } else { data };
+        let data = if dtype == DType::Bool {
+            data.convert::<bool>()
+        } else {
+            data
+        };
         Self::create(device, |device| {
             Tensor::from_bytes(data.as_bytes(), &data.shape[..], dtype, device)
         })

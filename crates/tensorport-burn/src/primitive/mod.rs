@@ -35,7 +35,10 @@ impl Failure {
             Error::OutOfMemory { .. }
             | Error::Backend { .. }
             | Error::DeviceLost { .. }
-            | Error::Unsupported { .. } => Arc::new(Self { error, device: device.clone() }),
+            | Error::Unsupported { .. } => Arc::new(Self {
+                error,
+                device: device.clone(),
+            }),
             _ => misuse(error),
         }
     }
@@ -51,25 +54,41 @@ type Op<'a> = &'a dyn Fn(&runtime::Device, Vec<Tensor>) -> Result<Vec<Tensor>>;
 /// Runs `op`, or if the device fails or an input has failed, learns what it would have given.
 fn run(device: &runtime::Device, inputs: Vec<Primitive>, op: Op<'_>) -> Vec<Primitive> {
     // The op takes the tensors themselves, so that it can update one in place.
-    let facts: Vec<_> =
-        inputs.iter().map(|input| (input.tensor.layout().clone(), input.tensor.dtype())).collect();
+    let facts: Vec<_> = inputs
+        .iter()
+        .map(|input| (input.tensor.layout().clone(), input.tensor.dtype()))
+        .collect();
     let failure = match inputs.iter().find_map(|input| input.failure.as_ref()) {
         Some(failure) => Failure::new(failure.error.clone(), device),
-        None => match op(device, inputs.into_iter().map(|input| input.tensor).collect()) {
+        None => match op(
+            device,
+            inputs.into_iter().map(|input| input.tensor).collect(),
+        ) {
             Ok(outputs) => return outputs.into_iter().map(Primitive::new).collect(),
             Err(error) => Failure::new(error, device),
         },
     };
     let outputs = untraced(|| {
-        let inputs = facts.iter().map(|(layout, dtype)| hollow::tensor(layout.shape(), *dtype));
+        let inputs = facts
+            .iter()
+            .map(|(layout, dtype)| hollow::tensor(layout.shape(), *dtype));
         op(&hollow::DEVICE, inputs.collect::<Result<_>>()?)
     });
-    let failed = |tensor| Primitive { tensor, failure: Some(failure.clone()) };
-    outputs.unwrap_or_else(misuse).into_iter().map(failed).collect()
+    let failed = |tensor| Primitive {
+        tensor,
+        failure: Some(failure.clone()),
+    };
+    outputs
+        .unwrap_or_else(misuse)
+        .into_iter()
+        .map(failed)
+        .collect()
 }
 
 fn array<T, const N: usize>(items: Vec<T>) -> [T; N] {
-    items.try_into().unwrap_or_else(|_| unreachable!("an op keeps the number of its tensors"))
+    items
+        .try_into()
+        .unwrap_or_else(|_| unreachable!("an op keeps the number of its tensors"))
 }
 
 /// Applies an op with any number of inputs and outputs.
@@ -113,7 +132,10 @@ pub(crate) fn apply_optional<const N: usize>(
 
 impl Primitive {
     pub(crate) fn new(tensor: Tensor) -> Self {
-        Self { tensor, failure: None }
+        Self {
+            tensor,
+            failure: None,
+        }
     }
 
     /// A tensor that `op` makes from nothing.
@@ -123,20 +145,31 @@ impl Primitive {
 
     /// Applies an op with two outputs.
     pub(crate) fn pair(self, op: impl Fn(&Tensor) -> Result<(Tensor, Tensor)>) -> (Self, Self) {
-        array(apply_many(vec![self], |tensors| Ok(<[_; 2]>::from(op(&tensors[0])?).into()))).into()
+        array(apply_many(vec![self], |tensors| {
+            Ok(<[_; 2]>::from(op(&tensors[0])?).into())
+        }))
+        .into()
     }
 
     pub(crate) fn into_tensor(self) -> Result<Tensor> {
-        self.failure.map_or(Ok(self.tensor), |failure| Err(failure.error.clone()))
+        self.failure
+            .map_or(Ok(self.tensor), |failure| Err(failure.error.clone()))
     }
 
     pub(crate) fn device(&self) -> Device {
-        Device(self.failure.as_ref().map_or(self.tensor.device(), |it| &it.device).clone())
+        Device(
+            self.failure
+                .as_ref()
+                .map_or(self.tensor.device(), |it| &it.device)
+                .clone(),
+        )
     }
 
     pub(crate) fn move_to(self, device: &Device) -> Self {
-        run(&device.0, vec![self], &|device, tensors| Ok(vec![tensors[0].to_device(device)?]))
-            .remove(0)
+        run(&device.0, vec![self], &|device, tensors| {
+            Ok(vec![tensors[0].to_device(device)?])
+        })
+        .remove(0)
     }
 }
 

@@ -18,7 +18,10 @@ pub struct QuantizedPrimitive {
 impl QuantizedPrimitive {
     /// Whether a scheme's values are integers. Burn's data cannot hold its 4- and 8-bit floats.
     pub(crate) fn supports(scheme: &QuantScheme) -> bool {
-        !matches!(scheme.value, QuantValue::E4M3 | QuantValue::E5M2 | QuantValue::E2M1)
+        !matches!(
+            scheme.value,
+            QuantValue::E4M3 | QuantValue::E5M2 | QuantValue::E2M1
+        )
     }
 
     /// The scheme as it is kept, with its values unpacked.
@@ -32,11 +35,17 @@ impl QuantizedPrimitive {
 
     pub(crate) fn from_data(data: TensorData, device: &Device) -> Self {
         let burn_backend::DType::QFloat(packed) = data.dtype else {
-            return misuse(Error::invalid_argument("q_from_data", "the data is not quantised"));
+            return misuse(Error::invalid_argument(
+                "q_from_data",
+                "the data is not quantised",
+            ));
         };
         let (scheme, shape) = (Self::unpacked(&packed), data.shape.clone());
-        let bytes =
-            QuantizedBytes { num_elements: data.num_elements(), bytes: data.bytes, scheme: packed };
+        let bytes = QuantizedBytes {
+            num_elements: data.num_elements(),
+            bytes: data.bytes,
+            scheme: packed,
+        };
         let (values, parameters) = bytes.into_vec_i8();
         let blocks = parameters.scales.len();
         Self {
@@ -47,26 +56,45 @@ impl QuantizedPrimitive {
     }
 
     pub(crate) fn into_data(self) -> Result<TensorData> {
-        let (values, scales) = (self.values.into_tensor()?, self.scales.into_tensor()?.to_vec()?);
-        Ok(TensorData::quantized(values.to_vec::<i8>()?, values.shape(), self.scheme, &scales))
+        let (values, scales) = (
+            self.values.into_tensor()?,
+            self.scales.into_tensor()?.to_vec()?,
+        );
+        Ok(TensorData::quantized(
+            values.to_vec::<i8>()?,
+            values.shape(),
+            self.scheme,
+            &scales,
+        ))
     }
 
     pub(crate) fn quantize(tensor: Primitive, scheme: &QuantScheme, scales: Primitive) -> Self {
         let (scheme, (lowest, highest)) = (Self::unpacked(scheme), scheme.value.range());
-        let scales = apply([scales], |[it]| it.to_dtype(DType::F32)?.reshape([it.numel(), 1]));
+        let scales = apply([scales], |[it]| {
+            it.to_dtype(DType::F32)?.reshape([it.numel(), 1])
+        });
         let values = apply([tensor, scales.clone()], |[tensor, scales]| {
             // A block of zeros has the scale 0.
             let divisors = scales.masked_fill(&scales.eq(0)?, 1)?;
-            let steps = blocks(&tensor, scheme)?.div(divisors)?.round()?.clamp(lowest, highest)?;
+            let steps = blocks(&tensor, scheme)?
+                .div(divisors)?
+                .round()?
+                .clamp(lowest, highest)?;
             steps.to_dtype(DType::I8)?.reshape(tensor.shape())
         });
-        Self { values, scales, scheme }
+        Self {
+            values,
+            scales,
+            scheme,
+        }
     }
 
     pub(crate) fn dequantize(self, float: FloatDType) -> Primitive {
         apply([self.values, self.scales], |[values, scales]| {
             let scaled = blocks(&values, self.scheme)?.mul(scales)?;
-            scaled.to_dtype(dtype::ours(float)?)?.reshape(values.shape())
+            scaled
+                .to_dtype(dtype::ours(float)?)?
+                .reshape(values.shape())
         })
     }
 
@@ -75,21 +103,33 @@ impl QuantizedPrimitive {
     }
 
     pub(crate) fn move_to(self, device: &Device) -> Self {
-        Self { values: self.values.move_to(device), scales: self.scales.move_to(device), ..self }
+        Self {
+            values: self.values.move_to(device),
+            scales: self.scales.move_to(device),
+            ..self
+        }
     }
 
     pub(crate) fn reshape(self, shape: &[usize]) -> Self {
-        Self { values: apply([self.values], |[values]| values.reshape(shape)), ..self }
+        Self {
+            values: apply([self.values], |[values]| values.reshape(shape)),
+            ..self
+        }
     }
 
     /// Applies an op that only moves or picks elements, and rounds nothing again. It may break
     /// blocks up, so each of their values takes its scale along.
     pub(crate) fn rearrange(self, op: impl Fn(Primitive) -> Primitive) -> Self {
         if self.scheme.level == QuantLevel::Tensor {
-            return Self { values: op(self.values), ..self };
+            return Self {
+                values: op(self.values),
+                ..self
+            };
         }
         let each = apply([self.values.clone(), self.scales], |[values, scales]| {
-            scales.broadcast_to(block_shape(&values, self.scheme))?.reshape(values.shape())
+            scales
+                .broadcast_to(block_shape(&values, self.scheme))?
+                .reshape(values.shape())
         });
         Self {
             values: op(self.values),
@@ -102,15 +142,18 @@ impl QuantizedPrimitive {
 fn block_shape(tensor: &Tensor, scheme: QuantScheme) -> [usize; 2] {
     match scheme.level {
         QuantLevel::Tensor => [1, tensor.numel()],
-        QuantLevel::Block(size) => {
-            [tensor.numel() / size.num_elements().max(1), size.num_elements()]
-        }
+        QuantLevel::Block(size) => [
+            tensor.numel() / size.num_elements().max(1),
+            size.num_elements(),
+        ],
     }
 }
 
 /// The tensor as f32, with a block in each row.
 fn blocks(tensor: &Tensor, scheme: QuantScheme) -> Result<Tensor> {
-    tensor.to_dtype(DType::F32)?.reshape(block_shape(tensor, scheme))
+    tensor
+        .to_dtype(DType::F32)?
+        .reshape(block_shape(tensor, scheme))
 }
 
 impl QTensorPrimitive for QuantizedPrimitive {

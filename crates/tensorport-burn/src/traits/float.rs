@@ -136,7 +136,9 @@ impl FloatTensorOps<Self> for Tensorport {
     }
 
     fn float_full(shape: Shape, value: Scalar, device: &Device, dtype: FloatDType) -> Primitive {
-        Primitive::create(device, |on| Tensor::full(&shape[..], scalar(value), ours(dtype)?, on))
+        Primitive::create(device, |on| {
+            Tensor::full(&shape[..], scalar(value), ours(dtype)?, on)
+        })
     }
 
     fn float_random(
@@ -145,6 +147,8 @@ impl FloatTensorOps<Self> for Tensorport {
         device: &Device,
         dtype: FloatDType,
     ) -> Primitive {
-        Primitive::create(device, |on| random::floats(&shape, distribution, ours(dtype)?, on))
+        Primitive::create(device, |on| {
+            random::floats(&shape, distribution, ours(dtype)?, on)
+        })
     }
 }

@@ -107,7 +107,9 @@ impl IntTensorOps<Self> for Tensorport {
     }
 
     fn int_full(shape: Shape, value: Scalar, device: &Device, dtype: IntDType) -> Primitive {
-        Primitive::create(device, |on| Tensor::full(&shape[..], scalar(value), ours(dtype)?, on))
+        Primitive::create(device, |on| {
+            Tensor::full(&shape[..], scalar(value), ours(dtype)?, on)
+        })
     }
 
     fn int_arange_step(
@@ -117,8 +119,13 @@ impl IntTensorOps<Self> for Tensorport {
         dtype: IntDType,
     ) -> Primitive {
         // A range that runs backward is empty, and no error.
-        let (end, step) = (range.end.max(range.start), step.try_into().unwrap_or(i64::MAX));
-        Primitive::create(device, |on| Tensor::arange(range.start, end, step, ours(dtype)?, on))
+        let (end, step) = (
+            range.end.max(range.start),
+            step.try_into().unwrap_or(i64::MAX),
+        );
+        Primitive::create(device, |on| {
+            Tensor::arange(range.start, end, step, ours(dtype)?, on)
+        })
     }
 
     fn int_random(
@@ -127,6 +134,8 @@ impl IntTensorOps<Self> for Tensorport {
         device: &Device,
         dtype: IntDType,
     ) -> Primitive {
-        Primitive::create(device, |on| random::integers(&shape, distribution, ours(dtype)?, on))
+        Primitive::create(device, |on| {
+            random::integers(&shape, distribution, ours(dtype)?, on)
+        })
     }
 }

@@ -84,11 +84,15 @@ impl ModuleOps<Self> for Tensorport {
     }
 
     fn linear(x: Primitive, weight: Primitive, bias: Option<Primitive>) -> Primitive {
-        apply_optional([x, weight], bias, |[x, weight], bias| x.linear(&weight.t()?, bias))
+        apply_optional([x, weight], bias, |[x, weight], bias| {
+            x.linear(&weight.t()?, bias)
+        })
     }
 
     fn layer_norm(x: Primitive, gain: Primitive, bias: Option<Primitive>, eps: f64) -> Primitive {
-        apply_optional([x, gain], bias, |[x, gain], bias| x.layer_norm(Some(&gain), bias, eps))
+        apply_optional([x, gain], bias, |[x, gain], bias| {
+            x.layer_norm(Some(&gain), bias, eps)
+        })
     }
 
     fn attention(
@@ -103,10 +107,17 @@ impl ModuleOps<Self> for Tensorport {
             return attention_fallback::<Self>(query, key, value, hidden, bias, options);
         }
         let masks = 3..3 + usize::from(hidden.is_some());
-        apply_list([query, key, value].into_iter().chain(hidden).chain(bias).collect(), |x| {
-            let (hidden, bias) = (x[masks.clone()].first(), x.get(masks.end));
-            attention::attend([&x[0], &x[1], &x[2]], hidden, bias, options)
-        })
+        apply_list(
+            [query, key, value]
+                .into_iter()
+                .chain(hidden)
+                .chain(bias)
+                .collect(),
+            |x| {
+                let (hidden, bias) = (x[masks.clone()].first(), x.get(masks.end));
+                attention::attend([&x[0], &x[1], &x[2]], hidden, bias, options)
+            },
+        )
     }
 
     fn max_pool2d_with_indices(
@@ -120,7 +131,10 @@ impl ModuleOps<Self> for Tensorport {
         let int = get_device_settings::<Self>(&x.device()).int_dtype;
         let (output, indices) = x.pair(|x| {
             let pooling = Pooling::new(x, [size, stride, padding, dilation], ceil)?;
-            Ok((pooling.max(x)?, pooling.positions_of_max(x)?.to_dtype(ours(int)?)?))
+            Ok((
+                pooling.max(x)?,
+                pooling.positions_of_max(x)?.to_dtype(ours(int)?)?,
+            ))
         });
         MaxPool2dWithIndices { output, indices }
     }
@@ -135,8 +149,9 @@ impl ModuleOps<Self> for Tensorport {
         grad: Primitive,
         positions: Primitive,
     ) -> MaxPool2dBackward<Self> {
-        let x_grad =
-            apply([x, grad, positions], |[x, grad, at]| Pooling::max_gradient(&x, &grad, &at));
+        let x_grad = apply([x, grad, positions], |[x, grad, at]| {
+            Pooling::max_gradient(&x, &grad, &at)
+        });
         MaxPool2dBackward { x_grad }
     }
 
@@ -152,7 +167,9 @@ impl ModuleOps<Self> for Tensorport {
             Deformation::new(&x, &offset, &weight, mask, &options)?.convolve()
         });
         match bias {
-            Some(bias) => apply([output, bias], |[output, bias]| conv::add_bias(&output, &bias)),
+            Some(bias) => apply([output, bias], |[output, bias]| {
+                conv::add_bias(&output, &bias)
+            }),
             None => output,
         }
     }
@@ -167,10 +184,10 @@ impl ModuleOps<Self> for Tensorport {
         options: DeformConvOptions<2>,
     ) -> DeformConv2dBackward<Self> {
         let bias_grad = bias.map(|_| apply([grad.clone()], |[grad]| grad.sum([0, 2, 3])));
-        let mut grads =
-            apply_many([grad, x, offset, weight].into_iter().chain(mask).collect(), |x| {
-                Deformation::new(&x[1], &x[2], &x[3], x.get(4), &options)?.gradients(&x[0])
-            });
+        let mut grads = apply_many(
+            [grad, x, offset, weight].into_iter().chain(mask).collect(),
+            |x| Deformation::new(&x[1], &x[2], &x[3], x.get(4), &options)?.gradients(&x[0]),
+        );
         DeformConv2dBackward {
             x_grad: grads.remove(0),
             offset_grad: grads.remove(0),

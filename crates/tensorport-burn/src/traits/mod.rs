@@ -69,7 +69,11 @@ impl Backend for Tensorport {
             DType::QFloat(scheme) => QuantizedPrimitive::supports(&scheme),
             _ => dtype::ours(dtype).and_then(dtype::burns) == Ok(dtype),
         };
-        if is_ours { DTypeUsage::general() } else { DTypeUsageSet::empty() }
+        if is_ours {
+            DTypeUsage::general()
+        } else {
+            DTypeUsageSet::empty()
+        }
     }
 
     fn device_count(type_id: u16) -> usize {

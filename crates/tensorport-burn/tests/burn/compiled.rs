@@ -37,7 +37,10 @@ fn lazy_parameters_are_drawn_once() {
     let compiled = compile(LinearConfig::new(4, 3).init(&device()), apply);
     let first = compiled.call(noise([2, 4])).unwrap();
     assert_close(compiled.call(noise([2, 4])).unwrap(), first.clone());
-    assert_close(compiled.call(noise([2, 4]).narrow(0, 0, 1)).unwrap(), first.narrow(0, 0, 1));
+    assert_close(
+        compiled.call(noise([2, 4]).narrow(0, 0, 1)).unwrap(),
+        first.narrow(0, 0, 1),
+    );
     assert_eq!(compiled.plan(noise([2, 4])).unwrap().kernel_count(), 1);
     assert_eq!(compiled.profile(noise([2, 4])).unwrap().kernels().len(), 1);
 }
@@ -61,7 +64,9 @@ fn a_layer_learns_a_linear_map() {
     let mut layer = LinearConfig::new(3, 2).init::<Autodiff<Tensorport>>(&device());
     let mut optimizer = SgdConfig::new().init();
     for _ in 0..200 {
-        let loss = (layer.forward(tracked(x.clone())) - tracked(target.clone())).square().mean();
+        let loss = (layer.forward(tracked(x.clone())) - tracked(target.clone()))
+            .square()
+            .mean();
         let gradients = GradientsParams::from_grads(loss.backward(), &layer);
         layer = optimizer.step(0.8, layer, gradients);
     }

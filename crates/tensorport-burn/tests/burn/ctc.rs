@@ -11,8 +11,14 @@ const CLASSES: usize = 3;
 const BLANK: usize = 1;
 
 /// Each input's length, and its target. The last target does not fit its input.
-const BATCH: [(usize, &[usize]); 6] =
-    [(6, &[0, 2, 0]), (6, &[2, 2]), (4, &[0]), (3, &[]), (0, &[]), (4, &[0, 0, 0])];
+const BATCH: [(usize, &[usize]); 6] = [
+    (6, &[0, 2, 0]),
+    (6, &[2, 2]),
+    (4, &[0]),
+    (3, &[]),
+    (0, &[]),
+    (4, &[0, 0, 0]),
+];
 const SHAPE: [usize; 3] = [STEPS, BATCH.len(), CLASSES];
 
 /// The losses, and the gradient of the sum of each times its place in the batch, counted from 1.
@@ -28,14 +34,20 @@ fn counted(log_probs: &[f32]) -> (Vec<f64>, Vec<f64>) {
             if spelled == target {
                 let place = |step| (step * BATCH.len() + input) * CLASSES + class(step);
                 let places: Vec<_> = (0..length).map(place).collect();
-                let chance = places.iter().map(|&at| f64::from(log_probs[at])).sum::<f64>().exp();
+                let chance = places
+                    .iter()
+                    .map(|&at| f64::from(log_probs[at]))
+                    .sum::<f64>()
+                    .exp();
                 paths.push((places, chance));
             }
         }
         let total: f64 = paths.iter().map(|path| path.1).sum();
         losses.push(-total.ln());
         for (places, chance) in paths {
-            places.iter().for_each(|&at| gradient[at] -= (input + 1) as f64 * chance / total);
+            places
+                .iter()
+                .for_each(|&at| gradient[at] -= (input + 1) as f64 * chance / total);
         }
     }
     (losses, gradient)
@@ -57,16 +69,23 @@ fn assert_counts(log_probs: Tensor<3>, device: &Device, precision: f64) {
         BLANK,
     );
     let weights = Tracked::<1, Int>::arange(1..BATCH.len() as i64 + 1, device).float();
-    let gradient = x.grad(&(losses.clone() * weights).sum().backward()).unwrap();
+    let gradient = x
+        .grad(&(losses.clone() * weights).sum().backward())
+        .unwrap();
 
     let expected = counted(&values(x.inner()));
-    for (found, expected) in [(values(losses.inner()), expected.0), (values(gradient), expected.1)]
-    {
+    for (found, expected) in [
+        (values(losses.inner()), expected.0),
+        (values(gradient), expected.1),
+    ] {
         assert_eq!(found.len(), expected.len());
         let close = |(&a, &b): (&f32, &f64)| {
             f64::from(a) == b || (f64::from(a) / b - 1.0).abs() <= precision
         };
-        assert!(found.iter().zip(&expected).all(close), "found {found:?}, expected {expected:?}");
+        assert!(
+            found.iter().zip(&expected).all(close),
+            "found {found:?}, expected {expected:?}"
+        );
     }
 }
 
@@ -77,7 +96,11 @@ fn the_loss_and_its_gradient_count_every_path() {
 
 #[test]
 fn paths_that_tie_share_the_gradient() {
-    assert_counts(log_softmax(Tensor::zeros(SHAPE, &device()), 2), &device(), 1e-5);
+    assert_counts(
+        log_softmax(Tensor::zeros(SHAPE, &device()), 2),
+        &device(),
+        1e-5,
+    );
 }
 
 #[test]

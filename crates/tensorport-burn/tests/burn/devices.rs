@@ -11,8 +11,14 @@ use tensorport_burn::{Device, Tensorport, from_burn, to_burn};
 fn names_parse_and_print() {
     let cpu: Device = "nothing,cpu".parse().unwrap();
     assert_eq!(Tensorport::name(&cpu), "tensorport<cpu>");
-    assert_eq!(tensorport::Device::from(cpu), tensorport::Device::open("cpu").unwrap());
-    assert!(matches!("nothing".parse::<Device>(), Err(Error::UnknownDevice { .. })));
+    assert_eq!(
+        tensorport::Device::from(cpu),
+        tensorport::Device::open("cpu").unwrap()
+    );
+    assert!(matches!(
+        "nothing".parse::<Device>(),
+        Err(Error::UnknownDevice { .. })
+    ));
     assert_eq!(Device::default(), "auto".parse().unwrap());
 }
 
@@ -35,9 +41,10 @@ fn tensors_move_between_plugins() {
 
 #[test]
 fn the_float_is_chosen_at_run_time_and_once() {
-    for (ours, burns) in
-        [(tensorport::DType::F16, DType::F16), (tensorport::DType::BF16, DType::BF16)]
-    {
+    for (ours, burns) in [
+        (tensorport::DType::F16, DType::F16),
+        (tensorport::DType::BF16, DType::BF16),
+    ] {
         let device = device_of(ours);
         let x = Tensor::<2>::from_floats([[1.0, 2.0], [3.0, 4.0]], &device);
         let square = x.clone().matmul(x);
@@ -45,7 +52,12 @@ fn the_float_is_chosen_at_run_time_and_once() {
         assert_eq!(values(square), [7.0, 10.0, 15.0, 22.0]);
         assert!(device.set_float_dtype(ours).is_ok());
         let refusal = device.set_float_dtype(tensorport::DType::F32).unwrap_err();
-        assert!(refusal.to_string().contains(&format!("already uses {ours}")), "{refusal}");
+        assert!(
+            refusal
+                .to_string()
+                .contains(&format!("already uses {ours}")),
+            "{refusal}"
+        );
     }
     let refusal = device().set_float_dtype(tensorport::DType::I8);
     assert!(matches!(refusal, Err(Error::InvalidDType { .. })));
@@ -54,8 +66,16 @@ fn the_float_is_chosen_at_run_time_and_once() {
 #[test]
 fn only_dtypes_that_come_back_unchanged_are_supported() {
     let supports = |dtype| Tensorport::supports_dtype(&device(), dtype);
-    assert!([DType::F64, DType::U8, DType::Bool(BoolStore::Native)].into_iter().all(supports));
-    assert!(![DType::Flex32, DType::Bool(BoolStore::U32)].into_iter().any(supports));
+    assert!(
+        [DType::F64, DType::U8, DType::Bool(BoolStore::Native)]
+            .into_iter()
+            .all(supports)
+    );
+    assert!(
+        ![DType::Flex32, DType::Bool(BoolStore::U32)]
+            .into_iter()
+            .any(supports)
+    );
 }
 
 #[test]
@@ -75,6 +95,12 @@ fn conversion_shares_storage_and_checks_rank_and_kind() {
     let back = from_burn(to_burn::<1, Float>(ours.clone()).unwrap()).unwrap();
     let id = |tensor: &tensorport::Tensor| tensor.export_buffer().unwrap().buffer().id();
     assert_eq!(id(&back), id(&ours));
-    assert!(matches!(to_burn::<2, Float>(ours.clone()), Err(Error::InvalidShape { .. })));
-    assert!(matches!(to_burn::<1, Bool>(ours), Err(Error::InvalidDType { .. })));
+    assert!(matches!(
+        to_burn::<2, Float>(ours.clone()),
+        Err(Error::InvalidShape { .. })
+    ));
+    assert!(matches!(
+        to_burn::<1, Bool>(ours),
+        Err(Error::InvalidDType { .. })
+    ));
 }

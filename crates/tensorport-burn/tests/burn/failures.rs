@@ -20,8 +20,16 @@ fn exhausted_memory_comes_back_from_reading() {
     let small = small_device();
     let images = Tensor::<4>::ones([1, 1, 512, 512], &small);
     let weight = Tensor::ones([2, 1, 3, 3], &small);
-    let features = conv2d(images, weight, None, ConvOptions::new([2; 2], [0; 2], [1; 2], 1));
-    assert_eq!((features.dims(), features.device()), ([1, 2, 255, 255], small.clone()));
+    let features = conv2d(
+        images,
+        weight,
+        None,
+        ConvOptions::new([2; 2], [0; 2], [1; 2], 1),
+    );
+    assert_eq!(
+        (features.dims(), features.device()),
+        ([1, 2, 255, 255], small.clone())
+    );
 
     let best = features.argmax(1).to_device(&device());
     assert_eq!(
@@ -41,7 +49,12 @@ fn a_failure_in_an_op_or_a_transfer_spoils_only_its_result() {
     let outer = column.clone() * column.clone().transpose();
     assert_eq!(outer.dims(), [512, 512]);
     assert!(outer.sum().try_into_data().is_err());
-    assert!(Tensor::<1>::ones([1 << 20], &device()).to_device(&small).try_into_data().is_err());
+    assert!(
+        Tensor::<1>::ones([1 << 20], &device())
+            .to_device(&small)
+            .try_into_data()
+            .is_err()
+    );
     assert_eq!(column.sum().into_scalar(), 512.0);
 }
 
@@ -52,7 +65,10 @@ fn a_failure_reaches_the_gradients() {
     let gradients = x.clone().matmul(x.clone().transpose()).sum().backward();
     let gradient = x.grad(&gradients).unwrap();
     assert_eq!(gradient.dims(), [512, 1]);
-    assert!(matches!(from_burn(gradient), Err(Error::OutOfMemory { .. })));
+    assert!(matches!(
+        from_burn(gradient),
+        Err(Error::OutOfMemory { .. })
+    ));
 }
 
 #[test]
@@ -86,16 +102,34 @@ fn a_vast_size_is_refused_before_the_host_works_on_it() {
     let calls: [&dyn Fn(); 5] = [
         &|| drop(interpolate(images([0, 1, 2, 2]), [2, VAST], lanczos())),
         &|| drop(adaptive_avg_pool2d(images([1, 1, 2, 2]), [2, VAST])),
-        &|| drop(avg_pool2d(images([0, 1, 1, VAST]), [1, 1], [1, 1], [1, 1], true, false)),
+        &|| {
+            drop(avg_pool2d(
+                images([0, 1, 1, VAST]),
+                [1, 1],
+                [1, 1],
+                [1, 1],
+                true,
+                false,
+            ))
+        },
         &|| drop(signal::rfft(images([0, 1, 1, VAST]), 3, None)),
         &|| {
             let inputs = Tensor::<3>::ones([VAST, 0, 2], &device());
-            drop(ctc_loss(inputs, Tensor::ones([0, 1], &device()), lengths(), lengths(), 0));
+            drop(ctc_loss(
+                inputs,
+                Tensor::ones([0, 1], &device()),
+                lengths(),
+                lengths(),
+                0,
+            ));
         },
     ];
     for call in calls {
         let panic = catch_unwind(AssertUnwindSafe(call)).unwrap_err();
         let message = panic.downcast_ref::<String>().unwrap();
-        assert!(message.contains("the limit is") || message.contains("at most"), "{message}");
+        assert!(
+            message.contains("the limit is") || message.contains("at most"),
+            "{message}"
+        );
     }
 }

@@ -38,15 +38,26 @@ fn assert_transposes(
     let x = noise([2, 2, 5, 7]);
     let output = wrap(forward(raw(&x)));
     let grad = noise(output.dims());
-    assert_close(dot(wrap(backward(raw(&x), raw(&grad))), x), dot(output, grad));
+    assert_close(
+        dot(wrap(backward(raw(&x), raw(&grad))), x),
+        dot(output, grad),
+    );
 }
 
 #[test]
 fn nearest_resizing_scales_in_whole_numbers() {
-    let x = Tensor::<1, Int>::arange(0..4, &device()).float().reshape([1, 1, 1, 4]);
-    let resized =
-        module::interpolate(x, [1, 82], InterpolateOptions::new(InterpolateMode::Nearest));
-    assert_eq!(values(resized), Vec::from_iter((0..82).map(|at| (at * 4 / 82) as f32)));
+    let x = Tensor::<1, Int>::arange(0..4, &device())
+        .float()
+        .reshape([1, 1, 1, 4]);
+    let resized = module::interpolate(
+        x,
+        [1, 82],
+        InterpolateOptions::new(InterpolateMode::Nearest),
+    );
+    assert_eq!(
+        values(resized),
+        Vec::from_iter((0..82).map(|at| (at * 4 / 82) as f32))
+    );
 }
 
 #[test]
@@ -67,9 +78,12 @@ fn gradients_of_resizing_are_transposes() {
 
 #[test]
 fn gradients_of_average_pooling_are_transposes() {
-    for (padding, counted, ceil) in
-        [(1, true, true), (1, false, true), (0, true, false), (2, false, false)]
-    {
+    for (padding, counted, ceil) in [
+        (1, true, true),
+        (1, false, true),
+        (0, true, false),
+        (2, false, false),
+    ] {
         let (size, stride, padding) = ([3, 4], [2, 2], [padding; 2]);
         assert_transposes(
             &|x| Tensorport::avg_pool2d(x, size, stride, padding, counted, ceil),
@@ -91,8 +105,10 @@ fn max_pooling_gives_positions_even_with_wide_padding() {
 #[test]
 fn a_transposed_convolution_takes_any_output_padding() {
     let x = Tensor::<3>::from_floats([[[1.0, 2.0]]], &device());
-    let (weight, bias) =
-        (Tensor::ones([1, 1, 2], &device()), Tensor::from_floats([10.0], &device()));
+    let (weight, bias) = (
+        Tensor::ones([1, 1, 2], &device()),
+        Tensor::from_floats([10.0], &device()),
+    );
     let options = ConvTransposeOptions::new([1], [1], [2], [1], 1);
     assert_eq!(
         values(module::conv_transpose1d(x, weight, Some(bias), options)),
@@ -107,14 +123,24 @@ fn attention_agrees_with_burns_definition() {
         let (value, bias) = (noise([1, 2, keys, 4]), noise([1, 2, queries, keys]));
         let hidden = bias.clone().flip([3]).greater_elem(0.0).into_primitive();
         for case in 0..8 {
-            let options = AttentionModuleOptions { is_causal: case & 1 > 0, ..Default::default() };
+            let options = AttentionModuleOptions {
+                is_causal: case & 1 > 0,
+                ..Default::default()
+            };
             let [found, expected] =
                 [Tensorport::attention, attention_fallback::<Tensorport>].map(|attend| {
                     let (hidden, bias) = (
                         (case & 2 > 0).then(|| hidden.clone()),
                         (case & 4 > 0).then(|| raw(&bias)),
                     );
-                    wrap(attend(raw(&query), raw(&key), raw(&value), hidden, bias, options))
+                    wrap(attend(
+                        raw(&query),
+                        raw(&key),
+                        raw(&value),
+                        hidden,
+                        bias,
+                        options,
+                    ))
                 });
             assert_close(found, expected);
         }
@@ -143,13 +169,22 @@ fn sampling_an_even_grid_is_resizing() {
     let grid = Tensor::cat(vec![across.clone(), across.swap_dims(1, 2)], 3);
     let sample = |mode, grid| {
         let options = GridSampleOptions::new(mode).with_align_corners(true);
-        x.clone().grid_sample_2d(grid, options.with_padding_mode(GridSamplePaddingMode::Border))
+        x.clone().grid_sample_2d(
+            grid,
+            options.with_padding_mode(GridSamplePaddingMode::Border),
+        )
     };
     for mode in [InterpolateMode::Bilinear, InterpolateMode::Bicubic] {
         let resized = module::interpolate(x.clone(), [7, 7], InterpolateOptions::new(mode.clone()));
         assert_close(sample(mode, grid.clone()), resized);
     }
-    assert_close(sample(InterpolateMode::Nearest, grid.slice(s![.., ..;2, ..;2]) + 0.1), x.clone());
+    assert_close(
+        sample(
+            InterpolateMode::Nearest,
+            grid.slice(s![.., ..;2, ..;2]) + 0.1,
+        ),
+        x.clone(),
+    );
 }
 
 fn deformation() -> DeformConvOptions<2> {
@@ -162,14 +197,22 @@ fn a_deformable_convolution_with_no_offsets_is_a_plain_one() {
     let options = ConvOptions::new([2, 1], [1, 0], [1, 2], 2);
     let plain = module::conv2d(x.clone(), weight.clone(), Some(bias.clone()), options);
     let still = Tensor::zeros([2, 24, 3, 4], &device());
-    assert_close(module::deform_conv2d(x, still, weight, None, Some(bias), deformation()), plain);
+    assert_close(
+        module::deform_conv2d(x, still, weight, None, Some(bias), deformation()),
+        plain,
+    );
 }
 
 #[test]
 fn gradients_of_a_deformable_convolution_match_differences() {
     // Half way between pixels, the output is linear in each operand for some way around.
     let offset = (noise([2, 24, 3, 4]) * 2).floor() + 0.5;
-    let operands = [noise([2, 4, 5, 6]), offset, noise([6, 2, 3, 2]), noise([2, 12, 3, 4])];
+    let operands = [
+        noise([2, 4, 5, 6]),
+        offset,
+        noise([6, 2, 3, 2]),
+        noise([2, 12, 3, 4]),
+    ];
     let grad = noise([2, 6, 3, 4]);
     let [x, offset, weight, mask] = operands.each_ref().map(raw);
     let found = Tensorport::deform_conv2d_backward(
@@ -181,7 +224,12 @@ fn gradients_of_a_deformable_convolution_match_differences() {
         raw(&grad),
         deformation(),
     );
-    let found = [found.x_grad, found.offset_grad, found.weight_grad, found.mask_grad.unwrap()];
+    let found = [
+        found.x_grad,
+        found.offset_grad,
+        found.weight_grad,
+        found.mask_grad.unwrap(),
+    ];
     for (at, found) in found.into_iter().enumerate() {
         let step = noise(operands[at].dims()).flip([1]) * 0.4;
         let loss = |sign: f32| {

@@ -16,7 +16,9 @@ pub fn device() -> Device {
 
 /// A device of the test's own, so that its dtypes, seed, counters and memory are too.
 pub fn private_device() -> Device {
-    tensorport::Device::open_with(name(), &DeviceOptions::new()).unwrap().into()
+    tensorport::Device::open_with(name(), &DeviceOptions::new())
+        .unwrap()
+        .into()
 }
 
 /// The same, on which Burn creates floats of `dtype`.
@@ -29,7 +31,9 @@ pub fn device_of(dtype: tensorport::DType) -> Device {
 /// The same values at each call, between -1 and 1.
 pub fn noise<const D: usize>(shape: [usize; D]) -> Tensor<D> {
     let generator = tensorport::Generator::new(shape.iter().sum::<usize>() as u64);
-    let uniform = generator.rand(shape, tensorport::DType::F32, device().as_ref()).unwrap();
+    let uniform = generator
+        .rand(shape, tensorport::DType::F32, device().as_ref())
+        .unwrap();
     tensorport_burn::to_burn::<D, Float>(uniform).unwrap() * 2 - 1
 }
 
@@ -46,5 +50,8 @@ pub fn assert_close<const D: usize>(found: Tensor<D>, expected: Tensor<D>) {
     assert_eq!(found.dims(), expected.dims());
     let (found, expected) = (values(found), values(expected));
     let close = |(a, b): (&f32, &f32)| (a - b).abs() <= 1e-4 * (1.0 + b.abs());
-    assert!(found.iter().zip(&expected).all(close), "found {found:?}, expected {expected:?}");
+    assert!(
+        found.iter().zip(&expected).all(close),
+        "found {found:?}, expected {expected:?}"
+    );
 }

@@ -12,7 +12,10 @@ fn a_negative_step_starts_from_the_end_of_its_range() {
     assert_eq!(values(count(8).slice(s![1..7;-2])), [6.0, 4.0, 2.0]);
     let source = (count(4) + 1).reshape([2, 2]);
     let assigned = Tensor::<2, Int>::zeros([3, 4], &device()).slice_assign(s![..;2, ..;-2], source);
-    assert_eq!(values(assigned), [0, 2, 0, 1, 0, 0, 0, 0, 0, 4, 0, 3].map(|it| it as f32));
+    assert_eq!(
+        values(assigned),
+        [0, 2, 0, 1, 0, 0, 0, 0, 0, 4, 0, 3].map(|it| it as f32)
+    );
 }
 
 #[test]
@@ -26,13 +29,21 @@ fn assignment_to_a_tensor_with_one_owner_is_in_place() {
 
 #[test]
 fn integers_keep_their_dtype_and_positions_do_not_wrap() {
-    for total in [count(5).sum(), count(5).cumsum(0), count(5).prod(), count(5).argmax(0)] {
+    for total in [
+        count(5).sum(),
+        count(5).cumsum(0),
+        count(5).prod(),
+        count(5).argmax(0),
+    ] {
         assert_eq!(total.dtype(), DType::I32);
     }
     assert_eq!(values((count(3) * 3 - 4).mean()), [-1.0]);
     let bytes = count(300).equal_elem(299).int().cast(DType::U8);
     assert_eq!(values(bytes.argmax(0)), [299.0]);
-    assert_eq!(values((count(4) * 2).select(0, count(2).cast(DType::U8))), [0.0, 2.0]);
+    assert_eq!(
+        values((count(4) * 2).select(0, count(2).cast(DType::U8))),
+        [0.0, 2.0]
+    );
 }
 
 #[test]
@@ -53,7 +64,11 @@ fn tuples_of_indices_gather_and_scatter() {
 #[test]
 fn a_uniform_draw_never_rounds_up_to_its_end() {
     let device = device_of(tensorport::DType::BF16);
-    let drawn = values(Tensor::<1>::random([4096], Distribution::Uniform(2.0, 3.0), &device));
+    let drawn = values(Tensor::<1>::random(
+        [4096],
+        Distribution::Uniform(2.0, 3.0),
+        &device,
+    ));
     assert!(drawn.iter().all(|value| (2.0..3.0).contains(value)));
     assert!(drawn.iter().any(|&value| value > 2.9));
 }

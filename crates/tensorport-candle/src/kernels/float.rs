@@ -69,7 +69,9 @@ fn round_ties_even(x: &Tensor) -> Result<Tensor> {
 fn expm1(x: &Tensor) -> Result<Tensor> {
     let power = x.exp()?;
     let plain = (&power - 1.0)?;
-    let mended = plain.eq(0.0)?.where_cond(x, &(&plain * (x / power.log()?)?)?)?;
+    let mended = plain
+        .eq(0.0)?
+        .where_cond(x, &(&plain * (x / power.log()?)?)?)?;
     x.abs()?.lt(1.0)?.where_cond(&mended, &plain)
 }
 
@@ -96,9 +98,17 @@ fn pow(base: &Tensor, exponent: &Tensor) -> Result<Tensor> {
     let signed = negate_where(&both(&is_odd, &has_sign(base)?)?, &size)?;
 
     let is_finite_negative = both(&base.lt(0.0)?, &base.gt(f64::NEG_INFINITY)?)?;
-    let real = replace(&signed, &both(&is_finite_negative, &is_whole.eq(0u8)?)?, f64::NAN)?;
+    let real = replace(
+        &signed,
+        &both(&is_finite_negative, &is_whole.eq(0u8)?)?,
+        f64::NAN,
+    )?;
     let never_moves = both(&base.eq(-1.0)?, &is_infinite(exponent)?)?;
-    replace(&real, &either(&either(&base.eq(1.0)?, &exponent.eq(0.0)?)?, &never_moves)?, 1.0)
+    replace(
+        &real,
+        &either(&either(&base.eq(1.0)?, &exponent.eq(0.0)?)?, &never_moves)?,
+        1.0,
+    )
 }
 
 /// C's `fmod`, of f32 values held in f64, by long division.
@@ -114,17 +124,26 @@ fn fmod(dividend: &Tensor, divisor: &Tensor) -> Result<Tensor> {
         rest = (&rest - ((&rest / &unit)?.floor()? * &unit)?)?;
     }
     // The division gives NaN for an infinite divisor.
-    dividend.abs()?.lt(&size)?.where_cond(dividend, &negate_where(&dividend.lt(0.0)?, &rest)?)
+    dividend
+        .abs()?
+        .lt(&size)?
+        .where_cond(dividend, &negate_where(&dividend.lt(0.0)?, &rest)?)
 }
 
 /// C's `atan2`, from the angle in the first eighth of the circle.
 fn atan2(y: &Tensor, x: &Tensor) -> Result<Tensor> {
     let (height, width) = (y.abs()?, x.abs()?);
     let is_steep = height.gt(&width)?;
-    let (short, long) =
-        (is_steep.where_cond(&width, &height)?, is_steep.where_cond(&height, &width)?);
+    let (short, long) = (
+        is_steep.where_cond(&width, &height)?,
+        is_steep.where_cond(&height, &width)?,
+    );
     let slope = replace(&(&short / &long)?, &short.eq(&long)?, 1.0)?;
-    let angle = atan(&replace(&slope, &both(&short.eq(0.0)?, &long.eq(0.0)?)?, 0.0)?)?;
+    let angle = atan(&replace(
+        &slope,
+        &both(&short.eq(0.0)?, &long.eq(0.0)?)?,
+        0.0,
+    )?)?;
     let angle = is_steep.where_cond(&angle.affine(-1.0, FRAC_PI_2)?, &angle)?;
     let angle = has_sign(x)?.where_cond(&angle.affine(-1.0, PI)?, &angle)?;
     negate_where(&has_sign(y)?, &angle)

@@ -13,7 +13,10 @@ const WORD: i64 = 1 << 32;
 /// The value of `dtype` that has the low bits of `x`.
 pub(super) fn wrap(x: &Tensor, dtype: DType) -> Result<Tensor> {
     let (unsigned, modulus) = match dtype.bytes_for(1) {
-        1 => (x.to_dtype(CandleDType::U8)?.to_dtype(CandleDType::I64)?, 1 << 8),
+        1 => (
+            x.to_dtype(CandleDType::U8)?.to_dtype(CandleDType::I64)?,
+            1 << 8,
+        ),
         2 => {
             let (word, modulus) = (low_word(x)?, constant(x, 1i64 << 16)?);
             ((&word - ((&word / &modulus)? * &modulus)?)?, 1 << 16)
@@ -24,7 +27,9 @@ pub(super) fn wrap(x: &Tensor, dtype: DType) -> Result<Tensor> {
     if !dtype.is_signed() {
         return Ok(unsigned);
     }
-    unsigned.lt(modulus / 2)?.where_cond(&unsigned, &(&unsigned - constant(x, modulus)?)?)
+    unsigned
+        .lt(modulus / 2)?
+        .where_cond(&unsigned, &(&unsigned - constant(x, modulus)?)?)
 }
 
 fn low_word(x: &Tensor) -> Result<Tensor> {
@@ -72,7 +77,9 @@ pub(super) fn binary(op: BinaryOp, dtype: DType, left: &Tensor, right: &Tensor) 
         BinaryOp::Mul => multiply(dtype, left, right),
         BinaryOp::Div => {
             let quotient = replace(&(left / harmless(right)?)?, &right.eq(0i64)?, 0i64)?;
-            right.eq(-1i64)?.where_cond(&negate(dtype, left)?, &quotient)
+            right
+                .eq(-1i64)?
+                .where_cond(&negate(dtype, left)?, &quotient)
         }
         BinaryOp::Rem => {
             let divisor = harmless(right)?;
@@ -86,7 +93,11 @@ pub(super) fn binary(op: BinaryOp, dtype: DType, left: &Tensor, right: &Tensor) 
 
 /// 1 in place of the divisors that can fail: 0, and -1, by which the lowest value overflows.
 fn harmless(divisor: &Tensor) -> Result<Tensor> {
-    replace(divisor, &either(&divisor.eq(0i64)?, &divisor.eq(-1i64)?)?, 1i64)
+    replace(
+        divisor,
+        &either(&divisor.eq(0i64)?, &divisor.eq(-1i64)?)?,
+        1i64,
+    )
 }
 
 fn negate(dtype: DType, x: &Tensor) -> Result<Tensor> {
@@ -116,7 +127,10 @@ fn multiply(dtype: DType, left: &Tensor, right: &Tensor) -> Result<Tensor> {
     }
     // A low word that is read as negative has borrowed from the high one.
     let high_word = |x: &Tensor, low: &Tensor| {
-        wrap(&(split(x)?.0 + low.lt(0i64)?.to_dtype(CandleDType::I64)?)?, DType::I32)
+        wrap(
+            &(split(x)?.0 + low.lt(0i64)?.to_dtype(CandleDType::I64)?)?,
+            DType::I32,
+        )
     };
     let left_cross = low_word(&(high_word(left, &left_low)? * &right_low)?)?;
     let right_cross = low_word(&(high_word(right, &right_low)? * &left_low)?)?;

@@ -15,7 +15,11 @@ pub(super) fn evaluate(
     let (steps, device, count) = (program.steps(), output.flat.device(), output.layout.numel());
     // candle's element-wise kernels panic on more axes.
     let is_flattened = output.shape().len() > MAX_DIMS;
-    let shape = if is_flattened { &[count] } else { output.shape() };
+    let shape = if is_flattened {
+        &[count]
+    } else {
+        output.shape()
+    };
     let uniform = |value: usize| match steps[value].0 {
         Step::Scalar(slot) => Some(scalars[slot]),
         Step::Constant(scalar) => Some(scalar),
@@ -28,7 +32,10 @@ pub(super) fn evaluate(
     }
     let mut values: Vec<Option<Tensor>> = Vec::with_capacity(steps.len());
     for (at, &(step, dtype)) in steps.iter().enumerate() {
-        let x: Vec<_> = step.operands().filter_map(|value| values[value].clone()).collect();
+        let x: Vec<_> = step
+            .operands()
+            .filter_map(|value| values[value].clone())
+            .collect();
         let result = match step {
             Step::Input(input) if is_flattened => inputs[input].values()?.reshape(shape),
             Step::Input(input) => inputs[input].values(),
@@ -57,7 +64,9 @@ pub(super) fn evaluate(
             values[value] = None;
         }
     }
-    let Some(result) = values.pop().flatten() else { bail!("the program has no result") };
+    let Some(result) = values.pop().flatten() else {
+        bail!("the program has no result")
+    };
     Ok(result)
 }
 

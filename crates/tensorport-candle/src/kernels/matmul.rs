@@ -13,7 +13,9 @@ pub(super) fn matmul(lhs: &Array<'_>, rhs: &Array<'_>) -> Result<Tensor> {
     }
     // With one rhs for all, the batch is more rows of the lhs.
     let shared = distinct.broadcast_as([&vec![1; batch_axes][..], &[inner, columns]].concat())?;
-    let rows = lhs.wide_values()?.reshape((1, lhs.layout.numel() / inner, inner))?;
+    let rows = lhs
+        .wide_values()?
+        .reshape((1, lhs.layout.numel() / inner, inner))?;
     rows.matmul(&matrices(&shared)?)
 }
 
@@ -35,12 +37,19 @@ pub(super) fn conv(inputs: &[Array<'_>], windows: &[Window], groups: usize) -> R
     // Unlike `contiguous`, this also gives the usual strides to axes of size 1.
     let dense = |input: &Array<'_>| input.wide_values()?.reshape(input.shape());
     let (x, weight) = (dense(&inputs[0])?, dense(&inputs[1])?);
-    let Window { stride, dilation, padding, .. } = windows[0];
+    let Window {
+        stride,
+        dilation,
+        padding,
+        ..
+    } = windows[0];
     let result = match windows.len() {
         1 => x.conv1d(&weight, padding, stride, dilation, groups)?,
         _ => x.conv2d(&weight, padding, stride, dilation, groups)?,
     };
-    let Some(bias) = inputs.get(2) else { return Ok(result) };
+    let Some(bias) = inputs.get(2) else {
+        return Ok(result);
+    };
     let per_channel = [bias.shape(), &vec![1; windows.len()]].concat();
     result.broadcast_add(&bias.wide_values()?.reshape(per_channel)?)
 }

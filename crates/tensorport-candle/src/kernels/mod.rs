@@ -40,7 +40,11 @@ struct Array<'a> {
 
 impl<'a> Array<'a> {
     fn new((buffer, operand): (&&'a Buffer, &'a Operand)) -> tensorport_core::Result<Self> {
-        Ok(Self { flat: buffer.downcast()?, dtype: operand.dtype, layout: &operand.layout })
+        Ok(Self {
+            flat: buffer.downcast()?,
+            dtype: operand.dtype,
+            layout: &operand.layout,
+        })
     }
 
     fn shape(&self) -> &[usize] {
@@ -80,7 +84,11 @@ pub(crate) fn run(launch: &Launch<'_>) -> std::result::Result<(), Failure> {
     let slab_len: usize = if is_cpu { 1 << 17 } else { 1 << 24 };
 
     let request = launch.request();
-    let largest = request.operands().map(|operand| operand.layout.numel()).max().unwrap_or(0);
+    let largest = request
+        .operands()
+        .map(|operand| operand.layout.numel())
+        .max()
+        .unwrap_or(0);
     if largest <= slab_len || !matches!(request.op, Op::Map(_) | Op::Reduce { .. }) {
         return run_part(launch, &request.inputs, &request.outputs[0]);
     }
@@ -88,11 +96,16 @@ pub(crate) fn run(launch: &Launch<'_>) -> std::result::Result<(), Failure> {
     let slab_rows = slab_len.div_ceil(largest / rows);
     for start in (0..rows).step_by(slab_rows) {
         let slab = |operand: &Operand| {
-            let layout = operand.layout.slice(0, start..rows.min(start + slab_rows), 1)?;
+            let layout = operand
+                .layout
+                .slice(0, start..rows.min(start + slab_rows), 1)?;
             Ok(Operand::new(operand.dtype, layout))
         };
-        let inputs =
-            request.inputs.iter().map(slab).collect::<tensorport_core::Result<Vec<_>>>()?;
+        let inputs = request
+            .inputs
+            .iter()
+            .map(slab)
+            .collect::<tensorport_core::Result<Vec<_>>>()?;
         run_part(launch, &inputs, &slab(&request.outputs[0])?)?;
     }
     Ok(())
@@ -107,20 +120,33 @@ fn run_part(
     let inputs = launch.inputs().iter().zip(inputs).map(Array::new);
     let inputs = &inputs.collect::<tensorport_core::Result<Vec<_>>>()?[..];
     let output = &Array::new((&launch.outputs()[0], output))?;
-    let status = launch.status().map(Buffer::downcast::<Tensor>).transpose()?;
+    let status = launch
+        .status()
+        .map(Buffer::downcast::<Tensor>)
+        .transpose()?;
     let result = match launch.request().op {
         Op::Map(ref program) => map::evaluate(program, inputs, launch.scalars(), output)?,
         Op::Copy => inputs[0].stored()?,
         Op::Reduce { op, .. } => reduce::reduce(&inputs[0], op, output.layout.numel())?,
         Op::MatMul => matmul::matmul(&inputs[0], &inputs[1])?,
-        Op::Conv { ref windows, groups, .. } => matmul::conv(inputs, windows, groups)?,
+        Op::Conv {
+            ref windows,
+            groups,
+            ..
+        } => matmul::conv(inputs, windows, groups)?,
         Op::Gather { axis } => {
             let indices = index::checked("gather", &inputs[1], inputs[0].shape()[axis], status)?;
             index::gather(&inputs[0], &indices, axis, output.shape())?
         }
-        Op::Scatter { axis, combine, unique } => {
+        Op::Scatter {
+            axis,
+            combine,
+            unique,
+        } => {
             let indices = index::checked("scatter", &inputs[1], output.shape()[axis], status)?;
-            return Ok(index::scatter(output, &inputs[0], &indices, axis, combine, unique)?);
+            return Ok(index::scatter(
+                output, &inputs[0], &indices, axis, combine, unique,
+            )?);
         }
         Op::Sort { descending } => {
             let (sorted, positions) = sort::sort(&inputs[0], descending)?;

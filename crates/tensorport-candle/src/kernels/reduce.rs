@@ -10,7 +10,9 @@ const BLOCK: usize = 64;
 
 pub(super) fn reduce(input: &Array<'_>, op: ReduceOp, rows: usize) -> Result<Tensor> {
     let dtype = input.dtype;
-    let x = input.wide_values()?.reshape((rows, input.layout.numel() / rows))?;
+    let x = input
+        .wide_values()?
+        .reshape((rows, input.layout.numel() / rows))?;
     match op {
         ReduceOp::Sum => sum(x, dtype),
         // Partial products may leave the range of f32 though the whole does not.

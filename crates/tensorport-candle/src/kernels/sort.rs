@@ -13,7 +13,9 @@ pub(super) fn sort(input: &Array<'_>, descending: bool) -> Result<(Tensor, Tenso
         let rows = keys.reshape(((), input.shape()[last]))?;
         let is_nan = value::is_nan(&rows)?;
         let by_number = order_of(&value::replace(&rows, &is_nan, 0.0)?)?;
-        by_number.gather(&order_of(&is_nan.gather(&by_number, 1)?)?, 1)?.reshape(keys.shape())?
+        by_number
+            .gather(&order_of(&is_nan.gather(&by_number, 1)?)?, 1)?
+            .reshape(keys.shape())?
     } else {
         order_of(&keys)?
     };

@@ -10,7 +10,9 @@ pub(super) fn load(stored: &Tensor, dtype: DType) -> Result<Tensor> {
     if !dtype.is_integer() || stored.dtype() == CandleDType::I64 {
         return Ok(stored.clone());
     }
-    let flat = stored.to_dtype(CandleDType::I64)?.reshape(stored.elem_count())?;
+    let flat = stored
+        .to_dtype(CandleDType::I64)?
+        .reshape(stored.elem_count())?;
     integer::wrap(&flat, dtype)?.reshape(stored.shape())
 }
 
@@ -19,7 +21,11 @@ pub(super) fn from_scalar(scalar: Scalar, device: &Device) -> Result<Tensor> {
     if dtype.is_integer() {
         return Tensor::new(scalar.get::<i64>(), device);
     }
-    memory::upload(&scalar.to_bits().to_le_bytes()[..dtype.bytes_for(1)], dtype, device)
+    memory::upload(
+        &scalar.to_bits().to_le_bytes()[..dtype.bytes_for(1)],
+        dtype,
+        device,
+    )
 }
 
 /// `number` in the shape and dtype of `like`, and on its device.
@@ -55,7 +61,11 @@ pub(super) fn widen_half(x: &Tensor) -> Result<Tensor> {
 
 /// A float in the widest type that its device has.
 pub(super) fn widest(x: &Tensor) -> Result<Tensor> {
-    x.to_dtype(if support::has_f64(x.device()) { CandleDType::F64 } else { CandleDType::F32 })
+    x.to_dtype(if support::has_f64(x.device()) {
+        CandleDType::F64
+    } else {
+        CandleDType::F32
+    })
 }
 
 pub(super) fn cast(x: &Tensor, to: DType) -> Result<Tensor> {
@@ -65,7 +75,9 @@ pub(super) fn cast(x: &Tensor, to: DType) -> Result<Tensor> {
     }
     if to.is_float() {
         let carrier = |dtype| memory::carrier(dtype, x.device());
-        return x.to_dtype(carrier(to.compute_dtype()))?.to_dtype(carrier(to));
+        return x
+            .to_dtype(carrier(to.compute_dtype()))?
+            .to_dtype(carrier(to));
     }
     if x.dtype().is_int() {
         return integer::wrap(&x.to_dtype(CandleDType::I64)?, to);

@@ -3,8 +3,15 @@ use tensorport_runtime::{DType, Device, DeviceOptions, Error, Tensor};
 
 #[test]
 fn both_names_open_one_device_that_ranks_below_our_cpu() {
-    assert_eq!(Device::open("candle-cpu").unwrap(), Device::open("candle").unwrap());
-    let names: Vec<_> = Device::list().devices.iter().map(|it| it.name.to_string()).collect();
+    assert_eq!(
+        Device::open("candle-cpu").unwrap(),
+        Device::open("candle").unwrap()
+    );
+    let names: Vec<_> = Device::list()
+        .devices
+        .iter()
+        .map(|it| it.name.to_string())
+        .collect();
     let place = |name| names.iter().position(|it| it == name).unwrap();
     assert!(place("cpu") < place("candle"), "{names:?}");
 }
@@ -32,12 +39,19 @@ fn every_dtype_is_stored_and_moved_without_the_host() {
     let device = candle();
     device.set_strict(true);
     for &dtype in DType::ALL {
-        let (width, top) = (dtype.bytes_for(1), if dtype == DType::Bool { 1 } else { 0xA5 });
+        let (width, top) = (
+            dtype.bytes_for(1),
+            if dtype == DType::Bool { 1 } else { 0xA5 },
+        );
         let element = |index: u8| vec![if index == 0 { 0 } else { top }; width];
         let pair = Tensor::from_bytes(&[element(0), element(1)].concat(), [2], dtype, &device);
         let pair = pair.unwrap();
         let joined = Tensor::cat(&[pair.flip(0).unwrap(), pair], 0).unwrap();
-        assert_eq!(joined.to_bytes().unwrap(), [1, 0, 0, 1].map(element).concat(), "{dtype}");
+        assert_eq!(
+            joined.to_bytes().unwrap(),
+            [1, 0, 0, 1].map(element).concat(),
+            "{dtype}"
+        );
     }
 }
 

@@ -76,20 +76,40 @@ struct Timing {
 
 pub fn run(args: Args, json: bool) -> Result<()> {
     let (files, named) = (args.data.len(), args.rows.len());
-    ensure!(files == 0 || files == named, "{named} rows need as many --data files, not {files}");
+    ensure!(
+        files == 0 || files == named,
+        "{named} rows need as many --data files, not {files}"
+    );
     let device = args.device.open()?;
-    let quick = || Row::value_variants().iter().copied().filter(|row| row.is_quick()).collect();
+    let quick = || {
+        Row::value_variants()
+            .iter()
+            .copied()
+            .filter(|row| row.is_quick())
+            .collect()
+    };
     let mut rows = Vec::new();
-    let wanted: Vec<_> = if args.rows.is_empty() { quick() } else { args.rows.clone() };
+    let wanted: Vec<_> = if args.rows.is_empty() {
+        quick()
+    } else {
+        args.rows.clone()
+    };
     for (at, row) in wanted.into_iter().enumerate() {
         let data = args.data.get(at).map(PathBuf::as_path);
         let timing = measure(row, data, &device, &args).with_context(|| row.to_string())?;
         device.trim();
         if !json {
             let form = if timing.compiled { "compiled" } else { "eager" };
-            let Timing { name, median_us, batches_us, dtype, .. } = &timing;
-            let known =
-                timing.known_us.map_or(String::new(), |it| format!("; {it:.2} µs once known"));
+            let Timing {
+                name,
+                median_us,
+                batches_us,
+                dtype,
+                ..
+            } = &timing;
+            let known = timing
+                .known_us
+                .map_or(String::new(), |it| format!("; {it:.2} µs once known"));
             let spread = 50.0 * (batches_us[BATCHES - 2] - batches_us[1]) / median_us;
             print_line(format!(
                 "{name:<17} {median_us:>12.2} µs ±{spread:>3.0}%  {dtype:<4}  {form}{known}"
@@ -97,18 +117,36 @@ pub fn run(args: Args, json: bool) -> Result<()> {
         }
         rows.push(timing);
     }
-    if json { print_json(&Output { device: device.to_string(), rows }) } else { Ok(()) }
+    if json {
+        print_json(&Output {
+            device: device.to_string(),
+            rows,
+        })
+    } else {
+        Ok(())
+    }
 }
 
 fn measure(row: Row, data: Option<&Path>, device: &Device, args: &Args) -> Result<Timing> {
-    let large = !matches!(device.info().class, DeviceClass::Cpu | DeviceClass::SoftwareGpu);
+    let large = !matches!(
+        device.info().class,
+        DeviceClass::Cpu | DeviceClass::SoftwareGpu
+    );
     let dtype = args.dtype.unwrap_or(match large {
         true => device.info().preferred_float,
         false if row.is_language_model() => DType::BF16,
         false => DType::F32,
     });
-    let given = data.map(|path| safetensors::load(path, device)).transpose()?;
-    let mut work = row.prepare(&Setup { device, dtype, large, compiled: !args.eager, given })?;
+    let given = data
+        .map(|path| safetensors::load(path, device))
+        .transpose()?;
+    let mut work = row.prepare(&Setup {
+        device,
+        dtype,
+        large,
+        compiled: !args.eager,
+        given,
+    })?;
     device.sync()?;
 
     let start = Instant::now();
@@ -116,7 +154,10 @@ fn measure(row: Row, data: Option<&Path>, device: &Device, args: &Args) -> Resul
     device.sync()?;
     let first = start.elapsed();
     if let Some(path) = data {
-        safetensors::save(path.with_extension("result.safetensors"), [("result", &result)])?;
+        safetensors::save(
+            path.with_extension("result.safetensors"),
+            [("result", &result)],
+        )?;
     }
     drop(result);
     let (mut batches, known, calls) = match work {

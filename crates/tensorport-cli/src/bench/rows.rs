@@ -74,16 +74,26 @@ pub struct Setup<'a> {
 
 impl Row {
     pub fn is_language_model(self) -> bool {
-        matches!(self, Self::Decode | Self::Prefill1b | Self::NewLength135m | Self::NewLength1b)
+        matches!(
+            self,
+            Self::Decode | Self::Prefill1b | Self::NewLength135m | Self::NewLength1b
+        )
     }
 
     pub fn is_quick(self) -> bool {
-        let is_batch = matches!(self, Self::EncoderB64 | Self::Minilm32x128 | Self::Resnet18B64);
+        let is_batch = matches!(
+            self,
+            Self::EncoderB64 | Self::Minilm32x128 | Self::Resnet18B64
+        );
         !is_batch && !self.is_language_model() && !matches!(self, Self::NewLengthMinilm)
     }
 
     pub fn prepare(self, setup: &Setup<'_>) -> Result<Work> {
-        let (side, product) = if setup.large { (8192, 4096) } else { (2048, 1024) };
+        let (side, product) = if setup.large {
+            (8192, 4096)
+        } else {
+            (2048, 1024)
+        };
         let (matrix, row): (&[usize], &[usize]) = (&[side, side], &[side]);
         let op = |shapes: &[&[usize]], function| setup.work(false, shapes, function);
         match self {
@@ -101,7 +111,10 @@ impl Row {
                 &[matrix, row, row],
                 Box::new(|x| x[0].layer_norm(Some(&x[1]), Some(&x[2]), 1e-5)),
             ),
-            Self::Matmul => op(&[&[product; 2], &[product; 2]], Box::new(|x| x[0].matmul(&x[1]))),
+            Self::Matmul => op(
+                &[&[product; 2], &[product; 2]],
+                Box::new(|x| x[0].matmul(&x[1])),
+            ),
             Self::EncoderB1 => setup.encoder(1),
             Self::EncoderB64 => setup.encoder(64),
             Self::Minilm1x16 => setup.minilm(1, 16),
@@ -134,7 +147,11 @@ impl Setup<'_> {
     fn work(&self, compiled: bool, shapes: &[&[usize]], function: Function) -> Result<Work> {
         let input = |(at, shape)| self.input(at, || Tensor::randn(shape, self.dtype, self.device));
         let inputs = shapes.iter().enumerate().map(input);
-        Ok(Work::new(compiled, inputs.collect::<Result<_>>()?, function))
+        Ok(Work::new(
+            compiled,
+            inputs.collect::<Result<_>>()?,
+            function,
+        ))
     }
 
     fn input(
@@ -142,10 +159,18 @@ impl Setup<'_> {
         at: usize,
         make: impl FnOnce() -> tensorport::Result<Tensor>,
     ) -> Result<Tensor> {
-        let Some(given) = &self.given else { return Ok(make()?) };
+        let Some(given) = &self.given else {
+            return Ok(make()?);
+        };
         let name = format!("input.{at}");
-        let input = given.get(&name).with_context(|| format!("its data has no `{name}`"))?;
-        Ok(if input.dtype().is_float() { input.to_dtype(self.dtype)? } else { input.clone() })
+        let input = given
+            .get(&name)
+            .with_context(|| format!("its data has no `{name}`"))?;
+        Ok(if input.dtype().is_float() {
+            input.to_dtype(self.dtype)?
+        } else {
+            input.clone()
+        })
     }
 
     fn weights(&self) -> Result<Weights<'static>> {
@@ -158,7 +183,11 @@ impl Setup<'_> {
     fn encoder(&self, batch: usize) -> Result<Work> {
         let bert = Bert::new(&BertConfig::MINILM_L6, &self.weights()?)?;
         let shape = [batch, 128, BertConfig::MINILM_L6.width()];
-        self.work(self.compiled, &[&shape], Box::new(move |x| bert.encode(&x[0], None)))
+        self.work(
+            self.compiled,
+            &[&shape],
+            Box::new(move |x| bert.encode(&x[0], None)),
+        )
     }
 
     fn minilm(&self, batch: usize, length: usize) -> Result<Work> {
@@ -171,7 +200,11 @@ impl Setup<'_> {
                 Tensor::from_slice(&vec![length as i32; batch], [batch], self.device)
             })?,
         ];
-        Ok(Work::new(self.compiled, inputs, Box::new(move |x| bert.forward(&x[0], Some(&x[1])))))
+        Ok(Work::new(
+            self.compiled,
+            inputs,
+            Box::new(move |x| bert.forward(&x[0], Some(&x[1]))),
+        ))
     }
 
     fn texts(&self) -> Result<Work> {
@@ -182,7 +215,10 @@ impl Setup<'_> {
         let run = move |length| {
             let tokens = Tensor::from_slice(&token_ids(length), [1, length], &device)?;
             let lengths = Tensor::from_slice(&[length as i32], [1], &device)?;
-            network.call([tokens, lengths])?.pop().context("the plan gave no result")
+            network
+                .call([tokens, lengths])?
+                .pop()
+                .context("the plan gave no result")
         };
         Ok(Work::Lengths(Box::new(run), FIRST_LENGTH))
     }
@@ -210,11 +246,19 @@ impl Setup<'_> {
             llama.forward_eager(&mut cache, &token_ids(kept))?;
         }
         let (tokens, compiled) = (token_ids(step), self.compiled);
-        Ok(Work::Decoding(Box::new(Decoding { llama, cache, tokens, kept, compiled })))
+        Ok(Work::Decoding(Box::new(Decoding {
+            llama,
+            cache,
+            tokens,
+            kept,
+            compiled,
+        })))
     }
 }
 
 /// Ids scattered over a range that every vocabulary here has.
 fn token_ids(count: usize) -> Vec<u32> {
-    (0..count as u32).map(|index| index * 7919 % 30_000).collect()
+    (0..count as u32)
+        .map(|index| index * 7919 % 30_000)
+        .collect()
 }

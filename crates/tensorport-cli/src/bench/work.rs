@@ -28,7 +28,10 @@ pub struct Decoding {
 impl Work {
     pub fn new(compiled: bool, inputs: Vec<Tensor>, function: Function) -> Self {
         match compiled {
-            true => Self::Compiled(compile(move |x: Vec<Tensor>| Ok(vec![function(&x)?])), inputs),
+            true => Self::Compiled(
+                compile(move |x: Vec<Tensor>| Ok(vec![function(&x)?])),
+                inputs,
+            ),
             false => Self::Eager(function, inputs),
         }
     }
@@ -36,9 +39,10 @@ impl Work {
     pub fn call(&mut self) -> Result<Tensor> {
         match self {
             Self::Eager(function, inputs) => Ok(function(inputs)?),
-            Self::Compiled(plan, inputs) => {
-                plan.call(inputs.iter().cloned())?.pop().context("the plan gave no result")
-            }
+            Self::Compiled(plan, inputs) => plan
+                .call(inputs.iter().cloned())?
+                .pop()
+                .context("the plan gave no result"),
             Self::Decoding(decoder) => decoder.step(),
             Self::Lengths(run, length) => run(*length),
         }
@@ -73,10 +77,15 @@ impl Decoding {
 
     fn step(&mut self) -> Result<Tensor> {
         self.make_room();
-        let forward = if self.compiled { Decoder::forward } else { Decoder::forward_eager };
+        let forward = if self.compiled {
+            Decoder::forward
+        } else {
+            Decoder::forward_eager
+        };
         let logits = forward(&self.llama, &mut self.cache, &self.tokens)?;
         self.tokens.pop();
-        self.tokens.push(logits.argmax(0)?.item::<i64>()?.try_into()?);
+        self.tokens
+            .push(logits.argmax(0)?.item::<i64>()?.try_into()?);
         Ok(logits)
     }
 }

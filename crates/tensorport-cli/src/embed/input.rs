@@ -29,11 +29,17 @@ impl Input {
         };
         let handle = handle.with_context(|| format!("cannot read {name}"))?;
         let metadata = handle.as_file().metadata().ok();
-        ensure!(!metadata.as_ref().is_some_and(|it| it.is_dir()), "{name} is a folder");
+        ensure!(
+            !metadata.as_ref().is_some_and(|it| it.is_dir()),
+            "{name} is a folder"
+        );
         let size = metadata.filter(|it| it.is_file()).map(|it| it.len());
         // Vectors that are appended to the file would be read as more lines, without end.
         let is_stdout = size.is_some() && Handle::stdout().is_ok_and(|it| it == handle);
-        ensure!(!is_stdout, "cannot write to standard output: it is the input");
+        ensure!(
+            !is_stdout,
+            "cannot write to standard output: it is the input"
+        );
         Ok(Self { name, handle, size })
     }
 
@@ -45,7 +51,9 @@ impl Input {
         let bar = self.progress_bar();
         let mut lines = Lines::new(text_reader(bar.wrap_read(self.handle.as_file())));
         loop {
-            let chunk = self.chunk(&mut lines, embedder).with_context(|| self.name.clone())?;
+            let chunk = self
+                .chunk(&mut lines, embedder)
+                .with_context(|| self.name.clone())?;
             if chunk.is_empty() {
                 return Ok(());
             }

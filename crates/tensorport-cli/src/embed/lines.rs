@@ -24,7 +24,12 @@ pub struct Lines<R> {
 
 impl<R: BufRead> Lines<R> {
     pub fn new(reader: R) -> Self {
-        Self { reader, count: 0, is_after_cr: false, is_drained: false }
+        Self {
+            reader,
+            count: 0,
+            is_after_cr: false,
+            is_drained: false,
+        }
     }
 
     /// The number of the last line that was read.
@@ -38,7 +43,9 @@ impl<R: BufRead> Lines<R> {
     }
 
     pub fn read(&mut self) -> Result<Option<Line>> {
-        let line = self.read_line().with_context(|| format!("line {}", self.count + 1))?;
+        let line = self
+            .read_line()
+            .with_context(|| format!("line {}", self.count + 1))?;
         self.count += u64::from(line.is_some());
         Ok(line)
     }
@@ -47,7 +54,10 @@ impl<R: BufRead> Lines<R> {
         if self.is_after_cr && self.reader.fill_buf()?.starts_with(b"\n") {
             self.reader.consume(1);
         }
-        let mut line = Line { text: String::new(), is_clipped: false };
+        let mut line = Line {
+            text: String::new(),
+            is_clipped: false,
+        };
         // The bytes of a character that the reader's buffer cuts wait here for the rest.
         let mut pending = Vec::new();
         loop {
@@ -79,7 +89,10 @@ impl Line {
             }
             Err(_) => bail!("it is not valid UTF-8; save the file as UTF-8"),
         };
-        ensure!(!text.contains('\0'), "it holds a NUL character; save the file as UTF-8 text");
+        ensure!(
+            !text.contains('\0'),
+            "it holds a NUL character; save the file as UTF-8 text"
+        );
         if !self.is_clipped {
             let kept = text.floor_char_boundary(LONGEST_LINE - self.text.len());
             self.text.push_str(&text[..kept]);

@@ -30,7 +30,11 @@ impl MatrixFile {
         ensure!(path.is_file() || !path.exists(), "it is not a file");
         // A symbolic link stays, and its target is replaced.
         let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-        Ok(Self { rows: tempfile::tempfile_in(folder_of(&path)?)?, path, format })
+        Ok(Self {
+            rows: tempfile::tempfile_in(folder_of(&path)?)?,
+            path,
+            format,
+        })
     }
 
     pub fn push(&mut self, rows: &[Vec<f32>]) -> Result<()> {
@@ -68,14 +72,23 @@ impl Format {
                     "{{'descr': '<f4', 'fortran_order': False, 'shape': ({rows}, {width})}}"
                 );
                 let fields = format!("{fields:117}\n");
-                [b"\x93NUMPY\x01\x00", &118u16.to_le_bytes()[..], fields.as_bytes()].concat()
+                [
+                    b"\x93NUMPY\x01\x00",
+                    &118u16.to_le_bytes()[..],
+                    fields.as_bytes(),
+                ]
+                .concat()
             }
             Self::Safetensors => {
                 let offsets = [0, rows * width as u64 * 4];
                 let fields = serde_json::json!({
                     "embeddings": {"dtype": "F32", "shape": [rows, width], "data_offsets": offsets},
                 });
-                [&120u64.to_le_bytes(), format!("{:120}", fields.to_string()).as_bytes()].concat()
+                [
+                    &120u64.to_le_bytes(),
+                    format!("{:120}", fields.to_string()).as_bytes(),
+                ]
+                .concat()
             }
         }
     }

@@ -22,7 +22,11 @@ const WIDEST_TABLE: usize = 16;
 pub struct Args {
     /// Two to sixteen texts print their similarities; any other number, their vectors. A lone `-`
     /// is `--file -`
-    #[arg(value_name = "TEXT", required_unless_present = "file", conflicts_with = "file")]
+    #[arg(
+        value_name = "TEXT",
+        required_unless_present = "file",
+        conflicts_with = "file"
+    )]
     texts: Vec<String>,
 
     /// Give one vector for every line of this file, or of standard input for `-`
@@ -61,9 +65,9 @@ pub fn run(args: Args, json: bool) -> Result<()> {
     };
 
     let device = args.placement.device.open()?;
-    let mut embedder = args
-        .hub
-        .load(&args.model, |files| Ok(Embedder::load(files, args.placement.dtype, &device)?))?;
+    let mut embedder = args.hub.load(&args.model, |files| {
+        Ok(Embedder::load(files, args.placement.dtype, &device)?)
+    })?;
     if let Some(name) = &args.prompt {
         embedder = embedder.with_prompt(name)?;
         if embedder.prompt().is_empty() {
@@ -84,7 +88,10 @@ pub fn run(args: Args, json: bool) -> Result<()> {
 
 fn create(output: &Path, input: Option<&Input>) -> Result<MatrixFile> {
     let file = MatrixFile::create(output)?;
-    ensure!(!input.is_some_and(|input| input.is_at(output)), "it is the input");
+    ensure!(
+        !input.is_some_and(|input| input.is_at(output)),
+        "it is the input"
+    );
     Ok(file)
 }
 
@@ -103,7 +110,9 @@ fn print_similarities(texts: &[String], embedder: &Embedder) -> Result<()> {
     }
     let width = cells.iter().map(|cell| cell.len() + 1).fold(7, usize::max);
 
-    let heading: String = (1..=texts.len()).map(|number| format!("{number:>width$}")).collect();
+    let heading: String = (1..=texts.len())
+        .map(|number| format!("{number:>width$}"))
+        .collect();
     print_line(format!("  {heading}"))?;
     for (number, (text, cells)) in (1..).zip(texts.iter().zip(cells.chunks(texts.len()))) {
         let row: String = cells.iter().map(|cell| format!("{cell:>width$}")).collect();

@@ -14,7 +14,11 @@ pub enum Target {
     /// One JSON object, which is printed piece by piece.
     Json,
     /// With `json`, an object that describes the file is printed at the end.
-    File { path: PathBuf, file: MatrixFile, json: bool },
+    File {
+        path: PathBuf,
+        file: MatrixFile,
+        json: bool,
+    },
 }
 
 pub struct Sink<'a> {
@@ -27,10 +31,21 @@ pub struct Sink<'a> {
 
 impl<'a> Sink<'a> {
     pub fn new(target: Target, embedder: &'a Embedder, device: &'a Device) -> Self {
-        Self { target, embedder, device, rows: 0, truncated: 0 }
+        Self {
+            target,
+            embedder,
+            device,
+            rows: 0,
+            truncated: 0,
+        }
     }
 
-    pub fn push(&mut self, Embeddings { vectors, truncated, .. }: Embeddings) -> Result<()> {
+    pub fn push(
+        &mut self,
+        Embeddings {
+            vectors, truncated, ..
+        }: Embeddings,
+    ) -> Result<()> {
         match &mut self.target {
             Target::Text => {
                 for vector in &vectors {
@@ -39,12 +54,17 @@ impl<'a> Sink<'a> {
             }
             Target::Json => {
                 for (row, vector) in (self.rows..).zip(&vectors) {
-                    let before = if row == 0 { json_opening(self.device) } else { ",".into() };
+                    let before = if row == 0 {
+                        json_opening(self.device)
+                    } else {
+                        ",".into()
+                    };
                     print(before + &serde_json::to_string(vector)?)?;
                 }
             }
             Target::File { path, file, .. } => {
-                file.push(&vectors).with_context(|| super::cannot_write(path))?;
+                file.push(&vectors)
+                    .with_context(|| super::cannot_write(path))?;
             }
         }
         self.rows += vectors.len() as u64;
@@ -53,18 +73,32 @@ impl<'a> Sink<'a> {
     }
 
     pub fn finish(self) -> Result<()> {
-        let Self { target, embedder, device, rows, truncated } = self;
+        let Self {
+            target,
+            embedder,
+            device,
+            rows,
+            truncated,
+        } = self;
         note_truncated(truncated, rows, embedder);
         match target {
             Target::Text => Ok(()),
             Target::Json => {
-                let opening = if rows == 0 { json_opening(device) } else { String::new() };
+                let opening = if rows == 0 {
+                    json_opening(device)
+                } else {
+                    String::new()
+                };
                 print_line(format_args!("{opening}],\"truncated\":{truncated}}}"))
             }
             Target::File { path, file, json } => {
                 let width = embedder.width();
-                file.finish(rows, width).with_context(|| super::cannot_write(&path))?;
-                note(format!("Wrote a matrix of {rows} × {width} to {}", path.display()));
+                file.finish(rows, width)
+                    .with_context(|| super::cannot_write(&path))?;
+                note(format!(
+                    "Wrote a matrix of {rows} × {width} to {}",
+                    path.display()
+                ));
                 let summary = json!({
                     "device": device.to_string(), "output": path.to_string_lossy(),
                     "rows": rows, "width": width, "truncated": truncated,
@@ -76,7 +110,10 @@ impl<'a> Sink<'a> {
 }
 
 fn json_opening(device: &Device) -> String {
-    format!("{{\"device\":{},\"embeddings\":[", json!(device.to_string()))
+    format!(
+        "{{\"device\":{},\"embeddings\":[",
+        json!(device.to_string())
+    )
 }
 
 pub fn note_truncated(truncated: u64, texts: u64, embedder: &Embedder) {

@@ -9,5 +9,11 @@ fn classify_lists_the_likeliest_classes() {
     assert_eq!(column(&result["predictions"], "index"), [918, 789]);
     let (text, _) = succeeds(tensorport("classify").arg(image));
     assert_eq!(text.lines().count(), 5);
-    assert!(text.lines().next().unwrap().ends_with("%  crossword puzzle, crossword"), "{text}");
+    assert!(
+        text.lines()
+            .next()
+            .unwrap()
+            .ends_with("%  crossword puzzle, crossword"),
+        "{text}"
+    );
 }

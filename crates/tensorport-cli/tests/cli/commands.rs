@@ -7,25 +7,39 @@ fn devices_accounts_for_every_plugin_and_writes_nothing_to_stderr() {
     let (text, stderr) = succeeds(&mut tensorport("devices"));
     assert_eq!(stderr, "");
     assert!(
-        text.lines().any(|line| line.starts_with("cpu ") && line.ends_with("<- auto")),
+        text.lines()
+            .any(|line| line.starts_with("cpu ") && line.ends_with("<- auto")),
         "{text}"
     );
 
     let listing = json_of(&mut tensorport("devices"));
-    let names =
-        [column(&listing["devices"], "name"), column(&listing["unavailable"], "plugin")].concat();
+    let names = [
+        column(&listing["devices"], "name"),
+        column(&listing["unavailable"], "plugin"),
+    ]
+    .concat();
     for plugin in ["cpu", "cuda", "metal", "ndarray", "rocm", "wgpu"] {
-        assert!(names.iter().any(|name| name.as_str().unwrap().starts_with(plugin)), "{plugin}");
+        assert!(
+            names
+                .iter()
+                .any(|name| name.as_str().unwrap().starts_with(plugin)),
+            "{plugin}"
+        );
     }
     assert!(
-        column(&listing["unavailable"], "reason").iter().all(|it| it.as_str().unwrap().len() > 10)
+        column(&listing["unavailable"], "reason")
+            .iter()
+            .all(|it| it.as_str().unwrap().len() > 10)
     );
 }
 
 #[test]
 fn a_typo_in_a_list_of_devices_is_pointed_out() {
     let (_, stderr) = succeeds(&mut embed("--device cdua,cpu text"));
-    assert!(stderr.contains("warning: no device is called `cdua`; the names are"), "{stderr}");
+    assert!(
+        stderr.contains("warning: no device is called `cdua`; the names are"),
+        "{stderr}"
+    );
 }
 
 #[test]
@@ -41,7 +55,11 @@ fn bench_times_the_rows_that_it_is_given() {
     assert_eq!(result["device"], "cpu");
     assert_eq!(column(&result["rows"], "name"), ["tiny-add", "chain"]);
     assert_eq!(column(&result["rows"], "compiled"), [false, true]);
-    assert!(column(&result["rows"], "median_us").iter().all(|time| time.as_f64().unwrap() > 0.0));
+    assert!(
+        column(&result["rows"], "median_us")
+            .iter()
+            .all(|time| time.as_f64().unwrap() > 0.0)
+    );
 }
 
 #[test]
@@ -54,8 +72,14 @@ fn bench_takes_data_from_a_file_and_saves_its_result() {
     succeeds(tensorport("bench sum-rows --data").arg(&data));
     let saved = safetensors::load(folder.path().join("small.result.safetensors"), &cpu).unwrap();
     assert_eq!(saved["result"].to_vec::<f32>().unwrap(), [6.0, 15.0]);
-    assert_fails(tensorport("bench tiny-add --data").arg(&data), "has no `input.1`");
-    assert_fails(tensorport("bench copy copy --data").arg(&data), "2 rows need as many");
+    assert_fails(
+        tensorport("bench tiny-add --data").arg(&data),
+        "has no `input.1`",
+    );
+    assert_fails(
+        tensorport("bench copy copy --data").arg(&data),
+        "2 rows need as many",
+    );
 }
 
 #[test]
@@ -66,7 +90,10 @@ fn every_error_exits_1_with_one_message() {
         ("embed text --dtype i32", "it must be auto, f32"),
         ("embed text --device cdua", "the names are"),
         ("embed text --device cuda:99", "is unavailable"),
-        ("embed text --model ./absent", "neither a folder nor a model id"),
+        (
+            "embed text --model ./absent",
+            "neither a folder nor a model id",
+        ),
         ("embed text --model src", "config.json"),
         ("embed text --model Cargo.toml", "is a file"),
         ("embed --file absent.txt", "absent.txt"),
@@ -79,15 +106,26 @@ fn every_error_exits_1_with_one_message() {
     for (words, cause) in cases {
         assert_fails(&mut tensorport(words), cause);
     }
-    assert!(succeeds(&mut tensorport("--help")).0.contains("Usage: tensorport"));
+    assert!(
+        succeeds(&mut tensorport("--help"))
+            .0
+            .contains("Usage: tensorport")
+    );
 }
 
 #[test]
 fn a_closed_pipe_ends_it_quietly() {
-    for mut command in [tensorport("devices"), embed("text"), tensorport("bench --json tiny-add")] {
+    for mut command in [
+        tensorport("devices"),
+        embed("text"),
+        tensorport("bench --json tiny-add"),
+    ] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let (_, stderr) = succeeds(command.stdout(writer));
-        assert!(stderr.lines().all(|line| line.starts_with("Using ")), "{stderr}");
+        assert!(
+            stderr.lines().all(|line| line.starts_with("Using ")),
+            "{stderr}"
+        );
     }
 }

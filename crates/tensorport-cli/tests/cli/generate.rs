@@ -19,7 +19,10 @@ fn generate_streams_the_text_that_its_json_holds() {
         "device": "cpu", "dtype": "f32", "prompt_tokens": 5, "tokens": [260, 3003, 4683, 28],
         "text": " the primary colors,", "finish_reason": "max_tokens",
     });
-    assert_eq!(json_of(&mut generate("--max-tokens 4 --dtype f32", PROMPT)), expected);
+    assert_eq!(
+        json_of(&mut generate("--max-tokens 4 --dtype f32", PROMPT)),
+        expected
+    );
     let (text, stderr) = succeeds(&mut generate("--max-tokens 4 --dtype f32", PROMPT));
     assert_eq!(text, " the primary colors,\n");
     assert!(stderr.contains("tokens/s"), "{stderr}");
@@ -27,7 +30,10 @@ fn generate_streams_the_text_that_its_json_holds() {
 
 #[test]
 fn generate_stops_at_a_string_and_says_so() {
-    let output = json_of(&mut generate("--dtype f32 --stop absent --stop lors", PROMPT));
+    let output = json_of(&mut generate(
+        "--dtype f32 --stop absent --stop lors",
+        PROMPT,
+    ));
     assert_eq!(output["text"], " the primary co");
     assert_eq!(output["finish_reason"], "stop_string");
 }
@@ -39,7 +45,10 @@ fn logits_are_saved_or_the_command_fails() {
     let cpu = tensorport::Device::open("cpu").unwrap();
     let saved = tensorport::safetensors::load(folder.path().join("out"), &cpu).unwrap();
     assert_eq!(saved["logits"].shape(), [2, 49152]);
-    assert_fails(generate("--max-tokens 0 --logits out", PROMPT).current_dir(&folder), "no logits");
+    assert_fails(
+        generate("--max-tokens 0 --logits out", PROMPT).current_dir(&folder),
+        "no logits",
+    );
 }
 
 #[test]

@@ -14,8 +14,15 @@ pub(crate) enum AssignCall {
     Cat(usize),
     Stack(usize),
     CopyFrom,
-    SliceAssign { axis: usize, start: usize },
-    SliceScatter { axis: usize, start: usize, step: usize },
+    SliceAssign {
+        axis: usize,
+        start: usize,
+    },
+    SliceScatter {
+        axis: usize,
+        start: usize,
+        step: usize,
+    },
 }
 
 impl Call for AssignCall {
@@ -58,8 +65,13 @@ impl Call for AssignCall {
 }
 
 fn cat(pieces: &[Array], axis: usize) -> Array {
-    let (first, length) = (&pieces[0], pieces.iter().map(|piece| piece.shape[axis]).sum());
-    let mut joined = Array::build(first.dtype, &replaced(&first.shape, axis, length), |_| 0.into());
+    let (first, length) = (
+        &pieces[0],
+        pieces.iter().map(|piece| piece.shape[axis]).sum(),
+    );
+    let mut joined = Array::build(first.dtype, &replaced(&first.shape, axis, length), |_| {
+        0.into()
+    });
     let mut corner = vec![0; first.rank()];
     for piece in pieces {
         joined = joined.paste(&corner, piece);
@@ -70,7 +82,9 @@ fn cat(pieces: &[Array], axis: usize) -> Array {
 
 fn stack(pieces: &[Array], axis: usize) -> Array {
     let mut pieces = pieces.to_vec();
-    pieces.iter_mut().for_each(|piece| piece.shape.insert(axis, 1));
+    pieces
+        .iter_mut()
+        .for_each(|piece| piece.shape.insert(axis, 1));
     cat(&pieces, axis)
 }
 
@@ -92,7 +106,12 @@ pub(super) fn add(cases: &mut Cases) {
 fn joins(cases: &mut Cases) {
     let pieces = [x(&[3, 5, 1]), x(SHAPE), x(&[3, 5, 0]), x(&[3, 5, 3])];
     cases.add_views(ALL, "", Cat(2), &pieces);
-    cases.add(ALL, "first-axis", Cat(0), &[x(&[1, 3]), x(&[2, 3]), x(&[4, 3])]);
+    cases.add(
+        ALL,
+        "first-axis",
+        Cat(0),
+        &[x(&[1, 3]), x(&[2, 3]), x(&[4, 3])],
+    );
     cases.add(ALL, "middle-axis", Cat(1), &[x(&[2, 1, 8]), x(&[2, 3, 8])]);
     cases.add(ALL, "empty", Cat(1), &[x(&[0, 2]), x(&[0, 3])]);
     cases.add(WIDTHS, "many", Cat(1), &vec![x(&[2, 1]); 37]);
@@ -100,24 +119,51 @@ fn joins(cases: &mut Cases) {
 
     cases.add_views(ALL, "", Stack(3), &[x(SHAPE), x(SHAPE), x(SHAPE)]);
     cases.add(ALL, "empty", Stack(1), &[x(&[2, 0]), x(&[2, 0])]);
-    cases.add(ALL, "rank-0", Stack(0), &[x(&[]), x(&[]).view(View::Offset)]);
+    cases.add(
+        ALL,
+        "rank-0",
+        Stack(0),
+        &[x(&[]), x(&[]).view(View::Offset)],
+    );
     for axis in 0..2 {
-        cases.add(WIDTHS, &format!("axis-{axis}"), Stack(axis), &[x(&[2, 3]), x(&[2, 3])]);
+        cases.add(
+            WIDTHS,
+            &format!("axis-{axis}"),
+            Stack(axis),
+            &[x(&[2, 3]), x(&[2, 3])],
+        );
     }
 }
 
 fn assignments(cases: &mut Cases) {
     cases.add_views(ALL, "", CopyFrom, &[x(SHAPE), x(&[5, 7])]);
-    cases.add(ALL, "rank-0", CopyFrom, &[x(SHAPE), x(&[]).view(View::Offset)]);
+    cases.add(
+        ALL,
+        "rank-0",
+        CopyFrom,
+        &[x(SHAPE), x(&[]).view(View::Offset)],
+    );
     cases.add(ALL, "empty", CopyFrom, &[x(&[0, 3]), x(&[3])]);
-    let deep = [x(&[2, 3, 1, 2, 2, 3, 2]), x(&[3, 1, 1, 2, 1, 2]).view(View::Offset)];
+    let deep = [
+        x(&[2, 3, 1, 2, 2, 3, 2]),
+        x(&[3, 1, 1, 2, 1, 2]).view(View::Offset),
+    ];
     cases.add(WIDTHS, "rank-7", CopyFrom, &deep);
 
     let assign = |axis, start| SliceAssign { axis, start };
     cases.add_views(ALL, "", assign(2, 1), &[x(SHAPE), x(&[3, 5, 3])]);
     cases.add(ALL, "empty", assign(0, 2), &[x(SHAPE), x(&[0, 5, 7])]);
-    cases.add(ALL, "cache-row", assign(1, 5), &[x(&[2, 9, 16]), x(&[2, 1, 16])]);
-    let alternate = SliceScatter { axis: 2, start: 1, step: 2 };
+    cases.add(
+        ALL,
+        "cache-row",
+        assign(1, 5),
+        &[x(&[2, 9, 16]), x(&[2, 1, 16])],
+    );
+    let alternate = SliceScatter {
+        axis: 2,
+        start: 1,
+        step: 2,
+    };
     cases.add_views(ALL, "", alternate.clone(), &[x(SHAPE), x(&[3, 5, 3])]);
     cases.add(ALL, "empty", alternate, &[x(&[3, 5, 1]), x(&[3, 5, 0])]);
     // Every way in which a run can start and end inside a 32-bit word.

@@ -95,8 +95,11 @@ fn attention(inputs: &[Array], settings: Attention) -> Array<Answer> {
                 return added;
             }
             let key_row = &key.items[key.position(&[batch, kv_head, column, 0])..];
-            let dot: Sum =
-                query_row.iter().zip(key_row).map(|(q, k)| q.float() * k.float()).collect();
+            let dot: Sum = query_row
+                .iter()
+                .zip(key_row)
+                .map(|(q, k)| q.float() * k.float())
+                .collect();
             largest_terms = largest_terms.max(dot.magnitude * factor.abs());
             dot.total() * factor + added
         };
@@ -111,14 +114,23 @@ fn attention(inputs: &[Array], settings: Attention) -> Array<Answer> {
             }
             let first = value.position(&[batch, kv_head, 0, feature]);
             let values = value.items[first..].iter().step_by(value_dim);
-            let terms = weights.iter().zip(values).map(|(w, v)| w / total * v.float());
-            let seen = terms.zip(&scores).filter(|&(_, &score)| score != f64::NEG_INFINITY);
+            let terms = weights
+                .iter()
+                .zip(values)
+                .map(|(w, v)| w / total * v.float());
+            let seen = terms
+                .zip(&scores)
+                .filter(|&(_, &score)| score != f64::NEG_INFINITY);
             let sum: Sum = seen.map(|(term, _)| term).collect();
             Answer::scaled(sum.total(), sum.magnitude * (1.0 + largest_terms))
                 .storing(sum.magnitude)
         }));
     });
-    Array { dtype: query.dtype, shape: [&query.shape[..3], &[value_dim]].concat(), items }
+    Array {
+        dtype: query.dtype,
+        shape: [&query.shape[..3], &[value_dim]].concat(),
+        items,
+    }
 }
 
 fn rope(x: &Array, cos: &Array, sin: &Array, interleaved: bool) -> Array<Answer> {
@@ -140,7 +152,9 @@ fn rope(x: &Array, cos: &Array, sin: &Array, interleaved: bool) -> Array<Answer>
 pub(super) fn add(cases: &mut Cases) {
     options(cases);
     sizes(cases);
-    [false, true].into_iter().for_each(|interleaved| rope_cases(cases, interleaved));
+    [false, true]
+        .into_iter()
+        .for_each(|interleaved| rope_cases(cases, interleaved));
 }
 
 /// Query, key and value for `[batch, heads, KV heads, queries, keys, head_dim, value_dim]`.
@@ -150,37 +164,110 @@ pub(crate) fn heads([b, h, g, s, t, d, e]: [usize; 7]) -> Vec<Input> {
 
 fn options(cases: &mut Cases) {
     let plain = Attention::default();
-    let (masked, causal) = (Attention { mask: true, ..plain }, Attention { causal: true, ..plain });
+    let (masked, causal) = (
+        Attention {
+            mask: true,
+            ..plain
+        },
+        Attention {
+            causal: true,
+            ..plain
+        },
+    );
     let base = || heads([2, 4, 2, 5, 7, 8, 8]);
     cases.add_views(FLOATS, "", AttentionCall::Attention(plain), &base());
     let with_mask = [base(), vec![mask(&[2, 4, 5, 7])]].concat();
-    cases.add_views(&[F32], "masked", AttentionCall::Attention(masked), &with_mask);
+    cases.add_views(
+        &[F32],
+        "masked",
+        AttentionCall::Attention(masked),
+        &with_mask,
+    );
 
     let hidden = f64::NEG_INFINITY;
     let lengths = |values: [i32; 2]| list(values).dtype(I32);
-    let counted = Attention { lengths: true, ..plain };
+    let counted = Attention {
+        lengths: true,
+        ..plain
+    };
     let variants = [
-        ("scaled", Attention { scale: Some(0.75), ..plain }, vec![]),
+        (
+            "scaled",
+            Attention {
+                scale: Some(0.75),
+                ..plain
+            },
+            vec![],
+        ),
         ("causal", causal, vec![]),
-        ("causal-negative-scale", Attention { scale: Some(-0.5), ..causal }, vec![]),
-        ("causal-zero-scale", Attention { scale: Some(0.0), ..causal }, vec![]),
+        (
+            "causal-negative-scale",
+            Attention {
+                scale: Some(-0.5),
+                ..causal
+            },
+            vec![],
+        ),
+        (
+            "causal-zero-scale",
+            Attention {
+                scale: Some(0.0),
+                ..causal
+            },
+            vec![],
+        ),
         ("padding-mask", masked, vec![mask(&[2, 1, 1, 7])]),
         ("added-mask", masked, vec![x(&[5, 7])]),
-        ("infinite-mask", masked, vec![x(&[5, 7]).values([hidden, 0.0, hidden, -1.0])]),
-        ("blind-row", masked, vec![mask(&[5, 1]).values([1, 0, 1, 1, 0])]),
-        ("blind-row-added", masked, vec![x(&[5, 1]).values([0.0, hidden])]),
-        ("causal-mask", Attention { causal: true, ..masked }, vec![mask(&[5, 7])]),
+        (
+            "infinite-mask",
+            masked,
+            vec![x(&[5, 7]).values([hidden, 0.0, hidden, -1.0])],
+        ),
+        (
+            "blind-row",
+            masked,
+            vec![mask(&[5, 1]).values([1, 0, 1, 1, 0])],
+        ),
+        (
+            "blind-row-added",
+            masked,
+            vec![x(&[5, 1]).values([0.0, hidden])],
+        ),
+        (
+            "causal-mask",
+            Attention {
+                causal: true,
+                ..masked
+            },
+            vec![mask(&[5, 7])],
+        ),
         ("lengths", counted, vec![lengths([3, 7])]),
         ("clamped-lengths", counted, vec![lengths([-2, 99])]),
-        ("causal-lengths", Attention { causal: true, ..counted }, vec![lengths([6, 3])]),
+        (
+            "causal-lengths",
+            Attention {
+                causal: true,
+                ..counted
+            },
+            vec![lengths([6, 3])],
+        ),
         (
             "everything",
-            Attention { causal: true, lengths: true, ..masked },
+            Attention {
+                causal: true,
+                lengths: true,
+                ..masked
+            },
             vec![x(&[4, 5, 7]), lengths([7, 5])],
         ),
     ];
     for (label, options, extra) in variants {
-        cases.add(FLOATS, label, AttentionCall::Attention(options), &[base(), extra].concat());
+        cases.add(
+            FLOATS,
+            label,
+            AttentionCall::Attention(options),
+            &[base(), extra].concat(),
+        );
     }
     for queries in [1, 5, 70] {
         let mut inputs = heads([1, 2, 2, queries, 7, 8, 8]);
@@ -193,12 +280,36 @@ fn options(cases: &mut Cases) {
             &inputs,
         );
     }
-    let sharp = [x(&[1, 2, 5, 8]).between(-40.0, 40.0), x(&[1, 2, 9, 8]), x(&[1, 2, 9, 8])];
-    cases.add(MODEL_FLOATS, "large-scores", AttentionCall::Attention(plain), &sharp);
-    cases.add(FLOATS, "empty", AttentionCall::Attention(plain), &heads([1, 2, 2, 0, 3, 4, 4]));
-    cases.add(FLOATS, "no-keys", AttentionCall::Attention(plain), &heads([1, 2, 2, 3, 0, 4, 4]));
+    let sharp = [
+        x(&[1, 2, 5, 8]).between(-40.0, 40.0),
+        x(&[1, 2, 9, 8]),
+        x(&[1, 2, 9, 8]),
+    ];
+    cases.add(
+        MODEL_FLOATS,
+        "large-scores",
+        AttentionCall::Attention(plain),
+        &sharp,
+    );
+    cases.add(
+        FLOATS,
+        "empty",
+        AttentionCall::Attention(plain),
+        &heads([1, 2, 2, 0, 3, 4, 4]),
+    );
+    cases.add(
+        FLOATS,
+        "no-keys",
+        AttentionCall::Attention(plain),
+        &heads([1, 2, 2, 3, 0, 4, 4]),
+    );
     let no_keys = [heads([2, 2, 2, 3, 0, 4, 4]), vec![lengths([0, 1])]].concat();
-    cases.add(FLOATS, "no-keys-lengths", AttentionCall::Attention(counted), &no_keys);
+    cases.add(
+        FLOATS,
+        "no-keys-lengths",
+        AttentionCall::Attention(counted),
+        &no_keys,
+    );
 }
 
 fn sizes(cases: &mut Cases) {
@@ -217,37 +328,71 @@ fn sizes(cases: &mut Cases) {
     for size @ [batch, _, _, _, keys, ..] in sizes {
         let plain = Attention::default();
         // Models cut heads out of `[batch, tokens, heads × head_dim]`, so rows are not adjacent.
-        let sliced: Vec<_> = heads(size).into_iter().map(|x| x.view(View::Sliced)).collect();
+        let sliced: Vec<_> = heads(size)
+            .into_iter()
+            .map(|x| x.view(View::Sliced))
+            .collect();
         let length = x(&[batch]).dtype(I32).whole(keys as i32 / 2, keys as i32);
         let variants = [
             ("", plain, heads(size)),
-            ("-causal", Attention { causal: true, ..plain }, sliced),
+            (
+                "-causal",
+                Attention {
+                    causal: true,
+                    ..plain
+                },
+                sliced,
+            ),
             (
                 "-masked",
-                Attention { mask: true, ..plain },
+                Attention {
+                    mask: true,
+                    ..plain
+                },
                 [heads(size), vec![mask(&[keys])]].concat(),
             ),
             (
                 "-cached",
-                Attention { causal: true, lengths: true, ..plain },
+                Attention {
+                    causal: true,
+                    lengths: true,
+                    ..plain
+                },
                 [heads(size), vec![length]].concat(),
             ),
         ];
         for (suffix, options, inputs) in variants {
-            let dtypes = if suffix.is_empty() { MODEL_FLOATS } else { &[BF16, F32] };
-            cases.add(dtypes, &(label(&size) + suffix), AttentionCall::Attention(options), &inputs);
+            let dtypes = if suffix.is_empty() {
+                MODEL_FLOATS
+            } else {
+                &[BF16, F32]
+            };
+            cases.add(
+                dtypes,
+                &(label(&size) + suffix),
+                AttentionCall::Attention(options),
+                &inputs,
+            );
         }
     }
 }
 
 fn rope_cases(cases: &mut Cases, interleaved: bool) {
-    let (call, way) = (Rope { interleaved }, if interleaved { "pairs" } else { "halves" });
+    let (call, way) = (
+        Rope { interleaved },
+        if interleaved { "pairs" } else { "halves" },
+    );
     let inputs = |[b, h, s, d]: [usize; 4]| {
         let table = x(&[s, d / 2]).between(-1.0, 1.0);
         [x(&[b, h, s, d]), table.clone(), table]
     };
     cases.add_views(FLOATS, way, call.clone(), &inputs([2, 3, 5, 6]));
     for shape in [[1, 2, 0, 4], [1, 1, 3, 2], [1, 9, 1, 64], [2, 4, 131, 80]] {
-        cases.add(MODEL_FLOATS, &format!("{way}-{}", label(&shape)), call.clone(), &inputs(shape));
+        cases.add(
+            MODEL_FLOATS,
+            &format!("{way}-{}", label(&shape)),
+            call.clone(),
+            &inputs(shape),
+        );
     }
 }

@@ -44,7 +44,10 @@ impl BinaryOp {
     /// Whether it gives `bool` from any dtype.
     pub fn compares(self) -> bool {
         use BinaryOp::*;
-        matches!(self, Eq | Ne | Lt | Le | Gt | Ge | LogicalAnd | LogicalOr | LogicalXor)
+        matches!(
+            self,
+            Eq | Ne | Lt | Le | Gt | Ge | LogicalAnd | LogicalOr | LogicalXor
+        )
     }
 }
 
@@ -95,7 +98,11 @@ fn of_values(op: BinaryOp, dtype: DType, a: Value, b: Value) -> Answer {
         Maximum => return if b > a || b.is_nan() { b } else { a }.into(),
         Minimum => return if b < a || b.is_nan() { b } else { a }.into(),
         _ if dtype.is_float() => return of_floats(op, a.float(), b.float()),
-        _ => return Value::Int(of_integers(op, width(dtype), a.int(), b.int())).cast(dtype).into(),
+        _ => {
+            return Value::Int(of_integers(op, width(dtype), a.int(), b.int()))
+                .cast(dtype)
+                .into();
+        }
     };
     Value::from(truth).into()
 }
@@ -115,7 +122,11 @@ fn of_integers(op: BinaryOp, width: u32, a: i128, b: i128) -> i128 {
         Remainder => a % b + if rounds_down() { b } else { 0 },
         Pow if b < 0 && a.abs() != 1 => 0,
         Pow => (0..64).rev().fold(1, |power: i128, bit| {
-            let factor = if b.unsigned_abs() >> bit & 1 == 1 { a } else { 1 };
+            let factor = if b.unsigned_abs() >> bit & 1 == 1 {
+                a
+            } else {
+                1
+            };
             power.wrapping_mul(power).wrapping_mul(factor)
         }),
         BitwiseAnd => a & b,
@@ -145,7 +156,11 @@ fn of_floats(op: BinaryOp, a: f64, b: f64) -> Answer {
         Atan2 => a.atan2(b),
         _ => a,
     };
-    let exponent = if op == Pow && value.is_normal() { value.abs().ln().abs() } else { 0.0 };
+    let exponent = if op == Pow && value.is_normal() {
+        value.abs().ln().abs()
+    } else {
+        0.0
+    };
     Answer::scaled(value, value.abs() * (1.0 + exponent))
 }
 
@@ -167,7 +182,12 @@ pub(crate) fn operands(op: BinaryOp, lhs: &[usize], rhs: &[usize]) -> [Input; 2]
 fn op_cases(cases: &mut Cases, op: BinaryOp) {
     let (call, dtypes) = (Binary(op), op.dtypes());
     cases.add_views(dtypes, "", call.clone(), &operands(op, SHAPE, SHAPE));
-    cases.add(dtypes, "wide", call.clone(), &[x(&[1027]).wide(), x(&[1027]).wide()]);
+    cases.add(
+        dtypes,
+        "wide",
+        call.clone(),
+        &[x(&[1027]).wide(), x(&[1027]).wide()],
+    );
     cases.add(dtypes, "empty", call.clone(), &[x(&[0, 3]), x(&[1, 3])]);
     cases.add(dtypes, "outer", call.clone(), &operands(op, &[5, 1], &[19]));
     for &dtype in dtypes {
@@ -182,7 +202,12 @@ fn op_cases(cases: &mut Cases, op: BinaryOp) {
         };
         for &scalar in scalars {
             let call = WithScalar(op, scalar);
-            cases.add(&[dtype], &format!("scalar{scalar:+}"), call, &[list(values.clone())]);
+            cases.add(
+                &[dtype],
+                &format!("scalar{scalar:+}"),
+                call,
+                &[list(values.clone())],
+            );
         }
     }
 }
@@ -190,12 +215,29 @@ fn op_cases(cases: &mut Cases, op: BinaryOp) {
 /// Lengths around every vector width, and shapes that are tiled and shared among threads.
 fn sizes(cases: &mut Cases) {
     let add = Binary(BinaryOp::Add);
-    for length in [1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 255, 256, 257, 1024, 4099] {
+    for length in [
+        1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 255, 256, 257, 1024, 4099,
+    ] {
         let shape = [length];
-        cases.add(NUMBERS, &label(&shape), add.clone(), &[x(&shape), x(&shape)]);
-        cases.add(WIDTHS, &label(&shape), Binary(BinaryOp::Lt), &[x(&shape), x(&shape)]);
+        cases.add(
+            NUMBERS,
+            &label(&shape),
+            add.clone(),
+            &[x(&shape), x(&shape)],
+        );
+        cases.add(
+            WIDTHS,
+            &label(&shape),
+            Binary(BinaryOp::Lt),
+            &[x(&shape), x(&shape)],
+        );
     }
-    cases.add(NUMBERS, "rank-0", add.clone(), &[x(&[]).view(View::Offset), x(&[])]);
+    cases.add(
+        NUMBERS,
+        "rank-0",
+        add.clone(),
+        &[x(&[]).view(View::Offset), x(&[])],
+    );
     let deep = [2, 1, 3, 2, 1, 2, 2, 3, 1, 2];
     cases.add(
         WIDTHS,
@@ -206,12 +248,27 @@ fn sizes(cases: &mut Cases) {
     for view in View::ALL {
         // Aligned rows reach the vectorised forms of strided kernels.
         let pair = |shape: &[usize]| [x(shape).view(view), x(shape)];
-        cases.add(WIDTHS, &format!("aligned-{view}"), add.clone(), &pair(&[2, 32, 64]));
-        cases.add(&[F32], &format!("big-{view}"), add.clone(), &pair(&[389, 521]));
+        cases.add(
+            WIDTHS,
+            &format!("aligned-{view}"),
+            add.clone(),
+            &pair(&[2, 32, 64]),
+        );
+        cases.add(
+            &[F32],
+            &format!("big-{view}"),
+            add.clone(),
+            &pair(&[389, 521]),
+        );
     }
     let big = [389, 521];
     cases.add(&[U8, BF16], "big", add.clone(), &[x(&big), x(&big)]);
-    cases.add(&[U8, BF16], "big-transposed", add, &[x(&big).view(View::Transposed), x(&big)]);
+    cases.add(
+        &[U8, BF16],
+        "big-transposed",
+        add,
+        &[x(&big).view(View::Transposed), x(&big)],
+    );
 }
 
 fn broadcasts(cases: &mut Cases) {

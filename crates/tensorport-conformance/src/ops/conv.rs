@@ -13,8 +13,15 @@ use tensorport_runtime::{ConvOptions, Device, Result, Tensor};
 #[derive(Clone, Debug)]
 #[cfg_attr(test, derive(serde::Deserialize), serde(rename_all = "snake_case"))]
 pub(crate) enum ConvCall {
-    Conv { sliding: Sliding, groups: usize },
-    ConvTranspose { sliding: Sliding, output_padding: Vec<usize>, groups: usize },
+    Conv {
+        sliding: Sliding,
+        groups: usize,
+    },
+    ConvTranspose {
+        sliding: Sliding,
+        output_padding: Vec<usize>,
+        groups: usize,
+    },
 }
 
 impl Call for ConvCall {
@@ -29,9 +36,19 @@ impl Call for ConvCall {
     }
 
     fn invoke(&self, x: &[Tensor], _: DType, _: &Device) -> Result<Vec<Tensor>> {
-        let (Conv { sliding, groups } | ConvTranspose { sliding, groups, .. }) = self;
-        let Sliding { stride, padding, dilation } = sliding;
-        let options = ConvOptions::new().stride(stride).padding(padding).dilation(dilation);
+        let (Conv { sliding, groups }
+        | ConvTranspose {
+            sliding, groups, ..
+        }) = self;
+        let Sliding {
+            stride,
+            padding,
+            dilation,
+        } = sliding;
+        let options = ConvOptions::new()
+            .stride(stride)
+            .padding(padding)
+            .dilation(dilation);
         let options = options.groups(*groups);
         Ok(vec![match self {
             Conv { .. } => {
@@ -39,8 +56,11 @@ impl Call for ConvCall {
                 sliding.pick(methods)(&x[0], &x[1], x.get(2), &options)?
             }
             ConvTranspose { output_padding, .. } => {
-                let methods =
-                    [Tensor::conv_transpose1d, Tensor::conv_transpose2d, Tensor::conv_transpose3d];
+                let methods = [
+                    Tensor::conv_transpose1d,
+                    Tensor::conv_transpose2d,
+                    Tensor::conv_transpose3d,
+                ];
                 let options = options.output_padding(output_padding);
                 sliding.pick(methods)(&x[0], &x[1], x.get(2), &options)?
             }
@@ -50,9 +70,11 @@ impl Call for ConvCall {
     fn oracle(&self, x: &[Array], _: DType) -> Vec<Array<Answer>> {
         vec![match self {
             Conv { sliding, groups } => conv(&x[0], &x[1], x.get(2), sliding, *groups),
-            ConvTranspose { sliding, output_padding, groups } => {
-                conv_transpose(&x[0], &x[1], x.get(2), sliding, output_padding, *groups)
-            }
+            ConvTranspose {
+                sliding,
+                output_padding,
+                groups,
+            } => conv_transpose(&x[0], &x[1], x.get(2), sliding, output_padding, *groups),
         }]
     }
 }
@@ -128,8 +150,11 @@ pub(super) fn add(cases: &mut Cases) {
 fn convolutions(cases: &mut Cases, dimensions: usize) {
     let (space, taps) = (&SPACE[..dimensions], &[3, 2, 2][..dimensions]);
     let cut = |values: [usize; 3]| values[..dimensions].to_vec();
-    let uneven =
-        Sliding { stride: cut([2, 1, 3]), padding: cut([2, 0, 1]), dilation: cut([1, 2, 1]) };
+    let uneven = Sliding {
+        stride: cut([2, 1, 3]),
+        padding: cut([2, 0, 1]),
+        dilation: cut([1, 2, 1]),
+    };
     let variants = [
         ("", sliding(dimensions, 1, 1, 1), 1, 6),
         ("uneven", uneven, 1, 3),
@@ -139,9 +164,19 @@ fn convolutions(cases: &mut Cases, dimensions: usize) {
     ];
     for (label, sliding, groups, outputs) in variants {
         let output_padding = sliding.stride.iter().map(|stride| stride - 1).collect();
-        let forward = Conv { sliding: sliding.clone(), groups };
-        let backward = ConvTranspose { sliding, output_padding, groups };
-        let weights = [image(outputs, 4 / groups, taps), image(4, outputs / groups, taps)];
+        let forward = Conv {
+            sliding: sliding.clone(),
+            groups,
+        };
+        let backward = ConvTranspose {
+            sliding,
+            output_padding,
+            groups,
+        };
+        let weights = [
+            image(outputs, 4 / groups, taps),
+            image(4, outputs / groups, taps),
+        ];
         for (call, weight) in [forward, backward].into_iter().zip(weights) {
             let inputs = [image(2, 4, space), weight.clone(), x(&[outputs])];
             if label.is_empty() {
@@ -153,16 +188,32 @@ fn convolutions(cases: &mut Cases, dimensions: usize) {
             }
         }
     }
-    let call = Conv { sliding: sliding(dimensions, 1, 4, 1), groups: 1 };
+    let call = Conv {
+        sliding: sliding(dimensions, 1, 4, 1),
+        groups: 1,
+    };
     cases.add(
         &[F32],
         "no-channels",
         call.clone(),
         &[image(1, 0, space), image(2, 0, taps), x(&[2])],
     );
-    cases.add(&[F32], "only-padding", call, &[image(1, 2, space), image(2, 2, taps), x(&[2])]);
-    let call = Conv { sliding: sliding(dimensions, 1, 1, 1), groups: 1 };
-    cases.add(&[F32], "special", call, &[image(2, 1, space).spiked(15), image(2, 1, taps)]);
+    cases.add(
+        &[F32],
+        "only-padding",
+        call,
+        &[image(1, 2, space), image(2, 2, taps), x(&[2])],
+    );
+    let call = Conv {
+        sliding: sliding(dimensions, 1, 1, 1),
+        groups: 1,
+    };
+    cases.add(
+        &[F32],
+        "special",
+        call,
+        &[image(2, 1, space).spiked(15), image(2, 1, taps)],
+    );
 }
 
 /// The layers of real networks, at sizes that fill several tiles and leave tails.
@@ -177,14 +228,44 @@ fn network_layers(cases: &mut Cases) {
         ("wide-depthwise", [1, 24, 19, 35], [24, 1, 3, 3], 1, 1),
     ];
     for (name, input, weight, stride, padding) in layers {
-        let call = Conv { sliding: sliding(2, stride, padding, 1), groups: input[1] / weight[1] };
-        cases.add(MODEL_FLOATS, name, call.clone(), &[x(&input), x(&weight), x(&weight[..1])]);
+        let call = Conv {
+            sliding: sliding(2, stride, padding, 1),
+            groups: input[1] / weight[1],
+        };
+        cases.add(
+            MODEL_FLOATS,
+            name,
+            call.clone(),
+            &[x(&input), x(&weight), x(&weight[..1])],
+        );
         let channels_last = [x(&input).view(View::Permuted), x(&weight)];
-        cases.add(&[F32], &format!("{name}-channels-last"), call, &channels_last);
+        cases.add(
+            &[F32],
+            &format!("{name}-channels-last"),
+            call,
+            &channels_last,
+        );
     }
     let positive = [[1, 400, 4, 4], [2, 400, 3, 3]].map(|shape| x(&shape).between(0.5, 1.0));
-    cases.add(FLOATS, "accumulates", Conv { sliding: sliding(2, 1, 0, 1), groups: 1 }, &positive);
+    cases.add(
+        FLOATS,
+        "accumulates",
+        Conv {
+            sliding: sliding(2, 1, 0, 1),
+            groups: 1,
+        },
+        &positive,
+    );
     let sliding = sliding(2, 2, 1, 1);
-    let up = ConvTranspose { sliding, output_padding: vec![0, 0], groups: 1 };
-    cases.add(MODEL_FLOATS, "upsampling", up, &[x(&[2, 24, 9, 11]), x(&[24, 17, 4, 4]), x(&[17])]);
+    let up = ConvTranspose {
+        sliding,
+        output_padding: vec![0, 0],
+        groups: 1,
+    };
+    cases.add(
+        MODEL_FLOATS,
+        "upsampling",
+        up,
+        &[x(&[2, 24, 9, 11]), x(&[24, 17, 4, 4]), x(&[17])],
+    );
 }

@@ -41,9 +41,18 @@ impl Call for CreationCall {
             Arange(..) => Spec::new("arange"),
             Linspace(..) => Spec::new("linspace").within(4, 1),
             Eye(_) => Spec::new("eye"),
-            Draw { distribution: Distribution::Uniform, .. } => Spec::new("rand"),
-            Draw { distribution: Distribution::Normal, .. } => Spec::new("randn").within(16, 1),
-            Draw { distribution: Distribution::Whole(..), .. } => Spec::new("randint"),
+            Draw {
+                distribution: Distribution::Uniform,
+                ..
+            } => Spec::new("rand"),
+            Draw {
+                distribution: Distribution::Normal,
+                ..
+            } => Spec::new("randn").within(16, 1),
+            Draw {
+                distribution: Distribution::Whole(..),
+                ..
+            } => Spec::new("randint"),
         }
     }
 
@@ -53,7 +62,11 @@ impl Call for CreationCall {
             Arange(start, end, step) => Tensor::arange(start, end, step, dtype, device)?,
             Linspace(start, end, steps) => Tensor::linspace(start, end, steps, dtype, device)?,
             Eye(size) => Tensor::eye(size, dtype, device)?,
-            Draw { distribution, seed, count } => {
+            Draw {
+                distribution,
+                seed,
+                count,
+            } => {
                 let rng = Generator::new(seed);
                 match distribution {
                     Distribution::Uniform => rng.rand([count], dtype, device)?,
@@ -79,7 +92,11 @@ impl Call for CreationCall {
                 Answer::scaled(start + (end - start) * share, start.abs() + end.abs())
             }),
             Eye(size) => Array::build(dtype, &[size, size], |at| number((at[0] == at[1]).into())),
-            Draw { distribution, seed, count } => draw(distribution, seed, count, dtype),
+            Draw {
+                distribution,
+                seed,
+                count,
+            } => draw(distribution, seed, count, dtype),
         }]
     }
 }
@@ -101,7 +118,11 @@ fn draw(distribution: Distribution, seed: u64, count: usize, dtype: DType) -> Ar
             }
             Distribution::Whole(low, high) => {
                 let (bits, range) = (i128::from(bits), i128::from(high) - i128::from(low));
-                let above = if range < 1 << 32 { (bits * range) >> 64 } else { bits % range };
+                let above = if range < 1 << 32 {
+                    (bits * range) >> 64
+                } else {
+                    bits % range
+                };
                 Value::Int(i128::from(low) + above).cast(dtype).into()
             }
         }
@@ -121,7 +142,9 @@ fn threefry(key: [u32; 2], counter: [u32; 2]) -> [u32; 2] {
         if round % 4 == 0 {
             let injection = round / 4;
             a = a.wrapping_add(schedule[injection % 3]);
-            b = b.wrapping_add(schedule[(injection + 1) % 3]).wrapping_add(injection as u32);
+            b = b
+                .wrapping_add(schedule[(injection + 1) % 3])
+                .wrapping_add(injection as u32);
         }
         if round < 20 {
             a = a.wrapping_add(b);
@@ -144,9 +167,19 @@ fn formulas(cases: &mut Cases) {
     cases.add(NUMBERS, "counting", Arange(0.0, 101.0, 1.0), &[]);
     cases.add(NUMBERS, "empty", Arange(3.0, 3.0, 1.0), &[]);
     cases.add(INTEGERS, "stepping", Arange(5.0, 99.0, 7.0), &[]);
-    cases.add(&[I8, I32, I64, F32], "falling", Arange(9.0, -20.0, -3.0), &[]);
+    cases.add(
+        &[I8, I32, I64, F32],
+        "falling",
+        Arange(9.0, -20.0, -3.0),
+        &[],
+    );
     cases.add(FLOATS, "fractions", Arange(-1.0, 2.1, 0.25), &[]);
-    cases.add(&[I32, I64, BF16, F32], "long", Arange(0.0, 70_001.0, 1.0), &[]);
+    cases.add(
+        &[I32, I64, BF16, F32],
+        "long",
+        Arange(0.0, 70_001.0, 1.0),
+        &[],
+    );
     for steps in [0, 1, 2, 37] {
         cases.add(FLOATS, &label(&[steps]), Linspace(-1.0, 2.5, steps), &[]);
         cases.add(ALL, &label(&[steps]), Eye(steps), &[]);
@@ -155,7 +188,14 @@ fn formulas(cases: &mut Cases) {
 
 fn draws(cases: &mut Cases) {
     for (seed, count) in [(0, 0), (1, 1), (u64::MAX, 1031)] {
-        let (draw, label) = (|distribution| Draw { distribution, seed, count }, label(&[count]));
+        let (draw, label) = (
+            |distribution| Draw {
+                distribution,
+                seed,
+                count,
+            },
+            label(&[count]),
+        );
         cases.add(FLOATS, &label, draw(Distribution::Uniform), &[]);
         cases.add(FLOATS, &label, draw(Distribution::Normal), &[]);
         cases.add(NUMBERS, &label, draw(Distribution::Whole(3, 100)), &[]);
@@ -171,5 +211,8 @@ fn draws(cases: &mut Cases) {
 #[test]
 fn threefry_gives_the_known_answers() {
     assert_eq!(threefry([0, 0], [0, 0]), [0x6B20_0159, 0x99BA_4EFE]);
-    assert_eq!(threefry([u32::MAX; 2], [u32::MAX; 2]), [0x1CB9_96FC, 0xBB00_2BE7]);
+    assert_eq!(
+        threefry([u32::MAX; 2], [u32::MAX; 2]),
+        [0x1CB9_96FC, 0xBB00_2BE7]
+    );
 }

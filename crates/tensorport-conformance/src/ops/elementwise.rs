@@ -48,7 +48,11 @@ impl Call for ElementwiseCall {
 
     fn oracle(&self, x: &[Array], dtype: DType) -> Vec<Array<Answer>> {
         let number = |value: f64| Value::Float(value).cast(dtype);
-        let result = if let Cast(to) | Bitcast(to) = *self { to } else { dtype };
+        let result = if let Cast(to) | Bitcast(to) = *self {
+            to
+        } else {
+            dtype
+        };
         vec![pointwise(x, result, &|x| match *self {
             Clamp(low, high) => {
                 let raised = reduce_all(Reducer::Max, dtype, &[x[0], number(low)]);
@@ -75,16 +79,31 @@ pub(super) fn add(cases: &mut Cases) {
 fn selection(cases: &mut Cases) {
     let spiked = || x(SHAPE).spiked(5);
     cases.add_views(ALL, "", Where, &[spiked(), mask(SHAPE), spiked()]);
-    cases.add(ALL, "broadcast-all", Where, &[x(&[7]), mask(&[3, 1, 1]), x(&[5, 1])]);
+    cases.add(
+        ALL,
+        "broadcast-all",
+        Where,
+        &[x(&[7]), mask(&[3, 1, 1]), x(&[5, 1])],
+    );
     cases.add(ALL, "empty", Where, &[x(&[1]), mask(&[0]), x(&[1])]);
 
     cases.add_views(ALL, "", MaskedFill(1.0), &[spiked(), mask(SHAPE)]);
-    cases.add(ALL, "larger-mask", MaskedFill(1.0), &[x(&[1, 7]), mask(SHAPE)]);
+    cases.add(
+        ALL,
+        "larger-mask",
+        MaskedFill(1.0),
+        &[x(&[1, 7]), mask(SHAPE)],
+    );
     cases.add(ALL, "empty", MaskedFill(1.0), &[x(&[0, 2]), mask(&[2])]);
     let hide = MaskedFill(f64::NEG_INFINITY);
     cases.add(FLOATS, "infinity", hide, &[spiked(), mask(&[5, 7])]);
 
-    cases.add_views(FLOATS, "", Lerp, &[x(SHAPE), x(SHAPE), x(&[7]).between(-0.5, 1.5)]);
+    cases.add_views(
+        FLOATS,
+        "",
+        Lerp,
+        &[x(SHAPE), x(SHAPE), x(&[7]).between(-0.5, 1.5)],
+    );
     cases.add(FLOATS, "empty", Lerp, &[x(&[0]), x(&[1]), x(&[])]);
 
     cases.add_views(NUMBERS, "", Clamp(1.0, 5.0), &[x(SHAPE).between(-2.0, 8.0)]);
@@ -101,13 +120,20 @@ fn casts(cases: &mut Cases, to: DType) {
         let mut values = special_values(from);
         // The limits of every integer, and ties and overflow of the halves.
         let edges = [7, 8, 11, 15, 16, 24, 31, 32, 53, 63, 64].map(|bits| 1i128 << bits);
-        let near = edges.iter().flat_map(|edge| [-17, -16, -1, 0, 1, 3].map(|step| edge + step));
+        let near = edges
+            .iter()
+            .flat_map(|edge| [-17, -16, -1, 0, 1, 3].map(|step| edge + step));
         values.extend(near.flat_map(|value| [value, -value]).map(Value::Int));
         if from.is_float() {
             let least = Format::of(F16).least_normal;
             values.extend([0.999, -0.999, least / 3.0, least / 2048.0, 1e38].map(Value::Float));
         }
-        cases.add(&[from], &format!("{name}-special"), Cast(to), &[list(values)]);
+        cases.add(
+            &[from],
+            &format!("{name}-special"),
+            Cast(to),
+            &[list(values)],
+        );
         if from != to && from != Bool && to != Bool && width(from) == width(to) {
             // Bits that are NaN or denormal as a float need not survive arithmetic hardware.
             let floats = (1..40).map(|step| Value::Float(f64::from(step - 20) * 0.375));

@@ -41,8 +41,14 @@ impl Call for IndexingCall {
             Gather(axis) => x[0].gather(axis, &x[1])?,
             Scatter(axis, None) => x[0].clone().scatter(axis, &x[1], &x[2])?,
             Scatter(axis, Some(reducer)) => {
-                let ops = [ReduceOp::Sum, ReduceOp::Product, ReduceOp::Max, ReduceOp::Min];
-                x[0].clone().scatter_reduce(axis, &x[1], &x[2], ops[reducer as usize])?
+                let ops = [
+                    ReduceOp::Sum,
+                    ReduceOp::Product,
+                    ReduceOp::Max,
+                    ReduceOp::Min,
+                ];
+                x[0].clone()
+                    .scatter_reduce(axis, &x[1], &x[2], ops[reducer as usize])?
             }
             IndexCopy(axis) => x[0].clone().index_copy(axis, &x[1], &x[2])?,
             IndexAdd(axis) => x[0].clone().index_add(axis, &x[1], &x[2])?,
@@ -68,7 +74,9 @@ fn broadcast_indices(indices: &Array, axis: usize, like: &Array) -> Array {
 }
 
 fn gather(x: &Array, axis: usize, indices: &Array) -> Array {
-    x.rearrange(&indices.shape, |index| index[axis] = indices.at(index).int() as usize)
+    x.rearrange(&indices.shape, |index| {
+        index[axis] = indices.at(index).int() as usize
+    })
 }
 
 /// `target[i.., indices[i.., j, k..], k..] ⊕= source[i.., j, k..]`, in row-major order.
@@ -102,9 +110,13 @@ const INDEX_DTYPES: [DType; 3] = [I64, I32, U32];
 pub(super) fn add(cases: &mut Cases) {
     gathers(cases);
     scatters(cases, None, ALL);
-    Reducer::ALL.iter().for_each(|&reducer| scatters(cases, Some(reducer), ALL));
+    Reducer::ALL
+        .iter()
+        .for_each(|&reducer| scatters(cases, Some(reducer), ALL));
     rows(cases);
-    INDEX_DTYPES.into_iter().for_each(|dtype| out_of_range(cases, dtype));
+    INDEX_DTYPES
+        .into_iter()
+        .for_each(|dtype| out_of_range(cases, dtype));
 }
 
 fn gathers(cases: &mut Cases) {
@@ -114,17 +126,37 @@ fn gathers(cases: &mut Cases) {
     for (axis, dtype) in (0..3).flat_map(|axis| INDEX_DTYPES.map(|dtype| (axis, dtype))) {
         let label = format!("axis-{axis}-by-{dtype}");
         let picks = |shape: &[usize]| indices(shape, SHAPE[axis]).dtype(dtype);
-        cases.add(WIDTHS, &label, Gather(axis), &[source(), picks(&replaced(SHAPE, axis, 3))]);
+        cases.add(
+            WIDTHS,
+            &label,
+            Gather(axis),
+            &[source(), picks(&replaced(SHAPE, axis, 3))],
+        );
         cases.add(WIDTHS, &label, IndexSelect(axis), &[source(), picks(&[4])]);
     }
-    cases.add(WIDTHS, "smaller-indices", Gather(1), &[source(), indices(&[2, 3, 4], 5)]);
+    cases.add(
+        WIDTHS,
+        "smaller-indices",
+        Gather(1),
+        &[source(), indices(&[2, 3, 4], 5)],
+    );
     cases.add(ALL, "empty", Gather(1), &[source(), indices(&[3, 0, 7], 5)]);
     cases.add(ALL, "empty", IndexSelect(0), &[source(), indices(&[0], 3)]);
     for (table, count) in [([50, 64], 9), ([50, 1], 1031), ([97, 387], 263)] {
         let inputs = [x(&table), indices(&[count], table[0])];
-        cases.add(WIDTHS, &format!("rows-of-{}", label(&table)), IndexSelect(0), &inputs);
+        cases.add(
+            WIDTHS,
+            &format!("rows-of-{}", label(&table)),
+            IndexSelect(0),
+            &inputs,
+        );
     }
-    cases.add(&[F32], "big", Gather(1), &[x(&[131, 300]), indices(&[131, 777], 300)]);
+    cases.add(
+        &[F32],
+        "big",
+        Gather(1),
+        &[x(&[131, 300]), indices(&[131, 777], 300)],
+    );
 }
 
 fn scatters(cases: &mut Cases, combine: Option<Reducer>, dtypes: &[DType]) {
@@ -142,7 +174,12 @@ fn scatters(cases: &mut Cases, combine: Option<Reducer>, dtypes: &[DType]) {
     for (axis, dtype) in [(0, I32), (2, U32), (2, I64)] {
         let [target, picks, source] = inputs(SHAPE, axis, 4);
         let label = format!("axis-{axis}-by-{dtype}");
-        cases.add(WIDTHS, &label, call(axis), &[target, picks.dtype(dtype), source]);
+        cases.add(
+            WIDTHS,
+            &label,
+            call(axis),
+            &[target, picks.dtype(dtype), source],
+        );
     }
     let special = [x(SHAPE).spiked(5), indices(SHAPE, 7), x(SHAPE).spiked(5)];
     cases.add(dtypes, "special", call(2), &special);
@@ -151,23 +188,47 @@ fn scatters(cases: &mut Cases, combine: Option<Reducer>, dtypes: &[DType]) {
     cases.add(dtypes, "crowded", call(0), &inputs(&[3], 0, 2051));
     cases.add(&[I32, F32], "big", call(1), &inputs(&[131, 90], 1, 521));
     let alternate = list((0..33).map(|at| 2 * at)).dtype(I64);
-    cases.add(dtypes, "every-second", call(0), &[x(&[67]), alternate, x(&[33])]);
+    cases.add(
+        dtypes,
+        "every-second",
+        call(0),
+        &[x(&[67]), alternate, x(&[33])],
+    );
     let all_in_words = list((0..67).rev()).dtype(I64).view(View::Offset);
-    cases.add(dtypes, "reversed", call(0), &[x(&[67]), all_in_words, x(&[67])]);
+    cases.add(
+        dtypes,
+        "reversed",
+        call(0),
+        &[x(&[67]), all_in_words, x(&[67])],
+    );
 }
 
 fn rows(cases: &mut Cases) {
     for call in [IndexCopy(1), IndexAdd(1)] {
-        cases.add_views(NUMBERS, "", call.clone(), &[x(SHAPE), indices(&[6], 5), x(&[3, 6, 7])]);
+        cases.add_views(
+            NUMBERS,
+            "",
+            call.clone(),
+            &[x(SHAPE), indices(&[6], 5), x(&[3, 6, 7])],
+        );
         cases.add(
             NUMBERS,
             "one",
             call.clone(),
             &[x(&[3, 9, 16]), indices(&[1], 9), x(&[3, 1, 16])],
         );
-        cases.add(NUMBERS, "empty", call, &[x(&[2, 3]), indices(&[0], 3), x(&[2, 0])]);
+        cases.add(
+            NUMBERS,
+            "empty",
+            call,
+            &[x(&[2, 3]), indices(&[0], 3), x(&[2, 0])],
+        );
     }
-    let rows = [x(&[11, 64]), indices(&[300], 11), x(&[300, 64]).between(0.5, 1.0)];
+    let rows = [
+        x(&[11, 64]),
+        indices(&[300], 11),
+        x(&[300, 64]).between(0.5, 1.0),
+    ];
     cases.add(MODEL_FLOATS, "rows", IndexAdd(0), &rows);
 }
 
@@ -186,13 +247,20 @@ fn out_of_range(cases: &mut Cases, dtype: DType) {
             (IndexSelect(1), vec![x(&[4, 3]), picks.clone()]),
             (Gather(1), vec![x(&[4, 3]), grid()]),
             (Scatter(1, None), vec![x(&[4, 3]), grid(), x(&[4, 1])]),
-            (Scatter(1, Some(Reducer::Sum)), vec![x(&[4, 3]), grid(), x(&[4, 1])]),
+            (
+                Scatter(1, Some(Reducer::Sum)),
+                vec![x(&[4, 3]), grid(), x(&[4, 1])],
+            ),
         ];
         for (call, inputs) in calls {
-            cases.add(&[U8, F32], &label, call, &inputs).refused(Refusal::Index);
+            cases
+                .add(&[U8, F32], &label, call, &inputs)
+                .refused(Refusal::Index);
         }
     }
     let from_nothing = [x(&[0, 2]), list([0]).dtype(dtype)];
     let label = format!("refuses-{dtype}-on-empty-axis");
-    cases.add(&[F32], &label, IndexSelect(0), &from_nothing).refused(Refusal::Index);
+    cases
+        .add(&[F32], &label, IndexSelect(0), &from_nothing)
+        .refused(Refusal::Index);
 }

@@ -52,14 +52,18 @@ fn invoke_linear(inputs: &[Tensor], activation: Option<UnaryOp>) -> Result<Tenso
         Some(UnaryOp::Silu) => x.linear_activated(weight, bias, Activation::Silu),
         Some(other) => other.invoke(&x.linear(weight, bias)?),
     }?;
-    inputs.get(3).map_or(Ok(result.clone()), |residual| result.add(residual))
+    inputs
+        .get(3)
+        .map_or(Ok(result.clone()), |residual| result.add(residual))
 }
 
 fn matmul(lhs: &Array, rhs: &Array) -> Array<Answer> {
     // A vector is a matrix of one row on the left, or of one column on the right.
     if let [k] = lhs.shape[..] {
         let mut product = matmul(&lhs.clone().reshaped(&[1, k]), rhs);
-        product.shape.remove(product.rank().saturating_sub(rhs.rank().min(2)));
+        product
+            .shape
+            .remove(product.rank().saturating_sub(rhs.rank().min(2)));
         return product;
     }
     if let [k] = rhs.shape[..] {
@@ -77,10 +81,15 @@ fn matmul(lhs: &Array, rhs: &Array) -> Array<Answer> {
         let column = rhs.position(&[batch, &[0, cell[1]]].concat());
         let pairs = (0..k).map(|at| (lhs.items[row + at], rhs.items[column + at * n]));
         if lhs.dtype.is_float() {
-            return pairs.map(|(a, b)| a.float() * b.float()).collect::<Sum>().running();
+            return pairs
+                .map(|(a, b)| a.float() * b.float())
+                .collect::<Sum>()
+                .running();
         }
         let products = pairs.map(|(a, b)| a.int().wrapping_mul(b.int()));
-        Value::Int(products.fold(0, i128::wrapping_add)).cast(lhs.dtype).into()
+        Value::Int(products.fold(0, i128::wrapping_add))
+            .cast(lhs.dtype)
+            .into()
     })
 }
 
@@ -98,8 +107,11 @@ fn linear(
         let (product, bias, residual) = (product.at(index), extra(bias), extra(residual));
         let sum = product.value.float() + bias;
         let activated = activation.map_or(sum, |op| of_float(op, sum).value.float());
-        Answer::scaled(activated + residual, product.scale + bias.abs() + residual.abs())
-            .storing(product.stored.max(sum.abs()))
+        Answer::scaled(
+            activated + residual,
+            product.scale + bias.abs() + residual.abs(),
+        )
+        .storing(product.stored.max(sum.abs()))
     })
 }
 
@@ -115,7 +127,12 @@ fn matmul_cases(cases: &mut Cases) {
         let (lhs, rhs) = (x(&[24, 40]), x(&[40, 32]));
         let inputs = [lhs.clone().view(*view), rhs.clone()];
         cases.add(&[BF16, F32], &format!("left-{view}"), MatMul, &inputs);
-        cases.add(&[BF16, F32], &format!("right-{view}"), MatMul, &[lhs, rhs.view(*view)]);
+        cases.add(
+            &[BF16, F32],
+            &format!("right-{view}"),
+            MatMul,
+            &[lhs, rhs.view(*view)],
+        );
     }
     let shapes: [(&[usize], &[usize]); 11] = [
         (&[7], &[7]),
@@ -134,10 +151,18 @@ fn matmul_cases(cases: &mut Cases) {
         let label = format!("{}-by-{}", label(lhs), label(rhs));
         cases.add(&[I32, F16, F32], &label, MatMul, &[x(lhs), x(rhs)]);
     }
-    cases.add(FLOATS, "special", MatMul, &[x(&[19, 9]).spiked(40), x(&[9, 21]).spiked(40)]);
+    cases.add(
+        FLOATS,
+        "special",
+        MatMul,
+        &[x(&[19, 9]).spiked(40), x(&[9, 21]).spiked(40)],
+    );
     let zeros = [x(&[5, 9]).all(0), x(&[9, 21]).spiked(9)];
     cases.add(FLOATS, "zero-times-nan", MatMul, &zeros);
-    let positive = [x(&[3, 3001]).between(0.5, 1.0), x(&[3001, 5]).between(0.5, 1.0)];
+    let positive = [
+        x(&[3, 3001]).between(0.5, 1.0),
+        x(&[3001, 5]).between(0.5, 1.0),
+    ];
     cases.add(FLOATS, "accumulates", MatMul, &positive);
 }
 
@@ -159,22 +184,64 @@ fn sizes(cases: &mut Cases) {
     ];
     for [m, k, n] in sizes {
         let label = label(&[m, k, n]);
-        let dtypes = if m * k * n > 1 << 20 { &[BF16, F32] } else { MODEL_FLOATS };
+        let dtypes = if m * k * n > 1 << 20 {
+            &[BF16, F32]
+        } else {
+            MODEL_FLOATS
+        };
         cases.add(dtypes, &label, MatMul, &[x(&[m, k]), x(&[k, n])]);
-        cases.add(dtypes, &label, Linear(None), &[x(&[m, k]), x(&[n, k]), x(&[n])]);
+        cases.add(
+            dtypes,
+            &label,
+            Linear(None),
+            &[x(&[m, k]), x(&[n, k]), x(&[n])],
+        );
     }
-    cases.add(&[I8, I64, F64], "tiled", MatMul, &[x(&[67, 45]), x(&[45, 71])]);
-    let batched = [x(&[2, 3, 37, 32]), x(&[2, 3, 32, 70]).view(View::Transposed)];
+    cases.add(
+        &[I8, I64, F64],
+        "tiled",
+        MatMul,
+        &[x(&[67, 45]), x(&[45, 71])],
+    );
+    let batched = [
+        x(&[2, 3, 37, 32]),
+        x(&[2, 3, 32, 70]).view(View::Transposed),
+    ];
     cases.add(MODEL_FLOATS, "batched", MatMul, &batched);
 }
 
 fn linear_cases(cases: &mut Cases) {
-    cases.add_views(FLOATS, "", Linear(None), &[x(&[2, 5, 7]), x(&[9, 7]), x(&[9])]);
+    cases.add_views(
+        FLOATS,
+        "",
+        Linear(None),
+        &[x(&[2, 5, 7]), x(&[9, 7]), x(&[9])],
+    );
     cases.add(FLOATS, "no-bias", Linear(None), &[x(&[5, 7]), x(&[9, 7])]);
-    cases.add(FLOATS, "vector", Linear(None), &[x(&[7]), x(&[9, 7]), x(&[9])]);
-    cases.add(FLOATS, "empty", Linear(None), &[x(&[0, 7]), x(&[9, 7]), x(&[9])]);
-    cases.add(FLOATS, "no-features", Linear(None), &[x(&[2, 0]), x(&[9, 0]), x(&[9])]);
-    for activation in [UnaryOp::Relu, UnaryOp::Gelu, UnaryOp::GeluTanh, UnaryOp::Silu] {
+    cases.add(
+        FLOATS,
+        "vector",
+        Linear(None),
+        &[x(&[7]), x(&[9, 7]), x(&[9])],
+    );
+    cases.add(
+        FLOATS,
+        "empty",
+        Linear(None),
+        &[x(&[0, 7]), x(&[9, 7]), x(&[9])],
+    );
+    cases.add(
+        FLOATS,
+        "no-features",
+        Linear(None),
+        &[x(&[2, 0]), x(&[9, 0]), x(&[9])],
+    );
+    for activation in [
+        UnaryOp::Relu,
+        UnaryOp::Gelu,
+        UnaryOp::GeluTanh,
+        UnaryOp::Silu,
+    ] {
         let (call, name) = (Linear(Some(activation)), activation.spec().name);
         for [m, k, n] in [[1, 40, 37], [35, 24, 72]] {
             let inputs = [x(&[m, k]), x(&[n, k]).between(-0.5, 0.5), x(&[n])];
@@ -188,6 +255,11 @@ fn linear_cases(cases: &mut Cases) {
         let inputs = [x(&[2, 2]).values([f64::NAN, 1.0, 1.0, 1.0]), x(&[3, 2])];
         cases.add(FLOATS, &format!("{name}-nan"), call.clone(), &inputs);
         let bias = x(&[72]).values([f64::NEG_INFINITY, 0.0, f64::INFINITY]);
-        cases.add(FLOATS, &format!("{name}-infinite"), call, &[x(&[35, 24]), x(&[72, 24]), bias]);
+        cases.add(
+            FLOATS,
+            &format!("{name}-infinite"),
+            call,
+            &[x(&[35, 24]), x(&[72, 24]), bias],
+        );
     }
 }

@@ -60,7 +60,10 @@ impl Call for NormCall {
                 let normal = pointwise(&[&x[..1], &parameters[..2]].concat(), dtype, &|x| {
                     let (value, mean) = (x[0].float(), x[1].float());
                     let std_dev = (x[2].float() + EPSILON).sqrt();
-                    Answer::scaled((value - mean) / std_dev, (value.abs() + mean.abs()) / std_dev)
+                    Answer::scaled(
+                        (value - mean) / std_dev,
+                        (value.abs() + mean.abs()) / std_dev,
+                    )
                 });
                 affine(&normal, &parameters[2..])
             }
@@ -70,8 +73,15 @@ impl Call for NormCall {
 
 fn softmax(x: &Array, axis: usize, log: bool) -> Array<Answer> {
     x.map_lines(x.dtype, axis, x.shape[axis], |line| {
-        let top = line.iter().map(|value| value.float()).fold(f64::NEG_INFINITY, f64::max);
-        let total = line.iter().map(|value| (value.float() - top).exp()).collect::<Sum>().total();
+        let top = line
+            .iter()
+            .map(|value| value.float())
+            .fold(f64::NEG_INFINITY, f64::max);
+        let total = line
+            .iter()
+            .map(|value| (value.float() - top).exp())
+            .collect::<Sum>()
+            .total();
         let answer = |value: &Value| {
             let logarithm = value.float() - top - total.ln();
             let reach = 1.0 + logarithm.abs();
@@ -93,12 +103,21 @@ fn normalize(x: &Array, length: usize, centered: bool) -> Array<Answer> {
     let normalized = rows.map_lines(x.dtype, 1, length, |row| {
         let values = || row.iter().map(|value| value.float());
         let sum: Sum = values().collect();
-        let (mean, level) =
-            if centered { (sum.mean(), sum.magnitude / length as f64) } else { (0.0, 0.0) };
-        let variance = values().map(|value| (value - mean).powi(2)).collect::<Sum>().mean();
+        let (mean, level) = if centered {
+            (sum.mean(), sum.magnitude / length as f64)
+        } else {
+            (0.0, 0.0)
+        };
+        let variance = values()
+            .map(|value| (value - mean).powi(2))
+            .collect::<Sum>()
+            .mean();
         let std_dev = (variance + EPSILON).sqrt();
         let answer = |value: f64| {
-            Answer::scaled((value - mean) / std_dev, ((value - mean).abs() + level) / std_dev)
+            Answer::scaled(
+                (value - mean) / std_dev,
+                ((value - mean).abs() + level) / std_dev,
+            )
         };
         values().map(answer).collect()
     });
@@ -111,7 +130,10 @@ fn affine(x: &Array<Answer>, parameters: &[Array]) -> Array<Answer> {
         let weight = parameters.first().map_or(1.0, |weight| weight.float(index));
         let bias = parameters.get(1).map_or(0.0, |bias| bias.float(index));
         let x = x.at(index);
-        Answer::scaled(x.value.float() * weight + bias, x.scale * weight.abs() + bias.abs())
+        Answer::scaled(
+            x.value.float() * weight + bias,
+            x.scale * weight.abs() + bias.abs(),
+        )
     })
 }
 
@@ -119,7 +141,10 @@ fn affine(x: &Array<Answer>, parameters: &[Array]) -> Array<Answer> {
 fn per_channel(inputs: &[Array]) -> Vec<Array> {
     let mut shape = vec![1; inputs[0].rank() - 1];
     shape[0] = inputs[0].shape[1];
-    inputs[1..].iter().map(|vector| vector.clone().reshaped(&shape)).collect()
+    inputs[1..]
+        .iter()
+        .map(|vector| vector.clone().reshaped(&shape))
+        .collect()
 }
 
 /// Rows around the widths of vectors, subgroups and work groups, and enough for several threads.
@@ -138,7 +163,9 @@ const ROWS: [[usize; 2]; 11] = [
 ];
 
 pub(super) fn add(cases: &mut Cases) {
-    [false, true].into_iter().for_each(|log| softmax_cases(cases, log));
+    [false, true]
+        .into_iter()
+        .for_each(|log| softmax_cases(cases, log));
     norms(cases);
     channel_norms(cases);
 }
@@ -150,13 +177,44 @@ fn softmax_cases(cases: &mut Cases, log: bool) {
     cases.add(FLOATS, "axis-0", call(0), &logits(&[3, 5, 7]));
     cases.add(FLOATS, "empty", call(1), &logits(&[2, 0]));
     cases.add(FLOATS, "special", call(1), &[x(&[40, 5]).spiked(5)]);
-    cases.add(FLOATS, "special-long", call(1), &[x(&[12, 700]).spiked(700)]);
-    cases.add(FLOATS, "far-above-zero", call(1), &[x(&[3, 37]).between(900.0, 920.0)]);
-    cases.add(FLOATS, "far-below-zero", call(1), &[x(&[3, 37]).between(-920.0, -900.0)]);
-    cases.add(FLOATS, "all-masked", call(1), &[x(&[2, 37]).all(f64::NEG_INFINITY)]);
+    cases.add(
+        FLOATS,
+        "special-long",
+        call(1),
+        &[x(&[12, 700]).spiked(700)],
+    );
+    cases.add(
+        FLOATS,
+        "far-above-zero",
+        call(1),
+        &[x(&[3, 37]).between(900.0, 920.0)],
+    );
+    cases.add(
+        FLOATS,
+        "far-below-zero",
+        call(1),
+        &[x(&[3, 37]).between(-920.0, -900.0)],
+    );
+    cases.add(
+        FLOATS,
+        "all-masked",
+        call(1),
+        &[x(&[2, 37]).all(f64::NEG_INFINITY)],
+    );
     // A running maximum that starts at -∞ must not turn the row into NaN.
-    let late = (0..2100).map(|at| if at < 2090 { f64::NEG_INFINITY } else { f64::from(at % 3) });
-    cases.add(FLOATS, "masked-start", call(1), &[x(&[2, 2100]).values(late)]);
+    let late = (0..2100).map(|at| {
+        if at < 2090 {
+            f64::NEG_INFINITY
+        } else {
+            f64::from(at % 3)
+        }
+    });
+    cases.add(
+        FLOATS,
+        "masked-start",
+        call(1),
+        &[x(&[2, 2100]).values(late)],
+    );
     for shape in ROWS {
         cases.add(MODEL_FLOATS, &label(&shape), call(1), &logits(&shape));
     }
@@ -182,8 +240,10 @@ fn norms(cases: &mut Cases) {
             ("near-epsilon", x(&[3, 70]).between(-0.004, 0.004)),
         ];
         let sized = ROWS.map(|shape| (label(&shape), x(&shape)));
-        for (label, input) in
-            inputs.map(|(l, input)| (l.to_owned(), input)).into_iter().chain(sized)
+        for (label, input) in inputs
+            .map(|(l, input)| (l.to_owned(), input))
+            .into_iter()
+            .chain(sized)
         {
             cases.add(MODEL_FLOATS, &label, call.clone(), &with(input, extras));
         }
@@ -196,7 +256,22 @@ fn channel_norms(cases: &mut Cases) {
     cases.add_views(FLOATS, "", GroupNorm(2), &[image(2), vector(), vector()]);
     cases.add(FLOATS, "0-parameters", GroupNorm(6), &[image(2)]);
     cases.add(FLOATS, "empty", GroupNorm(2), &[image(0)]);
-    cases.add_views(FLOATS, "", BatchNorm, &[image(2), vector(), variance(), vector(), vector()]);
-    cases.add(FLOATS, "0-parameters", BatchNorm, &[image(2), vector(), variance()]);
-    cases.add(FLOATS, "empty", BatchNorm, &[image(0), vector(), variance()]);
+    cases.add_views(
+        FLOATS,
+        "",
+        BatchNorm,
+        &[image(2), vector(), variance(), vector(), vector()],
+    );
+    cases.add(
+        FLOATS,
+        "0-parameters",
+        BatchNorm,
+        &[image(2), vector(), variance()],
+    );
+    cases.add(
+        FLOATS,
+        "empty",
+        BatchNorm,
+        &[image(0), vector(), variance()],
+    );
 }

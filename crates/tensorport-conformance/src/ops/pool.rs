@@ -14,8 +14,17 @@ use tensorport_runtime::{Device, Interpolation, PoolOptions, Result, Tensor};
 #[derive(Clone, Debug)]
 #[cfg_attr(test, derive(serde::Deserialize), serde(rename_all = "snake_case"))]
 pub(crate) enum PoolCall {
-    MaxPool { size: Vec<usize>, sliding: Sliding, ceil: bool },
-    AvgPool { size: Vec<usize>, sliding: Sliding, ceil: bool, count_padding: bool },
+    MaxPool {
+        size: Vec<usize>,
+        sliding: Sliding,
+        ceil: bool,
+    },
+    AvgPool {
+        size: Vec<usize>,
+        sliding: Sliding,
+        ceil: bool,
+        count_padding: bool,
+    },
     Resize(Vec<usize>, Resampling),
 }
 
@@ -45,11 +54,20 @@ impl Call for PoolCall {
 
     fn invoke(&self, x: &[Tensor], _: DType, _: &Device) -> Result<Vec<Tensor>> {
         Ok(vec![match *self {
-            MaxPool { ref size, ref sliding, ceil } => {
+            MaxPool {
+                ref size,
+                ref sliding,
+                ceil,
+            } => {
                 let methods = [Tensor::max_pool1d, Tensor::max_pool2d, Tensor::max_pool3d];
                 sliding.pick(methods)(&x[0], &pool_options(size, sliding, ceil))?
             }
-            AvgPool { ref size, ref sliding, ceil, count_padding } => {
+            AvgPool {
+                ref size,
+                ref sliding,
+                ceil,
+                count_padding,
+            } => {
                 let methods = [Tensor::avg_pool1d, Tensor::avg_pool2d, Tensor::avg_pool3d];
                 let options = pool_options(size, sliding, ceil).count_include_pad(count_padding);
                 sliding.pick(methods)(&x[0], &options)?
@@ -60,18 +78,33 @@ impl Call for PoolCall {
 
     fn oracle(&self, x: &[Array], _: DType) -> Vec<Array<Answer>> {
         vec![match *self {
-            MaxPool { ref size, ref sliding, ceil } => pool(&x[0], size, sliding, ceil, None),
-            AvgPool { ref size, ref sliding, ceil, count_padding } => {
-                pool(&x[0], size, sliding, ceil, Some(count_padding))
-            }
+            MaxPool {
+                ref size,
+                ref sliding,
+                ceil,
+            } => pool(&x[0], size, sliding, ceil, None),
+            AvgPool {
+                ref size,
+                ref sliding,
+                ceil,
+                count_padding,
+            } => pool(&x[0], size, sliding, ceil, Some(count_padding)),
             Resize(ref sizes, resampling) => resize(&x[0], sizes, resampling),
         }]
     }
 }
 
 fn pool_options(size: &[usize], sliding: &Sliding, ceil: bool) -> PoolOptions {
-    let Sliding { stride, padding, dilation } = sliding;
-    PoolOptions::new(size).stride(stride).padding(padding).dilation(dilation).ceil_mode(ceil)
+    let Sliding {
+        stride,
+        padding,
+        dilation,
+    } = sliding;
+    PoolOptions::new(size)
+        .stride(stride)
+        .padding(padding)
+        .dilation(dilation)
+        .ceil_mode(ceil)
 }
 
 fn invoke_resize(x: &Tensor, sizes: &[usize], resampling: Resampling) -> Result<Tensor> {
@@ -93,21 +126,29 @@ fn pool(
     ceil: bool,
     count_padding: Option<bool>,
 ) -> Array<Answer> {
-    Array::build(x.dtype, &sliding.shape(x, x.shape[1], taps, ceil), |index| {
-        let (input, mut seen) = (&x.items[plane(x, index[0], index[1])], Vec::new());
-        sliding.for_each_tap(&x.shape[2..], &index[2..], taps, |_, at| seen.push(input[at]));
-        let padded_taps = |axis: usize| {
-            let end = (x.shape[2 + axis] + sliding.padding[axis]) as isize;
-            (0..taps[axis]).filter(|&tap| sliding.reach(axis, index[2 + axis], tap) < end).count()
-        };
-        let count = match count_padding {
-            None => return reduce_all(Reducer::Max, x.dtype, &seen),
-            Some(true) => (0..taps.len()).map(padded_taps).product(),
-            Some(false) => seen.len(),
-        };
-        let sum: Sum = seen.iter().map(|value| value.float()).collect();
-        Answer::scaled(sum.total() / count as f64, sum.magnitude / count as f64)
-    })
+    Array::build(
+        x.dtype,
+        &sliding.shape(x, x.shape[1], taps, ceil),
+        |index| {
+            let (input, mut seen) = (&x.items[plane(x, index[0], index[1])], Vec::new());
+            sliding.for_each_tap(&x.shape[2..], &index[2..], taps, |_, at| {
+                seen.push(input[at])
+            });
+            let padded_taps = |axis: usize| {
+                let end = (x.shape[2 + axis] + sliding.padding[axis]) as isize;
+                (0..taps[axis])
+                    .filter(|&tap| sliding.reach(axis, index[2 + axis], tap) < end)
+                    .count()
+            };
+            let count = match count_padding {
+                None => return reduce_all(Reducer::Max, x.dtype, &seen),
+                Some(true) => (0..taps.len()).map(padded_taps).product(),
+                Some(false) => seen.len(),
+            };
+            let sum: Sum = seen.iter().map(|value| value.float()).collect();
+            Answer::scaled(sum.total() / count as f64, sum.magnitude / count as f64)
+        },
+    )
 }
 
 /// Resizes each spatial axis in turn.
@@ -118,8 +159,13 @@ fn resize(x: &Array, sizes: &[usize], resampling: Resampling) -> Array<Answer> {
             let blend = |at| match &samples(resampling, line.len(), size, at)[..] {
                 [(only, _)] => line[*only],
                 taps => {
-                    let value = taps.iter().map(|&(from, share)| line[from].value.float() * share);
-                    let scale = taps.iter().map(|&(from, _)| line[from].scale).fold(0.0, f64::max);
+                    let value = taps
+                        .iter()
+                        .map(|&(from, share)| line[from].value.float() * share);
+                    let scale = taps
+                        .iter()
+                        .map(|&(from, _)| line[from].scale)
+                        .fold(0.0, f64::max);
                     Answer::scaled(value.collect::<Sum>().total(), scale)
                 }
             };
@@ -138,7 +184,12 @@ fn samples(resampling: Resampling, from: usize, to: usize, at: usize) -> Vec<(us
         };
         let places = (1 - radius..=radius).map(|step| point.floor() + f64::from(step));
         places
-            .map(|place| ((place as usize).min(from - 1), weight((place - point).abs())))
+            .map(|place| {
+                (
+                    (place as usize).min(from - 1),
+                    weight((place - point).abs()),
+                )
+            })
             .collect()
     };
     // PyTorch's rounding of the scale, and of the product, decides which sample is taken.
@@ -158,14 +209,21 @@ fn samples(resampling: Resampling, from: usize, to: usize, at: usize) -> Vec<(us
         }
         Resampling::Area => {
             let window = at * from / to..((at + 1) * from).div_ceil(to);
-            window.clone().map(|input| (input, 1.0 / window.len() as f64)).collect()
+            window
+                .clone()
+                .map(|input| (input, 1.0 / window.len() as f64))
+                .collect()
         }
     }
 }
 
 pub(super) fn add(cases: &mut Cases) {
     (1..=3).for_each(|dimensions| pools(cases, dimensions));
-    let stem = MaxPool { size: vec![3, 3], sliding: sliding(2, 2, 1, 1), ceil: false };
+    let stem = MaxPool {
+        size: vec![3, 3],
+        sliding: sliding(2, 2, 1, 1),
+        ceil: false,
+    };
     cases.add(MODEL_FLOATS, "stem", stem, &[x(&[2, 17, 56, 57])]);
     resizing(cases);
 }
@@ -173,29 +231,60 @@ pub(super) fn add(cases: &mut Cases) {
 fn pools(cases: &mut Cases, dimensions: usize) {
     let input = || image(2, 3, &SPACE[..dimensions]);
     let size = || [3, 2, 2][..dimensions].to_vec();
-    let max = |sliding, ceil| MaxPool { size: size(), sliding, ceil };
-    let mean =
-        |sliding, ceil, count_padding| AvgPool { size: size(), sliding, ceil, count_padding };
+    let max = |sliding, ceil| MaxPool {
+        size: size(),
+        sliding,
+        ceil,
+    };
+    let mean = |sliding, ceil, count_padding| AvgPool {
+        size: size(),
+        sliding,
+        ceil,
+        count_padding,
+    };
     let padded = || sliding(dimensions, 2, 1, 1);
-    for (call, dtypes) in [(max(padded(), false), NUMBERS), (mean(padded(), false, true), FLOATS)] {
+    for (call, dtypes) in [
+        (max(padded(), false), NUMBERS),
+        (mean(padded(), false, true), FLOATS),
+    ] {
         cases.add_views(dtypes, "", call.clone(), &[input()]);
         cases.add(dtypes, "special", call.clone(), &[input().spiked(9)]);
         cases.add(dtypes, "negative", call.clone(), &[input().whole(-9, -1)]);
         cases.add(dtypes, "empty", call, &[image(0, 3, &SPACE[..dimensions])]);
     }
-    cases.add(FLOATS, "dilated", max(sliding(dimensions, 1, 1, 2), false), &[input()]);
-    cases.add(FLOATS, "padding-uncounted", mean(padded(), false, false), &[input()]);
+    cases.add(
+        FLOATS,
+        "dilated",
+        max(sliding(dimensions, 1, 1, 2), false),
+        &[input()],
+    );
+    cases.add(
+        FLOATS,
+        "padding-uncounted",
+        mean(padded(), false, false),
+        &[input()],
+    );
     for (stride, padding) in [(2, 0), (2, 1), (3, 0), (3, 1)] {
         let sliding = || sliding(dimensions, stride, padding, 1);
         let label = format!("ceil-stride-{stride}-padding-{padding}");
         cases.add(&[F32], &label, max(sliding(), true), &[input()]);
         cases.add(&[F32], &label, mean(sliding(), true, true), &[input()]);
-        cases.add(&[F32], &format!("{label}-uncounted"), mean(sliding(), true, false), &[input()]);
+        cases.add(
+            &[F32],
+            &format!("{label}-uncounted"),
+            mean(sliding(), true, false),
+            &[input()],
+        );
     }
     let whole = [70, 65, 1][..dimensions].to_vec();
     let positive = [image(1, 2, &whole).between(0.5, 2.0)];
     let sliding = sliding(dimensions, 1, 0, 1);
-    let call = AvgPool { size: whole, sliding, ceil: false, count_padding: true };
+    let call = AvgPool {
+        size: whole,
+        sliding,
+        ceil: false,
+        count_padding: true,
+    };
     cases.add(MODEL_FLOATS, "accumulates", call, &positive);
 }
 
@@ -204,20 +293,55 @@ fn resizing(cases: &mut Cases) {
         ("area", Resampling::Area),
         ("nearest", Resampling::Nearest),
         ("nearest-exact", Resampling::NearestExact),
-        ("linear", Resampling::Linear { align_corners: false }),
-        ("linear-aligned", Resampling::Linear { align_corners: true }),
-        ("cubic", Resampling::Cubic { align_corners: false }),
-        ("cubic-aligned", Resampling::Cubic { align_corners: true }),
+        (
+            "linear",
+            Resampling::Linear {
+                align_corners: false,
+            },
+        ),
+        (
+            "linear-aligned",
+            Resampling::Linear {
+                align_corners: true,
+            },
+        ),
+        (
+            "cubic",
+            Resampling::Cubic {
+                align_corners: false,
+            },
+        ),
+        (
+            "cubic-aligned",
+            Resampling::Cubic {
+                align_corners: true,
+            },
+        ),
     ];
     for (way, resampling) in ways {
         let call = |sizes: &[usize]| Resize(sizes.to_vec(), resampling);
         cases.add_views(FLOATS, way, call(&[4, 9]), &[x(&[2, 3, 7, 5])]);
-        cases.add(FLOATS, &format!("{way}-empty"), call(&[4, 9]), &[x(&[0, 3, 7, 5])]);
+        cases.add(
+            FLOATS,
+            &format!("{way}-empty"),
+            call(&[4, 9]),
+            &[x(&[0, 3, 7, 5])],
+        );
         for sizes in [&[1, 1][..], &[3, 2], &[6, 8], &[12, 16], &[13], &[5, 3, 4]] {
             let input = [image(1, 2, &[6, 8, 2][..sizes.len()])];
-            cases.add(&[BF16, F32], &format!("{way}-{}", label(sizes)), call(sizes), &input);
+            cases.add(
+                &[BF16, F32],
+                &format!("{way}-{}", label(sizes)),
+                call(sizes),
+                &input,
+            );
         }
         // On each axis, rounding the scale to f32 moves a nearest sample.
-        cases.add(&[F32], &format!("{way}-rounded-scale"), call(&[82, 61]), &[x(&[1, 1, 4, 2])]);
+        cases.add(
+            &[F32],
+            &format!("{way}-rounded-scale"),
+            call(&[82, 61]),
+            &[x(&[1, 1, 4, 2])],
+        );
     }
 }

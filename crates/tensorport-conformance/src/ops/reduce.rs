@@ -78,14 +78,17 @@ fn reduce_axes(x: &Array, op: Reduction, axes: &[usize]) -> Array<Answer> {
     let kept: Vec<_> = (0..x.rank()).filter(|axis| !axes.contains(axis)).collect();
     let shape: Vec<_> = kept.iter().map(|&axis| x.shape[axis]).collect();
     let reduced = axes.iter().map(|&axis| x.shape[axis]).product();
-    let rows = x.permute(&[&kept, axes].concat()).reshaped(&[shape.iter().product(), reduced]);
+    let rows = x
+        .permute(&[&kept, axes].concat())
+        .reshaped(&[shape.iter().product(), reduced]);
     let dtype = match op {
         Reduction::Sum | Reduction::Prod => reduced_dtype(Reducer::Sum, x.dtype),
         Reduction::Any | Reduction::All => DType::Bool,
         Reduction::Argmax | Reduction::Argmin => DType::I64,
         _ => x.dtype,
     };
-    rows.map_lines(dtype, 1, 1, |row| vec![reduce_row(op, dtype, row)]).reshaped(&shape)
+    rows.map_lines(dtype, 1, 1, |row| vec![reduce_row(op, dtype, row)])
+        .reshaped(&shape)
 }
 
 fn reduce_row(op: Reduction, dtype: DType, row: &[Value]) -> Answer {
@@ -99,7 +102,10 @@ fn reduce_row(op: Reduction, dtype: DType, row: &[Value]) -> Answer {
         Reduction::Mean => Answer::scaled(sum().mean(), sum().magnitude / row.len() as f64),
         Reduction::Var | Reduction::Std => {
             let mean = sum().mean();
-            let squares: Sum = row.iter().map(|value| (value.float() - mean).powi(2)).collect();
+            let squares: Sum = row
+                .iter()
+                .map(|value| (value.float() - mean).powi(2))
+                .collect();
             let variance = squares.total() / row.len().saturating_sub(1) as f64;
             let std_dev = variance.sqrt();
             match op {
@@ -116,19 +122,30 @@ fn reduce_row(op: Reduction, dtype: DType, row: &[Value]) -> Answer {
             Value::Float(squares.total().sqrt()).into()
         }
         Reduction::Logsumexp => {
-            let top = row.iter().map(|value| value.float()).fold(f64::NEG_INFINITY, f64::max);
+            let top = row
+                .iter()
+                .map(|value| value.float())
+                .fold(f64::NEG_INFINITY, f64::max);
             let shift = if top.is_finite() { top } else { 0.0 };
-            let sum: Sum = row.iter().map(|value| (value.float() - shift).exp()).collect();
+            let sum: Sum = row
+                .iter()
+                .map(|value| (value.float() - shift).exp())
+                .collect();
             Answer::scaled(shift + sum.total().ln(), shift.abs() + 1.0)
         }
         Reduction::Any => Value::from(row.iter().any(|value| value.is_true())).into(),
         Reduction::All => Value::from(row.iter().all(|value| value.is_true())).into(),
         Reduction::Argmax | Reduction::Argmin => {
-            let reducer = if op == Reduction::Argmax { Reducer::Max } else { Reducer::Min };
+            let reducer = if op == Reduction::Argmax {
+                Reducer::Max
+            } else {
+                Reducer::Min
+            };
             let mut extreme = Accumulator::new(reducer, dtype);
             row.iter().for_each(|&value| extreme.push(value));
-            let first =
-                row.iter().position(|&value| value.is_nan() || Some(value) == extreme.value);
+            let first = row
+                .iter()
+                .position(|&value| value.is_nan() || Some(value) == extreme.value);
             Value::Int(first.unwrap_or(0) as i128).into()
         }
     }
@@ -147,9 +164,13 @@ fn scan(x: &Array, reducer: Reducer, axis: usize) -> Array<Answer> {
 }
 
 pub(super) fn add(cases: &mut Cases) {
-    Reduction::ALL.iter().for_each(|&op| reduction_cases(cases, op));
+    Reduction::ALL
+        .iter()
+        .for_each(|&op| reduction_cases(cases, op));
     reduction_sizes(cases);
-    Reducer::ALL.into_iter().for_each(|reducer| scan_cases(cases, reducer));
+    Reducer::ALL
+        .into_iter()
+        .for_each(|reducer| scan_cases(cases, reducer));
 }
 
 pub(crate) fn reduce(op: Reduction, axes: &[usize]) -> ReduceCall {
@@ -180,7 +201,10 @@ fn reduction_cases(cases: &mut Cases, op: Reduction) {
     let deep = [reduction_input(op, &[2, 3, 2, 2, 3, 2]).view(View::Permuted)];
     cases.add(&[F32], "rank-6", reduce(op, &[0, 2, 4]), &deep);
     let empty = cases.add(dtypes, "empty", reduce(op, &[1]), &[x(&[2, 0])]);
-    if matches!(op, Reduction::Max | Reduction::Min | Reduction::Argmax | Reduction::Argmin) {
+    if matches!(
+        op,
+        Reduction::Max | Reduction::Min | Reduction::Argmax | Reduction::Argmin
+    ) {
         empty.refused(Refusal::Shape);
     }
     for (shape, axis) in [([40, 3], 1), ([24, 70], 1), ([70, 24], 0), ([9, 1100], 1)] {
@@ -193,14 +217,29 @@ fn reduction_cases(cases: &mut Cases, op: Reduction) {
             })),
             _ => x(&shape).spiked(shape[axis]),
         };
-        cases.add(dtypes, &format!("special-{}", label(&shape)), reduce(op, &[axis]), &[input]);
+        cases.add(
+            dtypes,
+            &format!("special-{}", label(&shape)),
+            reduce(op, &[axis]),
+            &[input],
+        );
     }
     for (name, value) in [("lowest", f64::NEG_INFINITY), ("highest", f64::INFINITY)] {
         cases.add(dtypes, name, reduce(op, &[1]), &[x(&[2, 37]).all(value)]);
     }
     // A kernel that pads with zeros, rather than the reduction's identity, fails one of these.
-    cases.add(dtypes, "negative", reduce(op, &[1]), &[x(&[3, 5]).whole(-3, -1)]);
-    cases.add(dtypes, "positive", reduce(op, &[1]), &[x(&[3, 5]).whole(1, 3)]);
+    cases.add(
+        dtypes,
+        "negative",
+        reduce(op, &[1]),
+        &[x(&[3, 5]).whole(-3, -1)],
+    );
+    cases.add(
+        dtypes,
+        "positive",
+        reduce(op, &[1]),
+        &[x(&[3, 5]).whole(1, 3)],
+    );
 }
 
 fn reduction_sizes(cases: &mut Cases) {
@@ -231,19 +270,45 @@ fn reduction_sizes(cases: &mut Cases) {
     for (shape, axis) in [([2, 9001], 1), ([9001, 2], 0)] {
         let label = format!("accumulates-axis-{axis}");
         for op in [Sum, Mean, Var, Logsumexp] {
-            cases.add(FLOATS, &label, reduce(op, &[axis]), &[x(&shape).between(0.5, 2.0)]);
+            cases.add(
+                FLOATS,
+                &label,
+                reduce(op, &[axis]),
+                &[x(&shape).between(0.5, 2.0)],
+            );
         }
     }
-    cases.add(&[F16], "sum-overflows", reduce(Mean, &[0]), &[x(&[300]).between(900.0, 1000.0)]);
+    cases.add(
+        &[F16],
+        "sum-overflows",
+        reduce(Mean, &[0]),
+        &[x(&[300]).between(900.0, 1000.0)],
+    );
     for op in [Var, Std] {
-        cases.add(&[F32], "far-from-zero", reduce(op, &[1]), &[x(&[3, 70]).between(999.0, 1001.0)]);
+        cases.add(
+            &[F32],
+            "far-from-zero",
+            reduce(op, &[1]),
+            &[x(&[3, 70]).between(999.0, 1001.0)],
+        );
     }
-    let late = (0..70_001).map(|at| if at == 69_990 || at == 69_999 { f64::NAN } else { 1.0 });
+    let late = (0..70_001).map(|at| {
+        if at == 69_990 || at == 69_999 {
+            f64::NAN
+        } else {
+            1.0
+        }
+    });
     for op in [Max, Min, Argmax, Argmin] {
         let input = [x(&[70_001]).values(late.clone())];
         cases.add(MODEL_FLOATS, "late-nan", reduce(op, &[0]), &input);
     }
-    cases.add(&[F32], "long-tie", reduce(Argmax, &[0]), &[x(&[70_001]).whole(0, 999)]);
+    cases.add(
+        &[F32],
+        "long-tie",
+        reduce(Argmax, &[0]),
+        &[x(&[70_001]).whole(0, 999)],
+    );
 }
 
 fn scan_cases(cases: &mut Cases, reducer: Reducer) {
@@ -251,13 +316,27 @@ fn scan_cases(cases: &mut Cases, reducer: Reducer) {
         Reducer::Prod => [x(shape).between(0.95, 1.05)],
         _ => [x(shape).between(-0.5, 2.0)],
     };
-    let dtypes = if matches!(reducer, Reducer::Sum | Reducer::Prod) { ALL } else { NUMBERS };
+    let dtypes = if matches!(reducer, Reducer::Sum | Reducer::Prod) {
+        ALL
+    } else {
+        NUMBERS
+    };
     cases.add_views(dtypes, "", Scan(reducer, 2), &input(SHAPE));
     cases.add(dtypes, "axis-0", Scan(reducer, 0), &input(SHAPE));
     cases.add(dtypes, "empty", Scan(reducer, 1), &input(&[2, 0]));
     cases.add(FLOATS, "special", Scan(reducer, 1), &[x(&[9, 6]).spiked(6)]);
     for shape in [[3, 1], [3, 33], [2, 256], [3, 1027], [131, 5], [1, 9001]] {
-        cases.add(&[I32, F16, BF16, F32], &label(&shape), Scan(reducer, 1), &input(&shape));
+        cases.add(
+            &[I32, F16, BF16, F32],
+            &label(&shape),
+            Scan(reducer, 1),
+            &input(&shape),
+        );
     }
-    cases.add(&[I64], "long", Scan(reducer, 0), &[x(&[70_001]).values([1, 3, -1, 5, 7])]);
+    cases.add(
+        &[I64],
+        "long",
+        Scan(reducer, 0),
+        &[x(&[70_001]).values([1, 3, -1, 5, 7])],
+    );
 }

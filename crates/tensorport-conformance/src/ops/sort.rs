@@ -14,8 +14,15 @@ use tensorport_runtime::{Device, Result, Tensor};
 #[derive(Clone, Debug)]
 #[cfg_attr(test, derive(serde::Deserialize), serde(rename_all = "snake_case"))]
 pub(crate) enum SortCall {
-    Sort { axis: usize, descending: bool },
-    TopK { k: usize, axis: usize, largest: bool },
+    Sort {
+        axis: usize,
+        descending: bool,
+    },
+    TopK {
+        k: usize,
+        axis: usize,
+        largest: bool,
+    },
     Nonzero,
     MaskedSelect,
 }
@@ -57,11 +64,18 @@ fn sort(x: &Array, axis: usize, descending: bool, keep: usize) -> Vec<Array> {
     let sorted = x.map_lines(x.dtype, axis, keep, |line| {
         let mut pairs: Vec<_> = line.iter().copied().zip(0..).collect();
         pairs.sort_by(|a, b| -> Ordering {
-            if descending { ascending(b.0, a.0) } else { ascending(a.0, b.0) }
+            if descending {
+                ascending(b.0, a.0)
+            } else {
+                ascending(a.0, b.0)
+            }
         });
         pairs
     });
-    vec![sorted.map(x.dtype, |pair| pair.0), sorted.map(DType::I64, |pair| Value::Int(pair.1))]
+    vec![
+        sorted.map(x.dtype, |pair| pair.0),
+        sorted.map(DType::I64, |pair| Value::Int(pair.1)),
+    ]
 }
 
 fn nonzero(x: &Array) -> Array {
@@ -71,28 +85,69 @@ fn nonzero(x: &Array) -> Array {
             items.extend(index.iter().map(|&at| Value::Int(at as i128)));
         }
     });
-    Array { dtype: DType::I64, shape: vec![items.len() / x.rank(), x.rank()], items }
+    Array {
+        dtype: DType::I64,
+        shape: vec![items.len() / x.rank(), x.rank()],
+        items,
+    }
 }
 
 fn masked_select(x: &Array, mask: &Array) -> Array {
     let mut items = Vec::new();
-    for_each_index(&x.shape, |index| items.extend(mask.at(index).is_true().then(|| x.at(index))));
-    Array { dtype: x.dtype, shape: vec![items.len()], items }
+    for_each_index(&x.shape, |index| {
+        items.extend(mask.at(index).is_true().then(|| x.at(index)))
+    });
+    Array {
+        dtype: x.dtype,
+        shape: vec![items.len()],
+        items,
+    }
 }
 
 pub(super) fn add(cases: &mut Cases) {
     for (descending, way) in [(false, "up"), (true, "down")] {
         let sort = |axis| Sort { axis, descending };
-        let top = |k, axis| TopK { k, axis, largest: descending };
-        cases.add(ALL, &format!("{way}-ties"), sort(1), &[x(&[3, 37]).whole(-2, 2)]);
-        cases.add(ALL, &format!("{way}-special"), sort(1), &[x(&[3, 21]).spiked(3)]);
-        cases.add(FLOATS, &format!("{way}-zeros"), sort(0), &[x(&[9]).values([0.0, -0.0, 1.0])]);
+        let top = |k, axis| TopK {
+            k,
+            axis,
+            largest: descending,
+        };
+        cases.add(
+            ALL,
+            &format!("{way}-ties"),
+            sort(1),
+            &[x(&[3, 37]).whole(-2, 2)],
+        );
+        cases.add(
+            ALL,
+            &format!("{way}-special"),
+            sort(1),
+            &[x(&[3, 21]).spiked(3)],
+        );
+        cases.add(
+            FLOATS,
+            &format!("{way}-zeros"),
+            sort(0),
+            &[x(&[9]).values([0.0, -0.0, 1.0])],
+        );
         cases.add(WIDTHS, &format!("{way}-axis-0"), sort(0), &[x(SHAPE)]);
-        cases.add(NUMBERS, &format!("{way}-special"), top(5, 1), &[x(&[3, 21]).spiked(3)]);
+        cases.add(
+            NUMBERS,
+            &format!("{way}-special"),
+            top(5, 1),
+            &[x(&[3, 21]).spiked(3)],
+        );
         cases.add(&[F32], &format!("{way}-axis-0"), top(2, 0), &[x(SHAPE)]);
     }
-    let sort = Sort { axis: 1, descending: false };
-    let top = |k| TopK { k, axis: 1, largest: true };
+    let sort = Sort {
+        axis: 1,
+        descending: false,
+    };
+    let top = |k| TopK {
+        k,
+        axis: 1,
+        largest: true,
+    };
     cases.add_views(ALL, "", sort.clone(), &[x(SHAPE)]);
     cases.add_views(NUMBERS, "", top(3), &[x(SHAPE)]);
     cases.add(ALL, "empty", sort.clone(), &[x(&[2, 0])]);
@@ -104,7 +159,12 @@ pub(super) fn add(cases: &mut Cases) {
     cases.add_views(ALL, "", Nonzero, &[x(SHAPE).whole(0, 1)]);
     cases.add(ALL, "none", Nonzero, &[x(&[2, 3]).all(0)]);
     cases.add(ALL, "empty", Nonzero, &[x(&[2, 0])]);
-    cases.add(FLOATS, "special", Nonzero, &[x(&[9]).values([-0.0, f64::NAN, 0.0, 0.25])]);
+    cases.add(
+        FLOATS,
+        "special",
+        Nonzero,
+        &[x(&[9]).values([-0.0, f64::NAN, 0.0, 0.25])],
+    );
     cases.add(&[Bool], "long", Nonzero, &[x(&[9001])]);
     cases.add_views(ALL, "", MaskedSelect, &[x(SHAPE), mask(&[5, 7])]);
     cases.add(ALL, "empty", MaskedSelect, &[x(SHAPE), mask(&[7]).all(0)]);

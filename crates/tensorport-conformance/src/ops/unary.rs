@@ -68,7 +68,10 @@ impl UnaryOp {
 
     /// Whether it gives `bool` from any dtype.
     pub fn is_predicate(self) -> bool {
-        matches!(self, Self::Isnan | Self::Isinf | Self::Isfinite | Self::LogicalNot)
+        matches!(
+            self,
+            Self::Isnan | Self::Isinf | Self::Isfinite | Self::LogicalNot
+        )
     }
 }
 
@@ -91,7 +94,11 @@ impl Call for UnaryCall {
 
     fn oracle(&self, x: &[Array], dtype: DType) -> Vec<Array<Answer>> {
         let Unary(op) = *self;
-        let result = if op.is_predicate() { DType::Bool } else { dtype };
+        let result = if op.is_predicate() {
+            DType::Bool
+        } else {
+            dtype
+        };
         vec![pointwise(x, result, &|x| of_value(op, dtype, x[0]))]
     }
 }
@@ -124,7 +131,13 @@ fn of_integer(op: UnaryOp, x: i128) -> i128 {
 pub(crate) fn of_float(op: UnaryOp, x: f64) -> Answer {
     use UnaryOp::*;
     let sigmoid = || 1.0 / (1.0 + (-x).exp());
-    let softplus = |x: f64| if x > 0.0 { x + (-x).exp().ln_1p() } else { x.exp().ln_1p() };
+    let softplus = |x: f64| {
+        if x > 0.0 {
+            x + (-x).exp().ln_1p()
+        } else {
+            x.exp().ln_1p()
+        }
+    };
     let hard_sigmoid = (x + 3.0).clamp(0.0, 6.0) / 6.0;
     let value = match op {
         Neg => -x,
@@ -192,7 +205,12 @@ pub(crate) fn of_float(op: UnaryOp, x: f64) -> Answer {
 pub(super) fn add(cases: &mut Cases) {
     UnaryOp::ALL.iter().for_each(|&op| op_cases(cases, op));
     for op in [UnaryOp::Exp, UnaryOp::Tanh, UnaryOp::Gelu] {
-        cases.add(&[DType::F32], "big", Unary(op), &[in_domain(op, &[131_101])]);
+        cases.add(
+            &[DType::F32],
+            "big",
+            Unary(op),
+            &[in_domain(op, &[131_101])],
+        );
     }
 }
 
@@ -213,6 +231,11 @@ fn op_cases(cases: &mut Cases, op: UnaryOp) {
     cases.add(dtypes, "wide", call.clone(), &[x(&[1027]).wide()]);
     cases.add(dtypes, "empty", call.clone(), &[x(&[2, 0, 3])]);
     for &dtype in dtypes {
-        cases.add(&[dtype], "special", call.clone(), &[list(special_values(dtype))]);
+        cases.add(
+            &[dtype],
+            "special",
+            call.clone(),
+            &[list(special_values(dtype))],
+        );
     }
 }

@@ -8,7 +8,12 @@ use tensorport_core::Error;
 use tensorport_runtime::{Device, Tensor};
 
 pub(super) fn add(cases: &mut Cases) {
-    cases.script(&[U8, BF16, F32], "add", "edge-expanded-buffer", expanded_buffer);
+    cases.script(
+        &[U8, BF16, F32],
+        "add",
+        "edge-expanded-buffer",
+        expanded_buffer,
+    );
     cases.script(&[Bool], "logical_and", "edge-shared-buffer", shared_buffer);
     cases.script(&[F32], "add", "edge-threads", threads);
     cases.script(&[F32], "add", "queue-order", queue_order);
@@ -19,7 +24,11 @@ pub(super) fn add(cases: &mut Cases) {
 }
 
 fn expanded_buffer(device: &Device, dtype: DType) -> Result<(), Fault> {
-    let expanded = || filled(device, &[3], |at| at as u8)?.to_dtype(dtype)?.broadcast_to([2, 3]);
+    let expanded = || {
+        filled(device, &[3], |at| at as u8)?
+            .to_dtype(dtype)?
+            .broadcast_to([2, 3])
+    };
     expect(&expanded()?.add(2)?.to_dtype(U8)?, |at| [2u8, 3, 4][at % 3])?;
     let updated = expanded()?.slice_assign(&[0..1, 1..2], &Tensor::full([], 9, dtype, device)?)?;
     expect(&updated.to_dtype(U8)?, |at| [0u8, 9, 2, 0, 1, 2][at])
@@ -42,7 +51,9 @@ fn threads(device: &Device, _: DType) -> Result<(), Fault> {
         })
     };
     thread::scope(|scope| {
-        let workers: Vec<_> = (0..8u8).map(|own| scope.spawn(move || work(own.into()))).collect();
+        let workers: Vec<_> = (0..8u8)
+            .map(|own| scope.spawn(move || work(own.into())))
+            .collect();
         let mut results = workers.into_iter().map(|worker| worker.join());
         results
             .try_for_each(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
@@ -67,8 +78,11 @@ fn queue_order(device: &Device, _: DType) -> Result<(), Fault> {
 /// A sole owner is written where it lies, even if that is a transposed or flipped view.
 fn update_in_place(device: &Device, dtype: DType) -> Result<(), Fault> {
     let numbers = || filled(device, &[5, 7], |at| at as u8)?.to_dtype(dtype);
-    let views: [fn(Tensor) -> Result<Tensor, Error>; 3] =
-        [|x| x.reshape([7, 5])?.t(), |x| x.flip(..), |x| x.repeat([1, 2])?.slice(1, 1.., 2)];
+    let views: [fn(Tensor) -> Result<Tensor, Error>; 3] = [
+        |x| x.reshape([7, 5])?.t(),
+        |x| x.flip(..),
+        |x| x.repeat([1, 2])?.slice(1, 1.., 2),
+    ];
     for view in views {
         let target = view(Tensor::zeros([5, 7], dtype, device)?)?;
         expect(&target.copy_from(&numbers()?)?.to_dtype(U8)?, |at| at as u8)?;
@@ -81,11 +95,17 @@ fn repeatable_sum(device: &Device, dtype: DType) -> Result<(), Fault> {
     let terms =
         filled(device, &[20_011], |at| (at as f32).sin() * (at % 97) as f32)?.to_dtype(dtype)?;
     let indices = filled(device, &[20_011], |at| (at * at % 5) as i64)?;
-    let sum = || Tensor::zeros([5], dtype, device)?.scatter_add(0, &indices, &terms)?.to_bytes();
+    let sum = || {
+        Tensor::zeros([5], dtype, device)?
+            .scatter_add(0, &indices, &terms)?
+            .to_bytes()
+    };
     let first = sum()?;
     for _ in 0..4 {
         if sum()? != first {
-            return Err(Fault::Wrong("the same sum came out differently on two runs".into()));
+            return Err(Fault::Wrong(
+                "the same sum came out differently on two runs".into(),
+            ));
         }
     }
     Ok(())
@@ -109,7 +129,9 @@ fn read_at_offsets(device: &Device, _: DType) -> Result<(), Fault> {
         expect(&part, |at| (start + at) as u8)?;
         let later = pollster::block_on(part.to_vec_async::<u8>())?;
         if later != part.to_vec::<u8>()? {
-            return Err(Fault::Wrong(format!("an asynchronous read from {start} gave {later:?}")));
+            return Err(Fault::Wrong(format!(
+                "an asynchronous read from {start} gave {later:?}"
+            )));
         }
     }
     Ok(())

@@ -15,24 +15,75 @@ use tensorport_runtime::{ConvOptions, Device, Tensor, compile};
 
 pub(super) fn add(cases: &mut Cases) {
     matmuls(cases);
-    let conv = |stride, groups| Conv { sliding: sliding(2, stride, 1, 1), groups };
-    let mut add = |label: &str, call: Box<dyn Call>, inputs: &[Input]| {
-        cases.add(&[BF16, F32], &format!("compiled-{label}"), call, inputs).compiled();
+    let conv = |stride, groups| Conv {
+        sliding: sliding(2, stride, 1, 1),
+        groups,
     };
-    add("plain", conv(1, 1).into(), &[x(&[2, 8, 9, 11]), x(&[19, 8, 3, 3]), x(&[19])]);
-    add("grouped", conv(2, 2).into(), &[x(&[1, 32, 9, 8]), x(&[64, 16, 3, 3])]);
+    let mut add = |label: &str, call: Box<dyn Call>, inputs: &[Input]| {
+        cases
+            .add(&[BF16, F32], &format!("compiled-{label}"), call, inputs)
+            .compiled();
+    };
+    add(
+        "plain",
+        conv(1, 1).into(),
+        &[x(&[2, 8, 9, 11]), x(&[19, 8, 3, 3]), x(&[19])],
+    );
+    add(
+        "grouped",
+        conv(2, 2).into(),
+        &[x(&[1, 32, 9, 8]), x(&[64, 16, 3, 3])],
+    );
     add("rows", LayerNorm.into(), &[x(&[5, 96]), x(&[96]), x(&[96])]);
-    add("rows", Softmax { axis: 1, log: false }.into(), &[x(&[5, 96])]);
+    add(
+        "rows",
+        Softmax {
+            axis: 1,
+            log: false,
+        }
+        .into(),
+        &[x(&[5, 96])],
+    );
     add("long", reduce(Reduction::Var, &[0]).into(), &[x(&[70_001])]);
     add("pieces", Cat(1).into(), &[x(&[3, 5]), x(&[3, 2])]);
-    add("rows", IndexSelect(0).into(), &[x(&[9, 33]), indices(&[5], 9)]);
+    add(
+        "rows",
+        IndexSelect(0).into(),
+        &[x(&[9, 33]), indices(&[5], 9)],
+    );
     let scatter = Scatter(0, Some(Reducer::Sum));
-    add("rows", scatter.into(), &[x(&[3, 7]), indices(&[9, 7], 3), x(&[9, 7])]);
-    add("rows", Sort { axis: 1, descending: false }.into(), &[x(&[2, 300])]);
+    add(
+        "rows",
+        scatter.into(),
+        &[x(&[3, 7]), indices(&[9, 7], 3), x(&[9, 7])],
+    );
+    add(
+        "rows",
+        Sort {
+            axis: 1,
+            descending: false,
+        }
+        .into(),
+        &[x(&[2, 300])],
+    );
     let attention = AttentionCall::Attention(Attention::default());
-    add("decoding", attention.into(), &heads([1, 4, 2, 1, 700, 32, 32]));
-    cases.script(&[I16, BF16, F32], "add", "compiled-many-inputs", many_inputs);
-    cases.script(&[F16, BF16, F32], "conv2d", "compiled-residual", residual_block);
+    add(
+        "decoding",
+        attention.into(),
+        &heads([1, 4, 2, 1, 700, 32, 32]),
+    );
+    cases.script(
+        &[I16, BF16, F32],
+        "add",
+        "compiled-many-inputs",
+        many_inputs,
+    );
+    cases.script(
+        &[F16, BF16, F32],
+        "conv2d",
+        "compiled-residual",
+        residual_block,
+    );
     cases.script(&[BF16, F32], "sum", "compiled-prologue", prologue);
     cases.script(&[BF16, F32], "index_copy", "compiled-cache", cache);
     cases.script(&[F32], "index_select", "compiled-late-error", late_error);
@@ -41,15 +92,32 @@ pub(super) fn add(cases: &mut Cases) {
 fn matmuls(cases: &mut Cases) {
     for [m, k, n] in [[1, 130, 67], [5, 64, 96], [67, 300, 131]] {
         let name = |form: &str| format!("compiled-{form}-{}", label(&[m, k, n]));
-        let layer = [x(&[m, k]), x(&[n, k]).between(-0.3, 0.3), x(&[n]), x(&[m, n])];
-        let forms =
-            [("bare", None, 2), ("residual", None, 4), ("gelu-residual", Some(UnaryOp::Gelu), 4)];
+        let layer = [
+            x(&[m, k]),
+            x(&[n, k]).between(-0.3, 0.3),
+            x(&[n]),
+            x(&[m, n]),
+        ];
+        let forms = [
+            ("bare", None, 2),
+            ("residual", None, 4),
+            ("gelu-residual", Some(UnaryOp::Gelu), 4),
+        ];
         for (form, activation, inputs) in forms {
-            cases.add(MODEL_FLOATS, &name(form), Linear(activation), &layer[..inputs]).compiled();
+            cases
+                .add(
+                    MODEL_FLOATS,
+                    &name(form),
+                    Linear(activation),
+                    &layer[..inputs],
+                )
+                .compiled();
         }
         for view in [View::Contiguous, View::Transposed, View::Flipped] {
             let inputs = [x(&[m, k]), x(&[k, n]).view(view)];
-            cases.add(&[BF16, F32], &name(&view.to_string()), MatMul, &inputs).compiled();
+            cases
+                .add(&[BF16, F32], &name(&view.to_string()), MatMul, &inputs)
+                .compiled();
         }
     }
 }
@@ -57,12 +125,18 @@ fn matmuls(cases: &mut Cases) {
 /// One fused map with more operands than a graphics API can bind.
 fn many_inputs(device: &Device, dtype: DType) -> Result<(), Fault> {
     const INPUTS: usize = 20;
-    let total = compile(|x| Ok(vec![x[1..].iter().try_fold(x[0].clone(), |sum, x| sum.add(x))?]));
+    let total = compile(|x| {
+        Ok(vec![
+            x[1..].iter().try_fold(x[0].clone(), |sum, x| sum.add(x))?,
+        ])
+    });
     for call in 0..CALLS {
         let term = |input: usize, at: usize| ((input * at + call) % 7) as u8;
         let input = |input| filled(device, &[133], |at| term(input, at))?.to_dtype(dtype);
         let sum = total.call((0..INPUTS).map(input).collect::<Result<Vec<_>, _>>()?)?;
-        expect(&sum[0].to_dtype(U8)?, |at| (0..INPUTS).map(|input| term(input, at)).sum::<u8>())?;
+        expect(&sum[0].to_dtype(U8)?, |at| {
+            (0..INPUTS).map(|input| term(input, at)).sum::<u8>()
+        })?;
     }
     Ok(())
 }
@@ -76,7 +150,11 @@ fn residual_block(device: &Device, dtype: DType) -> Result<(), Fault> {
         let bias = filled(device, &[FILTERS], |at| (at % 3) as f32)?.to_dtype(dtype)?;
         let options = ConvOptions::new().padding([0, taps / 2]);
         let block = compile(move |x| {
-            Ok(vec![x[0].conv2d(&weights, Some(&bias), &options)?.add(&x[1])?.relu()?])
+            Ok(vec![
+                x[0].conv2d(&weights, Some(&bias), &options)?
+                    .add(&x[1])?
+                    .relu()?,
+            ])
         });
         for call in 0..CALLS {
             let value = |at: usize| ((at + call) % 5) as f32 - 2.0;
@@ -86,7 +164,9 @@ fn residual_block(device: &Device, dtype: DType) -> Result<(), Fault> {
                 let (image, filter, column) =
                     (at / width / FILTERS, at / width % FILTERS, at % width);
                 let term = |k: usize| {
-                    let x = (column + k % taps).checked_sub(taps / 2).filter(|&x| x < width)?;
+                    let x = (column + k % taps)
+                        .checked_sub(taps / 2)
+                        .filter(|&x| x < width)?;
                     let pixel = value((image * channels + k / taps) * width + x);
                     Some(pixel * weight(filter * channels * taps + k))
                 };
@@ -102,7 +182,12 @@ fn residual_block(device: &Device, dtype: DType) -> Result<(), Fault> {
 fn prologue(device: &Device, dtype: DType) -> Result<(), Fault> {
     let distance = compile(|x| {
         let difference = x[0].t()?.sub(&x[1])?.to_dtype(F32)?;
-        Ok(vec![difference.gt(0)?.where_cond(difference.square()?, 1)?.sum(1)?])
+        Ok(vec![
+            difference
+                .gt(0)?
+                .where_cond(difference.square()?, 1)?
+                .sum(1)?,
+        ])
     });
     let centre = filled(device, &[301], |row| (row % 5) as u8)?.to_dtype(dtype)?;
     for call in 0..CALLS {
@@ -121,14 +206,21 @@ fn cache(device: &Device, dtype: DType) -> Result<(), Fault> {
     let step = compile(move |mut x| {
         let (cache, position) = (x.remove(0), x.remove(0));
         let row = position.add(1)?.to_dtype(dtype)?.broadcast_to([2, 1, 5])?;
-        Ok(vec![cache.index_copy(1, &position, &row)?, position.add(1)?])
+        Ok(vec![
+            cache.index_copy(1, &position, &row)?,
+            position.add(1)?,
+        ])
     });
-    let mut state =
-        vec![Tensor::zeros([2, 9, 5], dtype, device)?, Tensor::zeros([1], I32, device)?];
+    let mut state = vec![
+        Tensor::zeros([2, 9, 5], dtype, device)?,
+        Tensor::zeros([1], I32, device)?,
+    ];
     for _ in 0..7 {
         state = step.call(state)?;
     }
-    expect(&state[0].to_dtype(U8)?, |at| [1u8, 2, 3, 4, 5, 6, 7, 0, 0][at / 5 % 9])
+    expect(&state[0].to_dtype(U8)?, |at| {
+        [1u8, 2, 3, 4, 5, 6, 7, 0, 0][at / 5 % 9]
+    })
 }
 
 /// A bad index in one replay is reported for that call, and not for the next.

@@ -36,19 +36,34 @@ pub(super) fn add(cases: &mut Cases) {
         );
     };
     for size in SIZES {
-        for scenario in padding(size, GARBAGE).into_iter().chain(hidden_from_some(size)) {
-            let dtypes = if scenario.1.lengths { FLOATS } else { &[BF16, F32] };
+        for scenario in padding(size, GARBAGE)
+            .into_iter()
+            .chain(hidden_from_some(size))
+        {
+            let dtypes = if scenario.1.lengths {
+                FLOATS
+            } else {
+                &[BF16, F32]
+            };
             add(dtypes, &label(&size), scenario);
         }
     }
     for (name, options, inputs) in padding([3, 2, 1, 12, 40, 8, 8], GARBAGE) {
-        let inputs = inputs.into_iter().map(|input| input.view(View::Transposed)).collect();
+        let inputs = inputs
+            .into_iter()
+            .map(|input| input.view(View::Transposed))
+            .collect();
         add(&[F32], "transposed", (name, options, inputs));
     }
     let [beyond_lengths, .., behind_mask] = padding(PREFILL, GARBAGE);
     add(&[BF16], "prefill", beyond_lengths);
     add(&[BF16], "prefill", behind_mask);
-    cases.script(&[BF16, F32], "attention", "hidden-bit-for-bit", padding_changes_no_bit);
+    cases.script(
+        &[BF16, F32],
+        "attention",
+        "hidden-bit-for-bit",
+        padding_changes_no_bit,
+    );
 }
 
 /// None, an odd number, and all but one.
@@ -58,22 +73,32 @@ fn lengths(keys: usize) -> [usize; 3] {
 
 /// A flag for each key of each of `rows` in each batch entry, from the entry and the key.
 fn flags(rows: usize, keys: usize, flag: impl Fn(usize, usize) -> bool) -> Vec<bool> {
-    (0..3 * rows * keys).map(|at| flag(at / keys / rows, at % keys)).collect()
+    (0..3 * rows * keys)
+        .map(|at| flag(at / keys / rows, at % keys))
+        .collect()
 }
 
 /// The additive mask that hides the same keys as a boolean one.
 fn additive(seen: &[bool]) -> impl Iterator<Item = f64> {
-    seen.iter().map(|&seen| if seen { 0.25 } else { f64::NEG_INFINITY })
+    seen.iter()
+        .map(|&seen| if seen { 0.25 } else { f64::NEG_INFINITY })
 }
 
 /// Each way of saying that no query sees a key, with `garbage` in that key and its value.
 fn padding(size: [usize; 7], garbage: &'static [f64]) -> [Scenario; 6] {
     let [batch, _, kv_heads, queries, keys, ..] = size;
     let inputs = |is_padding: &dyn Fn(usize, usize) -> bool, extra: &[Input]| {
-        let spoil =
-            |input: &Input| input.clone().spoiled(flags(kv_heads, keys, is_padding), garbage);
+        let spoil = |input: &Input| {
+            input
+                .clone()
+                .spoiled(flags(kv_heads, keys, is_padding), garbage)
+        };
         let clean = heads(size);
-        [&[clean[0].clone(), spoil(&clean[1]), spoil(&clean[2])], extra].concat()
+        [
+            &[clean[0].clone(), spoil(&clean[1]), spoil(&clean[2])],
+            extra,
+        ]
+        .concat()
     };
     let beyond = |entry: usize, key| key >= lengths(keys)[entry];
     let scattered = |entry, key| beyond(entry, key) || key < 3 || key % 7 == entry;
@@ -85,17 +110,42 @@ fn padding(size: [usize; 7], garbage: &'static [f64]) -> [Scenario; 6] {
     let boolean = mask(&[batch, 1, 1, keys]).values(seen);
 
     let plain = Attention::default();
-    let (counted, masked) =
-        (Attention { lengths: true, ..plain }, Attention { mask: true, ..plain });
+    let (counted, masked) = (
+        Attention {
+            lengths: true,
+            ..plain
+        },
+        Attention {
+            mask: true,
+            ..plain
+        },
+    );
     [
         ("lengths", counted, inputs(&beyond, &counts)),
-        ("causal-lengths", Attention { causal: true, ..counted }, inputs(&beyond, &counts)),
+        (
+            "causal-lengths",
+            Attention {
+                causal: true,
+                ..counted
+            },
+            inputs(&beyond, &counts),
+        ),
         (
             "bias-lengths",
-            Attention { mask: true, ..counted },
+            Attention {
+                mask: true,
+                ..counted
+            },
             inputs(&beyond, &[bias, counts[0].clone()]),
         ),
-        ("causal-tail", Attention { causal: true, ..plain }, inputs(&|_, key| key >= queries, &[])),
+        (
+            "causal-tail",
+            Attention {
+                causal: true,
+                ..plain
+            },
+            inputs(&|_, key| key >= queries, &[]),
+        ),
         ("added-padding", masked, inputs(&scattered, &[added])),
         ("boolean-padding", masked, inputs(&scattered, &[boolean])),
     ]
@@ -113,11 +163,29 @@ fn hidden_from_some(size: [usize; 7]) -> [Scenario; 3] {
         Vec::from_iter((0..queries * keys).map(|at| at % keys != spoiled || at / keys >= spoiled));
 
     let plain = Attention::default();
-    let masked = Attention { mask: true, ..plain };
+    let masked = Attention {
+        mask: true,
+        ..plain
+    };
     [
-        ("causal-key", Attention { causal: true, ..plain }, inputs.clone()),
-        ("added-key", masked, with(x(&[queries, keys]).values(additive(&seen)))),
-        ("boolean-key", masked, with(mask(&[queries, keys]).values(seen))),
+        (
+            "causal-key",
+            Attention {
+                causal: true,
+                ..plain
+            },
+            inputs.clone(),
+        ),
+        (
+            "added-key",
+            masked,
+            with(x(&[queries, keys]).values(additive(&seen))),
+        ),
+        (
+            "boolean-key",
+            masked,
+            with(mask(&[queries, keys]).values(seen)),
+        ),
     ]
 }
 
@@ -132,10 +200,15 @@ fn padding_changes_no_bit(device: &Device, dtype: DType) -> Result<(), Fault> {
         AttentionCall::Attention(options).invoke(&tensors, dtype, device)?[0].to_bytes()
     };
     for size in SIZES {
-        for (spoiled, zeroed) in padding(size, GARBAGE).into_iter().zip(padding(size, &[0.0])) {
+        for (spoiled, zeroed) in padding(size, GARBAGE)
+            .into_iter()
+            .zip(padding(size, &[0.0]))
+        {
             let name = spoiled.0;
             if bytes(spoiled)? != bytes(zeroed)? {
-                return Err(Fault::Wrong(format!("{name} of {size:?} differs from that of zeros")));
+                return Err(Fault::Wrong(format!(
+                    "{name} of {size:?} differs from that of zeros"
+                )));
             }
         }
     }

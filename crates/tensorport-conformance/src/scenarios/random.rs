@@ -21,14 +21,22 @@ const CASES_PER_FAMILY: usize = 40;
 type Drawn = (Box<dyn Call>, &'static [DType], Vec<Input>);
 
 pub(super) fn add(cases: &mut Cases, seed: u64) {
-    let families: [fn(&mut Random) -> Drawn; 9] =
-        [unary, binary, movement, reduction, lines, indexing, matmul, attention, window];
+    let families: [fn(&mut Random) -> Drawn; 9] = [
+        unary, binary, movement, reduction, lines, indexing, matmul, attention, window,
+    ];
     let mut random = Random::new(seed, "random cases");
     for number in 0..families.len() * CASES_PER_FAMILY {
         let (call, dtypes, inputs) = families[number % families.len()](&mut random);
         let prefer_single = dtypes.contains(&DType::F32) && random.flip();
-        let dtype = if prefer_single { DType::F32 } else { random.pick(dtypes) };
-        let inputs: Vec<_> = inputs.into_iter().map(|x| x.view(random.pick(&View::ALL))).collect();
+        let dtype = if prefer_single {
+            DType::F32
+        } else {
+            random.pick(dtypes)
+        };
+        let inputs: Vec<_> = inputs
+            .into_iter()
+            .map(|x| x.view(random.pick(&View::ALL)))
+            .collect();
         cases.add(&[dtype], &format!("random-{number}"), call, &inputs);
     }
 }
@@ -37,18 +45,27 @@ pub(super) fn add(cases: &mut Cases, seed: u64) {
 fn shape(random: &mut Random) -> (Vec<usize>, usize) {
     let rank = random.size(1..=5);
     let longest = [700, 70, 17, 8, 5][rank - 1];
-    ((0..rank).map(|_| random.size(1..=longest)).collect(), random.size(0..=rank - 1))
+    (
+        (0..rank).map(|_| random.size(1..=longest)).collect(),
+        random.size(0..=rank - 1),
+    )
 }
 
 /// A shape that broadcasts to `shape`.
 fn shrunk(shape: &[usize], random: &mut Random) -> Vec<usize> {
     let kept = &shape[random.size(0..=shape.len()) / 2..];
-    kept.iter().map(|&size| random.pick(&[size, size, 1])).collect()
+    kept.iter()
+        .map(|&size| random.pick(&[size, size, 1]))
+        .collect()
 }
 
 fn unary(random: &mut Random) -> Drawn {
     let op = random.pick(UnaryOp::ALL);
-    (Unary(op).into(), op.dtypes(), vec![in_domain(op, &shape(random).0)])
+    (
+        Unary(op).into(),
+        op.dtypes(),
+        vec![in_domain(op, &shape(random).0)],
+    )
 }
 
 fn binary(random: &mut Random) -> Drawn {
@@ -63,16 +80,30 @@ fn movement(random: &mut Random) -> Drawn {
     let piece = x(&replaced(&shape, axis, length));
     let start = random.size(0..=shape[axis] - length);
     match random.size(0..=3) {
-        0 => (Permute(random.order(shape.len())).into(), ALL, vec![x(&shape)]),
+        0 => (
+            Permute(random.order(shape.len())).into(),
+            ALL,
+            vec![x(&shape)],
+        ),
         1 => (Cat(axis).into(), ALL, vec![piece, x(&shape)]),
-        2 => (SliceAssign { axis, start }.into(), ALL, vec![x(&shape), piece]),
-        _ => (CopyFrom.into(), ALL, vec![x(&shape), x(&shrunk(&shape, random))]),
+        2 => (
+            SliceAssign { axis, start }.into(),
+            ALL,
+            vec![x(&shape), piece],
+        ),
+        _ => (
+            CopyFrom.into(),
+            ALL,
+            vec![x(&shape), x(&shrunk(&shape, random))],
+        ),
     }
 }
 
 fn reduction(random: &mut Random) -> Drawn {
     let (op, (shape, axis)) = (random.pick(Reduction::ALL), shape(random));
-    let axes = (0..shape.len()).filter(|&other| other == axis || random.flip()).collect();
+    let axes = (0..shape.len())
+        .filter(|&other| other == axis || random.flip())
+        .collect();
     let call = Reduce(op, axes);
     (call.into(), op.dtypes(), vec![reduction_input(op, &shape)])
 }
@@ -82,8 +113,24 @@ fn lines(random: &mut Random) -> Drawn {
     let (input, row) = (x(&shape), x(&shape[shape.len() - 1..]));
     match random.size(0..=4) {
         0 => (Scan(Reducer::Sum, axis).into(), NUMBERS, vec![input]),
-        1 => (Sort { axis, descending: random.flip() }.into(), NUMBERS, vec![input]),
-        2 => (Softmax { axis, log: random.flip() }.into(), FLOATS, vec![input]),
+        1 => (
+            Sort {
+                axis,
+                descending: random.flip(),
+            }
+            .into(),
+            NUMBERS,
+            vec![input],
+        ),
+        2 => (
+            Softmax {
+                axis,
+                log: random.flip(),
+            }
+            .into(),
+            FLOATS,
+            vec![input],
+        ),
         3 => (RmsNorm.into(), FLOATS, vec![input, row]),
         _ => (LayerNorm.into(), FLOATS, vec![input, row.clone(), row]),
     }
@@ -96,18 +143,32 @@ fn indexing(random: &mut Random) -> Drawn {
     let picks = |picked: &[usize]| indices(picked, shape[axis]).dtype(dtype);
     let combine = random.pick(&[None, Some(Reducer::Sum), Some(Reducer::Max)]);
     match random.size(0..=3) {
-        0 => (IndexSelect(axis).into(), ALL, vec![x(&shape), picks(&[picked[axis]])]),
+        0 => (
+            IndexSelect(axis).into(),
+            ALL,
+            vec![x(&shape), picks(&[picked[axis]])],
+        ),
         1 => (Gather(axis).into(), ALL, vec![x(&shape), picks(&picked)]),
-        _ => (Scatter(axis, combine).into(), NUMBERS, vec![x(&shape), picks(&picked), x(&picked)]),
+        _ => (
+            Scatter(axis, combine).into(),
+            NUMBERS,
+            vec![x(&shape), picks(&picked), x(&picked)],
+        ),
     }
 }
 
 fn matmul(random: &mut Random) -> Drawn {
     let [m, k, n] = [(); 3].map(|()| random.size(1..=70));
     if random.size(0..=2) == 0 {
-        return (Linear(None).into(), FLOATS, vec![x(&[m, k]), x(&[n, k]), x(&[n])]);
+        return (
+            Linear(None).into(),
+            FLOATS,
+            vec![x(&[m, k]), x(&[n, k]), x(&[n])],
+        );
     }
-    let batch: Vec<_> = (0..random.size(0..=2)).map(|_| random.size(1..=3)).collect();
+    let batch: Vec<_> = (0..random.size(0..=2))
+        .map(|_| random.size(1..=3))
+        .collect();
     let operands = [[m, k], [k, n]].map(|last| x(&[&shrunk(&batch, random)[..], &last].concat()));
     (MatMul.into(), NUMBERS, operands.into())
 }
@@ -117,12 +178,26 @@ fn attention(random: &mut Random) -> Drawn {
     let [queries, keys] = [(); 2].map(|()| random.size(1..=40));
     let head_dim = random.pick(&[3, 8, 16, 32, 64]);
     let query_heads = groups * sharing;
-    let mut inputs = heads([batch, query_heads, groups, queries, keys, head_dim, head_dim]);
+    let mut inputs = heads([
+        batch,
+        query_heads,
+        groups,
+        queries,
+        keys,
+        head_dim,
+        head_dim,
+    ]);
     let [has_mask, causal, lengths] = [(); 3].map(|()| random.flip());
     inputs.extend(has_mask.then(|| mask(&shrunk(&[batch, query_heads, queries, keys], random))));
     inputs.extend(lengths.then(|| indices(&[batch], keys + 1).dtype(DType::I32)));
     (
-        AttentionCall::Attention(Attention { mask: has_mask, causal, lengths, scale: None }).into(),
+        AttentionCall::Attention(Attention {
+            mask: has_mask,
+            causal,
+            lengths,
+            scale: None,
+        })
+        .into(),
         FLOATS,
         inputs,
     )
@@ -130,27 +205,70 @@ fn attention(random: &mut Random) -> Drawn {
 
 fn window(random: &mut Random) -> Drawn {
     let dimensions = random.size(1..=3);
-    let [size, stride, dilation, extra] =
-        [3, 3, 2, 7].map(|most| (0..dimensions).map(|_| random.size(1..=most)).collect::<Vec<_>>());
+    let [size, stride, dilation, extra] = [3, 3, 2, 7].map(|most| {
+        (0..dimensions)
+            .map(|_| random.size(1..=most))
+            .collect::<Vec<_>>()
+    });
     let padding = size.iter().map(|size| random.size(0..=size / 2)).collect();
     let space = (0..dimensions).map(|axis| size[axis] * dilation[axis] + extra[axis]);
     let [batch, groups, inputs, outputs] = [2, 2, 3, 3].map(|most| random.size(1..=most));
-    let input = x(&[batch, groups * inputs].into_iter().chain(space).collect::<Vec<_>>());
+    let input = x(&[batch, groups * inputs]
+        .into_iter()
+        .chain(space)
+        .collect::<Vec<_>>());
     let weight = |first: usize, second: usize| x(&[&[first, second], &size[..]].concat());
     let (bias, ceil) = (x(&[groups * outputs]), random.flip());
-    let output_padding = stride.iter().map(|stride| random.size(0..=stride - 1)).collect();
-    let sliding = Sliding { stride, padding, dilation };
+    let output_padding = stride
+        .iter()
+        .map(|stride| random.size(0..=stride - 1))
+        .collect();
+    let sliding = Sliding {
+        stride,
+        padding,
+        dilation,
+    };
     let (call, inputs): (Box<dyn Call>, _) = match random.size(0..=4) {
-        0 => (MaxPool { size, sliding, ceil }.into(), vec![input]),
+        0 => (
+            MaxPool {
+                size,
+                sliding,
+                ceil,
+            }
+            .into(),
+            vec![input],
+        ),
         1 => {
-            let sliding = Sliding { dilation: vec![1; dimensions], ..sliding };
-            (AvgPool { size, sliding, ceil, count_padding: random.flip() }.into(), vec![input])
+            let sliding = Sliding {
+                dilation: vec![1; dimensions],
+                ..sliding
+            };
+            (
+                AvgPool {
+                    size,
+                    sliding,
+                    ceil,
+                    count_padding: random.flip(),
+                }
+                .into(),
+                vec![input],
+            )
         }
         2 => {
-            let call = ConvTranspose { sliding, output_padding, groups };
-            (call.into(), vec![input, weight(groups * inputs, outputs), bias])
+            let call = ConvTranspose {
+                sliding,
+                output_padding,
+                groups,
+            };
+            (
+                call.into(),
+                vec![input, weight(groups * inputs, outputs), bias],
+            )
         }
-        _ => (Conv { sliding, groups }.into(), vec![input, weight(groups * outputs, inputs), bias]),
+        _ => (
+            Conv { sliding, groups }.into(),
+            vec![input, weight(groups * outputs, inputs), bias],
+        ),
     };
     (call, FLOATS, inputs)
 }

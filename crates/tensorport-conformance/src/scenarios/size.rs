@@ -17,11 +17,23 @@ const OVER_THE_BINDING: usize = (1 << 25) + 1;
 const MANY_ROWS: usize = 70_001;
 
 pub(super) fn add(cases: &mut Cases) {
-    cases.script(&[F32], "add", "edge-over-65535-groups", |d, _| increment(d, OVER_THE_GRID));
-    cases.script(&[F32], "add", "edge-over-binding-size", |d, _| increment(d, OVER_THE_BINDING));
-    cases.script(&[F32], "mean", "edge-long-sum", |device, _| long_mean(device, 0));
-    cases.script(&[F32], "mean", "edge-long-columns", |device, _| long_mean(device, 1)).large();
-    cases.script(&[F32], "sum", "edge-many-rows", |d, _| per_row(d, |x| x.sum(1), |at| 2.0 * at));
+    cases.script(&[F32], "add", "edge-over-65535-groups", |d, _| {
+        increment(d, OVER_THE_GRID)
+    });
+    cases.script(&[F32], "add", "edge-over-binding-size", |d, _| {
+        increment(d, OVER_THE_BINDING)
+    });
+    cases.script(&[F32], "mean", "edge-long-sum", |device, _| {
+        long_mean(device, 0)
+    });
+    cases
+        .script(&[F32], "mean", "edge-long-columns", |device, _| {
+            long_mean(device, 1)
+        })
+        .large();
+    cases.script(&[F32], "sum", "edge-many-rows", |d, _| {
+        per_row(d, |x| x.sum(1), |at| 2.0 * at)
+    });
     cases.script(&[F32], "softmax", "edge-many-rows", |device, _| {
         per_row(device, |x| x.softmax(1)?.mul(64.0)?.round(), |_| 32.0)
     });
@@ -37,9 +49,15 @@ pub(super) fn add(cases: &mut Cases) {
     });
     cases.script(&[F32], "full", "refuses-huge", huge);
 
-    cases.script(&[I8], "cat", "edge-over-2-to-31", wide_cat).large();
-    cases.script(&[I8], "max", "edge-over-2-to-31", wide_max).large();
-    cases.script(&[U8, BF16], "index_select", "edge-over-2-to-31", far_row).large();
+    cases
+        .script(&[I8], "cat", "edge-over-2-to-31", wide_cat)
+        .large();
+    cases
+        .script(&[I8], "max", "edge-over-2-to-31", wide_max)
+        .large();
+    cases
+        .script(&[U8, BF16], "index_select", "edge-over-2-to-31", far_row)
+        .large();
     cases
         .script(&[I32], "sort", "edge-ten-million", |device, _| {
             let (values, _) = shuffled(device)?.sort(0, false)?;
@@ -54,7 +72,10 @@ pub(super) fn add(cases: &mut Cases) {
         .large();
     cases
         .script(&[F32], "cumsum", "edge-ten-million", |device, _| {
-            expect(&filled(device, &[TEN_MILLION], |_| 1f32)?.cumsum(0)?, |at| (at + 1) as f32)
+            expect(
+                &filled(device, &[TEN_MILLION], |_| 1f32)?.cumsum(0)?,
+                |at| (at + 1) as f32,
+            )
         })
         .large();
 }
@@ -67,7 +88,10 @@ fn increment(device: &Device, length: usize) -> Result<(), Fault> {
 
 /// A sum that is kept in one f32 stops growing at 2²⁴.
 fn long_mean(device: &Device, extra_columns: usize) -> Result<(), Fault> {
-    expect(&filled(device, &[1 << 25, 1 + extra_columns], |_| 1f32)?.mean(0)?, |_| 1f32)
+    expect(
+        &filled(device, &[1 << 25, 1 + extra_columns], |_| 1f32)?.mean(0)?,
+        |_| 1f32,
+    )
 }
 
 /// Applies `op` to rows that each hold their own number twice.
@@ -85,7 +109,9 @@ fn huge(device: &Device, dtype: DType) -> Result<(), Fault> {
     match Tensor::ones([usize::MAX >> 16], dtype, device).and_then(|huge| huge.contiguous()) {
         Err(Error::OutOfMemory { .. }) => increment(device, 3),
         Err(other) => Err(other.into()),
-        Ok(_) => Err(Fault::Wrong("it claims to have allocated a petabyte".into())),
+        Ok(_) => Err(Fault::Wrong(
+            "it claims to have allocated a petabyte".into(),
+        )),
     }
 }
 
@@ -102,7 +128,10 @@ fn wide_cat(device: &Device, dtype: DType) -> Result<(), Fault> {
 
 fn wide_max(device: &Device, _: DType) -> Result<(), Fault> {
     let numbers = filled(device, &[WIDE[0], 1], |row| (row % 101) as i8)?;
-    let table = numbers.broadcast_to([WIDE[0], 2 * WIDE[1]])?.contiguous()?.add(1)?;
+    let table = numbers
+        .broadcast_to([WIDE[0], 2 * WIDE[1]])?
+        .contiguous()?
+        .add(1)?;
     expect(&table.max(1)?, |row| (row % 101 + 1) as i8)
 }
 
@@ -117,5 +146,7 @@ const TEN_MILLION: usize = 10_000_000;
 
 /// Each number below ten million once. An algorithm of quadratic time would take days over them.
 fn shuffled(device: &Device) -> Result<Tensor, Error> {
-    filled(device, &[TEN_MILLION], |at| (at as u64 * 6_180_339 % TEN_MILLION as u64) as i32)
+    filled(device, &[TEN_MILLION], |at| {
+        (at as u64 * 6_180_339 % TEN_MILLION as u64) as i32
+    })
 }

@@ -13,8 +13,9 @@ fn names_are_unique_and_safe_in_a_shell() {
     let mut seen = HashSet::new();
     let is_safe = |c: char| c.is_ascii_alphanumeric() || "/_-+.".contains(c);
     let names = all_cases(0).into_iter().map(|case| case.name);
-    let bad: Vec<_> =
-        names.filter(|name| !seen.insert(name.clone()) || !name.chars().all(is_safe)).collect();
+    let bad: Vec<_> = names
+        .filter(|name| !seen.insert(name.clone()) || !name.chars().all(is_safe))
+        .collect();
     assert_eq!(bad, [""; 0]);
 }
 
@@ -22,7 +23,11 @@ fn names_are_unique_and_safe_in_a_shell() {
 fn every_op_has_every_view_in_each_of_its_dtypes() {
     let (mut pairs, mut covered) = (BTreeSet::new(), HashSet::new());
     for case in all_cases(0) {
-        if let Body::Call(Trial { inputs, expect: Expect::Oracle, .. }) = &case.body
+        if let Body::Call(Trial {
+            inputs,
+            expect: Expect::Oracle,
+            ..
+        }) = &case.body
             && let Some(first) = inputs.first()
         {
             pairs.insert((case.op, case.dtype));
@@ -30,7 +35,9 @@ fn every_op_has_every_view_in_each_of_its_dtypes() {
         }
     }
     pairs.retain(|&(op, dtype)| {
-        View::ALL.iter().any(|&view| !covered.contains(&(op, dtype, view as usize)))
+        View::ALL
+            .iter()
+            .any(|&view| !covered.contains(&(op, dtype, view as usize)))
     });
     assert_eq!(pairs, BTreeSet::new());
 }
@@ -39,15 +46,27 @@ fn every_op_has_every_view_in_each_of_its_dtypes() {
 fn the_oracle_gives_the_known_answers() {
     let mut checked = 0;
     for case in all_cases(0) {
-        let Body::Call(trial @ Trial { call, inputs, expect: Expect::Known(..), .. }) = &case.body
+        let Body::Call(
+            trial @ Trial {
+                call,
+                inputs,
+                expect: Expect::Known(..),
+                ..
+            },
+        ) = &case.body
         else {
             continue;
         };
-        let inputs: Vec<_> =
-            inputs.iter().map(|input| input.generate(&mut Random::new(0, ""))).collect();
+        let inputs: Vec<_> = inputs
+            .iter()
+            .map(|input| input.generate(&mut Random::new(0, "")))
+            .collect();
         let known = &trial.answers(case.dtype, &inputs)[0];
         let known = known.map(known.dtype, |answer| answer.value);
-        let verdict = call.spec().tolerance.check(&known, &call.oracle(&inputs, case.dtype)[0]);
+        let verdict = call
+            .spec()
+            .tolerance
+            .check(&known, &call.oracle(&inputs, case.dtype)[0]);
         assert_eq!(verdict, Ok(()), "{}", case.name);
         checked += 1;
     }
@@ -68,10 +87,23 @@ fn each_sample_has_every_op_and_kind_and_together_they_have_every_case() {
         BTreeSet::from_iter(cases.into_iter().map(|case| case.name))
     };
     let kinds = |names: &BTreeSet<String>| {
-        let words = ["edge", "special", "empty", "transposed", "compiled", "hidden", "refuses"];
+        let words = [
+            "edge",
+            "special",
+            "empty",
+            "transposed",
+            "compiled",
+            "hidden",
+            "refuses",
+        ];
         let kind = |name: &String| {
-            let [op, _, label] = name.split('/').collect::<Vec<_>>()[..] else { panic!("{name}") };
-            (op.to_owned(), words.into_iter().find(|word| label.starts_with(word)))
+            let [op, _, label] = name.split('/').collect::<Vec<_>>()[..] else {
+                panic!("{name}")
+            };
+            (
+                op.to_owned(),
+                words.into_iter().find(|word| label.starts_with(word)),
+            )
         };
         BTreeSet::from_iter(names.iter().map(kind))
     };
@@ -88,7 +120,13 @@ fn each_sample_has_every_op_and_kind_and_together_they_have_every_case() {
 #[test]
 fn a_sample_that_names_no_part_is_refused() {
     for text in ["3", "0/8", "9/8", "1/0", "a/b", "1/2/3"] {
-        assert!(text.parse::<Sample>().unwrap_err().to_string().contains("as in 3/8"), "{text}");
+        assert!(
+            text.parse::<Sample>()
+                .unwrap_err()
+                .to_string()
+                .contains("as in 3/8"),
+            "{text}"
+        );
     }
 }
 
@@ -97,13 +135,22 @@ fn a_sample_that_names_no_part_is_refused() {
 fn the_manual_publishes_these_tolerances() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/conformance.md");
     let manual = std::fs::read_to_string(path).unwrap();
-    let table = manual.lines().skip_while(|line| !line.starts_with("| Ops |")).skip(2);
+    let table = manual
+        .lines()
+        .skip_while(|line| !line.starts_with("| Ops |"))
+        .skip(2);
     let mut published = BTreeMap::new();
     for row in table.take_while(|line| line.starts_with('|')) {
         let cells: Vec<_> = row.split('|').map(str::trim).collect();
         let [epsilons, roundings] = [2, 3].map(|column| cells[column].parse().unwrap());
         for op in cells[1].split(", ") {
-            let earlier = published.insert(op, Tolerance { epsilons, roundings });
+            let earlier = published.insert(
+                op,
+                Tolerance {
+                    epsilons,
+                    roundings,
+                },
+            );
             assert_eq!(earlier, None, "{op} is listed twice");
         }
     }

@@ -32,7 +32,10 @@ struct Faulty {
 
 pub fn device(fault: Fault) -> Device {
     let sound = Device::open("ndarray").unwrap();
-    let backend = Arc::new(Faulty { inner: sound.backend().clone(), fault });
+    let backend = Arc::new(Faulty {
+        inner: sound.backend().clone(),
+        fault,
+    });
     let device = Device::from_backend("faulty".parse().unwrap(), sound.info().clone(), backend);
     device.set_strict(false);
     device
@@ -59,7 +62,9 @@ unsafe impl Backend for Faulty {
     }
 
     fn prepare(&self, request: &Request) -> Result<Offer> {
-        let has_f64 = request.operands().any(|operand| operand.dtype == DType::F64);
+        let has_f64 = request
+            .operands()
+            .any(|operand| operand.dtype == DType::F64);
         if self.fault == Fault::DeclinesEverything || self.fault == Fault::DeclinesF64 && has_f64 {
             return Ok(Offer::decline("it would rather not"));
         }
@@ -70,9 +75,11 @@ unsafe impl Backend for Faulty {
             }
         }
         Ok(match self.inner.prepare(&request)? {
-            Offer::Kernel(kernel) => {
-                Offer::kernel(FaultyKernel { backend: self.clone(), kernel, request })
-            }
+            Offer::Kernel(kernel) => Offer::kernel(FaultyKernel {
+                backend: self.clone(),
+                kernel,
+                request,
+            }),
             declined => declined,
         })
     }
@@ -84,10 +91,16 @@ impl Faulty {
         let mut bytes = vec![0; buffer.dtype().bytes_for(buffer.capacity())];
         // SAFETY: the buffer is the inner backend's, is written throughout, and is this thread's.
         unsafe { self.inner.read(buffer, 0, &mut bytes)? };
-        let bits =
-            |bytes: &[u8]| bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+        let bits = |bytes: &[u8]| {
+            bytes
+                .iter()
+                .rev()
+                .fold(0, |bits, &byte| bits << 8 | u64::from(byte))
+        };
         let elements = bytes.chunks(buffer.dtype().bytes_for(1));
-        Ok(elements.map(|element| Scalar::from_bits(buffer.dtype(), bits(element)).get()).collect())
+        Ok(elements
+            .map(|element| Scalar::from_bits(buffer.dtype(), bits(element)).get())
+            .collect())
     }
 
     fn overwrite(&self, buffer: &Buffer, start: usize, values: &[f32]) -> Result<()> {
@@ -114,22 +127,35 @@ impl FaultyKernel {
     /// An input's elements in row-major order.
     fn input(&self, launch: &Launch<'_>, input: usize) -> Result<Vec<f32>> {
         let values = self.backend.values(launch.inputs()[input])?;
-        Ok(self.request.inputs[input].layout.positions().map(|at| values[at]).collect())
+        Ok(self.request.inputs[input]
+            .layout
+            .positions()
+            .map(|at| values[at])
+            .collect())
     }
 
     fn reduce_rows(&self, launch: &Launch<'_>, combine: fn(f32, f32) -> f32) -> Result<Vec<f32>> {
         let values = self.input(launch, 0)?;
         let rows = values.chunks(values.len() / self.request.outputs[0].layout.numel());
-        Ok(rows.filter_map(|row| row.iter().copied().reduce(combine)).collect())
+        Ok(rows
+            .filter_map(|row| row.iter().copied().reduce(combine))
+            .collect())
     }
 
     fn matmul_in_f16(&self, launch: &Launch<'_>) -> Result<Vec<f32>> {
         let (lhs, rhs) = (self.input(launch, 0)?, self.input(launch, 1)?);
-        let &[.., k, n] = self.request.inputs[1].layout.shape() else { unreachable!() };
-        let dot = |row: &[f32], column: usize| {
-            (0..k).map(|at| row[at] * rhs[at * n + column]).fold(0.0, add_in_f16)
+        let &[.., k, n] = self.request.inputs[1].layout.shape() else {
+            unreachable!()
         };
-        Ok(lhs.chunks(k).flat_map(|row| (0..n).map(move |column| dot(row, column))).collect())
+        let dot = |row: &[f32], column: usize| {
+            (0..k)
+                .map(|at| row[at] * rhs[at * n + column])
+                .fold(0.0, add_in_f16)
+        };
+        Ok(lhs
+            .chunks(k)
+            .flat_map(|row| (0..n).map(move |column| dot(row, column)))
+            .collect())
     }
 }
 
@@ -146,15 +172,21 @@ impl Kernel for FaultyKernel {
         // SAFETY: the caller's launch, on layouts that reach no further than its own.
         let result = unsafe { self.kernel.launch(&changed.with_scalars(launch.scalars())) };
         match (backend.fault, &self.request.op) {
-            (Fault::AccumulatesInF16, Op::Reduce { op: ReduceOp::Sum, .. }) => {
-                backend.overwrite(output, 0, &self.reduce_rows(launch, add_in_f16)?)
-            }
+            (
+                Fault::AccumulatesInF16,
+                Op::Reduce {
+                    op: ReduceOp::Sum, ..
+                },
+            ) => backend.overwrite(output, 0, &self.reduce_rows(launch, add_in_f16)?),
             (Fault::AccumulatesInF16, Op::MatMul) => {
                 backend.overwrite(output, 0, &self.matmul_in_f16(launch)?)
             }
-            (Fault::DropsNan, Op::Reduce { op: ReduceOp::Max, .. }) => {
-                backend.overwrite(output, 0, &self.reduce_rows(launch, f32::max)?)
-            }
+            (
+                Fault::DropsNan,
+                Op::Reduce {
+                    op: ReduceOp::Max, ..
+                },
+            ) => backend.overwrite(output, 0, &self.reduce_rows(launch, f32::max)?),
             (Fault::WritesPastTheEnd, Op::Map(_)) => backend.overwrite(output, count, &[0.0]),
             (Fault::SkipsTheLastElement, Op::Map(_)) => {
                 backend.overwrite(output, count - 1, &before[count - 1..count])
@@ -170,7 +202,10 @@ impl Kernel for FaultyKernel {
 }
 
 pub fn run(fault: Fault, patterns: &[&str]) -> Report {
-    Suite::new().cases(patterns.iter().copied()).run(&device(fault)).unwrap()
+    Suite::new()
+        .cases(patterns.iter().copied())
+        .run(&device(fault))
+        .unwrap()
 }
 
 /// Each pattern's cases pass without the fault. With it they all fail, and say `symptom`.
@@ -180,9 +215,16 @@ fn assert_caught(fault: Fault, patterns: &[&str], symptom: &str) {
         let sound = run(Fault::Nothing, &[pattern]);
         assert_eq!(sound.failed, 0, "{sound}");
         let faulty = run(fault, &[pattern]);
-        assert_eq!((faulty.passed, faulty.failed), (0, sound.passed), "{faulty}");
+        assert_eq!(
+            (faulty.passed, faulty.failed),
+            (0, sound.passed),
+            "{faulty}"
+        );
         assert!(
-            faulty.failures.iter().all(|failure| failure.message.contains(symptom)),
+            faulty
+                .failures
+                .iter()
+                .all(|failure| failure.message.contains(symptom)),
             "{faulty}"
         );
     }
@@ -190,44 +232,76 @@ fn assert_caught(fault: Fault, patterns: &[&str], symptom: &str) {
 
 #[test]
 fn ignoring_the_offset_fails() {
-    let patterns = ["add/*/offset", "sum/f32/offset", "matmul/f32/offset", "cat/f32/offset"];
+    let patterns = [
+        "add/*/offset",
+        "sum/f32/offset",
+        "matmul/f32/offset",
+        "cat/f32/offset",
+    ];
     assert_caught(Fault::IgnoresOffset, &patterns, "elements are wrong");
 }
 
 #[test]
 fn accumulating_in_f16_fails() {
-    let patterns = ["sum/*/accumulates*", "matmul/*/accumulates", "softmax/*/edge-accumulator"];
+    let patterns = [
+        "sum/*/accumulates*",
+        "matmul/*/accumulates",
+        "softmax/*/edge-accumulator",
+    ];
     assert_caught(Fault::AccumulatesInF16, &patterns, "elements are wrong");
 }
 
 #[test]
 fn writing_past_the_end_fails() {
-    assert_caught(Fault::WritesPastTheEnd, &["add/*/16", "exp/f32/contiguous"], "past the end");
+    assert_caught(
+        Fault::WritesPastTheEnd,
+        &["add/*/16", "exp/f32/contiguous"],
+        "past the end",
+    );
 }
 
 #[test]
 fn writing_up_to_the_end_of_a_word_is_allowed() {
-    assert_eq!(run(Fault::WritesPastTheEnd, &["add/u8/3", "add/i16/3"]).failed, 0);
+    assert_eq!(
+        run(Fault::WritesPastTheEnd, &["add/u8/3", "add/i16/3"]).failed,
+        0
+    );
 }
 
 #[test]
 fn leaving_an_element_unwritten_fails() {
-    assert_caught(Fault::SkipsTheLastElement, &["add/f32/17", "add/u8/17"], "1 of 17");
+    assert_caught(
+        Fault::SkipsTheLastElement,
+        &["add/f32/17", "add/u8/17"],
+        "1 of 17",
+    );
 }
 
 #[test]
 fn overwriting_an_input_fails() {
-    assert_caught(Fault::OverwritesItsInput, &["neg/f32/contiguous"], "changed the buffer");
+    assert_caught(
+        Fault::OverwritesItsInput,
+        &["neg/f32/contiguous"],
+        "changed the buffer",
+    );
 }
 
 #[test]
 fn dropping_nan_fails() {
-    assert_caught(Fault::DropsNan, &["max/*/edge-nan", "max/*/late-nan"], "not NaN");
+    assert_caught(
+        Fault::DropsNan,
+        &["max/*/edge-nan", "max/*/late-nan"],
+        "not NaN",
+    );
 }
 
 #[test]
 fn hiding_a_bad_index_fails() {
-    assert_caught(Fault::HidesBadIndices, &["*/edge-index-per-axis"], "not an error");
+    assert_caught(
+        Fault::HidesBadIndices,
+        &["*/edge-index-per-axis"],
+        "not an error",
+    );
 }
 
 #[test]
@@ -248,9 +322,16 @@ fn declining_everything_fails() {
 
 #[test]
 fn other_trips_to_the_host_are_reported_and_fail_only_when_strict() {
-    let (suite, device) = (Suite::new().cases(["add/f*/contiguous"]), device(Fault::DeclinesF64));
+    let (suite, device) = (
+        Suite::new().cases(["add/f*/contiguous"]),
+        device(Fault::DeclinesF64),
+    );
     let report = suite.run(&device).unwrap();
-    assert_eq!((report.passed, report.failed, report.on_host()), (3, 0, 1), "{report}");
+    assert_eq!(
+        (report.passed, report.failed, report.on_host()),
+        (3, 0, 1),
+        "{report}"
+    );
     assert_eq!(report.ops["add"].route, Route::Host);
 
     device.set_strict(true);

@@ -15,15 +15,26 @@ fn ndarray() -> Device {
 fn filters_combine_and_progress_counts_up() {
     let calls = Arc::new(Mutex::new(Vec::new()));
     let seen = calls.clone();
-    let suite =
-        Suite::new().ops(["neg", "softmax"]).dtypes([DType::F32]).cases(["*/flipped", "*/offset"]);
-    let suite =
-        suite.threads(3).on_progress(move |done, total| seen.lock().unwrap().push((done, total)));
+    let suite = Suite::new()
+        .ops(["neg", "softmax"])
+        .dtypes([DType::F32])
+        .cases(["*/flipped", "*/offset"]);
+    let suite = suite
+        .threads(3)
+        .on_progress(move |done, total| seen.lock().unwrap().push((done, total)));
     let report = suite.run(&ndarray()).unwrap();
 
     assert_eq!(*calls.lock().unwrap(), [(1, 4), (2, 4), (3, 4), (4, 4)]);
-    let routes = Vec::from_iter(report.ops.iter().map(|(name, op)| (name.as_str(), op.route)));
-    assert_eq!(routes, [("neg", Route::Native), ("softmax", Route::Decomposed)]);
+    let routes = Vec::from_iter(
+        report
+            .ops
+            .iter()
+            .map(|(name, op)| (name.as_str(), op.route)),
+    );
+    assert_eq!(
+        routes,
+        [("neg", Route::Native), ("softmax", Route::Decomposed)]
+    );
 }
 
 #[test]
@@ -37,12 +48,32 @@ fn a_filter_that_chooses_nothing_is_an_error() {
 #[test]
 fn a_failure_comes_back_alone_with_the_same_inputs() {
     let device = faults::device(Fault::IgnoresOffset);
-    let report = Suite::new().seed(5).cases(["sum/*/offset"]).run(&device).unwrap();
-    let failure = report.failures.iter().find(|failure| failure.case == "sum/f32/offset").unwrap();
-    assert_eq!(failure.command, "tensorport check --device faulty --case sum/f32/offset --seed 5");
-    assert_eq!(failure.environment, "TENSORPORT_CASE=sum/f32/offset TENSORPORT_SEED=5");
+    let report = Suite::new()
+        .seed(5)
+        .cases(["sum/*/offset"])
+        .run(&device)
+        .unwrap();
+    let failure = report
+        .failures
+        .iter()
+        .find(|failure| failure.case == "sum/f32/offset")
+        .unwrap();
+    assert_eq!(
+        failure.command,
+        "tensorport check --device faulty --case sum/f32/offset --seed 5"
+    );
+    assert_eq!(
+        failure.environment,
+        "TENSORPORT_CASE=sum/f32/offset TENSORPORT_SEED=5"
+    );
 
-    let rerun = |seed| Suite::new().seed(seed).cases([&failure.case]).run(&device).unwrap();
+    let rerun = |seed| {
+        Suite::new()
+            .seed(seed)
+            .cases([&failure.case])
+            .run(&device)
+            .unwrap()
+    };
     assert_eq!(rerun(5).failures, std::slice::from_ref(failure));
     assert_ne!(rerun(6).failures[0].message, failure.message);
     assert!(rerun(5).to_string().contains(&failure.command));
@@ -53,7 +84,10 @@ fn a_report_serialises_with_its_counts_first() {
     let report = faults::run(Fault::DropsNan, &["max/f32/edge-nan", "max/f32/contiguous"]);
     let json = serde_json::to_string(&report).unwrap();
     assert!(json.starts_with(r#"{"passed":1,"failed":1,"#), "{json}");
-    assert!(json.contains(r#""max":{"route":"wrong","native":1,"#), "{json}");
+    assert!(
+        json.contains(r#""max":{"route":"wrong","native":1,"#),
+        "{json}"
+    );
     assert_eq!(serde_json::from_str::<Report>(&json).unwrap(), report);
 }
 
@@ -63,7 +97,13 @@ fn requests_are_distinct_and_include_decompositions() {
     let requests = suite.requests(&ndarray()).unwrap();
     assert_eq!(requests[0].op, Op::Softmax { log: false });
     assert!(requests.iter().any(|request| request.op.is_primitive()));
-    assert_eq!(requests.iter().collect::<std::collections::HashSet<_>>().len(), requests.len());
+    assert_eq!(
+        requests
+            .iter()
+            .collect::<std::collections::HashSet<_>>()
+            .len(),
+        requests.len()
+    );
     assert_eq!(suite.requests(&ndarray()).unwrap(), requests);
 }
 
@@ -77,7 +117,10 @@ impl Plugin for Absent {
     }
 
     fn probe(&self) -> Result<Vec<DeviceInfo>> {
-        Err(Error::unavailable("absent", "a test pretends that its driver is missing"))
+        Err(Error::unavailable(
+            "absent",
+            "a test pretends that its driver is missing",
+        ))
     }
 
     fn open(&self, _: usize, _: &DeviceOptions) -> Result<Arc<dyn Backend>> {
@@ -106,8 +149,15 @@ fn rerun(test: &str, variables: &[(&str, &str)]) -> (bool, String) {
         .args(["--exact", test])
         .env_remove("RUST_TEST_NOCAPTURE")
         .envs(variables.iter().copied());
-    let Output { status, stdout, stderr } = command.output().unwrap();
-    (status.success(), String::from_utf8([stdout, stderr].concat()).unwrap())
+    let Output {
+        status,
+        stdout,
+        stderr,
+    } = command.output().unwrap();
+    (
+        status.success(),
+        String::from_utf8([stdout, stderr].concat()).unwrap(),
+    )
 }
 
 #[test]
@@ -121,14 +171,26 @@ fn an_absent_device_is_skipped_by_name_unless_it_is_required() {
 
 #[test]
 fn a_sampled_test_runs_fewer_cases_and_says_so() {
-    let variables = [("TENSORPORT_CASE", "exp/*/flipped"), ("TENSORPORT_SAMPLE", "2/2")];
+    let variables = [
+        ("TENSORPORT_CASE", "exp/*/flipped"),
+        ("TENSORPORT_SAMPLE", "2/2"),
+    ];
     let (passed, output) = rerun("the_reference_plugin_conforms", &variables);
-    assert!(passed && output.contains(": 2 passed") && output.contains("part 2/2"), "{output}");
+    assert!(
+        passed && output.contains(": 2 passed") && output.contains("part 2/2"),
+        "{output}"
+    );
 }
 
 #[test]
 fn the_environment_picks_one_case_of_a_test() {
-    let variables = [("TENSORPORT_CASE", "sum/f32/offset"), ("TENSORPORT_SEED", "5")];
+    let variables = [
+        ("TENSORPORT_CASE", "sum/f32/offset"),
+        ("TENSORPORT_SEED", "5"),
+    ];
     let (passed, output) = rerun("the_reference_plugin_conforms", &variables);
-    assert!(passed && output.contains(": 1 passed") && output.contains("seed 5"), "{output}");
+    assert!(
+        passed && output.contains(": 1 passed") && output.contains("seed 5"),
+        "{output}"
+    );
 }

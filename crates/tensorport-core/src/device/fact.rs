@@ -62,7 +62,11 @@ impl DeviceFact {
             let reason = format!("the value of {fact} cannot be known before {device} computes it");
             return Err(Error::invalid_argument("device fact", reason));
         }
-        Ok(Self { fact, device, origin })
+        Ok(Self {
+            fact,
+            device,
+            origin,
+        })
     }
 
     /// The dtype, the dims and what is known of the values.
@@ -86,7 +90,11 @@ impl DeviceFact {
             return Ok(self.fact);
         }
         let (left, right) = (self.device.to_string(), device.to_string());
-        Err(Error::DeviceMismatch { op: "device fact", left, right })
+        Err(Error::DeviceMismatch {
+            op: "device fact",
+            left,
+            right,
+        })
     }
 
     /// Whether one tensor could stand for both: compatible facts on one device, of any origin.

@@ -30,7 +30,10 @@ impl DeviceName {
         if !name.starts_with(|c: char| c.is_ascii_alphabetic()) || !name.chars().all(allowed) {
             return Err(malformed(backend));
         }
-        Ok(Self { backend: name, index })
+        Ok(Self {
+            backend: name,
+            index,
+        })
     }
 
     /// The part before the colon.
@@ -50,7 +53,11 @@ impl DeviceName {
 }
 
 fn malformed(text: &str) -> Error {
-    Error::parse("device name", text, "write `backend` or `backend:index`, like `cpu` or `cuda:1`")
+    Error::parse(
+        "device name",
+        text,
+        "write `backend` or `backend:index`, like `cpu` or `cuda:1`",
+    )
 }
 
 impl FromStr for DeviceName {
@@ -59,9 +66,10 @@ impl FromStr for DeviceName {
     fn from_str(text: &str) -> Result<Self> {
         let (backend, index) = match text.split_once(':') {
             None => (text, None),
-            Some((backend, index)) => {
-                (backend, Some(index.trim().parse().map_err(|_| malformed(text))?))
-            }
+            Some((backend, index)) => (
+                backend,
+                Some(index.trim().parse().map_err(|_| malformed(text))?),
+            ),
         };
         Self::new(backend, index).map_err(|_| malformed(text))
     }

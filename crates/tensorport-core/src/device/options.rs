@@ -41,7 +41,11 @@ impl DeviceOptions {
             Some(key) if known.is_empty() => {
                 Err(Error::parse("option", key, "this device has none"))
             }
-            Some(key) => Err(Error::parse("option", key, format!("use {}", known.join(", ")))),
+            Some(key) => Err(Error::parse(
+                "option",
+                key,
+                format!("use {}", known.join(", ")),
+            )),
         }
     }
 }

@@ -32,7 +32,9 @@ impl Bindings {
 
     /// Each symbol whose size is known, with that size.
     pub fn sizes(&self) -> impl Iterator<Item = (&str, usize)> {
-        self.0.iter().filter_map(|(name, dim)| Some((name.as_str(), dim.fixed()?)))
+        self.0
+            .iter()
+            .filter_map(|(name, dim)| Some((name.as_str(), dim.fixed()?)))
     }
 
     /// The size of `dim`, or an error if it has an unbound symbol or is negative.
@@ -55,7 +57,9 @@ impl Bindings {
 
     /// `dim`, with each bound symbol replaced by what it stands for.
     pub fn resolve(&self, dim: &Dim) -> Dim {
-        let Some(terms) = dim.polynomial() else { return dim.clone() };
+        let Some(terms) = dim.polynomial() else {
+            return dim.clone();
+        };
         if let Some(size) = dim.evaluate(self) {
             return Dim::Fixed(size);
         }
@@ -63,11 +67,20 @@ impl Bindings {
             Some(bound) => bound.terms(),
             None => Some(Terms::from([(vec![name.clone()], 1)])),
         };
-        let resolved = terms.iter().try_fold(Terms::new(), |sum, (symbols, coefficient)| {
-            let start = Terms::from([(Vec::new(), *coefficient)]);
-            add(sum, symbols.iter().try_fold(start, |term, name| multiply(&term, &value(name)?))?)
-        });
-        resolved.and_then(Dim::from_terms).unwrap_or(Dim::Fixed(usize::MAX))
+        let resolved = terms
+            .iter()
+            .try_fold(Terms::new(), |sum, (symbols, coefficient)| {
+                let start = Terms::from([(Vec::new(), *coefficient)]);
+                add(
+                    sum,
+                    symbols
+                        .iter()
+                        .try_fold(start, |term, name| multiply(&term, &value(name)?))?,
+                )
+            });
+        resolved
+            .and_then(Dim::from_terms)
+            .unwrap_or(Dim::Fixed(usize::MAX))
     }
 
     /// Makes two dims equal by binding a symbol, and says whether that was possible.
@@ -77,7 +90,9 @@ impl Bindings {
     }
 
     fn bind(&mut self, symbol: &Dim, value: &Dim) -> bool {
-        let name = symbol.as_symbol().filter(|name| value.symbols().all(|it| it != *name));
+        let name = symbol
+            .as_symbol()
+            .filter(|name| value.symbols().all(|it| it != *name));
         let Some(name) = name else { return false };
         // No value mentions a bound symbol, so that one substitution resolves any dim.
         let only = Self(BTreeMap::from([(name.into(), value.clone())]));

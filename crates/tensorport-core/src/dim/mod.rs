@@ -73,7 +73,11 @@ impl Dim {
 
     /// The name of each symbol, once for each mention.
     pub fn symbols(&self) -> impl Iterator<Item = &str> {
-        self.polynomial().into_iter().flatten().flat_map(|term| &term.0).map(|name| &**name)
+        self.polynomial()
+            .into_iter()
+            .flatten()
+            .flat_map(|term| &term.0)
+            .map(|name| &**name)
     }
 
     /// Whether it is above 0 wherever its symbols are.
@@ -105,7 +109,10 @@ impl Dim {
     /// The quotient, if dividing by `other`, a single product, never leaves a remainder.
     pub fn exact_div(&self, other: &Self) -> Option<Self> {
         if let (Self::Fixed(left), Self::Fixed(right)) = (self, other) {
-            return left.checked_div(*right).filter(|it| it * right == *left).map(Self::Fixed);
+            return left
+                .checked_div(*right)
+                .filter(|it| it * right == *left)
+                .map(Self::Fixed);
         }
         let mut divisor = other.terms()?;
         let (factors, by) = divisor.pop_first().filter(|_| divisor.is_empty())?;
@@ -115,7 +122,12 @@ impl Dim {
             }
             (coefficient.checked_rem(by)? == 0).then(|| (symbols, coefficient / by))
         };
-        Self::from_terms(self.terms()?.into_iter().map(divide).collect::<Option<_>>()?)
+        Self::from_terms(
+            self.terms()?
+                .into_iter()
+                .map(divide)
+                .collect::<Option<_>>()?,
+        )
     }
 
     fn polynomial(&self) -> Option<&[Term]> {
@@ -135,15 +147,25 @@ impl Dim {
 
     fn from_terms(terms: Terms) -> Option<Self> {
         match terms.keys().all(Vec::is_empty) {
-            true => terms.into_values().sum::<i64>().try_into().ok().map(Self::Fixed),
+            true => terms
+                .into_values()
+                .sum::<i64>()
+                .try_into()
+                .ok()
+                .map(Self::Fixed),
             false => Some(Self::Symbolic(Polynomial(terms.into_iter().collect()))),
         }
     }
 
     #[cold]
     fn combined(&self, other: &Self, combine: fn(Terms, Terms) -> Option<Terms>) -> Self {
-        let terms = self.terms().zip(other.terms()).and_then(|(left, right)| combine(left, right));
-        terms.and_then(Self::from_terms).unwrap_or(Self::Fixed(usize::MAX))
+        let terms = self
+            .terms()
+            .zip(other.terms())
+            .and_then(|(left, right)| combine(left, right));
+        terms
+            .and_then(Self::from_terms)
+            .unwrap_or(Self::Fixed(usize::MAX))
     }
 }
 
@@ -151,9 +173,12 @@ impl Polynomial {
     fn evaluate(&self, bindings: &Bindings) -> Option<usize> {
         let times =
             |term: i64, name: &Arc<str>| term.checked_mul(bindings.get(name)?.try_into().ok()?);
-        let total = self.0.iter().try_fold(0i64, |total, (symbols, coefficient)| {
-            total.checked_add(symbols.iter().try_fold(*coefficient, times)?)
-        });
+        let total = self
+            .0
+            .iter()
+            .try_fold(0i64, |total, (symbols, coefficient)| {
+                total.checked_add(symbols.iter().try_fold(*coefficient, times)?)
+            });
         total?.try_into().ok()
     }
 }
@@ -170,7 +195,9 @@ fn add(mut sum: Terms, terms: impl IntoIterator<Item = Term>) -> Option<Terms> {
 }
 
 fn multiply(left: &Terms, right: &Terms) -> Option<Terms> {
-    let pairs = left.iter().flat_map(|left| right.iter().map(move |right| (left, right)));
+    let pairs = left
+        .iter()
+        .flat_map(|left| right.iter().map(move |right| (left, right)));
     let products = pairs.map(|((left, first), (right, second))| {
         let mut symbols = [&left[..], right].concat();
         symbols.sort();
@@ -253,7 +280,11 @@ fn parse_terms(text: &str) -> Option<Terms> {
 fn parse_factor(word: &str) -> Option<Terms> {
     let is_name = word.starts_with(|c: char| c.is_alphabetic() || c == '_')
         && word.chars().all(|c| c.is_alphanumeric() || c == '_');
-    let term = if is_name { (vec![word.into()], 1) } else { (Vec::new(), word.parse().ok()?) };
+    let term = if is_name {
+        (vec![word.into()], 1)
+    } else {
+        (Vec::new(), word.parse().ok()?)
+    };
     Some(Terms::from([term]))
 }
 

@@ -44,7 +44,9 @@ impl CallSite {
         if let Error::ShapeMismatch { op, .. }
         | Error::InvalidShape { op, .. }
         | Error::AxisOutOfRange { op, .. }
-        | Error::IndexOutOfRange { op, index: Some(_), .. }
+        | Error::IndexOutOfRange {
+            op, index: Some(_), ..
+        }
         | Error::DTypeMismatch { op, .. }
         | Error::InvalidDType { op, .. }
         | Error::DeviceMismatch { op, .. }

@@ -6,8 +6,16 @@ use std::fmt;
 impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for node in &self.nodes {
-            let results = node.outputs.iter().map(|&id| format!("%{id}: {}", self.values[id]));
-            write!(f, "{} = {}", Vec::from_iter(results).join("; "), node.operation)?;
+            let results = node
+                .outputs
+                .iter()
+                .map(|&id| format!("%{id}: {}", self.values[id]));
+            write!(
+                f,
+                "{} = {}",
+                Vec::from_iter(results).join("; "),
+                node.operation
+            )?;
             write_values(f, &node.inputs)?;
             if node.device != 0 {
                 write!(f, " on device {}", node.device)?;
@@ -65,6 +73,10 @@ impl fmt::Display for View {
 impl fmt::Display for Slice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}..{}", self.axis, self.start, self.end)?;
-        if self.step == 1 { Ok(()) } else { write!(f, " by {}", self.step) }
+        if self.step == 1 {
+            Ok(())
+        } else {
+            write!(f, " by {}", self.step)
+        }
     }
 }

@@ -90,7 +90,9 @@ impl Operation {
             Self::Assign(part) => (None, &part[..]),
             _ => (None, &[][..]),
         };
-        view.into_iter().flat_map(View::dims).chain(part.iter().flat_map(|it| [&it.start, &it.end]))
+        view.into_iter()
+            .flat_map(View::dims)
+            .chain(part.iter().flat_map(|it| [&it.start, &it.end]))
     }
 }
 
@@ -98,7 +100,13 @@ impl Node {
     /// A node on device 0.
     pub fn new(operation: Operation, inputs: impl Into<Vec<ValueId>>) -> Self {
         let site = CallSite::default();
-        Self { operation, inputs: inputs.into(), outputs: Vec::new(), device: 0, site }
+        Self {
+            operation,
+            inputs: inputs.into(),
+            outputs: Vec::new(),
+            device: 0,
+            site,
+        }
     }
 
     /// The same node on another of the graph's devices.
@@ -158,7 +166,10 @@ impl Graph {
 
     fn expect_defined(&self, values: &[ValueId]) -> Result<()> {
         match values.iter().find(|&&value| value >= self.values.len()) {
-            Some(value) => Err(Error::invalid_argument("graph", format!("%{value} is undefined"))),
+            Some(value) => Err(Error::invalid_argument(
+                "graph",
+                format!("%{value} is undefined"),
+            )),
             None => Ok(()),
         }
     }
@@ -196,7 +207,9 @@ impl Graph {
 
     /// Replaces the symbols that `bindings` has with their sizes.
     pub fn specialize(&mut self, bindings: &Bindings) {
-        self.values.iter_mut().for_each(|fact| *fact = fact.resolved(bindings));
+        self.values
+            .iter_mut()
+            .for_each(|fact| *fact = fact.resolved(bindings));
         for node in &mut self.nodes {
             match &mut node.operation {
                 Operation::View(view) => *view = view.resolved(bindings),
@@ -219,8 +232,18 @@ impl Graph {
         for node in &self.nodes {
             let facts = &self.values[moved.len()..][..node.outputs.len()];
             let inputs = node.inputs.iter().map(|&value| moved[value]).collect();
-            let results = visit(&mut graph, Node { inputs, ..node.clone() }, facts)?;
-            let results = results.into_iter().flatten().chain(std::iter::repeat(ValueId::MAX));
+            let results = visit(
+                &mut graph,
+                Node {
+                    inputs,
+                    ..node.clone()
+                },
+                facts,
+            )?;
+            let results = results
+                .into_iter()
+                .flatten()
+                .chain(std::iter::repeat(ValueId::MAX));
             moved.extend(results.take(facts.len()));
         }
         graph.set_outputs(self.outputs.iter().map(|&value| moved[value]).collect())?;
@@ -238,24 +261,46 @@ struct Stored {
 }
 
 impl From<Graph> for Stored {
-    fn from(Graph { values, nodes, outputs }: Graph) -> Self {
-        Self { version: FORMAT_VERSION, values, nodes, outputs }
+    fn from(
+        Graph {
+            values,
+            nodes,
+            outputs,
+        }: Graph,
+    ) -> Self {
+        Self {
+            version: FORMAT_VERSION,
+            values,
+            nodes,
+            outputs,
+        }
     }
 }
 
 impl TryFrom<Stored> for Graph {
     type Error = Error;
 
-    fn try_from(Stored { version, values, nodes, outputs }: Stored) -> Result<Self> {
+    fn try_from(
+        Stored {
+            version,
+            values,
+            nodes,
+            outputs,
+        }: Stored,
+    ) -> Result<Self> {
         let invalid = |reason| Error::invalid_argument("graph", reason);
         if version != FORMAT_VERSION {
-            return Err(invalid(format!("its format is version {version}, not {FORMAT_VERSION}")));
+            return Err(invalid(format!(
+                "its format is version {version}, not {FORMAT_VERSION}"
+            )));
         }
         let (mut graph, mut facts) = (Self::new(), values.into_iter());
         for (at, node) in nodes.into_iter().enumerate() {
             let stated = node.outputs.clone();
             if graph.push(node, facts.by_ref().take(stated.len()))? != stated {
-                return Err(invalid(format!("node {at} does not define the next values in order")));
+                return Err(invalid(format!(
+                    "node {at} does not define the next values in order"
+                )));
             }
         }
         graph.set_outputs(outputs)?;

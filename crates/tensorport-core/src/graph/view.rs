@@ -91,7 +91,11 @@ impl Slice {
 
     /// The same slice, with the symbols that `bindings` has replaced.
     pub fn resolved(&self, bindings: &Bindings) -> Self {
-        Self { start: bindings.resolve(&self.start), end: bindings.resolve(&self.end), ..*self }
+        Self {
+            start: bindings.resolve(&self.start),
+            end: bindings.resolve(&self.end),
+            ..*self
+        }
     }
 }
 
@@ -99,8 +103,16 @@ fn diagonal(input: &Layout) -> Result<Layout> {
     let ([batch @ .., rows, columns], [outer @ .., down, across]) =
         (input.shape(), input.strides())
     else {
-        return Err(Error::AxisOutOfRange { op: "diagonal", axis: -2, rank: input.rank() });
+        return Err(Error::AxisOutOfRange {
+            op: "diagonal",
+            axis: -2,
+            rank: input.rank(),
+        });
     };
     let shape = [batch, &[*rows.min(columns)]].concat();
-    Layout::new(&shape, &[outer, &[down.wrapping_add(*across)]].concat(), input.offset())
+    Layout::new(
+        &shape,
+        &[outer, &[down.wrapping_add(*across)]].concat(),
+        input.offset(),
+    )
 }

@@ -30,7 +30,11 @@ impl Axes {
                 (shape[at], strides[at]) = axis(at);
             }
         }
-        Self::Inline { rank, shape, strides }
+        Self::Inline {
+            rank,
+            shape,
+            strides,
+        }
     }
 
     #[cold]
@@ -41,7 +45,11 @@ impl Axes {
     #[inline(always)]
     pub(super) fn get(&self) -> (&[usize], &[isize]) {
         match self {
-            Self::Inline { rank, shape, strides } => {
+            Self::Inline {
+                rank,
+                shape,
+                strides,
+            } => {
                 let rank = INLINE_RANK.min(*rank);
                 (&shape[..rank], &strides[..rank])
             }
@@ -52,7 +60,11 @@ impl Axes {
     #[inline(always)]
     pub(super) fn get_mut(&mut self) -> (&mut [usize], &mut [isize]) {
         match self {
-            Self::Inline { rank, shape, strides } => {
+            Self::Inline {
+                rank,
+                shape,
+                strides,
+            } => {
                 let rank = INLINE_RANK.min(*rank);
                 (&mut shape[..rank], &mut strides[..rank])
             }
@@ -81,7 +93,15 @@ impl Clone for Axes {
     #[inline(always)]
     fn clone(&self) -> Self {
         match self {
-            &Self::Inline { rank, shape, strides } => Self::Inline { rank, shape, strides },
+            &Self::Inline {
+                rank,
+                shape,
+                strides,
+            } => Self::Inline {
+                rank,
+                shape,
+                strides,
+            },
             Self::Heap(heap) => Self::Heap(out_of_line(|| heap.clone())),
         }
     }
@@ -101,7 +121,11 @@ impl Hash for Axes {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
         match self {
-            Self::Inline { rank, shape, strides } => {
+            Self::Inline {
+                rank,
+                shape,
+                strides,
+            } => {
                 rank.hash(state);
                 shape.iter().zip(strides).for_each(|axis| axis.hash(state));
             }

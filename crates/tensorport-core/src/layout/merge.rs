@@ -18,9 +18,13 @@ use std::ops::Range;
 /// # Ok::<(), tensorport_core::Error>(())
 /// ```
 pub fn merge_axes(layouts: &mut [&mut Layout], axes: Range<usize>) -> usize {
-    let sizes = layouts.first().and_then(|first| first.shape().get(axes.clone()));
+    let sizes = layouts
+        .first()
+        .and_then(|first| first.shape().get(axes.clone()));
     let Some(sizes) = sizes.filter(|&sizes| {
-        layouts.iter().all(|layout| layout.shape().get(axes.clone()) == Some(sizes))
+        layouts
+            .iter()
+            .all(|layout| layout.shape().get(axes.clone()) == Some(sizes))
     }) else {
         return axes.len();
     };
@@ -43,7 +47,10 @@ pub fn merge_axes(layouts: &mut [&mut Layout], axes: Range<usize>) -> usize {
         let merged = |at: usize| match at.checked_sub(axes.start) {
             None => (shape[at], strides[at]),
             Some(run) if run < count => runs.get(run).map_or((1, 1), |it| (it.0, strides[it.1])),
-            Some(run) => (shape[axes.end + run - count], strides[axes.end + run - count]),
+            Some(run) => (
+                shape[axes.end + run - count],
+                strides[axes.end + run - count],
+            ),
         };
         layout.axes = Axes::from_fn(shape.len() - axes.len() + count, merged);
     }

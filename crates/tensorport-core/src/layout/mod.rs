@@ -92,7 +92,11 @@ impl Layout {
     pub fn new(shape: &[usize], strides: &[isize], offset: usize) -> Result<Self> {
         let count = element_count("layout", shape)?;
         if shape.len() != strides.len() {
-            return Err(Error::invalid_shape("layout", shape, format!("strides are {strides:?}")));
+            return Err(Error::invalid_shape(
+                "layout",
+                shape,
+                format!("strides are {strides:?}"),
+            ));
         }
         if count == 0 {
             return Self::dense(shape);
@@ -106,7 +110,10 @@ impl Layout {
             let reason = format!("strides {strides:?} from offset {offset} leave every buffer");
             return Err(Error::invalid_shape("layout", shape, reason));
         }
-        Ok(Self { axes: Axes::from_fn(shape.len(), |axis| (shape[axis], strides[axis])), offset })
+        Ok(Self {
+            axes: Axes::from_fn(shape.len(), |axis| (shape[axis], strides[axis])),
+            offset,
+        })
     }
 
     /// The size of each axis.
@@ -168,7 +175,9 @@ impl Layout {
     /// Whether two elements might share a position, as in a broadcast or in sliding windows.
     pub fn may_overlap(&self) -> bool {
         let moving = self.axes().filter(|&(size, _)| size > 1);
-        let mut axes: PerAxis<_> = moving.map(|(size, step)| (step.unsigned_abs(), size)).collect();
+        let mut axes: PerAxis<_> = moving
+            .map(|(size, step)| (step.unsigned_abs(), size))
+            .collect();
         axes.sort_unstable();
         let mut reach = 0;
         axes.iter().any(|&(stride, size)| {
@@ -186,7 +195,11 @@ impl Layout {
         let (mut start, mut end) = (self.offset, self.offset + 1);
         for (size, stride) in self.axes() {
             let reach = (size - 1) * stride.unsigned_abs();
-            if stride < 0 { start -= reach } else { end += reach }
+            if stride < 0 {
+                start -= reach
+            } else {
+                end += reach
+            }
         }
         start..end
     }
@@ -194,7 +207,12 @@ impl Layout {
     /// The position of each element, in row-major order of the indices.
     pub fn positions(&self) -> Positions<'_> {
         let index = smallvec![0; self.rank()];
-        Positions { layout: self, index, next: self.offset, left: self.numel() }
+        Positions {
+            layout: self,
+            index,
+            next: self.offset,
+            left: self.numel(),
+        }
     }
 }
 

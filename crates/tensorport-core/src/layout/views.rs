@@ -8,29 +8,50 @@ impl Layout {
     /// The size of `axis`, or an error that names `op`.
     #[inline]
     fn size(&self, op: &'static str, axis: usize) -> Result<usize> {
-        let missing = || Error::AxisOutOfRange { op, axis: axis as i64, rank: self.rank() };
+        let missing = || Error::AxisOutOfRange {
+            op,
+            axis: axis as i64,
+            rank: self.rank(),
+        };
         self.shape().get(axis).copied().ok_or_else(missing)
     }
 
     /// Axis `i` of the result is axis `order[i]` of this layout.
     pub fn permute(&self, order: &[usize]) -> Result<Self> {
         let (shape, strides, rank) = (self.shape(), self.strides(), self.rank());
-        let named = order.iter().filter(|&&axis| axis < rank).fold(0u64, |all, it| all | 1 << it);
+        let named = order
+            .iter()
+            .filter(|&&axis| axis < rank)
+            .fold(0u64, |all, it| all | 1 << it);
         if order.len() != rank || named.count_ones() as usize != rank {
             let reason = format!("{order:?} does not name each axis once");
             return Err(Error::invalid_shape("permute", self.shape(), reason));
         }
         let axes = Axes::from_fn(rank, |axis| (shape[order[axis]], strides[order[axis]]));
-        Ok(Self { axes, offset: self.offset })
+        Ok(Self {
+            axes,
+            offset: self.offset,
+        })
     }
 
     /// The same layout but for `axis`, which starts at its element `first`.
     #[inline(always)]
     fn with_axis(&self, axis: usize, first: usize, (size, stride): (usize, isize)) -> Self {
         let (shape, strides) = self.axes.get();
-        let new = |at| if at == axis { (size, stride) } else { (shape[at], strides[at]) };
-        let offset = self.offset.wrapping_add_signed((first as isize).wrapping_mul(strides[axis]));
-        Self { axes: Axes::from_fn(shape.len(), new), offset }
+        let new = |at| {
+            if at == axis {
+                (size, stride)
+            } else {
+                (shape[at], strides[at])
+            }
+        };
+        let offset = self
+            .offset
+            .wrapping_add_signed((first as isize).wrapping_mul(strides[axis]));
+        Self {
+            axes: Axes::from_fn(shape.len(), new),
+            offset,
+        }
     }
 
     /// Keeps every `step`th element of `range` along `axis`.
@@ -41,9 +62,17 @@ impl Layout {
             return Err(Error::invalid_shape("slice", self.shape(), reason));
         }
         let (count, stride) = (range.len().div_ceil(step), self.strides()[axis]);
-        let stride = if count > 1 { stride * step as isize } else { stride };
+        let stride = if count > 1 {
+            stride * step as isize
+        } else {
+            stride
+        };
         let view = self.with_axis(axis, range.start, (count, stride));
-        if view.numel() == 0 { Self::dense(view.shape()) } else { Ok(view) }
+        if view.numel() == 0 {
+            Self::dense(view.shape())
+        } else {
+            Ok(view)
+        }
     }
 
     /// Reverses `axis`.
@@ -76,7 +105,10 @@ impl Layout {
         }
         match element_count("broadcast_to", shape)? {
             0 => Self::dense(shape),
-            _ => Ok(Self { axes, offset: self.offset }),
+            _ => Ok(Self {
+                axes,
+                offset: self.offset,
+            }),
         }
     }
 

@@ -15,19 +15,39 @@ impl fmt::Display for Op {
             Self::MapReduce { program, op, .. } => {
                 [instructions(program), vec![Some(format!("{op:?}"))]].concat()
             }
-            Self::Linear { bias, activation, residual }
-            | Self::Conv { bias, activation, residual, .. } => {
+            Self::Linear {
+                bias,
+                activation,
+                residual,
+            }
+            | Self::Conv {
+                bias,
+                activation,
+                residual,
+                ..
+            } => {
                 let activation = activation.map(|activation| format!("{activation:?}"));
                 vec![flag("bias", bias), activation, flag("residual", residual)]
             }
             Self::Softmax { log } => vec![flag("log", log)],
             Self::Norm { centered, .. } => vec![flag("rms", &!centered)],
-            Self::Attention { mask, causal, lengths } => {
-                vec![flag("mask", mask), flag("causal", causal), flag("lengths", lengths)]
+            Self::Attention {
+                mask,
+                causal,
+                lengths,
+            } => {
+                vec![
+                    flag("mask", mask),
+                    flag("causal", causal),
+                    flag("lengths", lengths),
+                ]
             }
             _ => Vec::new(),
         };
-        match Vec::from_iter(details.into_iter().flatten()).join(" ").to_lowercase() {
+        match Vec::from_iter(details.into_iter().flatten())
+            .join(" ")
+            .to_lowercase()
+        {
             details if details.is_empty() => f.write_str(self.name()),
             details => write!(f, "{}({details})", self.name()),
         }
@@ -35,14 +55,17 @@ impl fmt::Display for Op {
 }
 
 fn instructions(program: &Program) -> Vec<Option<String>> {
-    let mut names = program.steps().iter().filter_map(|(step, dtype)| match step {
-        Step::Unary(op, _) => Some(format!("{op:?}")),
-        Step::Binary(op, ..) => Some(format!("{op:?}")),
-        Step::Compare(op, ..) => Some(format!("{op:?}")),
-        Step::Select(..) => Some("select".into()),
-        Step::Cast(_) | Step::Bitcast(_) => Some(dtype.to_string()),
-        Step::Input(_) | Step::Scalar(_) | Step::Constant(_) | Step::Index => None,
-    });
+    let mut names = program
+        .steps()
+        .iter()
+        .filter_map(|(step, dtype)| match step {
+            Step::Unary(op, _) => Some(format!("{op:?}")),
+            Step::Binary(op, ..) => Some(format!("{op:?}")),
+            Step::Compare(op, ..) => Some(format!("{op:?}")),
+            Step::Select(..) => Some("select".into()),
+            Step::Cast(_) | Step::Bitcast(_) => Some(dtype.to_string()),
+            Step::Input(_) | Step::Scalar(_) | Step::Constant(_) | Step::Index => None,
+        });
     let mut shown: Vec<_> = names.by_ref().take(SHOWN_INSTRUCTIONS).map(Some).collect();
     shown.push(names.next().map(|_| "…".into()));
     shown

@@ -121,7 +121,10 @@ impl Program {
         }
         let mut hasher = DefaultHasher::new();
         steps.hash(&mut hasher);
-        Ok(Self { steps: steps.into(), hash: hasher.finish() })
+        Ok(Self {
+            steps: steps.into(),
+            hash: hasher.finish(),
+        })
     }
 
     /// The steps in order, each with the dtype of its result.
@@ -139,7 +142,11 @@ impl Program {
     /// Whether at most one step is no leaf. A plugin that runs only such programs runs them all,
     /// because the runtime splits the others.
     pub fn is_single_step(&self) -> bool {
-        self.steps.iter().filter(|(step, _)| !step.is_leaf()).count() <= 1
+        self.steps
+            .iter()
+            .filter(|(step, _)| !step.is_leaf())
+            .count()
+            <= 1
     }
 }
 

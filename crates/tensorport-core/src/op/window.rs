@@ -25,7 +25,10 @@ pub struct Window {
 impl Window {
     /// How many positions the window covers, from its first tap to its last.
     pub fn extent(&self) -> usize {
-        self.size.saturating_sub(1).saturating_mul(self.dilation).saturating_add(1)
+        self.size
+            .saturating_sub(1)
+            .saturating_mul(self.dilation)
+            .saturating_add(1)
     }
 }
 

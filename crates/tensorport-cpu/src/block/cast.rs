@@ -22,7 +22,8 @@ pub unsafe fn cast(level: Level, to: Ptr, from: Ptr, len: usize) {
     unsafe {
         match (from.dtype, to.dtype) {
             (old, new) if old == new => {
-                to.cast::<u8>().copy_from_nonoverlapping(from.cast(), old.bytes_for(len));
+                to.cast::<u8>()
+                    .copy_from_nonoverlapping(from.cast(), old.bytes_for(len));
             }
             (F16, F32) => with_level!(level, simd => widen::<_, f16>(simd, to, from, len)),
             (BF16, F32) => with_level!(level, simd => widen::<_, bf16>(simd, to, from, len)),
@@ -84,7 +85,9 @@ unsafe fn widen<I: Isa, T: Float>(simd: I, to: Ptr, from: Ptr, len: usize) {
     // SAFETY: the vectors and the rest cover `len` elements exactly.
     unsafe {
         for at in (0..whole).step_by(I::F32_LANES) {
-            to.add(at).cast::<I::f32s>().write_unaligned(T::load(simd, from.add(at)));
+            to.add(at)
+                .cast::<I::f32s>()
+                .write_unaligned(T::load(simd, from.add(at)));
         }
         map(to.add(whole), from.add(whole), len - whole, T::widen);
     }
@@ -94,7 +97,11 @@ unsafe fn widen<I: Isa, T: Float>(simd: I, to: Ptr, from: Ptr, len: usize) {
 /// As for [`cast`], from f32 to f16.
 #[inline(always)]
 unsafe fn narrow_to_f16<I: Isa>(simd: I, to: Ptr, from: Ptr, len: usize) {
-    let (to, from, whole) = (to.cast::<f16>(), from.cast::<f32>(), len - len % I::F32_LANES);
+    let (to, from, whole) = (
+        to.cast::<f16>(),
+        from.cast::<f32>(),
+        len - len % I::F32_LANES,
+    );
     // SAFETY: the vectors and the rest cover `len` elements exactly.
     unsafe {
         for at in (0..whole).step_by(I::F32_LANES) {
@@ -109,5 +116,9 @@ unsafe fn narrow_to_f16<I: Isa>(simd: I, to: Ptr, from: Ptr, len: usize) {
 fn to_bf16(value: f32) -> u16 {
     let bits = value.to_bits();
     let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
-    (if value.is_nan() { bits | 0x40_0000 } else { rounded } >> 16) as u16
+    (if value.is_nan() {
+        bits | 0x40_0000
+    } else {
+        rounded
+    } >> 16) as u16
 }

@@ -38,7 +38,11 @@ pub unsafe fn copy(level: Level, to: Matrix, from: Matrix, size: Size) {
         }
         widths!(2 3 4 5 6 7);
     }
-    let by_columns = if cols < SHORT { rows > cols } else { to.row_stride == 1 && rows >= SHORT };
+    let by_columns = if cols < SHORT {
+        rows > cols
+    } else {
+        to.row_stride == 1 && rows >= SHORT
+    };
     let (to, from, size) = match () {
         () if flat => (to.start.pitched(0), from, (1, rows * cols)),
         () if by_columns => (to.transposed(), from.transposed(), (cols, rows)),
@@ -76,7 +80,9 @@ unsafe fn copy_as<I: Isa, T: Copy>(simd: I, to: Matrix, from: Matrix, (rows, col
                 // The last run steps back to fit, which is quicker than a loop over what is left.
                 let run = [*from; RUN];
                 for col in (0..cols).step_by(RUN) {
-                    to.add(col.min(cols - RUN)).cast::<[T; RUN]>().write_unaligned(run);
+                    to.add(col.min(cols - RUN))
+                        .cast::<[T; RUN]>()
+                        .write_unaligned(run);
                 }
             }),
             (1, 0) => each_row!(|to, from| {
@@ -102,7 +108,11 @@ unsafe fn interleave<const COLS: usize>(to: Ptr, from: Matrix, rows: usize) {
     let columns: [*mut u32; COLS] = std::array::from_fn(|col| from.at(0, col).start.cast());
     for row in 0..rows {
         // SAFETY: `row` is below `rows`, so it is a row of `to` and an element of each column.
-        unsafe { to.cast::<[u32; COLS]>().add(row).write(columns.map(|column| *column.add(row))) };
+        unsafe {
+            to.cast::<[u32; COLS]>()
+                .add(row)
+                .write(columns.map(|column| *column.add(row)))
+        };
     }
 }
 
@@ -125,7 +135,8 @@ unsafe fn copy_bytes(to: *mut u8, from: *const u8, len: usize) {
     macro_rules! both_ends {
         ($bytes:literal) => {{
             to.copy_from_nonoverlapping(from, $bytes);
-            to.add(len - $bytes).copy_from_nonoverlapping(from.add(len - $bytes), $bytes);
+            to.add(len - $bytes)
+                .copy_from_nonoverlapping(from.add(len - $bytes), $bytes);
         }};
     }
     // SAFETY: each end is no longer than `len`.

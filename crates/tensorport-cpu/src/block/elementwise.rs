@@ -122,7 +122,8 @@ unsafe fn powers(simd: impl Isa, out: *mut f32, (bases, exponents): Pair<f32>, l
         let mut all_ordinary = true;
         for at in 0..len {
             all_ordinary &= math::is_ordinary_power(*bases.add(at), *exponents.add(at));
-            out.add(at).write(math::pow(simd, *bases.add(at), *exponents.add(at)));
+            out.add(at)
+                .write(math::pow(simd, *bases.add(at), *exponents.add(at)));
         }
         for at in (0..len).take_while(|_| !all_ordinary) {
             if !math::is_ordinary_power(*bases.add(at), *exponents.add(at)) {
@@ -206,7 +207,11 @@ unsafe fn select_as<T: Copy>(out: *mut T, condition: *const u8, (yes, no): Pair<
         // SAFETY: `at` is below `len`, which all four blocks hold.
         unsafe {
             let chosen = *condition.add(at) != 0;
-            out.add(at).write(std::hint::select_unpredictable(chosen, *yes.add(at), *no.add(at)));
+            out.add(at).write(std::hint::select_unpredictable(
+                chosen,
+                *yes.add(at),
+                *no.add(at),
+            ));
         }
     }
 }

@@ -47,7 +47,10 @@ pub fn moments<I: Isa>(simd: I, values: &[f32], center: f32) -> (f64, f64) {
             #[inline(always)]
             |(sums, squares), vector| {
                 let distances = simd.sub_f32s(vector, centers);
-                (simd.add_f32s(sums, distances), simd.fma_f32s(distances, distances, squares))
+                (
+                    simd.add_f32s(sums, distances),
+                    simd.fma_f32s(distances, distances, squares),
+                )
             },
             #[inline(always)]
             |a, b| (simd.add_f32s(a.0, b.0), simd.add_f32s(a.1, b.1)),
@@ -92,7 +95,11 @@ pub fn largest<I: Isa>(simd: I, values: &[f32]) -> f32 {
 pub fn extreme<I: Isa, const LARGEST: bool>(simd: I, values: &[f32], start: f32) -> f32 {
     macro_rules! pick {
         ($a:expr, $b:expr) => {
-            if LARGEST { simd.max_f32s($a, $b) } else { simd.min_f32s($a, $b) }
+            if LARGEST {
+                simd.max_f32s($a, $b)
+            } else {
+                simd.min_f32s($a, $b)
+            }
         };
     }
     // A sum of magnitudes is NaN exactly if one of them is.
@@ -101,16 +108,32 @@ pub fn extreme<I: Isa, const LARGEST: bool>(simd: I, values: &[f32], start: f32)
         values,
         (simd.splat_f32s(start), simd.splat_f32s(start.abs())),
         #[inline(always)]
-        |(best, sum), vector| (pick!(best, vector), simd.add_f32s(sum, simd.abs_f32s(vector))),
+        |(best, sum), vector| {
+            (
+                pick!(best, vector),
+                simd.add_f32s(sum, simd.abs_f32s(vector)),
+            )
+        },
         #[inline(always)]
         |a, b| (pick!(a.0, b.0), simd.add_f32s(a.1, b.1)),
     );
     if simd.reduce_sum_f32s(magnitudes).is_nan() {
         return f32::NAN;
     }
-    let mut best = if LARGEST { simd.reduce_max_f32s(lanes) } else { simd.reduce_min_f32s(lanes) };
+    let mut best = if LARGEST {
+        simd.reduce_max_f32s(lanes)
+    } else {
+        simd.reduce_min_f32s(lanes)
+    };
     for &value in rest {
-        best = best.binary(if LARGEST { BinaryOp::Max } else { BinaryOp::Min }, value);
+        best = best.binary(
+            if LARGEST {
+                BinaryOp::Max
+            } else {
+                BinaryOp::Min
+            },
+            value,
+        );
     }
     best
 }

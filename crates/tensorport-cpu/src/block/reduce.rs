@@ -13,7 +13,11 @@ use tensorport_core::{DType, Element};
 
 /// The dtype in which a long reduction stays accurate.
 pub fn accumulator_dtype(op: ReduceOp, dtype: DType) -> DType {
-    if op == ReduceOp::Sum && dtype.is_float() { DType::F64 } else { dtype.compute_dtype() }
+    if op == ReduceOp::Sum && dtype.is_float() {
+        DType::F64
+    } else {
+        dtype.compute_dtype()
+    }
 }
 
 /// Reduces each row into an accumulator of its own.
@@ -123,10 +127,18 @@ unsafe fn columns_as<A: Copy, T: Copy>(
 ) {
     // SAFETY: the `cols` accumulators lie apart from the values, and `row` is called below `rows`.
     let (totals, row) = unsafe {
-        (std::slice::from_raw_parts_mut(totals.cast::<A>(), cols), |row| row_of(values, row, cols))
+        (
+            std::slice::from_raw_parts_mut(totals.cast::<A>(), cols),
+            |row| row_of(values, row, cols),
+        )
     };
     for first in 0..rows / 4 {
-        absorb_four(totals, [0, 1, 2, 3].map(|at| row(4 * first + at)), &merge, &absorb);
+        absorb_four(
+            totals,
+            [0, 1, 2, 3].map(|at| row(4 * first + at)),
+            &merge,
+            &absorb,
+        );
     }
     for rest in rows - rows % 4..rows {
         for (total, &value) in totals.iter_mut().zip(row(rest)) {

@@ -29,9 +29,12 @@ impl Stream {
             if start > 0 {
                 to.copy_from_nonoverlapping(from, start);
             }
-            (start..end).step_by(CACHE_LINE).for_each(|at| write_line(to.add(at), from.add(at)));
+            (start..end)
+                .step_by(CACHE_LINE)
+                .for_each(|at| write_line(to.add(at), from.add(at)));
             if end < bytes {
-                to.add(end).copy_from_nonoverlapping(from.add(end), bytes - end);
+                to.add(end)
+                    .copy_from_nonoverlapping(from.add(end), bytes - end);
             }
         }
     }
@@ -49,7 +52,10 @@ impl Stream {
         len: usize,
     ) {
         const LINE: usize = CACHE_LINE / size_of::<f32>();
-        let (to, [left, right]) = (to.cast::<f32>(), from.map(|it| it.cast::<f32>().cast_const()));
+        let (to, [left, right]) = (
+            to.cast::<f32>(),
+            from.map(|it| it.cast::<f32>().cast_const()),
+        );
         let Range { start, end } = whole_lines(to, len);
         // SAFETY: the three parts make up the caller's elements, and the lines are aligned.
         unsafe {

@@ -75,12 +75,19 @@ impl AxpyGemv {
     #[inline(always)]
     fn column<I: Isa, T>(self, col: usize) -> *const T {
         let width = I::TILE_VECTORS * I::F32_LANES;
-        self.rhs.first.start.cast::<T>().wrapping_add(col / width * self.rhs.stride + col % width)
+        self.rhs
+            .first
+            .start
+            .cast::<T>()
+            .wrapping_add(col / width * self.rhs.stride + col % width)
     }
 
     /// Adds a k block to one row of the output, for the first `vectors` of each of `PANELS`.
     #[inline(always)]
-    #[allow(clippy::needless_range_loop, reason = "constant ranges keep the sums in registers")]
+    #[allow(
+        clippy::needless_range_loop,
+        reason = "constant ranges keep the sums in registers"
+    )]
     unsafe fn tile<I: Isa, T: Float, const PANELS: usize>(
         self,
         simd: I,

@@ -65,21 +65,42 @@ impl Gemm {
         let reads_panels =
             dtype == tiling.dtype || strides.is_some_and(|[k_stride, _]| k_stride != 1);
         let (k_block, n_block, n_unit) = if is_dot_gemv {
-            let narrowest = if reads_panels { 2 * gemv::GROUP * tiling.width } else { 16 };
+            let narrowest = if reads_panels {
+                2 * gemv::GROUP * tiling.width
+            } else {
+                16
+            };
             (k, (64 * 1024 / k).max(narrowest), gemv::GROUP)
         } else if streams {
             // Few rows of a row-major rhs at a time, so that memory is read in order.
-            (even(16), 1024, tiling.width * if is_axpy_gemv { gemv::GROUP } else { 1 })
+            (
+                even(16),
+                1024,
+                tiling.width * if is_axpy_gemv { gemv::GROUP } else { 1 },
+            )
         } else {
             let k_block = even(K_BLOCK_BYTES / tiling.dtype.bytes_for(1));
             // Processors with wider vectors have larger caches.
-            let bytes = if tiling.width > 16 { 320 * 1024 } else { 160 * 1024 };
-            (k_block, (bytes / tiling.dtype.bytes_for(k_block)).min(512), tiling.width)
+            let bytes = if tiling.width > 16 {
+                320 * 1024
+            } else {
+                160 * 1024
+            };
+            (
+                k_block,
+                (bytes / tiling.dtype.bytes_for(k_block)).min(512),
+                tiling.width,
+            )
         };
         let multiplications = [m.max(4), n, k].into_iter().fold(1, usize::saturating_mul);
-        let cycles = (multiplications / 16).saturating_add(200).saturating_mul(batches);
+        let cycles = (multiplications / 16)
+            .saturating_add(200)
+            .saturating_mul(batches);
         let units = (m.div_ceil(TILE_ROWS), n.div_ceil(n_unit));
-        let blocks = (m.div_ceil(M_BLOCK), units.1.div_ceil((n_block / n_unit).max(1)));
+        let blocks = (
+            m.div_ceil(M_BLOCK),
+            units.1.div_ceil((n_block / n_unit).max(1)),
+        );
         let blocks = balance(blocks, units, batches, cpu.threads.count_for(cycles));
         let cycles = cycles / (batches * blocks.0 * blocks.1);
         let size = (m, n);
@@ -109,20 +130,26 @@ impl Gemm {
             let units = share(total.div_ceil(unit), parts, index);
             units.start * unit..total.min(units.end * unit)
         };
-        self.cpu.threads.run(self.batches * m_blocks * n_blocks, self.cycles, &|items| {
-            for item in items {
-                let rows = part(self.size.0, TILE_ROWS, m_blocks, item / n_blocks % m_blocks);
-                let operands = operands(item / n_blocks / m_blocks);
-                let is_packed = matches!(operands.rhs, Rhs::Packed(_));
-                let unit = if is_packed { self.n_unit.max(self.tiling.width) } else { self.n_unit };
-                let cols = part(self.size.1, unit, n_blocks, item % n_blocks);
-                if !cols.is_empty() {
-                    // SAFETY: the block lies within the result, and belongs to this item.
-                    unsafe { self.block(&operands, rows, cols)? };
+        self.cpu
+            .threads
+            .run(self.batches * m_blocks * n_blocks, self.cycles, &|items| {
+                for item in items {
+                    let rows = part(self.size.0, TILE_ROWS, m_blocks, item / n_blocks % m_blocks);
+                    let operands = operands(item / n_blocks / m_blocks);
+                    let is_packed = matches!(operands.rhs, Rhs::Packed(_));
+                    let unit = if is_packed {
+                        self.n_unit.max(self.tiling.width)
+                    } else {
+                        self.n_unit
+                    };
+                    let cols = part(self.size.1, unit, n_blocks, item % n_blocks);
+                    if !cols.is_empty() {
+                        // SAFETY: the block lies within the result, and belongs to this item.
+                        unsafe { self.block(&operands, rows, cols)? };
+                    }
                 }
-            }
-            Ok(())
-        })
+                Ok(())
+            })
     }
 
     /// # Safety
@@ -195,7 +222,9 @@ impl Gemm {
         out: Matrix,
         size: Size,
     ) -> Result<()> {
-        let Self { tiling, k, k_block, .. } = *self;
+        let Self {
+            tiling, k, k_block, ..
+        } = *self;
         // SAFETY: `out` is written before the GEMV adds to it, and the lhs is staged as f32.
         unsafe {
             match operands.bias {
@@ -204,7 +233,15 @@ impl Gemm {
                 None => fill(tiling.level, out, (-0f32).into(), size),
             }
             let lhs = Staged::load(tiling.level, operands.lhs, DType::F32, (size.0, k))?;
-            AxpyGemv { lhs: lhs.matrix, rhs, out, size, k, k_block }.run(tiling);
+            AxpyGemv {
+                lhs: lhs.matrix,
+                rhs,
+                out,
+                size,
+                k,
+                k_block,
+            }
+            .run(tiling);
             operands.epilogue(tiling, out, 0..size.0, size.1)
         }
     }
@@ -218,7 +255,12 @@ impl Gemm {
         rows: usize,
         cols: Range<usize>,
     ) -> Result<()> {
-        let tiling @ Tiling { level, dtype, width, lanes } = self.tiling;
+        let tiling @ Tiling {
+            level,
+            dtype,
+            width,
+            lanes,
+        } = self.tiling;
         let scratch = Scratch::new(dtype, tiling.packed_len((self.k_block, cols.len() + lanes)))?;
         for k_block in chunks(self.k, self.k_block) {
             let k = k_block.len();
@@ -237,8 +279,11 @@ impl Gemm {
                     Rhs::Packed(start) => {
                         let at = |row: usize, col: usize| start.skip(col * self.k + row * width);
                         let more = k_block.end < self.k;
-                        next =
-                            Some(if more { at(k_block.end, cols.start) } else { at(0, cols.end) });
+                        next = Some(if more {
+                            at(k_block.end, cols.start)
+                        } else {
+                            at(0, cols.end)
+                        });
                         let panels = tiling.packed(at(k_block.start, cols.start), self.k);
                         tiling.widen(scratch.ptr, panels, (k, cols.len()))
                     }
@@ -256,11 +301,25 @@ impl Gemm {
                     let addend = bias.as_ref().map(|bias| bias.matrix).or(so_far);
                     let prefetch = next.map(|next| {
                         let share = next.dtype.bytes_for(k * width).div_ceil(strips);
-                        let start = next.cast::<u8>().wrapping_add(band.start / TILE_ROWS * share);
-                        Prefetch { start, stride: next.dtype.bytes_for(self.k * width), share }
+                        let start = next
+                            .cast::<u8>()
+                            .wrapping_add(band.start / TILE_ROWS * share);
+                        Prefetch {
+                            start,
+                            stride: next.dtype.bytes_for(self.k * width),
+                            share,
+                        }
                     });
-                    Macrokernel { lhs: lhs.matrix, rhs, addend, out, size, k, prefetch }
-                        .run(tiling);
+                    Macrokernel {
+                        lhs: lhs.matrix,
+                        rhs,
+                        addend,
+                        out,
+                        size,
+                        k,
+                        prefetch,
+                    }
+                    .run(tiling);
                     if k_block.end == self.k {
                         operands.epilogue(tiling, sums, band, size.1)?;
                     }

@@ -27,7 +27,13 @@ pub fn suits(m: usize, k: usize, dtype: DType, k_stride: isize) -> bool {
 /// # Safety
 /// The matrices hold those sizes. `lhs` and `out` are f32 with dense rows, and `rhs` [`suits`].
 pub unsafe fn multiply(level: Level, lhs: Matrix, rhs: Matrix, out: Matrix, size: Size, k: usize) {
-    let gemv = Gemv { lhs, rhs, out, size, k };
+    let gemv = Gemv {
+        lhs,
+        rhs,
+        out,
+        size,
+        k,
+    };
     // SAFETY: each arm reads the rhs as the type of its dtype, and `suits` allows only these three.
     unsafe {
         for_level!(level, simd => match rhs.dtype() {
@@ -71,7 +77,10 @@ impl Gemv {
     }
 
     #[inline(always)]
-    #[allow(clippy::needless_range_loop, reason = "constant ranges keep the sums in registers")]
+    #[allow(
+        clippy::needless_range_loop,
+        reason = "constant ranges keep the sums in registers"
+    )]
     unsafe fn group<I: Isa, T: Float, const ROWS: usize>(
         self,
         simd: I,
@@ -79,14 +88,26 @@ impl Gemv {
         col: usize,
         gap: usize,
     ) {
-        let Self { lhs, rhs, out, size: (_, cols), k } = self;
+        let Self {
+            lhs,
+            rhs,
+            out,
+            size: (_, cols),
+            k,
+        } = self;
         // A short group computes the last column again, and drops the extra results.
         let columns: [*const T; GROUP] = std::array::from_fn(|index| {
             let col = (col + index * gap).min(cols - 1) as isize;
-            rhs.start.cast::<T>().wrapping_offset(col * rhs.col_stride).cast_const()
+            rhs.start
+                .cast::<T>()
+                .wrapping_offset(col * rhs.col_stride)
+                .cast_const()
         });
         let row_of = |matrix: Matrix, index: usize| {
-            matrix.start.cast::<f32>().wrapping_offset((row + index) as isize * matrix.row_stride)
+            matrix
+                .start
+                .cast::<f32>()
+                .wrapping_offset((row + index) as isize * matrix.row_stride)
         };
         let mut sums = [[I::f32s::zeroed(); GROUP]; ROWS];
         let vectors = k / I::F32_LANES;

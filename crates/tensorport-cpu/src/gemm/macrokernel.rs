@@ -49,14 +49,29 @@ impl Macrokernel {
     }
 
     unsafe fn tiles<L: Lanes>(&self, tiling: Tiling, lanes: L) {
-        let Self { lhs, rhs, addend, out, size: (m, n), k, prefetch } = *self;
+        let Self {
+            lhs,
+            rhs,
+            addend,
+            out,
+            size: (m, n),
+            k,
+            prefetch,
+        } = *self;
         let bytes = size_of::<L::Element>();
         let per_vector = size_of::<L::Vector>() / bytes;
         let pitched = |matrix: Matrix, row: usize, col: usize| {
             let offset = (row as isize * matrix.row_stride + col as isize) * bytes as isize;
-            (matrix.start.cast::<u8>().wrapping_offset(offset), matrix.row_stride)
+            (
+                matrix.start.cast::<u8>().wrapping_offset(offset),
+                matrix.row_stride,
+            )
         };
-        let Prefetch { start: next, stride, share } = prefetch.unwrap_or(Prefetch {
+        let Prefetch {
+            start: next,
+            stride,
+            share,
+        } = prefetch.unwrap_or(Prefetch {
             start: rhs.first.start.cast::<u8>(),
             stride: rhs.stride * bytes,
             share: 0,

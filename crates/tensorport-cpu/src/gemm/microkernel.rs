@@ -50,14 +50,34 @@ macro_rules! lanes {
             }
             #[inline(always)]
             fn mul_add(self, a: I::$Vector, b: I::$Vector, c: I::$Vector) -> I::$Vector {
-                if I::FUSED { self.0.$fused(a, b, c) } else { self.add(self.0.$mul(a, b), c) }
+                if I::FUSED {
+                    self.0.$fused(a, b, c)
+                } else {
+                    self.add(self.0.$mul(a, b), c)
+                }
             }
         }
     };
 }
 
-lanes!(Singles, f32, f32s, splat_f32s, add_f32s, mul_f32s, mul_add_f32s);
-lanes!(Doubles, f64, f64s, splat_f64s, add_f64s, mul_f64s, mul_add_f64s);
+lanes!(
+    Singles,
+    f32,
+    f32s,
+    splat_f32s,
+    add_f32s,
+    mul_f32s,
+    mul_add_f32s
+);
+lanes!(
+    Doubles,
+    f64,
+    f64s,
+    splat_f64s,
+    add_f64s,
+    mul_f64s,
+    mul_add_f64s
+);
 
 /// Wrapping integers, in vectors as wide as the portable ones.
 #[derive(Clone, Copy)]
@@ -136,11 +156,23 @@ impl Microkernel {
     }
 
     #[inline(always)]
-    #[allow(clippy::needless_range_loop, reason = "constant ranges keep the sums in registers")]
+    #[allow(
+        clippy::needless_range_loop,
+        reason = "constant ranges keep the sums in registers"
+    )]
     unsafe fn compute<L: Lanes, const ROWS: usize, const VECTORS: usize>(&self, lanes: L) {
-        let Self { lhs, rhs, addend, out, k, ahead: (mut ahead, advance) } = *self;
+        let Self {
+            lhs,
+            rhs,
+            addend,
+            out,
+            k,
+            ahead: (mut ahead, advance),
+        } = *self;
         let row_of = |(start, pitch): Pitched, row: usize| {
-            start.cast::<L::Element>().wrapping_offset(row as isize * pitch)
+            start
+                .cast::<L::Element>()
+                .wrapping_offset(row as isize * pitch)
         };
         // Hidden, each row's address gets a register, and is not derived anew at every step.
         let lhs_rows: [_; ROWS] = black_box(std::array::from_fn(|row| row_of(lhs, row)));
@@ -151,7 +183,10 @@ impl Microkernel {
                 ($at:expr) => {
                     let mut b = [L::Vector::zeroed(); VECTORS];
                     for col in 0..VECTORS {
-                        b[col] = row_of(rhs, $at).cast::<L::Vector>().add(col).read_unaligned();
+                        b[col] = row_of(rhs, $at)
+                            .cast::<L::Vector>()
+                            .add(col)
+                            .read_unaligned();
                     }
                     for row in 0..ROWS {
                         let a = lanes.splat(*lhs_rows[row].add($at));
@@ -190,15 +225,20 @@ impl Microkernel {
             if let Some(addend) = addend {
                 for row in 0..ROWS {
                     for col in 0..VECTORS {
-                        let term =
-                            row_of(addend, row).cast::<L::Vector>().add(col).read_unaligned();
+                        let term = row_of(addend, row)
+                            .cast::<L::Vector>()
+                            .add(col)
+                            .read_unaligned();
                         sums[row][col] = lanes.add(sums[row][col], term);
                     }
                 }
             }
             for row in 0..ROWS {
                 for col in 0..VECTORS {
-                    row_of(out, row).cast::<L::Vector>().add(col).write_unaligned(sums[row][col]);
+                    row_of(out, row)
+                        .cast::<L::Vector>()
+                        .add(col)
+                        .write_unaligned(sums[row][col]);
                 }
             }
         }

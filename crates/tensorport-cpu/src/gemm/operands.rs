@@ -45,7 +45,14 @@ pub struct Operands<'a> {
 
 impl<'a> Operands<'a> {
     pub fn new(lhs: Matrix, rhs: Rhs<'a>, out: Matrix) -> Self {
-        Self { lhs, rhs, out, bias: None, activation: None, residual: None }
+        Self {
+            lhs,
+            rhs,
+            out,
+            bias: None,
+            activation: None,
+            residual: None,
+        }
     }
 
     /// Applies the activation and the residual to some rows of `sums`, which have the bias already.
@@ -82,7 +89,9 @@ pub(super) unsafe fn add(
     terms: Option<Matrix>,
     size: Size,
 ) -> Result<()> {
-    let (Tiling { level, dtype, .. }, Some(terms)) = (tiling, terms) else { return Ok(()) };
+    let (Tiling { level, dtype, .. }, Some(terms)) = (tiling, terms) else {
+        return Ok(());
+    };
     // SAFETY: once staged, `terms` has dense rows of the dtype and the length of those of `sums`.
     unsafe {
         let terms = Staged::load(level, terms, dtype, size)?;

@@ -27,7 +27,14 @@ pub unsafe fn multiply(
 ) -> Result<()> {
     let len = GROUP * size.0 * tiling.lanes * tiling.width;
     let scratch = Scratch::new(DType::F32, len)?;
-    let gemv = PackedGemv { lhs, rhs: rhs.cast(), out, size, k, partials: scratch.ptr.cast() };
+    let gemv = PackedGemv {
+        lhs,
+        rhs: rhs.cast(),
+        out,
+        size,
+        k,
+        partials: scratch.ptr.cast(),
+    };
     // Memory serves several streams much faster than one, so a group's panels lie far apart.
     let gap = size.1.div_ceil(tiling.width).div_ceil(GROUP) * tiling.width;
     for first in (0..gap).step_by(tiling.width) {
@@ -62,13 +69,18 @@ impl PackedGemv {
         let (rows, cols) = self.size;
         // A short group computes its first panel again, and drops the extra results.
         let panels = starts.map(|start| {
-            self.rhs.wrapping_add(if start < cols { start } else { starts[0] } * self.k)
+            self.rhs
+                .wrapping_add(if start < cols { start } else { starts[0] } * self.k)
         });
         // SAFETY: every panel exists, and has partial sums of its own.
         unsafe {
             match rows {
                 // Decoding keeps up with memory only if the loop over rows is compiled away.
-                1 => Self { size: (1, cols), ..self }.accumulate(simd, panels),
+                1 => Self {
+                    size: (1, cols),
+                    ..self
+                }
+                .accumulate(simd, panels),
                 _ => self.accumulate(simd, panels),
             }
             for index in (0..GROUP).filter(|&index| starts[index] < cols) {
@@ -80,7 +92,8 @@ impl PackedGemv {
     #[inline(always)]
     fn partials<I: Isa>(self, index: usize, row: usize, lane: usize) -> *mut f32 {
         let at = (index * self.size.0 + row) * I::F32_LANES + lane;
-        self.partials.wrapping_add(at * I::F32_LANES * I::TILE_VECTORS)
+        self.partials
+            .wrapping_add(at * I::F32_LANES * I::TILE_VECTORS)
     }
 
     /// Adds up the part of k that fills whole vectors.

@@ -45,7 +45,12 @@ impl Tiling {
         };
         let (bytes, vectors) = for_level!(level, simd => measure(simd));
         let lanes = bytes / dtype.bytes_for(1);
-        Self { level, dtype, lanes, width: lanes * vectors }
+        Self {
+            level,
+            dtype,
+            lanes,
+            width: lanes * vectors,
+        }
     }
 
     /// The elements that a matrix of `size` takes as panels.
@@ -55,12 +60,18 @@ impl Tiling {
 
     /// Panels that lie one after the other from `start`.
     pub fn packed(self, start: Ptr, k: usize) -> Panels {
-        Panels { first: start.pitched(self.width), stride: k * self.width }
+        Panels {
+            first: start.pitched(self.width),
+            stride: k * self.width,
+        }
     }
 
     /// Panels that lie side by side, in a matrix with dense rows.
     pub fn unpacked(self, matrix: Matrix) -> Panels {
-        Panels { first: matrix, stride: self.width }
+        Panels {
+            first: matrix,
+            stride: self.width,
+        }
     }
 
     /// Copies `source` into panels of the dtype of `scratch`.
@@ -77,14 +88,20 @@ impl Tiling {
         unsafe {
             for rows in chunks(k, band) {
                 for (index, cols) in chunks(cols, self.width).enumerate() {
-                    let (to, from) =
-                        (panel(index).at(rows.start, 0), source.at(rows.start, cols.start));
+                    let (to, from) = (
+                        panel(index).at(rows.start, 0),
+                        source.at(rows.start, cols.start),
+                    );
                     transfer(self.level, to, from, (rows.len(), cols.len()));
                 }
             }
             let padding = cols.next_multiple_of(self.lanes) - cols;
             if padding > 0 {
-                clear(self.level, panel(cols / self.width).at(0, cols % self.width), (k, padding));
+                clear(
+                    self.level,
+                    panel(cols / self.width).at(0, cols % self.width),
+                    (k, padding),
+                );
             }
         }
         panels

@@ -60,7 +60,14 @@ impl Interpreter {
         let registers = Scratch::new(DType::U8, self.footprint.saturating_mul(padded))?;
         let values = SmallVec::with_capacity(self.instructions.len());
         let held = smallvec![None; inputs.len()];
-        let mut machine = Machine { program: self, level, registers, padded, values, held };
+        let mut machine = Machine {
+            program: self,
+            level,
+            registers,
+            padded,
+            values,
+            held,
+        };
         let size = (1, capacity);
         for instruction in &self.instructions {
             let register = machine.register(instruction);
@@ -99,7 +106,10 @@ pub struct Machine<'a> {
 impl Machine<'_> {
     #[inline]
     fn register(&self, instruction: &Instruction) -> Ptr {
-        self.registers.ptr.skip(instruction.register * self.padded).typed(instruction.dtype)
+        self.registers
+            .ptr
+            .skip(instruction.register * self.padded)
+            .typed(instruction.dtype)
     }
 
     /// Computes a tile and says where it lies, dense. If it can, it uses `destination`, through any
@@ -133,7 +143,13 @@ impl Machine<'_> {
             {
                 // SAFETY: the operands hold the tile, and are not in the output.
                 unsafe {
-                    stream.compute(level, op, to, [self.values[a], self.values[b]], size.0 * size.1)
+                    stream.compute(
+                        level,
+                        op,
+                        to,
+                        [self.values[a], self.values[b]],
+                        size.0 * size.1,
+                    )
                 };
                 return to;
             }
@@ -192,7 +208,14 @@ impl Machine<'_> {
 /// Calls `compute` on chunks of `0..len`, and before each prefetches that chunk of all `operands`.
 #[inline(always)]
 fn prefetching(operands: &[Ptr], len: usize, compute: impl Fn(Range<usize>)) {
-    for chunk in chunks(len, if operands.is_empty() { len } else { PREFETCH_CHUNK }) {
+    for chunk in chunks(
+        len,
+        if operands.is_empty() {
+            len
+        } else {
+            PREFETCH_CHUNK
+        },
+    ) {
         for operand in operands {
             let first = operand.skip(chunk.start).cast::<u8>();
             prefetch_bytes(first, operand.dtype.bytes_for(chunk.len()));

@@ -48,7 +48,10 @@ impl Interpreter {
     pub fn new(steps: &[(Step, DType)], inputs: &[Operand]) -> Self {
         let uniforms = uniforms(steps, inputs);
         let mut uses = vec![0; steps.len()];
-        steps.iter().flat_map(|(step, _)| step.operands()).for_each(|value| uses[value] += 1);
+        steps
+            .iter()
+            .flat_map(|(step, _)| step.operands())
+            .for_each(|value| uses[value] += 1);
         let (fused, absorbed) = superinstructions(steps, &uniforms, &uses);
         let reads_of = |at: usize| match fused[at] {
             _ if absorbed[at] => Vec::new(),
@@ -60,7 +63,10 @@ impl Interpreter {
         for (at, values) in reads.iter().enumerate() {
             values.iter().for_each(|&value| last_use[value] = at);
         }
-        let mut this = Self { instructions: Vec::with_capacity(steps.len()), footprint: 0 };
+        let mut this = Self {
+            instructions: Vec::with_capacity(steps.len()),
+            footprint: 0,
+        };
         let mut free: Vec<(usize, usize)> = Vec::new();
         for (at, &(step, dtype)) in steps.iter().enumerate() {
             let uniform = uniforms[at];
@@ -88,8 +94,13 @@ impl Interpreter {
                 is_absorbed: absorbed[at],
             });
             for &value in &reads[at] {
-                let Instruction { dtype, register, uniform, repeats, .. } =
-                    this.instructions[value];
+                let Instruction {
+                    dtype,
+                    register,
+                    uniform,
+                    repeats,
+                    ..
+                } = this.instructions[value];
                 if !uniform && !repeats && last_use[value] == at {
                     last_use[value] = usize::MAX;
                     free.push((register, dtype.bytes_for(1)));
@@ -118,8 +129,14 @@ impl Interpreter {
     /// How many elements a tile should have, for the registers to stay in L1. About
     /// half of them are never touched: those of dense inputs, of constants and of the last step.
     pub fn tile_len(&self) -> usize {
-        let most = if self.computed().count() > 1 { 2048 } else { 4096 };
-        (48 * 1024 / self.footprint).next_multiple_of(128).clamp(512, most)
+        let most = if self.computed().count() > 1 {
+            2048
+        } else {
+            4096
+        };
+        (48 * 1024 / self.footprint)
+            .next_multiple_of(128)
+            .clamp(512, most)
     }
 
     /// Roughly the cycles that `elements` take.
@@ -134,7 +151,9 @@ impl Interpreter {
     }
 
     fn computed(&self) -> impl Iterator<Item = &Instruction> {
-        self.instructions.iter().filter(|it| !it.step.is_leaf() && !it.is_absorbed)
+        self.instructions
+            .iter()
+            .filter(|it| !it.step.is_leaf() && !it.is_absorbed)
     }
 }
 
@@ -160,7 +179,9 @@ fn superinstructions(
     let (mut fused, mut absorbed) = (vec![None; steps.len()], vec![false; steps.len()]);
     for last in (0..steps.len()).rev() {
         let found = Superinstruction::find(steps, last, uniforms, uses);
-        let Some(found) = found.filter(|_| !absorbed[last]) else { continue };
+        let Some(found) = found.filter(|_| !absorbed[last]) else {
+            continue;
+        };
         fused[last] = Some(found);
         let mut pending = Vec::from_iter(steps[last].0.operands());
         while let Some(value) = pending.pop() {

@@ -44,16 +44,27 @@ impl Superinstruction {
         };
         let around = |sum, factor: Option<StepId>| {
             let (call, bias) = split_uniform(sum, BinaryOp::Add);
-            let (Step::Unary(function, argument), DType::F32) = steps[call] else { return None };
+            let (Step::Unary(function, argument), DType::F32) = steps[call] else {
+                return None;
+            };
             let argument = split_uniform(argument, BinaryOp::Mul);
             let factor = factor.map(|factor| split_uniform(factor, BinaryOp::Mul));
-            let has_loop =
-                matches!(function, UnaryOp::Exp | UnaryOp::Log | UnaryOp::Tanh | UnaryOp::Erf);
-            let found = Self { function, argument, bias, factor };
+            let has_loop = matches!(
+                function,
+                UnaryOp::Exp | UnaryOp::Log | UnaryOp::Tanh | UnaryOp::Erf
+            );
+            let found = Self {
+                function,
+                argument,
+                bias,
+                factor,
+            };
             (has_loop && can_absorb(call) && found.is_faster()).then_some(found)
         };
         let with_factor = |(sum, factor)| around(sum, Some(factor));
-        either_order(last, BinaryOp::Mul).find_map(with_factor).or_else(|| around(last, None))
+        either_order(last, BinaryOp::Mul)
+            .find_map(with_factor)
+            .or_else(|| around(last, None))
     }
 
     /// A step costs about half as much in the loop as in a pass of its own. A scale or a bias that
@@ -67,7 +78,10 @@ impl Superinstruction {
     /// The values that it reads.
     pub fn operands(self) -> impl Iterator<Item = StepId> {
         let scaled = [Some(self.argument), self.factor].into_iter().flatten();
-        scaled.flat_map(|(value, scale)| [Some(value), scale]).chain([self.bias]).flatten()
+        scaled
+            .flat_map(|(value, scale)| [Some(value), scale])
+            .chain([self.bias])
+            .flatten()
     }
 
     /// # Safety

@@ -20,8 +20,15 @@ pub struct ArgReduce {
 
 impl ArgReduce {
     pub fn new(cpu: Cpu, request: &Request, largest: bool) -> Self {
-        let op = if largest { ReduceOp::Max } else { ReduceOp::Min };
-        Self { rows: Rows::new(cpu, request.operands().enumerate(), 1), op }
+        let op = if largest {
+            ReduceOp::Max
+        } else {
+            ReduceOp::Min
+        };
+        Self {
+            rows: Rows::new(cpu, request.operands().enumerate(), 1),
+            op,
+        }
     }
 
     #[inline(always)]
@@ -31,17 +38,30 @@ impl ArgReduce {
         if values.len() <= SHORT_ROW {
             let mut found = 0;
             for (at, &value) in values.iter().enumerate().skip(1) {
-                let stays = if self.op == ReduceOp::Max { value <= best } else { value >= best };
+                let stays = if self.op == ReduceOp::Max {
+                    value <= best
+                } else {
+                    value >= best
+                };
                 let stays = stays | best.partial_cmp(&best).is_none();
                 (found, best) = (select(stays, found, at), select(stays, best, value));
             }
             return found;
         }
-        let (total, row) = (Ptr::new(&raw mut best, T::DTYPE), values.as_ptr().cast_mut());
+        let (total, row) = (
+            Ptr::new(&raw mut best, T::DTYPE),
+            values.as_ptr().cast_mut(),
+        );
         let size = (1, values.len());
         // SAFETY: the row is only read, and `best` is its one accumulator.
         unsafe {
-            reduce_rows(self.rows.level(), self.op, total, Ptr::new(row, T::DTYPE).pitched(0), size)
+            reduce_rows(
+                self.rows.level(),
+                self.op,
+                total,
+                Ptr::new(row, T::DTYPE).pitched(0),
+                size,
+            )
         };
         let is_best = |value: &T| (*value == best) | value.partial_cmp(value).is_none();
         // Testing a whole group at once vectorises.

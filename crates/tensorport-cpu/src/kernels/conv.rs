@@ -34,14 +34,32 @@ impl Conv {
             Some(view) => (None, last(view.strides(), 0)),
             None => {
                 let dense = Operand::new(input.dtype, Layout::dense(weight.shape())?);
-                (Some(Map::copy(cpu.clone(), weight, &dense)?), [k as isize, 1])
+                (
+                    Some(Map::copy(cpu.clone(), weight, &dense)?),
+                    [k as isize, 1],
+                )
             }
         };
         let sizes = [filters / groups, geometry.output.iter().product(), k];
-        let gemm = Gemm::new(cpu, input.dtype, input.layout.shape()[0] * groups, sizes, None);
-        let im2col =
-            Im2col { geometry, channel_stride: input.layout.strides()[1], tiling: gemm.tiling };
-        Ok(Self { gemm, im2col, groups, densify, weight_strides })
+        let gemm = Gemm::new(
+            cpu,
+            input.dtype,
+            input.layout.shape()[0] * groups,
+            sizes,
+            None,
+        );
+        let im2col = Im2col {
+            geometry,
+            channel_stride: input.layout.strides()[1],
+            tiling: gemm.tiling,
+        };
+        Ok(Self {
+            gemm,
+            im2col,
+            groups,
+            densify,
+            weight_strides,
+        })
     }
 }
 
@@ -57,7 +75,9 @@ impl Kernel for Conv {
             weight = dense.ptr;
         }
         let weight = weight.strided(self.weight_strides[0], self.weight_strides[1]);
-        let bias = inputs.get(2).map(|bias| firsts[2].strided(bias.layout.strides()[0], 0));
+        let bias = inputs
+            .get(2)
+            .map(|bias| firsts[2].strided(bias.layout.strides()[0], 0));
         let (filters, pixels) = self.gemm.size;
         let image_stride = inputs[0].layout.strides()[0];
         let channels = inputs[1].layout.shape()[1];
@@ -65,10 +85,15 @@ impl Kernel for Conv {
             let (image, group) = (entry / self.groups, entry % self.groups);
             let channel = (group * channels) as isize * self.im2col.channel_stride;
             let source = firsts[0].offset(image as isize * image_stride + channel);
-            let out = firsts[inputs.len()].skip(entry * filters * pixels).pitched(pixels);
+            let out = firsts[inputs.len()]
+                .skip(entry * filters * pixels)
+                .pitched(pixels);
             let im2col = Rhs::Implicit(&self.im2col, source);
             let bias = bias.map(|bias| bias.at(group * filters, 0));
-            Operands { bias, ..Operands::new(weight.at(group * filters, 0), im2col, out) }
+            Operands {
+                bias,
+                ..Operands::new(weight.at(group * filters, 0), im2col, out)
+            }
         };
         // SAFETY: each entry is one group of one image, for which the GEMM was planned.
         unsafe { self.gemm.run(&gemm_operands) }
@@ -90,8 +115,11 @@ impl ImplicitRhs for Im2col {
         cols: Range<usize>,
         scratch: Ptr,
     ) -> Panels {
-        let Self { ref geometry, channel_stride, tiling: tiling @ Tiling { level, lanes, .. } } =
-            *self;
+        let Self {
+            ref geometry,
+            channel_stride,
+            tiling: tiling @ Tiling { level, lanes, .. },
+        } = *self;
         let taps: usize = geometry.windows.iter().map(|window| window.size).product();
         let padded = cols.len().next_multiple_of(lanes);
         // An odd number of vectors a row spreads the rows over the cache's sets.
@@ -104,7 +132,9 @@ impl ImplicitRhs for Im2col {
             for row in rows.clone().take(taps) {
                 let (tap, channels) = (row % taps, (rows.end - row).div_ceil(taps));
                 let source = source.offset((row / taps) as isize * channel_stride);
-                let target = scratch.skip((row - rows.start) * pitch).pitched(taps * pitch);
+                let target = scratch
+                    .skip((row - rows.start) * pitch)
+                    .pitched(taps * pitch);
                 let inside = geometry.outputs_inside(tap % window.size);
                 let mut written = 0;
                 let mut clear_to = |start: usize, end: usize| {
@@ -116,8 +146,9 @@ impl ImplicitRhs for Im2col {
                 for line in cols.start / width..cols.end.div_ceil(width) {
                     let start = cols.start.max(line * width + inside.start);
                     let end = cols.end.min(line * width + inside.end);
-                    let Some(offset) =
-                        geometry.line(line, tap / window.size).filter(|_| start < end)
+                    let Some(offset) = geometry
+                        .line(line, tap / window.size)
+                        .filter(|_| start < end)
                     else {
                         continue;
                     };

@@ -39,17 +39,27 @@ impl Depthwise {
             && weight.layout.is_contiguous()
             && weight.dtype.compute_dtype() == DType::F32
             && windows.len() <= 2
-            && windows.iter().all(|window| wastes_little(window) && window.dilation <= 8);
+            && windows
+                .iter()
+                .all(|window| wastes_little(window) && window.dilation <= 8);
         suits.then(|| {
-            let padded =
-                (geometry.input[1] + 2 * down.padding, geometry.input[2] + 2 * across.padding);
+            let padded = (
+                geometry.input[1] + 2 * down.padding,
+                geometry.input[2] + 2 * across.padding,
+            );
             let tap = |tap| {
                 tap / across.size * down.dilation * padded.1 + tap % across.size * across.dilation
             };
             let taps = (0..down.size * across.size).map(tap).collect();
             let last = (geometry.output[1] - 1) * down.stride * padded.1
                 + (geometry.output[2] - 1) * across.stride;
-            Self { cpu: cpu.clone(), geometry, padded, taps, starts: last + 1 }
+            Self {
+                cpu: cpu.clone(),
+                geometry,
+                padded,
+                taps,
+                starts: last + 1,
+            }
         })
     }
 
@@ -69,14 +79,19 @@ impl Depthwise {
             // SAFETY: the last window ends within the channel, and the slack holds the chains.
             unsafe {
                 for (&tap, &weight) in self.taps.iter().zip(weights) {
-                    let (first, weight) =
-                        (channel.cast::<f32>().add(start + tap), simd.splat_f32s(weight));
+                    let (first, weight) = (
+                        channel.cast::<f32>().add(start + tap),
+                        simd.splat_f32s(weight),
+                    );
                     for (index, chain) in chains.iter_mut().enumerate() {
                         let values = f32::load(simd, first.add(index * I::F32_LANES));
                         *chain = simd.fma_f32s(weight, values, *chain);
                     }
                 }
-                sums.cast::<f32>().add(start).cast::<[I::f32s; CHAINS]>().write_unaligned(chains);
+                sums.cast::<f32>()
+                    .add(start)
+                    .cast::<[I::f32s; CHAINS]>()
+                    .write_unaligned(chains);
             }
         }
     }
@@ -88,40 +103,55 @@ impl Kernel for Depthwise {
         let (level, geometry, taps) = (self.cpu.level, &self.geometry, self.taps.len());
         let ([_, down, across], (rows, pitch)) = (geometry.windows, self.padded);
         let (shape, strides) = (inputs[0].layout.shape(), inputs[0].layout.strides());
-        let (filters, size) =
-            (inputs[1].layout.shape()[0], (geometry.output[1], geometry.output[2]));
+        let (filters, size) = (
+            inputs[1].layout.shape()[0],
+            (geometry.output[1], geometry.output[2]),
+        );
         let cycles = self.starts.saturating_mul(taps + 8) / 8 + 200;
         // SAFETY: each item is one filter on one image, and has its own plane of the output.
-        self.cpu.threads.run(shape[0] * filters, cycles, &|items| unsafe {
-            let channel = Scratch::new(DType::F32, rows * pitch + SLACK)?;
-            let sums = Scratch::new(DType::F32, self.starts + SLACK)?;
-            let (channel, sums) = (channel.ptr, sums.ptr);
-            clear(level, channel.pitched(0), (1, rows * pitch + SLACK));
-            for item in items {
-                let (image, filter) = (item / filters, item % filters);
-                let source = image as isize * strides[0]
-                    + (filter / (filters / shape[1])) as isize * strides[1];
-                let source =
-                    firsts[0].offset(source).strided(geometry.strides[1], geometry.strides[2]);
-                let inside = channel.pitched(pitch).at(down.padding, across.padding);
-                transfer(level, inside, source, (geometry.input[1], geometry.input[2]));
+        self.cpu
+            .threads
+            .run(shape[0] * filters, cycles, &|items| unsafe {
+                let channel = Scratch::new(DType::F32, rows * pitch + SLACK)?;
+                let sums = Scratch::new(DType::F32, self.starts + SLACK)?;
+                let (channel, sums) = (channel.ptr, sums.ptr);
+                clear(level, channel.pitched(0), (1, rows * pitch + SLACK));
+                for item in items {
+                    let (image, filter) = (item / filters, item % filters);
+                    let source = image as isize * strides[0]
+                        + (filter / (filters / shape[1])) as isize * strides[1];
+                    let source = firsts[0]
+                        .offset(source)
+                        .strided(geometry.strides[1], geometry.strides[2]);
+                    let inside = channel.pitched(pitch).at(down.padding, across.padding);
+                    transfer(
+                        level,
+                        inside,
+                        source,
+                        (geometry.input[1], geometry.input[2]),
+                    );
 
-                let floats =
-                    |first: Ptr, len| Staged::load(level, first.pitched(0), DType::F32, (1, len));
-                let weights = floats(firsts[1].skip(filter * taps), taps)?;
-                let weights = weights.matrix.start.slice(taps);
-                let bias =
-                    match inputs.get(2).map(|bias| filter as isize * bias.layout.strides()[0]) {
+                    let floats = |first: Ptr, len| {
+                        Staged::load(level, first.pitched(0), DType::F32, (1, len))
+                    };
+                    let weights = floats(firsts[1].skip(filter * taps), taps)?;
+                    let weights = weights.matrix.start.slice(taps);
+                    let bias = match inputs
+                        .get(2)
+                        .map(|bias| filter as isize * bias.layout.strides()[0])
+                    {
                         Some(at) => *floats(firsts[2].offset(at), 1)?.matrix.start.cast::<f32>(),
                         None => 0.0,
                     };
-                with_level!(level, simd => self.correlate(simd, channel, weights, bias, sums));
+                    with_level!(level, simd => self.correlate(simd, channel, weights, bias, sums));
 
-                let kept = sums.strided((down.stride * pitch) as isize, across.stride as isize);
-                let out = firsts[inputs.len()].skip(item * size.0 * size.1).pitched(size.1);
-                transfer(level, out, kept, size);
-            }
-            Ok(())
-        })
+                    let kept = sums.strided((down.stride * pitch) as isize, across.stride as isize);
+                    let out = firsts[inputs.len()]
+                        .skip(item * size.0 * size.1)
+                        .pitched(size.1);
+                    transfer(level, out, kept, size);
+                }
+                Ok(())
+            })
     }
 }

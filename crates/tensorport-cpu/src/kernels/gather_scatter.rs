@@ -52,7 +52,13 @@ impl Indexer {
         let is_inner = |axis: &Axis| axis.strides[1] == 0 && axis.size <= STRIP;
         let inner = axes.list().last().is_some_and(is_inner).then(|| axes.pop());
         let strips = Strips::innermost(axes, STRIP / inner.as_ref().map_or(1, |axis| axis.size));
-        Ok(Self { op, strips, inner, axis_size: indexed.shape()[axis], axis_stride })
+        Ok(Self {
+            op,
+            strips,
+            inner,
+            axis_size: indexed.shape()[axis],
+            axis_stride,
+        })
     }
 
     /// Visits the pairs of `strips` in row-major order, until an index is out of range.
@@ -91,10 +97,15 @@ impl Indexer {
         let offset_at = |position: isize| {
             // SAFETY: each position that this is given is one of the indices'.
             let index: i64 = unsafe { *indices.offset(position) }.into();
-            ((index as u64) < axis_size as u64).then(|| index as isize * axis_stride).ok_or(index)
+            ((index as u64) < axis_size as u64)
+                .then(|| index as isize * axis_stride)
+                .ok_or(index)
         };
         let refuse = |index| Error::index_out_of_range(self.op, index, axis_size);
-        let inner = self.inner.as_ref().map(|axis| (axis.size, last(&axis.strides, 0)));
+        let inner = self
+            .inner
+            .as_ref()
+            .map(|axis| (axis.size, last(&axis.strides, 0)));
         let mut walk = self.strips.walk(strips);
         while let Some((&[plain, first_index, indexed], len)) = walk.next() {
             // Each use has a loop of its own, in which a length of 1 is a constant.
@@ -104,7 +115,11 @@ impl Indexer {
                         let offset = offset_at(first_index + at * index_step).map_err(refuse)?;
                         let plain = (plain + at * plain_step, $plain_step);
                         let indexed = (indexed + at * indexed_step + offset, $indexed_step);
-                        visit(Run { plain, indexed, len: $len });
+                        visit(Run {
+                            plain,
+                            indexed,
+                            len: $len,
+                        });
                     }
                 };
             }
@@ -133,15 +148,23 @@ unsafe fn copy_run<Word: Copy>(
     // second has at least two.
     unsafe {
         if len == 1 {
-            to.cast::<Word>().offset(to_at).write(*from.cast::<Word>().offset(at));
+            to.cast::<Word>()
+                .offset(to_at)
+                .write(*from.cast::<Word>().offset(at));
         } else if (to_step, step) == (1, 1) && len <= 4 {
             // The first two and the last two, which is quicker than a call.
-            let (to, from) = (to.cast::<Word>().offset(to_at), from.cast::<Word>().offset(at));
+            let (to, from) = (
+                to.cast::<Word>().offset(to_at),
+                from.cast::<Word>().offset(at),
+            );
             to.copy_from_nonoverlapping(from, 2);
-            to.add(len - 2).copy_from_nonoverlapping(from.add(len - 2), 2);
+            to.add(len - 2)
+                .copy_from_nonoverlapping(from.add(len - 2), 2);
         } else if (to_step, step) == (1, 1) {
             let from = from.cast::<Word>().offset(at);
-            to.cast::<Word>().offset(to_at).copy_from_nonoverlapping(from, len);
+            to.cast::<Word>()
+                .offset(to_at)
+                .copy_from_nonoverlapping(from, len);
         } else {
             let to = to.offset(to_at).strided(0, to_step);
             transfer(cpu.level, to, from.offset(at).strided(0, step), (1, len));
@@ -194,7 +217,12 @@ impl Scatter {
     ) -> Result<Self> {
         let (source, indices) = (&request.inputs[0].layout, &request.inputs[1].layout);
         let indexer = Indexer::new("scatter", source, indices, &request.outputs[0].layout, axis)?;
-        Ok(Self { cpu, indexer, combine, unique })
+        Ok(Self {
+            cpu,
+            indexer,
+            combine,
+            unique,
+        })
     }
 
     /// # Safety
@@ -210,7 +238,11 @@ impl Scatter {
             self.indexer.walk(
                 indices,
                 0..self.indexer.strips.count(),
-                |Run { plain, indexed, len }| {
+                |Run {
+                     plain,
+                     indexed,
+                     len,
+                 }| {
                     if vectorises && len > 1 && (plain.1, indexed.1) == (1, 1) {
                         let (totals, values) = (output.offset(indexed.0), source.offset(plain.0));
                         return reduce_columns(
@@ -250,11 +282,13 @@ impl Scatter {
                 DType::F16 => self.combine::<half::f16, f32>(op, operands)?,
                 _ => self.combine::<half::bf16, f32>(op, operands)?,
             }
-            self.indexer.walk(indices, 0..self.indexer.strips.count(), |run| {
-                let indexed = |first: Ptr| first.offset(run.indexed.0).strided(0, run.indexed.1);
-                let distinct = if run.indexed.1 == 0 { 1 } else { run.len };
-                transfer(level, indexed(output), indexed(wide.ptr), (1, distinct));
-            })
+            self.indexer
+                .walk(indices, 0..self.indexer.strips.count(), |run| {
+                    let indexed =
+                        |first: Ptr| first.offset(run.indexed.0).strided(0, run.indexed.1);
+                    let distinct = if run.indexed.1 == 0 { 1 } else { run.len };
+                    transfer(level, indexed(output), indexed(wide.ptr), (1, distinct));
+                })
         }
     }
 }

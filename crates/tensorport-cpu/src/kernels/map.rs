@@ -47,9 +47,16 @@ impl Map {
         if let [(Step::Input(0), _)] | [(Step::Input(0), _), (Step::Cast(0), _)] = program.steps() {
             return Self::copy(cpu, &inputs[0].layout, output);
         }
-        let layouts = std::iter::once(output).chain(inputs).map(|operand| &operand.layout);
+        let layouts = std::iter::once(output)
+            .chain(inputs)
+            .map(|operand| &operand.layout);
         let axes = Axes::new(layouts, 0..output.layout.rank());
-        Ok(Self::tiled(cpu, Some(Interpreter::new(program.steps(), inputs)), axes, output))
+        Ok(Self::tiled(
+            cpu,
+            Some(Interpreter::new(program.steps(), inputs)),
+            axes,
+            output,
+        ))
     }
 
     pub fn copy(cpu: Cpu, from: &Layout, output: &Operand) -> Result<Self> {
@@ -65,8 +72,11 @@ impl Map {
             let down = axes.remove(at);
             is_staged = count >= UNCACHED && down.size >= SQUARE && across.size >= LONG_ROW;
             let width = across.size.min(SQUARE * SQUARE / down.size.min(SQUARE));
-            let (height, width) =
-                if is_staged { transpose::SIZE } else { (SQUARE * SQUARE / width, width) };
+            let (height, width) = if is_staged {
+                transpose::SIZE
+            } else {
+                (SQUARE * SQUARE / width, width)
+            };
             (down, width, height)
         } else if across.size >= LONG_ROW && program.is_some() && has_gaps(&axes, &across) {
             (axes.pop(), area, 1)
@@ -77,19 +87,33 @@ impl Map {
         let cols = Strips::new(axes.none(), across, width);
         let rows = Strips::new(axes, down, height);
         let len = rows.length * cols.length;
-        let cycles = 64 + program.as_ref().map_or(len / 2, |program| program.cycles(len));
+        let cycles = 64
+            + program
+                .as_ref()
+                .map_or(len / 2, |program| program.cycles(len));
         let continues = |input: &usize| {
             let (down, across) = (rows.axis.strides[input + 1], cols.axis.strides[input + 1]);
             across == 1 && (down != 0 || rows.axis.size == 1)
         };
-        let gains = program.as_ref().is_some_and(Interpreter::gains_from_prefetch);
+        let gains = program
+            .as_ref()
+            .is_some_and(Interpreter::gains_from_prefetch);
         let prefetched = (gains && count >= UNCACHED && !is_staged)
             .then(|| (0..cols.axis.strides.len() - 1).filter(continues).collect());
         let is_streamed = Stream::EXISTS
             && output.dtype.bytes_for(count) >= STREAMED_BYTES / if is_staged { 2 } else { 1 }
             && cols.axis.strides[0] == 1
             && cols.length >= transpose::SIZE.1;
-        Self { cpu, program, rows, cols, cycles, prefetched, is_staged, is_streamed }
+        Self {
+            cpu,
+            program,
+            rows,
+            cols,
+            cycles,
+            prefetched,
+            is_staged,
+            is_streamed,
+        }
     }
 
     /// # Safety
@@ -99,34 +123,52 @@ impl Map {
         let capacity = if self.is_staged { 1 } else { self.rows.length } * self.cols.length;
         let (row_strides, col_strides) = (&self.rows.axis.strides[..], &self.cols.axis.strides[..]);
         // SAFETY: each tile lies within every operand, and belongs to one item.
-        self.cpu.threads.run(self.rows.count() * per_row, self.cycles, &|items| unsafe {
-            let machine =
-                self.program.as_ref().map(|it| it.start(level, capacity, inputs, scalars));
-            let stream = self.is_streamed.then(Stream::new);
-            let mut worker = Worker { map: self, machine: machine.transpose()?, stream, output };
-            let stage =
-                self.is_staged.then(|| TransposeBuffer::new(inputs, row_strides, col_strides));
-            let stage = stage.transpose()?;
-            let positions = &mut self.rows.outer.origin()[..];
-            let mut bands = self.rows.walk(items.start / per_row..items.end.div_ceil(per_row));
-            let (mut col, mut left) = (items.start % per_row, items.len());
-            while let Some((origin, rows)) = bands.next() {
-                for col in (mem::take(&mut col)..per_row).take(left) {
-                    left -= 1;
-                    positions
-                        .iter_mut()
-                        .zip(origin)
-                        .for_each(|(position, start)| *position = *start);
-                    let size = (rows, self.cols.advance(col, positions));
-                    let tile = Tile { size, inputs, positions, row_strides, col_strides };
-                    match &stage {
-                        Some(stage) => stage.rows(level, &tile, |row| worker.write(row)),
-                        None => worker.write(&tile),
+        self.cpu
+            .threads
+            .run(self.rows.count() * per_row, self.cycles, &|items| unsafe {
+                let machine = self
+                    .program
+                    .as_ref()
+                    .map(|it| it.start(level, capacity, inputs, scalars));
+                let stream = self.is_streamed.then(Stream::new);
+                let mut worker = Worker {
+                    map: self,
+                    machine: machine.transpose()?,
+                    stream,
+                    output,
+                };
+                let stage = self
+                    .is_staged
+                    .then(|| TransposeBuffer::new(inputs, row_strides, col_strides));
+                let stage = stage.transpose()?;
+                let positions = &mut self.rows.outer.origin()[..];
+                let mut bands = self
+                    .rows
+                    .walk(items.start / per_row..items.end.div_ceil(per_row));
+                let (mut col, mut left) = (items.start % per_row, items.len());
+                while let Some((origin, rows)) = bands.next() {
+                    for col in (mem::take(&mut col)..per_row).take(left) {
+                        left -= 1;
+                        positions
+                            .iter_mut()
+                            .zip(origin)
+                            .for_each(|(position, start)| *position = *start);
+                        let size = (rows, self.cols.advance(col, positions));
+                        let tile = Tile {
+                            size,
+                            inputs,
+                            positions,
+                            row_strides,
+                            col_strides,
+                        };
+                        match &stage {
+                            Some(stage) => stage.rows(level, &tile, |row| worker.write(row)),
+                            None => worker.write(&tile),
+                        }
                     }
                 }
-            }
-            Ok(())
-        })
+                Ok(())
+            })
     }
 }
 
@@ -147,7 +189,9 @@ impl Worker<'_> {
         let mut ahead = SmallVec::<[Ptr; 4]>::new();
         if let Some(prefetched) = &self.map.prefetched {
             ahead.extend(
-                prefetched.iter().map(|&input| tile.input(input).start.skip(size.0 * size.1)),
+                prefetched
+                    .iter()
+                    .map(|&input| tile.input(input).start.skip(size.0 * size.1)),
             );
             ahead.extend(self.stream.is_none().then_some(target.start));
         }
@@ -160,9 +204,9 @@ impl Worker<'_> {
         unsafe {
             let result = match &mut self.machine {
                 None => tile.input(0),
-                Some(machine) => {
-                    machine.run(tile, direct, self.stream.as_ref(), &ahead).pitched(size.1)
-                }
+                Some(machine) => machine
+                    .run(tile, direct, self.stream.as_ref(), &ahead)
+                    .pitched(size.1),
             };
             match &self.stream {
                 _ if result.start.cast::<u8>() == target.start.cast() => {}
@@ -179,8 +223,14 @@ impl Worker<'_> {
 /// An axis along which some input is dense, though it is not along `across`.
 fn transposed_axis(axes: &Axes, across: &Axis) -> Option<usize> {
     let scattered = |operand: &usize| across.strides[*operand].unsigned_abs() > 1;
-    let dense_axis = |operand| axes.list().iter().rposition(|axis| axis.distance(operand) == 1);
-    (1..across.strides.len()).filter(scattered).find_map(dense_axis)
+    let dense_axis = |operand| {
+        axes.list()
+            .iter()
+            .rposition(|axis| axis.distance(operand) == 1)
+    };
+    (1..across.strides.len())
+        .filter(scattered)
+        .find_map(dense_axis)
 }
 
 /// Whether some operand's rows would have to be gathered to make a tile of several.
@@ -188,12 +238,18 @@ fn has_gaps(axes: &Axes, across: &Axis) -> bool {
     let is_gapped = |(&down, &step): (&isize, &isize)| {
         step != 0 && down != 0 && down != step * across.size as isize
     };
-    axes.list().last().is_none_or(|down| down.strides.iter().zip(&across.strides).any(is_gapped))
+    axes.list()
+        .last()
+        .is_none_or(|down| down.strides.iter().zip(&across.strides).any(is_gapped))
 }
 
 /// Removes the innermost axis that makes rows of `width` into a tile of a fair size.
 fn tall_axis(axes: &mut Axes, width: usize) -> Axis {
-    match axes.list().iter().rposition(|axis| axis.size * width >= LONG_ROW) {
+    match axes
+        .list()
+        .iter()
+        .rposition(|axis| axis.size * width >= LONG_ROW)
+    {
         Some(at) => axes.remove(at),
         None => axes.pop(),
     }

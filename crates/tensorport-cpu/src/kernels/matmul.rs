@@ -29,9 +29,11 @@ impl MatMul {
         let ([m, k], [n]) = (last(lhs.layout.shape(), 1), last(out.layout.shape(), 1));
         let [down, across] = last(rhs.layout.strides(), 0);
         let (rhs_strides, bias, activation, residual) = match request.op {
-            Op::Linear { bias, activation, residual } => {
-                ([across, down], bias, activation, residual)
-            }
+            Op::Linear {
+                bias,
+                activation,
+                residual,
+            } => ([across, down], bias, activation, residual),
             _ => ([down, across], false, None, false),
         };
         let transposed = n == 1 && m > 1;
@@ -41,13 +43,20 @@ impl MatMul {
         } else {
             ([m, n, k], rhs_strides)
         };
-        let batch = Axes::new([lhs, rhs, out].map(|it| &it.layout), 0..lhs.layout.rank() - 2);
+        let batch = Axes::new(
+            [lhs, rhs, out].map(|it| &it.layout),
+            0..lhs.layout.rank() - 2,
+        );
         Self {
             gemm: Gemm::new(cpu, lhs.dtype, batch.count(), sizes, Some(strides)),
             batch,
             rhs_offset: rhs.layout.offset(),
             rhs_strides,
-            panels: if request.op == Op::MatMul { "column panels" } else { "row panels" },
+            panels: if request.op == Op::MatMul {
+                "column panels"
+            } else {
+                "row panels"
+            },
             transposed,
             bias: bias.then_some(2),
             residual: residual.then_some(2 + usize::from(bias)),
@@ -63,19 +72,32 @@ impl Kernel for MatMul {
         // The matrix on an operand's last two axes. A vector is a row that repeats.
         let matrix = |first: Ptr, layout: &Layout| {
             let [down, across] = last(layout.strides(), 0);
-            if self.transposed { first.strided(across, down) } else { first.strided(down, across) }
+            if self.transposed {
+                first.strided(across, down)
+            } else {
+                first.strided(down, across)
+            }
         };
         let term = |input: usize| matrix(firsts[input], &request.inputs[input].layout);
         let operands = |entry| {
             let mut at = [0; 3];
             self.batch.advance(entry, &mut at);
             let lhs = matrix(firsts[0].offset(at[0]), &request.inputs[0].layout);
-            let rhs = firsts[1].offset(at[1]).strided(self.rhs_strides[0], self.rhs_strides[1]);
-            let (lhs, rhs) = if self.transposed { (rhs.transposed(), lhs) } else { (lhs, rhs) };
+            let rhs = firsts[1]
+                .offset(at[1])
+                .strided(self.rhs_strides[0], self.rhs_strides[1]);
+            let (lhs, rhs) = if self.transposed {
+                (rhs.transposed(), lhs)
+            } else {
+                (lhs, rhs)
+            };
             Operands {
                 lhs,
                 rhs: packed.map_or(Rhs::Strided(rhs), Rhs::Packed),
-                out: matrix(firsts[firsts.len() - 1].offset(at[2]), &request.outputs[0].layout),
+                out: matrix(
+                    firsts[firsts.len() - 1].offset(at[2]),
+                    &request.outputs[0].layout,
+                ),
                 bias: self.bias.map(term),
                 activation: self.activation,
                 residual: self.residual.map(term),
@@ -92,13 +114,22 @@ impl Kernel for MatMul {
     }
 
     unsafe fn pack(&self, input: usize, buffer: &Buffer) -> Result<Option<Buffer>> {
-        let Gemm { ref cpu, tiling, size: (_, n), k, is_dot_gemv, .. } = self.gemm;
+        let Gemm {
+            ref cpu,
+            tiling,
+            size: (_, n),
+            k,
+            is_dot_gemv,
+            ..
+        } = self.gemm;
         // Dot products can read panels, but gain nothing from them.
         if is_dot_gemv || self.packing(input).is_none() {
             return Ok(None);
         }
         let [k_stride, n_stride] = self.rhs_strides;
-        let rhs = Ptr::start_of(buffer)?.skip(self.rhs_offset).strided(k_stride, n_stride);
+        let rhs = Ptr::start_of(buffer)?
+            .skip(self.rhs_offset)
+            .strided(k_stride, n_stride);
         let packed = allocate(buffer.dtype(), tiling.packed_len((k, n)))?;
         let (start, width) = (Ptr::start_of(&packed)?, tiling.width);
         if !n.is_multiple_of(width) {
@@ -116,7 +147,12 @@ impl Kernel for MatMul {
     }
 
     fn packed_regions(&self, _input: usize) -> Result<Vec<Region>> {
-        let Gemm { tiling, size: (_, n), k, .. } = self.gemm;
+        let Gemm {
+            tiling,
+            size: (_, n),
+            k,
+            ..
+        } = self.gemm;
         let plain = Layout::new(&[k, n], &self.rhs_strides, self.rhs_offset)?;
         let strides = [tiling.width as isize, (k * tiling.width) as isize];
         Region::blocked(&plain, 1, tiling.width, &strides)

@@ -33,17 +33,18 @@ use tensorport_core::{DType, Offer, Op, Request, Result};
 
 pub fn prepare(cpu: Cpu, request: &Request) -> Result<Offer> {
     let (inputs, outputs) = (&request.inputs[..], &request.outputs[..]);
-    let is_f64 = outputs.first().is_some_and(|output| output.dtype == DType::F64);
+    let is_f64 = outputs
+        .first()
+        .is_some_and(|output| output.dtype == DType::F64);
     Ok(match request.op {
         Op::Softmax { .. }
         | Op::Norm { .. }
         | Op::Attention { .. }
         | Op::Rope { .. }
-        | Op::Linear { activation: Some(_), .. }
-            if is_f64 =>
-        {
-            Offer::decline("its kernel computes in f32")
-        }
+        | Op::Linear {
+            activation: Some(_),
+            ..
+        } if is_f64 => Offer::decline("its kernel computes in f32"),
         Op::Map(ref program) => match small_map::SmallMap::new(cpu.level, request, program) {
             Some(small) => Offer::kernel(small),
             None => Offer::kernel(map::Map::new(cpu, program, inputs, &outputs[0])?),
@@ -54,40 +55,57 @@ pub fn prepare(cpu: Cpu, request: &Request) -> Result<Offer> {
             Offer::kernel(reduce::Reduce::new(cpu, &identity, op, axes, inputs)?)
         }
         Op::MapReduce { .. } if inputs.is_empty() => Offer::decline("no input gives it a shape"),
-        Op::MapReduce { ref program, op, axes } => {
-            Offer::kernel(reduce::Reduce::new(cpu, program.steps(), op, axes, inputs)?)
-        }
+        Op::MapReduce {
+            ref program,
+            op,
+            axes,
+        } => Offer::kernel(reduce::Reduce::new(cpu, program.steps(), op, axes, inputs)?),
         Op::MatMul => match small_matmul::SmallMatMul::new(&cpu, request) {
             Some(small) => Offer::kernel(small),
             None => Offer::kernel(matmul::MatMul::new(cpu, request)),
         },
         Op::Linear { .. } => Offer::kernel(matmul::MatMul::new(cpu, request)),
         Op::Gather { axis } => Offer::kernel(gather_scatter::Gather::new(cpu, request, axis)?),
-        Op::Scatter { axis, combine, unique } => {
-            Offer::kernel(gather_scatter::Scatter::new(cpu, request, axis, combine, unique)?)
-        }
+        Op::Scatter {
+            axis,
+            combine,
+            unique,
+        } => Offer::kernel(gather_scatter::Scatter::new(
+            cpu, request, axis, combine, unique,
+        )?),
         Op::Softmax { log } => Offer::kernel(softmax::Softmax::new(cpu, request, log)),
-        Op::Norm { centered, weight, bias } => {
-            Offer::kernel(norm::Norm::new(cpu, request, centered, weight, bias))
-        }
-        Op::Attention { mask, causal, lengths } => {
-            Offer::kernel(attention::Attention::new(cpu, inputs, mask, causal, lengths))
-        }
+        Op::Norm {
+            centered,
+            weight,
+            bias,
+        } => Offer::kernel(norm::Norm::new(cpu, request, centered, weight, bias)),
+        Op::Attention {
+            mask,
+            causal,
+            lengths,
+        } => Offer::kernel(attention::Attention::new(
+            cpu, inputs, mask, causal, lengths,
+        )),
         Op::Rope { interleaved } => Offer::kernel(rope::Rope::new(cpu, request, interleaved)),
-        Op::Conv { ref windows, groups, residual: false, activation: None, .. } => {
-            match depthwise::Depthwise::new(&cpu, request, windows) {
-                Some(depthwise) => Offer::kernel(depthwise),
-                None => Offer::kernel(conv::Conv::new(cpu, request, windows, groups)?),
-            }
-        }
+        Op::Conv {
+            ref windows,
+            groups,
+            residual: false,
+            activation: None,
+            ..
+        } => match depthwise::Depthwise::new(&cpu, request, windows) {
+            Some(depthwise) => Offer::kernel(depthwise),
+            None => Offer::kernel(conv::Conv::new(cpu, request, windows, groups)?),
+        },
         Op::Pool { op, ref windows } => Offer::kernel(pool::Pool::new(cpu, request, op, windows)),
         Op::ArgReduce { largest } => {
             Offer::kernel(arg_reduce::ArgReduce::new(cpu, request, largest))
         }
         Op::Scan(op) => Offer::kernel(scan::Scan::new(cpu, request, op)),
-        Op::Sort { descending } | Op::TopK { largest: descending } => {
-            Offer::kernel(sort::Sort::new(cpu, request, descending))
-        }
+        Op::Sort { descending }
+        | Op::TopK {
+            largest: descending,
+        } => Offer::kernel(sort::Sort::new(cpu, request, descending)),
         _ => Offer::decline("it has no kernel of its own"),
     })
 }

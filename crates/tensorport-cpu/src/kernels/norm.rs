@@ -19,9 +19,17 @@ pub struct Norm {
 
 impl Norm {
     pub fn new(cpu: Cpu, request: &Request, centered: bool, weight: bool, bias: bool) -> Self {
-        let walked = [(0, &request.inputs[0]), (request.inputs.len(), &request.outputs[0])];
+        let walked = [
+            (0, &request.inputs[0]),
+            (request.inputs.len(), &request.outputs[0]),
+        ];
         let (weight, bias) = (weight.then_some(1), bias.then_some(1 + usize::from(weight)));
-        Self { rows: Rows::new(cpu, walked.into_iter(), 1), centered, weight, bias }
+        Self {
+            rows: Rows::new(cpu, walked.into_iter(), 1),
+            centered,
+            weight,
+            bias,
+        }
     }
 }
 
@@ -37,8 +45,13 @@ impl Kernel for Norm {
                 let row = first.strided(0, operand.layout.strides()[0]);
                 Staged::load(level, row, DType::F32, (1, len))
             };
-            let staged = [self.weight.map(stage).transpose()?, self.bias.map(stage).transpose()?];
-            let affine = staged.each_ref().map(|row| Some(row.as_ref()?.matrix.start.slice(len)));
+            let staged = [
+                self.weight.map(stage).transpose()?,
+                self.bias.map(stage).transpose()?,
+            ];
+            let affine = staged
+                .each_ref()
+                .map(|row| Some(row.as_ref()?.matrix.start.slice(len)));
             self.rows.map(launch, DType::F32, &|[x], out| {
                 with_level!(level, simd => {
                     normalize(simd, x.slice(len), out.cast(), centered, epsilon, affine)
@@ -82,7 +95,9 @@ unsafe fn normalize<I: Isa>(
             [Some(weight), None] => emit(x, out, move |at, x| normal(x) * *weight.add(at)),
             [None, Some(bias)] => emit(x, out, move |at, x| normal(x) + *bias.add(at)),
             [Some(weight), Some(bias)] => {
-                emit(x, out, move |at, x| simd.fma(normal(x), *weight.add(at), *bias.add(at)));
+                emit(x, out, move |at, x| {
+                    simd.fma(normal(x), *weight.add(at), *bias.add(at))
+                });
             }
         }
     }

@@ -22,5 +22,9 @@ pub fn first_element(buffer: &Buffer, operand: &Operand) -> Result<Ptr> {
 
 /// The values that `values` ends with, preceded by as many `padding`s as make up `N`.
 pub fn last<T: Copy, const N: usize>(values: &[T], padding: T) -> [T; N] {
-    std::array::from_fn(|at| (values.len() + at).checked_sub(N).map_or(padding, |at| values[at]))
+    std::array::from_fn(|at| {
+        (values.len() + at)
+            .checked_sub(N)
+            .map_or(padding, |at| values[at])
+    })
 }

@@ -25,9 +25,19 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(cpu: Cpu, request: &Request, pool: PoolOp, windows: &[Window]) -> Self {
-        let op = if pool == PoolOp::Max { ReduceOp::Max } else { ReduceOp::Sum };
+        let op = if pool == PoolOp::Max {
+            ReduceOp::Max
+        } else {
+            ReduceOp::Sum
+        };
         let identity = op.identity(accumulator_dtype(op, request.inputs[0].dtype));
-        Self { cpu, geometry: Geometry::new(request, windows), pool, op, identity }
+        Self {
+            cpu,
+            geometry: Geometry::new(request, windows),
+            pool,
+            op,
+            identity,
+        }
     }
 
     /// The distance from the first window of a line to just past the start of its last.
@@ -61,7 +71,13 @@ impl Pool {
             for offset in taps.filter_map(|tap| geometry.line(line, tap)) {
                 let input = plane.offset(offset).strided(0, geometry.strides[2]);
                 let input = Staged::load(level, input, plane.dtype.compute_dtype(), (1, width))?;
-                reduce_columns(level, op, merged.skip(window.padding), input.matrix, (1, width));
+                reduce_columns(
+                    level,
+                    op,
+                    merged.skip(window.padding),
+                    input.matrix,
+                    (1, width),
+                );
             }
             if window.size >= WIDE_WINDOW && window.dilation == 1 {
                 for start in (0..outputs).map(|output| output * window.stride) {
@@ -111,20 +127,25 @@ impl Kernel for Pool {
         let (firsts, input) = (operands(launch)?, &launch.request().inputs[0].layout);
         let (channels, strides) = (input.shape()[1], input.strides());
         let lines = self.geometry.output[0] * self.geometry.output[1];
-        let taps: usize = self.geometry.windows[..2].iter().map(|window| window.size).product();
+        let taps: usize = self.geometry.windows[..2]
+            .iter()
+            .map(|window| window.size)
+            .product();
         let cycles = (self.padded() + 200).saturating_mul(taps);
-        self.cpu.threads.run(input.shape()[0] * channels * lines, cycles, &|items| {
-            let merged = Scratch::new(self.identity.dtype(), self.padded())?;
-            let totals = Scratch::new(self.identity.dtype(), self.starts())?;
-            for item in items {
-                let (image, channel) = (item / lines / channels, item / lines % channels);
-                let plane =
-                    firsts[0].offset(image as isize * strides[0] + channel as isize * strides[1]);
-                let out = firsts[1].skip(item * self.geometry.output[2]);
-                // SAFETY: the plane is the input's, and the line of the output is this item's.
-                unsafe { self.line(plane, item % lines, [merged.ptr, totals.ptr], out)? };
-            }
-            Ok(())
-        })
+        self.cpu
+            .threads
+            .run(input.shape()[0] * channels * lines, cycles, &|items| {
+                let merged = Scratch::new(self.identity.dtype(), self.padded())?;
+                let totals = Scratch::new(self.identity.dtype(), self.starts())?;
+                for item in items {
+                    let (image, channel) = (item / lines / channels, item / lines % channels);
+                    let plane = firsts[0]
+                        .offset(image as isize * strides[0] + channel as isize * strides[1]);
+                    let out = firsts[1].skip(item * self.geometry.output[2]);
+                    // SAFETY: the plane is the input's, and the line of the output is this item's.
+                    unsafe { self.line(plane, item % lines, [merged.ptr, totals.ptr], out)? };
+                }
+                Ok(())
+            })
     }
 }

@@ -70,7 +70,10 @@ impl Reduce {
         layouts.push(&output);
 
         let spans = inputs.iter().map(|input| input.layout.span().len());
-        let largest = 1 + spans.enumerate().max_by_key(|&(_, span)| span).map_or(0, |(at, _)| at);
+        let largest = 1 + spans
+            .enumerate()
+            .max_by_key(|&(_, span)| span)
+            .map_or(0, |(at, _)| at);
         let mut kept = Axes::in_order_of(&layouts, 0..split, largest)?;
         let mut reduced = Axes::in_order_of(&layouts, split..shape.len(), largest)?;
         let (keep, reduce) = (kept.pop(), reduced.pop());
@@ -82,15 +85,26 @@ impl Reduce {
         let across = if along_rows { &reduce } else { &keep };
         let in_place =
             steps.len() == 1 && across.strides[1] == 1 && matches!(steps[0].0, Step::Input(0));
-        let area = if steps.len() == 1 { 4096 } else { program.tile_len() };
-        let width = across.size.min(if along_rows { area } else { area.min(WIDEST_STRIP) });
+        let area = if steps.len() == 1 {
+            4096
+        } else {
+            program.tile_len()
+        };
+        let width = across.size.min(if along_rows {
+            area
+        } else {
+            area.min(WIDEST_STRIP)
+        });
         let height = match () {
             () if in_place => (area / width).max(IN_PLACE_ROWS),
             () if width >= 2 * LONG_ROW => 1,
             () => area / width,
         };
-        let (keep_length, reduce_length) =
-            if along_rows { (height, width) } else { (width, height) };
+        let (keep_length, reduce_length) = if along_rows {
+            (height, width)
+        } else {
+            (width, height)
+        };
         let kept = Strips::new(kept, keep, keep_length);
         let reduced = Strips::new(reduced, reduce, reduce_length);
 
@@ -99,7 +113,18 @@ impl Reduce {
         let parts = parts.clamp(1, reduced.count());
         let cycles = program.cycles(per_strip / parts) + 100;
         let identity = op.identity(accumulator_dtype(op, dtype));
-        Ok(Self { cpu, program, op, identity, kept, reduced, along_rows, in_place, parts, cycles })
+        Ok(Self {
+            cpu,
+            program,
+            op,
+            identity,
+            kept,
+            reduced,
+            along_rows,
+            in_place,
+            parts,
+            cycles,
+        })
     }
 
     /// Sets `totals` to the reduction of `tiles`, for the strip of `len` results at `origin`.
@@ -116,8 +141,11 @@ impl Reduce {
     ) {
         let (level, op) = (self.cpu.level, self.op);
         let (keep, reduce) = (&self.kept.axis.strides[..], &self.reduced.axis.strides[..]);
-        let (row_strides, col_strides) =
-            if self.along_rows { (keep, reduce) } else { (reduce, keep) };
+        let (row_strides, col_strides) = if self.along_rows {
+            (keep, reduce)
+        } else {
+            (reduce, keep)
+        };
         let positions = &mut self.kept.outer.origin()[..];
         // SAFETY: each tile lies within the inputs, and has `len` results.
         unsafe {
@@ -125,9 +153,23 @@ impl Reduce {
             for index in tiles {
                 positions.copy_from_slice(origin);
                 let count = self.reduced.advance(index, positions);
-                let size = if self.along_rows { (len, count) } else { (count, len) };
-                let tile = Tile { size, inputs, positions, row_strides, col_strides };
-                let reduce = if self.along_rows { reduce_rows } else { reduce_columns };
+                let size = if self.along_rows {
+                    (len, count)
+                } else {
+                    (count, len)
+                };
+                let tile = Tile {
+                    size,
+                    inputs,
+                    positions,
+                    row_strides,
+                    col_strides,
+                };
+                let reduce = if self.along_rows {
+                    reduce_rows
+                } else {
+                    reduce_columns
+                };
                 let values = match self.in_place {
                     true => tile.input(0),
                     false => machine.run(&tile, None, None, &[]).pitched(size.1),
@@ -141,7 +183,9 @@ impl Reduce {
     /// `output` is a launch's, and `totals` holds the results of the strip at `origin`.
     unsafe fn store(&self, output: Ptr, (origin, len): (&[isize], usize), totals: Ptr) {
         let last = origin.len() - 1;
-        let target = output.offset(origin[last]).strided(0, self.kept.axis.strides[last]);
+        let target = output
+            .offset(origin[last])
+            .strided(0, self.kept.axis.strides[last]);
         // SAFETY: the strip's `len` results lie in the output at this stride, and `totals` holds as
         // many.
         unsafe { transfer(self.cpu.level, target, totals.pitched(0), (1, len)) }
@@ -156,26 +200,38 @@ impl Kernel for Reduce {
         let (strips, length) = (self.kept.count(), self.kept.length);
         let partials = (parts > 1).then(|| Scratch::new(dtype, strips * parts * length));
         let partials = partials.transpose()?;
-        let partial = |item| partials.as_ref().map(|partials| partials.ptr.skip(item * length));
+        let partial = |item| {
+            partials
+                .as_ref()
+                .map(|partials| partials.ptr.skip(item * length))
+        };
 
         // SAFETY: each item has its own results, or its own partial ones.
-        self.cpu.threads.run(strips * parts, self.cycles, &|items| unsafe {
-            let capacity = if self.in_place { 1 } else { length * self.reduced.length };
-            let mut machine = self.program.start(level, capacity, inputs, launch.scalars())?;
-            let totals = Scratch::new(dtype, length)?;
-            let origin = &mut self.kept.outer.origin()[..];
-            for item in items {
-                origin.fill(0);
-                let len = self.kept.advance(item / parts, origin);
-                let tiles = share(self.reduced.count(), parts, item % parts);
-                self.reduce(&mut machine, inputs, (origin, len), tiles, totals.ptr);
-                match partial(item) {
-                    Some(partial) => crate::block::cast(level, partial, totals.ptr, len),
-                    None => self.store(outputs[0], (origin, len), totals.ptr),
+        self.cpu
+            .threads
+            .run(strips * parts, self.cycles, &|items| unsafe {
+                let capacity = if self.in_place {
+                    1
+                } else {
+                    length * self.reduced.length
+                };
+                let mut machine = self
+                    .program
+                    .start(level, capacity, inputs, launch.scalars())?;
+                let totals = Scratch::new(dtype, length)?;
+                let origin = &mut self.kept.outer.origin()[..];
+                for item in items {
+                    origin.fill(0);
+                    let len = self.kept.advance(item / parts, origin);
+                    let tiles = share(self.reduced.count(), parts, item % parts);
+                    self.reduce(&mut machine, inputs, (origin, len), tiles, totals.ptr);
+                    match partial(item) {
+                        Some(partial) => crate::block::cast(level, partial, totals.ptr, len),
+                        None => self.store(outputs[0], (origin, len), totals.ptr),
+                    }
                 }
-            }
-            Ok(())
-        })?;
+                Ok(())
+            })?;
 
         for (strip, totals) in (0..strips).map_while(|strip| Some((strip, partial(strip * parts)?)))
         {

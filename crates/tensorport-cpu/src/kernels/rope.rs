@@ -11,7 +11,10 @@ pub struct Rope {
 
 impl Rope {
     pub fn new(cpu: Cpu, request: &Request, interleaved: bool) -> Self {
-        Self { rows: Rows::new(cpu, request.operands().enumerate(), 1), interleaved }
+        Self {
+            rows: Rows::new(cpu, request.operands().enumerate(), 1),
+            interleaved,
+        }
     }
 }
 

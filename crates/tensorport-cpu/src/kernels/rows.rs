@@ -34,19 +34,35 @@ impl Rows {
         walked: impl Iterator<Item = (usize, &'a Operand)>,
         cycles: usize,
     ) -> Self {
-        let walked: Vec<_> = walked.map(|(place, operand)| (place, &operand.layout)).collect();
+        let walked: Vec<_> = walked
+            .map(|(place, operand)| (place, &operand.layout))
+            .collect();
         let (shape, last) = (walked[0].1.shape(), walked[0].1.rank() - 1);
-        let fewest =
-            if walked[0].1.strides()[last].unsigned_abs() > NEAR { STRIDED_BATCH } else { 1 };
+        let fewest = if walked[0].1.strides()[last].unsigned_abs() > NEAR {
+            STRIDED_BATCH
+        } else {
+            1
+        };
         let batch = (BATCH / shape[last]).max(fewest);
-        let batch = if batch > COLUMN_UNIT { batch - batch % COLUMN_UNIT } else { batch };
+        let batch = if batch > COLUMN_UNIT {
+            batch - batch % COLUMN_UNIT
+        } else {
+            batch
+        };
         let strips = Strips::innermost(Axes::new(walked.iter().map(|it| it.1), 0..last), batch);
         let cycles = (strips.length * (shape[last] + 16)).saturating_mul(cycles);
-        let walked = walked.iter().map(|&(place, layout)| match layout.shape().get(last) {
-            Some(&len) => (place, len, layout.strides()[last]),
-            None => (place, 1, 1),
-        });
-        Self { cpu, strips, walked: walked.collect(), cycles }
+        let walked = walked
+            .iter()
+            .map(|&(place, layout)| match layout.shape().get(last) {
+                Some(&len) => (place, len, layout.strides()[last]),
+                None => (place, 1, 1),
+            });
+        Self {
+            cpu,
+            strips,
+            walked: walked.collect(),
+            cycles,
+        }
     }
 
     pub fn level(&self) -> Level {
@@ -65,18 +81,24 @@ impl Rows {
         body: &(dyn Fn(&[Matrix], usize) -> Result<()> + Sync),
     ) -> Result<()> {
         let operands = operands(launch)?;
-        self.cpu.threads.run(self.strips.count(), self.cycles, &|items| {
-            for item in items {
-                let mut positions = self.strips.outer.origin();
-                let rows = self.strips.advance(item, &mut positions);
-                let parts = self.walked.iter().enumerate().map(|(at, &(place, _, stride))| {
-                    let start = operands[place].offset(positions[at]);
-                    start.strided(self.strips.axis.strides[at], stride)
-                });
-                body(&parts.collect::<SmallVec<[_; 4]>>(), rows)?;
-            }
-            Ok(())
-        })
+        self.cpu
+            .threads
+            .run(self.strips.count(), self.cycles, &|items| {
+                for item in items {
+                    let mut positions = self.strips.outer.origin();
+                    let rows = self.strips.advance(item, &mut positions);
+                    let parts = self
+                        .walked
+                        .iter()
+                        .enumerate()
+                        .map(|(at, &(place, _, stride))| {
+                            let start = operands[place].offset(positions[at]);
+                            start.strided(self.strips.axis.strides[at], stride)
+                        });
+                    body(&parts.collect::<SmallVec<[_; 4]>>(), rows)?;
+                }
+                Ok(())
+            })
     }
 
     /// Calls `body` with dense rows in `dtype`: one of each of the first `N` walked operands, and
@@ -100,7 +122,10 @@ impl Rows {
             }
             let output = Staged::blank(parts[N], dtype, size(N))?;
             for row in 0..rows {
-                body(std::array::from_fn(|at| inputs[at].matrix.row(row)), output.matrix.row(row));
+                body(
+                    std::array::from_fn(|at| inputs[at].matrix.row(row)),
+                    output.matrix.row(row),
+                );
             }
             output.store(level, parts[N], size(N));
             Ok(())
@@ -117,7 +142,10 @@ impl Rows {
 pub unsafe fn emit(x: &[f32], out: *mut f32, apply: impl Fn(usize, f32) -> f32) {
     let next = x.as_ptr().wrapping_add(x.len().max(512));
     for chunk in chunks(x.len(), 128) {
-        prefetch_bytes(next.wrapping_add(chunk.start), chunk.len() * size_of::<f32>());
+        prefetch_bytes(
+            next.wrapping_add(chunk.start),
+            chunk.len() * size_of::<f32>(),
+        );
         for at in chunk {
             // SAFETY: the position is within `x`, and so within `out`.
             unsafe { out.add(at).write(apply(at, *x.get_unchecked(at))) };

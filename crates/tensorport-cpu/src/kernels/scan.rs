@@ -17,7 +17,10 @@ pub struct Scan {
 
 impl Scan {
     pub fn new(cpu: Cpu, request: &Request, op: ReduceOp) -> Self {
-        Self { rows: Rows::new(cpu, request.operands().enumerate(), 3), op }
+        Self {
+            rows: Rows::new(cpu, request.operands().enumerate(), 3),
+            op,
+        }
     }
 }
 
@@ -29,8 +32,9 @@ impl Kernel for Scan {
             let (size, dtype) = ((rows, len), parts[0].dtype().compute_dtype());
             let is_near = parts[0].dtype() == dtype
                 && (len <= SHORT_ROW || parts[0].col_stride.unsigned_abs() <= NEAR);
-            let staged =
-                (!is_near).then(|| Staged::load(level, parts[0], dtype, size)).transpose()?;
+            let staged = (!is_near)
+                .then(|| Staged::load(level, parts[0], dtype, size))
+                .transpose()?;
             let x = staged.as_ref().map_or(parts[0], |staged| staged.matrix);
             let out = Staged::blank(parts[1], dtype, size)?;
             match (op, dtype) {

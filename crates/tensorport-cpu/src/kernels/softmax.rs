@@ -24,7 +24,10 @@ pub struct Softmax {
 
 impl Softmax {
     pub fn new(cpu: Cpu, request: &Request, log: bool) -> Self {
-        Self { rows: Rows::new(cpu, request.operands().enumerate(), 2), log }
+        Self {
+            rows: Rows::new(cpu, request.operands().enumerate(), 2),
+            log,
+        }
     }
 }
 

@@ -26,7 +26,11 @@ impl Sort {
         let [[len], [count]] =
             [&request.inputs[0], &request.outputs[0]].map(|it| last(it.layout.shape(), 1));
         let cycles = if count < len / 8 { 2 } else { 30 };
-        Self { rows: Rows::new(cpu, request.operands().enumerate(), cycles), descending, count }
+        Self {
+            rows: Rows::new(cpu, request.operands().enumerate(), cycles),
+            descending,
+            count,
+        }
     }
 
     /// Entries among which the wanted ones are. Whenever `buffer` is full, the others are dropped,
@@ -42,10 +46,16 @@ impl Sort {
         for (group, members) in values.chunks(GROUP).enumerate() {
             // Testing a whole group at once vectorises. With a NaN on either side, it passes.
             let loses = |threshold, value| {
-                if self.descending { value <= threshold } else { value >= threshold }
+                if self.descending {
+                    value <= threshold
+                } else {
+                    value >= threshold
+                }
             };
             if threshold.is_some_and(|threshold| {
-                members.iter().fold(true, |all, &it| all & loses(threshold, it))
+                members
+                    .iter()
+                    .fold(true, |all, &it| all & loses(threshold, it))
             }) {
                 continue;
             }

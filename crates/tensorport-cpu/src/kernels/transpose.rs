@@ -53,7 +53,13 @@ impl TransposeBuffer {
             (row_strides[input + 1], col_strides[input + 1]) = (PITCH as isize, 1);
             free = free.skip(bytes(input));
         }
-        Ok(Self { _scratch: scratch, inputs: places, row_strides, col_strides, is_staged })
+        Ok(Self {
+            _scratch: scratch,
+            inputs: places,
+            row_strides,
+            col_strides,
+            is_staged,
+        })
     }
 
     /// Gives `each` the rows of `tile`, as tiles of their own.
@@ -61,19 +67,36 @@ impl TransposeBuffer {
     /// # Safety
     /// The tile lies within the inputs that this was made for, and is at most [`SIZE`].
     pub unsafe fn rows(&self, level: Level, tile: &Tile<'_>, mut each: impl FnMut(&Tile<'_>)) {
-        let Self { inputs, row_strides, col_strides, is_staged, .. } = self;
+        let Self {
+            inputs,
+            row_strides,
+            col_strides,
+            is_staged,
+            ..
+        } = self;
         let mut positions = PerOperand::from(tile.positions);
         for input in (0..inputs.len()).filter(|&input| is_staged[input]) {
             // SAFETY: the tile lies within the input, whose part of the scratch memory holds
             // `SIZE`.
             unsafe {
-                block::copy(level, inputs[input].pitched(PITCH), tile.input(input), tile.size)
+                block::copy(
+                    level,
+                    inputs[input].pitched(PITCH),
+                    tile.input(input),
+                    tile.size,
+                )
             };
             positions[input + 1] = 0;
         }
         for _ in 0..tile.size.0 {
             let size = (1, tile.size.1);
-            let row = Tile { size, inputs, positions: &positions, row_strides, col_strides };
+            let row = Tile {
+                size,
+                inputs,
+                positions: &positions,
+                row_strides,
+                col_strides,
+            };
             let others = (0..inputs.len()).filter(|&input| !is_staged[input]);
             others.for_each(|input| prefetch_below(row.input(input), size.1));
             each(&row);

@@ -17,7 +17,15 @@ impl Geometry {
     pub fn new(request: &Request, windows: &[Window]) -> Self {
         let input = &request.inputs[0].layout;
         Self {
-            windows: last(windows, Window { size: 1, stride: 1, dilation: 1, padding: 0 }),
+            windows: last(
+                windows,
+                Window {
+                    size: 1,
+                    stride: 1,
+                    dilation: 1,
+                    padding: 0,
+                },
+            ),
             input: last(&input.shape()[2..], 1),
             strides: last(&input.strides()[2..], 0),
             output: last(&request.outputs[0].layout.shape()[2..], 1),
@@ -28,7 +36,12 @@ impl Geometry {
     /// count through the first two axes in row-major order.
     pub fn line(&self, line: usize, tap: usize) -> Option<isize> {
         let offset = |axis: usize, output: usize, tap: usize| {
-            let Window { stride, dilation, padding, .. } = self.windows[axis];
+            let Window {
+                stride,
+                dilation,
+                padding,
+                ..
+            } = self.windows[axis];
             let at = (output * stride + tap * dilation).checked_sub(padding)?;
             (at < self.input[axis]).then(|| at as isize * self.strides[axis])
         };
@@ -38,17 +51,34 @@ impl Geometry {
 
     /// The outputs along a line for which `tap` is inside the input.
     pub fn outputs_inside(&self, tap: usize) -> Range<usize> {
-        let Window { stride, dilation, padding, .. } = self.windows[2];
-        let reaching =
-            |at: usize| at.saturating_sub(tap * dilation).div_ceil(stride).min(self.output[2]);
+        let Window {
+            stride,
+            dilation,
+            padding,
+            ..
+        } = self.windows[2];
+        let reaching = |at: usize| {
+            at.saturating_sub(tap * dilation)
+                .div_ceil(stride)
+                .min(self.output[2])
+        };
         reaching(padding)..reaching(padding + self.input[2])
     }
 
     /// How many taps of an output's window on `axis` are inside the input, or inside its padding
     /// too.
     pub fn taps_inside(&self, axis: usize, output: usize, with_padding: bool) -> usize {
-        let Window { size, stride, dilation, padding } = self.windows[axis];
-        let reaching = |at: usize| at.saturating_sub(output * stride).div_ceil(dilation).min(size);
+        let Window {
+            size,
+            stride,
+            dilation,
+            padding,
+        } = self.windows[axis];
+        let reaching = |at: usize| {
+            at.saturating_sub(output * stride)
+                .div_ceil(dilation)
+                .min(size)
+        };
         match with_padding {
             true => reaching(self.input[axis] + 2 * padding),
             false => reaching(self.input[axis] + padding) - reaching(padding),

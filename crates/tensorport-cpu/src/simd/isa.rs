@@ -24,13 +24,21 @@ pub trait Isa: pulp::Simd {
     /// `a × b + c`, in the fastest way.
     #[inline(always)]
     fn fma(self, a: f32, b: f32, c: f32) -> f32 {
-        if Self::FUSED { a.mul_add(b, c) } else { a * b + c }
+        if Self::FUSED {
+            a.mul_add(b, c)
+        } else {
+            a * b + c
+        }
     }
 
     /// [`fma`](Self::fma) on vectors.
     #[inline(always)]
     fn fma_f32s(self, a: Self::f32s, b: Self::f32s, c: Self::f32s) -> Self::f32s {
-        if Self::FUSED { self.mul_add_f32s(a, b, c) } else { self.add_f32s(self.mul_f32s(a, b), c) }
+        if Self::FUSED {
+            self.mul_add_f32s(a, b, c)
+        } else {
+            self.add_f32s(self.mul_f32s(a, b), c)
+        }
     }
 
     /// # Safety
@@ -111,7 +119,12 @@ fn widen_f16(value: f16) -> f32 {
     const REBIAS: u32 = (127 - 15) << 23;
     let bits = u32::from(value.to_bits());
     let magnitude = bits & 0x7fff;
-    let normal = (magnitude << 13) + if magnitude >= 0x7c00 { 2 * REBIAS } else { REBIAS };
+    let normal = (magnitude << 13)
+        + if magnitude >= 0x7c00 {
+            2 * REBIAS
+        } else {
+            REBIAS
+        };
     let subnormal = (magnitude as i32 as f32 / 16_777_216.0).to_bits();
     f32::from_bits(if magnitude < 0x400 { subnormal } else { normal } | (bits & 0x8000) << 16)
 }

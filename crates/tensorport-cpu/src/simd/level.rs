@@ -19,9 +19,13 @@ impl Level {
     pub fn available() -> impl Iterator<Item = Self> {
         let levels = [
             #[cfg(target_arch = "x86_64")]
-            pulp::x86::V4::try_new().filter(|_| is_x86_feature_detected!("f16c")).map(Self::Avx512),
+            pulp::x86::V4::try_new()
+                .filter(|_| is_x86_feature_detected!("f16c"))
+                .map(Self::Avx512),
             #[cfg(target_arch = "x86_64")]
-            pulp::x86::V3::try_new().filter(|_| is_x86_feature_detected!("f16c")).map(Self::Avx2),
+            pulp::x86::V3::try_new()
+                .filter(|_| is_x86_feature_detected!("f16c"))
+                .map(Self::Avx2),
             #[cfg(target_arch = "aarch64")]
             pulp::aarch64::Neon::try_new().map(Self::Neon),
             Some(Self::Portable),

@@ -66,14 +66,22 @@ pub fn exp(simd: impl Isa, x: f32) -> f32 {
 pub fn exp_normal(simd: impl Isa, x: f32) -> f32 {
     let (n, q) = split_exp(simd, x);
     let scale = power_of_two(n);
-    if x < -86.0 { 0.0 } else { simd.fma(q, scale, scale) }
+    if x < -86.0 {
+        0.0
+    } else {
+        simd.fma(q, scale, scale)
+    }
 }
 
 #[inline(always)]
 pub fn expm1(simd: impl Isa, x: f32) -> f32 {
     let (n, q) = split_exp(simd, clamp(x, -20.0, 89.0));
     let half_scale = power_of_two(n.wrapping_sub(1));
-    if n == 0 { q.copysign(x) } else { 2.0 * simd.fma(q, half_scale, half_scale - 0.5) }
+    if n == 0 {
+        q.copysign(x)
+    } else {
+        2.0 * simd.fma(q, half_scale, half_scale - 0.5)
+    }
 }
 
 #[inline(always)]
@@ -89,7 +97,11 @@ pub fn tanh(simd: impl Isa, x: f32) -> f32 {
 #[inline(always)]
 fn split_log(simd: impl Isa, x: f32) -> (f32, f32) {
     const SERIES: [f32; 4] = [2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0];
-    let (normal, bias) = if x < f32::MIN_POSITIVE { (x * 8_388_608.0, 23) } else { (x, 0) };
+    let (normal, bias) = if x < f32::MIN_POSITIVE {
+        (x * 8_388_608.0, 23)
+    } else {
+        (x, 0)
+    };
     let bits = (normal.to_bits() as i32).wrapping_sub(LOWEST_MANTISSA);
     let f = f32::from_bits(((bits & 0x7f_ffff) + LOWEST_MANTISSA) as u32) - 1.0;
     let s = f / (2.0 + f);
@@ -100,7 +112,11 @@ fn split_log(simd: impl Isa, x: f32) -> (f32, f32) {
 /// `ordinary`, or the logarithm of an `x` that is not positive and finite.
 #[inline(always)]
 fn log_or_special(x: f32, ordinary: f32) -> f32 {
-    let finite = if x.to_bits() < f32::INFINITY.to_bits() { ordinary } else { x };
+    let finite = if x.to_bits() < f32::INFINITY.to_bits() {
+        ordinary
+    } else {
+        x
+    };
     let real = if x < 0.0 { f32::NAN } else { finite };
     if x == 0.0 { f32::NEG_INFINITY } else { real }
 }
@@ -135,7 +151,9 @@ pub fn is_ordinary_power(base: f32, exponent: f32) -> bool {
 #[inline(always)]
 pub fn pow(simd: impl Isa, base: f32, exponent: f32) -> f32 {
     let bits = (base.abs().to_bits() as i32).wrapping_sub(LOWEST_MANTISSA);
-    let mantissa = f64::from(f32::from_bits(((bits & 0x7f_ffff) + LOWEST_MANTISSA) as u32));
+    let mantissa = f64::from(f32::from_bits(
+        ((bits & 0x7f_ffff) + LOWEST_MANTISSA) as u32,
+    ));
     let s = (mantissa - 1.0) / (mantissa + 1.0);
     let (z, z2) = (s * s, s * s * (s * s));
     let series = (2.0 + z * (2.0 / 3.0))
@@ -143,11 +161,19 @@ pub fn pow(simd: impl Isa, base: f32, exponent: f32) -> f32 {
     let log = f64::from(exponent) * (f64::from(bits >> 23) * std::f64::consts::LN_2 + s * series);
     let rounded = log as f32;
     let (n, q) = split_exp(simd, clamp(rounded, -104.0, 89.0));
-    let lost = if rounded.abs() < 104.0 { (log - f64::from(rounded)) as f32 } else { 0.0 };
+    let lost = if rounded.abs() < 104.0 {
+        (log - f64::from(rounded)) as f32
+    } else {
+        0.0
+    };
     let size = times_power_of_two(1.0 + simd.fma(lost, 1.0 + q, q), n);
     let shifted = exponent + ROUNDER;
     let signed = f32::from_bits(size.to_bits() | shifted.to_bits() << 31);
-    let of_negative = if shifted - ROUNDER == exponent { signed } else { f32::NAN };
+    let of_negative = if shifted - ROUNDER == exponent {
+        signed
+    } else {
+        f32::NAN
+    };
     if base < 0.0 { of_negative } else { size }
 }
 
@@ -155,14 +181,22 @@ pub fn pow(simd: impl Isa, base: f32, exponent: f32) -> f32 {
 #[inline(always)]
 fn turned_sine(simd: impl Isa, x: f32, quarters: u32) -> f32 {
     const SINE_SERIES: [f32; 4] = [1.0 / 362_880.0, -1.0 / 5040.0, 1.0 / 120.0, -1.0 / 6.0];
-    const COSINE_SERIES: [f32; 6] =
-        [-1.0 / 3_628_800.0, 1.0 / 40_320.0, -1.0 / 720.0, 1.0 / 24.0, -0.5, 1.0];
+    const COSINE_SERIES: [f32; 6] = [
+        -1.0 / 3_628_800.0,
+        1.0 / 40_320.0,
+        -1.0 / 720.0,
+        1.0 / 24.0,
+        -0.5,
+        1.0,
+    ];
     const QUARTER_HIGH: f64 = 6_746_518_852.0 / 4_294_967_296.0;
     const QUARTER_LOW: f64 = 6.077_100_506_506_192e-11;
     let shifted = simd.fma(x, std::f32::consts::FRAC_2_PI, ROUNDER);
     let n = f64::from(shifted - ROUNDER);
     let r = (f64::from(x) - n * QUARTER_HIGH - n * QUARTER_LOW) as f32;
-    let sine = simd.fma(r * r * r, polynomial(simd, r * r, SINE_SERIES), r).copysign(r);
+    let sine = simd
+        .fma(r * r * r, polynomial(simd, r * r, SINE_SERIES), r)
+        .copysign(r);
     let cosine = polynomial(simd, r * r, COSINE_SERIES);
     let quadrant = shifted.to_bits().wrapping_add(quarters);
     let value = if quadrant & 1 == 0 { sine } else { cosine };
@@ -216,7 +250,11 @@ fn gelu(simd: impl Isa, x: f32) -> f32 {
     ];
     let (n, q) = split_exp(simd, polynomial(simd, x.abs(), TAIL));
     let scale = power_of_two(n);
-    let tail = if x.abs() < 6.0 { simd.fma(q, scale, scale) } else { 0.0 };
+    let tail = if x.abs() < 6.0 {
+        simd.fma(q, scale, scale)
+    } else {
+        0.0
+    };
     x * if x < 0.0 { tail } else { 1.0 - tail }
 }
 
@@ -234,9 +272,11 @@ pub fn activate(simd: impl Isa, activation: Activation, x: f32) -> f32 {
         Activation::Relu if x < 0.0 => 0.0,
         Activation::Relu => x,
         Activation::Gelu => gelu(simd, x),
-        Activation::GeluTanh => {
-            gated(simd, x, x * simd.fma(x * x, 0.044715 * TANH_SLOPE, TANH_SLOPE))
-        }
+        Activation::GeluTanh => gated(
+            simd,
+            x,
+            x * simd.fma(x * x, 0.044715 * TANH_SLOPE, TANH_SLOPE),
+        ),
         Activation::Silu => gated(simd, x, x),
     }
 }
@@ -249,7 +289,16 @@ mod tests {
 
     /// Floats of every sign and exponent, and the special ones.
     fn samples() -> Vec<f32> {
-        let special = [0.0, 1.0, f32::INFINITY, f32::MAX, f32::MIN_POSITIVE, 88.72, 88.73, 103.9];
+        let special = [
+            0.0,
+            1.0,
+            f32::INFINITY,
+            f32::MAX,
+            f32::MIN_POSITIVE,
+            88.72,
+            88.73,
+            103.9,
+        ];
         let spread = (0..u32::MAX).step_by(8191).map(f32::from_bits);
         spread.chain(special).chain(special.map(|x| -x)).collect()
     }
@@ -297,7 +346,19 @@ mod tests {
     #[test]
     fn powers_are_within_three_ulps() {
         let (mut bases, mut outputs) = (samples(), samples());
-        let choices = [2.0, 3.0, -1.0, 0.5, -7.25, 0.0, 19.0, 250.0, 1e-3, 1e7, f32::NAN];
+        let choices = [
+            2.0,
+            3.0,
+            -1.0,
+            0.5,
+            -7.25,
+            0.0,
+            19.0,
+            250.0,
+            1e-3,
+            1e7,
+            f32::NAN,
+        ];
         let mut exponents: Vec<_> = choices.into_iter().cycle().take(bases.len()).collect();
         for level in Level::available() {
             let [out, left, right] = [&mut outputs, &mut bases, &mut exponents].map(|v| ptr(v));
@@ -307,7 +368,11 @@ mod tests {
                 let exact = f64::from(base).powf(exponent.into());
                 // A signalling NaN to the power 0 is 1 or NaN, as the C library sees fit.
                 let is_close = ulps(found, exact, exact) <= 3.0 || base.is_nan() && exponent == 0.0;
-                assert!(is_close, "{}: {base:e} ^ {exponent} is {found:e}", level.name());
+                assert!(
+                    is_close,
+                    "{}: {base:e} ^ {exponent} is {found:e}",
+                    level.name()
+                );
             }
         }
     }
@@ -325,7 +390,12 @@ mod tests {
         };
         let (inputs, mut failures) = (samples(), Vec::new());
         for level in Level::available() {
-            for op in [Activation::Relu, Activation::Gelu, Activation::GeluTanh, Activation::Silu] {
+            for op in [
+                Activation::Relu,
+                Activation::Gelu,
+                Activation::GeluTanh,
+                Activation::Silu,
+            ] {
                 let mut values = inputs.clone();
                 // SAFETY: the length is the vector's.
                 unsafe { block::activate(level, op, ptr(&mut values), inputs.len()) };

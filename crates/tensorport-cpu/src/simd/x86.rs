@@ -33,7 +33,9 @@ impl Isa for V3 {
     unsafe fn load_bf16s(self, from: *const bf16) -> Self::f32s {
         // SAFETY: the token proves the features, and the caller promises 8 elements.
         unsafe {
-            cast(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))))
+            cast(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(
+                _mm_loadu_si128(from.cast()),
+            )))
         }
     }
 
@@ -41,7 +43,10 @@ impl Isa for V3 {
     unsafe fn store_f16s(self, to: *mut f16, values: Self::f32s) {
         // SAFETY: the token proves the features, and the caller promises room for 8 elements.
         unsafe {
-            _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(values)));
+            _mm_storeu_si128(
+                to.cast(),
+                _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(values)),
+            );
         }
     }
 
@@ -66,7 +71,10 @@ impl Isa for V3 {
                     _mm256_shuffle_ps::<0xee>(ab_high, cd_high),
                 ];
                 for (index, &column) in columns.iter().enumerate() {
-                    _mm256_storeu_ps(to.offset((half + index as isize) * to_stride).cast(), column);
+                    _mm256_storeu_ps(
+                        to.offset((half + index as isize) * to_stride).cast(),
+                        column,
+                    );
                 }
             }
         }
@@ -101,7 +109,9 @@ impl Isa for V4 {
     unsafe fn load_bf16s(self, from: *const bf16) -> Self::f32s {
         // SAFETY: the token proves the features, and the caller promises 16 elements.
         unsafe {
-            cast(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()))))
+            cast(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(
+                _mm256_loadu_si256(from.cast()),
+            )))
         }
     }
 

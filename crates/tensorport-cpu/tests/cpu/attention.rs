@@ -22,15 +22,24 @@ fn a_hidden_value_changes_no_bit() -> Result<()> {
         for options in [plain.causal(true), plain.mask(&earlier)] {
             let attend = |spoiled: f32| {
                 let value = value.masked_fill(&is_spoiled, spoiled)?;
-                query.attention(&key, &value, &options)?.transpose(1, 2)?.to_vec::<f32>()
+                query
+                    .attention(&key, &value, &options)?
+                    .transpose(1, 2)?
+                    .to_vec::<f32>()
             };
             let blind = SPOILED * 2 * HEAD_DIM;
             let clean = attend(0.0)?;
             for spoiled in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
                 let found = attend(spoiled)?;
-                assert!(found[..blind] == clean[..blind], "{level}: {spoiled} leaked");
+                assert!(
+                    found[..blind] == clean[..blind],
+                    "{level}: {spoiled} leaked"
+                );
                 let is_kept = |x: &f32| *x == spoiled || x.is_nan() && spoiled.is_nan();
-                assert!(found[blind..].iter().all(is_kept), "{level}: {spoiled} was lost");
+                assert!(
+                    found[blind..].iter().all(is_kept),
+                    "{level}: {spoiled} was lost"
+                );
             }
         }
     }

@@ -18,9 +18,18 @@ struct Inputs<'a> {
 impl Inputs<'_> {
     fn next(&self, shape: &[usize]) -> Result<Tensor> {
         let draw = |_| {
-            self.state.set(self.state.get().wrapping_mul(1_664_525).wrapping_add(1_013_904_223));
+            self.state.set(
+                self.state
+                    .get()
+                    .wrapping_mul(1_664_525)
+                    .wrapping_add(1_013_904_223),
+            );
             let whole = (self.state.get() >> 26) as f32 - 32.0;
-            if self.dtype.is_float() { whole / 32.0 } else { whole }
+            if self.dtype.is_float() {
+                whole / 32.0
+            } else {
+                whole
+            }
         };
         let values: Vec<f32> = (0..shape.iter().product()).map(draw).collect();
         Tensor::from_slice(&values, shape, self.device)?.to_dtype(self.dtype)
@@ -30,13 +39,25 @@ impl Inputs<'_> {
 /// Compares `compute` at every level with the plain plugin, which computes floats as f64.
 fn check(name: &str, dtypes: &[DType], compute: impl Fn(&Inputs<'_>) -> Result<Tensor>) {
     let run = |device: &Device, dtype| -> Result<Vec<f64>> {
-        compute(&Inputs { device, dtype, state: Cell::new(1) })?.to_dtype(DType::F64)?.to_vec()
+        compute(&Inputs {
+            device,
+            dtype,
+            state: Cell::new(1),
+        })?
+        .to_dtype(DType::F64)?
+        .to_vec()
     };
     let plain = Device::open("ndarray").unwrap();
     let floats = run(&plain, DType::F64).unwrap();
     for &dtype in dtypes {
-        let expected = if dtype.is_float() { floats.clone() } else { run(&plain, dtype).unwrap() };
-        let largest = expected.iter().fold(0f64, |largest, value| largest.max(value.abs()));
+        let expected = if dtype.is_float() {
+            floats.clone()
+        } else {
+            run(&plain, dtype).unwrap()
+        };
+        let largest = expected
+            .iter()
+            .fold(0f64, |largest, value| largest.max(value.abs()));
         let tolerance = largest
             * match dtype {
                 DType::BF16 => 4e-3,
@@ -50,7 +71,10 @@ fn check(name: &str, dtypes: &[DType], compute: impl Fn(&Inputs<'_>) -> Result<T
             assert_eq!(found.len(), expected.len());
             for (at, (found, expected)) in found.iter().zip(&expected).enumerate() {
                 let is_close = (found - expected).abs() <= tolerance;
-                assert!(is_close, "{name}, {dtype}, {level}: [{at}] is {found}, not {expected}");
+                assert!(
+                    is_close,
+                    "{name}, {dtype}, {level}: [{at}] is {found}, not {expected}"
+                );
             }
         }
     }
@@ -61,26 +85,46 @@ const NUMBERS: &[DType] = &[DType::F32, DType::BF16, DType::F64, DType::I8, DTyp
 
 #[test]
 fn products() {
-    let thin = [[1, 701, 333], [3, 130, 75], [4, 67, 1100], [9, 1100, 70], [301, 1, 90]];
-    for [m, n, k] in thin.into_iter().chain([[53, 211, 1030], [1100, 35, 21], [29, 1093, 64]]) {
+    let thin = [
+        [1, 701, 333],
+        [3, 130, 75],
+        [4, 67, 1100],
+        [9, 1100, 70],
+        [301, 1, 90],
+    ];
+    for [m, n, k] in thin
+        .into_iter()
+        .chain([[53, 211, 1030], [1100, 35, 21], [29, 1093, 64]])
+    {
         let name = format!("{m} × {n} × {k}");
-        check(&name, NUMBERS, |x| x.next(&[m, k])?.matmul(&x.next(&[k, n])?));
-        check(&name, NUMBERS, |x| x.next(&[k, m])?.t()?.matmul(&x.next(&[n, k])?.t()?));
+        check(&name, NUMBERS, |x| {
+            x.next(&[m, k])?.matmul(&x.next(&[k, n])?)
+        });
+        check(&name, NUMBERS, |x| {
+            x.next(&[k, m])?.t()?.matmul(&x.next(&[n, k])?.t()?)
+        });
         check(&name, FLOATS, |x| {
             let (weight, bias) = (x.next(&[n, k])?, x.next(&[n])?);
-            x.next(&[m, k])?.linear_activated(&weight, Some(&bias), Activation::Gelu)
+            x.next(&[m, k])?
+                .linear_activated(&weight, Some(&bias), Activation::Gelu)
         });
     }
     check("one feature", &[DType::F32, DType::F64], |x| {
         let (weight, bias) = (x.next(&[1, 70])?, x.next(&[1])?);
         let layer =
             compile(move |x| Ok(vec![x[0].linear(&weight, Some(&bias))?.relu()?.add(&x[1])?]));
-        Ok(layer.call([x.next(&[301, 70])?, x.next(&[301, 1])?])?.remove(0))
+        Ok(layer
+            .call([x.next(&[301, 70])?, x.next(&[301, 1])?])?
+            .remove(0))
     });
     check("one feature, transposed", FLOATS, |x| {
-        x.next(&[70, 301])?.t()?.linear(&x.next(&[1, 70])?, Some(&x.next(&[1])?))
+        x.next(&[70, 301])?
+            .t()?
+            .linear(&x.next(&[1, 70])?, Some(&x.next(&[1])?))
     });
-    check("batches", NUMBERS, |x| x.next(&[5, 1, 20, 33])?.matmul(&x.next(&[3, 33, 50])?));
+    check("batches", NUMBERS, |x| {
+        x.next(&[5, 1, 20, 33])?.matmul(&x.next(&[3, 33, 50])?)
+    });
 }
 
 #[test]
@@ -90,7 +134,9 @@ fn maps_and_copies() {
             let name = format!("{a} × {b} × {c} in order {order:?}");
             let view = |x: &Inputs<'_>| x.next(&[a, b, c])?.permute(order);
             check(&name, NUMBERS, |x| view(x)?.flip(0)?.contiguous());
-            check(&name, NUMBERS, |x| view(x)?.add(&view(x)?.select(0, 1)?.contiguous()?));
+            check(&name, NUMBERS, |x| {
+                view(x)?.add(&view(x)?.select(0, 1)?.contiguous()?)
+            });
             check(&name, &[DType::F32], |x| view(x)?.tril(3));
         }
     }
@@ -102,8 +148,12 @@ fn one_value_for_each_row() {
         check(&format!("{rows} × {cols}"), &[DType::F32], |x| {
             let (matrix, column) = (x.next(&[2, rows, cols])?, x.next(&[rows, 1])?.add(2)?);
             let chain = compile(|x| Ok(vec![x[0].sub(&x[1])?.mul(&x[2])?.add(&x[2])?.div(&x[3])?]));
-            let inputs =
-                [matrix.add(column.flip(0)?)?, x.next(&[2, 1, 1])?, x.next(&[rows, 1])?, column];
+            let inputs = [
+                matrix.add(column.flip(0)?)?,
+                x.next(&[2, 1, 1])?,
+                x.next(&[rows, 1])?,
+                column,
+            ];
             Ok(chain.call(inputs)?.remove(0))
         });
     }
@@ -113,9 +163,13 @@ fn one_value_for_each_row() {
 fn large_transposes() {
     let view = |x: &Inputs<'_>| x.next(&[2, 521, 259])?.t();
     check("a copy", NUMBERS, |x| view(x)?.contiguous());
-    check("a cast", &[DType::I8], |x| view(x)?.flip(1)?.to_dtype(DType::I32));
+    check("a cast", &[DType::I8], |x| {
+        view(x)?.flip(1)?.to_dtype(DType::I32)
+    });
     check("three inputs", NUMBERS, |x| {
-        view(x)?.gt(0)?.where_cond(view(x)?.select(0, 1)?, x.next(&[259, 521])?)
+        view(x)?
+            .gt(0)?
+            .where_cond(view(x)?.select(0, 1)?, x.next(&[259, 521])?)
     });
     check("positions", &[DType::F32], |x| view(x)?.tril(3));
 }
@@ -129,17 +183,30 @@ fn results_larger_than_the_caches_are_written_to_the_element() -> Result<()> {
         let width = found.size(1)? as i64;
         let expected = (0..found.numel() as i64).map(|at| value(at / width, at % width));
         assert!(
-            found.to_dtype(DType::I64)?.to_vec::<i64>()?.into_iter().eq(expected),
+            found
+                .to_dtype(DType::I64)?
+                .to_vec::<i64>()?
+                .into_iter()
+                .eq(expected),
             "{}",
             found.fact()
         );
         Ok(())
     };
     assert_holds(x.add(numbers(cols)?)?, &|row, col| row * cols + 2 * col)?;
-    let (floats, row) = (x.to_dtype(DType::F32)?, numbers(cols)?.to_dtype(DType::F32)?);
+    let (floats, row) = (
+        x.to_dtype(DType::F32)?,
+        numbers(cols)?.to_dtype(DType::F32)?,
+    );
     assert_holds(floats.sub(row)?, &|row, _| row * cols)?;
     assert_holds(x.t()?.mul(2)?, &|row, col| 2 * (col * cols + row))?;
-    let padded = |row, col| if (3..3 + cols).contains(&col) { row * cols + col - 3 } else { -1 };
+    let padded = |row, col| {
+        if (3..3 + cols).contains(&col) {
+            row * cols + col - 3
+        } else {
+            -1
+        }
+    };
     assert_holds(x.pad(&[(3, 2)], -1)?, &padded)
 }
 
@@ -148,8 +215,12 @@ fn folds() {
     for shape in [[3, 70_001, 2], [130, 37, 67], [2, 40, 4500]] {
         for axes in [&[0][..], &[1], &[2], &[0, 2], &[0, 1], &[0, 1, 2]] {
             let name = format!("{shape:?} over {axes:?}");
-            check(&name, &[DType::F32, DType::BF16, DType::I64], |x| x.next(&shape)?.sum(axes));
-            check(&name, &[DType::F32, DType::I8], |x| x.next(&shape)?.flip(1)?.min(axes));
+            check(&name, &[DType::F32, DType::BF16, DType::I64], |x| {
+                x.next(&shape)?.sum(axes)
+            });
+            check(&name, &[DType::F32, DType::I8], |x| {
+                x.next(&shape)?.flip(1)?.min(axes)
+            });
         }
     }
 }
@@ -158,8 +229,12 @@ fn folds() {
 fn rows() {
     for (shape, axis) in [([37, 2100], 1), ([300, 70], 0), ([1500, 9], 1)] {
         let name = format!("{shape:?} along {axis}");
-        check(&name, &[DType::F32, DType::BF16], |x| x.next(&shape)?.log_softmax(axis));
-        check(&name, &[DType::F32], |x| x.next(&shape)?.add(1e4)?.layer_norm(None, None, 1e-5));
+        check(&name, &[DType::F32, DType::BF16], |x| {
+            x.next(&shape)?.log_softmax(axis)
+        });
+        check(&name, &[DType::F32], |x| {
+            x.next(&shape)?.add(1e4)?.layer_norm(None, None, 1e-5)
+        });
         check(&name, NUMBERS, |x| x.next(&shape)?.argmax(axis));
         check(&name, NUMBERS, |x| x.next(&shape)?.cumsum(axis));
     }
@@ -176,13 +251,18 @@ fn a_long_softmax_is_right_wherever_its_extremes_lie() -> Result<()> {
             .softmax(1)
     });
     let device = Device::open("cpu")?;
-    for (usual, odd) in
-        [(0.0, f32::NAN), (0.0, f32::INFINITY), (f32::NEG_INFINITY, f32::NEG_INFINITY)]
-    {
+    for (usual, odd) in [
+        (0.0, f32::NAN),
+        (0.0, f32::INFINITY),
+        (f32::NEG_INFINITY, f32::NEG_INFINITY),
+    ] {
         let mut values = vec![usual; len as usize];
         values[20_000] = odd;
         let found = Tensor::from_slice(&values, [values.len()], &device)?.softmax(0)?;
-        assert!(found.isnan()?.all(..)?.item::<bool>()?, "{odd} among {usual}");
+        assert!(
+            found.isnan()?.all(..)?.item::<bool>()?,
+            "{odd} among {usual}"
+        );
     }
     Ok(())
 }
@@ -190,8 +270,12 @@ fn a_long_softmax_is_right_wherever_its_extremes_lie() -> Result<()> {
 #[test]
 fn a_long_sort_is_stable() -> Result<()> {
     let device = open(simd_levels()[0], 3);
-    let x =
-        Inputs { device: &device, dtype: DType::F32, state: Cell::new(1) }.next(&[200_000, 2])?;
+    let x = Inputs {
+        device: &device,
+        dtype: DType::F32,
+        state: Cell::new(1),
+    }
+    .next(&[200_000, 2])?;
     let column = x.select(1, 1)?.to_vec::<f32>()?;
     let mut expected: Vec<i64> = (0..200_000).collect();
     expected.sort_by(|&a, &b| column[b as usize].total_cmp(&column[a as usize]));
@@ -206,8 +290,10 @@ fn attention() {
             let name = format!("{variant}, {queries} queries, {keys} keys");
             check(&name, &[DType::F32, DType::BF16], |x| {
                 let query = x.next(&[2, queries, heads, 20])?.transpose(1, 2)?;
-                let (key, value) =
-                    (x.next(&[2, groups, keys, 20])?, x.next(&[2, groups, keys, 16])?);
+                let (key, value) = (
+                    x.next(&[2, groups, keys, 20])?,
+                    x.next(&[2, groups, keys, 16])?,
+                );
                 let lengths = Tensor::from_slice(&[keys as i32 - 7, 50], [2], x.device)?;
                 let mask = x.next(&[2, 1, queries, keys])?.gt(0.9)?;
                 let options = match variant {
@@ -235,7 +321,10 @@ fn windows() {
     for [channels, filters, side, size, stride, groups] in cases {
         let name = format!("{channels} to {filters} channels of {side}², window {size}");
         check(&name, FLOATS, |x| {
-            let options = ConvOptions::new().stride(stride).padding(size / 2).groups(groups);
+            let options = ConvOptions::new()
+                .stride(stride)
+                .padding(size / 2)
+                .groups(groups);
             let weight = x.next(&[filters, channels / groups, size, size])?;
             let input = x.next(&[2, channels, side, side + 3])?;
             input.conv2d(&weight, Some(&x.next(&[filters])?), &options)
@@ -243,7 +332,11 @@ fn windows() {
     }
     for size in [3, 17] {
         let options = PoolOptions::new(size).stride(2).padding(1).ceil_mode(true);
-        check("max pool", FLOATS, |x| x.next(&[2, 3, 40, 51])?.max_pool2d(&options));
-        check("average pool", FLOATS, |x| x.next(&[2, 3, 40, 51])?.avg_pool2d(&options));
+        check("max pool", FLOATS, |x| {
+            x.next(&[2, 3, 40, 51])?.max_pool2d(&options)
+        });
+        check("average pool", FLOATS, |x| {
+            x.next(&[2, 3, 40, 51])?.avg_pool2d(&options)
+        });
     }
 }

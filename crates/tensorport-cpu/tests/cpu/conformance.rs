@@ -14,7 +14,9 @@ fn conforms(level: &str) {
     let report = if level == tensorport_cpu::simd_levels()[0] {
         // This level is the default, so it runs every case even when the others run a sample.
         let suite = Suite::from_env().unwrap().sample(Sample::default());
-        suite.run(&Device::open_with("cpu", &options).unwrap()).unwrap()
+        suite
+            .run(&Device::open_with("cpu", &options).unwrap())
+            .unwrap()
     } else {
         assert_conforms("cpu", &options).unwrap()
     };

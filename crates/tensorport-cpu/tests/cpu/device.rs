@@ -23,7 +23,10 @@ fn an_impossible_allocation_is_an_error() {
     let device = open("portable", 1);
     for len in [1 << 44, usize::MAX] {
         let result = device.backend().alloc(DType::F32, len);
-        assert!(matches!(result, Err(Error::OutOfMemory { .. })), "{len} elements");
+        assert!(
+            matches!(result, Err(Error::OutOfMemory { .. })),
+            "{len} elements"
+        );
     }
     assert_eq!(device.backend().alloc(DType::F32, 7).unwrap().capacity(), 7);
 }
@@ -33,7 +36,11 @@ fn long_sums_stay_exact() -> Result<()> {
     for level in simd_levels() {
         let ones = Tensor::ones([1 << 25], DType::F32, &open(level, 2))?;
         assert_eq!(ones.mean(..)?.item::<f32>()?, 1.0, "{level}");
-        assert_eq!(ones.cumsum(0)?.select(0, -1)?.item::<f32>()?, 33_554_432.0, "{level}");
+        assert_eq!(
+            ones.cumsum(0)?.select(0, -1)?.item::<f32>()?,
+            33_554_432.0,
+            "{level}"
+        );
     }
     Ok(())
 }
@@ -41,7 +48,9 @@ fn long_sums_stay_exact() -> Result<()> {
 #[test]
 fn results_do_not_depend_on_threads_or_on_other_callers() -> Result<()> {
     let compute = |device: &Device| -> Result<Vec<u8>> {
-        let x = Tensor::arange(0, 300 * 700, 1, DType::F32, device)?.sin()?.reshape([300, 700])?;
+        let x = Tensor::arange(0, 300 * 700, 1, DType::F32, device)?
+            .sin()?
+            .reshape([300, 700])?;
         let y = x.linear(&x, None)?.softmax(-1)?.matmul(&x)?;
         Tensor::cat(&[y.sum(0)?, y.sum(..)?.reshape([1])?], 0)?.to_bytes()
     };

@@ -10,7 +10,9 @@ mod superinstructions;
 use tensorport_runtime::{Device, DeviceOptions};
 
 fn open(level: &str, threads: usize) -> Device {
-    let options = DeviceOptions::new().with("simd", level).with("threads", threads);
+    let options = DeviceOptions::new()
+        .with("simd", level)
+        .with("threads", threads);
     let device = Device::open_with("cpu", &options).unwrap();
     device.set_strict(true);
     device

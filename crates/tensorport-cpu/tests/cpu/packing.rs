@@ -12,10 +12,17 @@ fn compare(device: &Device, op: Op, layouts: [Layout; 3]) -> Result<()> {
     let backend = device.backend();
     let [left, right, out] = layouts.map(|layout| Operand::new(DType::F32, layout));
     let request = Request::new(op, vec![left, right], vec![out]);
-    let Offer::Kernel(kernel) = backend.prepare(&request)? else { panic!("{request:?} declined") };
-    assert!(kernel.packing(0).is_none() && kernel.packing(1).is_some(), "{request:?}");
+    let Offer::Kernel(kernel) = backend.prepare(&request)? else {
+        panic!("{request:?} declined")
+    };
+    assert!(
+        kernel.packing(0).is_none() && kernel.packing(1).is_some(),
+        "{request:?}"
+    );
     let filled = |operand: &Operand| {
-        let values: Vec<_> = (0..operand.layout.span().end).map(|at| (at as f32).sin()).collect();
+        let values: Vec<_> = (0..operand.layout.span().end)
+            .map(|at| (at as f32).sin())
+            .collect();
         let buffer = backend.alloc(DType::F32, values.len())?;
         // SAFETY: the buffer is new, and as long as the values.
         unsafe { backend.write(&buffer, as_bytes(&values)) }.map(|()| buffer)
@@ -30,14 +37,21 @@ fn compare(device: &Device, op: Op, layouts: [Layout; 3]) -> Result<()> {
             backend.read(&out, 0, &mut bytes).map(|()| bytes)
         };
         let packed = kernel.pack(1, inputs[1])?;
-        assert!(packed.is_some() && result(&[None, packed])? == result(&[])?, "{request:?}");
+        assert!(
+            packed.is_some() && result(&[None, packed])? == result(&[])?,
+            "{request:?}"
+        );
     }
     Ok(())
 }
 
 #[test]
 fn packing_changes_no_bit() -> Result<()> {
-    let linear = Op::Linear { bias: false, activation: None, residual: false };
+    let linear = Op::Linear {
+        bias: false,
+        activation: None,
+        residual: false,
+    };
     for device in simd_levels().into_iter().map(|level| open(level, 3)) {
         for [m, n, k] in [[16, 384, 64], [31, 333, 1100], [13, 5, 7]] {
             let weight = Layout::new(&[n, k], &[k as isize + 3, 1], 5)?;
@@ -50,7 +64,11 @@ fn packing_changes_no_bit() -> Result<()> {
             compare(
                 &device,
                 Op::MatMul,
-                [Layout::dense(&[2, m, k])?, shared, Layout::dense(&[2, m, n])?],
+                [
+                    Layout::dense(&[2, m, k])?,
+                    shared,
+                    Layout::dense(&[2, m, n])?,
+                ],
             )?;
         }
     }
@@ -69,9 +87,16 @@ fn a_few_rows_give_the_same_bits_from_panels_that_a_longer_input_packed() -> Res
             let layer = compile(move |x| Ok(vec![x[0].linear(&weight, Some(&shift))?]));
             for rows in [9, 1, 2, 3, 4] {
                 let x = [x.narrow(0, 0, rows)?];
-                assert!(layer.plan(&x)?.to_string().contains("packed"), "{rows} × {k} × {n}");
+                assert!(
+                    layer.plan(&x)?.to_string().contains("packed"),
+                    "{rows} × {k} × {n}"
+                );
                 let expected = x[0].linear(&plain, Some(&bias))?.to_bytes()?;
-                assert_eq!(layer.call(x)?[0].to_bytes()?, expected, "{rows} × {k} × {n}");
+                assert_eq!(
+                    layer.call(x)?[0].to_bytes()?,
+                    expected,
+                    "{rows} × {k} × {n}"
+                );
             }
         }
     }
@@ -84,8 +109,12 @@ fn in_out_weights_are_packed_in_their_own_dtype_for_any_number_of_rows() -> Resu
     let (k, n) = (100, 375);
     let layers: [(&str, Layer); 5] = [
         ("matmul", |x, w| x.matmul(w)),
-        ("epilogue", |x, w| x.linear(&w.t()?, Some(&Tensor::ones([375], w.dtype(), w.device())?))),
-        ("broadcast", |x, w| x.matmul(&w.broadcast_to([2, 100, 375])?)),
+        ("epilogue", |x, w| {
+            x.linear(&w.t()?, Some(&Tensor::ones([375], w.dtype(), w.device())?))
+        }),
+        ("broadcast", |x, w| {
+            x.matmul(&w.broadcast_to([2, 100, 375])?)
+        }),
         ("rows flipped", |x, w| x.matmul(&w.flip(0)?)),
         ("columns flipped", |x, w| x.matmul(&w.flip(1)?)),
     ];
@@ -107,7 +136,10 @@ fn in_out_weights_are_packed_in_their_own_dtype_for_any_number_of_rows() -> Resu
                 }
                 drop(function);
                 let grown = device.memory().live.saturating_sub(before);
-                assert!(grown <= dtype.bytes_for(k * n) * 15 / 100, "{name}, {dtype}: {grown}");
+                assert!(
+                    grown <= dtype.bytes_for(k * n) * 15 / 100,
+                    "{name}, {dtype}: {grown}"
+                );
                 assert!(weight.to_bytes()? == plain.to_bytes()?, "{name}, {dtype}");
             }
         }
@@ -125,7 +157,10 @@ struct Wrapped<T> {
 
 impl<T> Wrapped<T> {
     fn burn(&self) -> Result<()> {
-        match self.fuse.try_update(Relaxed, Relaxed, |left| left.checked_sub(1)) {
+        match self
+            .fuse
+            .try_update(Relaxed, Relaxed, |left| left.checked_sub(1))
+        {
             Ok(1) => Err(Error::backend("wrapped", "as planned")),
             _ => Ok(()),
         }
@@ -134,7 +169,11 @@ impl<T> Wrapped<T> {
 
 fn wrapped(has_regions: bool, fuse: &Arc<AtomicUsize>) -> Device {
     let cpu = open("portable", 1);
-    let backend = Wrapped { inner: cpu.backend().clone(), has_regions, fuse: fuse.clone() };
+    let backend = Wrapped {
+        inner: cpu.backend().clone(),
+        has_regions,
+        fuse: fuse.clone(),
+    };
     Device::from_backend(cpu.name().clone(), cpu.info().clone(), Arc::new(backend))
 }
 
@@ -160,15 +199,22 @@ unsafe impl Backend for Wrapped<Arc<dyn Backend>> {
 
     fn prepare(&self, request: &Request) -> Result<Offer> {
         self.burn()?;
-        let Offer::Kernel(inner) = self.inner.prepare(request)? else { panic!("{request:?}") };
-        Ok(Offer::kernel(Wrapped { inner, has_regions: self.has_regions, fuse: self.fuse.clone() }))
+        let Offer::Kernel(inner) = self.inner.prepare(request)? else {
+            panic!("{request:?}")
+        };
+        Ok(Offer::kernel(Wrapped {
+            inner,
+            has_regions: self.has_regions,
+            fuse: self.fuse.clone(),
+        }))
     }
 }
 
 impl Kernel for Wrapped<Arc<dyn Kernel>> {
     unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
         // SAFETY: the launch suits the inner kernel.
-        self.burn().and_then(|()| unsafe { self.inner.launch(launch) })
+        self.burn()
+            .and_then(|()| unsafe { self.inner.launch(launch) })
     }
 
     fn packing(&self, input: usize) -> Option<&'static str> {
@@ -177,11 +223,16 @@ impl Kernel for Wrapped<Arc<dyn Kernel>> {
 
     unsafe fn pack(&self, input: usize, buffer: &Buffer) -> Result<Option<Buffer>> {
         // SAFETY: the buffer suits the inner kernel.
-        self.burn().and_then(|()| unsafe { self.inner.pack(input, buffer) })
+        self.burn()
+            .and_then(|()| unsafe { self.inner.pack(input, buffer) })
     }
 
     fn packed_regions(&self, input: usize) -> Result<Vec<Region>> {
-        if self.has_regions { self.inner.packed_regions(input) } else { Ok(Vec::new()) }
+        if self.has_regions {
+            self.inner.packed_regions(input)
+        } else {
+            Ok(Vec::new())
+        }
     }
 }
 
@@ -219,8 +270,14 @@ fn a_form_with_no_regions_stands_beside_the_original_until_that_changes() -> Res
     let (x, bytes) = (weight.narrow(0, 0, 8)?.copy()?, weight.to_bytes()?);
     let (plain, captured) = (device.memory().live, weight.clone());
     let layer = compile(move |x| Ok(vec![x[0].linear(&captured, None)?]));
-    assert_eq!(layer.call([x.clone()])?[0].to_bytes()?, x.linear(&weight, None)?.to_bytes()?);
-    assert_eq!((weight.to_bytes()?, device.memory().live), (bytes.clone(), plain + bytes.len()));
+    assert_eq!(
+        layer.call([x.clone()])?[0].to_bytes()?,
+        x.linear(&weight, None)?.to_bytes()?
+    );
+    assert_eq!(
+        (weight.to_bytes()?, device.memory().live),
+        (bytes.clone(), plain + bytes.len())
+    );
     drop(layer);
     let _updated = weight.slice_assign(&[..8], &x)?;
     assert_eq!(device.memory().live, plain);

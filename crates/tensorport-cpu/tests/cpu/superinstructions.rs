@@ -30,7 +30,10 @@ fn one_pass_changes_no_bit() -> Result<()> {
             assert!(same(&x.gelu()?, &by_steps(&x)?.0)?, "{len} elements");
             for (at, program) in programs.into_iter().enumerate() {
                 let fused = compile(move |x| Ok(vec![program(&x[0])?])).call([x.clone()])?;
-                assert!(same(&fused[0], &program(&x)?)?, "program {at}, {len} elements");
+                assert!(
+                    same(&fused[0], &program(&x)?)?,
+                    "program {at}, {len} elements"
+                );
             }
         }
     }
@@ -50,11 +53,22 @@ fn each_function_takes_any_part_of_the_arithmetic() -> Result<()> {
         // The factor has one value in each row.
         |f, x| f(&x[0].mul(0.5)?)?.add(3.0)?.mul(&x[1]),
         // Two functions meet in one product, or one is within the other's argument.
-        |f, x| f(&x[0].mul(0.5)?)?.add(1.0)?.mul(&f(&x[0].mul(2.0)?)?.add(3.0)?),
-        |f, x| f(&f(&x[0].mul(0.25)?)?.add(2.0)?.mul(0.5)?)?.add(1.0)?.mul(&x[0]),
+        |f, x| {
+            f(&x[0].mul(0.5)?)?
+                .add(1.0)?
+                .mul(&f(&x[0].mul(2.0)?)?.add(3.0)?)
+        },
+        |f, x| {
+            f(&f(&x[0].mul(0.25)?)?.add(2.0)?.mul(0.5)?)?
+                .add(1.0)?
+                .mul(&x[0])
+        },
     ];
     let bits = |x: &Tensor| -> Result<Vec<_>> {
-        Ok(x.to_vec::<f32>()?.iter().map(|x| (!x.is_nan()).then(|| x.to_bits())).collect())
+        Ok(x.to_vec::<f32>()?
+            .iter()
+            .map(|x| (!x.is_nan()).then(|| x.to_bits()))
+            .collect())
     };
     for device in simd_levels().into_iter().map(|level| open(level, 2)) {
         let special = [0.0, -0.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];

@@ -29,14 +29,16 @@ impl Gemm {
         problem: Problem,
         tf32: bool,
     ) -> Result<Option<Self>> {
-        let (Some(data), Some(scale)) =
-            (api::data_type(problem.dtype), api::data_type(problem.dtype.compute_dtype()))
-        else {
+        let (Some(data), Some(scale)) = (
+            api::data_type(problem.dtype),
+            api::data_type(problem.dtype.compute_dtype()),
+        ) else {
             return Ok(None);
         };
         let operation = operation(session, &problem, scale, tf32)?;
-        let [a, b, c, d] =
-            problem.matrices.map(|matrix| layout(session, matrix, data, problem.batch));
+        let [a, b, c, d] = problem
+            .matrices
+            .map(|matrix| layout(session, matrix, data, problem.batch));
         let layouts = [a?, b?, c?, d?];
         let preference = preference(session, &problem)?;
 
@@ -59,7 +61,10 @@ impl Gemm {
                 &mut found,
             )
         });
-        if matches!(status, api::NOT_SUPPORTED | api::INVALID_VALUE | api::ARCH_MISMATCH) {
+        if matches!(
+            status,
+            api::NOT_SUPPORTED | api::INVALID_VALUE | api::ARCH_MISMATCH
+        ) {
             return Ok(None);
         }
         session.check(status)?;
@@ -83,13 +88,24 @@ impl Gemm {
     /// # Safety
     /// As for [`Kernel::launch`], and the launch has the scratch memory that this asks for.
     pub(crate) unsafe fn launch_on(&self, launch: &Launch<'_>, stream: Handle) -> Result<()> {
-        let Self { session, problem, choice, .. } = self;
+        let Self {
+            session,
+            problem,
+            choice,
+            ..
+        } = self;
         let input = |index: usize| Memory::address_of(launch.inputs()[index]);
-        let (a, b, d) = (input(1)?, input(0)?, Memory::address_of(launch.outputs()[0])?);
+        let (a, b, d) = (
+            input(1)?,
+            input(0)?,
+            Memory::address_of(launch.outputs()[0])?,
+        );
         let c = problem.residual.map_or(Ok(d), input)?;
         let workspace = launch.scratch().first().map_or(Ok(0), Memory::address_of)?;
-        let (alpha, beta) =
-            (self.alpha_or_beta(true), self.alpha_or_beta(problem.residual.is_some()));
+        let (alpha, beta) = (
+            self.alpha_or_beta(true),
+            self.alpha_or_beta(problem.residual.is_some()),
+        );
         let layouts = self.layouts.each_ref().map(|layout| layout.handle);
 
         let mut operation = self.operation.lock();
@@ -128,7 +144,11 @@ impl Kernel for Gemm {
         let (queue, bytes) = (&self.session.queue, self.choice.workspace_bytes);
         let own;
         let launch = if bytes > 0 && launch.scratch().is_empty() {
-            own = [Buffer::new(DType::U32, bytes.div_ceil(4), Memory::new(queue, bytes)?)];
+            own = [Buffer::new(
+                DType::U32,
+                bytes.div_ceil(4),
+                Memory::new(queue, bytes)?,
+            )];
             launch.with_scratch(&own)
         } else {
             *launch
@@ -139,7 +159,11 @@ impl Kernel for Gemm {
 
     fn scratch(&self, _is_packed: bool) -> &[usize] {
         let bytes = &self.choice.workspace_bytes;
-        if *bytes > 0 { slice::from_ref(bytes) } else { &[] }
+        if *bytes > 0 {
+            slice::from_ref(bytes)
+        } else {
+            &[]
+        }
     }
 }
 
@@ -164,7 +188,15 @@ fn operation(session: &Session, problem: &Problem, scale: c_int, tf32: bool) -> 
 }
 
 fn layout(session: &Session, matrix: Matrix, data: c_int, batch: usize) -> Result<Descriptor> {
-    let (calls, Matrix { rows, columns, leading, .. }) = (session.calls, matrix);
+    let (
+        calls,
+        Matrix {
+            rows,
+            columns,
+            leading,
+            ..
+        },
+    ) = (session.calls, matrix);
     // SAFETY: it only writes the handle.
     let create =
         |out: &mut Handle| unsafe { (calls.layout_create)(out, data, rows, columns, leading) };
@@ -182,9 +214,10 @@ fn preference(session: &Session, problem: &Problem) -> Result<Descriptor> {
         session.descriptor(create, calls.preference_set, calls.preference_destroy)?;
     session.check(preference.set(&api::PREF_MAX_WORKSPACE_BYTES, WORKSPACE_BYTES as u64))?;
     // The other ways to split a long sum round its parts to the output's dtype.
-    session.check(
-        preference.set(&api::PREF_REDUCTION_SCHEME_MASK, api::REDUCTION_SCHEME_COMPUTE_TYPE),
-    )?;
+    session.check(preference.set(
+        &api::PREF_REDUCTION_SCHEME_MASK,
+        api::REDUCTION_SCHEME_COMPUTE_TYPE,
+    ))?;
     for (matrix, attribute) in api::PREF_MIN_ALIGNMENT_BYTES.iter().enumerate() {
         session.check(preference.set(attribute, problem.alignment(matrix)))?;
     }

@@ -33,15 +33,22 @@ fn search(gpu: &Gpu) -> Search {
 
 /// A note for the user, if cuBLASLt is missing.
 pub(crate) fn absence(gpu: &Gpu) -> Option<String> {
-    search(gpu).locate().err().map(|reason| format!("{reason}: {COST}"))
+    search(gpu)
+        .locate()
+        .err()
+        .map(|reason| format!("{reason}: {COST}"))
 }
 
 /// Loads the library, which is large, the first time that a GEMM needs it.
 fn calls(gpu: &Gpu) -> Option<&'static Calls> {
     static CALLS: OnceLock<Option<Calls>> = OnceLock::new();
     let load = || {
-        let calls = search(gpu).load().and_then(|library| Calls::resolve(&library, 0));
-        calls.inspect_err(|reason| log::warn!("{reason}: {COST}")).ok()
+        let calls = search(gpu)
+            .load()
+            .and_then(|library| Calls::resolve(&library, 0));
+        calls
+            .inspect_err(|reason| log::warn!("{reason}: {COST}"))
+            .ok()
     };
     CALLS.get_or_init(load).as_ref()
 }
@@ -59,7 +66,13 @@ pub(crate) struct Blas {
 impl Blas {
     pub(crate) fn new(gpu: &'static Gpu, queue: Arc<Queue>, tf32: bool) -> Self {
         let has_tensor_cores = gpu.info().limits.get("compute-capability") >= Some(&80);
-        Self { gpu, queue, tf32, has_tensor_cores, session: Mutex::new(None) }
+        Self {
+            gpu,
+            queue,
+            tf32,
+            has_tensor_cores,
+            session: Mutex::new(None),
+        }
     }
 
     fn session(&self) -> Result<Option<Arc<Session>>> {
@@ -111,7 +124,9 @@ impl OwnKernels for Blas {
                 return Ok(self.session()?.map(|_| Offer::decline(reason)));
             }
         };
-        let Some(session) = self.session()? else { return Ok(None) };
+        let Some(session) = self.session()? else {
+            return Ok(None);
+        };
         let has_epilogue = problem.has_epilogue();
         Ok(match Gemm::new(&session, problem, self.tf32)? {
             Some(gemm) => Some(Offer::kernel(gemm)),

@@ -28,8 +28,9 @@ impl Matrix {
     fn transpose_of(rows: (usize, isize), columns: (usize, isize)) -> Option<Self> {
         let stored = |(length, step): (usize, isize), (count, gap): (usize, isize), transposed| {
             let leading = if count == 1 { length as isize } else { gap };
-            let fits =
-                [length, count, leading as usize].iter().all(|&size| size <= i32::MAX as usize);
+            let fits = [length, count, leading as usize]
+                .iter()
+                .all(|&size| size <= i32::MAX as usize);
             (fits && (step == 1 || length == 1) && leading >= length as isize).then_some(Self {
                 rows: length as u64,
                 columns: count as u64,
@@ -44,7 +45,10 @@ impl Matrix {
     /// The same, for the last two axes of a layout.
     fn of(layout: &Layout) -> Option<Self> {
         let axis = |back: usize| {
-            (layout.shape()[layout.rank() - back], layout.strides()[layout.rank() - back])
+            (
+                layout.shape()[layout.rank() - back],
+                layout.strides()[layout.rank() - back],
+            )
         };
         Self::transpose_of(axis(2), axis(1))
     }
@@ -84,7 +88,11 @@ impl Problem {
         let gemm = |rhs| Self::gemm(output.dtype, [rhs, &lhs.layout, &output.layout]);
         match request.op {
             Op::MatMul => gemm(&rhs.layout).ok_or(Misfit::Gemm),
-            Op::Linear { bias, activation, residual } => {
+            Op::Linear {
+                bias,
+                activation,
+                residual,
+            } => {
                 let weight = rhs.layout.permute(&[1, 0]).map_err(|_| Misfit::Gemm)?;
                 let mut problem = gemm(&weight).ok_or(Misfit::Gemm)?;
                 problem
@@ -100,7 +108,12 @@ impl Problem {
     fn gemm(dtype: DType, [a, b, d]: [&Layout; 3]) -> Option<Self> {
         api::data_type(dtype)?;
         let layouts = [a, b, d, d];
-        let mut matrices = [Matrix::of(a)?, Matrix::of(b)?, Matrix::of(d)?, Matrix::of(d)?];
+        let mut matrices = [
+            Matrix::of(a)?,
+            Matrix::of(b)?,
+            Matrix::of(d)?,
+            Matrix::of(d)?,
+        ];
         let sizes = &d.shape()[..d.rank() - 2];
         let strides = |axis: usize| layouts.map(|layout| layout.strides()[axis]);
 
@@ -108,7 +121,9 @@ impl Problem {
             (2..=MAX_BATCH).contains(&sizes[axis])
                 && strides(axis).iter().all(|&stride| stride >= 0)
         };
-        let strided = (0..sizes.len()).filter(can_stride).max_by_key(|&axis| sizes[axis]);
+        let strided = (0..sizes.len())
+            .filter(can_stride)
+            .max_by_key(|&axis| sizes[axis]);
         if let Some(axis) = strided {
             for (matrix, stride) in matrices.iter_mut().zip(strides(axis)) {
                 matrix.batch_stride = stride as i64;
@@ -132,7 +147,15 @@ impl Problem {
         let in_bytes = |start: [usize; 4]| start.map(|position| dtype.bytes_for(position) as u64);
         let starts = starts.into_iter().map(in_bytes).collect();
         let epilogue = api::EPILOGUE_DEFAULT;
-        Some(Self { dtype, matrices, batch, starts, epilogue, bias: None, residual: None })
+        Some(Self {
+            dtype,
+            matrices,
+            batch,
+            starts,
+            epilogue,
+            bias: None,
+            residual: None,
+        })
     }
 
     fn add_epilogue(
@@ -182,7 +205,9 @@ impl Problem {
     /// The power of two, up to the 256 of a buffer's start, that divides every address at which
     /// one of the four matrices starts.
     pub(crate) fn alignment(&self, matrix: usize) -> u32 {
-        let stride = self.dtype.bytes_for(self.matrices[matrix].batch_stride as usize) as u64;
+        let stride = self
+            .dtype
+            .bytes_for(self.matrices[matrix].batch_stride as usize) as u64;
         1 << self
             .starts
             .iter()
@@ -219,7 +244,11 @@ mod tests {
         {
             let at = |which: usize, row: u64, column: u64| {
                 let matrix = problem.matrices[which];
-                let (row, column) = if matrix.transposed { (column, row) } else { (row, column) };
+                let (row, column) = if matrix.transposed {
+                    (column, row)
+                } else {
+                    (row, column)
+                };
                 assert!(
                     row < matrix.rows
                         && column < matrix.columns
@@ -242,10 +271,18 @@ mod tests {
         let [outer, inner, rows, columns] = shape;
         vec![
             dense(&shape),
-            dense(&[outer, inner, columns, rows]).permute(&[0, 1, 3, 2]).unwrap(),
-            dense(&[outer, rows, inner, columns]).permute(&[0, 2, 1, 3]).unwrap(),
-            dense(&[outer, inner, rows, columns + 3]).slice(3, 1..columns + 1, 1).unwrap(),
-            dense(&[outer, 1, rows, columns]).broadcast_to(&shape).unwrap(),
+            dense(&[outer, inner, columns, rows])
+                .permute(&[0, 1, 3, 2])
+                .unwrap(),
+            dense(&[outer, rows, inner, columns])
+                .permute(&[0, 2, 1, 3])
+                .unwrap(),
+            dense(&[outer, inner, rows, columns + 3])
+                .slice(3, 1..columns + 1, 1)
+                .unwrap(),
+            dense(&[outer, 1, rows, columns])
+                .broadcast_to(&shape)
+                .unwrap(),
             dense(&shape).flip(1).unwrap(),
         ]
     }
@@ -261,7 +298,10 @@ mod tests {
                     let terms = |at: usize| {
                         let (entry, row, column) = (at / (m * n), at / n % m, at % n);
                         let pair = |inner| {
-                            (x[(entry * m + row) * k + inner], y[(entry * k + inner) * n + column])
+                            (
+                                x[(entry * m + row) * k + inner],
+                                y[(entry * k + inner) * n + column],
+                            )
                         };
                         (at, (0..k).map(pair).collect())
                     };
@@ -280,18 +320,28 @@ mod tests {
         let repeated = dense(&[4]).broadcast_to(&[1, 4, 4]).unwrap();
         let windows = dense(&[1, 7]).windows(1, 4, 1).unwrap();
         for view in [flipped, stepped, repeated, windows] {
-            assert_eq!(problem(Op::MatMul, &[&view, &square], &[1, 4, 4]), Err(Misfit::Gemm));
+            assert_eq!(
+                problem(Op::MatMul, &[&view, &square], &[1, 4, 4]),
+                Err(Misfit::Gemm)
+            );
         }
     }
 
     #[test]
     fn an_epilogue_is_taken_only_where_it_means_the_same() {
-        let (x, weight, bias) =
-            (dense(&[2, 3]), dense(&[4, 3]), dense(&[12]).slice(0, 8..12, 1).unwrap());
+        let (x, weight, bias) = (
+            dense(&[2, 3]),
+            dense(&[4, 3]),
+            dense(&[12]).slice(0, 8..12, 1).unwrap(),
+        );
         let residual = dense(&[2, 6]).slice(1, 2..6, 1).unwrap();
         let linear = |activation, with_residual| {
             let inputs = [&x, &weight, &bias, &residual];
-            let op = Op::Linear { bias: true, activation, residual: with_residual };
+            let op = Op::Linear {
+                bias: true,
+                activation,
+                residual: with_residual,
+            };
             problem(op, &inputs[..3 + usize::from(with_residual)], &[2, 4])
         };
         let plain = linear(None, true).unwrap();
@@ -299,7 +349,14 @@ mod tests {
             (plain.epilogue, plain.bias, plain.residual),
             (api::EPILOGUE_BIAS, Some((2, 16)), Some(3))
         );
-        assert_eq!((plain.matrices[2].leading, plain.starts[0][2], plain.alignment(2)), (6, 4, 4));
+        assert_eq!(
+            (
+                plain.matrices[2].leading,
+                plain.starts[0][2],
+                plain.alignment(2)
+            ),
+            (6, 4, 4)
+        );
 
         for (activation, residual) in [
             (Activation::GeluTanh, true),
@@ -307,9 +364,16 @@ mod tests {
             (Activation::Silu, false),
             (Activation::Relu, false),
         ] {
-            assert!(matches!(linear(Some(activation), residual), Err(Misfit::Epilogue(_))));
+            assert!(matches!(
+                linear(Some(activation), residual),
+                Err(Misfit::Epilogue(_))
+            ));
         }
-        let op = Op::Linear { bias: true, activation: None, residual: false };
+        let op = Op::Linear {
+            bias: true,
+            activation: None,
+            residual: false,
+        };
         let unaligned = dense(&[5]).slice(0, 1..5, 1).unwrap();
         assert!(matches!(
             problem(op, &[&x, &weight, &unaligned], &[2, 4]),

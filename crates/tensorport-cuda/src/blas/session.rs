@@ -22,7 +22,11 @@ impl Session {
         // SAFETY: it only writes the handle.
         let status = queue.in_context(|| unsafe { (calls.create)(&mut handle) });
         check(calls, queue, status)?;
-        Ok(Self { calls, queue: queue.clone(), handle })
+        Ok(Self {
+            calls,
+            queue: queue.clone(),
+            handle,
+        })
     }
 
     #[inline]
@@ -39,14 +43,19 @@ impl Session {
     ) -> Result<Descriptor> {
         let mut handle = Handle::NULL;
         self.check(create(&mut handle))?;
-        Ok(Descriptor { handle, set, destroy })
+        Ok(Descriptor {
+            handle,
+            set,
+            destroy,
+        })
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
         // SAFETY: every kernel held this session and is gone, and the queue has drained.
-        self.queue.release(|| unsafe { (self.calls.destroy)(self.handle) });
+        self.queue
+            .release(|| unsafe { (self.calls.destroy)(self.handle) });
     }
 }
 
@@ -78,7 +87,14 @@ impl Descriptor {
     #[inline]
     pub(crate) fn set<T>(&mut self, attribute: &Attribute<T>, value: T) -> Status {
         // SAFETY: the descriptor is alive and not shared, and the call copies that many bytes.
-        unsafe { (self.set)(self.handle, attribute.0, (&raw const value).cast(), size_of::<T>()) }
+        unsafe {
+            (self.set)(
+                self.handle,
+                attribute.0,
+                (&raw const value).cast(),
+                size_of::<T>(),
+            )
+        }
     }
 }
 

@@ -16,8 +16,14 @@ static LIBRARIES: LazyLock<String> = LazyLock::new(|| {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/mocked/library.rs");
     for release in [12, 13] {
         let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()));
-        rustc.args(["--edition=2024", "--crate-type=cdylib", &format!("--cfg=nvrtc_{release}")]);
-        rustc.arg(&source).args(["-o", &format!("{folder}/libnvrtc.so.{release}")]);
+        rustc.args([
+            "--edition=2024",
+            "--crate-type=cdylib",
+            &format!("--cfg=nvrtc_{release}"),
+        ]);
+        rustc
+            .arg(&source)
+            .args(["-o", &format!("{folder}/libnvrtc.so.{release}")]);
         assert!(rustc.status().unwrap().success());
     }
     folder
@@ -34,12 +40,22 @@ fn on_machine(gpus: &str, nvrtc: &str, status: i32, body: impl FnOnce()) {
     }
     let mut child = Command::new(env::current_exe().unwrap());
     child.args(["--exact", thread::current().name().unwrap()]);
-    child.env("MOCK_GPUS", gpus).env("MOCK_STATUS", status.to_string());
-    child.env("TENSORPORT_CUDA_DRIVER", format!("{}/libnvrtc.so.12", *LIBRARIES));
+    child
+        .env("MOCK_GPUS", gpus)
+        .env("MOCK_STATUS", status.to_string());
+    child.env(
+        "TENSORPORT_CUDA_DRIVER",
+        format!("{}/libnvrtc.so.12", *LIBRARIES),
+    );
     child.env("TENSORPORT_NVRTC", format!("{}/{nvrtc}", *LIBRARIES));
-    child.env("TENSORPORT_KERNEL_CACHE", "none").env("TENSORPORT_CUBLASLT", "none");
+    child
+        .env("TENSORPORT_KERNEL_CACHE", "none")
+        .env("TENSORPORT_CUBLASLT", "none");
     let output = child.env_remove("CUDA_VISIBLE_DEVICES").output().unwrap();
-    assert!(String::from_utf8_lossy(&output.stdout).contains(" 1 passed"), "{output:?}");
+    assert!(
+        String::from_utf8_lossy(&output.stdout).contains(" 1 passed"),
+        "{output:?}"
+    );
 }
 
 #[test]
@@ -56,7 +72,10 @@ fn without_that_compiler_only_the_old_gpu_is_refused() {
     on_machine("61,90", "libnvrtc.so.13", 0, || {
         let reason = "NVRTC 13.0 cannot compile for sm_61; \
             install CUDA 12's toolkit or `pip install nvidia-cuda-nvrtc-cu12`";
-        assert_eq!(Device::open("cuda:0").unwrap_err(), Error::unavailable("cuda:0", reason));
+        assert_eq!(
+            Device::open("cuda:0").unwrap_err(),
+            Error::unavailable("cuda:0", reason)
+        );
         assert_eq!(Device::list().devices[0].info.notes[0], reason);
         Device::open("cuda:1").unwrap();
     });
@@ -66,18 +85,25 @@ fn without_that_compiler_only_the_old_gpu_is_refused() {
 fn a_gpu_that_computes_nothing_is_not_chosen() {
     on_machine("90", "", 0, || {
         let error = Device::open("gpu").unwrap_err().to_string();
-        assert!(error.contains("cuda:0 is unavailable: it cannot run a trivial kernel"), "{error}");
+        assert!(
+            error.contains("cuda:0 is unavailable: it cannot run a trivial kernel"),
+            "{error}"
+        );
     });
 }
 
 #[test]
 fn only_a_sticky_error_loses_the_device() {
-    let sticky = [214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911];
+    let sticky = [
+        214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911,
+    ];
     for status in sticky.into_iter().chain([1, 701, 720, 999]) {
-        on_machine("90", "", status, || match Device::open("cuda").unwrap().sync() {
-            Err(Error::DeviceLost { .. }) if sticky.contains(&status) => {}
-            Err(Error::Backend { .. }) if !sticky.contains(&status) => {}
-            other => panic!("{status} gave {other:?}"),
+        on_machine("90", "", status, || {
+            match Device::open("cuda").unwrap().sync() {
+                Err(Error::DeviceLost { .. }) if sticky.contains(&status) => {}
+                Err(Error::Backend { .. }) if !sticky.contains(&status) => {}
+                other => panic!("{status} gave {other:?}"),
+            }
         });
     }
 }

@@ -21,7 +21,10 @@ pub(crate) struct Cache {
 
 impl Default for Cache {
     fn default() -> Self {
-        Self { slots: Mutex::new(LruCache::sparse(CAPACITY)), compiled: AtomicUsize::new(0) }
+        Self {
+            slots: Mutex::new(LruCache::sparse(CAPACITY)),
+            compiled: AtomicUsize::new(0),
+        }
     }
 }
 
@@ -33,7 +36,11 @@ impl Cache {
         target: &Capabilities,
         driver: &dyn Driver,
     ) -> Result<Pipeline> {
-        let slot = self.slots.lock().get_or_insert_ref(recipe, Slot::default).clone();
+        let slot = self
+            .slots
+            .lock()
+            .get_or_insert_ref(recipe, Slot::default)
+            .clone();
         let mut slot = slot.lock();
         if let Some(pipeline) = &*slot {
             return Ok(pipeline.clone());

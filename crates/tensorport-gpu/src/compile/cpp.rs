@@ -11,7 +11,10 @@ use cubecl_cpp::{ComputeKernel, target};
 #[op_interface_impl]
 impl OpToCPP<target::Shared> for CallOp {
     fn to_cpp(&self, ctx: &Context) -> String {
-        let (result, input) = (self.get_result(ctx).fmt_left(ctx), self.input(ctx).name(ctx));
+        let (result, input) = (
+            self.get_result(ctx).fmt_left(ctx),
+            self.input(ctx).name(ctx),
+        );
         format!("{result} = {}({input});\n", self.function(ctx).as_str())
     }
 }

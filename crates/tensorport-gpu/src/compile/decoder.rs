@@ -63,11 +63,17 @@ impl Decoder<'_> {
 
     pub fn memory(&mut self) -> MemoryExpand {
         let format = *self.formats.next().expect("a binding was encoded here");
-        MemoryExpand { offset: self.size(), format }
+        MemoryExpand {
+            offset: self.size(),
+            format,
+        }
     }
 
     pub fn constant<T: Any + Clone>(&mut self) -> T {
-        let value = self.constants.next().and_then(|it| (&*it.0 as &dyn Any).downcast_ref());
+        let value = self
+            .constants
+            .next()
+            .and_then(|it| (&*it.0 as &dyn Any).downcast_ref());
         T::clone(value.expect("a constant of this type was encoded here"))
     }
 }

@@ -39,7 +39,11 @@ impl Entry {
         name: &'static str,
         expand: F,
     ) -> Self {
-        Self { name, function: TypeId::of::<F>(), expand: Arc::new(expand) }
+        Self {
+            name,
+            function: TypeId::of::<F>(),
+            expand: Arc::new(expand),
+        }
     }
 }
 
@@ -90,7 +94,10 @@ impl Recipe {
     pub(super) fn source(&self, target: &Capabilities) -> Result<Source, String> {
         catch_unwind(AssertUnwindSafe(|| self.emit(target))).unwrap_or_else(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str);
-            Err(text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("it panicked").into())
+            Err(text
+                .or(panic.downcast_ref::<&str>().copied())
+                .unwrap_or("it panicked")
+                .into())
         })
     }
 
@@ -123,7 +130,11 @@ impl Recipe {
     /// This does the work of CubeCL's `KernelBuilder`, which reads any `cubecl.toml` or
     /// `burn.toml` that it finds, and panics at a broken one.
     fn definition(&self, target: &Capabilities) -> KernelDefinition {
-        let addresses = if self.wide { AddressType::U64 } else { AddressType::U32 };
+        let addresses = if self.wide {
+            AddressType::U64
+        } else {
+            AddressType::U32
+        };
         let group = Dim3::new_1d(self.group_size);
         let settings = KernelSettings::new(group, ExecutionMode::Unchecked, addresses)
             .kernel_name(self.entry.name);
@@ -136,20 +147,38 @@ impl Recipe {
             wait_for_inputs::expand(&scope);
         }
         let (formats, constants) = (self.formats.iter(), self.constants.iter());
-        let mut decoder =
-            Decoder { scope: &scope, formats, constants, wide: self.wide, next_word: 1 };
+        let mut decoder = Decoder {
+            scope: &scope,
+            formats,
+            constants,
+            wide: self.wide,
+            next_word: 1,
+        };
         // A grid that is spread over several axes has groups to spare.
         let end = decoder.size();
         let needed = match self.skips_groups {
             true => is_within::expand(&scope, decoder.size(), end),
             false => is_before::expand(&scope, end),
         };
-        if_expand(&scope, needed, |scope| (self.entry.expand)(&mut Decoder { scope, ..decoder }));
+        if_expand(&scope, needed, |scope| {
+            (self.entry.expand)(&mut Decoder { scope, ..decoder })
+        });
 
         let ty = ElemType::UInt(UIntKind::U32);
-        let words = SizedInfoField { ty, count: self.parameter_words, offset: 0 };
-        let info = Info { scalars: vec![words], ..Info::default() };
-        KernelDefinition { body: scope, info, settings }
+        let words = SizedInfoField {
+            ty,
+            count: self.parameter_words,
+            offset: 0,
+        };
+        let info = Info {
+            scalars: vec![words],
+            ..Info::default()
+        };
+        KernelDefinition {
+            body: scope,
+            info,
+            settings,
+        }
     }
 }
 
@@ -172,8 +201,14 @@ mod tests {
 
     #[test]
     fn a_panic_while_compiling_is_an_error() {
-        let recipe = Recipe::new(Entry::new("greedy", |decoder| _ = decoder.memory()), vec![], 1);
-        let reason = recipe.source(&Capabilities::new(Language::Cuda)).unwrap_err();
+        let recipe = Recipe::new(
+            Entry::new("greedy", |decoder| _ = decoder.memory()),
+            vec![],
+            1,
+        );
+        let reason = recipe
+            .source(&Capabilities::new(Language::Cuda))
+            .unwrap_err();
         assert_eq!(reason, "a binding was encoded here");
     }
 }

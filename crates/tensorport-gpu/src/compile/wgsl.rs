@@ -14,7 +14,11 @@ pub(super) fn emit(kernel: KernelDefinition, source: Source) -> Result<Source, S
         text += &rewrite(line, &source).unwrap_or_else(|| line.into());
         text.push('\n');
     }
-    Ok(Source { text, shared_bytes: shader.shared_memory_size as u32, ..source })
+    Ok(Source {
+        text,
+        shared_bytes: shader.shared_memory_size as u32,
+        ..source
+    })
 }
 
 fn rewrite(line: &str, source: &Source) -> Option<String> {
@@ -24,8 +28,9 @@ fn rewrite(line: &str, source: &Source) -> Option<String> {
     }
     if line.starts_with("struct info_st ") {
         // An array in a uniform would need 16 bytes for each item.
-        let words: Vec<_> =
-            (0..source.parameter_words).map(|at| format!("word{at}: u32")).collect();
+        let words: Vec<_> = (0..source.parameter_words)
+            .map(|at| format!("word{at}: u32"))
+            .collect();
         return Some(format!("struct Parameters {{ {} }}", words.join(", ")));
     }
     let (binding, rest) = line.strip_prefix("@group(0) @binding(")?.split_once(')')?;

@@ -26,7 +26,13 @@ pub(super) fn arg_reduce(plan: &mut Plan<'_>, largest: bool) -> Planned {
     round_rank(&mut views, 1)?;
     let outer = views[0].rank() - 1;
     for views in plan.split(views, 0..outer)? {
-        reduce(plan, &views[0], None, if largest { ONES } else { 0 }, &views[1])?;
+        reduce(
+            plan,
+            &views[0],
+            None,
+            if largest { ONES } else { 0 },
+            &views[1],
+        )?;
     }
     Ok(())
 }
@@ -43,7 +49,11 @@ fn reduce(
     // Where rows are neighbours in memory, a thread for each reads them best.
     if x.strides()[x.rank() - 1].unsigned_abs() > 1 && output.layout.numel() >= GROUP_SIZE {
         let to_fill = x.layout.numel() / (4 * GROUP_SIZE * plan.target.compute_units as usize);
-        split = RowSplit::new(size_from_end(x, 1), to_fill.clamp(PER_LANE / 2, 4 * PER_LANE), 1);
+        split = RowSplit::new(
+            size_from_end(x, 1),
+            to_fill.clamp(PER_LANE / 2, 4 * PER_LANE),
+            1,
+        );
     }
     let run = |plan: &mut Plan<'_>, keys: Option<&View>, positions: &View| {
         let (rows, groups) = split.last_axis(x);
@@ -55,7 +65,10 @@ fn reduce(
             keys: keys.map(|keys| keys.write(1).lines()),
             positions: positions.write(1).lines(),
         };
-        plan.run(Pass::new("arg_reduce_rows", arg_reduce_rows::expand, GROUP_SIZE, args), groups)
+        plan.run(
+            Pass::new("arg_reduce_rows", arg_reduce_rows::expand, GROUP_SIZE, args),
+            groups,
+        )
     };
     if split.splits == 1 {
         return run(plan, None, output);
@@ -99,19 +112,29 @@ fn arg_reduce_rows(args: &ArgReduce) {
             found = select(better, (at + i) as u32, found);
         }
     }
-    let least = reduce_bits(best, slice.lanes, ReduceOp::Min, comptime![key_dtype(dtype)]);
+    let least = reduce_bits(
+        best,
+        slice.lanes,
+        ReduceOp::Min,
+        comptime![key_dtype(dtype)],
+    );
     let candidate = word(select(precedes(least, best), ONES, found));
     let mut first = reduce_bits(candidate, slice.lanes, ReduceOp::Min, DType::U32);
 
     if slice.is_live && slice.lane == 0usize {
         #[comptime]
         if let ComptimeOption::Some(origins) = &args.origins {
-            first = origins.memory.get(origins.position(&slice.row, first.low as usize));
+            first = origins
+                .memory
+                .get(origins.position(&slice.row, first.low as usize));
         }
         #[comptime]
         if let ComptimeOption::Some(keys) = &args.keys {
-            keys.memory.set(keys.position(&slice.row, slice.split), least);
+            keys.memory
+                .set(keys.position(&slice.row, slice.split), least);
         }
-        positions.memory.set(positions.position(&slice.row, slice.split), first);
+        positions
+            .memory
+            .set(positions.position(&slice.row, slice.split), first);
     }
 }

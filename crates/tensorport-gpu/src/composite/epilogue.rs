@@ -23,7 +23,10 @@ impl Terms {
     pub fn epilogue(&self, vec_size: usize) -> EpilogueArgs {
         EpilogueArgs {
             bias: self.bias.as_ref().map(|bias| bias.read(1)),
-            residual: self.residual.as_ref().map(|residual| residual.read(vec_size)),
+            residual: self
+                .residual
+                .as_ref()
+                .map(|residual| residual.read(vec_size)),
             activation: self.activation,
             residual_first: self.residual_first,
         }
@@ -92,7 +95,12 @@ impl Epilogue {
         residual_at: usize,
         #[comptime] dtype: DType,
     ) -> Bits {
-        plus(plus(sum, &self.bias, bias_at, dtype), &self.residual, residual_at, dtype)
+        plus(
+            plus(sum, &self.bias, bias_at, dtype),
+            &self.residual,
+            residual_at,
+            dtype,
+        )
     }
 }
 
@@ -100,9 +108,12 @@ impl Epilogue {
 fn plus(sum: Bits, term: &ComptimeOption<Memory>, at: usize, #[comptime] dtype: DType) -> Bits {
     #[comptime]
     match term {
-        ComptimeOption::Some(term) => {
-            binary(BinaryOp::Add, sum, cast(term.get(at), term.dtype().comptime(), dtype), dtype)
-        }
+        ComptimeOption::Some(term) => binary(
+            BinaryOp::Add,
+            sum,
+            cast(term.get(at), term.dtype().comptime(), dtype),
+            dtype,
+        ),
         ComptimeOption::None => sum,
     }
 }
@@ -125,9 +136,10 @@ fn activate(x: f32, #[comptime] activation: Option<Activation>) -> f32 {
             x * 0.5f32 * (1f32 + apply::<f32>(UnaryOp::Erf, x * FRAC_1_SQRT_2))
         }
         // `(1 + tanh(t)) / 2` is the logistic function of `2t`.
-        Some(Activation::GeluTanh) => {
-            gated(x, (x + 0.044715f32 * x * x * x) * (2f32 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2))
-        }
+        Some(Activation::GeluTanh) => gated(
+            x,
+            (x + 0.044715f32 * x * x * x) * (2f32 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2),
+        ),
         Some(Activation::Silu) => gated(x, x),
         None => x,
     }

@@ -22,7 +22,9 @@ use tensorport_core::{DType, Op};
 /// Adds the passes that compute the plan's request.
 pub(crate) fn prepare(plan: &mut Plan<'_>) -> Planned {
     let request = plan.request;
-    let doubles = request.operands().any(|operand| operand.dtype == DType::F64);
+    let doubles = request
+        .operands()
+        .any(|operand| operand.dtype == DType::F64);
     match request.op {
         Op::ArgReduce { largest } => arg_reduce::arg_reduce(plan, largest),
         Op::Sort { descending } => sort::sort(plan, descending),
@@ -31,27 +33,50 @@ pub(crate) fn prepare(plan: &mut Plan<'_>) -> Planned {
         Op::Scan(op) => scan::scan(plan, op),
         Op::Pool { op, ref windows } => window::pool(plan, op, windows),
         _ if doubles => decline("its kernel computes in f32"),
-        Op::Linear { bias, activation, residual } => {
-            matmul::linear(plan, bias, activation, residual)
-        }
+        Op::Linear {
+            bias,
+            activation,
+            residual,
+        } => matmul::linear(plan, bias, activation, residual),
         Op::Variance { axes, root } => variance::variance(plan, axes, root),
         Op::Softmax { log } => normalize::normalize(plan, Form::Softmax { log }),
-        Op::Norm { centered, weight, bias } => {
-            normalize::normalize(plan, Form::Norm { centered, weight, bias })
-        }
-        Op::Attention { mask, causal, lengths } => {
-            attention::attention(plan, mask, causal, lengths)
-        }
+        Op::Norm {
+            centered,
+            weight,
+            bias,
+        } => normalize::normalize(
+            plan,
+            Form::Norm {
+                centered,
+                weight,
+                bias,
+            },
+        ),
+        Op::Attention {
+            mask,
+            causal,
+            lengths,
+        } => attention::attention(plan, mask, causal, lengths),
         Op::Rope { interleaved } => rope::rope(plan, interleaved),
-        Op::Conv { ref windows, groups, residual: false, activation: None, .. } => {
-            window::convolve(plan, windows, groups, false)
-        }
-        Op::Conv { ref windows, groups, bias, residual, activation } => {
-            window::convolve_fused(plan, windows, groups, bias, residual, activation)
-        }
-        Op::ConvTranspose { ref windows, groups, .. } => {
-            window::convolve(plan, windows, groups, true)
-        }
+        Op::Conv {
+            ref windows,
+            groups,
+            residual: false,
+            activation: None,
+            ..
+        } => window::convolve(plan, windows, groups, false),
+        Op::Conv {
+            ref windows,
+            groups,
+            bias,
+            residual,
+            activation,
+        } => window::convolve_fused(plan, windows, groups, bias, residual, activation),
+        Op::ConvTranspose {
+            ref windows,
+            groups,
+            ..
+        } => window::convolve(plan, windows, groups, true),
         _ => decline("there is no portable kernel for it"),
     }
 }

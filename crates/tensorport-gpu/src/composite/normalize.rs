@@ -19,8 +19,14 @@ const PER_LANE: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Form {
-    Softmax { log: bool },
-    Norm { centered: bool, weight: bool, bias: bool },
+    Softmax {
+        log: bool,
+    },
+    Norm {
+        centered: bool,
+        weight: bool,
+        bias: bool,
+    },
 }
 
 impl Form {
@@ -35,11 +41,18 @@ impl Form {
 
 pub(super) fn normalize(plan: &mut Plan<'_>, form: Form) -> Planned {
     let output = plan.output(0);
-    let inputs = plan.inputs().into_iter().map(|input| broadcast(&input, output.shape()));
-    let mut views = inputs.chain([Ok(output.clone())]).collect::<Planned<Vec<_>>>()?;
+    let inputs = plan
+        .inputs()
+        .into_iter()
+        .map(|input| broadcast(&input, output.shape()));
+    let mut views = inputs
+        .chain([Ok(output.clone())])
+        .collect::<Planned<Vec<_>>>()?;
     round_rank(&mut views, 1)?;
     let outer = views[0].rank() - 1;
-    plan.split(views, 0..outer)?.iter().try_for_each(|views| normalize_part(plan, form, views))
+    plan.split(views, 0..outer)?
+        .iter()
+        .try_for_each(|views| normalize_part(plan, form, views))
 }
 
 /// `views` are the input, any weight and bias, and the output.
@@ -47,7 +60,11 @@ fn normalize_part(plan: &mut Plan<'_>, form: Form, views: &[View]) -> Planned {
     let (x, output) = (&views[0], &views[views.len() - 1]);
     let vec_size = widest_vector(views);
     let row_len = size_from_end(x, 1);
-    let per_lane = if row_len <= PER_LANE * GROUP_SIZE { PER_LANE } else { 2 * PER_LANE };
+    let per_lane = if row_len <= PER_LANE * GROUP_SIZE {
+        PER_LANE
+    } else {
+        2 * PER_LANE
+    };
     let (config, split) = (Config { form, per_lane }, RowSplit::at_most(per_lane, x));
     let read = |view: &View| view.read(vec_size).lines();
 
@@ -57,14 +74,30 @@ fn normalize_part(plan: &mut Plan<'_>, form: Form, views: &[View]) -> Planned {
         let merged = plan.scratch(DType::F32, &[&x.shape()[..x.rank() - 1], &[2]].concat())?;
 
         let (rows, groups) = split.last_axis(x);
-        let args = MeasureArgs { rows, x: read(x), partials: partials.write(2).lines(), config };
-        plan.run(Pass::new("measure_splits", measure_splits::expand, GROUP_SIZE, args), groups)?;
+        let args = MeasureArgs {
+            rows,
+            x: read(x),
+            partials: partials.write(2).lines(),
+            config,
+        };
+        plan.run(
+            Pass::new("measure_splits", measure_splits::expand, GROUP_SIZE, args),
+            groups,
+        )?;
 
         let (partials, groups) = PartialsArgs::new(&partials, split.split_len, row_len);
-        let args =
-            MergeArgs { partials, totals: merged.write(2).lines(), softmax: form.is_softmax() };
+        let args = MergeArgs {
+            partials,
+            totals: merged.write(2).lines(),
+            softmax: form.is_softmax(),
+        };
         plan.run(
-            Pass::new("merge_statistics", merge_statistics::expand, GROUP_SIZE, args),
+            Pass::new(
+                "merge_statistics",
+                merge_statistics::expand,
+                GROUP_SIZE,
+                args,
+            ),
             groups,
         )?;
         totals = Some(merged.read(2).lines());
@@ -80,8 +113,15 @@ fn normalize_part(plan: &mut Plan<'_>, form: Form, views: &[View]) -> Planned {
         output: output.write(vec_size).lines(),
         config,
     };
-    let name = if form.is_softmax() { "softmax_rows" } else { "norm_rows" };
-    plan.run(Pass::new(name, normalize_rows::expand, GROUP_SIZE, args), groups)
+    let name = if form.is_softmax() {
+        "softmax_rows"
+    } else {
+        "norm_rows"
+    };
+    plan.run(
+        Pass::new(name, normalize_rows::expand, GROUP_SIZE, args),
+        groups,
+    )
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -128,8 +168,10 @@ fn load_slice(x: &Lines, slice: &RowSlice, #[comptime] config: Config) -> Array<
     }
     #[unroll]
     for vector in 0..config.per_lane / vec_size {
-        let values =
-            x.load(&slice.row, min(vector_start(slice, vector, vec_size), slice.end - vec_size));
+        let values = x.load(
+            &slice.row,
+            min(vector_start(slice, vector, vec_size), slice.end - vec_size),
+        );
         #[unroll]
         for i in 0..vec_size {
             held[vector * vec_size + i] = values[i] - shift;
@@ -150,7 +192,11 @@ fn total(terms: &Array<f32>, slice: &RowSlice, #[comptime] vec_size: usize) -> f
         for i in 0..vec_size {
             part += terms[vector * vec_size + i];
         }
-        sum += select(vector_start(slice, vector, vec_size) < slice.end, part, 0f32);
+        sum += select(
+            vector_start(slice, vector, vec_size) < slice.end,
+            part,
+            0f32,
+        );
     }
     reduce_f32(sum, slice.lanes, ReduceOp::Sum)
 }
@@ -179,7 +225,10 @@ fn measure(
     for at in 0..config.per_lane {
         terms[at] = term(held[at], center, config.form.is_softmax());
     }
-    Statistics { center, spread: total(&terms, slice, vec_size) }
+    Statistics {
+        center,
+        spread: total(&terms, slice, vec_size),
+    }
 }
 
 #[cube]
@@ -188,7 +237,9 @@ fn store_statistics(lines: &Lines, slice: &RowSlice, statistics: Statistics) {
         let mut pair = Array::<f32>::new(2usize);
         pair[0usize] = statistics.center;
         pair[1usize] = statistics.spread;
-        lines.memory.store_vector::<f32>(lines.position(&slice.row, slice.split * 2usize), &pair);
+        lines
+            .memory
+            .store_vector::<f32>(lines.position(&slice.row, slice.split * 2usize), &pair);
     }
 }
 
@@ -201,7 +252,10 @@ fn normalize_rows(args: &Normalize) {
     // The weight is read last, and would otherwise add a wait of its own.
     #[comptime]
     if let ComptimeOption::Some(weight) = &args.weight {
-        let at = min(slice.start + slice.lane * config.per_lane, slice.end - 1usize);
+        let at = min(
+            slice.start + slice.lane * config.per_lane,
+            slice.end - 1usize,
+        );
         if CUBE_POS == 0usize {
             prefetch(&weight.memory, weight.position(&slice.row, at));
         }
@@ -268,7 +322,9 @@ impl Normalize {
                 values[i] += terms[i];
             }
         }
-        self.output.memory.store_vector::<f32>(self.output.position(row, at), &*values);
+        self.output
+            .memory
+            .store_vector::<f32>(self.output.position(row, at), &*values);
     }
 }
 
@@ -288,7 +344,11 @@ fn measure_splits(args: &Measure) {
     let vec_size = args.x.memory.vec_size().comptime();
     let slice = args.rows.slice(vec_size);
     let held = load_slice(&args.x, &slice, config);
-    store_statistics(&args.partials, &slice, measure(&held, &slice, vec_size, config));
+    store_statistics(
+        &args.partials,
+        &slice,
+        measure(&held, &slice, vec_size, config),
+    );
 }
 
 arguments! {
@@ -303,5 +363,9 @@ arguments! {
 #[cube]
 fn merge_statistics(args: &Merge) {
     let slice = args.partials.rows.slice(1usize);
-    store_statistics(&args.totals, &slice, args.partials.merge(&slice, comptime![args.softmax]));
+    store_statistics(
+        &args.totals,
+        &slice,
+        args.partials.merge(&slice, comptime![args.softmax]),
+    );
 }

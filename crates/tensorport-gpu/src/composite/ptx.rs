@@ -24,14 +24,22 @@ pub(super) fn has_mma(device: &Capabilities, dtype: DType) -> bool {
 
 /// An instruction whose inputs are `$1` and so on, or start at `$0` if it has no result.
 fn instruction(scope: &Scope, text: impl Into<String>, inputs: &[Value]) -> BuildAsmExpand {
-    inputs.iter().fold(BuildAsmExpand::new(text.into()), |asm, &input| {
-        asm.push_input(scope, NativeExpand::<u32>::from(input), InputKind::In, RegSpec::Inferred)
-    })
+    inputs
+        .iter()
+        .fold(BuildAsmExpand::new(text.into()), |asm, &input| {
+            asm.push_input(
+                scope,
+                NativeExpand::<u32>::from(input),
+                InputKind::In,
+                RegSpec::Inferred,
+            )
+        })
 }
 
 fn result_of<T: CubePrimitive>(scope: &Scope, asm: BuildAsmExpand) -> NativeExpand<T> {
     let slot = NativeExpand::<T>::from(scope.create_local_mut(T::__expand_as_type(scope), None));
-    asm.push_output(scope, &slot, RegSpec::Inferred).register(scope);
+    asm.push_output(scope, &slot, RegSpec::Inferred)
+        .register(scope);
     slot.read_value(scope).into()
 }
 
@@ -61,7 +69,13 @@ pub(super) fn start_copy(
     #[comptime] again: bool,
 ) {
     let vector = (from.offset + select(present, position, 0usize)) / VEC_SIZE;
-    copy_bytes(to, comptime![from.format.binding], vector, select(present, 16u32, 0u32), again);
+    copy_bytes(
+        to,
+        comptime![from.format.binding],
+        vector,
+        select(present, 16u32, 0u32),
+        again,
+    );
 }
 
 #[cube]
@@ -99,7 +113,11 @@ fn wait_for_own_copies() {
 #[cube]
 pub(super) fn store_pair(to: u32, first: f32, second: f32) {
     intrinsic!(|scope| {
-        let inputs = [to.read_value(scope), first.read_value(scope), second.read_value(scope)];
+        let inputs = [
+            to.read_value(scope),
+            first.read_value(scope),
+            second.read_value(scope),
+        ];
         instruction(scope, "st.shared.v2.f32 [$0], {$1, $2};", &inputs).register(scope)
     })
 }
@@ -151,7 +169,13 @@ pub(super) fn multiply_add(
     for i in 0..4usize {
         before.insert(i, sums[at + i]);
     }
-    let after = mma(lhs, rhs.extract(2 * half), rhs.extract(2 * half + 1), before, dtype);
+    let after = mma(
+        lhs,
+        rhs.extract(2 * half),
+        rhs.extract(2 * half + 1),
+        before,
+        dtype,
+    );
     #[unroll]
     for i in 0..4usize {
         sums[at + i] = after.extract(i);

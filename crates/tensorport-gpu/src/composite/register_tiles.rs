@@ -80,7 +80,11 @@ impl Major {
         let last = view.rank() - 1;
         let step = |axis: usize| view.strides()[axis].unsigned_abs();
         let is_mn_major = step(last - 1) == 1 && step(last) != 1 && size_from_end(view, 2) > 1;
-        let (major, axis) = if is_mn_major { (Self::Mn, last - 1) } else { (Self::K, last) };
+        let (major, axis) = if is_mn_major {
+            (Self::Mn, last - 1)
+        } else {
+            (Self::K, last)
+        };
         (major, if view.is_vectorizable(axis, 4) { 4 } else { 1 })
     }
 }
@@ -101,9 +105,15 @@ pub(super) fn block_coord(
     #[comptime] tile: TileSize,
 ) -> BlockCoord {
     if comptime![major == Major::K] {
-        BlockCoord { mn: fetcher / tile.blocks(), k_block: fetcher % tile.blocks() }
+        BlockCoord {
+            mn: fetcher / tile.blocks(),
+            k_block: fetcher % tile.blocks(),
+        }
     } else {
-        BlockCoord { mn: fetcher % tile.quads(), k_block: fetcher / tile.quads() }
+        BlockCoord {
+            mn: fetcher % tile.quads(),
+            k_block: fetcher / tile.quads(),
+        }
     }
 }
 
@@ -145,7 +155,14 @@ impl Panel {
         block_coord: BlockCoord,
         #[comptime] major: Major,
     ) -> Panel {
-        Panel { matrix, block_coord, line: first + block_coord.mn * 4usize, lines, k, major }
+        Panel {
+            matrix,
+            block_coord,
+            line: first + block_coord.mn * 4usize,
+            lines,
+            k,
+            major,
+        }
     }
 }
 
@@ -189,7 +206,10 @@ pub(super) struct Stage {
 #[cube]
 impl Stage {
     pub fn new(#[comptime] tile: TileSize) -> Stage {
-        Stage { quads: Shared::<[Quad]>::new_slice(2 * STAGED), tile }
+        Stage {
+            quads: Shared::<[Quad]>::new_slice(2 * STAGED),
+            tile,
+        }
     }
 
     /// Where a block's first quad lies. The swizzle spreads blocks of one line over the banks.
@@ -312,7 +332,12 @@ pub(super) fn store_quad(matrix: &Matrix, row: usize, column: usize, end: usize,
     for vector in 0..4usize / vec_size {
         let at = column + vector * vec_size;
         if at < end {
-            store_part(&matrix.memory, matrix.position(row, at), quad, vector * vec_size);
+            store_part(
+                &matrix.memory,
+                matrix.position(row, at),
+                quad,
+                vector * vec_size,
+            );
         }
     }
 }

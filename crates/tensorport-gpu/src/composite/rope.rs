@@ -12,7 +12,11 @@ pub(super) fn rope(plan: &mut Plan<'_>, interleaved: bool) -> Planned {
     let outer = views[0].rank() - 1;
     for views in plan.split(views, 0..outer)? {
         let pairs = size_from_end(&views[1], 1);
-        let vec_size = if interleaved { 1 } else { widest_vector(&views) };
+        let vec_size = if interleaved {
+            1
+        } else {
+            widest_vector(&views)
+        };
         let args = RopeArgs {
             rows: views[0].shape()[..outer].into(),
             vectors: pairs / vec_size,
@@ -23,7 +27,10 @@ pub(super) fn rope(plan: &mut Plan<'_>, interleaved: bool) -> Planned {
             interleaved,
         };
         let pass = Pass::new("rope_pairs", rope_pairs::expand, GROUP_SIZE, args);
-        plan.run(pass, (views[1].layout.numel() / vec_size).div_ceil(GROUP_SIZE))?;
+        plan.run(
+            pass,
+            (views[1].layout.numel() / vec_size).div_ceil(GROUP_SIZE),
+        )?;
     }
     Ok(())
 }
@@ -52,8 +59,11 @@ fn rope_pairs(args: &Rope) {
         let row = args.rows.coordinates(number);
         let pair = (ABSOLUTE_POS - number * args.vectors.size) * vec_size;
         let first = if interleaved { pair * 2usize } else { pair };
-        let second =
-            if interleaved { first + 1usize } else { first + args.vectors.size * vec_size };
+        let second = if interleaved {
+            first + 1usize
+        } else {
+            first + args.vectors.size * vec_size
+        };
         let mut a = args.x.load(&row, first);
         let mut b = args.x.load(&row, second);
         let cos = args.cosines.load(&row, pair);
@@ -64,7 +74,11 @@ fn rope_pairs(args: &Rope) {
             b[i] = b[i] * cos[i] + a[i] * sin[i];
             a[i] = rotated;
         }
-        output.memory.store_vector::<f32>(output.position(&row, first), &a);
-        output.memory.store_vector::<f32>(output.position(&row, second), &b);
+        output
+            .memory
+            .store_vector::<f32>(output.position(&row, first), &a);
+        output
+            .memory
+            .store_vector::<f32>(output.position(&row, second), &b);
     }
 }

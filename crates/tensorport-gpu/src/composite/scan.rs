@@ -18,7 +18,9 @@ pub(super) fn scan(plan: &mut Plan<'_>, op: ReduceOp) -> Planned {
     round_rank(&mut views, 1)?;
     let outer = views[0].rank() - 1;
     let parts = plan.split(views, 0..outer)?;
-    parts.iter().try_for_each(|views| scan_into(plan, op, &views[0], &views[1]))
+    parts
+        .iter()
+        .try_for_each(|views| scan_into(plan, op, &views[0], &views[1]))
 }
 
 fn scan_into(plan: &mut Plan<'_>, op: ReduceOp, x: &View, output: &View) -> Planned {
@@ -34,7 +36,10 @@ fn scan_into(plan: &mut Plan<'_>, op: ReduceOp, x: &View, output: &View) -> Plan
             op,
             only_totals,
         };
-        plan.run(Pass::new("scan_rows", scan_rows::expand, GROUP_SIZE, args), groups)
+        plan.run(
+            Pass::new("scan_rows", scan_rows::expand, GROUP_SIZE, args),
+            groups,
+        )
     };
     if split.splits == 1 {
         return run(plan, None, output.write(vec_size), false);
@@ -76,13 +81,21 @@ fn exclusive_scan(
     sync_cube();
     while distance < lanes {
         let earlier = shared.read(UNIT_POS - min(distance, lane));
-        running = choose(lane >= distance, binary(op.binary(), earlier, running, dtype), running);
+        running = choose(
+            lane >= distance,
+            binary(op.binary(), earlier, running, dtype),
+            running,
+        );
         sync_cube();
         shared.write(UNIT_POS, running);
         sync_cube();
         distance *= 2u32;
     }
-    choose(lane > 0u32, shared.read(UNIT_POS - min(lane, 1u32)), constant(op.identity(dtype)))
+    choose(
+        lane > 0u32,
+        shared.read(UNIT_POS - min(lane, 1u32)),
+        constant(op.identity(dtype)),
+    )
 }
 
 #[cube]
@@ -102,7 +115,9 @@ fn scan_rows(args: &Scan) {
     #[unroll]
     for vector in 0..PER_LANE / vec_size {
         let at = slice.first + vector * vec_size;
-        let values = x.memory.load_bits(x.position(&slice.row, min(at, slice.end - vec_size)));
+        let values = x
+            .memory
+            .load_bits(x.position(&slice.row, min(at, slice.end - vec_size)));
         #[unroll]
         for i in 0..vec_size {
             let value = choose(at < slice.end, cast(values[i], stored, dtype), identity);
@@ -116,13 +131,20 @@ fn scan_rows(args: &Scan) {
     if let ComptimeOption::Some(carries) = &args.carries {
         let previous = max(slice.split, 1usize) - 1usize;
         let carry = carries.memory.get(carries.position(&slice.row, previous));
-        before = binary(combine, choose(slice.split > 0usize, carry, identity), before, dtype);
+        before = binary(
+            combine,
+            choose(slice.split > 0usize, carry, identity),
+            before,
+            dtype,
+        );
     }
 
     if comptime![args.only_totals] {
         if slice.is_live && slice.lane == slice.lanes - 1usize {
             let position = output.position(&slice.row, slice.split);
-            output.memory.set(position, binary(combine, before, total, dtype));
+            output
+                .memory
+                .set(position, binary(combine, before, total, dtype));
         }
     } else {
         #[unroll]
@@ -135,7 +157,9 @@ fn scan_rows(args: &Scan) {
                     let prefix = binary(combine, before, prefixes[vector * vec_size + i], dtype);
                     values.push(cast(prefix, dtype, stored));
                 }
-                output.memory.store_bits(output.position(&slice.row, at), &values);
+                output
+                    .memory
+                    .store_bits(output.position(&slice.row, at), &values);
             }
         }
     }

@@ -25,32 +25,61 @@ pub(super) fn sort(plan: &mut Plan<'_>, descending: bool) -> Planned {
     if length > i32::MAX as usize {
         return decline("its positions need more than 31 bits");
     }
-    let padded =
-        if length < TILE { length.next_power_of_two() } else { length.next_multiple_of(TILE) };
+    let padded = if length < TILE {
+        length.next_power_of_two()
+    } else {
+        length.next_multiple_of(TILE)
+    };
     let outer = views[0].rank() - 1;
     // Scratch must fit a binding too, and this is the largest.
     let shape = [&views[0].shape()[..outer], &[padded]].concat();
     let layout = tensorport_core::Layout::dense(&shape)?;
-    views.push(View { dtype: key_dtype(views[0].dtype), ..views[0].with_layout(layout) });
+    views.push(View {
+        dtype: key_dtype(views[0].dtype),
+        ..views[0].with_layout(layout)
+    });
     let parts = plan.split(views, 0..outer)?;
 
-    let most = parts.iter().map(|views| views[3].layout.numel()).max().unwrap_or(1);
+    let most = parts
+        .iter()
+        .map(|views| views[3].layout.numel())
+        .max()
+        .unwrap_or(1);
     let mut scratch = || -> Planned<_> {
         let room = [most.next_multiple_of(TILE)];
-        Ok([plan.scratch(parts[0][3].dtype, &room)?, plan.scratch(DType::U32, &room)?])
+        Ok([
+            plan.scratch(parts[0][3].dtype, &room)?,
+            plan.scratch(DType::U32, &room)?,
+        ])
     };
     let mut sorted = scratch()?;
-    let mut spare = if padded > TILE { scratch()? } else { sorted.clone() };
+    let mut spare = if padded > TILE {
+        scratch()?
+    } else {
+        sorted.clone()
+    };
     for views in &parts {
         let (x, entries) = (&views[0], views[3].layout.numel());
-        let rows = |shape: &[usize]| PaddedRowsArgs { shape: shape.into(), length, padded };
+        let rows = |shape: &[usize]| PaddedRowsArgs {
+            shape: shape.into(),
+            length,
+            padded,
+        };
         let args = SortTilesArgs {
             rows: rows(&x.shape()[..outer]),
             x: x.read(1).lines(),
             flip: if descending { ONES } else { 0 },
-            sorted: EntriesArgs { keys: sorted[0].write(1), positions: sorted[1].write(1) },
+            sorted: EntriesArgs {
+                keys: sorted[0].write(1),
+                positions: sorted[1].write(1),
+            },
         };
-        let pass = Pass::new("bitonic_sort_tiles", bitonic_sort_tiles::expand, GROUP_SIZE, args);
+        let pass = Pass::new(
+            "bitonic_sort_tiles",
+            bitonic_sort_tiles::expand,
+            GROUP_SIZE,
+            args,
+        );
         plan.run(pass, entries.div_ceil(TILE))?;
 
         for run in
@@ -59,7 +88,10 @@ pub(super) fn sort(plan: &mut Plan<'_>, descending: bool) -> Planned {
             let args = MergeArgs {
                 rows: rows(&[entries / padded]),
                 run,
-                runs: EntriesArgs { keys: sorted[0].read(1), positions: sorted[1].read(1) },
+                runs: EntriesArgs {
+                    keys: sorted[0].read(1),
+                    positions: sorted[1].read(1),
+                },
                 merged: EntriesArgs {
                     keys: spare[0].write(MERGED),
                     positions: spare[1].write(MERGED),
@@ -158,7 +190,9 @@ fn bitonic_sort_tiles(args: &SortTiles) {
 
     for slot in range_stepped(UNIT_POS as usize, TILE, GROUP_SIZE) {
         args.sorted.keys.set(first + slot, keys.read(slot as u32));
-        args.sorted.positions.set(first + slot, word(positions[slot]));
+        args.sorted
+            .positions
+            .set(first + slot, word(positions[slot]));
     }
 }
 
@@ -237,7 +271,11 @@ fn gather_sorted(args: &Gather) {
         let row = rows.shape.coordinates(number);
         let from = args.order.get(number * rows.padded + at);
         let value = args.x.memory.get(args.x.position(&row, from.low as usize));
-        args.values.memory.set(args.values.position(&row, at), value);
-        args.positions.memory.set(args.positions.position(&row, at), from);
+        args.values
+            .memory
+            .set(args.values.position(&row, at), value);
+        args.positions
+            .memory
+            .set(args.positions.position(&row, at), from);
     }
 }

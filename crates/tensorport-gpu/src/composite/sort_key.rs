@@ -6,7 +6,11 @@ use tensorport_core::DType;
 
 /// The dtype of the keys of `dtype`.
 pub(super) fn key_dtype(dtype: DType) -> DType {
-    if is_pair(dtype) { DType::U64 } else { DType::U32 }
+    if is_pair(dtype) {
+        DType::U64
+    } else {
+        DType::U32
+    }
 }
 
 /// The first 32 bits of an infinity.
@@ -37,15 +41,34 @@ pub(super) fn key_of(value: Bits, flip: u32, nan: u32, #[comptime] dtype: DType)
     } else if dtype.is_signed() {
         top ^= SIGN;
     }
-    let key =
-        choose(is_nan, Bits { low: nan, high: nan }, Bits { low: rest ^ flip, high: top ^ flip });
-    if pair { key } else { Bits { low: key.high, high: 0u32 } }
+    let key = choose(
+        is_nan,
+        Bits {
+            low: nan,
+            high: nan,
+        },
+        Bits {
+            low: rest ^ flip,
+            high: top ^ flip,
+        },
+    );
+    if pair {
+        key
+    } else {
+        Bits {
+            low: key.high,
+            high: 0u32,
+        }
+    }
 }
 
 /// A key that comes before no other.
 #[cube]
 pub(super) fn last_key(#[comptime] dtype: DType) -> Bits {
-    Bits { low: ONES, high: comptime![if is_pair(dtype) { ONES } else { 0 }] }
+    Bits {
+        low: ONES,
+        high: comptime![if is_pair(dtype) { ONES } else { 0 }],
+    }
 }
 
 #[cube]

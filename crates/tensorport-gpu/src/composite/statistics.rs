@@ -18,13 +18,20 @@ pub(super) struct Statistics {
 #[cube]
 pub(super) fn term(value: f32, center: f32, #[comptime] softmax: bool) -> f32 {
     let distance = value - center;
-    if softmax { distance.exp() } else { distance * distance }
+    if softmax {
+        distance.exp()
+    } else {
+        distance * distance
+    }
 }
 
 #[cube]
 pub(super) fn load_statistics(lines: &Lines, row: &Sequence<usize>, at: usize) -> Statistics {
     let pair = lines.load(row, at * 2usize);
-    Statistics { center: pair[0usize], spread: pair[1usize] }
+    Statistics {
+        center: pair[0usize],
+        spread: pair[1usize],
+    }
 }
 
 impl PartialsArgs {
@@ -32,9 +39,22 @@ impl PartialsArgs {
     /// gives how many groups are needed.
     pub fn new(partials: &View, split_len: usize, row_len: usize) -> (Self, usize) {
         let count = size_from_end(partials, 1) / 2;
-        let whole = RowSplit { lanes: lanes_for(count, 2), splits: 1, split_len: 2 * count };
+        let whole = RowSplit {
+            lanes: lanes_for(count, 2),
+            splits: 1,
+            split_len: 2 * count,
+        };
         let (rows, groups) = whole.last_axis(partials);
-        (Self { rows, partials: partials.read(2).lines(), count, split_len, row_len }, groups)
+        (
+            Self {
+                rows,
+                partials: partials.read(2).lines(),
+                count,
+                split_len,
+                row_len,
+            },
+            groups,
+        )
     }
 }
 
@@ -66,7 +86,11 @@ impl Partials {
                 center + partial.center * weight
             };
         }
-        let how = comptime![if softmax { ReduceOp::Max } else { ReduceOp::Sum }];
+        let how = comptime![if softmax {
+            ReduceOp::Max
+        } else {
+            ReduceOp::Sum
+        }];
         center = reduce_f32(center, slice.lanes, how);
 
         let mut spread = 0f32;

@@ -22,7 +22,11 @@ pub(super) fn variance(plan: &mut Plan<'_>, axes: usize, root: bool) -> Planned 
         return decline("a row is longer than one binding");
     };
     let split = reduction.row_split(plan, &views);
-    views.push(broadcast_rows(&output, kept, &[&output.shape()[..kept], &[1]].concat())?);
+    views.push(broadcast_rows(
+        &output,
+        kept,
+        &[&output.shape()[..kept], &[1]].concat(),
+    )?);
     plan.split(views, 0..kept)?
         .into_iter()
         .try_for_each(|views| variance_part(plan, &reduction, views, split, root))
@@ -38,8 +42,15 @@ fn variance_part(
 ) -> Planned {
     let measure = |plan: &mut Plan<'_>, views, divisor: Option<LaunchScalar>| {
         let (reducer, groups) = reduction.reducer(views, split)?;
-        let args = VarianceArgs { reducer, divisor, root: root && divisor.is_some() };
-        plan.run(Pass::new("variance_rows", variance_rows::expand, GROUP_SIZE, args), groups)
+        let args = VarianceArgs {
+            reducer,
+            divisor,
+            root: root && divisor.is_some(),
+        };
+        plan.run(
+            Pass::new("variance_rows", variance_rows::expand, GROUP_SIZE, args),
+            groups,
+        )
     };
     if split.splits == 1 {
         return measure(plan, views, Some(LaunchScalar(0)));
@@ -52,9 +63,16 @@ fn variance_part(
     let mut views = [partials, output.clone()];
     round_rank(&mut views, 1)?;
     let (partials, groups) = PartialsArgs::new(&views[0], split.split_len, inner.iter().product());
-    let args =
-        MergeArgs { partials, output: views[1].write(1).lines(), divisor: LaunchScalar(0), root };
-    plan.run(Pass::new("merge_variances", merge_variances::expand, GROUP_SIZE, args), groups)
+    let args = MergeArgs {
+        partials,
+        output: views[1].write(1).lines(),
+        divisor: LaunchScalar(0),
+        root,
+    };
+    plan.run(
+        Pass::new("merge_variances", merge_variances::expand, GROUP_SIZE, args),
+        groups,
+    )
 }
 
 arguments! {
@@ -71,7 +89,9 @@ arguments! {
 fn load_floats(reducer: &Reducer, cursor: &Cursor, at: usize) -> Sequence<f32> {
     let mut floats = Sequence::<f32>::new();
     for value in reducer.load(cursor, at) {
-        floats.push(f32::reinterpret(cast(value, reducer.dtype().comptime(), DType::F32).low));
+        floats.push(f32::reinterpret(
+            cast(value, reducer.dtype().comptime(), DType::F32).low,
+        ));
     }
     floats
 }
@@ -91,14 +111,22 @@ fn sum_deviations(
     let per_row = reducer.values_per_row().comptime();
     let mut sums = zeros(rows);
     for load in 0usize..cursor.loads {
-        let values = load_floats(reducer, cursor, cursor.slice.first + load * cursor.slice.stride);
+        let values = load_floats(
+            reducer,
+            cursor,
+            cursor.slice.first + load * cursor.slice.stride,
+        );
         #[unroll]
         for row in 0..rows {
             let mut sum = 0f32;
             #[unroll]
             for i in 0..per_row {
                 let deviation = values[row + i] - first[row] - centers[row];
-                sum += if squared { deviation * deviation } else { deviation };
+                sum += if squared {
+                    deviation * deviation
+                } else {
+                    deviation
+                };
             }
             sums[row] += sum;
         }
@@ -148,7 +176,9 @@ fn variance_rows(args: &Variance) {
                     let position =
                         reducer.result_position(&cursor, row, 2usize * cursor.slice.split);
                     reducer.results.store::<f32>(position, centers[row]);
-                    reducer.results.store::<f32>(position + 1usize, spreads[row]);
+                    reducer
+                        .results
+                        .store::<f32>(position + 1usize, spreads[row]);
                 }
             }
         }
@@ -158,11 +188,20 @@ fn variance_rows(args: &Variance) {
 /// `divisor` is the bits of an f32, which may be 0.
 #[cube]
 fn finish(output: &Memory, position: usize, spread: f32, divisor: u32, #[comptime] root: bool) {
-    let quotient = binary(BinaryOp::Div, word(u32::reinterpret(spread)), word(divisor), DType::F32);
+    let quotient = binary(
+        BinaryOp::Div,
+        word(u32::reinterpret(spread)),
+        word(divisor),
+        DType::F32,
+    );
     let variance = f32::reinterpret(quotient.low);
     output.store::<f32>(
         position,
-        if root { apply::<f32>(UnaryOp::Sqrt, variance) } else { variance },
+        if root {
+            apply::<f32>(UnaryOp::Sqrt, variance)
+        } else {
+            variance
+        },
     );
 }
 

@@ -132,6 +132,8 @@ impl Capabilities {
 
     /// How many threads a shuffle is sure to reach: 1 without subgroups.
     pub(crate) fn shuffle_width(&self) -> u32 {
-        self.subgroup_sizes.as_ref().map_or(1, |sizes| *sizes.start())
+        self.subgroup_sizes
+            .as_ref()
+            .map_or(1, |sizes| *sizes.start())
     }
 }

@@ -105,12 +105,19 @@ pub(crate) struct Access {
 impl View {
     /// To be read `vec_size` elements at a time: see [`is_vectorizable`](Self::is_vectorizable).
     pub fn read(&self, vec_size: usize) -> Access {
-        Access { view: self.clone(), vec_size, written: false }
+        Access {
+            view: self.clone(),
+            vec_size,
+            written: false,
+        }
     }
 
     /// To be written, and perhaps read, `vec_size` elements at a time.
     pub fn write(&self, vec_size: usize) -> Access {
-        Access { written: true, ..self.read(vec_size) }
+        Access {
+            written: true,
+            ..self.read(vec_size)
+        }
     }
 }
 
@@ -180,7 +187,10 @@ impl Argument for Bits {
     }
 
     fn decode(decoder: &mut Decoder<'_>) -> BitsExpand {
-        BitsExpand { low: decoder.word(), high: decoder.word() }
+        BitsExpand {
+            low: decoder.word(),
+            high: decoder.word(),
+        }
     }
 }
 
@@ -192,11 +202,17 @@ impl Argument for Divisor {
         let shift = divisor.next_power_of_two().trailing_zeros();
         let multiplier = (((1 << shift) - divisor) << 32) / divisor + 1;
         usize::encode(size, encoder);
-        encoder.values.extend([multiplier as u32, shift].map(Value::Word));
+        encoder
+            .values
+            .extend([multiplier as u32, shift].map(Value::Word));
     }
 
     fn decode(decoder: &mut Decoder<'_>) -> DivisorExpand {
-        DivisorExpand { size: decoder.size(), multiplier: decoder.word(), shift: decoder.word() }
+        DivisorExpand {
+            size: decoder.size(),
+            multiplier: decoder.word(),
+            shift: decoder.word(),
+        }
     }
 }
 
@@ -212,7 +228,10 @@ impl Argument for Shape {
     }
 
     fn decode(decoder: &mut Decoder<'_>) -> ShapeExpand {
-        ShapeExpand { count: decoder.size(), inner: Sequence::<Divisor>::decode(decoder) }
+        ShapeExpand {
+            count: decoder.size(),
+            inner: Sequence::<Divisor>::decode(decoder),
+        }
     }
 }
 
@@ -224,7 +243,9 @@ impl Argument for Strides {
     }
 
     fn decode(decoder: &mut Decoder<'_>) -> StridesExpand {
-        StridesExpand { per_axis: Sequence::<usize>::decode(decoder) }
+        StridesExpand {
+            per_axis: Sequence::<usize>::decode(decoder),
+        }
     }
 }
 

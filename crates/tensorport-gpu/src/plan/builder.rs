@@ -32,33 +32,57 @@ pub(super) struct Packing {
 
 impl<'a> Plan<'a> {
     pub fn new(request: &'a Request, target: &'a Capabilities) -> Self {
-        Self { request, target, dispatches: Vec::new(), scratch_bytes: Vec::new(), packing: None }
+        Self {
+            request,
+            target,
+            dispatches: Vec::new(),
+            scratch_bytes: Vec::new(),
+            packing: None,
+        }
     }
 
     pub fn input(&self, at: usize) -> View {
         let operand = &self.request.inputs[at];
-        View { slot: Slot::Input(at), dtype: operand.dtype, layout: operand.layout.clone() }
+        View {
+            slot: Slot::Input(at),
+            dtype: operand.dtype,
+            layout: operand.layout.clone(),
+        }
     }
 
     pub fn inputs(&self) -> Vec<View> {
-        (0..self.request.inputs.len()).map(|at| self.input(at)).collect()
+        (0..self.request.inputs.len())
+            .map(|at| self.input(at))
+            .collect()
     }
 
     pub fn output(&self, at: usize) -> View {
         let operand = &self.request.outputs[at];
-        View { slot: Slot::Output(at), dtype: operand.dtype, layout: operand.layout.clone() }
+        View {
+            slot: Slot::Output(at),
+            dtype: operand.dtype,
+            layout: operand.layout.clone(),
+        }
     }
 
     /// The word that is set to 1 when an index is out of range.
     pub fn status(&self) -> Planned<View> {
-        Ok(View { slot: Slot::Status, dtype: DType::U32, layout: Layout::dense(&[1])? })
+        Ok(View {
+            slot: Slot::Status,
+            dtype: DType::U32,
+            layout: Layout::dense(&[1])?,
+        })
     }
 
     /// A dense tensor in a buffer of its own, which holds anything at the start of each launch.
     pub fn scratch(&mut self, dtype: DType, shape: &[usize]) -> Planned<View> {
         let layout = Layout::dense(shape)?;
         self.scratch_bytes.push(dtype.bytes_for(layout.numel()));
-        Ok(View { slot: Slot::Scratch(self.scratch_bytes.len() - 1), dtype, layout })
+        Ok(View {
+            slot: Slot::Scratch(self.scratch_bytes.len() - 1),
+            dtype,
+            layout,
+        })
     }
 
     /// The new scratch that `fill` makes of nothing but `input`. `form` names its arrangement,
@@ -100,7 +124,8 @@ impl<'a> Plan<'a> {
         for first in (0..groups).step_by(each) {
             let range = first..groups.min(first + each);
             let work = work_each.saturating_mul(range.len() as u64);
-            self.dispatches.push(pass.dispatch(self.target, range, work)?);
+            self.dispatches
+                .push(pass.dispatch(self.target, range, work)?);
         }
         Ok(())
     }

@@ -46,11 +46,23 @@ impl Pass {
     ) -> Self {
         let mut encoder = Encoder::default();
         A::Device::encode(arguments, &mut encoder);
-        let Encoder { values, constants, reach, elements } = encoder;
-        let entry =
-            Entry::new(name, move |decoder| body(decoder.scope, &A::Device::decode(decoder)));
+        let Encoder {
+            values,
+            constants,
+            reach,
+            elements,
+        } = encoder;
+        let entry = Entry::new(name, move |decoder| {
+            body(decoder.scope, &A::Device::decode(decoder))
+        });
         let recipe = Recipe::new(entry, constants, group_size as u32);
-        Self { recipe, values, reach, work: 0 }.loads([elements])
+        Self {
+            recipe,
+            values,
+            reach,
+            work: 0,
+        }
+        .loads([elements])
     }
 
     /// The default is [`DependentLaunch::WaitAtEntry`].
@@ -61,7 +73,9 @@ impl Pass {
 
     /// Says that the kernel does as many multiply-adds as the product of `sizes`.
     pub fn multiply_adds(mut self, sizes: impl IntoIterator<Item = usize>) -> Self {
-        let count = sizes.into_iter().fold(1, |count, size| (size as u64).saturating_mul(count));
+        let count = sizes
+            .into_iter()
+            .fold(1, |count, size| (size as u64).saturating_mul(count));
         self.work = self.work.saturating_add(count);
         self
     }
@@ -107,12 +121,16 @@ impl Pass {
         }
         if dispatch.bindings.len() > target.max_bindings as usize {
             let (needed, most) = (dispatch.bindings.len(), target.max_bindings);
-            return decline(format!("it needs {needed} buffers, and a kernel may bind {most}"));
+            return decline(format!(
+                "it needs {needed} buffers, and a kernel may bind {most}"
+            ));
         }
         if dispatch.parameters.len() + 2 * dispatch.bindings.len() > MOST_PARAMETERS {
             return decline("its sizes, strides and scalars are too many to pass by value");
         }
-        dispatch.parameters.resize(dispatch.parameters.len().next_multiple_of(4), 0);
+        dispatch
+            .parameters
+            .resize(dispatch.parameters.len().next_multiple_of(4), 0);
         dispatch.recipe.parameter_words = dispatch.parameters.len();
         Ok(dispatch)
     }
@@ -140,18 +158,34 @@ impl PlannedDispatch {
     }
 
     fn bind(&mut self, access: &Access, target: &Capabilities) -> Planned {
-        let Access { ref view, vec_size, written } = *access;
+        let Access {
+            ref view,
+            vec_size,
+            written,
+        } = *access;
         let extent = view.extent(target.binding_alignment);
         let (bytes, most) = (extent.end - extent.start, target.max_binding_bytes);
         if bytes > most {
-            return decline(format!("an operand spans {bytes} bytes, and a binding holds {most}"));
+            return decline(format!(
+                "an operand spans {bytes} bytes, and a binding holds {most}"
+            ));
         }
         self.push_size((view.layout.offset() - extent.start as usize / view.width()) as isize);
         self.bindings.push((view.slot, extent));
-        let smallest = if target.language == Language::Wgsl { 4 } else { 1 };
+        let smallest = if target.language == Language::Wgsl {
+            4
+        } else {
+            1
+        };
         let unit = view.dtype.bytes_for(vec_size).clamp(smallest, 16);
         let binding = self.bindings.len() - 1;
-        self.recipe.formats.push(Format { binding, dtype: view.dtype, vec_size, unit, written });
+        self.recipe.formats.push(Format {
+            binding,
+            dtype: view.dtype,
+            vec_size,
+            unit,
+            written,
+        });
         Ok(())
     }
 }

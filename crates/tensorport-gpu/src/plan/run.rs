@@ -19,12 +19,19 @@ pub(crate) struct Context {
 impl Context {
     pub fn new(driver: Arc<dyn Driver>) -> Self {
         let capabilities = driver.capabilities();
-        Self { driver, capabilities, cache: Cache::default() }
+        Self {
+            driver,
+            capabilities,
+            cache: Cache::default(),
+        }
     }
 
     /// Scratch buffers of these sizes in bytes, for a caller that lends none.
     fn scratch(&self, sizes: &[usize]) -> Result<Vec<Buffer>> {
-        sizes.iter().map(|bytes| self.driver.alloc(DType::U32, bytes.div_ceil(4).max(1))).collect()
+        sizes
+            .iter()
+            .map(|bytes| self.driver.alloc(DType::U32, bytes.div_ceil(4).max(1)))
+            .collect()
     }
 }
 
@@ -49,15 +56,31 @@ struct Bound<'a> {
 
 impl Bound<'_> {
     fn dispatch(&self) -> Dispatch<'_> {
-        let Self { pipeline, groups, bindings, parameters, work } = self;
-        Dispatch { pipeline, groups: *groups, bindings, parameters, work: *work }
+        let Self {
+            pipeline,
+            groups,
+            bindings,
+            parameters,
+            work,
+        } = self;
+        Dispatch {
+            pipeline,
+            groups: *groups,
+            bindings,
+            parameters,
+            work: *work,
+        }
     }
 }
 
 impl PlanKernel {
     pub fn new(context: Arc<Context>, plan: Plan<'_>) -> Self {
         let mut scratch_bytes_if_packed = plan.scratch_bytes.clone();
-        if let Some(Packing { scratch: Slot::Scratch(at), .. }) = plan.packing {
+        if let Some(Packing {
+            scratch: Slot::Scratch(at),
+            ..
+        }) = plan.packing
+        {
             scratch_bytes_if_packed[at] = 0;
         }
         Self {
@@ -73,7 +96,12 @@ impl PlanKernel {
         if let Some(pipeline) = planned.pipeline.get() {
             return Ok(pipeline);
         }
-        let Context { driver, capabilities, cache, .. } = &*self.context;
+        let Context {
+            driver,
+            capabilities,
+            cache,
+            ..
+        } = &*self.context;
         let pipeline = cache.load(&planned.recipe, capabilities, &**driver)?;
         Ok(planned.pipeline.get_or_init(|| pipeline))
     }
@@ -101,7 +129,9 @@ impl PlanKernel {
             (Slot::Positions, _) => None,
         };
         let done = packed.map_or(0..0, |(packing, _)| packing.dispatches.clone());
-        let dispatches = self.dispatches[..done.start].iter().chain(&self.dispatches[done.end..]);
+        let dispatches = self.dispatches[..done.start]
+            .iter()
+            .chain(&self.dispatches[done.end..]);
         dispatches.map(move |planned| self.bind(planned, buffer, launch.scalars()))
     }
 
@@ -123,7 +153,11 @@ impl PlanKernel {
         for (slot, bytes) in &planned.bindings {
             let buffer = buffer(*slot).ok_or_else(|| missing("a buffer"))?;
             let (offset, size) = (bytes.start, bytes.end - bytes.start);
-            bound.bindings.push(Binding { buffer, offset, size });
+            bound.bindings.push(Binding {
+                buffer,
+                offset,
+                size,
+            });
         }
         for &(scalar, at) in &planned.scalars {
             let scalar = scalars.get(scalar).ok_or_else(|| missing("a scalar"))?;
@@ -151,33 +185,60 @@ impl Kernel for PlanKernel {
     }
 
     fn scratch(&self, is_packed: bool) -> &[usize] {
-        if is_packed { &self.scratch_bytes_if_packed } else { &self.scratch_bytes }
+        if is_packed {
+            &self.scratch_bytes_if_packed
+        } else {
+            &self.scratch_bytes
+        }
     }
 
     fn compile(&self) -> Result<()> {
-        self.dispatches.iter().try_for_each(|planned| self.pipeline(planned).map(drop))
+        self.dispatches
+            .iter()
+            .try_for_each(|planned| self.pipeline(planned).map(drop))
     }
 
     fn packing(&self, input: usize) -> Option<&'static str> {
-        self.packing.as_ref().filter(|packing| packing.input == input).map(|packing| packing.form)
+        self.packing
+            .as_ref()
+            .filter(|packing| packing.input == input)
+            .map(|packing| packing.form)
     }
 
     unsafe fn pack(&self, input: usize, buffer: &Buffer) -> Result<Option<Buffer>> {
-        let Some(packing) = self.packing.as_ref().filter(|packing| packing.input == input) else {
+        let Some(packing) = self
+            .packing
+            .as_ref()
+            .filter(|packing| packing.input == input)
+        else {
             return Ok(None);
         };
         let packed = self.context.driver.alloc(packing.dtype, packing.len)?;
-        let either = |slot| Some(if slot == packing.scratch { &packed } else { buffer });
+        let either = |slot| {
+            Some(if slot == packing.scratch {
+                &packed
+            } else {
+                buffer
+            })
+        };
         for planned in &self.dispatches[packing.dispatches.clone()] {
             // SAFETY: the dispatch reads only the input, whose layout `buffer` holds, and writes
             // only the new buffer, which has the scratch's size.
-            unsafe { self.context.driver.dispatch(&self.bind(planned, either, &[])?.dispatch())? };
+            unsafe {
+                self.context
+                    .driver
+                    .dispatch(&self.bind(planned, either, &[])?.dispatch())?
+            };
         }
         Ok(Some(packed))
     }
 
     fn packed_regions(&self, _input: usize) -> Result<Vec<Region>> {
-        Ok(self.packing.as_ref().map(|packing| packing.regions.clone()).unwrap_or_default())
+        Ok(self
+            .packing
+            .as_ref()
+            .map(|packing| packing.regions.clone())
+            .unwrap_or_default())
     }
 }
 
@@ -206,16 +267,29 @@ pub(crate) unsafe fn record(
     fn plan_of(kernel: &dyn Kernel) -> Option<&PlanKernel> {
         (kernel as &dyn Any).downcast_ref()
     }
-    let lent_none = launches.iter().filter(|(_, launch)| launch.scratch().is_empty());
+    let lent_none = launches
+        .iter()
+        .filter(|(_, launch)| launch.scratch().is_empty());
     let scratch = context.scratch(&shared_scratch(lent_none))?;
     let launches = Vec::from_iter(launches.iter().map(|&(kernel, launch)| {
-        (kernel, if launch.scratch().is_empty() { launch.with_scratch(&scratch) } else { launch })
+        (
+            kernel,
+            if launch.scratch().is_empty() {
+                launch.with_scratch(&scratch)
+            } else {
+                launch
+            },
+        )
     }));
     let mut bound = Vec::new();
     for &(kernel, launch) in &launches {
         kernel.compile()?;
         let dispatches = plan_of(kernel).map(|kernel| kernel.bound_dispatches(launch));
-        bound.push(dispatches.map(Iterator::collect::<Result<Vec<_>>>).transpose()?);
+        bound.push(
+            dispatches
+                .map(Iterator::collect::<Result<Vec<_>>>)
+                .transpose()?,
+        );
     }
     let mut commands = Vec::new();
     for (&(kernel, launch), dispatches) in launches.iter().zip(&bound) {
@@ -230,8 +304,16 @@ pub(crate) unsafe fn record(
     // buffers hold, and its scratch is as large as its kernel asked.
     let replay = unsafe { context.driver.record(&commands)? };
     Ok(replay.map(|replay| {
-        let pipelines =
-            bound.iter().flatten().flatten().map(|planned| planned.pipeline.clone()).collect();
-        Box::new(Recording { replay, _pipelines: pipelines, _scratch: scratch.clone() }) as _
+        let pipelines = bound
+            .iter()
+            .flatten()
+            .flatten()
+            .map(|planned| planned.pipeline.clone())
+            .collect();
+        Box::new(Recording {
+            replay,
+            _pipelines: pipelines,
+            _scratch: scratch.clone(),
+        }) as _
     }))
 }

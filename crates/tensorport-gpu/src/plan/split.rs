@@ -59,7 +59,11 @@ fn bisect(
             continue;
         };
         // A round cut keeps both halves aligned for wide accesses.
-        let middle = if size > 128 { (size / 2).next_multiple_of(64) } else { size / 2 };
+        let middle = if size > 128 {
+            (size / 2).next_multiple_of(64)
+        } else {
+            size / 2
+        };
         for half in [middle..size, 0..middle] {
             let halves = views.iter().map(|view| view.slice(axis, half.clone()));
             pending.push(halves.collect::<Planned<_>>()?);

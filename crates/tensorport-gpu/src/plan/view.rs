@@ -48,7 +48,11 @@ impl View {
 
     /// Other elements of the same buffer.
     pub fn with_layout(&self, layout: Layout) -> Self {
-        Self { slot: self.slot, dtype: self.dtype, layout }
+        Self {
+            slot: self.slot,
+            dtype: self.dtype,
+            layout,
+        }
     }
 
     pub fn slice(&self, axis: usize, range: Range<usize>) -> Planned<Self> {
@@ -67,7 +71,10 @@ impl View {
             4 => DType::U32,
             _ => DType::U64,
         };
-        Self { dtype, ..self.clone() }
+        Self {
+            dtype,
+            ..self.clone()
+        }
     }
 
     /// Whether each `vec_size` elements along `axis` are one aligned vector.

@@ -37,8 +37,15 @@ pub(super) fn check(program: &Program, target: &Capabilities) -> Planned {
 
 /// Declines a reduction that computes with f64 on a device that cannot.
 pub(super) fn check_reduce(op: ReduceOp, dtype: DType, target: &Capabilities) -> Planned {
-    let steps = vec![(Step::Input(0), dtype), (Step::Binary(op.binary(), 0, 0), dtype)];
-    if dtype == DType::F64 { check(&Program::new(steps)?, target) } else { Ok(()) }
+    let steps = vec![
+        (Step::Input(0), dtype),
+        (Step::Binary(op.binary(), 0, 0), dtype),
+    ];
+    if dtype == DType::F64 {
+        check(&Program::new(steps)?, target)
+    } else {
+        Ok(())
+    }
 }
 
 /// The program's operands: its inputs, and then the numbers of the elements if it reads them.
@@ -50,7 +57,11 @@ pub(super) fn operands(
     let mut views = inputs;
     if program.steps().iter().any(|&(step, _)| step == Step::Index) {
         let layout = Layout::dense(shape)?;
-        views.push(View { slot: Slot::Positions, dtype: DType::U8, layout });
+        views.push(View {
+            slot: Slot::Positions,
+            dtype: DType::U8,
+            layout,
+        });
     }
     Ok(views)
 }
@@ -66,7 +77,12 @@ fn scalars(program: &Program) -> impl Iterator<Item = usize> {
 /// The vector size that makes 16 bytes of the widest operand, and a word of the narrowest if it
 /// may.
 pub(super) fn ideal_vec_size(program: &Program, views: &[View]) -> usize {
-    let widths = || views.iter().filter(|view| view.slot != Slot::Positions).map(View::width);
+    let widths = || {
+        views
+            .iter()
+            .filter(|view| view.slot != Slot::Positions)
+            .map(View::width)
+    };
     let wanted = (16 / widths().max().unwrap_or(4)).max(4 / widths().min().unwrap_or(4));
     let affordable = (MOST_UNROLLED_STEPS / program.steps().len()).max(2);
     wanted.min(1 << affordable.ilog2())
@@ -86,16 +102,35 @@ impl FormulaArgs {
             let (stride, strides) = (view.stride(axis), view.strides().into());
             if view.slot == Slot::Positions {
                 let (first, _reach) = (view.layout.offset(), view.layout.span().end);
-                counters.push(CounterArgs { first, stride, strides, _reach });
+                counters.push(CounterArgs {
+                    first,
+                    stride,
+                    strides,
+                    _reach,
+                });
             } else {
-                let memory =
-                    view.read(if view.is_vectorizable(axis, vec_size) { vec_size } else { 1 });
+                let memory = view.read(if view.is_vectorizable(axis, vec_size) {
+                    vec_size
+                } else {
+                    1
+                });
                 let is_broadcast = vec_size > 1 && stride == 0;
-                inputs.push(InputArgs { memory, stride, strides, is_broadcast });
+                inputs.push(InputArgs {
+                    memory,
+                    stride,
+                    strides,
+                    is_broadcast,
+                });
             }
         }
         let scalars = scalars(program).map(LaunchScalar).collect();
-        Self { inputs, counters, scalars, program: program.clone(), vec_size }
+        Self {
+            inputs,
+            counters,
+            scalars,
+            program: program.clone(),
+            vec_size,
+        }
     }
 }
 
@@ -227,8 +262,10 @@ fn expand_program(
     number: BitsExpand,
 ) -> BitsExpand {
     let steps = program.steps();
-    let hide =
-        |value: BitsExpand| BitsExpand { low: shader::opaque::expand(scope, value.low), ..value };
+    let hide = |value: BitsExpand| BitsExpand {
+        low: shader::opaque::expand(scope, value.low),
+        ..value
+    };
     // For each step, the first that computes the same.
     let (mut firsts, mut seen) = (Vec::new(), FxHashMap::default());
     let mut values: Vec<BitsExpand> = Vec::with_capacity(steps.len());

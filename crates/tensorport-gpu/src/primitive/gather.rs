@@ -22,7 +22,10 @@ pub(crate) fn gather(plan: &mut Plan<'_>, axis: usize) -> Planned {
             shape: output.shape().into(),
         };
         let pass = Pass::new("gather_entries", gather_entries::expand, GROUP_SIZE, args);
-        plan.run(pass, (output.layout.numel() / vec_size).div_ceil(GROUP_SIZE))?;
+        plan.run(
+            pass,
+            (output.layout.numel() / vec_size).div_ceil(GROUP_SIZE),
+        )?;
     }
     Ok(())
 }
@@ -46,10 +49,17 @@ fn gather_entries(args: &Gather) {
     let first = ABSOLUTE_POS * vec_size;
     if first < args.shape.count {
         let at = args.shape.coordinates(first);
-        let entry = entry_at(&args.indices, args.index_strides.position(&at), table.entries);
+        let entry = entry_at(
+            &args.indices,
+            args.index_strides.position(&at),
+            table.entries,
+        );
         let position = args.strides.position(&at);
         if table.has(entry) {
-            output.store_bits(position, &table.memory.load_bits(table.position(&at, entry)));
+            output.store_bits(
+                position,
+                &table.memory.load_bits(table.position(&at, entry)),
+            );
         }
         if entry >= table.entries {
             let mut zeros = Sequence::<Bits>::new();

@@ -53,7 +53,16 @@ pub(super) fn parts(
         for mut views in plan.split(vec![ends, indices.clone(), values.clone()], 0..rank)? {
             let axis = axis + pad_rank(&mut views, 0..rank)? - rank;
             let [table, indices, values] = [0, 1, 2].map(|at| views[at].clone());
-            parts.push(Part { table, indices, values, axis, entries, first, count, entry_stride });
+            parts.push(Part {
+                table,
+                indices,
+                values,
+                axis,
+                entries,
+                first,
+                count,
+                entry_stride,
+            });
         }
         first += count;
     }
@@ -116,7 +125,11 @@ impl Table {
 /// The index at `position`, or `entries` if it is out of range.
 #[cube]
 pub(super) fn entry_at(indices: &Memory, position: usize, entries: usize) -> usize {
-    let index: Bits = cast(indices.get(position), indices.dtype().comptime(), DType::U64);
+    let index: Bits = cast(
+        indices.get(position),
+        indices.dtype().comptime(),
+        DType::U64,
+    );
     let valid = crate::shader::compare(CompareOp::Lt, index, from_size(entries), DType::U64);
     select(valid, to_size(index), entries)
 }

@@ -54,7 +54,10 @@ pub(crate) fn copy(plan: &mut Plan<'_>, input: &View, output: &View) -> Planned 
     // In the order of the output's memory, so that neighbouring threads write neighbours.
     let mut order: Vec<_> = (0..output.rank()).collect();
     order.sort_by_key(|&axis| Reverse(output.strides()[axis].unsigned_abs()));
-    let (input, output) = (input.as_bits().permute(&order)?, output.as_bits().permute(&order)?);
+    let (input, output) = (
+        input.as_bits().permute(&order)?,
+        output.as_bits().permute(&order)?,
+    );
     map(plan, &formula::identity(input.dtype)?, vec![input], output)
 }
 
@@ -70,7 +73,11 @@ fn map_in_order(plan: &mut Plan<'_>, program: &Program, mut views: Vec<View>) ->
             map_in_order(plan, program, views.collect::<Planned<_>>()?)
         });
     }
-    let vec_size = if views[views.len() - 1].is_vectorizable(rank - 1, ideal) { ideal } else { 1 };
+    let vec_size = if views[views.len() - 1].is_vectorizable(rank - 1, ideal) {
+        ideal
+    } else {
+        1
+    };
     // Most large maps are vectors and matrices, which earn a shader with less to work out.
     let last = match vec_size > 1 && rank <= 2 {
         true => pad_to(&mut views, 0..rank, 2)? - 1,
@@ -80,7 +87,10 @@ fn map_in_order(plan: &mut Plan<'_>, program: &Program, mut views: Vec<View>) ->
 
     // A thread with scalar loads, or that computes for long, keeps memory busy only if it asks for
     // more at once.
-    let is_slow = program.steps().iter().any(|(step, _)| matches!(step, Step::Unary(..)));
+    let is_slow = program
+        .steps()
+        .iter()
+        .any(|(step, _)| matches!(step, Step::Unary(..)));
     let unroll = match vec_size {
         _ if count / vec_size < WORTH_UNROLLING => 1,
         1 => ideal.min(4),
@@ -132,9 +142,12 @@ fn map_elements(args: &Map) {
         }
         #[unroll]
         for vector in 0..unroll {
-            let results = args.formula.apply(inputs.index(vector), coordinates.index(vector));
+            let results = args
+                .formula
+                .apply(inputs.index(vector), coordinates.index(vector));
             let position = args.strides.position(coordinates.index(vector));
-            args.output.store_from(position, &results, args.formula.dtype().comptime());
+            args.output
+                .store_from(position, &results, args.formula.dtype().comptime());
         }
     }
 }

@@ -35,8 +35,10 @@ fn reduce_in_passes(
 ) -> Planned {
     let (kept, rank) = (reduction.kept, output.rank());
     let stretches = plan.split_long(operands, kept..rank)?;
-    let row_splits: Vec<_> =
-        stretches.iter().map(|views| reduction.row_split(plan, views)).collect();
+    let row_splits: Vec<_> = stretches
+        .iter()
+        .map(|views| reduction.row_split(plan, views))
+        .collect();
     let splits: usize = row_splits.iter().map(|split| split.splits).sum();
     let shape = [&output.shape()[..kept], &[splits]].concat();
     let partials = match splits {
@@ -50,15 +52,28 @@ fn reduce_in_passes(
         for part in plan.split(views, 0..kept)? {
             let (reducer, groups) = reduction.reducer(part, split)?;
             let args = ReduceArgs { reducer, op };
-            plan.run(Pass::new("reduce_rows", reduce_rows::expand, GROUP_SIZE, args), groups)?;
+            plan.run(
+                Pass::new("reduce_rows", reduce_rows::expand, GROUP_SIZE, args),
+                groups,
+            )?;
         }
     }
     if splits == 1 {
         return Ok(());
     }
     let program = formula::identity(partials.dtype)?;
-    let rest = Reduction { program, kept, columns: false };
-    reduce_in_passes(plan, &rest, op, vec![partials], &broadcast_rows(output, kept, &shape)?)
+    let rest = Reduction {
+        program,
+        kept,
+        columns: false,
+    };
+    reduce_in_passes(
+        plan,
+        &rest,
+        op,
+        vec![partials],
+        &broadcast_rows(output, kept, &shape)?,
+    )
 }
 
 arguments! {
@@ -102,7 +117,10 @@ fn reduce_rows(args: &Reduce) {
     #[unroll]
     for _row in 0..rows {
         let identity = constant(op.identity(wide));
-        identities.push(Bits { low: opaque(identity.low), high: identity.high });
+        identities.push(Bits {
+            low: opaque(identity.low),
+            high: identity.high,
+        });
     }
     let mut totals = identities;
     for load in 0usize..cursor.loads {
@@ -115,13 +133,21 @@ fn reduce_rows(args: &Reduce) {
     }
 
     let slice = &cursor.slice;
-    let reduced =
-        reduce_lanes(totals, slice.lanes as u32, slice.spacing as u32, op, wide, GROUP_SIZE);
+    let reduced = reduce_lanes(
+        totals,
+        slice.lanes as u32,
+        slice.spacing as u32,
+        op,
+        wide,
+        GROUP_SIZE,
+    );
     if cursor.writes {
         #[unroll]
         for row in 0..rows {
             let total = cast(reduced[row], wide, reducer.results.dtype().comptime());
-            reducer.results.set(reducer.result_position(&cursor, row, slice.split), total);
+            reducer
+                .results
+                .set(reducer.result_position(&cursor, row, slice.split), total);
         }
     }
 }

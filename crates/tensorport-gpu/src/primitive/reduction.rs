@@ -46,7 +46,10 @@ impl Reduction {
         inputs: Vec<View>,
         output: &View,
     ) -> Planned<(Self, Vec<View>, View)> {
-        let Some(largest) = inputs.iter().max_by_key(|view| view.layout.span().len()).cloned()
+        let Some(largest) = inputs
+            .iter()
+            .max_by_key(|view| view.layout.span().len())
+            .cloned()
         else {
             return decline("no input gives the reduced axes their sizes");
         };
@@ -57,31 +60,59 @@ impl Reduction {
         // Rows and reduced axes may each be visited in any order. That of memory is the fastest.
         let (rank, kept) = (largest.rank(), largest.rank() - axes);
         let mut order: Vec<_> = (0..rank).collect();
-        order.sort_by_key(|&axis| (axis >= kept, Reverse(largest.strides()[axis].unsigned_abs())));
+        order.sort_by_key(|&axis| {
+            (
+                axis >= kept,
+                Reverse(largest.strides()[axis].unsigned_abs()),
+            )
+        });
         let mut views = formula::operands(&program, inputs, largest.shape())?;
         views.push(broadcast_rows(output, kept, largest.shape())?);
         views.push(largest);
-        let mut views =
-            views.iter().map(|view| view.permute(&order)).collect::<Planned<Vec<_>>>()?;
+        let mut views = views
+            .iter()
+            .map(|view| view.permute(&order))
+            .collect::<Planned<Vec<_>>>()?;
         merge_axes(&mut views, kept..rank);
         let kept = merge_axes(&mut views, 0..kept);
         let largest = views.remove(views.len() - 1);
-        let (row_stride, reduced_stride) =
-            (largest.strides()[kept - 1], largest.strides()[largest.rank() - 1]);
+        let (row_stride, reduced_stride) = (
+            largest.strides()[kept - 1],
+            largest.strides()[largest.rank() - 1],
+        );
         let columns = largest.shape()[kept - 1] > 1
             && (1..reduced_stride.unsigned_abs()).contains(&row_stride.unsigned_abs());
         let output = views.remove(views.len() - 1);
-        Ok((Self { program, kept, columns }, views, output))
+        Ok((
+            Self {
+                program,
+                kept,
+                columns,
+            },
+            views,
+            output,
+        ))
     }
 
     /// The axis along which a thread loads several elements at once, and how many.
     fn vec_size(&self, operands: &[View], kept: usize) -> (usize, usize) {
-        let axis = if self.columns { kept - 1 } else { operands[0].rank() - 1 };
+        let axis = if self.columns {
+            kept - 1
+        } else {
+            operands[0].rank() - 1
+        };
         let most = 32 / self.program.dtype().compute_dtype().bytes_for(1).max(4);
         let ideal = ideal_vec_size(&self.program, operands).min(most);
         (
             axis,
-            if operands.iter().any(|view| view.is_vectorizable(axis, ideal)) { ideal } else { 1 },
+            if operands
+                .iter()
+                .any(|view| view.is_vectorizable(axis, ideal))
+            {
+                ideal
+            } else {
+                1
+            },
         )
     }
 
@@ -89,22 +120,33 @@ impl Reduction {
         let (rows, reduced) = operands[0].shape().split_at(self.kept);
         let (rows, length): (usize, usize) = (rows.iter().product(), reduced.iter().product());
         let (_, vec_size) = self.vec_size(operands, self.kept);
-        let (rows, loads) =
-            if self.columns { (rows / vec_size, length) } else { (rows, length / vec_size) };
+        let (rows, loads) = if self.columns {
+            (rows / vec_size, length)
+        } else {
+            (rows, length / vec_size)
+        };
         // Enough groups for every multiprocessor to hide the latency of memory.
         let enough = 8 * plan.target.compute_units.max(1) as usize;
 
         let to_fill = (enough * GROUP_SIZE / rows).min(loads);
         let lanes = match self.columns {
             true => (GROUP_SIZE / rows.next_power_of_two().min(COALESCED)).min(loads.div_ceil(4)),
-            false => loads.div_ceil(GOOD_LOADS).max(loads.min(COALESCED)).max(to_fill / 2),
+            false => loads
+                .div_ceil(GOOD_LOADS)
+                .max(loads.min(COALESCED))
+                .max(to_fill / 2),
         };
         let lanes = lanes.next_power_of_two().min(GROUP_SIZE);
         let (per_lane, groups) = (loads.div_ceil(lanes), rows.div_ceil(GROUP_SIZE / lanes));
-        let splits =
-            (enough / groups).min(per_lane / GOOD_LOADS).max(per_lane.div_ceil(MOST_LOADS));
+        let splits = (enough / groups)
+            .min(per_lane / GOOD_LOADS)
+            .max(per_lane.div_ceil(MOST_LOADS));
         // A split is a multiple of any vector size.
-        RowSplit::new(length, length.div_ceil(splits).next_multiple_of(8 * lanes), lanes)
+        RowSplit::new(
+            length,
+            length.div_ceil(splits).next_multiple_of(8 * lanes),
+            lanes,
+        )
     }
 
     /// The kernel's argument, and how many groups it needs. `views` are the operands, and then
@@ -177,18 +219,26 @@ impl Reducer {
         let ahead = slice.end.max(slice.first) - slice.first;
         let loads = ((ahead + slice.stride - 1usize) / per_row) >> self.rows.lane_bits as usize;
         let writes = slice.lane == 0usize && slice.is_live;
-        Cursor { slice, count, loads, writes }
+        Cursor {
+            slice,
+            count,
+            loads,
+            writes,
+        }
     }
 
     /// The vector at this place in the thread's rows.
     pub fn load(&self, cursor: &Cursor, at: usize) -> Sequence<Bits> {
-        self.formula.evaluate(&joined(&cursor.slice.row, self.rows.inner.coordinates(at)))
+        self.formula
+            .evaluate(&joined(&cursor.slice.row, self.rows.inner.coordinates(at)))
     }
 
     /// The position of result `at` of one of the thread's rows.
     pub fn result_position(&self, cursor: &Cursor, #[comptime] row: usize, at: usize) -> usize {
         let mut last = Sequence::<usize>::new();
         last.push(at);
-        self.result_strides.position(&joined(&cursor.slice.row, last)) + self.row_stride * row
+        self.result_strides
+            .position(&joined(&cursor.slice.row, last))
+            + self.row_stride * row
     }
 }

@@ -50,9 +50,21 @@ fn scatter_sorted(plan: &mut Plan<'_>, part: &Part, combine: Option<ReduceOp>) -
     blocks[part.axis] = blocks[part.axis].div_ceil(BLOCK);
     let heads = plan.scratch(part.values.dtype.compute_dtype(), &blocks)?;
     if blocks[part.axis] > 1 {
-        run(plan, part, combine, Some(&order), Some(heads.write(part.vec_size())))?;
+        run(
+            plan,
+            part,
+            combine,
+            Some(&order),
+            Some(heads.write(part.vec_size())),
+        )?;
     }
-    run(plan, part, combine, Some(&order), Some(heads.read(part.vec_size())))
+    run(
+        plan,
+        part,
+        combine,
+        Some(&order),
+        Some(heads.read(part.vec_size())),
+    )
 }
 
 fn run(
@@ -66,10 +78,17 @@ fn run(
     let along_axis = |memory: Access| {
         let mut outer = memory.view.strides().to_vec();
         let stride = std::mem::take(&mut outer[axis]) as usize;
-        LinesArgs { memory, outer, stride }
+        LinesArgs {
+            memory,
+            outer,
+            stride,
+        }
     };
     let written_heads = heads.as_ref().filter(|heads| heads.written);
-    let shape = written_heads.map_or(&part.values, |heads| &heads.view).shape().to_vec();
+    let shape = written_heads
+        .map_or(&part.values, |heads| &heads.view)
+        .shape()
+        .to_vec();
     let threads = shape.iter().product::<usize>() / vec_size;
     let args = ScatterArgs {
         table: part.table_args(part.table.write(vec_size), &plan.status()?),
@@ -126,7 +145,14 @@ fn scatter_updates(args: &Scatter) {
                 apply_sorted(args, &at, &updates, at[axis]);
             }
             ComptimeOption::None => {
-                apply_unique(&args.table, &at, values, indices, at[axis], comptime![args.combine]);
+                apply_unique(
+                    &args.table,
+                    &at,
+                    values,
+                    indices,
+                    at[axis],
+                    comptime![args.combine],
+                );
             }
         }
     }
@@ -160,7 +186,11 @@ struct Line {
 #[cube]
 impl Line {
     fn new(lines: &Lines, at: &Sequence<usize>) -> Line {
-        Line { memory: lines.memory, origin: lines.outer.position(at), stride: lines.stride }
+        Line {
+            memory: lines.memory,
+            origin: lines.outer.position(at),
+            stride: lines.stride,
+        }
     }
 
     fn position(&self, place: usize) -> usize {
@@ -219,7 +249,12 @@ impl Updates {
         let mut totals = start;
         let mut next = place + 1usize;
         while next % BLOCK != 0usize && self.entry(next) == entry {
-            accumulate(&mut totals, &self.wide_value(next), op, dtype.compute_dtype());
+            accumulate(
+                &mut totals,
+                &self.wide_value(next),
+                op,
+                dtype.compute_dtype(),
+            );
             next += 1usize;
         }
         totals
@@ -277,7 +312,12 @@ fn apply_unique(
         let dtype = table.memory.dtype().comptime();
         if comptime![combine.is_some()] {
             let value = cast_vector(values.load(place), dtype, dtype.compute_dtype());
-            update(&table.memory, position, &value, combine.unwrap_or(ReduceOp::Sum));
+            update(
+                &table.memory,
+                position,
+                &value,
+                combine.unwrap_or(ReduceOp::Sum),
+            );
         } else {
             table.memory.store_bits(position, &values.load(place));
         }
@@ -288,7 +328,9 @@ fn apply_unique(
 fn assign_last(table: &Table, at: &Sequence<usize>, updates: &Updates, place: usize) {
     let entry = updates.entry(place);
     if table.has(entry) && updates.entry(place + 1usize) != entry {
-        table.memory.store_bits(table.position(at, entry), &updates.value(place));
+        table
+            .memory
+            .store_bits(table.position(at, entry), &updates.value(place));
     }
 }
 
@@ -314,7 +356,12 @@ fn reduce_entry(
         let mut totals = updates.reduce_block(updates.wide_value(place), place, entry, op);
         let mut block = place / BLOCK + 1usize;
         while updates.entry(block * BLOCK) == entry {
-            accumulate(&mut totals, &heads.load(block), op, heads.memory.dtype().comptime());
+            accumulate(
+                &mut totals,
+                &heads.load(block),
+                op,
+                heads.memory.dtype().comptime(),
+            );
             block += 1usize;
         }
         update(&table.memory, table.position(at, entry), &totals, op);

@@ -31,7 +31,11 @@ pub(super) fn sort(
     swapped.swap(axis, rank - 1);
     let lines = lines.permute(&swapped)?;
 
-    let dtype = if u32::try_from(length).is_ok() { DType::U32 } else { DType::U64 };
+    let dtype = if u32::try_from(length).is_ok() {
+        DType::U32
+    } else {
+        DType::U64
+    };
     let mut merged = plan.scratch(dtype, lines.shape())?;
     let mut runs = plan.scratch(dtype, lines.shape())?;
     let mut run = 1usize;
@@ -81,7 +85,11 @@ impl Merge {
     }
 
     fn entry(&self, origin: usize, update: usize) -> usize {
-        entry_at(&self.indices.memory, origin + update * self.indices.stride, self.entries)
+        entry_at(
+            &self.indices.memory,
+            origin + update * self.indices.stride,
+            self.entries,
+        )
     }
 }
 
@@ -102,8 +110,11 @@ fn merge_updates(args: &Merge) {
             // An earlier run's updates of the same entry come before this one.
             let bound = entry + select(start < place, 1usize, 0usize);
             let mut low = start;
-            let mut high =
-                select(place - start < args.run, start, (start + args.run).min(args.length));
+            let mut high = select(
+                place - start < args.run,
+                start,
+                (start + args.run).min(args.length),
+            );
             while low < high {
                 let middle = low + (high - low) / 2usize;
                 if args.entry(origin, args.update(line, middle)) < bound {

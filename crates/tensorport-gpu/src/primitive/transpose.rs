@@ -40,7 +40,10 @@ pub(super) fn map(
     let rank = views[0].rank();
     let mut order: Vec<_> = (0..rank).filter(|&other| other != axis).collect();
     order.insert(rank - 2, axis);
-    let mut views = views.iter().map(|view| view.permute(&order)).collect::<Planned<Vec<_>>>()?;
+    let mut views = views
+        .iter()
+        .map(|view| view.permute(&order))
+        .collect::<Planned<Vec<_>>>()?;
     // Padding goes after the first axis, which for a lone matrix must not be its rows.
     let rank = match rank {
         2 => rank,
@@ -51,12 +54,23 @@ pub(super) fn map(
     let (rows, columns) = (output.shape()[down], output.shape()[along]);
 
     let ideal = ideal_vec_size(program, &views).min(8);
-    let vec_size =
-        if output.is_vectorizable(along, ideal) && rows.is_multiple_of(ideal) { ideal } else { 1 };
+    let vec_size = if output.is_vectorizable(along, ideal) && rows.is_multiple_of(ideal) {
+        ideal
+    } else {
+        1
+    };
     let roomy = plan.target.max_group_size >= 512 && plan.target.max_shared_bytes >= 48 << 10;
-    let group_size = if vec_size == 8 && roomy { 512 } else { GROUP_SIZE };
+    let group_size = if vec_size == 8 && roomy {
+        512
+    } else {
+        GROUP_SIZE
+    };
     let height = 1 << ((group_size * vec_size).ilog2() / 2);
-    let tile = Tile { height, width: group_size * vec_size / height, diagonal: false };
+    let tile = Tile {
+        height,
+        width: group_size * vec_size / height,
+        diagonal: false,
+    };
 
     let mut room = plan.target.max_shared_bytes.min(48 << 10) as usize;
     let mut exchanged = Vec::new();
@@ -82,7 +96,10 @@ pub(super) fn map(
         tile: Tile { diagonal, ..tile },
         exchanged,
     };
-    plan.run(Pass::new("transpose_tiles", transpose_tiles::expand, group_size, args), groups)
+    plan.run(
+        Pass::new("transpose_tiles", transpose_tiles::expand, group_size, args),
+        groups,
+    )
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -156,8 +173,14 @@ fn transpose_tiles(args: &Transpose) {
     let top = band * tile.height;
     let left = tile_at[along] * tile.width;
     let first = UNIT_POS as usize * vec_size;
-    let read = Cell { row: first % tile.height, column: first / tile.height };
-    let written = Cell { row: first / tile.width, column: first % tile.width };
+    let read = Cell {
+        row: first % tile.height,
+        column: first / tile.height,
+    };
+    let written = Cell {
+        row: first / tile.width,
+        column: first % tile.width,
+    };
 
     // A thread beyond the edge reads the edge again, so that all take part in the exchange.
     let across = Cell {
@@ -173,7 +196,11 @@ fn transpose_tiles(args: &Transpose) {
     let mut loaded = Sequence::<Sequence<Bits>>::new();
     #[unroll]
     for input in 0..count {
-        let cell = if comptime![exchanged[input]] { across } else { own };
+        let cell = if comptime![exchanged[input]] {
+            across
+        } else {
+            own
+        };
         loaded.push(formula.inputs[input].load(&locate(&tile_at, cell), vec_size));
     }
     let mut inputs = Sequence::<Sequence<Bits>>::new();
@@ -188,7 +215,11 @@ fn transpose_tiles(args: &Transpose) {
     }
     if top + written.row < args.rows && left + written.column < args.columns {
         let results = formula.apply(&inputs, &at);
-        args.output.store_from(args.strides.position(&at), &results, formula.dtype().comptime());
+        args.output.store_from(
+            args.strides.position(&at),
+            &results,
+            formula.dtype().comptime(),
+        );
     }
 }
 

@@ -60,7 +60,10 @@ pub(crate) fn words_of(value: tensorport_core::Scalar) -> [u32; 2] {
 #[cube]
 pub(crate) fn constant(#[comptime] value: tensorport_core::Scalar) -> Bits {
     let words = comptime![words_of(value)];
-    Bits { low: comptime![words[0]], high: comptime![words[1]] }
+    Bits {
+        low: comptime![words[0]],
+        high: comptime![words[1]],
+    }
 }
 
 /// Shifts right, keeping the sign, by less than 32.

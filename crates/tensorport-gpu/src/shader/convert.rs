@@ -10,9 +10,11 @@ use tensorport_core::{DType, Scalar};
 pub(crate) fn cast(value: Bits, #[comptime] from: DType, #[comptime] to: DType) -> Bits {
     match comptime![(from, to)] {
         _ if from == to => value,
-        _ if from.is_half() => {
-            cast(word(u32::reinterpret(half::widen(value.low, from))), DType::F32, to)
-        }
+        _ if from.is_half() => cast(
+            word(u32::reinterpret(half::widen(value.low, from))),
+            DType::F32,
+            to,
+        ),
         _ if to.is_half() => {
             let single = cast(value, from, DType::F32);
             word(half::narrow(f32::reinterpret(single.low), to))
@@ -42,7 +44,10 @@ fn pair_to_single(value: Bits, #[comptime] from: DType) -> Bits {
 /// The whole part of a float that is not negative, or all ones if it is too large for `to`'s words.
 #[cube]
 fn whole_part(size: Bits, #[comptime] from: DType, #[comptime] to: DType) -> Bits {
-    let all = Bits { low: ONES, high: ONES };
+    let all = Bits {
+        low: ONES,
+        high: ONES,
+    };
     if comptime![from == DType::F64] {
         let small = size.high < comptime![(1023u32 + 64) << 20];
         let number = to_number::<f64>(choose(small, size, word(0u32)), from);
@@ -52,10 +57,18 @@ fn whole_part(size: Bits, #[comptime] from: DType, #[comptime] to: DType) -> Bit
         let digits = (size.low & 0x7f_ffffu32) | 0x80_0000u32;
         let large = pair::shift_left(word(digits), (exponent - 150u32) & 63u32);
         let small = word(digits >> (150u32 - exponent).min(31u32));
-        choose(exponent >= 127u32 + 64u32, all, choose(exponent >= 150u32, large, small))
+        choose(
+            exponent >= 127u32 + 64u32,
+            all,
+            choose(exponent >= 150u32, large, small),
+        )
     } else {
         let small = size.low < comptime![(127u32 + 32) << 23];
-        word(select(small, u32::cast_from(f32::reinterpret(select(small, size.low, 0u32))), ONES))
+        word(select(
+            small,
+            u32::cast_from(f32::reinterpret(select(small, size.low, 0u32))),
+            ONES,
+        ))
     }
 }
 
@@ -64,7 +77,12 @@ fn float_to_integer(value: Bits, #[comptime] from: DType, #[comptime] to: DType)
     let size = whole_part(float::abs(value, from), from, to);
     let negative = float::has_sign(value, from);
     let most = constant(comptime![Scalar::from(f64::INFINITY).cast(to)]);
-    let least = comptime![Scalar::from(f64::NEG_INFINITY).cast(to).get::<i64>().unsigned_abs()];
+    let least = comptime![
+        Scalar::from(f64::NEG_INFINITY)
+            .cast(to)
+            .get::<i64>()
+            .unsigned_abs()
+    ];
     let limit = choose(negative, constant(comptime![Scalar::from(least)]), most);
     let clamped = choose(pair::less(size, limit, false), size, limit);
     let whole = integer::truncate(pair::negate_if(negative, clamped), to);

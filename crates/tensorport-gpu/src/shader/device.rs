@@ -11,7 +11,10 @@ mod call_op {
     use pliron::builtin::attributes::StringAttr;
 
     /// A call of a C++ function of one value.
-    #[cube_op(name = "tensorport.call", format = "attr($function, $StringAttr) `(` $0 `)`")]
+    #[cube_op(
+        name = "tensorport.call",
+        format = "attr($function, $StringAttr) `(` $0 `)`"
+    )]
     #[result_ty(argument)]
     #[op_traits(Pure, CanMaterialize)]
     pub struct CallOp {
@@ -66,6 +69,8 @@ pub(crate) fn sequence<T: CubeType>(
     values: impl IntoIterator<Item = T::ExpandType>,
 ) -> SequenceExpand<T> {
     let mut sequence = Sequence::<T>::__expand_new(scope);
-    values.into_iter().for_each(|value| sequence.__expand_push_method(scope, value));
+    values
+        .into_iter()
+        .for_each(|value| sequence.__expand_push_method(scope, value));
     sequence
 }

@@ -18,8 +18,9 @@ const NAN: u32 = 0x7fc0_0000;
 const WHOLE: u32 = 0x4b00_0000;
 
 /// The binary digits of 2/π, after a word of zeros.
-const TWO_OVER_PI: [u32; 8] =
-    [0, 0xa2f9836e, 0x4e441529, 0xfc2757d1, 0xf534ddc0, 0xdb629599, 0x3c439041, 0xfe5163ab];
+const TWO_OVER_PI: [u32; 8] = [
+    0, 0xa2f9836e, 0x4e441529, 0xfc2757d1, 0xf534ddc0, 0xdb629599, 0x3c439041, 0xfe5163ab,
+];
 
 /// A power series, by the coefficient of each term.
 type Series = fn(i32) -> f64;
@@ -39,8 +40,15 @@ const COS: Series = |n| 1.0 / factorial(2 * n);
 /// `erf(x) / x`, in -x².
 const ERF: Series = |n| std::f64::consts::FRAC_2_SQRT_PI / factorial(n) / f64::from(2 * n + 1);
 /// `erfc(x) × exp(x²) / t`, in `t = 1 / (1 + 0.3275911 x)`: Abramowitz and Stegun, 7.1.26.
-const ERFC: Series =
-    |n| [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429][n as usize];
+const ERFC: Series = |n| {
+    [
+        0.254829592,
+        -0.284496736,
+        1.421413741,
+        -1.453152027,
+        1.061405429,
+    ][n as usize]
+};
 
 #[cube]
 fn sum(#[comptime] series: Series, #[comptime] terms: i32, x: f32) -> f32 {
@@ -105,14 +113,22 @@ fn square_root(x: u32) -> u32 {
 fn exp(x: u32) -> u32 {
     let overflows = x < SIGN && x > comptime![88.72283f32.to_bits()];
     let vanishes = x > comptime![(-104.0f32).to_bits()];
-    select(overflows, INFINITY, select(vanishes, 0u32, bits(number(x).exp())))
+    select(
+        overflows,
+        INFINITY,
+        select(vanishes, 0u32, bits(number(x).exp())),
+    )
 }
 
 #[cube]
 fn expm1(x: u32) -> u32 {
     let near = bits(number(x) * sum(EXPM1, 11i32, number(x)));
     let power = exp(x);
-    select((x & SIZE) < ONE, near, select(power == INFINITY, power, bits(number(power) - 1.0f32)))
+    select(
+        (x & SIZE) < ONE,
+        near,
+        select(power == INFINITY, power, bits(number(power) - 1.0f32)),
+    )
 }
 
 /// Of a size.
@@ -166,13 +182,25 @@ fn logarithm(x: u32, of_two: f32, of_e: f32) -> u32 {
     let parts = split_logarithm(x & SIZE);
     let finite = bits(fma(parts.twos, of_two, parts.rest * of_e));
     let positive = select(x == INFINITY, x, finite);
-    select((x & SIZE) == 0u32, SIGN | INFINITY, select(x >= SIGN, NAN, positive))
+    select(
+        (x & SIZE) == 0u32,
+        SIGN | INFINITY,
+        select(x >= SIGN, NAN, positive),
+    )
 }
 
 #[cube]
 fn log1p(x: u32) -> u32 {
-    let far = logarithm(select(x == INFINITY, x, bits(number(x) + 1.0f32)), LN_2, 1.0f32);
-    select((x & SIZE) < comptime![0.29f32.to_bits()], bits(log_near_one(number(x))), far)
+    let far = logarithm(
+        select(x == INFINITY, x, bits(number(x) + 1.0f32)),
+        LN_2,
+        1.0f32,
+    );
+    select(
+        (x & SIZE) < comptime![0.29f32.to_bits()],
+        bits(log_near_one(number(x))),
+        far,
+    )
 }
 
 /// 32 digits of 2/π, from the bit at `start` on, which is below 224.
@@ -181,7 +209,10 @@ fn digits_of_two_over_pi(start: u32) -> u32 {
     let mut window = word(0u32);
     #[unroll]
     for at in 0..7usize {
-        let here = Bits { low: comptime![TWO_OVER_PI[at + 1]], high: comptime![TWO_OVER_PI[at]] };
+        let here = Bits {
+            low: comptime![TWO_OVER_PI[at + 1]],
+            high: comptime![TWO_OVER_PI[at]],
+        };
         window = choose((start >> 5u32) == comptime![at as u32], here, window);
     }
     let moved = pair::shift_left(window, start & 31u32);
@@ -199,7 +230,10 @@ fn sine(x: u32, quarters: u32) -> u32 {
         let digits = (x & DIGITS) | (DIGITS + 1u32);
         let start = (x >> 23u32) - 120u32;
         let high = digits_of_two_over_pi(start);
-        let middle = Bits { low: digits_of_two_over_pi(start + 32u32), high };
+        let middle = Bits {
+            low: digits_of_two_over_pi(start + 32u32),
+            high,
+        };
         let low = super::pair::high_product(digits, digits_of_two_over_pi(start + 64u32));
         let turn = pair::add(pair::multiply(word(digits), middle), word(low));
         quadrant += (turn.high + (1u32 << 29u32)) >> 30u32;
@@ -211,7 +245,11 @@ fn sine(x: u32, quarters: u32) -> u32 {
     let square = -(rest * rest);
     let even = (quadrant & 1u32) == 0u32;
     let wave = select(even, rest * sum(SIN, 5i32, square), sum(COS, 6i32, square));
-    select(x == INFINITY, NAN, bits(wave) ^ ((quadrant & 2u32) << 30u32))
+    select(
+        x == INFINITY,
+        NAN,
+        bits(wave) ^ ((quadrant & 2u32) << 30u32),
+    )
 }
 
 #[cube]
@@ -256,7 +294,11 @@ pub(super) fn remainder(a: u32, b: u32) -> u32 {
         exponent -= step;
     }
     let spare = (rest.leading_zeros() - 8u32).min(last - 1u32);
-    let size = select(rest == 0u32, 0u32, (rest << spare) + ((last - 1u32 - spare) << 23u32));
+    let size = select(
+        rest == 0u32,
+        0u32,
+        (rest << spare) + ((last - 1u32 - spare) << 23u32),
+    );
     let undefined = top >= INFINITY || bottom > INFINITY || bottom == 0u32;
     select(undefined, NAN, select(top < bottom, a, size | (a & SIGN)))
 }
@@ -274,14 +316,22 @@ fn finite_power(size: u32, exponent: u32) -> u32 {
     // Twelve digits times `twos` is exact, so the large part of the product adds no error.
     let head = number(exponent & 0xffff_f000u32);
     let large = head * parts.twos;
-    let small = fma(number(exponent) - head, parts.twos, number(exponent) * parts.rest * LOG2_E);
+    let small = fma(
+        number(exponent) - head,
+        parts.twos,
+        number(exponent) * parts.rest * LOG2_E,
+    );
     let twos = (number(exponent) * fma(parts.rest, LOG2_E, parts.twos)).clamp(-200.0f32, 200.0f32);
     let whole = twos.round();
     let rest = (number(opaque(bits(large - whole))) + small) * LN_2;
     let half = (0.5f32 * whole).floor();
     let first = bits(fma(rest, sum(EXPM1, 8i32, rest), 1.0f32) * two_to(half));
     let result = bits(number(opaque(first)) * two_to(whole - half));
-    select(twos > 129.0f32, INFINITY, select(twos < -151.0f32, 0u32, result))
+    select(
+        twos > 129.0f32,
+        INFINITY,
+        select(twos < -151.0f32, 0u32, result),
+    )
 }
 
 /// A size to a whole power below 16, which multiplications give exactly if it can be held.
@@ -308,10 +358,18 @@ pub(super) fn power(base: u32, exponent: u32) -> u32 {
     let odd = whole && (truncated & 1u32) == 1u32;
 
     let small = whole && exponent < SIGN && truncated < 16u32;
-    let finite = select(small, small_power(size, truncated), finite_power(size, exponent));
+    let finite = select(
+        small,
+        small_power(size, truncated),
+        finite_power(size, exponent),
+    );
     let grows = (size > ONE && exponent < SIGN) || (size < ONE && exponent >= SIGN);
     let extreme = size == 0u32 || size == INFINITY || count == INFINITY;
-    let result = select(size == ONE, ONE, select(extreme, select(grows, INFINITY, 0u32), finite));
+    let result = select(
+        size == ONE,
+        ONE,
+        select(extreme, select(grows, INFINITY, 0u32), finite),
+    );
 
     let complex = base > SIGN && size < INFINITY && !whole;
     let undefined = complex || size > INFINITY || count > INFINITY;
@@ -325,11 +383,23 @@ pub(super) fn angle(y: u32, x: u32) -> u32 {
     let rise = y & SIZE;
     let run = x & SIZE;
     let level = select(rise == 0u32, 0u32, ONE);
-    let slope = number(select(rise == run, level, divide(rise.min(run), rise.max(run))));
+    let slope = number(select(
+        rise == run,
+        level,
+        divide(rise.min(run), rise.max(run)),
+    ));
     let steep = slope > 0.414f32;
     let t = select(steep, (slope - 1.0f32) / (slope + 1.0f32), slope);
-    let eighth = fma(t, sum(ATANH, 9i32, -(t * t)), select(steep, FRAC_PI_4, 0.0f32));
+    let eighth = fma(
+        t,
+        sum(ATANH, 9i32, -(t * t)),
+        select(steep, FRAC_PI_4, 0.0f32),
+    );
     let quarter = select(rise > run, FRAC_PI_2 - eighth, eighth);
     let half = select(x >= SIGN, PI - quarter, quarter);
-    select(rise > INFINITY || run > INFINITY, NAN, bits(half) | (y & SIGN))
+    select(
+        rise > INFINITY || run > INFINITY,
+        NAN,
+        bits(half) | (y & SIGN),
+    )
 }

@@ -10,21 +10,35 @@ use tensorport_core::op::{BinaryOp, UnaryOp};
 #[cube]
 pub(super) fn abs(value: Bits, #[comptime] dtype: DType) -> Bits {
     match dtype {
-        DType::F64 => Bits { low: value.low, high: value.high & !SIGN },
+        DType::F64 => Bits {
+            low: value.low,
+            high: value.high & !SIGN,
+        },
         _ => word(value.low & !SIGN),
     }
 }
 
 #[cube]
 pub(super) fn has_sign(value: Bits, #[comptime] dtype: DType) -> bool {
-    if comptime![dtype == DType::F64] { value.high >= SIGN } else { value.low >= SIGN }
+    if comptime![dtype == DType::F64] {
+        value.high >= SIGN
+    } else {
+        value.low >= SIGN
+    }
 }
 
 #[cube]
 pub(super) fn is_nan(value: Bits, #[comptime] dtype: DType) -> bool {
     let size = abs(value, dtype);
     match dtype {
-        DType::F64 => pair::less(Bits { low: 0u32, high: 0x7ff0_0000u32 }, size, false),
+        DType::F64 => pair::less(
+            Bits {
+                low: 0u32,
+                high: 0x7ff0_0000u32,
+            },
+            size,
+            false,
+        ),
         _ => size.low > 0x7f80_0000u32,
     }
 }
@@ -60,7 +74,13 @@ pub(super) fn less(a: Bits, b: Bits, #[comptime] dtype: DType) -> bool {
 #[cube]
 pub(super) fn equal(a: Bits, b: Bits, #[comptime] dtype: DType) -> bool {
     let same = pair::equal(a, b);
-    let zeros = pair::is_zero(abs(Bits { low: a.low | b.low, high: a.high | b.high }, dtype));
+    let zeros = pair::is_zero(abs(
+        Bits {
+            low: a.low | b.low,
+            high: a.high | b.high,
+        },
+        dtype,
+    ));
     let nan = is_nan(a, dtype);
     (same && !nan) || zeros
 }
@@ -69,7 +89,10 @@ pub(super) fn equal(a: Bits, b: Bits, #[comptime] dtype: DType) -> bool {
 pub(super) fn unary(#[comptime] op: UnaryOp, a: Bits, #[comptime] dtype: DType) -> Bits {
     let wgsl = is_wgsl().comptime();
     match op {
-        UnaryOp::Neg if dtype == DType::F64 => Bits { low: a.low, high: a.high ^ SIGN },
+        UnaryOp::Neg if dtype == DType::F64 => Bits {
+            low: a.low,
+            high: a.high ^ SIGN,
+        },
         UnaryOp::Neg => word(a.low ^ SIGN),
         UnaryOp::Abs => abs(a, dtype),
         _ if wgsl => word(elementary::unary(op, a.low)),
@@ -125,7 +148,10 @@ fn name_in_c(op: UnaryOp) -> &'static str {
 
 #[cube]
 fn library_unary<F: Float>(#[comptime] op: UnaryOp, a: Bits, #[comptime] dtype: DType) -> Bits {
-    from_number::<F>(call::<F, F>(comptime![name_in_c(op)], to_number::<F>(a, dtype)), dtype)
+    from_number::<F>(
+        call::<F, F>(comptime![name_in_c(op)], to_number::<F>(a, dtype)),
+        dtype,
+    )
 }
 
 #[cube]

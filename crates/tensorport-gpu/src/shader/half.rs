@@ -44,9 +44,18 @@ pub(super) fn narrow(value: f32, #[comptime] dtype: DType) -> u32 {
 pub(super) fn narrow_two(first: Bits, second: Bits, #[comptime] dtype: DType) -> u32 {
     let device = target().comptime();
     if device.language == Language::Cuda {
-        let name =
-            comptime![if dtype == DType::BF16 { "narrow_two_bf16" } else { "narrow_two_f16" }];
-        call::<u64, u32>(name, pair::join(Bits { low: first.low, high: second.low }))
+        let name = comptime![if dtype == DType::BF16 {
+            "narrow_two_bf16"
+        } else {
+            "narrow_two_f16"
+        }];
+        call::<u64, u32>(
+            name,
+            pair::join(Bits {
+                low: first.low,
+                high: second.low,
+            }),
+        )
     } else {
         let high = narrow(f32::reinterpret(second.low), dtype);
         narrow(f32::reinterpret(first.low), dtype) | (high << 16u32)
@@ -60,7 +69,11 @@ fn drop_bits(bits: u32, #[comptime] count: u32) -> u32 {
 
 #[cube]
 fn bf16_from_bits(bits: u32) -> u32 {
-    select((bits & 0x7fff_ffffu32) > INFINITY, 0x7fc0u32, drop_bits(bits, 16u32))
+    select(
+        (bits & 0x7fff_ffffu32) > INFINITY,
+        0x7fc0u32,
+        drop_bits(bits, 16u32),
+    )
 }
 
 #[cube]

@@ -8,12 +8,20 @@ use tensorport_core::op::{BinaryOp, CompareOp, UnaryOp};
 
 #[cube]
 pub(crate) fn unary(#[comptime] op: UnaryOp, a: Bits, #[comptime] dtype: DType) -> Bits {
-    if dtype.is_float() { float::unary(op, a, dtype) } else { integer::unary(op, a, dtype) }
+    if dtype.is_float() {
+        float::unary(op, a, dtype)
+    } else {
+        integer::unary(op, a, dtype)
+    }
 }
 
 #[cube]
 pub(crate) fn binary(#[comptime] op: BinaryOp, a: Bits, b: Bits, #[comptime] dtype: DType) -> Bits {
-    if dtype.is_float() { float::binary(op, a, b, dtype) } else { integer::binary(op, a, b, dtype) }
+    if dtype.is_float() {
+        float::binary(op, a, b, dtype)
+    } else {
+        integer::binary(op, a, b, dtype)
+    }
 }
 
 #[cube]
@@ -40,7 +48,11 @@ pub(crate) fn compare(
 
 #[cube]
 pub(crate) fn is_nan(a: Bits, #[comptime] dtype: DType) -> bool {
-    if dtype.is_float() { float::is_nan(a, dtype) } else { false.runtime() }
+    if dtype.is_float() {
+        float::is_nan(a, dtype)
+    } else {
+        false.runtime()
+    }
 }
 
 /// [`unary`] on an `f32` or an `f64`.

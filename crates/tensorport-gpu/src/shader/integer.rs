@@ -10,7 +10,10 @@ use tensorport_core::op::{BinaryOp, UnaryOp};
 #[cube]
 pub(super) fn extend(value: Bits, #[comptime] dtype: DType) -> Bits {
     if comptime![dtype.is_signed() && !is_pair(dtype)] {
-        Bits { low: value.low, high: shift_signed(value.low, 31u32) }
+        Bits {
+            low: value.low,
+            high: shift_signed(value.low, 31u32),
+        }
     } else {
         value
     }
@@ -19,7 +22,11 @@ pub(super) fn extend(value: Bits, #[comptime] dtype: DType) -> Bits {
 /// The value of `dtype` that has the low bits of a 64-bit one.
 #[cube]
 pub(super) fn truncate(value: Bits, #[comptime] dtype: DType) -> Bits {
-    if comptime![is_pair(dtype)] { value } else { wrap(value.low, dtype) }
+    if comptime![is_pair(dtype)] {
+        value
+    } else {
+        wrap(value.low, dtype)
+    }
 }
 
 #[cube]
@@ -61,7 +68,13 @@ pub(super) fn unary(#[comptime] op: UnaryOp, a: Bits, #[comptime] dtype: DType) 
         UnaryOp::Neg => binary(BinaryOp::Sub, word(0u32), a, dtype),
         UnaryOp::Abs => truncate(magnitude(a, dtype), dtype),
         UnaryOp::Not if dtype == DType::Bool => word(a.low ^ 1u32),
-        UnaryOp::Not => truncate(Bits { low: !a.low, high: !a.high }, dtype),
+        UnaryOp::Not => truncate(
+            Bits {
+                low: !a.low,
+                high: !a.high,
+            },
+            dtype,
+        ),
         _ => a,
     }
 }
@@ -81,9 +94,18 @@ pub(super) fn binary(#[comptime] op: BinaryOp, a: Bits, b: Bits, #[comptime] dty
         BinaryOp::Pow => power(a, b, dtype),
         BinaryOp::Min => choose(less(b, a, dtype), b, a),
         BinaryOp::Max => choose(less(a, b, dtype), b, a),
-        BinaryOp::And => Bits { low: a.low & b.low, high: a.high & b.high },
-        BinaryOp::Or => Bits { low: a.low | b.low, high: a.high | b.high },
-        BinaryOp::Xor => Bits { low: a.low ^ b.low, high: a.high ^ b.high },
+        BinaryOp::And => Bits {
+            low: a.low & b.low,
+            high: a.high & b.high,
+        },
+        BinaryOp::Or => Bits {
+            low: a.low | b.low,
+            high: a.high | b.high,
+        },
+        BinaryOp::Xor => Bits {
+            low: a.low ^ b.low,
+            high: a.high ^ b.high,
+        },
         BinaryOp::Shl => shift(a, b, dtype, true),
         BinaryOp::Shr => shift(a, b, dtype, false),
         BinaryOp::Atan2 => a,
@@ -102,7 +124,11 @@ fn divide(a: Bits, b: Bits, #[comptime] dtype: DType, #[comptime] remainder: boo
     } else {
         word(dividend.low / divisor.low)
     };
-    let signs = if remainder { a } else { binary(BinaryOp::Xor, a, b, dtype) };
+    let signs = if remainder {
+        a
+    } else {
+        binary(BinaryOp::Xor, a, b, dtype)
+    };
     let signed = pair::negate_if(is_negative(signs, dtype), unsigned);
     choose(by_zero, word(0u32), truncate(signed, dtype))
 }
@@ -116,7 +142,10 @@ fn power(base: Bits, exponent: Bits, #[comptime] dtype: DType) -> Bits {
         let odd = (rest.low & 1u32) == 1u32;
         result = choose(odd, binary(BinaryOp::Mul, result, square, dtype), result);
         square = binary(BinaryOp::Mul, square, square, dtype);
-        rest = Bits { low: (rest.low >> 1u32) | (rest.high << 31u32), high: rest.high >> 1u32 };
+        rest = Bits {
+            low: (rest.low >> 1u32) | (rest.high << 31u32),
+            high: rest.high >> 1u32,
+        };
     }
     let inverse = is_negative(exponent, dtype);
     let unit = pair::equal(magnitude(base, dtype), word(1u32));
@@ -137,5 +166,9 @@ fn shift(a: Bits, b: Bits, #[comptime] dtype: DType, #[comptime] left: bool) -> 
         (false, false) if signed => word(shift_signed(a.low, count)),
         (false, false) => word(a.low >> count),
     };
-    if comptime![signed && !left] { shifted } else { choose(within, shifted, word(0u32)) }
+    if comptime![signed && !left] {
+        shifted
+    } else {
+        choose(within, shifted, word(0u32))
+    }
 }

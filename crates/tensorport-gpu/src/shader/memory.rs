@@ -67,7 +67,12 @@ impl Memory {
         } else {
             #[unroll]
             for next in 0..comptime![format.bytes() / format.unit] {
-                write_unit(format, unit + next, words, comptime![next * format.unit / 4]);
+                write_unit(
+                    format,
+                    unit + next,
+                    words,
+                    comptime![next * format.unit / 4],
+                );
             }
         }
     }
@@ -82,7 +87,10 @@ impl Memory {
             let at = comptime![byte / 4];
             if comptime![is_pair(dtype)] {
                 let next = comptime![at + 1];
-                values.push(Bits { low: words[at], high: words[next] });
+                values.push(Bits {
+                    low: words[at],
+                    high: words[next],
+                });
             } else {
                 values.push(wrap(words[at] >> comptime![8 * (byte % 4) as u32], dtype));
             }
@@ -105,7 +113,12 @@ impl Memory {
             let per_word = comptime![format.vec_size.min(4 / width)];
             #[unroll]
             for word in 0..comptime![format.vec_size / per_word] {
-                words.push(pack(values, comptime![word * per_word], per_word, format.dtype));
+                words.push(pack(
+                    values,
+                    comptime![word * per_word],
+                    per_word,
+                    format.dtype,
+                ));
             }
         }
         self.store_words(position, &words);
@@ -234,7 +247,10 @@ fn write_unit(
     #[comptime] first: usize,
 ) {
     intrinsic!(|scope| {
-        let words = words.iter_cloned().skip(first).take(format.unit.div_ceil(4));
+        let words = words
+            .iter_cloned()
+            .skip(first)
+            .take(format.unit.div_ceil(4));
         let words: Vec<_> = words.map(|word| word.read_value(scope)).collect();
         let ty = format.unit_type(scope);
         let whole = match words[..] {

@@ -11,7 +11,10 @@ pub(super) fn join(value: Bits) -> u64 {
 
 #[cube]
 pub(super) fn halves(whole: u64) -> Bits {
-    Bits { low: u32::cast_from(whole), high: u32::cast_from(whole >> 32u64) }
+    Bits {
+        low: u32::cast_from(whole),
+        high: u32::cast_from(whole >> 32u64),
+    }
 }
 
 #[cube]
@@ -38,12 +41,18 @@ pub(super) fn less(a: Bits, b: Bits, #[comptime] signed: bool) -> bool {
 #[cube]
 pub(super) fn add(a: Bits, b: Bits) -> Bits {
     let low = a.low + b.low;
-    Bits { low, high: a.high + b.high + select(low < a.low, 1u32, 0u32) }
+    Bits {
+        low,
+        high: a.high + b.high + select(low < a.low, 1u32, 0u32),
+    }
 }
 
 #[cube]
 pub(super) fn subtract(a: Bits, b: Bits) -> Bits {
-    Bits { low: a.low - b.low, high: a.high - b.high - select(a.low < b.low, 1u32, 0u32) }
+    Bits {
+        low: a.low - b.low,
+        high: a.high - b.high - select(a.low < b.low, 1u32, 0u32),
+    }
 }
 
 #[cube]
@@ -64,7 +73,10 @@ pub(super) fn high_product(a: u32, b: u32) -> u32 {
 
 #[cube]
 pub(super) fn multiply(a: Bits, b: Bits) -> Bits {
-    Bits { low: a.low * b.low, high: high_product(a.low, b.low) + a.low * b.high + a.high * b.low }
+    Bits {
+        low: a.low * b.low,
+        high: high_product(a.low, b.low) + a.low * b.high + a.high * b.low,
+    }
 }
 
 /// Shifts by less than 64.
@@ -74,19 +86,47 @@ pub(super) fn shift_left(value: Bits, count: u32) -> Bits {
     let low = value.low << within;
     // In two steps, because a shift by 32 is undefined.
     let carried = (value.low >> 1u32) >> (31u32 - within);
-    let near = Bits { low, high: (value.high << within) | carried };
-    choose(count < 32u32, near, Bits { low: 0u32, high: low })
+    let near = Bits {
+        low,
+        high: (value.high << within) | carried,
+    };
+    choose(
+        count < 32u32,
+        near,
+        Bits {
+            low: 0u32,
+            high: low,
+        },
+    )
 }
 
 /// Shifts by less than 64.
 #[cube]
 pub(super) fn shift_right(value: Bits, count: u32, #[comptime] signed: bool) -> Bits {
     let within = count & 31u32;
-    let high = if signed { shift_signed(value.high, within) } else { value.high >> within };
-    let fill = if signed { shift_signed(value.high, 31u32) } else { 0u32.runtime() };
+    let high = if signed {
+        shift_signed(value.high, within)
+    } else {
+        value.high >> within
+    };
+    let fill = if signed {
+        shift_signed(value.high, 31u32)
+    } else {
+        0u32.runtime()
+    };
     let carried = (value.high << 1u32) << (31u32 - within);
-    let near = Bits { low: (value.low >> within) | carried, high };
-    choose(count < 32u32, near, Bits { low: high, high: fill })
+    let near = Bits {
+        low: (value.low >> within) | carried,
+        high,
+    };
+    choose(
+        count < 32u32,
+        near,
+        Bits {
+            low: high,
+            high: fill,
+        },
+    )
 }
 
 /// The unsigned quotient, or the remainder. `b` is not 0.
@@ -94,7 +134,11 @@ pub(super) fn shift_right(value: Bits, count: u32, #[comptime] signed: bool) -> 
 pub(super) fn divide(a: Bits, b: Bits, #[comptime] remainder: bool) -> Bits {
     let device = target().comptime();
     if comptime![device.has_int64()] {
-        halves(if remainder { join(a) % join(b) } else { join(a) / join(b) })
+        halves(if remainder {
+            join(a) % join(b)
+        } else {
+            join(a) / join(b)
+        })
     } else {
         // The dividend's bits leave at the top of `quotient` as the quotient's enter at the bottom.
         let mut quotient = a;

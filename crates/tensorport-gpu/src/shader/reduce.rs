@@ -91,7 +91,10 @@ impl SharedBits {
         let highs = comptime![self.highs];
         let low = self.words[at as usize];
         if comptime![highs > 0] {
-            Bits { low, high: self.words[(at + highs) as usize] }
+            Bits {
+                low,
+                high: self.words[(at + highs) as usize],
+            }
         } else {
             Bits { low, high: 0u32 }
         }

@@ -19,10 +19,15 @@ static DEVICES: LazyLock<Mutex<Vec<Device>>> = LazyLock::new(|| {
         .with("limits", "webgpu")
         .with("max-binding-bytes", CRAMPED_BINDING)
         .with("max-work", 1 << 24);
-    let wanted =
-        [("wgpu", DeviceOptions::new()), ("wgpu", cramped), ("cuda", DeviceOptions::new())];
-    let devices: Vec<_> =
-        wanted.iter().filter_map(|(name, options)| open_or_skip(name, options)).collect();
+    let wanted = [
+        ("wgpu", DeviceOptions::new()),
+        ("wgpu", cramped),
+        ("cuda", DeviceOptions::new()),
+    ];
+    let devices: Vec<_> = wanted
+        .iter()
+        .filter_map(|(name, options)| open_or_skip(name, options))
+        .collect();
     devices.iter().for_each(|device| device.set_strict(true));
     Mutex::new(devices)
 });
@@ -30,7 +35,10 @@ static DEVICES: LazyLock<Mutex<Vec<Device>>> = LazyLock::new(|| {
 /// A tensor whose elements are a function of their numbers.
 pub fn tensor(shape: &[usize], dtype: DType, value: impl Fn(usize) -> f32) -> Tensor {
     let values: Vec<_> = (0..shape.iter().product()).map(value).collect();
-    Tensor::from_slice(&values, shape, &REFERENCE).unwrap().to_dtype(dtype).unwrap()
+    Tensor::from_slice(&values, shape, &REFERENCE)
+        .unwrap()
+        .to_dtype(dtype)
+        .unwrap()
 }
 
 /// Floats from -1 to 1, or integers from -100 to 100. Each shape has its own.
@@ -45,7 +53,13 @@ pub fn noise(shape: &[usize], dtype: DType) -> Tensor {
 }
 
 fn numbers(tensor: &Tensor) -> Vec<f64> {
-    tensor.to_device(&REFERENCE).unwrap().to_dtype(DType::F64).unwrap().to_vec().unwrap()
+    tensor
+        .to_device(&REFERENCE)
+        .unwrap()
+        .to_dtype(DType::F64)
+        .unwrap()
+        .to_vec()
+        .unwrap()
 }
 
 /// Every op must run as the GPU's own kernel, since a decomposition would give the same numbers.
@@ -70,22 +84,39 @@ fn compare(
     function: impl Fn(&[Tensor]) -> Result<Tensor>,
     cramped_may_decline: bool,
 ) {
-    let wide = |x: &Tensor| x.to_dtype(if x.dtype().is_float() { DType::F64 } else { x.dtype() });
+    let wide = |x: &Tensor| {
+        x.to_dtype(if x.dtype().is_float() {
+            DType::F64
+        } else {
+            x.dtype()
+        })
+    };
     let widened = inputs.iter().map(wide).collect::<Result<Vec<_>>>().unwrap();
     let expected = numbers(&function(&widened).unwrap());
-    let largest = expected.iter().fold(0f64, |largest, value| largest.max(value.abs()));
+    let largest = expected
+        .iter()
+        .fold(0f64, |largest, value| largest.max(value.abs()));
     let facts: Vec<_> = inputs.iter().map(|x| (x.dtype(), x.shape())).collect();
     for (number, device) in DEVICES.lock().iter().enumerate() {
         let case = format!("{facts:?} on device {number}, {device}");
-        let moved = inputs.iter().map(|x| x.to_device(device)).collect::<Result<Vec<_>>>();
+        let moved = inputs
+            .iter()
+            .map(|x| x.to_device(device))
+            .collect::<Result<Vec<_>>>();
         let before = device.counters();
         let result = function(&moved.unwrap()).unwrap_or_else(|error| panic!("{case}: {error}"));
         let after = device.counters();
         assert!(after.native > before.native, "{case}: no kernel ran");
         let binding = device.info().limits.get("binding-bytes");
         if !(cramped_may_decline && binding == Some(&(CRAMPED_BINDING as u64))) {
-            assert_eq!(after.decomposed, before.decomposed, "{case}: it was decomposed");
-            assert_eq!(after.simplified, before.simplified, "{case}: it was simplified");
+            assert_eq!(
+                after.decomposed, before.decomposed,
+                "{case}: it was decomposed"
+            );
+            assert_eq!(
+                after.simplified, before.simplified,
+                "{case}: it was simplified"
+            );
         }
         let bound = largest
             * match result.dtype() {
@@ -97,7 +128,10 @@ fn compare(
         let found = numbers(&result);
         assert_eq!(found.len(), expected.len(), "{case}");
         for (at, (found, expected)) in found.iter().zip(&expected).enumerate() {
-            assert!((found - expected).abs() <= bound, "{case}: [{at}] is {found}, not {expected}");
+            assert!(
+                (found - expected).abs() <= bound,
+                "{case}: [{at}] is {found}, not {expected}"
+            );
         }
     }
 }

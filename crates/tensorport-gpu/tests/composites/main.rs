@@ -31,26 +31,40 @@ fn matmuls_of_every_proportion() {
     ];
     for [m, k, n] in sizes {
         for dtype in sampled([F32, BF16]) {
-            check(&[noise(&[m, k], dtype), noise(&[k, n], dtype)], |x| x[0].matmul(&x[1]));
+            check(&[noise(&[m, k], dtype), noise(&[k, n], dtype)], |x| {
+                x[0].matmul(&x[1])
+            });
             check(&[noise(&[k, m], dtype), noise(&[n, k], dtype)], |x| {
                 x[0].transpose(0, 1)?.matmul(&x[1].transpose(0, 1)?)
             });
         }
     }
-    check(&[noise(&[3, 1, 5, 9000], I16), noise(&[2, 9000, 16], I16)], |x| x[0].matmul(&x[1]));
+    check(
+        &[noise(&[3, 1, 5, 9000], I16), noise(&[2, 9000, 16], I16)],
+        |x| x[0].matmul(&x[1]),
+    );
 }
 
 #[test]
 fn a_linear_layer_activates_only_its_whole_sum() {
     for [m, k, n] in [[1, 576, 72], [130, 64, 136], [3, 140_000, 4]] {
         let inputs = [noise(&[m, k], F32), noise(&[n, k], F32), noise(&[n], F32)];
-        check(&inputs, |x| x[0].linear_activated(&x[1], Some(&x[2]), Activation::Gelu));
+        check(&inputs, |x| {
+            x[0].linear_activated(&x[1], Some(&x[2]), Activation::Gelu)
+        });
     }
 }
 
 #[test]
 fn rows_of_every_length_are_normalised() {
-    for shape in [[700, 3], [33, 384], [5, 4097], [20, 8192], [3, 50_001], [2, 40_000]] {
+    for shape in [
+        [700, 3],
+        [33, 384],
+        [5, 4097],
+        [20, 8192],
+        [3, 50_001],
+        [2, 40_000],
+    ] {
         for dtype in sampled([F32, BF16]) {
             let inputs = [noise(&shape, dtype), noise(&shape[1..], dtype)];
             check(&inputs, |x| x[0].softmax(-1));
@@ -62,7 +76,14 @@ fn rows_of_every_length_are_normalised() {
 
 #[test]
 fn variances_are_merged_from_splits_along_any_axes() {
-    for shape in [[700, 3], [30_001, 3], [3, 50_001], [2, 70_000], [1001, 203], [2048, 64]] {
+    for shape in [
+        [700, 3],
+        [30_001, 3],
+        [3, 50_001],
+        [2, 70_000],
+        [1001, 203],
+        [2048, 64],
+    ] {
         for dtype in sampled([F32, BF16]) {
             let input = [noise(&shape, dtype)];
             check_unsplit(&input, |x| x[0].var(0));
@@ -78,7 +99,9 @@ fn variances_are_merged_from_splits_along_any_axes() {
 fn long_rows_survive_a_large_mean_and_masked_splits() {
     let offset = tensor(&[2, 30_000], F32, |at| 1e6 + (at % 30_000 / 4000) as f32);
     check(&[offset], |x| x[0].layer_norm(None, None, 1e-5));
-    let masked = tensor(&[30_000], F32, |at| if at < 20_000 { f32::NEG_INFINITY } else { 1.0 });
+    let masked = tensor(&[30_000], F32, |at| {
+        if at < 20_000 { f32::NEG_INFINITY } else { 1.0 }
+    });
     check(&[masked], |x| x[0].softmax(-1));
 }
 
@@ -112,7 +135,8 @@ fn attention_walks_many_blocks_of_keys() {
                         2 => options.mask(&x[4]),
                         _ => options.mask(&x[5]),
                     };
-                    x[0].transpose(1, 2)?.attention(&x[1], &x[2].transpose(1, 2)?, &options)
+                    x[0].transpose(1, 2)?
+                        .attention(&x[1], &x[2].transpose(1, 2)?, &options)
                 });
             }
         }
@@ -122,34 +146,69 @@ fn attention_walks_many_blocks_of_keys() {
 #[test]
 fn convolutions_fill_several_tiles() {
     let cases = [
-        ([3, 3, 30, 31], [70, 3, 7, 7], ConvOptions::new().stride(2).padding(3)),
-        ([2, 44, 9, 9], [24, 22, 3, 3], ConvOptions::new().groups(2).dilation(2).padding(1)),
-        ([2, 2, 9, 21], [17, 2, 2, 5], ConvOptions::new().dilation(2).padding(1)),
+        (
+            [3, 3, 30, 31],
+            [70, 3, 7, 7],
+            ConvOptions::new().stride(2).padding(3),
+        ),
+        (
+            [2, 44, 9, 9],
+            [24, 22, 3, 3],
+            ConvOptions::new().groups(2).dilation(2).padding(1),
+        ),
+        (
+            [2, 2, 9, 21],
+            [17, 2, 2, 5],
+            ConvOptions::new().dilation(2).padding(1),
+        ),
         ([9, 5, 32, 32], [120, 5, 1, 1], ConvOptions::new()),
-        ([2, 64, 14, 14], [128, 64, 3, 3], ConvOptions::new().padding(1)),
+        (
+            [2, 64, 14, 14],
+            [128, 64, 3, 3],
+            ConvOptions::new().padding(1),
+        ),
         ([3, 20, 7, 7], [40, 20, 3, 3], ConvOptions::new().padding(1)),
-        ([1, 250, 6, 6], [130, 250, 3, 3], ConvOptions::new().padding(1)),
+        (
+            [1, 250, 6, 6],
+            [130, 250, 3, 3],
+            ConvOptions::new().padding(1),
+        ),
         ([2, 48, 9, 9], [33, 48, 5, 5], ConvOptions::new().padding(2)),
-        ([2, 6, 20, 20], [6, 1, 3, 3], ConvOptions::new().groups(6).padding(1)),
+        (
+            [2, 6, 20, 20],
+            [6, 1, 3, 3],
+            ConvOptions::new().groups(6).padding(1),
+        ),
     ];
     for dtype in sampled([F32, BF16]) {
         for (image, weight, options) in &cases {
-            let inputs = [noise(image, dtype), noise(weight, dtype), noise(&weight[..1], dtype)];
+            let inputs = [
+                noise(image, dtype),
+                noise(weight, dtype),
+                noise(&weight[..1], dtype),
+            ];
             check_unsplit(&inputs, |x| x[0].conv2d(&x[1], Some(&x[2]), options));
         }
         let options = ConvOptions::new().stride(2).padding(1).groups(2);
-        check(&[noise(&[2, 10, 4, 5, 6], dtype), noise(&[10, 9, 3, 2, 3], dtype)], |x| {
-            x[0].conv_transpose3d(&x[1], None, &options)
-        });
+        check(
+            &[
+                noise(&[2, 10, 4, 5, 6], dtype),
+                noise(&[10, 9, 3, 2, 3], dtype),
+            ],
+            |x| x[0].conv_transpose3d(&x[1], None, &options),
+        );
         let inputs = [noise(&[2, 11, 9], dtype), noise(&[11, 17, 4], dtype)];
         check(&inputs, |x| {
-            x[0].flip(1)?.conv_transpose1d(&x[1], None, &ConvOptions::new().stride(3))
+            x[0].flip(1)?
+                .conv_transpose1d(&x[1], None, &ConvOptions::new().stride(3))
         });
         let options = PoolOptions::new(3).stride(2).padding(1);
         for channels in [50, 52] {
             let inputs = [noise(&[3, channels, 33, 33], dtype)];
             check(&inputs, |x| x[0].max_pool2d(&options));
-            check(&inputs, |x| x[0].avg_pool2d(&PoolOptions::new(4).stride(2).padding(1)));
+            check(&inputs, |x| {
+                x[0].avg_pool2d(&PoolOptions::new(4).stride(2).padding(1))
+            });
         }
     }
 }
@@ -172,8 +231,16 @@ fn new_sequence_lengths_compile_few_kernels() {
     let dry_run = DryRun::new(Capabilities::new(Language::Wgsl));
     let operand = |shape: &[usize]| Operand::new(F32, Layout::dense(shape).unwrap());
     let kernels_for = |s: usize| {
-        let linear = Op::Linear { bias: false, activation: None, residual: false };
-        let attention = Op::Attention { mask: false, causal: false, lengths: false };
+        let linear = Op::Linear {
+            bias: false,
+            activation: None,
+            residual: false,
+        };
+        let attention = Op::Attention {
+            mask: false,
+            causal: false,
+            lengths: false,
+        };
         let (rows, heads) = (operand(&[s, 384]), operand(&[1, 12, s, 32]));
         let requests = [
             Request::new(linear, vec![rows.clone(), operand(&[384, 384])], vec![rows]),
@@ -184,7 +251,10 @@ fn new_sequence_lengths_compile_few_kernels() {
                 vec![operand(&[s, s])],
             ),
         ];
-        requests.iter().map(|request| dry_run.sources(request).unwrap().len()).sum::<usize>()
+        requests
+            .iter()
+            .map(|request| dry_run.sources(request).unwrap().len())
+            .sum::<usize>()
     };
     assert!((1..=10).map(kernels_for).sum::<usize>() >= 3);
     assert_eq!((11..=256).map(kernels_for).sum::<usize>(), 0);

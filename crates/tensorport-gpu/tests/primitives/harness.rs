@@ -13,7 +13,9 @@ static REFERENCE: LazyLock<Arc<dyn Backend>> =
 
 /// CUDA, then wgpu as it is, and with no optional feature and bindings so small that work is split.
 pub static DEVICES: LazyLock<Vec<(&str, Arc<dyn Backend>)>> = LazyLock::new(|| {
-    let cramped = DeviceOptions::new().with("limits", "webgpu").with("max-binding-bytes", 32 << 10);
+    let cramped = DeviceOptions::new()
+        .with("limits", "webgpu")
+        .with("max-binding-bytes", 32 << 10);
     let wanted = [
         ("cuda", "cuda", DeviceOptions::new()),
         ("wgpu", "wgpu", DeviceOptions::new()),
@@ -46,7 +48,10 @@ impl Data {
             let bits = value(at).to_bits();
             bits.to_le_bytes().into_iter().take(dtype.bytes_for(1))
         });
-        Self { bytes: bytes.collect(), operand: Operand::new(dtype, layout) }
+        Self {
+            bytes: bytes.collect(),
+            operand: Operand::new(dtype, layout),
+        }
     }
 
     /// Whole numbers from -3 to 3, whose sums are exact in any order.
@@ -56,7 +61,9 @@ impl Data {
 
     pub fn upload(&self, backend: &dyn Backend) -> Buffer {
         let dtype = self.operand.dtype;
-        let buffer = backend.alloc(dtype, self.bytes.len() / dtype.bytes_for(1)).unwrap();
+        let buffer = backend
+            .alloc(dtype, self.bytes.len() / dtype.bytes_for(1))
+            .unwrap();
         // SAFETY: the buffer is new, and as large as the bytes.
         unsafe { backend.write(&buffer, &self.bytes).unwrap() };
         buffer
@@ -72,7 +79,10 @@ impl Data {
 }
 
 pub fn scramble(at: usize) -> usize {
-    ((at as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(23).wrapping_mul(0x2545_f491)
+    ((at as u64)
+        .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        .rotate_left(23)
+        .wrapping_mul(0x2545_f491)
         >> 33) as usize
 }
 
@@ -100,13 +110,20 @@ pub fn run(backend: &dyn Backend, op: &Op, inputs: &[Data], output: &Data) -> (V
     let launch = Launch::new(&request, &buffers, &outputs).with_status(Some(&status));
     // SAFETY: each buffer is new, written, and holds its layout.
     unsafe { kernel.launch(&launch).unwrap() };
-    (output.download(backend, &result), clear.download(backend, &status)[0] == 1)
+    (
+        output.download(backend, &result),
+        clear.download(backend, &status)[0] == 1,
+    )
 }
 
 /// Checks that CUDA and HIP have kernels for a request, which need no header.
 pub fn translate(request: &Request) -> usize {
-    let sources = DRY_RUNS.iter().flat_map(|dry_run| dry_run.sources(request).unwrap());
-    sources.inspect(|source| assert!(!source.text.contains("#include"), "{}", source.text)).count()
+    let sources = DRY_RUNS
+        .iter()
+        .flat_map(|dry_run| dry_run.sources(request).unwrap());
+    sources
+        .inspect(|source| assert!(!source.text.contains("#include"), "{}", source.text))
+        .count()
 }
 
 pub fn check(op: Op, inputs: &[Data], output: &Data) {

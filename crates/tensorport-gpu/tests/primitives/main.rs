@@ -56,7 +56,11 @@ fn maps_read_any_layout() {
             ];
             for layout in layouts {
                 let inputs = [Data::new(dtype, layout), Data::new(dtype, dense(&shape))];
-                check(Op::Map(sum(dtype)), &inputs, &Data::new(dtype, dense(&shape)));
+                check(
+                    Op::Map(sum(dtype)),
+                    &inputs,
+                    &Data::new(dtype, dense(&shape)),
+                );
             }
         }
     }
@@ -72,12 +76,18 @@ fn a_long_map_with_a_slow_step_reaches_every_element() {
         (Step::Binary(BinaryOp::Add, 1, 3), F32),
     ];
     let (op, shape) = (Op::Map(Program::new(steps).unwrap()), [1027, 4104]);
-    check(op, &[Data::new(F32, broadcast(&[4104], &shape))], &Data::new(F32, dense(&shape)));
+    check(
+        op,
+        &[Data::new(F32, broadcast(&[4104], &shape))],
+        &Data::new(F32, dense(&shape)),
+    );
 }
 
 #[test]
 fn copies_keep_the_rest_of_the_buffer() {
-    let high_rank = dense(&[2, 3, 2, 3, 2, 3]).permute(&[5, 3, 1, 4, 2, 0]).unwrap();
+    let high_rank = dense(&[2, 3, 2, 3, 2, 3])
+        .permute(&[5, 3, 1, 4, 2, 0])
+        .unwrap();
     let batched = dense(&[40, 3, 48]).permute(&[2, 1, 0]).unwrap();
     for dtype in sampled(WIDTHS) {
         let outputs = [
@@ -100,7 +110,9 @@ fn copies_keep_the_rest_of_the_buffer() {
 fn reductions_fold_rows_columns_and_everything() {
     let two_axes = dense(&[6, 50, 70]).slice(2, 0..64, 1).unwrap();
     for (dtype, op) in
-        WIDTHS.into_iter().zip([ReduceOp::Min, ReduceOp::Max, ReduceOp::Sum, ReduceOp::Sum])
+        WIDTHS
+            .into_iter()
+            .zip([ReduceOp::Min, ReduceOp::Max, ReduceOp::Sum, ReduceOp::Sum])
     {
         let cases = [
             (dense(&[300, 5]), 1),
@@ -126,22 +138,37 @@ fn a_reduction_runs_a_program() {
     for layout in [dense(&[24, 700]), transposed(24, 700)] {
         let columns = Data::with(I32, broadcast(&[700], &[24, 700]), |at| -(at as i64));
         let inputs = [Data::with(I32, layout, |_| 1), columns];
-        let op = Op::MapReduce { program: sum(I32), op: ReduceOp::Sum, axes: 1 };
+        let op = Op::MapReduce {
+            program: sum(I32),
+            op: ReduceOp::Sum,
+            axes: 1,
+        };
         let output = Data::new(I32, dense(&[24]));
         // Each term is 1 + 700 × row.
-        let expected: Vec<_> =
-            (0..24i32).flat_map(|row| (700 * (1 + 700 * row)).to_le_bytes()).collect();
+        let expected: Vec<_> = (0..24i32)
+            .flat_map(|row| (700 * (1 + 700 * row)).to_le_bytes())
+            .collect();
         for (name, backend) in DEVICES.iter() {
-            assert_eq!(run(&**backend, &op, &inputs, &output).0[..96], expected, "{name}");
+            assert_eq!(
+                run(&**backend, &op, &inputs, &output).0[..96],
+                expected,
+                "{name}"
+            );
         }
     }
 }
 
 /// Indices below `entries`, of which half are 1: for whole rows, and for each element.
 fn indices(shape: [usize; 3], entries: usize) -> [Data; 2] {
-    [(I64, broadcast(&[shape[1], 1], &shape)), (I32, dense(&shape))].map(|(dtype, layout)| {
+    [
+        (I64, broadcast(&[shape[1], 1], &shape)),
+        (I32, dense(&shape)),
+    ]
+    .map(|(dtype, layout)| {
         Data::with(dtype, layout, |at| {
-            (scramble(at) % (2 * entries)).saturating_sub(entries - 1).min(entries - 1) as i64
+            (scramble(at) % (2 * entries))
+                .saturating_sub(entries - 1)
+                .min(entries - 1) as i64
         })
     })
 }
@@ -162,14 +189,25 @@ fn gathers_reach_a_table_larger_than_a_binding() {
 
 #[test]
 fn scatters_apply_every_update_in_order() {
-    for (dtype, combine) in
-        [(I8, None), (F16, Some(ReduceOp::Max)), (F32, Some(ReduceOp::Sum)), (I64, None)]
-    {
+    for (dtype, combine) in [
+        (I8, None),
+        (F16, Some(ReduceOp::Max)),
+        (F32, Some(ReduceOp::Sum)),
+        (I64, None),
+    ] {
         for (shape, entries) in [([2, 9, 16], 700), ([1, 1500, 8], 40)] {
             for indices in indices(shape, entries) {
                 let inputs = [Data::new(dtype, dense(&shape)), indices];
                 let table = Data::new(dtype, dense(&[shape[0], entries, shape[2]]));
-                check(Op::Scatter { axis: 1, combine, unique: false }, &inputs, &table);
+                check(
+                    Op::Scatter {
+                        axis: 1,
+                        combine,
+                        unique: false,
+                    },
+                    &inputs,
+                    &table,
+                );
             }
         }
     }
@@ -184,8 +222,15 @@ fn an_index_out_of_range_is_reported_and_writes_nothing() {
         for (_, backend) in DEVICES.iter() {
             let before = table.download(&**backend, &table.upload(&**backend));
             for unique in [false, true] {
-                let op = Op::Scatter { axis: 1, combine: Some(ReduceOp::Sum), unique };
-                assert_eq!(run(&**backend, &op, &inputs, &table), (before.clone(), true));
+                let op = Op::Scatter {
+                    axis: 1,
+                    combine: Some(ReduceOp::Sum),
+                    unique,
+                };
+                assert_eq!(
+                    run(&**backend, &op, &inputs, &table),
+                    (before.clone(), true)
+                );
             }
         }
     }
@@ -195,16 +240,34 @@ fn an_index_out_of_range_is_reported_and_writes_nothing() {
 fn a_recording_has_scratch_of_its_own() {
     let input = Data::with(I32, dense(&[1, 70_000]), |_| 1);
     let output = Data::new(I32, dense(&[1]));
-    let request =
-        request(Op::Reduce { op: ReduceOp::Sum, axes: 1 }, std::slice::from_ref(&input), &output);
+    let request = request(
+        Op::Reduce {
+            op: ReduceOp::Sum,
+            axes: 1,
+        },
+        std::slice::from_ref(&input),
+        &output,
+    );
     for (_, backend) in DEVICES.iter() {
-        let Ok(Offer::Kernel(kernel)) = backend.prepare(&request) else { panic!("no kernel") };
+        let Ok(Offer::Kernel(kernel)) = backend.prepare(&request) else {
+            panic!("no kernel")
+        };
         let (source, result) = (input.upload(&**backend), output.upload(&**backend));
         let (inputs, outputs) = ([&source], [&result]);
         let launches = [(&*kernel, Launch::new(&request, &inputs, &outputs))];
         // SAFETY: the buffers are new and written, hold their layouts, and outlive the replay.
-        unsafe { backend.record(&launches).unwrap().unwrap().replay().unwrap() };
-        assert_eq!(output.download(&**backend, &result)[..4], 70_000i32.to_le_bytes());
+        unsafe {
+            backend
+                .record(&launches)
+                .unwrap()
+                .unwrap()
+                .replay()
+                .unwrap()
+        };
+        assert_eq!(
+            output.download(&**backend, &result)[..4],
+            70_000i32.to_le_bytes()
+        );
     }
 }
 
@@ -212,7 +275,14 @@ fn reduce_and_map(shape: &[usize]) -> [Request; 2] {
     let whole = Operand::new(U16, dense(shape));
     let rows = Operand::new(U16, dense(&shape[..1]));
     [
-        Request::new(Op::Reduce { op: ReduceOp::Max, axes: 1 }, vec![whole.clone()], vec![rows]),
+        Request::new(
+            Op::Reduce {
+                op: ReduceOp::Max,
+                axes: 1,
+            },
+            vec![whole.clone()],
+            vec![rows],
+        ),
         Request::new(Op::Map(sum(U16)), vec![whole.clone(); 2], vec![whole]),
     ]
 }
@@ -222,7 +292,10 @@ fn a_new_size_compiles_nothing() {
     let dry_run = DryRun::new(Capabilities::new(Language::Wgsl));
     let count = |rows| {
         let requests = reduce_and_map(&[rows, 384]);
-        requests.iter().map(|request| dry_run.sources(request).unwrap().len()).sum::<usize>()
+        requests
+            .iter()
+            .map(|request| dry_run.sources(request).unwrap().len())
+            .sum::<usize>()
     };
     assert_eq!(count(2), 2);
     assert_eq!((3..200).map(count).sum::<usize>(), 0);
@@ -241,8 +314,13 @@ fn a_broken_configuration_of_cubecl_is_not_read() {
         std::fs::write(folder.path().join(name), "[compilation\nlogger = ").unwrap();
     }
     let mut tests = std::process::Command::new(std::env::current_exe().unwrap());
-    tests.current_dir(&folder).args(["a_new_size_compiles_nothing", "cuda_and_hip_take"]);
+    tests
+        .current_dir(&folder)
+        .args(["a_new_size_compiles_nothing", "cuda_and_hip_take"]);
     let output = tests.output().unwrap();
-    assert!(String::from_utf8_lossy(&output.stdout).contains("2 passed"), "{output:?}");
+    assert!(
+        String::from_utf8_lossy(&output.stdout).contains("2 passed"),
+        "{output:?}"
+    );
     assert!(output.stderr.is_empty(), "{output:?}");
 }

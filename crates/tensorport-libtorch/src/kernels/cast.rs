@@ -25,7 +25,8 @@ pub(super) fn cast(x: &Tensor, from: DType, to: DType) -> TchResult {
         _ if unsigned::is_held_signed(from) => unsigned::to_i64(&x, from)?,
         _ => x,
     };
-    wide.f_to_kind(wide_kind)?.f_to_kind(carrier(to, wide.device()))
+    wide.f_to_kind(wide_kind)?
+        .f_to_kind(carrier(to, wide.device()))
 }
 
 /// Floats as i64 in the range of `to`.
@@ -35,7 +36,10 @@ fn saturate(x: &Tensor, to: DType) -> TchResult {
     // The highest integer may be no float, but the power of two above it is.
     let is_over = x.f_ge(highest as f64 + 1.0)?;
     let inside = x.f_masked_fill(&is_over.f_logical_or(&x.f_isnan()?)?, 0)?;
-    inside.f_clamp_min(lowest as f64)?.f_to_kind(Kind::Int64)?.f_masked_fill(&is_over, highest)
+    inside
+        .f_clamp_min(lowest as f64)?
+        .f_to_kind(Kind::Int64)?
+        .f_masked_fill(&is_over, highest)
 }
 
 fn saturate_to_u64(x: &Tensor) -> TchResult {
@@ -47,5 +51,7 @@ fn saturate_to_u64(x: &Tensor) -> TchResult {
 fn u64_to_float(x: &Tensor, kind: Kind) -> TchResult {
     // The half keeps the lost bit, so that it rounds as the whole would.
     let half = unsigned::halve(x, DType::U64)?.f_bitwise_or_tensor(&x.f_bitwise_and(1)?)?;
-    half.f_to_kind(kind)?.f_mul_scalar(2)?.f_where_self(&x.f_lt(0)?, &x.f_to_kind(kind)?)
+    half.f_to_kind(kind)?
+        .f_mul_scalar(2)?
+        .f_where_self(&x.f_lt(0)?, &x.f_to_kind(kind)?)
 }

@@ -26,7 +26,11 @@ fn keys(x: &Array<'_>) -> TchResult {
 }
 
 pub(super) fn arg_reduce(x: &Array<'_>, largest: bool) -> TchResult {
-    if largest { keys(x)?.f_argmax(-1, false) } else { keys(x)?.f_argmin(-1, false) }
+    if largest {
+        keys(x)?.f_argmax(-1, false)
+    } else {
+        keys(x)?.f_argmin(-1, false)
+    }
 }
 
 pub(super) fn scan(x: &Array<'_>, op: ReduceOp) -> TchResult {

@@ -15,10 +15,14 @@ pub(super) fn checked(
     launch: &Launch<'_>,
 ) -> Result<Tensor, Failure> {
     let mut distinct = unsigned::to_i64(&indices.distinct()?, indices.dtype)?;
-    let is_bad = distinct.f_lt(0)?.f_logical_or(&distinct.f_ge(size as i64)?)?;
+    let is_bad = distinct
+        .f_lt(0)?
+        .f_logical_or(&distinct.f_ge(size as i64)?)?;
     let any_bad = is_bad.f_any()?;
     if let Some(status) = launch.status() {
-        let mut flag = status.downcast::<Memory>()?.unflipped(&Layout::dense(&[1])?)?;
+        let mut flag = status
+            .downcast::<Memory>()?
+            .unflipped(&Layout::dense(&[1])?)?;
         flag.f_copy_(&flag.f_masked_fill(&any_bad, 1)?)?;
         distinct = distinct.f_masked_fill(&is_bad, 0)?;
     } else if any_bad.f_int64_value(&[])? != 0 {
@@ -72,7 +76,9 @@ impl Scatter {
         let (indices, updates) = self.settle_repeats(indices, source.wide()?, dtype, axis)?;
         let current = widen_half(&target.f_gather(axis, &indices, false)?)?;
         let totals = instruction::binary(op.binary(), dtype, &current, &updates)?;
-        target.f_scatter_(axis, &indices, &totals.f_to_kind(target.f_kind()?)?).map(drop)
+        target
+            .f_scatter_(axis, &indices, &totals.f_to_kind(target.f_kind()?)?)
+            .map(drop)
     }
 
     /// Gives every update the final value for its index, so that their order no longer matters.
@@ -92,7 +98,10 @@ impl Scatter {
         if let Some(op) = self.combine {
             // Each pass doubles how far back in its run of equal indices an element has seen.
             let length = updates.size()[axis as usize];
-            for reach in (0..i64::BITS).map(|pass| 1 << pass).take_while(|&reach| reach < length) {
+            for reach in (0..i64::BITS)
+                .map(|pass| 1 << pass)
+                .take_while(|&reach| reach < length)
+            {
                 let earlier = |x: &Tensor| x.f_narrow(-1, 0, length - reach);
                 let later = |x: &Tensor| x.f_narrow(-1, reach, length - reach);
                 let (before, mut here) = (earlier(&totals)?, later(&totals)?);

@@ -32,7 +32,10 @@ pub(super) fn unary(op: UnaryOp, dtype: DType, x: &Tensor) -> TchResult {
 
 pub(super) fn binary(op: BinaryOp, dtype: DType, left: &Tensor, right: &Tensor) -> TchResult {
     let in_order = |pick: fn(&Tensor, &Tensor) -> TchResult| {
-        ordered(&pick(&ordered(left, dtype)?, &ordered(right, dtype)?)?, dtype)
+        ordered(
+            &pick(&ordered(left, dtype)?, &ordered(right, dtype)?)?,
+            dtype,
+        )
     };
     match op {
         BinaryOp::Add => left.f_add(right),
@@ -90,5 +93,8 @@ fn fmod(dtype: DType, dividend: &Tensor, divisor: &Tensor) -> TchResult {
     let step = 2f64.powi(if dtype == DType::F64 { 700 } else { 100 });
     let large = divisor.f_mul_scalar(step)?;
     let larger = large.f_mul_scalar(step)?;
-    dividend.f_fmod_tensor(&larger)?.f_fmod_tensor(&large)?.f_fmod_tensor(divisor)
+    dividend
+        .f_fmod_tensor(&larger)?
+        .f_fmod_tensor(&large)?
+        .f_fmod_tensor(divisor)
 }

@@ -35,7 +35,10 @@ pub(super) fn norm(
     let (x, shape) = (inputs[0].wide()?, inputs[0].shape());
     let row = &shape[shape.len() - 1..];
     let weight = has_weight.then(|| inputs[1].wide()).transpose()?;
-    let bias = inputs.get(1 + usize::from(has_weight)).map(Array::wide).transpose()?;
+    let bias = inputs
+        .get(1 + usize::from(has_weight))
+        .map(Array::wide)
+        .transpose()?;
     match bias {
         _ if centered => x.f_layer_norm(row, weight, bias, epsilon, true),
         Some(bias) => x.f_rms_norm(row, weight, epsilon)?.f_add(&bias),

@@ -44,20 +44,34 @@ impl<'a> Array<'a> {
     fn all(buffers: &[&Buffer], operands: &'a [Operand]) -> Result<Vec<Self>, Failure> {
         let array = |(buffer, Operand { dtype, layout, .. }): (&&Buffer, &'a Operand)| {
             let view = buffer.downcast::<Memory>()?.unflipped(layout)?;
-            Ok(Self { view, dtype: *dtype, layout })
+            Ok(Self {
+                view,
+                dtype: *dtype,
+                layout,
+            })
         };
         buffers.iter().zip(operands).map(array).collect()
     }
 
     fn shape(&self) -> Vec<i64> {
-        self.layout.shape().iter().map(|&size| size as i64).collect()
+        self.layout
+            .shape()
+            .iter()
+            .map(|&size| size as i64)
+            .collect()
     }
 
     /// Turns the stored order of `x` into that of the layout, or back. That takes a copy.
     fn flip(&self, x: &Tensor) -> TchResult {
-        let axes = (0..).zip(self.layout.strides()).filter(|&(_, &stride)| stride < 0);
+        let axes = (0..)
+            .zip(self.layout.strides())
+            .filter(|&(_, &stride)| stride < 0);
         let axes: Vec<i64> = axes.map(|(axis, _)| axis).collect();
-        if axes.is_empty() { Ok(x.shallow_clone()) } else { x.f_flip(axes) }
+        if axes.is_empty() {
+            Ok(x.shallow_clone())
+        } else {
+            x.f_flip(axes)
+        }
     }
 
     /// The elements, with size 1 on each broadcast axis.
@@ -93,33 +107,56 @@ pub(crate) fn run(launch: &Launch<'_>) -> Result<(), Failure> {
         Op::MatMul => inputs[0].wide()?.f_matmul(&inputs[1].wide()?)?,
         Op::Gather { axis } => {
             let size = inputs[0].layout.shape()[axis];
-            index::gather(&inputs[0], &index::checked("gather", &inputs[1], size, launch)?, axis)?
+            index::gather(
+                &inputs[0],
+                &index::checked("gather", &inputs[1], size, launch)?,
+                axis,
+            )?
         }
-        Op::Scatter { axis, combine, unique } => {
+        Op::Scatter {
+            axis,
+            combine,
+            unique,
+        } => {
             let size = output.layout.shape()[axis];
             let indices = index::checked("scatter", &inputs[1], size, launch)?;
             // Only the CPU, the one device with no status slot, scatters in order.
-            let scatter =
-                index::Scatter { combine, unique, is_in_order: launch.status().is_none() };
+            let scatter = index::Scatter {
+                combine,
+                unique,
+                is_in_order: launch.status().is_none(),
+            };
             return Ok(scatter.run(output, &inputs[0], &indices, axis as i64)?);
         }
-        Op::MapReduce { ref program, op, axes } => {
+        Op::MapReduce {
+            ref program,
+            op,
+            axes,
+        } => {
             let mapped = cast::widen_half(&map::evaluate(program, inputs, scalars, &inputs[0])?)?;
             fold::reduce(&mapped.f_expand(inputs[0].shape(), false)?, dtype, op, axes)?
         }
-        Op::Linear { bias, activation, residual } => {
-            layers::linear(inputs, bias, activation, residual)?
-        }
+        Op::Linear {
+            bias,
+            activation,
+            residual,
+        } => layers::linear(inputs, bias, activation, residual)?,
         Op::Softmax { log: false } => inputs[0].wide()?.f_softmax(-1, None)?,
         Op::Softmax { log: true } => inputs[0].wide()?.f_log_softmax(-1, None)?,
-        Op::Norm { centered, weight, .. } => {
-            layers::norm(inputs, centered, weight, scalars[0].get())?
-        }
+        Op::Norm {
+            centered, weight, ..
+        } => layers::norm(inputs, centered, weight, scalars[0].get())?,
         Op::Attention { .. } => layers::attention(inputs, scalars[0].get())?,
-        Op::Conv { ref windows, groups, .. } => window::conv(inputs, windows, groups)?,
-        Op::ConvTranspose { ref windows, groups, .. } => {
-            window::conv_transpose(inputs, windows, groups, &output.shape())?
-        }
+        Op::Conv {
+            ref windows,
+            groups,
+            ..
+        } => window::conv(inputs, windows, groups)?,
+        Op::ConvTranspose {
+            ref windows,
+            groups,
+            ..
+        } => window::conv_transpose(inputs, windows, groups, &output.shape())?,
         Op::Pool { op, ref windows } => window::pool(&inputs[0], op, windows, &output.shape())?,
         Op::ArgReduce { largest } => fold::arg_reduce(&inputs[0], largest)?,
         Op::Scan(op) => fold::scan(&inputs[0], op)?,

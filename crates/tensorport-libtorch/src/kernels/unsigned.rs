@@ -16,7 +16,11 @@ fn top_bit(dtype: DType) -> i64 {
 
 /// Values of any dtype, such that LibTorch puts them in their order. It is its own inverse.
 pub(super) fn ordered(x: &Tensor, dtype: DType) -> TchResult {
-    if is_held_signed(dtype) { x.f_bitwise_xor(top_bit(dtype)) } else { Ok(x.shallow_clone()) }
+    if is_held_signed(dtype) {
+        x.f_bitwise_xor(top_bit(dtype))
+    } else {
+        Ok(x.shallow_clone())
+    }
 }
 
 /// Integers of any dtype as i64, to which only a u64 wraps.
@@ -31,7 +35,8 @@ pub(super) fn to_i64(x: &Tensor, dtype: DType) -> TchResult {
 
 /// Half of `x`, which is never negative as a signed integer.
 pub(super) fn halve(x: &Tensor, dtype: DType) -> TchResult {
-    x.f_bitwise_right_shift_tensor_scalar(1)?.f_bitwise_and(!top_bit(dtype))
+    x.f_bitwise_right_shift_tensor_scalar(1)?
+        .f_bitwise_and(!top_bit(dtype))
 }
 
 pub(super) fn shift_right(x: &Tensor, count: &Tensor, dtype: DType) -> TchResult {
@@ -44,7 +49,9 @@ pub(super) fn shift_right(x: &Tensor, count: &Tensor, dtype: DType) -> TchResult
 /// even base are 0 long before.
 pub(super) fn exponent(x: &Tensor, dtype: DType) -> TchResult {
     let second_bit = -(top_bit(dtype) / 2);
-    x.f_bitwise_and(!top_bit(dtype))?.f_bitwise_or(second_bit)?.f_where_self(&x.f_lt(0)?, x)
+    x.f_bitwise_and(!top_bit(dtype))?
+        .f_bitwise_or(second_bit)?
+        .f_where_self(&x.f_lt(0)?, x)
 }
 
 /// Twice the quotient of half the dividend is right or one too small. No divisor is 0.

@@ -41,7 +41,12 @@ pub(super) fn conv_transpose(
         let reach = (input[axis] - 1) * window.stride + window.extent();
         shape[axis] + 2 * window.padding as i64 - reach as i64
     };
-    convolve(inputs, windows, groups, Some((2..).zip(windows).map(output_padding).collect()))
+    convolve(
+        inputs,
+        windows,
+        groups,
+        Some((2..).zip(windows).map(output_padding).collect()),
+    )
 }
 
 /// It is transposed if it has an `output_padding`.
@@ -51,7 +56,12 @@ fn convolve(
     groups: usize,
     output_padding: Option<Vec<i64>>,
 ) -> TchResult {
-    let Lists { stride, padding, dilation, .. } = Lists::new(windows);
+    let Lists {
+        stride,
+        padding,
+        dilation,
+        ..
+    } = Lists::new(windows);
     let dense = |input: &Array<'_>| input.wide()?.f_contiguous();
     // Only this form of the call can refuse TF32, which is cuDNN's default.
     let (benchmark, deterministic, use_cudnn, allow_tf32) = (false, true, true, false);
@@ -74,17 +84,29 @@ fn convolve(
 pub(super) fn pool(x: &Array<'_>, op: PoolOp, windows: &[Window], shape: &[i64]) -> TchResult {
     let pooled = match windows {
         &[only] => {
-            let point = Window { size: 1, stride: 1, dilation: 1, padding: 0 };
+            let point = Window {
+                size: 1,
+                stride: 1,
+                dilation: 1,
+                padding: 0,
+            };
             pool_rounding_up(&x.wide()?.f_unsqueeze(2)?, op, &[point, only])?.f_squeeze_dim(2)?
         }
         _ => pool_rounding_up(&x.wide()?, op, windows)?,
     };
     // A window that overhangs the padding is dropped again, unless the output has room for it.
-    (0..).zip(shape).try_fold(pooled, |pooled, (axis, &size)| pooled.f_narrow(axis, 0, size))
+    (0..).zip(shape).try_fold(pooled, |pooled, (axis, &size)| {
+        pooled.f_narrow(axis, 0, size)
+    })
 }
 
 fn pool_rounding_up(x: &Tensor, op: PoolOp, windows: &[Window]) -> TchResult {
-    let Lists { size, stride, padding, dilation } = Lists::new(windows);
+    let Lists {
+        size,
+        stride,
+        padding,
+        dilation,
+    } = Lists::new(windows);
     match (op, windows.len()) {
         (PoolOp::Max, 2) => x.f_max_pool2d(size, stride, padding, dilation, true),
         (PoolOp::Max, _) => x.f_max_pool3d(size, stride, padding, dilation, true),

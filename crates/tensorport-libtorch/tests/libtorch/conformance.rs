@@ -6,7 +6,12 @@ conformance_test!(mps_conforms, "libtorch-mps");
 
 #[test]
 fn the_cpu_conforms_with_no_trip_to_the_host() {
-    assert_eq!(assert_conforms("libtorch-cpu", &DeviceOptions::new()).unwrap().on_host(), 0);
+    assert_eq!(
+        assert_conforms("libtorch-cpu", &DeviceOptions::new())
+            .unwrap()
+            .on_host(),
+        0
+    );
 }
 
 /// A GPU reports a bad index late and must not race on repeated ones. The CPU does the same when it
@@ -17,7 +22,10 @@ fn the_gathers_and_scatters_of_a_gpu_conform() {
     let mut info = cpu.info().clone();
     info.synchronous = false;
     let queued = Device::from_backend(cpu.name().clone(), info, cpu.backend().clone());
-    let report = Suite::new().cases(["gather/*", "index_*", "scatter*"]).run(&queued).unwrap();
+    let report = Suite::new()
+        .cases(["gather/*", "index_*", "scatter*"])
+        .run(&queued)
+        .unwrap();
     assert!(report.passed > 0 && report.failed == 0, "{report}");
 }
 
@@ -27,7 +35,11 @@ fn attention_keeps_a_nan_and_takes_any_scale() {
     let tokens = |values: [f32; 2]| Tensor::from_slice(&values, [1, 1, 2, 1], &device).unwrap();
     let attend = |query, options: AttentionOptions<'_>| {
         let memory = tokens([2.0, 4.0]);
-        tokens(query).attention(&memory, &memory, &options).unwrap().to_vec::<f32>().unwrap()
+        tokens(query)
+            .attention(&memory, &memory, &options)
+            .unwrap()
+            .to_vec::<f32>()
+            .unwrap()
     };
     let found = attend([f32::NAN, 0.0], AttentionOptions::new());
     assert!(found[0].is_nan() && found[1] == 3.0, "{found:?}");

@@ -15,7 +15,10 @@ fn the_bare_name_is_the_best_device_and_each_alias_is_one_kind() {
 /// tensorport's own `cpu`, `cuda`, `rocm`, `metal` and `wgpu` all rank above 0.
 #[test]
 fn auto_prefers_any_plugin_of_the_default_rank() {
-    let plugin = plugins().into_iter().find(|plugin| plugin.name() == "libtorch").unwrap();
+    let plugin = plugins()
+        .into_iter()
+        .find(|plugin| plugin.name() == "libtorch")
+        .unwrap();
     assert!(plugin.rank() < 0);
 }
 
@@ -29,6 +32,11 @@ fn it_takes_no_option() {
 fn a_bad_index_is_named() {
     let device = Device::open("libtorch-cpu").unwrap();
     let indices = Tensor::from_slice(&[1, u32::MAX], [2], &device).unwrap();
-    let picked = Tensor::zeros([3], DType::F32, &device).unwrap().index_select(0, &indices);
-    assert_eq!(picked.unwrap_err(), Error::index_out_of_range("index_select", u32::MAX.into(), 3));
+    let picked = Tensor::zeros([3], DType::F32, &device)
+        .unwrap()
+        .index_select(0, &indices);
+    assert_eq!(
+        picked.unwrap_err(),
+        Error::index_out_of_range("index_select", u32::MAX.into(), 3)
+    );
 }

@@ -40,10 +40,15 @@ impl Bert {
     /// Builds the network from its weights.
     pub fn new(config: &BertConfig, weights: &Weights<'_>) -> Result<Self> {
         let root = weights.prefix("bert", "embeddings.word_embeddings.weight");
-        weights.expect_no(&format!("{root}encoder.layer.{}.output.dense.weight", config.layers))?;
+        weights.expect_no(&format!(
+            "{root}encoder.layer.{}.output.dense.weight",
+            config.layers
+        ))?;
         let table = |name, rows| {
-            weights
-                .get(&format!("{root}embeddings.{name}_embeddings.weight"), &[rows, config.width])
+            weights.get(
+                &format!("{root}embeddings.{name}_embeddings.weight"),
+                &[rows, config.width],
+            )
         };
         let words = table("word", config.vocabulary)?;
         let first_type = table("token_type", config.token_types)?.select(0, 0)?;
@@ -67,7 +72,9 @@ impl Bert {
     /// The transformer layers alone, from and to `[batch, tokens, width]`.
     pub fn encode(&self, x: &Tensor, lengths: Option<&Tensor>) -> runtime::Result<Tensor> {
         let seen = self.attention_options(lengths);
-        self.layers.iter().try_fold(x.clone(), |x, layer| layer.forward(&x, seen))
+        self.layers
+            .iter()
+            .try_fold(x.clone(), |x, layer| layer.forward(&x, seen))
     }
 
     /// The tokens' states before the first layer, and after each.
@@ -85,8 +92,11 @@ impl Bert {
     }
 
     fn embed(&self, tokens: &Tensor) -> runtime::Result<Tensor> {
-        let positions = self.positions.narrow_symbolic(0, &0.into(), &tokens.dim(1)?)?;
-        self.norm.forward(&self.words.index_select(0, tokens)?.add(positions)?)
+        let positions = self
+            .positions
+            .narrow_symbolic(0, &0.into(), &tokens.dim(1)?)?;
+        self.norm
+            .forward(&self.words.index_select(0, tokens)?.add(positions)?)
     }
 
     /// A causal mask needs no lengths, since padding comes after every real token.
@@ -112,7 +122,12 @@ struct Layer {
 
 impl Layer {
     fn load(config: &BertConfig, weights: &Weights<'_>, name: &str) -> Result<Self> {
-        let BertConfig { width, feed_forward, heads, .. } = *config;
+        let BertConfig {
+            width,
+            feed_forward,
+            heads,
+            ..
+        } = *config;
         let linear =
             |part: &str, shape| Linear::load(weights, &format!("{name}.{part}"), shape, true);
         let project = |part| linear(&format!("attention.self.{part}"), [width, width]);
@@ -137,12 +152,20 @@ impl Layer {
         let heads = split_heads(&self.query_key_value.forward(x)?, self.head_size)?;
         let [query, key, value] = exactly(heads.chunk(3, 1)?)?;
         let attended = merge_heads(&query.attention(&key, &value, &seen)?)?;
-        let x = self.attention_norm.forward(&self.attention_output.forward(&attended)?.add(x)?)?;
+        let x = self
+            .attention_norm
+            .forward(&self.attention_output.forward(&attended)?.add(x)?)?;
         let hidden = self.up.activated(&x, self.activation)?;
-        self.output_norm.forward(&self.down.forward(&hidden)?.add(&x)?)
+        self.output_norm
+            .forward(&self.down.forward(&hidden)?.add(&x)?)
     }
 }
 
 fn layer_norm(config: &BertConfig, weights: &Weights<'_>, owner: &str) -> Result<LayerNorm> {
-    LayerNorm::load(weights, &format!("{owner}.LayerNorm"), config.width, config.epsilon)
+    LayerNorm::load(
+        weights,
+        &format!("{owner}.LayerNorm"),
+        config.width,
+        config.epsilon,
+    )
 }

@@ -21,7 +21,10 @@ pub(super) fn control_tokens(
     tokenizer: &Tokenizer,
     listed: Option<&[String]>,
 ) -> ControlTokens {
-    let (literals, samples) = (&template.program.literals, Samples::render(template, tokenizer));
+    let (literals, samples) = (
+        &template.program.literals,
+        Samples::render(template, tokenizer),
+    );
     let mut tokens = ControlTokens::new();
     for (id, token) in tokenizer.added_tokens() {
         let spelling = &token.content;
@@ -33,7 +36,13 @@ pub(super) fn control_tokens(
         if token.special || is_control {
             let is_sought = || literals.sought.iter().any(|it| it.trim() == spelling);
             let is_marker = !samples.turn_marks.contains(&id) && (!token.special || is_sought());
-            tokens.insert(id, ControlToken { spelling: spelling.clone(), is_marker });
+            tokens.insert(
+                id,
+                ControlToken {
+                    spelling: spelling.clone(),
+                    is_marker,
+                },
+            );
         }
     }
     tokens
@@ -65,8 +74,10 @@ impl Samples {
             let answered = text.find(ANSWER).unwrap_or(text.len());
             let between = answered..answered + text[answered..].find(QUESTION).unwrap_or(0);
             for (id, range) in tokenizer.find_added_tokens(&text, &[]).unwrap_or_default() {
-                let (before, after) =
-                    (text[..range.start].trim_end(), text[range.end..].trim_start());
+                let (before, after) = (
+                    text[..range.start].trim_end(),
+                    text[range.end..].trim_start(),
+                );
                 let touches = |content| before.ends_with(content) || after.starts_with(content);
                 samples.tokens.insert(id);
                 if touches(QUESTION) || touches(RESULT) || between.contains(&range.start) {
@@ -86,14 +97,19 @@ const RESULT: &str = "Result1";
 fn talk() -> (Vec<Message>, ChatOptions) {
     let question = || Message::user(QUESTION);
     let (first, second) = (Message::assistant(ANSWER), Message::assistant("Yes"));
-    (vec![question(), first, question(), second, question()], ChatOptions::new())
+    (
+        vec![question(), first, question(), second, question()],
+        ChatOptions::new(),
+    )
 }
 
 fn tool_use(arguments: Value) -> (Vec<Message>, ChatOptions) {
     // Mistral's templates insist on nine characters.
     let id = "call12345";
     let call = ToolCall::new("f", arguments).with_id(id);
-    let calling = Message::assistant("").with_reasoning("Hm").with_tool_calls([call]);
+    let calling = Message::assistant("")
+        .with_reasoning("Hm")
+        .with_tool_calls([call]);
     let result = Message::tool(RESULT).with_name("f").with_tool_call_id(id);
     let x = json!({"type": "string", "description": "x"});
     let parameters = json!({"type": "object", "properties": {"x": x}, "required": ["x"]});

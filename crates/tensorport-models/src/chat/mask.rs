@@ -26,25 +26,51 @@ pub(super) fn protect(
     text: String,
 ) -> Result<Option<Prompt>> {
     let controls = template.control_tokens(tokenizer);
-    let plain = Scanned::new(Prompt { text, literal: Vec::new() }, tokenizer, controls)?;
-    let ChatOptions { tools, documents, variables, .. } = options;
+    let plain = Scanned::new(
+        Prompt {
+            text,
+            literal: Vec::new(),
+        },
+        tokenizer,
+        controls,
+    )?;
+    let ChatOptions {
+        tools,
+        documents,
+        variables,
+        ..
+    } = options;
     let dialogue = json!([messages, tools, documents, variables]).to_string();
     let (text, literals) = (&plain.prompt.text, &template.program.literals);
-    let present = plain.controls.iter().map(|(id, range)| (*id, text[range.clone()].trim()));
+    let present = plain
+        .controls
+        .iter()
+        .map(|(id, range)| (*id, text[range.clone()].trim()));
     let spellings = Spellings::new(controls, &present.collect(), literals, &[&dialogue, text])?;
     let render = |width| -> Result<Option<Scanned>> {
-        let mask = Mask { spellings: &spellings, width };
-        let masked =
-            (Vec::from_iter(messages.iter().map(|it| mask.message(it))), mask.options(options));
+        let mask = Mask {
+            spellings: &spellings,
+            width,
+        };
+        let masked = (
+            Vec::from_iter(messages.iter().map(|it| mask.message(it))),
+            mask.options(options),
+        );
         if masked.0 == messages && masked.1 == *options {
             return Ok(None);
         }
         let text = template.render(&masked.0, &masked.1, &spellings.stand_ins)?;
         Scanned::new(spellings.stand_ins.restore(&text), tokenizer, controls).map(Some)
     };
-    let Some(wide) = render(Width::Wide)? else { return Ok(None) };
+    let Some(wide) = render(Width::Wide)? else {
+        return Ok(None);
+    };
     let narrow = render(Width::Narrow)?;
-    let agree = narrow.as_ref().unwrap_or(&plain).control_ids().eq(wide.control_ids());
+    let agree = narrow
+        .as_ref()
+        .unwrap_or(&plain)
+        .control_ids()
+        .eq(wide.control_ids());
     Ok(if agree { narrow } else { Some(wide) }.map(|it| it.prompt))
 }
 
@@ -67,7 +93,10 @@ impl Scanned {
             found = tokenizer.find_added_tokens(&prompt.text, &prompt.literal)?;
         }
         found.retain(|(id, _)| controls.contains_key(id));
-        Ok(Self { prompt, controls: found })
+        Ok(Self {
+            prompt,
+            controls: found,
+        })
     }
 
     fn control_ids(&self) -> impl Iterator<Item = u32> {
@@ -90,15 +119,23 @@ impl Mask<'_> {
                 _ => Author::Anyone,
             };
             // The fields that are read here, and not only by the template, keep their names.
-            let name = if is_prose { name.clone() } else { self.text(name, Author::Application) };
+            let name = if is_prose {
+                name.clone()
+            } else {
+                self.text(name, Author::Application)
+            };
             (name, self.value(value, author))
         };
         Message(message.0.iter().map(field).collect())
     }
 
     fn options(&self, options: &ChatOptions) -> ChatOptions {
-        let list =
-            |items: &Vec<Value>| items.iter().map(|it| self.value(it, Author::Anyone)).collect();
+        let list = |items: &Vec<Value>| {
+            items
+                .iter()
+                .map(|it| self.value(it, Author::Anyone))
+                .collect()
+        };
         let variable = |(name, value): (&String, &Value)| match name.ends_with("_token") {
             true => (name.clone(), value.clone()),
             false => (name.clone(), self.value(value, Author::Application)),

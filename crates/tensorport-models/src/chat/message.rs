@@ -24,7 +24,9 @@ pub struct Message(pub(super) Map<String, Value>);
 impl Message {
     /// A turn of any role that a model knows, such as `developer`.
     pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
-        Self(Map::new()).with("role", role.into()).with("content", content.into())
+        Self(Map::new())
+            .with("role", role.into())
+            .with("content", content.into())
     }
 
     /// Standing instructions, which come first.
@@ -59,7 +61,10 @@ impl Message {
 
     /// Gives the tools that the model called in this turn.
     pub fn with_tool_calls(self, calls: impl IntoIterator<Item = ToolCall>) -> Self {
-        self.with("tool_calls", Value::from_iter(calls.into_iter().map(ToolCall::into_json)))
+        self.with(
+            "tool_calls",
+            Value::from_iter(calls.into_iter().map(ToolCall::into_json)),
+        )
     }
 
     /// Says which call this is the result of.
@@ -81,9 +86,12 @@ impl Message {
     pub fn content(&self) -> Cow<'_, str> {
         match self.get("content") {
             Some(Value::String(text)) => text.into(),
-            Some(Value::Array(parts)) => {
-                Cow::Owned(parts.iter().filter_map(|part| part["text"].as_str()).collect())
-            }
+            Some(Value::Array(parts)) => Cow::Owned(
+                parts
+                    .iter()
+                    .filter_map(|part| part["text"].as_str())
+                    .collect(),
+            ),
             _ => "".into(),
         }
     }
@@ -91,7 +99,11 @@ impl Message {
     /// The tools that the model called in this turn.
     pub fn tool_calls(&self) -> Vec<ToolCall> {
         let calls = self.get("tool_calls").and_then(Value::as_array);
-        calls.into_iter().flatten().filter_map(ToolCall::from_json).collect()
+        calls
+            .into_iter()
+            .flatten()
+            .filter_map(ToolCall::from_json)
+            .collect()
     }
 
     /// Any field by its JSON key, such as `name` or `tool_call_id`. Null counts as absent.
@@ -104,11 +116,18 @@ impl<'de> Deserialize<'de> for Message {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let message = Self(Map::deserialize(deserializer)?);
         if message.role().is_empty() {
-            return Err(de::Error::custom("a message needs a `role`, which is a string"));
+            return Err(de::Error::custom(
+                "a message needs a `role`, which is a string",
+            ));
         }
         let are_calls = |calls: &Vec<Value>| calls.len() == message.tool_calls().len();
-        if message.get("tool_calls").is_some_and(|it| !it.as_array().is_some_and(are_calls)) {
-            return Err(de::Error::custom("`tool_calls` must list calls that each have a `name`"));
+        if message
+            .get("tool_calls")
+            .is_some_and(|it| !it.as_array().is_some_and(are_calls))
+        {
+            return Err(de::Error::custom(
+                "`tool_calls` must list calls that each have a `name`",
+            ));
         }
         Ok(message)
     }
@@ -129,18 +148,28 @@ pub struct ToolCall {
 impl ToolCall {
     /// A call with no id.
     pub fn new(name: impl Into<String>, arguments: Value) -> Self {
-        Self { id: None, name: name.into(), arguments }
+        Self {
+            id: None,
+            name: name.into(),
+            arguments,
+        }
     }
 
     /// Gives the call an id.
     pub fn with_id(self, id: impl Into<String>) -> Self {
-        Self { id: Some(id.into()), ..self }
+        Self {
+            id: Some(id.into()),
+            ..self
+        }
     }
 
     fn from_json(call: &Value) -> Option<Self> {
         let function = call.get("function").unwrap_or(call);
         let named = Self::new(function["name"].as_str()?, function["arguments"].clone());
-        Some(Self { id: call["id"].as_str().map(Into::into), ..named })
+        Some(Self {
+            id: call["id"].as_str().map(Into::into),
+            ..named
+        })
     }
 
     fn into_json(self) -> Value {

@@ -50,7 +50,8 @@ impl ChatTemplate {
     /// A text cannot show which special tokens are the template's and which a message only spells,
     /// so a model should be given [`encode`](Self::encode)'s ids.
     pub fn render(&self, messages: &[Message], options: &ChatOptions) -> Result<String> {
-        self.choose(options)?.render(messages, options, &StandIns::default())
+        self.choose(options)?
+            .render(messages, options, &StandIns::default())
     }
 
     /// The dialogue's token ids, or `ContextFull` if there are more than `limit`.
@@ -67,7 +68,10 @@ impl ChatTemplate {
         let template = self.choose(options)?;
         // Each turn takes a token at least, and some templates go through all turns for each turn.
         if messages.len() > limit {
-            return Err(Error::ContextFull { needed: messages.len(), limit });
+            return Err(Error::ContextFull {
+                needed: messages.len(),
+                limit,
+            });
         }
         let text = template.render(messages, options, &StandIns::default())?;
         // This comes first, so that no more work is spent on a dialogue that is too long.

@@ -19,7 +19,10 @@ pub(super) struct TemplateFile {
 }
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a template, or a list of names and templates")]
+#[serde(
+    untagged,
+    expecting = "expected a template, or a list of names and templates"
+)]
 enum Embedded {
     One(String),
     Listed(Vec<Named>),
@@ -45,19 +48,29 @@ pub(super) fn find(files: &ModelFiles<'_>) -> Result<BTreeMap<String, Result<Tem
             texts = match config.get("chat_template") {
                 Ok(None) => Texts::new(),
                 Ok(Some(Embedded::One(text))) => [named("default".into(), text)].into(),
-                Ok(Some(Embedded::Listed(all))) => {
-                    all.into_iter().map(|it| named(it.name, it.template)).collect()
-                }
-                Ok(Some(Embedded::Keyed(all))) => {
-                    all.into_iter().map(|(name, text)| named(name, text)).collect()
-                }
+                Ok(Some(Embedded::Listed(all))) => all
+                    .into_iter()
+                    .map(|it| named(it.name, it.template))
+                    .collect(),
+                Ok(Some(Embedded::Keyed(all))) => all
+                    .into_iter()
+                    .map(|(name, text)| named(name, text))
+                    .collect(),
                 Err(error) => [("default".into(), Err(error))].into(),
             };
         }
     }
-    let source =
-        |(path, text)| Ok(TemplateFile { path, text, control_tokens: control_tokens.clone()? });
-    Ok(texts.into_iter().map(|(name, text)| (name, text.and_then(source))).collect())
+    let source = |(path, text)| {
+        Ok(TemplateFile {
+            path,
+            text,
+            control_tokens: control_tokens.clone()?,
+        })
+    };
+    Ok(texts
+        .into_iter()
+        .map(|(name, text)| (name, text.and_then(source)))
+        .collect())
 }
 
 fn in_own_files(files: &ModelFiles<'_>) -> Result<Texts> {

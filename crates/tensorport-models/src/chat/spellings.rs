@@ -69,10 +69,15 @@ impl<'a> Spellings<'a> {
         let all = || spellings.iter().map(|&(_, text)| text);
         let ends = all().flat_map(|text| [text.chars().next(), text.chars().next_back()]);
         Ok(Self {
-            patterns: patterns.chain(sought.iter().map(|_| Pattern::Sought)).collect(),
+            patterns: patterns
+                .chain(sought.iter().map(|_| Pattern::Sought))
+                .collect(),
             searcher: AhoCorasick::new(all().chain(sought)).map_err(Error::input)?,
             delimiters: in_either_case(ends.flatten()),
-            present: present.iter().map(|(_, text)| text.to_lowercase()).collect(),
+            present: present
+                .iter()
+                .map(|(_, text)| text.to_lowercase())
+                .collect(),
             names: &literals.names,
             stand_ins: StandIns::new(in_either_case(all().flat_map(str::chars)), texts)?,
         })
@@ -106,21 +111,40 @@ impl<'a> Spellings<'a> {
             is_hidden[offset] = true;
         }
         let stand_in = |offset: usize, char| is_hidden[offset].then(|| self.stand_ins.of(char))?;
-        text.char_indices().map(|(offset, char)| stand_in(offset, char).unwrap_or(char)).collect()
+        text.char_indices()
+            .map(|(offset, char)| stand_in(offset, char).unwrap_or(char))
+            .collect()
     }
 }
 
 /// The offset of the character that the template is least likely to act on: one that it does not
 /// look for, as in `'<' in text`, and that has no case to change.
 fn least_noticed(spelling: &str, sought_parts: &[&str]) -> usize {
-    let parts = || sought_parts.iter().filter(|&&part| part != spelling && spelling.contains(part));
-    let notice = |char: char| (parts().any(|part| part.contains(char)), char.is_alphabetic());
-    spelling.char_indices().min_by_key(|&(_, char)| notice(char)).map_or(0, |(offset, _)| offset)
+    let parts = || {
+        sought_parts
+            .iter()
+            .filter(|&&part| part != spelling && spelling.contains(part))
+    };
+    let notice = |char: char| {
+        (
+            parts().any(|part| part.contains(char)),
+            char.is_alphabetic(),
+        )
+    };
+    spelling
+        .char_indices()
+        .min_by_key(|&(_, char)| notice(char))
+        .map_or(0, |(offset, _)| offset)
 }
 
 fn in_either_case(chars: impl Iterator<Item = char>) -> BTreeSet<char> {
     let chars = BTreeSet::from_iter(chars).into_iter();
     chars
-        .flat_map(|char| [char].into_iter().chain(char.to_lowercase()).chain(char.to_uppercase()))
+        .flat_map(|char| {
+            [char]
+                .into_iter()
+                .chain(char.to_lowercase())
+                .chain(char.to_uppercase())
+        })
         .collect()
 }

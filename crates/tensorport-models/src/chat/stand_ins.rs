@@ -34,11 +34,17 @@ impl StandIns {
     }
 
     pub(super) fn of(&self, original: char) -> Option<char> {
-        self.0.binary_search_by_key(&original, |pair| pair.0).ok().map(|index| self.0[index].1)
+        self.0
+            .binary_search_by_key(&original, |pair| pair.0)
+            .ok()
+            .map(|index| self.0[index].1)
     }
 
     pub(super) fn original(&self, stand_in: char) -> Option<char> {
-        self.0.binary_search_by_key(&stand_in, |pair| pair.1).ok().map(|index| self.0[index].0)
+        self.0
+            .binary_search_by_key(&stand_in, |pair| pair.1)
+            .ok()
+            .map(|index| self.0[index].0)
     }
 
     /// Puts the original characters back.

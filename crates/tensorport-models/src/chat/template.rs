@@ -43,7 +43,8 @@ impl Template {
 
     pub(super) fn control_tokens(&self, tokenizer: &Tokenizer) -> &ControlTokens {
         let listed = self.listed_control_tokens.as_deref();
-        self.control_tokens.get_or_init(|| control_tokens(self, tokenizer, listed))
+        self.control_tokens
+            .get_or_init(|| control_tokens(self, tokenizer, listed))
     }
 
     pub(super) fn render(
@@ -54,8 +55,14 @@ impl Template {
     ) -> Result<String> {
         options.check()?;
         let mut messages = Vec::from_iter(messages.iter().map(normalized));
-        let last = messages.last_mut().ok_or_else(|| self.refusal("it has no messages"))?;
-        let start = options.continued_field.as_ref().map(|it| self.tag(last, it)).transpose()?;
+        let last = messages
+            .last_mut()
+            .ok_or_else(|| self.refusal("it has no messages"))?;
+        let start = options
+            .continued_field
+            .as_ref()
+            .map(|it| self.tag(last, it))
+            .transpose()?;
         let text = self.run(messages, options, stand_ins)?;
         match start {
             Some(start) => self.cut_at_tag(text, &start),
@@ -70,12 +77,15 @@ impl Template {
         stand_ins: &StandIns,
     ) -> Result<String> {
         let mut variables = Map::from_iter(
-            self.special_tokens.iter().map(|(name, token)| (name.clone(), token.as_str().into())),
+            self.special_tokens
+                .iter()
+                .map(|(name, token)| (name.clone(), token.as_str().into())),
         );
         variables.extend(options.variables.clone());
         let turns = messages.len();
-        let opens_answer =
-            options.add_generation_prompt.unwrap_or(options.continued_field.is_none());
+        let opens_answer = options
+            .add_generation_prompt
+            .unwrap_or(options.continued_field.is_none());
         variables.extend([
             ("messages".into(), messages.into()),
             ("tools".into(), options.tools.clone().into()),
@@ -83,29 +93,47 @@ impl Template {
             ("add_generation_prompt".into(), opens_answer.into()),
         ]);
         let fuel = fuel(variables.values().map(size).sum(), turns);
-        let variables = variables.into_iter().map(|(name, value)| (name, Serde(value).into()));
-        let hidden = (StandIns::VARIABLE.into(), minijinja::Value::from_object(stand_ins.clone()));
+        let variables = variables
+            .into_iter()
+            .map(|(name, value)| (name, Serde(value).into()));
+        let hidden = (
+            StandIns::VARIABLE.into(),
+            minijinja::Value::from_object(stand_ins.clone()),
+        );
         let variables = minijinja::Value::from_pairs(variables.chain([hidden]));
-        self.program.run(variables, fuel).map_err(|error| match error.detail() {
-            Some(complaint) if error.source().is_some_and(|source| source.is::<Raised>()) => {
-                self.refusal(&stand_ins.restore(&format!("{complaint:.LONGEST_COMPLAINT$}")).text)
-            }
-            _ => fault(&self.path, error),
-        })
+        self.program
+            .run(variables, fuel)
+            .map_err(|error| match error.detail() {
+                Some(complaint) if error.source().is_some_and(|source| source.is::<Raised>()) => {
+                    self.refusal(
+                        &stand_ins
+                            .restore(&format!("{complaint:.LONGEST_COMPLAINT$}"))
+                            .text,
+                    )
+                }
+                _ => fault(&self.path, error),
+            })
     }
 
     /// Puts the tag after the text that is continued, and gives that text.
     fn tag(&self, message: &mut Map<String, Value>, field: &str) -> Result<String> {
-        let absent =
-            || self.refusal(&format!("its final message has no text in `{field}` to continue"));
+        let absent = || {
+            self.refusal(&format!(
+                "its final message has no text in `{field}` to continue"
+            ))
+        };
         let start = message.get(field).ok_or_else(absent)?;
         let copies = match REASONING_FIELDS.contains(&field) {
-            true => {
-                REASONING_FIELDS.into_iter().filter(|it| message.get(*it) == Some(start)).collect()
-            }
+            true => REASONING_FIELDS
+                .into_iter()
+                .filter(|it| message.get(*it) == Some(start))
+                .collect(),
             false => vec![field],
         };
-        if !copies.iter().any(|copy| self.program.source().contains(copy)) {
+        if !copies
+            .iter()
+            .any(|copy| self.program.source().contains(copy))
+        {
             return Err(self.refusal(&format!("the template never reads `{field}`")));
         }
         let mut start = String::new();
@@ -116,7 +144,9 @@ impl Template {
                 }
                 whole => whole,
             };
-            let Some(Value::String(text)) = text else { return Err(absent()) };
+            let Some(Value::String(text)) = text else {
+                return Err(absent());
+            };
             start.clone_from(text);
             text.push_str(END_TAG);
         }
@@ -124,17 +154,25 @@ impl Template {
     }
 
     fn cut_at_tag(&self, mut text: String, start: &str) -> Result<String> {
-        let end =
-            text.rfind(END_TAG.trim_end()).filter(|_| text.contains(start.trim_matches(is_space)));
+        let end = text
+            .rfind(END_TAG.trim_end())
+            .filter(|_| text.contains(start.trim_matches(is_space)));
         let end =
             end.ok_or_else(|| self.refusal("the template alters the text to be continued"))?;
         let is_trimmed = !text[end..].starts_with(END_TAG);
-        text.truncate(if is_trimmed { text[..end].trim_end_matches(is_space).len() } else { end });
+        text.truncate(if is_trimmed {
+            text[..end].trim_end_matches(is_space).len()
+        } else {
+            end
+        });
         Ok(text)
     }
 
     fn refusal(&self, reason: &str) -> Error {
-        Error::input(format!("{} cannot take this dialogue: {reason}", self.path.display()))
+        Error::input(format!(
+            "{} cannot take this dialogue: {reason}",
+            self.path.display()
+        ))
     }
 }
 
@@ -144,10 +182,14 @@ fn fault(path: &Path, error: minijinja::Error) -> Error {
 
 /// A message as templates see it: with no null field, and its reasoning under two names.
 fn normalized(message: &Message) -> Map<String, Value> {
-    let reasoning = REASONING_FIELDS.into_iter().find_map(|field| message.get(field));
+    let reasoning = REASONING_FIELDS
+        .into_iter()
+        .find_map(|field| message.get(field));
     let fields = message.0.iter().filter(|(_, value)| !value.is_null());
     let named = |name: &'static str| reasoning.map(|it| (name, it));
-    let fields = named("thinking").into_iter().chain(fields.map(|(name, value)| (&**name, value)));
+    let fields = named("thinking")
+        .into_iter()
+        .chain(fields.map(|(name, value)| (&**name, value)));
     fields
         .chain(named("reasoning_content"))
         .map(|(name, value)| (name.into(), value.clone()))
@@ -159,7 +201,10 @@ fn size(value: &Value) -> usize {
     8 + match value {
         Value::String(text) => text.len(),
         Value::Array(items) => items.iter().map(size).sum(),
-        Value::Object(fields) => fields.iter().map(|(key, value)| key.len() + size(value)).sum(),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(key, value)| key.len() + size(value))
+            .sum(),
         _ => 0,
     }
 }

@@ -45,9 +45,17 @@ impl KvCache {
         let fill = |(new, part): (Tensor, &Tensor)| {
             new.slice_scatter(&part.narrow(2, 0, old.len)?, 2, ..old.len, 1)
         };
-        let layers =
-            self.layers.into_iter().zip(&old.layers).map(fill).collect::<Result<_, _>>()?;
-        Ok(Self { layers, len: old.len, ..self })
+        let layers = self
+            .layers
+            .into_iter()
+            .zip(&old.layers)
+            .map(fill)
+            .collect::<Result<_, _>>()?;
+        Ok(Self {
+            layers,
+            len: old.len,
+            ..self
+        })
     }
 }
 

@@ -31,7 +31,14 @@ pub struct Decoder {
 impl Decoder {
     /// A decoder around `network`, which `spec` describes.
     pub fn new(network: impl DecoderNetwork, spec: DecoderSpec) -> Result<Self> {
-        let DecoderSpec { layers, key_heads, head_size, dtype, rope, .. } = spec;
+        let DecoderSpec {
+            layers,
+            key_heads,
+            head_size,
+            dtype,
+            rope,
+            ..
+        } = spec;
         let cache = format!("1,{key_heads},capacity,{head_size},{dtype}");
         let facts = iter::once("2,tokens,i32".into())
             .chain(iter::repeat_n(cache, 2 * layers))
@@ -39,7 +46,11 @@ impl Decoder {
         let network: Arc<dyn DecoderNetwork> = Arc::new(network);
         let traced = (network.clone(), spec.clone());
         let step = compile(move |inputs| DecoderStep::run(&*traced.0, &traced.1, inputs));
-        Ok(Self { network, spec, step: step.with_input_facts(facts)? })
+        Ok(Self {
+            network,
+            spec,
+            step: step.with_input_facts(facts)?,
+        })
     }
 
     /// Its sizes, its dtype and its device.
@@ -49,16 +60,31 @@ impl Decoder {
 
     /// An empty cache with room for `capacity` tokens. Caches of one capacity share their plans.
     pub fn cache(&self, capacity: usize) -> Result<KvCache> {
-        let DecoderSpec { context, head_size, rope, dtype, ref device, .. } = self.spec;
+        let DecoderSpec {
+            context,
+            head_size,
+            rope,
+            dtype,
+            ref device,
+            ..
+        } = self.spec;
         if capacity > context {
-            return Err(Error::ContextFull { needed: capacity, limit: context });
+            return Err(Error::ContextFull {
+                needed: capacity,
+                limit: context,
+            });
         }
         let layers = self.empty_layers(capacity)?;
         let rotations = rope.map(|rope| {
             let table = rope.table(capacity, head_size);
             Tensor::from_slice(&table, [capacity, head_size], device)?.to_dtype(dtype)
         });
-        Ok(KvCache { layers, rotations: rotations.transpose()?, capacity, len: 0 })
+        Ok(KvCache {
+            layers,
+            rotations: rotations.transpose()?,
+            capacity,
+            len: 0,
+        })
     }
 
     /// Adds `tokens` to the cache, and gives the f32 logits of the token after them.
@@ -71,7 +97,9 @@ impl Decoder {
 
     /// As [`forward`](Self::forward), but op by op, with no plan.
     pub fn forward_eager(&self, cache: &mut KvCache, tokens: &[u32]) -> Result<Tensor> {
-        self.advance(cache, tokens, &|inputs| DecoderStep::run(&*self.network, &self.spec, inputs))
+        self.advance(cache, tokens, &|inputs| {
+            DecoderStep::run(&*self.network, &self.spec, inputs)
+        })
     }
 
     /// The time that each kernel takes in one step over `tokens`. It empties the cache.
@@ -102,7 +130,11 @@ impl Decoder {
     fn check(&self, cache: &KvCache, tokens: &[u32]) -> Result<()> {
         self.check_tokens(tokens)?;
         let (needed, limit) = (cache.len + tokens.len(), cache.capacity);
-        if needed > limit { Err(Error::ContextFull { needed, limit }) } else { Ok(()) }
+        if needed > limit {
+            Err(Error::ContextFull { needed, limit })
+        } else {
+            Ok(())
+        }
     }
 
     pub(crate) fn check_tokens(&self, tokens: &[u32]) -> Result<()> {
@@ -119,19 +151,39 @@ impl Decoder {
     /// A step's inputs. They hold the only handles to the cache, so it is updated in place.
     fn hand_over(&self, cache: &mut KvCache, tokens: &[u32]) -> Result<Vec<Tensor>> {
         let positions = (cache.len..cache.len + tokens.len()).map(|position| position as i32);
-        let ids: Vec<i32> = tokens.iter().map(|&token| token as i32).chain(positions).collect();
+        let ids: Vec<i32> = tokens
+            .iter()
+            .map(|&token| token as i32)
+            .chain(positions)
+            .collect();
         let ids = Tensor::from_slice(&ids, [2, tokens.len()], &self.spec.device)?;
         if cache.layers.is_empty() {
             cache.layers = self.empty_layers(cache.capacity)?;
         }
         cache.len = 0;
         let layers = mem::take(&mut cache.layers);
-        Ok(iter::once(ids).chain(layers).chain(cache.rotations.clone()).collect())
+        Ok(iter::once(ids)
+            .chain(layers)
+            .chain(cache.rotations.clone())
+            .collect())
     }
 
     fn empty_layers(&self, capacity: usize) -> Result<Vec<Tensor>> {
-        let DecoderSpec { layers, key_heads, head_size, dtype, ref device, .. } = self.spec;
-        let zeros = |_| Ok(Tensor::zeros([1, key_heads, capacity, head_size], dtype, device)?);
+        let DecoderSpec {
+            layers,
+            key_heads,
+            head_size,
+            dtype,
+            ref device,
+            ..
+        } = self.spec;
+        let zeros = |_| {
+            Ok(Tensor::zeros(
+                [1, key_heads, capacity, head_size],
+                dtype,
+                device,
+            )?)
+        };
         (0..2 * layers).map(zeros).collect()
     }
 }

@@ -65,8 +65,10 @@ impl DecoderStep {
             cos_and_sin: rows.transpose()?,
             cache,
         };
-        let logits =
-            network.forward(&mut step)?.to_dtype(DType::F32)?.reshape([spec.vocabulary])?;
+        let logits = network
+            .forward(&mut step)?
+            .to_dtype(DType::F32)?
+            .reshape([spec.vocabulary])?;
         Ok(step.cache.into_iter().flatten().chain([logits]).collect())
     }
 
@@ -82,7 +84,9 @@ impl DecoderStep {
 
     /// `x`, of `[1, heads, tokens, head_size]`, with the spec's rotary embedding applied, if any.
     pub fn rotate(&self, x: &Tensor) -> runtime::Result<Tensor> {
-        self.cos_and_sin.as_ref().map_or(Ok(x.clone()), |[cos, sin]| x.rope(cos, sin))
+        self.cos_and_sin
+            .as_ref()
+            .map_or(Ok(x.clone()), |[cos, sin]| x.rope(cos, sin))
     }
 
     /// Stores the new tokens' keys and values, of `[1, key_heads, tokens, head_size]`, and gives
@@ -97,7 +101,9 @@ impl DecoderStep {
             let missing = || Error::invalid_argument("cache", format!("it has no layer {layer}"));
             let slot = self.cache.chunks_mut(2).nth(layer).ok_or_else(missing)?;
             let old = slot[offset].take().ok_or_else(missing)?;
-            Ok(slot[offset].insert(old.index_copy_unique(2, &self.positions, new)?).clone())
+            Ok(slot[offset]
+                .insert(old.index_copy_unique(2, &self.positions, new)?)
+                .clone())
         };
         Ok([update(0, key)?, update(1, value)?])
     }

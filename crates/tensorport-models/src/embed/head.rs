@@ -24,7 +24,12 @@ impl Head {
     /// Mean pooling, and nothing else.
     pub(super) fn plain(input: &Input) -> Self {
         let (token_layers, text_layers) = (Vec::new(), Vec::new());
-        Self { token_layers, pooling: Pooling::mean(), text_layers, width: input.width }
+        Self {
+            token_layers,
+            pooling: Pooling::mean(),
+            text_layers,
+            width: input.width,
+        }
     }
 
     pub(super) fn load(
@@ -43,10 +48,12 @@ impl Head {
                     head.token_layers.extend(layer);
                 }
                 (Class::WordWeights, false) => {
-                    head.token_layers.push(token_layers::word_weights(&files, input, device)?);
+                    head.token_layers
+                        .push(token_layers::word_weights(&files, input, device)?);
                 }
                 (Class::Cnn, false) => {
-                    head.token_layers.push(token_layers::cnn(&files, width, device)?);
+                    head.token_layers
+                        .push(token_layers::cnn(&files, width, device)?);
                 }
                 (Class::Pooling, false) => {
                     head.pooling = Pooling::read(&files.require("config.json")?.config()?)?;
@@ -87,25 +94,36 @@ impl Head {
     fn push(&mut self, layer: Layer, is_pooled: bool) {
         match is_pooled {
             true => self.text_layers.push(layer),
-            false => self.token_layers.push(Box::new(move |states, _| layer(states))),
+            false => self
+                .token_layers
+                .push(Box::new(move |states, _| layer(states))),
         }
     }
 
     /// From the tokens' states to a vector for each text.
     pub(super) fn pool(&self, states: Tensor, mut batch: Batch) -> runtime::Result<Tensor> {
-        let states = self.token_layers.iter().try_fold(states, |x, layer| layer(&x, &mut batch))?;
+        let states = self
+            .token_layers
+            .iter()
+            .try_fold(states, |x, layer| layer(&x, &mut batch))?;
         self.pooling.forward(&states, &batch)
     }
 
     /// The modules after pooling.
     pub(super) fn finish(&self, vectors: Tensor) -> runtime::Result<Tensor> {
-        self.text_layers.iter().try_fold(vectors, |x, layer| layer(&x))
+        self.text_layers
+            .iter()
+            .try_fold(vectors, |x, layer| layer(&x))
     }
 }
 
 /// Refuses a module that does not replace the embeddings that come to it.
 fn expect_in_place(json: &Config, is_pooled: bool) -> Result<()> {
-    let name = if is_pooled { "sentence_embedding" } else { "token_embeddings" };
+    let name = if is_pooled {
+        "sentence_embedding"
+    } else {
+        "token_embeddings"
+    };
     if !is_pooled && json.value("module_input_name").is_none() {
         return Err(json.unsupported("module_input_name", "\"token_embeddings\" before Pooling"));
     }
@@ -118,11 +136,18 @@ fn normalize(x: &Tensor) -> runtime::Result<Tensor> {
 }
 
 fn layer_norm(files: &ModelFiles<'_>, width: usize, device: &Device) -> Result<Layer> {
-    files.require("config.json")?.config()?.expect("dimension", width)?;
+    files
+        .require("config.json")?
+        .config()?
+        .expect("dimension", width)?;
     let weights = Weights::open(files, DType::F32, device)?;
-    let (weight, bias) =
-        (weights.get("norm.weight", &[width])?, weights.get("norm.bias", &[width])?);
-    Ok(Box::new(move |x| x.layer_norm(Some(&weight), Some(&bias), 1e-5)))
+    let (weight, bias) = (
+        weights.get("norm.weight", &[width])?,
+        weights.get("norm.bias", &[width])?,
+    );
+    Ok(Box::new(move |x| {
+        x.layer_norm(Some(&weight), Some(&bias), 1e-5)
+    }))
 }
 
 fn dense(
@@ -140,9 +165,10 @@ fn dense(
     let has_residual = json.get("use_residual")?.unwrap_or(false);
 
     let weights = Weights::open(files, DType::F32, device)?;
-    for (key, is_on, name) in
-        [("bias", has_bias, "linear.bias"), ("use_residual", has_residual, "residual.weight")]
-    {
+    for (key, is_on, name) in [
+        ("bias", has_bias, "linear.bias"),
+        ("use_residual", has_residual, "residual.weight"),
+    ] {
         if !is_on && weights.contains(name) {
             return Err(json.error(key, format!("is off, but the weights have `{name}`")));
         }
@@ -165,18 +191,25 @@ fn dense(
 /// A class of `torch.nn`, which sentence-transformers builds with its default arguments.
 fn torch_activation(json: &Config) -> Result<Activation> {
     let key = "activation_function";
-    let Some(path) = json.get::<String>(key)? else { return Ok(Activation::Tanh) };
-    Ok(match path.strip_prefix("torch.nn.").and_then(|it| it.rsplit('.').next()) {
-        Some("GELU") => Activation::Gelu,
-        Some("Hardswish") => Activation::Hardswish,
-        Some("Identity") => Activation::Identity,
-        Some("LeakyReLU") => Activation::LeakyRelu,
-        Some("Mish") => Activation::Mish,
-        Some("ReLU") => Activation::Relu,
-        Some("ReLU6") => Activation::Relu6,
-        Some("SiLU") => Activation::Silu,
-        Some("Sigmoid") => Activation::Sigmoid,
-        Some("Tanh") => Activation::Tanh,
-        _ => return Err(json.unsupported(key, "a usual class of torch.nn, such as Tanh")),
-    })
+    let Some(path) = json.get::<String>(key)? else {
+        return Ok(Activation::Tanh);
+    };
+    Ok(
+        match path
+            .strip_prefix("torch.nn.")
+            .and_then(|it| it.rsplit('.').next())
+        {
+            Some("GELU") => Activation::Gelu,
+            Some("Hardswish") => Activation::Hardswish,
+            Some("Identity") => Activation::Identity,
+            Some("LeakyReLU") => Activation::LeakyRelu,
+            Some("Mish") => Activation::Mish,
+            Some("ReLU") => Activation::Relu,
+            Some("ReLU6") => Activation::Relu6,
+            Some("SiLU") => Activation::Silu,
+            Some("Sigmoid") => Activation::Sigmoid,
+            Some("Tanh") => Activation::Tanh,
+            _ => return Err(json.unsupported(key, "a usual class of torch.nn, such as Tanh")),
+        },
+    )
 }

@@ -21,7 +21,11 @@ pub(super) struct Limits {
 pub(super) enum Encoder {
     /// A state for each token. `shown_layers` counts the hidden states that later modules may
     /// read, if the config asks for them.
-    Transformer { bert: Box<Bert>, positions: usize, shown_layers: Option<usize> },
+    Transformer {
+        bert: Box<Bert>,
+        positions: usize,
+        shown_layers: Option<usize>,
+    },
     /// One vector for each text.
     Static(EmbeddingBag),
 }
@@ -37,7 +41,8 @@ impl Input {
 
     /// A text's ids, and whether it was cut.
     pub(super) fn tokenize(&self, text: &str, task: Option<&str>) -> Result<(Vec<u32>, bool)> {
-        self.tokenizer.encode_truncated(text, self.max_tokens(task).unwrap_or(usize::MAX))
+        self.tokenizer
+            .encode_truncated(text, self.max_tokens(task).unwrap_or(usize::MAX))
     }
 
     /// How many of a text's first tokens are the prompt's, for a Pooling that leaves them out.

@@ -75,7 +75,12 @@ impl Embedder {
             None => Routes::load_plain(files, precision.into(), device)?,
         };
         let prompt = settings.default_prompt.clone();
-        Ok(Self { settings: settings.into(), routes: routes.into(), prompt, task: None })
+        Ok(Self {
+            settings: settings.into(),
+            routes: routes.into(),
+            prompt,
+            task: None,
+        })
     }
 
     /// The same model with another of its prompts, or the route of that name.
@@ -86,11 +91,25 @@ impl Embedder {
         let names = self.prompt_names();
         if !names.contains(&name) {
             let names = names.join(", ");
-            return Err(Error::input(format!("the model has no prompt `{name}`; it has {names}")));
+            return Err(Error::input(format!(
+                "the model has no prompt `{name}`; it has {names}"
+            )));
         }
-        let prompt = self.settings.prompts.get(name).unwrap_or(&self.settings.default_prompt);
-        let task = self.routes.tasks().find(|&task| task == name).map(String::from);
-        let chosen = Self { prompt: prompt.clone(), task, ..self.clone() };
+        let prompt = self
+            .settings
+            .prompts
+            .get(name)
+            .unwrap_or(&self.settings.default_prompt);
+        let task = self
+            .routes
+            .tasks()
+            .find(|&task| task == name)
+            .map(String::from);
+        let chosen = Self {
+            prompt: prompt.clone(),
+            task,
+            ..self.clone()
+        };
         chosen.route()?;
         Ok(chosen)
     }
@@ -146,7 +165,9 @@ impl Embedder {
                 embeddings.truncated += usize::from(was_cut);
                 rows.push(ids);
             }
-            embeddings.vectors.extend(route.run(&rows, prompt_length, self.width())?);
+            embeddings
+                .vectors
+                .extend(route.run(&rows, prompt_length, self.width())?);
         }
         Ok(embeddings)
     }
@@ -155,7 +176,11 @@ impl Embedder {
     /// Distances are negated, so a greater number always means more alike.
     pub fn similarity(&self, a: &[f32], b: &[f32]) -> Result<f32> {
         if a.len() != b.len() {
-            let reason = format!("cannot compare vectors of {} and {} numbers", a.len(), b.len());
+            let reason = format!(
+                "cannot compare vectors of {} and {} numbers",
+                a.len(),
+                b.len()
+            );
             return Err(Error::input(reason));
         }
         Ok(self.settings.similarity.between(a, b))
@@ -171,16 +196,27 @@ impl Embedder {
     }
 
     fn prompted<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        if self.prompt.is_empty() { text.into() } else { [&self.prompt, text].concat().into() }
+        if self.prompt.is_empty() {
+            text.into()
+        } else {
+            [&self.prompt, text].concat().into()
+        }
     }
 
     fn tokenize(&self, text: &str) -> Result<(Vec<u32>, bool)> {
-        self.route()?.input.tokenize(&self.prompted(text), self.task.as_deref())
+        self.route()?
+            .input
+            .tokenize(&self.prompted(text), self.task.as_deref())
     }
 }
 
 impl fmt::Debug for Embedder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Embedder(width {}, prompt {:?})", self.width(), self.prompt)
+        write!(
+            f,
+            "Embedder(width {}, prompt {:?})",
+            self.width(),
+            self.prompt
+        )
     }
 }

@@ -46,9 +46,17 @@ impl Class {
                 "Dropout" => Self::Dropout,
                 "Normalize" => Self::Normalize,
                 "Router" | "Asym" => Self::Router,
-                _ => return Err(format!("is \"{python_path}\", a module that is not supported")),
+                _ => {
+                    return Err(format!(
+                        "is \"{python_path}\", a module that is not supported"
+                    ));
+                }
             },
-            _ => return Err(format!("is \"{python_path}\", custom code that is not supported")),
+            _ => {
+                return Err(format!(
+                    "is \"{python_path}\", custom code that is not supported"
+                ));
+            }
         })
     }
 }
@@ -63,8 +71,15 @@ pub(super) struct Module {
 
 impl Module {
     pub(super) fn error(&self, reason: impl std::fmt::Display) -> Error {
-        let Self { class, folder, listing } = self;
-        Error::file(listing, format!("the {class:?} module in `{folder}` {reason}"))
+        let Self {
+            class,
+            folder,
+            listing,
+        } = self;
+        Error::file(
+            listing,
+            format!("the {class:?} module in `{folder}` {reason}"),
+        )
     }
 }
 
@@ -78,7 +93,9 @@ enum Step {
 
 impl Pipeline {
     pub(super) fn read(files: &ModelFiles<'_>) -> Result<Option<Self>> {
-        let Some(file) = files.find("modules.json")? else { return Ok(None) };
+        let Some(file) = files.find("modules.json")? else {
+            return Ok(None);
+        };
         let (listing, json) = (file.path.clone(), file.config()?);
         let count = json.root().as_array().map_or(0, Vec::len);
         if count == 0 {
@@ -88,7 +105,10 @@ impl Pipeline {
         let step = |index| {
             let [name, class, path] = ["name", "type", "path"].map(|it| format!("{index}.{it}"));
             // sentence-transformers would drop one of the two.
-            if json.value(&name).is_some_and(|it| !names.insert(it.to_string())) {
+            if json
+                .value(&name)
+                .is_some_and(|it| !names.insert(it.to_string()))
+            {
                 return Err(json.error(&name, "is also the name of an earlier module"));
             }
             let class = Class::parse(&json.require::<String>(&class)?)
@@ -96,7 +116,11 @@ impl Pipeline {
             let folder: String = json.require(&path)?;
             Ok(match class {
                 Class::Router => Step::Router(Router::read(files, &folder)?),
-                _ => Step::Module(Module { class, folder, listing: listing.clone() }),
+                _ => Step::Module(Module {
+                    class,
+                    folder,
+                    listing: listing.clone(),
+                }),
             })
         };
         Ok(Some(Self((0..count).map(step).collect::<Result<_>>()?)))
@@ -136,16 +160,20 @@ impl Router {
         let files = files.within(folder)?;
         let file = match files.find("router_config.json")? {
             Some(file) => file,
-            None => {
-                files.find("config.json")?.ok_or_else(|| files.missing("router_config.json"))?
-            }
+            None => files
+                .find("config.json")?
+                .ok_or_else(|| files.missing("router_config.json"))?,
         };
         let (listing, json) = (file.path.clone(), file.config()?);
         let routes = read_routes(&json, folder, &listing)?;
 
         let mut default_route = json.get("parameters.default_route")?;
         if default_route.is_none() && json.get("parameters.allow_empty_key")?.unwrap_or(true) {
-            default_route = json.require::<Map<String, Value>>("structure")?.keys().next().cloned();
+            default_route = json
+                .require::<Map<String, Value>>("structure")?
+                .keys()
+                .next()
+                .cloned();
         }
         let key = "parameters.route_mappings";
         let mapping = |(pair, route): (String, String)| match parse_pair(&pair) {
@@ -153,13 +181,22 @@ impl Router {
             None => Err(json.error(key, format!("has `{pair}`, which is no task and modality"))),
         };
         let mappings: BTreeMap<String, String> = json.get(key)?.unwrap_or_default();
-        let mappings = mappings.into_iter().map(mapping).collect::<Result<BTreeMap<_, _>>>()?;
-        if let Some(name) =
-            mappings.values().chain(&default_route).find(|&it| !routes.contains_key(it))
+        let mappings = mappings
+            .into_iter()
+            .map(mapping)
+            .collect::<Result<BTreeMap<_, _>>>()?;
+        if let Some(name) = mappings
+            .values()
+            .chain(&default_route)
+            .find(|&it| !routes.contains_key(it))
         {
             return Err(json.error("parameters", format!("names `{name}`, which is no route")));
         }
-        Ok(Self { routes, mappings, default_route })
+        Ok(Self {
+            routes,
+            mappings,
+            default_route,
+        })
     }
 
     fn tasks(&self) -> impl Iterator<Item = &str> {
@@ -178,7 +215,9 @@ impl Router {
         route.map(Vec::as_slice).ok_or_else(|| {
             let lacking = task.map_or("default route".into(), |task| format!("route `{task}`"));
             let names = Vec::from_iter(BTreeSet::from_iter(self.tasks())).join(", ");
-            Error::input(format!("the model has no {lacking}; choose a prompt among {names}"))
+            Error::input(format!(
+                "the model has no {lacking}; choose a prompt among {names}"
+            ))
         })
     }
 }
@@ -191,10 +230,20 @@ fn read_routes(
     let types: BTreeMap<String, String> = json.require("types")?;
     let module = |id: String| {
         let key = format!("types.{id}");
-        let python_path = types.get(&id).ok_or_else(|| json.error(&key, "is missing"))?;
+        let python_path = types
+            .get(&id)
+            .ok_or_else(|| json.error(&key, "is missing"))?;
         let class = Class::parse(python_path).map_err(|reason| json.error(&key, reason))?;
-        let folder = if folder.is_empty() { id } else { format!("{folder}/{id}") };
-        Ok(Module { class, folder, listing: listing.into() })
+        let folder = if folder.is_empty() {
+            id
+        } else {
+            format!("{folder}/{id}")
+        };
+        Ok(Module {
+            class,
+            folder,
+            listing: listing.into(),
+        })
     };
     let structure: BTreeMap<String, Vec<String>> = json.require("structure")?;
     let route = |(name, ids): (String, Vec<String>)| {
@@ -205,7 +254,11 @@ fn read_routes(
 
 /// A Python tuple such as `('query', None)`.
 fn parse_pair(pair: &str) -> Option<[Option<String>; 2]> {
-    let (task, modality) = pair.trim().strip_prefix('(')?.strip_suffix(')')?.split_once(',')?;
+    let (task, modality) = pair
+        .trim()
+        .strip_prefix('(')?
+        .strip_suffix(')')?
+        .split_once(',')?;
     let name = |text: &str| (text != "None").then(|| text.trim_matches(['\'', '"']).into());
     Some([name(task.trim()), name(modality.trim())])
 }

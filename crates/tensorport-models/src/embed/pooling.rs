@@ -36,7 +36,10 @@ pub(super) struct Pooling {
 
 impl Pooling {
     pub(super) fn mean() -> Self {
-        Self { modes: vec![Mode::Mean], include_prompt: true }
+        Self {
+            modes: vec![Mode::Mean],
+            include_prompt: true,
+        }
     }
 
     pub(super) fn read(json: &Config) -> Result<Self> {
@@ -54,7 +57,10 @@ impl Pooling {
         if modes.is_empty() {
             modes.push(Mode::Mean);
         }
-        Ok(Self { modes, include_prompt: json.get("include_prompt")?.unwrap_or(true) })
+        Ok(Self {
+            modes,
+            include_prompt: json.get("include_prompt")?.unwrap_or(true),
+        })
     }
 
     /// How many vectors it joins.
@@ -82,7 +88,9 @@ impl Pooling {
             Mode::Cls => {
                 // When the prompt is all that there is, its first token serves.
                 let is_other = positions.ne(has_tokens.where_cond(&start, 0)?)?;
-                states.masked_fill(&is_other.logical_or(&is_padding)?, 0.0)?.sum(1)
+                states
+                    .masked_fill(&is_other.logical_or(&is_padding)?, 0.0)?
+                    .sum(1)
             }
             Mode::Max => {
                 let largest = states.masked_fill(&is_left_out, f32::MIN)?.max(1)?;
@@ -93,6 +101,13 @@ impl Pooling {
             Mode::WeightedMean => sum(&states.mul(&ranks)?)?.div(total_weight(&ranks)?),
             Mode::LastToken => sum(&states.masked_fill(&positions.ne(end.sub(1)?)?, 0.0)?),
         };
-        Tensor::cat(&self.modes.iter().map(pool).collect::<runtime::Result<Vec<_>>>()?, 1)
+        Tensor::cat(
+            &self
+                .modes
+                .iter()
+                .map(pool)
+                .collect::<runtime::Result<Vec<_>>>()?,
+            1,
+        )
     }
 }

@@ -49,7 +49,12 @@ impl Route {
             Encoder::Static(_) => &["batch,width,f32"],
             Encoder::Transformer { .. } => &["batch,seq,i32", "batch,i32", "1,i32"],
         };
-        Ok(Self { input, network: network.with_input_facts(facts)?, device: device.clone(), width })
+        Ok(Self {
+            input,
+            network: network.with_input_facts(facts)?,
+            device: device.clone(),
+            width,
+        })
     }
 
     pub(super) fn traces(&self) -> usize {

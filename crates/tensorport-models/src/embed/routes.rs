@@ -31,7 +31,11 @@ impl Routes {
         let input = Arc::new(Transformer::plain(files)?.load(files, precision, device)?);
         let route = Route::new(Head::plain(&input), input, device)?;
         let tasks = TASKS.map(|task| (task.into(), Ok(route.clone()))).into();
-        Ok(Self { width: route.width, default: Ok(route), tasks })
+        Ok(Self {
+            width: route.width,
+            default: Ok(route),
+            tasks,
+        })
     }
 
     pub(super) fn load(
@@ -40,18 +44,30 @@ impl Routes {
         precision: Precision,
         device: &Device,
     ) -> Result<Self> {
-        let mut loader = Loader { files, precision, device, loaded: Vec::new() };
+        let mut loader = Loader {
+            files,
+            precision,
+            device,
+            loaded: Vec::new(),
+        };
         let mut load = |task| match pipeline.route(task) {
             Ok(modules) => loader.route(modules).map(Ok),
             Err(no_route) => Ok(Err(no_route)),
         };
         let default = load(None)?;
-        let tasks = pipeline.tasks().chain(TASKS).map(|task| Ok((task.into(), load(Some(task))?)));
+        let tasks = pipeline
+            .tasks()
+            .chain(TASKS)
+            .map(|task| Ok((task.into(), load(Some(task))?)));
         let tasks = tasks.collect::<Result<_>>()?;
 
         let widths = BTreeSet::from_iter(loader.loaded.iter().map(|(_, route)| route.width));
         match Vec::from_iter(widths)[..] {
-            [width] => Ok(Self { default, tasks, width }),
+            [width] => Ok(Self {
+                default,
+                tasks,
+                width,
+            }),
             ref widths => {
                 let reason = format!("its routes must give vectors of one width, not {widths:?}");
                 Err(Error::file(files.require("modules.json")?.path, reason))
@@ -60,7 +76,9 @@ impl Routes {
     }
 
     pub(super) fn get(&self, task: Option<&str>) -> Result<&Route> {
-        let route = task.and_then(|task| self.tasks.get(task)).unwrap_or(&self.default);
+        let route = task
+            .and_then(|task| self.tasks.get(task))
+            .unwrap_or(&self.default);
         route.as_ref().map_err(Error::clone)
     }
 

@@ -26,7 +26,9 @@ impl Settings {
     /// sentence-transformers applies the file only to a model that has `modules.json`.
     pub(super) fn read(files: &ModelFiles<'_>, has_modules: bool) -> Result<Self> {
         let mut settings = Self {
-            prompts: ["query", "document"].map(|name| (name.into(), String::new())).into(),
+            prompts: ["query", "document"]
+                .map(|name| (name.into(), String::new()))
+                .into(),
             default_prompt: String::new(),
             truncate_dim: usize::MAX,
             similarity: Similarity::Cosine,
@@ -43,7 +45,11 @@ impl Settings {
 
     fn apply(&mut self, json: &Config) -> Result<()> {
         let saved: BTreeMap<String, Option<String>> = json.get("prompts")?.unwrap_or_default();
-        self.prompts.extend(saved.into_iter().map(|(name, text)| (name, text.unwrap_or_default())));
+        self.prompts.extend(
+            saved
+                .into_iter()
+                .map(|(name, text)| (name, text.unwrap_or_default())),
+        );
         if let Some(name) = json.get::<String>("default_prompt_name")? {
             let unknown = || json.unsupported("default_prompt_name", "one of `prompts`");
             self.default_prompt = self.prompts.get(&name).ok_or_else(unknown)?.clone();
@@ -83,7 +89,10 @@ pub(super) enum Similarity {
 impl Similarity {
     pub(super) fn between(self, a: &[f32], b: &[f32]) -> f32 {
         let sum = |term: fn(f64, f64) -> f64| -> f64 {
-            a.iter().zip(b).map(|(&a, &b)| term(a.into(), b.into())).sum()
+            a.iter()
+                .zip(b)
+                .map(|(&a, &b)| term(a.into(), b.into()))
+                .sum()
         };
         let norm = |square| sum(square).sqrt().max(1e-12);
         let similarity = match self {

@@ -20,22 +20,39 @@ pub(super) fn load(files: &ModelFiles<'_>, device: &Device) -> Result<Input> {
     let file = files.require(WEIGHTS)?;
     let table = read_table(&Reader::from_bytes(&file.path, &file.bytes()?)?, device)?;
     let &[rows, width @ (1..)] = table.shape() else {
-        let reason = format!("its table has shape {:?}, and must be a matrix", table.shape());
+        let reason = format!(
+            "its table has shape {:?}, and must be a matrix",
+            table.shape()
+        );
         return Err(Error::file(file.path, reason));
     };
     expect_rows(rows, &tokenizer, files, WEIGHTS)?;
-    let limits = Limits { text: limit, ..Limits::default() };
-    Ok(Input { tokenizer, limits, encoder: Encoder::Static(EmbeddingBag(table)), width })
+    let limits = Limits {
+        text: limit,
+        ..Limits::default()
+    };
+    Ok(Input {
+        tokenizer,
+        limits,
+        encoder: Encoder::Static(EmbeddingBag(table)),
+        width,
+    })
 }
 
 /// `tokenizer.json` with its own limit, no special tokens, and none of transformers' other files.
 fn read_tokenizer(files: &ModelFiles<'_>) -> Result<(Tokenizer, Option<usize>)> {
     let json = files.require(TOKENIZER)?.config()?;
-    let limit = json.value("truncation").map(|_| json.size("truncation.max_length")).transpose()?;
+    let limit = json
+        .value("truncation")
+        .map(|_| json.size("truncation.max_length"))
+        .transpose()?;
     let mut parts = json.root().as_object().cloned().unwrap_or_default();
     parts.retain(|key, _| key != "post_processor" && key != "padding");
     let bare = Value::from(parts).to_string();
-    Ok((Tokenizer::load(&ModelFiles::bytes([(TOKENIZER, bare.as_bytes())]))?, limit))
+    Ok((
+        Tokenizer::load(&ModelFiles::bytes([(TOKENIZER, bare.as_bytes())]))?,
+        limit,
+    ))
 }
 
 fn read_table(reader: &Reader<'_>, device: &Device) -> runtime::Result<Tensor> {
@@ -68,7 +85,9 @@ impl EmbeddingBag {
         let mut sums = Tensor::zeros([rows.len(), table.size(1)?], DType::F32, device)?;
         while tokens.peek().is_some() {
             let (texts, ids) = tokens.by_ref().take(CHUNK).unzip();
-            let gathered = table.index_select(0, &indices(ids)?)?.to_dtype(DType::F32)?;
+            let gathered = table
+                .index_select(0, &indices(ids)?)?
+                .to_dtype(DType::F32)?;
             sums = sums.index_add(0, &indices(texts)?, &gathered)?;
         }
         let counts = Vec::from_iter(rows.iter().map(|ids| ids.len().max(1) as f32));

@@ -19,12 +19,19 @@ pub(super) fn weighted_layers(
     device: &Device,
 ) -> Result<Option<TokenLayer>> {
     let json = files.require("config.json")?.config()?;
-    let Encoder::Transformer { shown_layers: Some(layers), .. } = input.encoder else {
+    let Encoder::Transformer {
+        shown_layers: Some(layers),
+        ..
+    } = input.encoder
+    else {
         return Ok(None);
     };
     let start = json.get("layer_start")?.unwrap_or(4);
     if start >= layers {
-        return Err(json.error("layer_start", format!("is {start}, past the model's last layer")));
+        return Err(json.error(
+            "layer_start",
+            format!("is {start}, past the model's last layer"),
+        ));
     }
     let weights =
         Weights::open(files, DType::F32, device)?.get("layer_weights", &[layers - start])?;
@@ -47,12 +54,18 @@ pub(super) fn word_weights(
     expect_rows(vocabulary.len(), &input.tokenizer, files, "config.json")?;
     let known: HashMap<String, f32> = json.require("word_weights")?;
     let unknown = json.get("unknown_word_weight")?.unwrap_or(1.0);
-    let weight =
-        |word: &String| *known.get(word).or(known.get(&word.to_lowercase())).unwrap_or(&unknown);
+    let weight = |word: &String| {
+        *known
+            .get(word)
+            .or(known.get(&word.to_lowercase()))
+            .unwrap_or(&unknown)
+    };
     let table = Vec::from_iter(vocabulary.iter().map(weight));
     let table = Tensor::from_slice(&table, [table.len(), 1], device)?;
     Ok(Box::new(move |states, batch| {
-        let weights = table.index_select(0, &batch.ids)?.masked_fill(&batch.is_padding()?, 0.0)?;
+        let weights = table
+            .index_select(0, &batch.ids)?
+            .masked_fill(&batch.is_padding()?, 0.0)?;
         batch.word_weight_sums = Some(weights.sum(1)?);
         states.mul(weights)
     }))
@@ -71,7 +84,11 @@ pub(super) fn cnn(
     if sizes.is_empty() || sizes.iter().any(|size| size.is_multiple_of(2)) {
         return Err(json.unsupported("kernel_sizes", "odd numbers"));
     }
-    if json.one_or_many::<usize>("stride_sizes")?.iter().any(|&stride| stride != 1) {
+    if json
+        .one_or_many::<usize>("stride_sizes")?
+        .iter()
+        .any(|&stride| stride != 1)
+    {
         return Err(json.unsupported("stride_sizes", "all 1"));
     }
     let weights = Weights::open(files, DType::F32, device)?;
@@ -85,7 +102,9 @@ pub(super) fn cnn(
     }
     *width = channels * sizes.len();
     Ok(Box::new(move |states, batch| {
-        let x = states.masked_fill(&batch.is_padding()?, 0.0)?.transpose(1, 2)?;
+        let x = states
+            .masked_fill(&batch.is_padding()?, 0.0)?
+            .transpose(1, 2)?;
         let parts = convolutions
             .iter()
             .map(|(weight, bias, options)| x.conv1d(weight, Some(bias), options));

@@ -8,8 +8,15 @@ use serde_json::{Map, Value};
 use tensorport_runtime::Device;
 
 /// The settings are in the first `sentence_<name>_config.json` that has any.
-const SETTINGS_NAMES: [&str; 7] =
-    ["bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet"];
+const SETTINGS_NAMES: [&str; 7] = [
+    "bert",
+    "roberta",
+    "distilbert",
+    "camembert",
+    "albert",
+    "xlm-roberta",
+    "xlnet",
+];
 
 /// Arguments of transformers' loaders that leave the vectors as they are, but for their precision.
 const NEUTRAL_ARGUMENTS: [&str; 7] = [
@@ -32,7 +39,9 @@ pub(super) struct Transformer {
 impl Transformer {
     pub(super) fn read(files: &ModelFiles<'_>) -> Result<Self> {
         for name in SETTINGS_NAMES {
-            let Some(file) = files.find(&format!("sentence_{name}_config.json"))? else { continue };
+            let Some(file) = files.find(&format!("sentence_{name}_config.json"))? else {
+                continue;
+            };
             let json = file.config()?;
             if json.root().as_object().is_none_or(|keys| !keys.is_empty()) {
                 return Self::from_json(&json);
@@ -83,15 +92,21 @@ impl Transformer {
             expect_only(json, call, &["max_length", "padding", "truncation"])?;
             for (name, usual) in [("padding", "longest"), ("truncation", "longest_first")] {
                 let key = format!("{call}.{name}");
-                json.expect(&key, usual).or_else(|_| json.expect(&key, true))?;
+                json.expect(&key, usual)
+                    .or_else(|_| json.expect(&key, true))?;
             }
         }
 
         // The first of these keys that is set wins.
         let limit = |keys: &[&str]| {
-            let overrides =
-                ["processing_kwargs.common.max_length", "processing_kwargs.text.max_length"];
-            let key = overrides.iter().chain(keys).find(|key| json.value(key).is_some());
+            let overrides = [
+                "processing_kwargs.common.max_length",
+                "processing_kwargs.text.max_length",
+            ];
+            let key = overrides
+                .iter()
+                .chain(keys)
+                .find(|key| json.value(key).is_some());
             key.map(|key| json.size(key)).transpose()
         };
         Ok(Self {
@@ -114,12 +129,18 @@ impl Transformer {
         let json = files.model_config()?;
         json.require::<String>("model_type")?;
         let config = BertConfig::from_json(&json)?;
-        let shows_layers = self.output_hidden_states.or(json.get("output_hidden_states")?);
+        let shows_layers = self
+            .output_hidden_states
+            .or(json.get("output_hidden_states")?);
 
         let tokenizer = Tokenizer::load_with(files, self.lowercase)?;
         expect_rows(config.vocabulary, &tokenizer, files, "config.json")?;
         expect_plain_batches(&tokenizer, files)?;
-        let text = self.limits.text.or(tokenizer.model_max_length()).or(Some(config.positions));
+        let text = self
+            .limits
+            .text
+            .or(tokenizer.model_max_length())
+            .or(Some(config.positions));
         let [text, query, document] = [text, self.limits.query, self.limits.document]
             .map(|limit| Some(limit?.min(config.positions)));
         for limit in [text, query, document].into_iter().flatten() {
@@ -132,8 +153,17 @@ impl Transformer {
             positions: config.positions,
             shown_layers: (shows_layers == Some(true)).then_some(config.layers + 1),
         };
-        let limits = Limits { text, query, document };
-        Ok(Input { tokenizer, limits, encoder, width: config.width })
+        let limits = Limits {
+            text,
+            query,
+            document,
+        };
+        Ok(Input {
+            tokenizer,
+            limits,
+            encoder,
+            width: config.width,
+        })
     }
 }
 
@@ -172,9 +202,13 @@ fn expect_only(json: &Config, group: &str, honoured: &[&str]) -> Result<()> {
 fn expect_plain_batches(tokenizer: &Tokenizer, files: &ModelFiles<'_>) -> Result<()> {
     let by_batch = "makes a text's vector depend on the other texts in its batch";
     if tokenizer.pads_left() {
-        return Err(Error::input(format!("the tokenizer's `padding_side` of left {by_batch}")));
+        return Err(Error::input(format!(
+            "the tokenizer's `padding_side` of left {by_batch}"
+        )));
     }
-    let Some(file) = files.find("tokenizer_config.json")? else { return Ok(()) };
+    let Some(file) = files.find("tokenizer_config.json")? else {
+        return Ok(());
+    };
     let (json, key) = (file.config()?, "model_input_names");
     match json.get::<Vec<String>>(key)? {
         Some(inputs) if !inputs.iter().any(|it| it == "attention_mask") => {

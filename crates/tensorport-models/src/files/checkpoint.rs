@@ -62,7 +62,9 @@ fn find<'a>(files: &ModelFiles<'a>, config: Option<&Config>) -> Result<File<'a>>
     if let Some(json) = config
         && let Some(name) = json.get::<String>(key)?
     {
-        let is_safetensors = name.trim_end_matches(".index.json").ends_with(".safetensors");
+        let is_safetensors = name
+            .trim_end_matches(".index.json")
+            .ends_with(".safetensors");
         return match is_safetensors && is_inside(&name) {
             true => files.require(&name),
             false => Err(json.unsupported(key, "a safetensors file or index inside the model")),
@@ -93,5 +95,8 @@ fn open_shards<'a>(files: &ModelFiles<'a>, index: &Config) -> Result<Vec<Reader<
         }
         open_shard(files.require(name)?)
     };
-    BTreeSet::from_iter(homes.values()).into_iter().map(open).collect()
+    BTreeSet::from_iter(homes.values())
+        .into_iter()
+        .map(open)
+        .collect()
 }

@@ -31,7 +31,9 @@ impl Config {
 
     /// The value at `key`.
     pub fn value(&self, key: &str) -> Option<&Value> {
-        self.root.pointer(&format!("/{}", key.replace('.', "/"))).filter(|it| !it.is_null())
+        self.root
+            .pointer(&format!("/{}", key.replace('.', "/")))
+            .filter(|it| !it.is_null())
     }
 
     /// The value at `key`, or an error if it is no `T`.
@@ -90,12 +92,19 @@ impl Config {
     /// An error that gives the key, its value, and what is `supported` instead.
     pub fn unsupported(&self, key: &str, supported: &str) -> Error {
         let value = self.value(key).unwrap_or(&Value::Null);
-        self.error(key, format!("is {value}, which is not supported; it must be {supported}"))
+        self.error(
+            key,
+            format!("is {value}, which is not supported; it must be {supported}"),
+        )
     }
 
     /// An error that names the file and the key.
     pub fn error(&self, key: &str, reason: impl Into<String>) -> Error {
-        Error::Config { path: self.path.clone(), key: key.into(), reason: reason.into() }
+        Error::Config {
+            path: self.path.clone(),
+            key: key.into(),
+            reason: reason.into(),
+        }
     }
 }
 
@@ -104,7 +113,9 @@ fn quote_non_finite(text: &str) -> String {
     let (mut quoted, mut rest) = (String::new(), text);
     let (mut in_string, mut escaped) = (false, false);
     while let Some(next) = rest.chars().next() {
-        let word = ["NaN", "Infinity", "-Infinity"].into_iter().find(|it| rest.starts_with(it));
+        let word = ["NaN", "Infinity", "-Infinity"]
+            .into_iter()
+            .find(|it| rest.starts_with(it));
         if let Some(word) = word.filter(|_| !in_string) {
             quoted.extend(["\"", word, "\""]);
             rest = &rest[word.len()..];

@@ -61,7 +61,10 @@ impl<'a> ModelFiles<'a> {
     }
 
     fn new(source: Location<'a>) -> Self {
-        Self { source, prefix: String::new() }
+        Self {
+            source,
+            prefix: String::new(),
+        }
     }
 
     /// Where a file is on disk, after downloading it if need be, for another library to read.
@@ -69,7 +72,10 @@ impl<'a> ModelFiles<'a> {
     /// A file that the model lacks, or that is in memory, has no path. A name that leads out of
     /// the model, such as `../notes.txt`, is an error.
     pub fn path(&self, name: &str) -> Result<Option<PathBuf>> {
-        Ok(self.find_inside(name)?.filter(|file| file.bytes.is_none()).map(|file| file.path))
+        Ok(self
+            .find_inside(name)?
+            .filter(|file| file.bytes.is_none())
+            .map(|file| file.path))
     }
 
     fn find_inside(&self, name: &str) -> Result<Option<File<'a>>> {
@@ -90,9 +96,10 @@ impl<'a> ModelFiles<'a> {
                 let path = folder.join(name);
                 is_present(&path)?.then(|| on_disk(path))
             }
-            Location::Bytes(files) => {
-                files.get(name).map(|&bytes| File { path: name.into(), bytes: Some(bytes) })
-            }
+            Location::Bytes(files) => files.get(name).map(|&bytes| File {
+                path: name.into(),
+                bytes: Some(bytes),
+            }),
             #[cfg(feature = "download")]
             Location::Hub(repository) => repository.fetch(name)?.map(on_disk),
         })
@@ -124,14 +131,16 @@ impl<'a> ModelFiles<'a> {
                 let path = root.join(&folder);
                 let name =
                     |entry: std::fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
-                let names = path.read_dir().and_then(|all| all.map(|it| it.map(name)).collect());
+                let names = path
+                    .read_dir()
+                    .and_then(|all| all.map(|it| it.map(name)).collect());
                 Some(names.map_err(|error| Error::file(&path, error))?)
             }
             Location::Bytes(files) => Some(files.keys().copied().filter_map(inside).collect()),
             #[cfg(feature = "download")]
-            Location::Hub(repository) => {
-                repository.names().map(|all| all.filter_map(inside).collect())
-            }
+            Location::Hub(repository) => repository
+                .names()
+                .map(|all| all.filter_map(inside).collect()),
         })
     }
 
@@ -145,7 +154,10 @@ impl<'a> ModelFiles<'a> {
         if !is_inside(folder) {
             return Err(Error::input(format!("`{folder}` is outside the model")));
         }
-        Ok(Self { source: self.source.clone(), prefix: format!("{}{folder}/", self.prefix) })
+        Ok(Self {
+            source: self.source.clone(),
+            prefix: format!("{}{folder}/", self.prefix),
+        })
     }
 
     /// One of the model's JSON files, or `None` if it has no such file.
@@ -156,7 +168,11 @@ impl<'a> ModelFiles<'a> {
     /// transformers' `config.json`, without the settings that no network here honours.
     pub fn model_config(&self) -> Result<Config> {
         let json = self.require("config.json")?.config()?;
-        for key in ["configuration_files", "per_layer_config", "quantization_config"] {
+        for key in [
+            "configuration_files",
+            "per_layer_config",
+            "quantization_config",
+        ] {
             json.expect(key, ())?;
         }
         Ok(json)
@@ -189,7 +205,9 @@ impl fmt::Debug for ModelFiles<'_> {
 
 /// Whether `name` stays within the folder that it is joined to.
 fn is_inside(name: &str) -> bool {
-    Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
+    Path::new(name)
+        .components()
+        .all(|part| matches!(part, Component::Normal(_)))
 }
 
 /// A broken link, or a file that cannot be reached, must not pass for one that the model lacks.

@@ -17,7 +17,10 @@ const LARGEST_FILE: u64 = 1 << 30;
 /// ```
 pub fn text_reader(source: impl Read) -> impl BufRead {
     BufReader::new(
-        DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source),
+        DecodeReaderBytesBuilder::new()
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(source),
     )
 }
 
@@ -27,7 +30,10 @@ pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let (size, mut bytes) = (file.metadata().map_err(failed)?.len(), Vec::new());
     // A pipe has no size, so the reading is bounded too.
     if size > LARGEST_FILE
-        || file.take(LARGEST_FILE + 1).read_to_end(&mut bytes).map_err(failed)? as u64
+        || file
+            .take(LARGEST_FILE + 1)
+            .read_to_end(&mut bytes)
+            .map_err(failed)? as u64
             > LARGEST_FILE
     {
         return Err(Error::file(path, "it is larger than the limit of 1 GiB"));
@@ -37,7 +43,9 @@ pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>> {
 
 /// The text with every line ending as `\n`, which is how Python reads a model's files.
 pub(super) fn decode(path: &Path, bytes: &[u8]) -> Result<String> {
-    let text = std::io::read_to_string(text_reader(bytes)).ok().filter(|it| !it.contains('\0'));
+    let text = std::io::read_to_string(text_reader(bytes))
+        .ok()
+        .filter(|it| !it.contains('\0'));
     let text = text.ok_or_else(|| Error::file(path, "it is not UTF-8 text; save it as UTF-8"))?;
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }

@@ -46,8 +46,15 @@ impl<'a> Weights<'a> {
         let dtype = match precision.into() {
             Precision::Exactly(dtype) => dtype,
             Precision::Auto => {
-                let declared = config.as_ref().map(precision::declared).transpose()?.flatten();
-                precision::on_device(declared.or(checkpoint.dtype()).unwrap_or(DType::F32), device)
+                let declared = config
+                    .as_ref()
+                    .map(precision::declared)
+                    .transpose()?
+                    .flatten();
+                precision::on_device(
+                    declared.or(checkpoint.dtype()).unwrap_or(DType::F32),
+                    device,
+                )
             }
         };
         Self::new(Store::Files(checkpoint), dtype, device)
@@ -70,7 +77,11 @@ impl<'a> Weights<'a> {
 
     fn new(store: Store<'a>, dtype: DType, device: &Device) -> Result<Self> {
         expect_float(dtype)?;
-        Ok(Self { store, device: device.clone(), dtype })
+        Ok(Self {
+            store,
+            device: device.clone(),
+            dtype,
+        })
     }
 
     /// The float in which the network runs.
@@ -115,10 +126,20 @@ impl<'a> Weights<'a> {
     /// they differ, they stay apart, as in transformers.
     pub fn tied(&self, [source, target]: [&str; 2], shape: &[usize]) -> Result<[Tensor; 2]> {
         let (has_source, has_target) = (self.contains(source), self.contains(target));
-        let first = self.get(if has_target && !has_source { target } else { source }, shape)?;
+        let first = self.get(
+            if has_target && !has_source {
+                target
+            } else {
+                source
+            },
+            shape,
+        )?;
         if has_source && has_target {
             let differs = self.get_with(target, shape, |piece, rows| {
-                piece.to_dtype(self.dtype)?.ne(first.slice(0, rows, 1)?)?.any(-1)
+                piece
+                    .to_dtype(self.dtype)?
+                    .ne(first.slice(0, rows, 1)?)?
+                    .any(-1)
             })?;
             if differs.any(..)?.item()? {
                 return Ok([first, self.get(target, shape)?]);
@@ -129,7 +150,9 @@ impl<'a> Weights<'a> {
 
     /// Refuses a checkpoint that has any tensor but these.
     pub(crate) fn expect_only(&self, known: &BTreeSet<String>) -> Result<()> {
-        let Store::Files(checkpoint) = &self.store else { return Ok(()) };
+        let Store::Files(checkpoint) = &self.store else {
+            return Ok(());
+        };
         let Some(name) = checkpoint.names().find(|name| !known.contains(name)) else {
             return Ok(());
         };
@@ -196,18 +219,20 @@ impl fmt::Debug for Weights<'_> {
 fn expect_float(dtype: DType) -> Result<()> {
     match dtype.is_float() {
         true => Ok(()),
-        false => Err(Error::input(format!("a model runs in f16, bf16, f32 or f64, not {dtype}"))),
+        false => Err(Error::input(format!(
+            "a model runs in f16, bf16, f32 or f64, not {dtype}"
+        ))),
     }
 }
 
 fn check(name: &str, found: (&[usize], DType), shape: &[usize]) -> Result<(), String> {
     match found {
-        (found, _) if found != shape => {
-            Err(format!("the weight `{name}` has shape {found:?}, but the config needs {shape:?}"))
-        }
-        (_, dtype) if !dtype.is_float() => {
-            Err(format!("the weight `{name}` is {dtype}; quantised weights are not supported"))
-        }
+        (found, _) if found != shape => Err(format!(
+            "the weight `{name}` has shape {found:?}, but the config needs {shape:?}"
+        )),
+        (_, dtype) if !dtype.is_float() => Err(format!(
+            "the weight `{name}` is {dtype}; quantised weights are not supported"
+        )),
         _ => Ok(()),
     }
 }

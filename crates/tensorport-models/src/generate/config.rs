@@ -38,7 +38,10 @@ impl GenerationConfig {
             None => files.model_config()?,
         };
         let end_tokens = json.one_or_many("eos_token_id")?;
-        Ok(Self { settings: Settings::read(&json, vocabulary, &end_tokens), end_tokens })
+        Ok(Self {
+            settings: Settings::read(&json, vocabulary, &end_tokens),
+            end_tokens,
+        })
     }
 
     pub(super) fn with(&self, options: &GenerateOptions) -> Result<Settings> {
@@ -52,7 +55,11 @@ impl GenerationConfig {
 impl Settings {
     pub(super) fn with(self, options: &GenerateOptions) -> Result<Self> {
         options.validate()?;
-        let Self { sampling, processors, .. } = self;
+        let Self {
+            sampling,
+            processors,
+            ..
+        } = self;
         Ok(Self {
             max_new_tokens: options.max_tokens.or(self.max_new_tokens),
             max_length: self.max_length,
@@ -107,8 +114,12 @@ impl Settings {
 
 /// Beam search and the other ways to decode that transformers has besides greedy and sampling.
 fn refuse_other_decoders(json: &Config) -> Result<()> {
-    for key in ["num_beams", "num_return_sequences", "guidance_scale", "encoder_repetition_penalty"]
-    {
+    for key in [
+        "num_beams",
+        "num_return_sequences",
+        "guidance_scale",
+        "encoder_repetition_penalty",
+    ] {
         json.expect(key, 1)?;
     }
     for key in ["penalty_alpha", "encoder_no_repeat_ngram_size"] {
@@ -136,9 +147,13 @@ fn refuse_other_decoders(json: &Config) -> Result<()> {
 }
 
 fn read_sampling(json: &Config) -> Result<Sampling> {
-    let (usual, share) = (Sampling::default(), |key| number(json, key, 0.0..=1.0, "from 0 to 1"));
+    let (usual, share) = (Sampling::default(), |key| {
+        number(json, key, 0.0..=1.0, "from 0 to 1")
+    });
     // Configs that were written for vLLM switch top-k off with -1.
-    let top_k = json.get::<i64>("top_k")?.map(|top_k| top_k.try_into().unwrap_or(0));
+    let top_k = json
+        .get::<i64>("top_k")?
+        .map(|top_k| top_k.try_into().unwrap_or(0));
     Ok(Sampling {
         temperature: number(json, "temperature", 0.0..=f32::MAX, "0 or more")?
             .unwrap_or(usual.temperature),
@@ -146,7 +161,9 @@ fn read_sampling(json: &Config) -> Result<Sampling> {
         top_p: share("top_p")?.unwrap_or(usual.top_p),
         min_p: share("min_p")?.unwrap_or(usual.min_p),
         typical_p: share("typical_p")?.unwrap_or(usual.typical_p),
-        epsilon_cutoff: share("epsilon_cutoff")?.filter(|&it| it < 1.0).unwrap_or(0.0),
+        epsilon_cutoff: share("epsilon_cutoff")?
+            .filter(|&it| it < 1.0)
+            .unwrap_or(0.0),
         eta_cutoff: share("eta_cutoff")?.filter(|&it| it < 1.0).unwrap_or(0.0),
     })
 }
@@ -171,8 +188,10 @@ fn read_processors(json: &Config, vocabulary: usize, end_tokens: &[u32]) -> Resu
         Some(token) => Err(json.error(key, format!("has token {token}, outside the vocabulary"))),
         None => Ok(()),
     };
-    let forced =
-        |key| json.one_or_many(key).and_then(|tokens| known(key, &tokens).map(|()| tokens));
+    let forced = |key| {
+        json.one_or_many(key)
+            .and_then(|tokens| known(key, &tokens).map(|()| tokens))
+    };
 
     let mut sequence_bias = BTreeMap::new();
     for (sequence, bias) in json.one_or_many::<(Vec<u32>, f32)>("sequence_bias")? {
@@ -189,7 +208,10 @@ fn read_processors(json: &Config, vocabulary: usize, end_tokens: &[u32]) -> Resu
         repetition_penalty: number(json, "repetition_penalty", f32::MIN_POSITIVE.., "above 0")?,
         no_repeat_ngram_size: json.get("no_repeat_ngram_size")?.unwrap_or(0),
         bad_words,
-        min_length: json.get("min_length")?.filter(|_| min_new_tokens.is_none()).unwrap_or(0),
+        min_length: json
+            .get("min_length")?
+            .filter(|_| min_new_tokens.is_none())
+            .unwrap_or(0),
         min_new_tokens: min_new_tokens.unwrap_or(0),
         forced_first: forced("forced_bos_token_id")?,
         forced_last: forced("forced_eos_token_id")?,

@@ -29,12 +29,22 @@ pub struct Conversation {
 impl Conversation {
     pub(super) fn new(model: LanguageModel) -> Self {
         let limit = model.context();
-        Self { model, tokens: Vec::new(), cache: None, prompt_len: 0, prompt_logits: None, limit }
+        Self {
+            model,
+            tokens: Vec::new(),
+            cache: None,
+            prompt_len: 0,
+            prompt_logits: None,
+            limit,
+        }
     }
 
     /// Holds the conversation, and so its cache, to fewer tokens than the model allows.
     pub fn with_context_limit(self, tokens: usize) -> Self {
-        Self { limit: tokens.min(self.model.context()), ..self }
+        Self {
+            limit: tokens.min(self.model.context()),
+            ..self
+        }
     }
 
     /// Every token so far, of prompts and of the model.
@@ -73,21 +83,36 @@ impl Conversation {
         options: &GenerateOptions,
     ) -> Result<Generation<'_>> {
         let template = self.model.require_template()?;
-        self.start(template.encode(self.model.tokenizer(), messages, chat, self.limit)?, options)
+        self.start(
+            template.encode(self.model.tokenizer(), messages, chat, self.limit)?,
+            options,
+        )
     }
 
     fn start(&mut self, tokens: Vec<u32>, options: &GenerateOptions) -> Result<Generation<'_>> {
         let (settings, len) = (self.model.settings(options)?, tokens.len());
         if len > self.limit {
-            return Err(Error::ContextFull { needed: len, limit: self.limit });
+            return Err(Error::ContextFull {
+                needed: len,
+                limit: self.limit,
+            });
         }
         self.model.decoder().check_tokens(&tokens)?;
         let max_len = len.saturating_add(settings.max_tokens(len)?);
 
-        let common = tokens.iter().zip(&self.tokens).take_while(|(new, old)| new == old).count();
-        self.prompt_logits.take_if(|_| common < len || len != self.prompt_len);
+        let common = tokens
+            .iter()
+            .zip(&self.tokens)
+            .take_while(|(new, old)| new == old)
+            .count();
+        self.prompt_logits
+            .take_if(|_| common < len || len != self.prompt_len);
         // Without its logits, the last token has to run again.
-        let reused = if self.prompt_logits.is_some() { len } else { common.min(len - 1) };
+        let reused = if self.prompt_logits.is_some() {
+            len
+        } else {
+            common.min(len - 1)
+        };
         if let Some(cache) = &mut self.cache {
             cache.truncate(reused);
         }
@@ -100,7 +125,10 @@ impl Conversation {
     /// It may be smaller, since kernels split their work by its capacity, and an answer must not
     /// depend on how long an earlier one was.
     fn fitted_cache(&self, tokens: usize) -> Result<KvCache> {
-        let capacity = tokens.min(self.limit).next_multiple_of(CAPACITY_STEP).min(self.limit);
+        let capacity = tokens
+            .min(self.limit)
+            .next_multiple_of(CAPACITY_STEP)
+            .min(self.limit);
         let new = || self.model.decoder().cache(capacity);
         match &self.cache {
             Some(old) if old.capacity() == capacity => Ok(old.clone()),
@@ -126,9 +154,16 @@ impl Conversation {
     pub(super) fn next_logits(&mut self, max_len: usize) -> Result<Tensor> {
         let len = self.tokens.len();
         if len >= self.limit {
-            return Err(Error::ContextFull { needed: len + 1, limit: self.limit });
+            return Err(Error::ContextFull {
+                needed: len + 1,
+                limit: self.limit,
+            });
         }
-        if let Some(logits) = self.prompt_logits.as_ref().filter(|_| len == self.prompt_len) {
+        if let Some(logits) = self
+            .prompt_logits
+            .as_ref()
+            .filter(|_| len == self.prompt_len)
+        {
             return Ok(logits.clone());
         }
         loop {

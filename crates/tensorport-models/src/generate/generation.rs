@@ -129,7 +129,8 @@ impl<'a> Generation<'a> {
     }
 
     fn choose(&mut self) -> Result<Choice> {
-        self.try_choose().inspect_err(|error| self.conversation.recover_from(error))
+        self.try_choose()
+            .inspect_err(|error| self.conversation.recover_from(error))
     }
 
     fn try_choose(&mut self) -> Result<Choice> {
@@ -141,7 +142,10 @@ impl<'a> Generation<'a> {
             is_last: tokens.len() + 1 == self.max_len,
             end_tokens: self.conversation.model().end_tokens(),
         };
-        Ok(Choice { token: self.sampler.choose(&logits, context)?, logits })
+        Ok(Choice {
+            token: self.sampler.choose(&logits, context)?,
+            logits,
+        })
     }
 
     /// The reason to end at this token, if it is one that is not given as a piece.
@@ -178,7 +182,9 @@ impl<'a> Generation<'a> {
             return false;
         }
         let next = self.choose();
-        let goes_on = next.as_ref().is_ok_and(|it| self.ending_at(it.token).is_none());
+        let goes_on = next
+            .as_ref()
+            .is_ok_and(|it| self.ending_at(it.token).is_none());
         self.state = State::LookedAhead(next);
         !goes_on
     }
@@ -211,7 +217,11 @@ impl Iterator for Generation<'_> {
             self.state = State::Ended(Some(reason));
             return None;
         }
-        Some(Ok(Piece { token, text: self.settle(token), logits }))
+        Some(Ok(Piece {
+            token,
+            text: self.settle(token),
+            logits,
+        }))
     }
 }
 
@@ -219,7 +229,9 @@ impl std::iter::FusedIterator for Generation<'_> {}
 
 impl fmt::Debug for Generation<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let left = self.max_len.saturating_sub(self.conversation.tokens().len());
+        let left = self
+            .max_len
+            .saturating_sub(self.conversation.tokens().len());
         write!(f, "Generation(at most {left} more tokens)")
     }
 }

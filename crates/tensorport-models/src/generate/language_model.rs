@@ -65,7 +65,12 @@ impl LanguageModel {
         let tokenizer = Tokenizer::load(files)?;
         let template = ChatTemplate::read(files, &tokenizer)?;
         let generation = GenerationConfig::read(files, vocabulary)?;
-        Ok(Self(Arc::new(Parts { decoder: decoder()?, tokenizer, template, generation })))
+        Ok(Self(Arc::new(Parts {
+            decoder: decoder()?,
+            tokenizer,
+            template,
+            generation,
+        })))
     }
 
     /// A new, empty conversation. Any number can run at once, on any threads.
@@ -100,11 +105,15 @@ impl LanguageModel {
 
     /// How many tokens the prompt for a dialogue has, even if they do not fit the context.
     pub fn count_tokens(&self, messages: &[Message], options: &ChatOptions) -> Result<usize> {
-        Ok(self.require_template()?.encode(self.tokenizer(), messages, options, usize::MAX)?.len())
+        Ok(self
+            .require_template()?
+            .encode(self.tokenizer(), messages, options, usize::MAX)?
+            .len())
     }
 
     pub(super) fn require_template(&self) -> Result<&ChatTemplate> {
-        self.chat_template().ok_or_else(|| Error::input("the model has no chat template"))
+        self.chat_template()
+            .ok_or_else(|| Error::input("the model has no chat template"))
     }
 
     pub(super) fn end_tokens(&self) -> &[u32] {
@@ -118,6 +127,8 @@ impl LanguageModel {
 
 impl fmt::Debug for LanguageModel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("LanguageModel").field(self.decoder()).finish()
+        f.debug_tuple("LanguageModel")
+            .field(self.decoder())
+            .finish()
     }
 }

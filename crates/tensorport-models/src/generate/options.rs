@@ -38,50 +38,77 @@ impl GenerateOptions {
 
     /// The most tokens to generate. It is 256 if the model sets no length either.
     pub fn max_tokens(self, max_tokens: usize) -> Self {
-        Self { max_tokens: Some(max_tokens), ..self }
+        Self {
+            max_tokens: Some(max_tokens),
+            ..self
+        }
     }
 
     /// What logits are divided by before a token is drawn. At 0 the likeliest is taken, and above
     /// 0 tokens are drawn, whatever the model's `do_sample` says.
     pub fn temperature(self, temperature: f32) -> Self {
-        Self { temperature: Some(temperature), ..self }
+        Self {
+            temperature: Some(temperature),
+            ..self
+        }
     }
 
     /// Draws only among the `top_k` likeliest tokens and their ties. 0 sets no limit. It is 50 if
     /// the model sets none either.
     pub fn top_k(self, top_k: usize) -> Self {
-        Self { top_k: Some(top_k), ..self }
+        Self {
+            top_k: Some(top_k),
+            ..self
+        }
     }
 
     /// Draws only among the fewest tokens whose probabilities add up to `top_p`.
     pub fn top_p(self, top_p: f32) -> Self {
-        Self { top_p: Some(top_p), ..self }
+        Self {
+            top_p: Some(top_p),
+            ..self
+        }
     }
 
     /// Draws only among the tokens that are at least `min_p` times as likely as the likeliest.
     pub fn min_p(self, min_p: f32) -> Self {
-        Self { min_p: Some(min_p), ..self }
+        Self {
+            min_p: Some(min_p),
+            ..self
+        }
     }
 
     /// Divides the logit of each token in the prompt or the answer by `penalty`, or multiplies it
     /// if it is negative. 1 changes nothing.
     pub fn repetition_penalty(self, penalty: f32) -> Self {
-        Self { repetition_penalty: Some(penalty), ..self }
+        Self {
+            repetition_penalty: Some(penalty),
+            ..self
+        }
     }
 
     /// Subtracts `penalty` from the logit of each token that is in the answer.
     pub fn presence_penalty(self, penalty: f32) -> Self {
-        Self { presence_penalty: penalty, ..self }
+        Self {
+            presence_penalty: penalty,
+            ..self
+        }
     }
 
     /// Subtracts `penalty` from a token's logit for each time that it is in the answer.
     pub fn frequency_penalty(self, penalty: f32) -> Self {
-        Self { frequency_penalty: penalty, ..self }
+        Self {
+            frequency_penalty: penalty,
+            ..self
+        }
     }
 
     /// Ends the answer just before the first of these strings. They replace the model's own.
     pub fn stop(self, strings: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { stop: Some(strings.into_iter().map(Into::into).collect()), ..self }
+        Self {
+            stop: Some(strings.into_iter().map(Into::into).collect()),
+            ..self
+        }
     }
 
     /// Fixes the random draws.
@@ -91,12 +118,18 @@ impl GenerateOptions {
     /// prompt is in the cache, the rest takes other kernels than the whole would, so its logits may
     /// differ in their last bits from a new conversation's, and with them the tokens.
     pub fn seed(self, seed: u64) -> Self {
-        Self { seed: Some(seed), ..self }
+        Self {
+            seed: Some(seed),
+            ..self
+        }
     }
 
     /// Takes nothing from the model's `generation_config.json` but its end tokens.
     pub fn ignore_generation_config(self, ignore: bool) -> Self {
-        Self { ignore_generation_config: ignore, ..self }
+        Self {
+            ignore_generation_config: ignore,
+            ..self
+        }
     }
 
     /// An error if an option is out of range, as generating would give.
@@ -107,12 +140,33 @@ impl GenerateOptions {
             }
             _ => Ok(()),
         };
-        check("the temperature", self.temperature, "0 or more", |it| it >= 0.0)?;
-        check("top-p", self.top_p, "above 0 and at most 1", |it| it > 0.0 && it <= 1.0)?;
-        check("min-p", self.min_p, "from 0 to 1", |it| (0.0..=1.0).contains(&it))?;
-        check("the repetition penalty", self.repetition_penalty, "above 0", |it| it > 0.0)?;
-        check("the presence penalty", Some(self.presence_penalty), "finite", |_| true)?;
-        check("the frequency penalty", Some(self.frequency_penalty), "finite", |_| true)?;
+        check("the temperature", self.temperature, "0 or more", |it| {
+            it >= 0.0
+        })?;
+        check("top-p", self.top_p, "above 0 and at most 1", |it| {
+            it > 0.0 && it <= 1.0
+        })?;
+        check("min-p", self.min_p, "from 0 to 1", |it| {
+            (0.0..=1.0).contains(&it)
+        })?;
+        check(
+            "the repetition penalty",
+            self.repetition_penalty,
+            "above 0",
+            |it| it > 0.0,
+        )?;
+        check(
+            "the presence penalty",
+            Some(self.presence_penalty),
+            "finite",
+            |_| true,
+        )?;
+        check(
+            "the frequency penalty",
+            Some(self.frequency_penalty),
+            "finite",
+            |_| true,
+        )?;
         if self.stop.iter().flatten().any(String::is_empty) {
             return Err(Error::input("a stop string cannot be empty"));
         }

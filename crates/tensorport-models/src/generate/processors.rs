@@ -35,27 +35,49 @@ pub(super) struct Context<'a> {
 impl Processors {
     pub(super) fn change_nothing(&self) -> bool {
         let repetition_penalty = self.repetition_penalty.filter(|&it| it == 1.0);
-        *self == Self { repetition_penalty, ..Self::default() }
+        *self
+            == Self {
+                repetition_penalty,
+                ..Self::default()
+            }
     }
 
     pub(super) fn apply(&self, logits: &mut [f32], context: Context<'_>) {
-        let Context { tokens, prompt_len, is_last, end_tokens } = context;
+        let Context {
+            tokens,
+            prompt_len,
+            is_last,
+            end_tokens,
+        } = context;
         let answer = &tokens[prompt_len..];
         for (sequence, bias) in &self.sequence_bias {
             update(logits, completion(sequence, tokens), |logit| logit + bias);
         }
         if let Some(penalty) = self.repetition_penalty {
-            let shrink = |logit: f32| if logit < 0.0 { logit * penalty } else { logit / penalty };
+            let shrink = |logit: f32| {
+                if logit < 0.0 {
+                    logit * penalty
+                } else {
+                    logit / penalty
+                }
+            };
             update(logits, BTreeSet::from_iter(tokens), shrink);
         }
-        update(logits, BTreeSet::from_iter(answer), |logit| logit - self.presence_penalty);
+        update(logits, BTreeSet::from_iter(answer), |logit| {
+            logit - self.presence_penalty
+        });
         update(logits, answer, |logit| logit - self.frequency_penalty);
 
         if self.no_repeat_ngram_size > 0 {
             let ngrams = tokens.windows(self.no_repeat_ngram_size);
             ban(logits, ngrams.filter_map(|ngram| completion(ngram, tokens)));
         }
-        ban(logits, self.bad_words.iter().filter_map(|word| completion(word, tokens)));
+        ban(
+            logits,
+            self.bad_words
+                .iter()
+                .filter_map(|word| completion(word, tokens)),
+        );
         if tokens.len() < self.min_length || answer.len() < self.min_new_tokens {
             ban(logits, end_tokens);
         }
@@ -75,7 +97,10 @@ impl Processors {
 
 /// The last token of `sequence`, if `tokens` end with the rest of it.
 fn completion<'a>(sequence: &'a [u32], tokens: &[u32]) -> Option<&'a u32> {
-    sequence.split_last().filter(|(_, start)| tokens.ends_with(start)).map(|(last, _)| last)
+    sequence
+        .split_last()
+        .filter(|(_, start)| tokens.ends_with(start))
+        .map(|(last, _)| last)
 }
 
 fn update<'a>(

@@ -31,7 +31,10 @@ impl Sampling {
     /// The token at `draw`, from 0 to 1, along the probabilities of those that may be drawn.
     pub(super) fn pick(&self, mut candidates: Vec<Candidate>, draw: f64) -> Option<u32> {
         if (1..candidates.len()).contains(&self.top_k) {
-            let least = candidates.select_nth_unstable_by(self.top_k - 1, likeliest_first).1.logit;
+            let least = candidates
+                .select_nth_unstable_by(self.top_k - 1, likeliest_first)
+                .1
+                .logit;
             candidates.retain(|it| it.logit >= least);
         }
         if self.top_k > 0 || self.top_p < 1.0 {
@@ -55,7 +58,10 @@ impl Sampling {
             left.keep_weights_from(eta * left.total());
         }
         let point = draw * left.total();
-        let index = left.running_totals().take_while(|&total| total <= point).count();
+        let index = left
+            .running_totals()
+            .take_while(|&total| total <= point)
+            .count();
         left.0.get(index).or(left.0.last()).map(|&(token, _)| token)
     }
 }
@@ -91,13 +97,21 @@ impl Distribution {
 
     fn entropy(&self) -> f64 {
         let total = self.total();
-        self.weights().filter(|&it| it > 0.0).map(|it| -it / total * (it / total).ln()).sum()
+        self.weights()
+            .filter(|&it| it > 0.0)
+            .map(|it| -it / total * (it / total).ln())
+            .sum()
     }
 
     /// How many of the first tokens it takes to hold `share` of the probability.
     fn holding(&self, share: f32) -> usize {
         let enough = self.total() * f64::from(share);
-        (self.running_totals().take_while(|&total| total < enough).count() + 1).min(self.0.len())
+        (self
+            .running_totals()
+            .take_while(|&total| total < enough)
+            .count()
+            + 1)
+        .min(self.0.len())
     }
 
     fn keep_mass(&mut self, share: f32) {
@@ -127,7 +141,9 @@ mod tests {
     /// How often each token comes up in 1,000 evenly spaced draws.
     fn counts(sampling: Sampling) -> [usize; 4] {
         let logits = (0..).zip([0.1f64, 0.4, 0.2, 0.3].map(f64::ln));
-        let candidates: Vec<_> = logits.map(|(token, logit)| Candidate { token, logit }).collect();
+        let candidates: Vec<_> = logits
+            .map(|(token, logit)| Candidate { token, logit })
+            .collect();
         let mut counts = [0; 4];
         for step in 0..1000 {
             let draw = (f64::from(step) + 0.5) / 1000.0;
@@ -138,18 +154,58 @@ mod tests {
 
     #[test]
     fn draws_follow_the_probabilities_that_the_options_leave() {
-        let all = Sampling { top_k: 0, ..Sampling::default() };
+        let all = Sampling {
+            top_k: 0,
+            ..Sampling::default()
+        };
         assert_eq!(counts(all), [100, 400, 200, 300]);
-        assert_eq!(counts(Sampling { temperature: 0.5, ..all }), [33, 534, 133, 300]);
-        assert_eq!(counts(Sampling { temperature: 1e-40, ..all }), [0, 1000, 0, 0]);
+        assert_eq!(
+            counts(Sampling {
+                temperature: 0.5,
+                ..all
+            }),
+            [33, 534, 133, 300]
+        );
+        assert_eq!(
+            counts(Sampling {
+                temperature: 1e-40,
+                ..all
+            }),
+            [0, 1000, 0, 0]
+        );
         assert_eq!(counts(Sampling { top_k: 2, ..all }), [0, 571, 0, 429]);
         assert_eq!(counts(Sampling { top_k: 9, ..all }), [100, 400, 200, 300]);
         assert_eq!(counts(Sampling { top_p: 0.8, ..all }), [0, 444, 222, 334]);
         assert_eq!(counts(Sampling { top_p: 0.01, ..all }), [0, 1000, 0, 0]);
-        assert_eq!(counts(Sampling { top_k: 2, top_p: 0.5, ..all }), [0, 1000, 0, 0]);
+        assert_eq!(
+            counts(Sampling {
+                top_k: 2,
+                top_p: 0.5,
+                ..all
+            }),
+            [0, 1000, 0, 0]
+        );
         assert_eq!(counts(Sampling { min_p: 0.6, ..all }), [0, 571, 0, 429]);
-        assert_eq!(counts(Sampling { typical_p: 0.4, ..all }), [0, 0, 400, 600]);
-        assert_eq!(counts(Sampling { epsilon_cutoff: 0.25, ..all }), [0, 571, 0, 429]);
-        assert_eq!(counts(Sampling { epsilon_cutoff: 0.9, ..all }), [0, 1000, 0, 0]);
+        assert_eq!(
+            counts(Sampling {
+                typical_p: 0.4,
+                ..all
+            }),
+            [0, 0, 400, 600]
+        );
+        assert_eq!(
+            counts(Sampling {
+                epsilon_cutoff: 0.25,
+                ..all
+            }),
+            [0, 571, 0, 429]
+        );
+        assert_eq!(
+            counts(Sampling {
+                epsilon_cutoff: 0.9,
+                ..all
+            }),
+            [0, 1000, 0, 0]
+        );
     }
 }

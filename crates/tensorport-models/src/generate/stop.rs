@@ -12,19 +12,33 @@ pub(super) struct StopStrings {
 
 impl StopStrings {
     pub(super) fn new(strings: Vec<String>, tokenizer: &Tokenizer) -> Self {
-        let spelled = tokenizer.added_tokens().filter(|(_, it)| strings.contains(&it.content));
-        let tokens = spelled.map(|(id, token)| (id, token.content.clone())).collect();
-        Self { strings, tokens, held: String::new() }
+        let spelled = tokenizer
+            .added_tokens()
+            .filter(|(_, it)| strings.contains(&it.content));
+        let tokens = spelled
+            .map(|(id, token)| (id, token.content.clone()))
+            .collect();
+        Self {
+            strings,
+            tokens,
+            held: String::new(),
+        }
     }
 
     pub(super) fn spelled_by(&self, token: u32) -> Option<String> {
-        self.tokens.iter().find(|(id, _)| *id == token).map(|(_, string)| string.clone())
+        self.tokens
+            .iter()
+            .find(|(id, _)| *id == token)
+            .map(|(_, string)| string.clone())
     }
 
     /// The text that can be shown, and the stop string that follows it, if one does.
     pub(super) fn push(&mut self, text: &str) -> (String, Option<String>) {
         self.held += text;
-        let found = self.strings.iter().filter_map(|it| Some((self.held.find(it)?, it)));
+        let found = self
+            .strings
+            .iter()
+            .filter_map(|it| Some((self.held.find(it)?, it)));
         // The one that ends first would have been found first, had the text come in smaller pieces.
         if let Some((start, string)) = found.min_by_key(|(start, it)| (start + it.len(), *start)) {
             let string = string.clone();
@@ -32,10 +46,19 @@ impl StopStrings {
             return (self.release(), Some(string));
         }
         let may_start = |&index: &usize| {
-            self.strings.iter().any(|string| string.starts_with(&self.held[index..]))
+            self.strings
+                .iter()
+                .any(|string| string.starts_with(&self.held[index..]))
         };
-        let safe = self.held.char_indices().map(|(index, _)| index).find(may_start);
-        (self.held.drain(..safe.unwrap_or(self.held.len())).collect(), None)
+        let safe = self
+            .held
+            .char_indices()
+            .map(|(index, _)| index)
+            .find(may_start);
+        (
+            self.held.drain(..safe.unwrap_or(self.held.len())).collect(),
+            None,
+        )
     }
 
     pub(super) fn is_holding(&self) -> bool {

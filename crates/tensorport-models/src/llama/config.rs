@@ -35,7 +35,10 @@ impl LlamaConfig {
         layers: 30,
         epsilon: 1e-5,
         activation: Activation::Silu,
-        rope: Rope { theta: 100_000.0, scaling: RopeScaling::None },
+        rope: Rope {
+            theta: 100_000.0,
+            scaling: RopeScaling::None,
+        },
         tied_embeddings: true,
         attention_bias: false,
         feed_forward_bias: false,
@@ -70,7 +73,11 @@ impl LlamaConfig {
         for key in ["sliding_window", "attention_chunk_size", "kv_sharing_modes"] {
             json.expect(key, ())?;
         }
-        if json.one_or_many::<String>("layer_types")?.iter().any(|it| it != "full_attention") {
+        if json
+            .one_or_many::<String>("layer_types")?
+            .iter()
+            .any(|it| it != "full_attention")
+        {
             return Err(json.unsupported("layer_types", "full_attention throughout"));
         }
         let (width, heads) = (json.size("hidden_size")?, json.size("num_attention_heads")?);

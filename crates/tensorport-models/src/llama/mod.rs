@@ -34,10 +34,25 @@ pub struct Llama(Decoder);
 impl Llama {
     /// Builds the network from its weights.
     pub fn new(config: &LlamaConfig, weights: &Weights<'_>) -> Result<Self> {
-        let LlamaConfig { vocabulary, context, layers, key_heads, head_size, .. } = *config;
+        let LlamaConfig {
+            vocabulary,
+            context,
+            layers,
+            key_heads,
+            head_size,
+            ..
+        } = *config;
         let (rope, dtype, device) = (Some(config.rope), weights.dtype(), weights.device().clone());
-        let spec =
-            DecoderSpec { vocabulary, context, layers, key_heads, head_size, rope, dtype, device };
+        let spec = DecoderSpec {
+            vocabulary,
+            context,
+            layers,
+            key_heads,
+            head_size,
+            rope,
+            dtype,
+            device,
+        };
         Decoder::new(Network::load(config, weights)?, spec).map(Self)
     }
 }

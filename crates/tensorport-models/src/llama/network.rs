@@ -16,20 +16,32 @@ pub(super) struct Network {
 impl Network {
     pub(super) fn load(config: &LlamaConfig, weights: &Weights<'_>) -> Result<Self> {
         let root = weights.prefix("model", "norm.weight");
-        weights.expect_no(&format!("{root}layers.{}.input_layernorm.weight", config.layers))?;
+        weights.expect_no(&format!(
+            "{root}layers.{}.input_layernorm.weight",
+            config.layers
+        ))?;
         // The largest tensors come first, so that their temporary copies meet nothing else.
         let names = [&format!("{root}embed_tokens.weight"), "lm_head.weight"];
         let shape = [config.vocabulary, config.width];
         let [embeddings, head] = match config.tied_embeddings {
             true => weights.tied(names, &shape)?,
-            false => [weights.get(names[0], &shape)?, weights.get(names[1], &shape)?],
+            false => [
+                weights.get(names[0], &shape)?,
+                weights.get(names[1], &shape)?,
+            ],
         };
         embeddings.device().trim();
         let layer = |index| Layer::load(config, weights, &format!("{root}layers.{index}"));
         let layers = (0..config.layers).map(layer).collect::<Result<_>>()?;
         let norm = weights.get(&format!("{root}norm.weight"), &[config.width])?;
         embeddings.device().trim();
-        Ok(Self { config: config.clone(), embeddings, layers, norm, head })
+        Ok(Self {
+            config: config.clone(),
+            embeddings,
+            layers,
+            norm,
+            head,
+        })
     }
 }
 
@@ -40,7 +52,9 @@ impl DecoderNetwork for Network {
             let attended = layer.attend(&self.config, &x, step, index)?;
             x = layer.feed_forward(&self.config, &attended)?;
         }
-        x.select(1, -1)?.rms_norm(Some(&self.norm), self.config.epsilon)?.linear(&self.head, None)
+        x.select(1, -1)?
+            .rms_norm(Some(&self.norm), self.config.epsilon)?
+            .linear(&self.head, None)
     }
 }
 
@@ -55,7 +69,14 @@ struct Layer {
 
 impl Layer {
     fn load(config: &LlamaConfig, weights: &Weights<'_>, name: &str) -> Result<Self> {
-        let LlamaConfig { width, feed_forward, heads, key_heads, head_size, .. } = *config;
+        let LlamaConfig {
+            width,
+            feed_forward,
+            heads,
+            key_heads,
+            head_size,
+            ..
+        } = *config;
         let [queries, keys] = [heads, key_heads].map(|count| count.saturating_mul(head_size));
         let norm = |part| weights.get(&format!("{name}.{part}_layernorm.weight"), &[width]);
         let attention = |part, shape| {
@@ -74,9 +95,15 @@ impl Layer {
                 config.feed_forward_bias,
             )
         };
-        let (project, widen) = (|part, to| attention(part, [width, to]), [width, feed_forward]);
-        let query_key_value =
-            Linear::joined(&[project("q", queries)?, project("k", keys)?, project("v", keys)?])?;
+        let (project, widen) = (
+            |part, to| attention(part, [width, to]),
+            [width, feed_forward],
+        );
+        let query_key_value = Linear::joined(&[
+            project("q", queries)?,
+            project("k", keys)?,
+            project("v", keys)?,
+        ])?;
         let gate_and_up = Linear::joined(&[mlp("gate", widen)?, mlp("up", widen)?])?;
         Ok(Self {
             attention_norm: norm("input")?,
@@ -95,12 +122,20 @@ impl Layer {
         step: &mut DecoderStep,
         index: usize,
     ) -> runtime::Result<Tensor> {
-        let LlamaConfig { heads, key_heads, head_size, epsilon, .. } = *config;
+        let LlamaConfig {
+            heads,
+            key_heads,
+            head_size,
+            epsilon,
+            ..
+        } = *config;
         let normal = x.rms_norm(Some(&self.attention_norm), epsilon)?;
         let all = split_heads(&self.query_key_value.forward(&normal)?, head_size)?;
         let [to_rotate, value] = exactly(all.split_with_sizes([heads + key_heads, key_heads], 1)?)?;
-        let [query, key] =
-            exactly(step.rotate(&to_rotate)?.split_with_sizes([heads, key_heads], 1)?)?;
+        let [query, key] = exactly(
+            step.rotate(&to_rotate)?
+                .split_with_sizes([heads, key_heads], 1)?,
+        )?;
         let [keys, values] = step.update_cache(index, &key, &value)?;
         let attended = merge_heads(&query.attention(&keys, &values, &step.attention_options())?)?;
         self.attention_output.forward(&attended)?.add(x)
@@ -109,6 +144,8 @@ impl Layer {
     fn feed_forward(&self, config: &LlamaConfig, x: &Tensor) -> runtime::Result<Tensor> {
         let normal = x.rms_norm(Some(&self.feed_forward_norm), config.epsilon)?;
         let [gate, up] = exactly(self.gate_and_up.forward(&normal)?.chunk(2, -1)?)?;
-        self.down.forward(&config.activation.apply(&gate)?.mul(up)?)?.add(x)
+        self.down
+            .forward(&config.activation.apply(&gate)?.mul(up)?)?
+            .add(x)
     }
 }

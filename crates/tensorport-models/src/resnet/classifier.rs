@@ -54,25 +54,44 @@ impl Classifier {
     ) -> Result<Self> {
         let timm = TimmConfig::read(files)?;
         let config = ResNetConfig::from_timm(&timm)?;
-        let (preprocessing, labels) =
-            (Preprocessing::read(&timm)?, Labels::read(&timm, config.classes)?);
+        let (preprocessing, labels) = (
+            Preprocessing::read(&timm)?,
+            Labels::read(&timm, config.classes)?,
+        );
         let weights = Weights::open(files, precision, device)?;
         let (resnet, dtype) = (ResNet::new(&config, &weights)?, weights.dtype());
         let network = compile(move |inputs: Vec<Tensor>| {
             let [images] = exactly(inputs)?;
-            let logits = resnet.forward(&images.to_dtype(dtype)?)?.to_dtype(DType::F32)?;
+            let logits = resnet
+                .forward(&images.to_dtype(dtype)?)?
+                .to_dtype(DType::F32)?;
             Ok(vec![logits.softmax(-1)?, logits])
         });
-        Ok(Self { network, preprocessing, labels, classes: config.classes, device: device.clone() })
+        Ok(Self {
+            network,
+            preprocessing,
+            labels,
+            classes: config.classes,
+            device: device.clone(),
+        })
     }
 
     /// Every class, likeliest first.
     pub fn classify(&self, image: &Image) -> Result<Vec<Prediction>> {
         let [probabilities, logits] = exactly(self.network.call([self.preprocess(image)?])?)?;
-        let scores = probabilities.to_vec::<f32>()?.into_iter().zip(read_finite(&logits)?);
+        let scores = probabilities
+            .to_vec::<f32>()?
+            .into_iter()
+            .zip(read_finite(&logits)?);
         let prediction = |(index, (probability, logit))| {
             let name = self.labels.name(index);
-            Prediction { index, label: self.labels.describe(&name), name, probability, logit }
+            Prediction {
+                index,
+                label: self.labels.describe(&name),
+                name,
+                probability,
+                logit,
+            }
         };
         let mut predictions: Vec<_> = scores.enumerate().map(prediction).collect();
         predictions.sort_by(|a, b| b.logit.total_cmp(&a.logit));

@@ -45,7 +45,10 @@ pub(super) enum GlobalPool {
 }
 
 const fn bottleneck(cardinality: usize, base_width: usize) -> Option<Bottleneck> {
-    Some(Bottleneck { cardinality, base_width })
+    Some(Bottleneck {
+        cardinality,
+        base_width,
+    })
 }
 
 const ARCHITECTURES: [(&str, [usize; 4], Option<Bottleneck>); 15] = [
@@ -87,8 +90,13 @@ impl ResNetConfig {
         let json = &timm.json;
         let (layers, block) = architecture(json)?;
         expect_plain_arguments(json)?;
-        let Bottleneck { cardinality, base_width } =
-            block.unwrap_or(Bottleneck { cardinality: 1, base_width: 64 });
+        let Bottleneck {
+            cardinality,
+            base_width,
+        } = block.unwrap_or(Bottleneck {
+            cardinality: 1,
+            base_width: 64,
+        });
         let [groups_key, width_key] = ["cardinality", "base_width"].map(argument);
         if block.is_none() {
             json.expect(&groups_key, cardinality)?;
@@ -105,7 +113,9 @@ impl ResNetConfig {
             bottleneck: block.and(widened),
             global_pool: global_pool(json)?,
             classes: timm.classes()?,
-            label_offset: json.get::<u16>(&timm.pretrained("label_offset"))?.map_or(0, usize::from),
+            label_offset: json
+                .get::<u16>(&timm.pretrained("label_offset"))?
+                .map_or(0, usize::from),
         })
     }
 }
@@ -113,7 +123,10 @@ impl ResNetConfig {
 fn architecture(json: &Config) -> Result<([usize; 4], Option<Bottleneck>)> {
     let tagged = json.get::<String>("architecture")?.unwrap_or_default();
     let name = tagged.split('.').next();
-    match ARCHITECTURES.iter().find(|(known, ..)| Some(*known) == name) {
+    match ARCHITECTURES
+        .iter()
+        .find(|(known, ..)| Some(*known) == name)
+    {
         Some(&(_, layers, block)) => Ok((layers, block)),
         None => {
             let names = ARCHITECTURES.map(|(name, ..)| name).join(", ");
@@ -124,7 +137,11 @@ fn architecture(json: &Config) -> Result<([usize; 4], Option<Bottleneck>)> {
 
 /// Refuses each of `model_args` that is not read, unless it leaves timm's network as it is.
 fn expect_plain_arguments(json: &Config) -> Result<()> {
-    for name in json.get::<Map<String, Value>>("model_args")?.unwrap_or_default().keys() {
+    for name in json
+        .get::<Map<String, Value>>("model_args")?
+        .unwrap_or_default()
+        .keys()
+    {
         let default = match name.as_str() {
             "in_chans" | "num_classes" | "global_pool" | "layers" | "channels" | "cardinality"
             | "base_width" => continue,
@@ -146,7 +163,9 @@ fn expect_plain_arguments(json: &Config) -> Result<()> {
 }
 
 fn per_stage(json: &Config, name: &str, default: [usize; 4]) -> Result<[usize; 4]> {
-    let sizes = json.get::<[u16; 4]>(&argument(name))?.map_or(default, |it| it.map(usize::from));
+    let sizes = json
+        .get::<[u16; 4]>(&argument(name))?
+        .map_or(default, |it| it.map(usize::from));
     match sizes.contains(&0) {
         true => Err(json.unsupported(&argument(name), "four sizes above 0")),
         false => Ok(sizes),
@@ -155,7 +174,9 @@ fn per_stage(json: &Config, name: &str, default: [usize; 4]) -> Result<[usize; 4
 
 /// timm builds the pooling from `model_args` alone. The top-level key only records what was saved.
 fn global_pool(json: &Config) -> Result<GlobalPool> {
-    let built = json.get(&argument("global_pool"))?.unwrap_or(GlobalPool::Avg);
+    let built = json
+        .get(&argument("global_pool"))?
+        .unwrap_or(GlobalPool::Avg);
     match json.get::<GlobalPool>("global_pool")? {
         Some(saved) if saved != built => {
             let reason = "is not the pooling that timm would build; set `model_args.global_pool`";

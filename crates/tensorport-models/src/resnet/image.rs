@@ -23,10 +23,17 @@ impl Image {
     /// A picture from its rows, top first, with three bytes a pixel.
     pub fn from_rgb(width: usize, height: usize, pixels: Vec<u8>) -> Result<Self> {
         if pixels.is_empty() || width.saturating_mul(height).saturating_mul(3) != pixels.len() {
-            let reason = format!("{} bytes make no RGB image of {width} × {height}", pixels.len());
+            let reason = format!(
+                "{} bytes make no RGB image of {width} × {height}",
+                pixels.len()
+            );
             return Err(Error::input(reason));
         }
-        Ok(Self { width, height, pixels })
+        Ok(Self {
+            width,
+            height,
+            pixels,
+        })
     }
 
     /// Reads a JPEG or PNG file, whatever its name, and turns it upright as its EXIF data says.
@@ -41,7 +48,11 @@ impl Image {
     #[cfg(feature = "image")]
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         let upright = decoding::upright(bytes).map_err(Error::input)?;
-        Self::from_rgb(upright.width() as usize, upright.height() as usize, decoding::rgb(upright))
+        Self::from_rgb(
+            upright.width() as usize,
+            upright.height() as usize,
+            decoding::rgb(upright),
+        )
     }
 
     /// How many pixels a row has.
@@ -105,7 +116,11 @@ mod decoding {
     pub(super) fn rgb(image: DynamicImage) -> Vec<u8> {
         match image.color().bytes_per_pixel() / image.color().channel_count() {
             1 => image.into_rgb8().into_raw(),
-            _ => image.into_rgb16().iter().map(|level| level.to_be_bytes()[0]).collect(),
+            _ => image
+                .into_rgb16()
+                .iter()
+                .map(|level| level.to_be_bytes()[0])
+                .collect(),
         }
     }
 
@@ -116,7 +131,9 @@ mod decoding {
         while let [0xFF, marker @ 0xC0..=0xFE, high, low, ..] = *rest
             && marker != 0xDA
         {
-            rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
+            rest = rest
+                .get(2 + usize::from(u16::from_be_bytes([high, low]))..)
+                .unwrap_or_default();
         }
         rest.windows(2).any(|pair| pair == [0xFF, 0xD9])
     }

@@ -30,16 +30,25 @@ impl Labels {
         };
         let key = timm.first_of(&["label_descriptions", "pretrained_cfg.label_descriptions"]);
         let descriptions = key.map(|key| timm.json.require(key)).transpose()?;
-        Ok(Self { names, descriptions: descriptions.unwrap_or_default() })
+        Ok(Self {
+            names,
+            descriptions: descriptions.unwrap_or_default(),
+        })
     }
 
     pub(super) fn name(&self, index: usize) -> String {
-        self.names.get(&index).cloned().unwrap_or_else(|| format!("class {index}"))
+        self.names
+            .get(&index)
+            .cloned()
+            .unwrap_or_else(|| format!("class {index}"))
     }
 
     /// The description that goes with a name, or else the name.
     pub(super) fn describe(&self, name: &str) -> String {
-        self.descriptions.get(name).map_or(name, String::as_str).into()
+        self.descriptions
+            .get(name)
+            .map_or(name, String::as_str)
+            .into()
     }
 }
 
@@ -54,7 +63,10 @@ fn names(json: &Config, key: &str, classes: usize) -> Result<BTreeMap<usize, Str
     }
     let names: Vec<String> = json.require(key)?;
     if names.len() != classes {
-        return Err(json.error(key, format!("has {} names for {classes} classes", names.len())));
+        return Err(json.error(
+            key,
+            format!("has {} names for {classes} classes", names.len()),
+        ));
     }
     Ok(names.into_iter().enumerate().collect())
 }

@@ -20,8 +20,13 @@ use tensorport_runtime::{self as runtime, ConvOptions, DType, PoolOptions, Tenso
 
 /// What wrappers put before the names of the weights: DistributedDataParallel, `torch.compile`, both
 /// in either order, and transformers.
-const PREFIXES: [&str; 5] =
-    ["module.", "_orig_mod.", "_orig_mod.module.", "module._orig_mod.", "timm_model."];
+const PREFIXES: [&str; 5] = [
+    "module.",
+    "_orig_mod.",
+    "_orig_mod.module.",
+    "module._orig_mod.",
+    "timm_model.",
+];
 
 /// A residual network for images. It runs eagerly, and can be called inside `compile`.
 ///
@@ -64,19 +69,37 @@ impl ResNet {
                 features = channels * expansion(config.bottleneck);
             }
         }
-        let ResNetConfig { global_pool, classes, label_offset, .. } = *config;
-        let pooled = if global_pool == GlobalPool::CatAvgMax { 2 * features } else { features };
+        let ResNetConfig {
+            global_pool,
+            classes,
+            label_offset,
+            ..
+        } = *config;
+        let pooled = if global_pool == GlobalPool::CatAvgMax {
+            2 * features
+        } else {
+            features
+        };
         let fc = loader.module("fc", &["weight", "bias"]);
         let head = Linear::load(weights, &fc, [pooled, label_offset + classes], true)?;
         weights.expect_only(&loader.known)?;
-        Ok(Self { stem, blocks, global_pool, head, label_offset })
+        Ok(Self {
+            stem,
+            blocks,
+            global_pool,
+            head,
+            label_offset,
+        })
     }
 
     /// Logits of `[batch, classes]`, from normalised images of `[batch, channels, height, width]`.
     pub fn forward(&self, images: &Tensor) -> runtime::Result<Tensor> {
         let pool = PoolOptions::new(3).stride(2).padding(1);
         let x = self.stem.forward(images)?.relu()?.max_pool2d(&pool)?;
-        let x = self.blocks.iter().try_fold(x, |x, block| block.forward(&x))?;
+        let x = self
+            .blocks
+            .iter()
+            .try_fold(x, |x, block| block.forward(&x))?;
         let (mean, max) = (|| x.mean([2, 3]), || x.max([2, 3]));
         let pooled = match self.global_pool {
             GlobalPool::Avg => mean(),
@@ -84,7 +107,9 @@ impl ResNet {
             GlobalPool::AvgMax => mean()?.add(max()?)?.mul(0.5),
             GlobalPool::CatAvgMax => Tensor::cat(&[mean()?, max()?], 1),
         };
-        self.head.forward(&pooled?)?.slice(1, self.label_offset.., 1)
+        self.head
+            .forward(&pooled?)?
+            .slice(1, self.label_offset.., 1)
     }
 }
 
@@ -102,8 +127,14 @@ struct Block {
 
 impl Block {
     fn forward(&self, x: &Tensor) -> runtime::Result<Tensor> {
-        let skipped = self.shortcut.as_ref().map_or(Ok(x.clone()), |conv| conv.forward(x))?;
-        let inner = self.inner.iter().try_fold(x.clone(), |x, conv| conv.forward(&x)?.relu())?;
+        let skipped = self
+            .shortcut
+            .as_ref()
+            .map_or(Ok(x.clone()), |conv| conv.forward(x))?;
+        let inner = self
+            .inner
+            .iter()
+            .try_fold(x.clone(), |x, conv| conv.forward(&x)?.relu())?;
         self.last.forward(&inner)?.add(skipped)?.relu()
     }
 }
@@ -143,7 +174,8 @@ impl<'a, 'files> Loader<'a, 'files> {
     /// A module's name in the checkpoint. It has the tensors `parts`.
     fn module(&mut self, name: &str, parts: &[&str]) -> String {
         let name = format!("{}{name}", self.prefix);
-        self.known.extend(parts.iter().map(|part| format!("{name}.{part}")));
+        self.known
+            .extend(parts.iter().map(|part| format!("{name}.{part}")));
         name
     }
 
@@ -160,7 +192,10 @@ impl<'a, 'files> Loader<'a, 'files> {
             self.conv([&conv, &norm], channels, size, stride, groups)
         };
         let (inner, last) = match bottleneck {
-            Some(Bottleneck { cardinality, base_width }) => {
+            Some(Bottleneck {
+                cardinality,
+                base_width,
+            }) => {
                 let neck = (channels.saturating_mul(base_width) / 64).saturating_mul(cardinality);
                 let narrowing = conv(1, [inputs, neck], 1, 1, 1)?;
                 let spatial = conv(2, [neck, neck], 3, stride, cardinality)?;
@@ -174,7 +209,11 @@ impl<'a, 'files> Loader<'a, 'files> {
         let [conv, norm] = [0, 1].map(|part| format!("{name}.downsample.{part}"));
         let shortcut = (stride > 1 || inputs != outputs)
             .then(|| self.conv([&conv, &norm], [inputs, outputs], 1, stride, 1));
-        Ok(Block { inner, last, shortcut: shortcut.transpose()? })
+        Ok(Block {
+            inner,
+            last,
+            shortcut: shortcut.transpose()?,
+        })
     }
 
     fn conv(
@@ -185,20 +224,35 @@ impl<'a, 'files> Loader<'a, 'files> {
         stride: usize,
         groups: usize,
     ) -> Result<Conv> {
-        let statistics = ["weight", "bias", "running_mean", "running_var", "num_batches_tracked"];
-        let (conv, norm) = (self.module(conv, &["weight"]), self.module(norm, &statistics));
+        let statistics = [
+            "weight",
+            "bias",
+            "running_mean",
+            "running_var",
+            "num_batches_tracked",
+        ];
+        let (conv, norm) = (
+            self.module(conv, &["weight"]),
+            self.module(norm, &statistics),
+        );
         let (weights, shape) = (self.weights, [outputs, inputs / groups, size, size]);
         let vector = |part| weights.get_as(&format!("{norm}.{part}"), &[outputs], DType::F32);
         let scale = vector("weight")?.div(vector("running_var")?.add(1e-5)?.sqrt()?)?;
         let bias = vector("bias")?.sub(vector("running_mean")?.mul(&scale)?)?;
         let weight = weights.get_with(&format!("{conv}.weight"), &shape, |filters, range| {
             let scale = scale.slice(0, range, 1)?.reshape([-1, 1, 1, 1])?;
-            filters.to_dtype(DType::F32)?.mul(scale)?.to_dtype(weights.dtype())
+            filters
+                .to_dtype(DType::F32)?
+                .mul(scale)?
+                .to_dtype(weights.dtype())
         })?;
         Ok(Conv {
             weight,
             bias: bias.to_dtype(weights.dtype())?,
-            options: ConvOptions::new().stride(stride).padding(size / 2).groups(groups),
+            options: ConvOptions::new()
+                .stride(stride)
+                .padding(size / 2)
+                .groups(groups),
         })
     }
 }

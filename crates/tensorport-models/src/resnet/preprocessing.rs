@@ -44,7 +44,10 @@ impl Preprocessing {
         }
         let kept = json.positive(&key("crop_pct"), Some(0.875))?;
         let scale = crop.map(|side| (side as f64 / kept).floor());
-        if !scale.iter().all(|side| (1.0..=LARGEST_SCALE).contains(side)) {
+        if !scale
+            .iter()
+            .all(|side| (1.0..=LARGEST_SCALE).contains(side))
+        {
             let supported = format!("one that scales a side to between 1 and {LARGEST_SCALE}");
             return Err(json.unsupported(&key("crop_pct"), &supported));
         }
@@ -73,13 +76,23 @@ impl Preprocessing {
                 1 => Resized::new(|y, x| image.luma(y, x), axes, self.filter),
                 _ => Resized::new(|y, x| image.pixel(y, x)[channel], axes, self.filter),
             };
-            let background = if self.mode == CropMode::Border { 255.0 * mean } else { 0.0 };
+            let background = if self.mode == CropMode::Border {
+                255.0 * mean
+            } else {
+                0.0
+            };
             for (y, x) in (0..height).flat_map(|y| (0..width).map(move |x| (y, x))) {
-                let level = plane.get(y, x).unwrap_or(background.round_ties_even() as u8);
+                let level = plane
+                    .get(y, x)
+                    .unwrap_or(background.round_ties_even() as u8);
                 values.push((f32::from(level) / 255.0 - mean as f32) / deviation as f32);
             }
         }
-        Ok(Tensor::from_slice(&values, [1, channels, height, width], device)?)
+        Ok(Tensor::from_slice(
+            &values,
+            [1, channels, height, width],
+            device,
+        )?)
     }
 
     fn scaled_size(&self, sizes: [f64; 2]) -> [f64; 2] {
@@ -106,7 +119,11 @@ fn per_channel(
 ) -> Result<Vec<f64>> {
     let key = timm.pretrained(name);
     let given: Vec<f64> = timm.json.one_or_many(&key)?;
-    match *if given.is_empty() { &default[..] } else { &given[..] } {
+    match *if given.is_empty() {
+        &default[..]
+    } else {
+        &given[..]
+    } {
         [value] => Ok(vec![value; channels]),
         [red, green, blue] if channels == 1 => Ok(vec![(red + green + blue) / 3.0]),
         [red, green, blue] => Ok(vec![red, green, blue]),

@@ -32,7 +32,13 @@ impl Filter {
     }
 
     fn weight(self, offset: f64) -> f64 {
-        let sinc = |x: f64| if x == 0.0 { 1.0 } else { (x * PI).sin() / (x * PI) };
+        let sinc = |x: f64| {
+            if x == 0.0 {
+                1.0
+            } else {
+                (x * PI).sin() / (x * PI)
+            }
+        };
         match (self, offset.abs()) {
             (Self::Box, x) if x < 0.5 || offset == 0.5 => 1.0,
             (Self::Bilinear, x) if x < 1.0 => 1.0 - x,
@@ -66,20 +72,38 @@ impl Axis {
     pub(super) fn centred(size: usize, scaled: f64, crop: usize) -> Self {
         let kept = crop.min(scaled as usize);
         let cut = ((scaled - kept as f64) / 2.0).round_ties_even();
-        Self { size, scaled, cut, kept, margin: (crop - kept) / 2 }
+        Self {
+            size,
+            scaled,
+            cut,
+            kept,
+            margin: (crop - kept) / 2,
+        }
     }
 
     /// Those of each kept pixel, made one at a time, since together they can outgrow the image.
     fn taps(self, filter: Filter) -> impl Iterator<Item = Taps> {
         let step = self.size as f64 / self.scaled;
-        let mut nearest = if filter == Filter::Nearest { self.first_centre(step) } else { 0.0 };
+        let mut nearest = if filter == Filter::Nearest {
+            self.first_centre(step)
+        } else {
+            0.0
+        };
         (0..self.kept).map(move |index| match filter {
             Filter::Nearest => {
                 let source = (nearest as usize).min(self.size - 1);
                 nearest += step;
-                Taps { sources: source..source + 1, weights: vec![1 << PLACES] }
+                Taps {
+                    sources: source..source + 1,
+                    weights: vec![1 << PLACES],
+                }
             }
-            _ => Taps::new(self.size, (self.cut + index as f64 + 0.5) * step, step, filter),
+            _ => Taps::new(
+                self.size,
+                (self.cut + index as f64 + 0.5) * step,
+                step,
+                filter,
+            ),
         })
     }
 
@@ -87,7 +111,9 @@ impl Axis {
     /// beyond the size of any image that it could make are taken at once.
     fn first_centre(self, step: f64) -> f64 {
         let added = (self.cut as u32).min(1 << 24);
-        (0..added).fold((self.cut - f64::from(added) + 0.5) * step, |centre, _| centre + step)
+        (0..added).fold((self.cut - f64::from(added) + 0.5) * step, |centre, _| {
+            centre + step
+        })
     }
 }
 
@@ -110,12 +136,19 @@ impl Resized {
             true => separable(|x, y| level(y, x), [columns, rows], filter),
             false => separable(level, axes, filter),
         };
-        Self { axes, is_transposed, lines }
+        Self {
+            axes,
+            is_transposed,
+            lines,
+        }
     }
 
     /// A pixel of the crop, unless it is padding.
     pub(super) fn get(&self, y: usize, x: usize) -> Option<u8> {
-        let (y, x) = (y.checked_sub(self.axes[0].margin)?, x.checked_sub(self.axes[1].margin)?);
+        let (y, x) = (
+            y.checked_sub(self.axes[0].margin)?,
+            x.checked_sub(self.axes[1].margin)?,
+        );
         let (line, at) = if self.is_transposed { (x, y) } else { (y, x) };
         self.lines.get(line)?.get(at).copied()
     }
@@ -128,11 +161,17 @@ fn separable(
     filter: Filter,
 ) -> Vec<Vec<u8>> {
     let sources = rows.taps(filter).map(|taps| taps.sources);
-    let needed = sources.reduce(|first, last| first.start..last.end).unwrap_or_default();
+    let needed = sources
+        .reduce(|first, last| first.start..last.end)
+        .unwrap_or_default();
     let column = |taps: Taps| Vec::from_iter(needed.clone().map(|y| taps.blend(|x| level(y, x))));
     let narrowed: Vec<_> = columns.taps(filter).map(column).collect();
     let row = |taps: Taps| {
-        Vec::from_iter(narrowed.iter().map(|column| taps.blend(|y| column[y - needed.start])))
+        Vec::from_iter(
+            narrowed
+                .iter()
+                .map(|column| taps.blend(|y| column[y - needed.start])),
+        )
     };
     rows.taps(filter).map(row).collect()
 }
@@ -153,12 +192,17 @@ impl Taps {
         let weights = sources.clone().map(weight);
         let total: f64 = weights.clone().sum();
         let fixed = |weight: f64| (weight / total * f64::from(1 << PLACES)).round() as i32;
-        Self { weights: weights.map(fixed).collect(), sources }
+        Self {
+            weights: weights.map(fixed).collect(),
+            sources,
+        }
     }
 
     fn blend(&self, source: impl Fn(usize) -> u8) -> u8 {
         let terms = self.sources.clone().zip(&self.weights);
-        let sum: i64 = terms.map(|(at, &weight)| i64::from(source(at)) * i64::from(weight)).sum();
+        let sum: i64 = terms
+            .map(|(at, &weight)| i64::from(source(at)) * i64::from(weight))
+            .sum();
         ((sum + (1 << (PLACES - 1))) >> PLACES).clamp(0, 255) as u8
     }
 }

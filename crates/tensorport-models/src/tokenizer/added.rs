@@ -21,10 +21,15 @@ pub(super) struct AddedTokens {
 impl AddedTokens {
     /// A token keeps its id in the model's vocabulary, or takes the next after it.
     pub(super) fn extend(&mut self, tokens: Vec<AddedToken>, model: &ModelWrapper) {
-        let last = self.by_id.last_key_value().map_or(0, |(id, _)| id.saturating_add(1));
+        let last = self
+            .by_id
+            .last_key_value()
+            .map_or(0, |(id, _)| id.saturating_add(1));
         let mut next = last.max(model.get_vocab_size() as u32);
         for token in tokens.into_iter().filter(|it| !it.content.is_empty()) {
-            let id = self.id(&token.content).or_else(|| model.token_to_id(&token.content));
+            let id = self
+                .id(&token.content)
+                .or_else(|| model.token_to_id(&token.content));
             let id = id.unwrap_or_else(|| {
                 let after = next.saturating_add(1);
                 std::mem::replace(&mut next, after)
@@ -73,7 +78,11 @@ impl Matcher {
         split_special: bool,
     ) -> Result<Self> {
         let (mut patterns, mut tokens) = (Vec::new(), Vec::new());
-        for (&id, token) in added.by_id.iter().filter(|it| it.1.normalized == normalized) {
+        for (&id, token) in added
+            .by_id
+            .iter()
+            .filter(|it| it.1.normalized == normalized)
+        {
             let pattern = spelling(token, normalizer)?;
             if !pattern.is_empty() {
                 let is_split = split_special && added.is_special(&token.content);
@@ -82,13 +91,22 @@ impl Matcher {
             }
         }
         let mut builder = AhoCorasick::builder();
-        let automaton = builder.match_kind(MatchKind::LeftmostLongest).build(patterns)?;
-        Ok(Self { automaton, tokens, word_character: SysRegex::new(r"\w")? })
+        let automaton = builder
+            .match_kind(MatchKind::LeftmostLongest)
+            .build(patterns)?;
+        Ok(Self {
+            automaton,
+            tokens,
+            word_character: SysRegex::new(r"\w")?,
+        })
     }
 
     /// Whether a token swallows the whitespace beside it.
     pub(super) fn strips(&self) -> bool {
-        self.tokens.iter().flatten().any(|(_, token)| token.lstrip || token.rstrip)
+        self.tokens
+            .iter()
+            .flatten()
+            .any(|(_, token)| token.lstrip || token.rstrip)
     }
 
     /// The parts of `text` in order: each added token with its id, and what lies between.
@@ -133,7 +151,11 @@ impl Matcher {
         let shorter = move |longer: &Match| {
             find(longer.start()..longer.end() - 1).filter(|it| it.start() == longer.start())
         };
-        let mut from = if self.tokens.is_empty() { text.len() } else { 0 };
+        let mut from = if self.tokens.is_empty() {
+            text.len()
+        } else {
+            0
+        };
         iter::from_fn(move || {
             loop {
                 let longest = find(from..text.len())?;
@@ -148,11 +170,20 @@ impl Matcher {
     }
 
     fn stands_alone(&self, text: &str, range: Range<usize>) -> bool {
-        let sides = [text[..range.start].chars().next_back(), text[range.end..].chars().next()];
-        !sides.into_iter().flatten().any(|side| is_match(&self.word_character, side))
+        let sides = [
+            text[..range.start].chars().next_back(),
+            text[range.end..].chars().next(),
+        ];
+        !sides
+            .into_iter()
+            .flatten()
+            .any(|side| is_match(&self.word_character, side))
     }
 }
 
 pub(super) fn is_match(class: &SysRegex, character: char) -> bool {
-    class.find_iter(character.encode_utf8(&mut [0; 4])).next().is_some()
+    class
+        .find_iter(character.encode_utf8(&mut [0; 4]))
+        .next()
+        .is_some()
 }

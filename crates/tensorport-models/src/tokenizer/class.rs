@@ -58,13 +58,20 @@ impl Class {
             return Err(settings.error("auto_map", "asks for Python code, which is not supported"));
         }
         let model_type: String = config.get("model_type")?.unwrap_or_default();
-        let default = CLASSES.iter().find(|it| it.2.contains(&&*model_type)).map(|it| it.0);
+        let default = CLASSES
+            .iter()
+            .find(|it| it.2.contains(&&*model_type))
+            .map(|it| it.0);
         if default.is_none() && !UNMAPPED_TYPES.contains(&&*model_type) {
             let reason = format!("is \"{model_type}\", whose tokenizer is not supported");
             return Err(config.error("model_type", reason));
         }
         let key = "tokenizer_class";
-        let source = if settings.value(key).is_some() { settings } else { config };
+        let source = if settings.value(key).is_some() {
+            settings
+        } else {
+            config
+        };
         let name = match source.get::<String>(key)? {
             // For these types, transformers does not believe the files.
             Some(name) if default != Some(Backend) && model_type != "qwen2" => name,
@@ -134,7 +141,13 @@ impl Class {
         has_json: bool,
     ) -> Result<Option<[Option<&'static str>; 2]>> {
         // Beside `tokenizer.json`, transformers ignores `add_bos_token` and `add_eos_token`.
-        let adds = |key, default| if has_json { Ok(default) } else { flag(settings, key, default) };
+        let adds = |key, default| {
+            if has_json {
+                Ok(default)
+            } else {
+                flag(settings, key, default)
+            }
+        };
         Ok(Some(match self {
             Bert | MpNet | Roberta => [Some("cls_token"), Some("sep_token")],
             XlmRoberta => [Some("bos_token"), Some("eos_token")],
@@ -154,11 +167,17 @@ impl Class {
         settings: &Config,
         tokens: &SpecialTokens,
     ) -> Result<Definition> {
-        let Some(kind) = self.kind() else { return Ok(saved) };
+        let Some(kind) = self.kind() else {
+            return Ok(saved);
+        };
         let [normalizer, pre_tokenizer, decoder] = self.parts(settings, &saved.normalizer)?;
-        let ModelDefinition { mut vocab, merges, .. } = saved.model;
+        let ModelDefinition {
+            mut vocab, merges, ..
+        } = saved.model;
         if let Some(Vocabulary::Scores(scores)) = &mut vocab {
-            scores.iter_mut().for_each(|(_, score)| *score = as_python_reads(*score));
+            scores
+                .iter_mut()
+                .for_each(|(_, score)| *score = as_python_reads(*score));
         }
         let has_unk = matches!(self, Bert | MpNet | CodeLlama | Gemma);
         let has_bytes = Some(matches!(self, CodeLlama | Gemma | Llama));
@@ -166,14 +185,24 @@ impl Class {
             kind: Some(kind),
             vocab,
             merges,
-            unk_token: tokens.get("unk_token").filter(|_| has_unk).map(|it| it.content.clone()),
+            unk_token: tokens
+                .get("unk_token")
+                .filter(|_| has_unk)
+                .map(|it| it.content.clone()),
             unk_id: Some(if self == T5 { 2 } else { 3 }),
             fuse_unk: has_bytes,
             byte_fallback: has_bytes,
             ..ModelDefinition::default()
         };
         let added_tokens = Vec::new();
-        Ok(Definition { added_tokens, normalizer, pre_tokenizer, model, decoder, ..saved })
+        Ok(Definition {
+            added_tokens,
+            normalizer,
+            pre_tokenizer,
+            model,
+            decoder,
+            ..saved
+        })
     }
 
     /// The normalizer, the pre-tokenizer and the decoder.
@@ -212,14 +241,26 @@ impl Class {
             ],
             CodeLlama | Llama => {
                 let strips = prefix_space || self == CodeLlama;
-                [Value::Null, metaspace(scheme, false), piece_decoder(true, strips)]
+                [
+                    Value::Null,
+                    metaspace(scheme, false),
+                    piece_decoder(true, strips),
+                ]
             }
-            Gemma => [replace("String", " ", "▁"), Value::Null, piece_decoder(true, false)],
+            Gemma => [
+                replace("String", " ", "▁"),
+                Value::Null,
+                piece_decoder(true, false),
+            ],
             T5 | XlmRoberta => {
                 let saved = steps(saved_normalizer, "normalizers").unwrap_or_default();
                 let charsmap = saved.into_iter().find(|it| it["type"] == "Precompiled");
                 let words = [json!({"type": "WhitespaceSplit"}), metaspace(scheme, true)];
-                [json!(charsmap), json!({"pretokenizers": words}), metaspace(scheme, true)]
+                [
+                    json!(charsmap),
+                    json!({"pretokenizers": words}),
+                    metaspace(scheme, true),
+                ]
             }
         })
     }
@@ -229,7 +270,11 @@ impl Class {
 /// not. That bit breaks ties between segmentations.
 fn as_python_reads(score: f64) -> f64 {
     let rounded = f64::from(score as f32);
-    if rounded.to_bits().abs_diff(score.to_bits()) <= 2 { rounded } else { score }
+    if rounded.to_bits().abs_diff(score.to_bits()) <= 2 {
+        rounded
+    } else {
+        score
+    }
 }
 
 pub(super) fn byte_level(add_prefix_space: bool, use_regex: bool) -> Value {

@@ -10,7 +10,9 @@ use std::sync::Arc;
 use tokenizers::{Decoder as _, DecoderWrapper, Result};
 
 /// What `clean_up_tokenization_spaces` takes the spaces out of, in this order.
-const CLEAN_UPS: [&str; 10] = [" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"];
+const CLEAN_UPS: [&str; 10] = [
+    " .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're",
+];
 
 #[derive(Clone)]
 pub(super) struct Decoder(Vec<Step>);
@@ -67,12 +69,17 @@ impl Decoder {
             to: to.into(),
             held: String::new(),
         };
-        let mut chain =
-            Vec::from_iter(definition.is_null().then_some(Step::Join { started: false }));
+        let mut chain = Vec::from_iter(
+            definition
+                .is_null()
+                .then_some(Step::Join { started: false }),
+        );
         // Once tokens are fused, a step's inputs are fragments of one string.
         let mut fused = false;
         for step in steps(definition, "decoders")? {
-            let pattern = step["pattern"]["String"].as_str().filter(|it| !it.is_empty());
+            let pattern = step["pattern"]["String"]
+                .as_str()
+                .filter(|it| !it.is_empty());
             chain.push(match (parse_step(step)?, fused, pattern) {
                 (DecoderWrapper::Fuse(_), ..) => {
                     fused = true;
@@ -81,16 +88,19 @@ impl Decoder {
                 (DecoderWrapper::Strip(strip), ..) if strip.stop > 0 => {
                     return Err("a `Strip` decoder with a `stop` is not supported".into());
                 }
-                (DecoderWrapper::Strip(strip), true, _) => {
-                    Step::Strip { character: strip.content, left: strip.start }
-                }
+                (DecoderWrapper::Strip(strip), true, _) => Step::Strip {
+                    character: strip.content,
+                    left: strip.start,
+                },
                 (DecoderWrapper::Replace(step), true, Some(from)) => replace(from, &step.content),
                 (DecoderWrapper::ByteFallback(_), false, _) => {
                     Step::ByteFallback { run: Vec::new() }
                 }
                 (DecoderWrapper::ByteLevel(_), false, _) => {
                     fused = true;
-                    Step::ByteLevel { unfinished: Vec::new() }
+                    Step::ByteLevel {
+                        unfinished: Vec::new(),
+                    }
                 }
                 (
                     decoder @ (DecoderWrapper::Metaspace(_)
@@ -99,19 +109,32 @@ impl Decoder {
                     | DecoderWrapper::WordPiece(_)),
                     false,
                     _,
-                ) => Step::Each { decoder: Arc::new(decoder), started: false },
-                (decoder, ..) => {
-                    Step::Whole { decoder: Arc::new(decoder), fused, held: Vec::new() }
-                }
+                ) => Step::Each {
+                    decoder: Arc::new(decoder),
+                    started: false,
+                },
+                (decoder, ..) => Step::Whole {
+                    decoder: Arc::new(decoder),
+                    fused,
+                    held: Vec::new(),
+                },
             });
         }
-        chain.extend(CLEAN_UPS.iter().filter(|_| cleans_up).map(|from| replace(from, from.trim())));
+        chain.extend(
+            CLEAN_UPS
+                .iter()
+                .filter(|_| cleans_up)
+                .map(|from| replace(from, from.trim())),
+        );
         Ok(Self(chain))
     }
 
     /// The text that `tokens` settle.
     pub(super) fn feed(&mut self, tokens: Vec<String>, flush: Flush) -> String {
-        self.0.iter_mut().fold(tokens, |tokens, step| step.feed(tokens, flush)).concat()
+        self.0
+            .iter_mut()
+            .fold(tokens, |tokens, step| step.feed(tokens, flush))
+            .concat()
     }
 }
 
@@ -144,7 +167,10 @@ impl Step {
                     let mapped: Option<Vec<u8>> = token.chars().map(byte_of).collect();
                     bytes.extend(mapped.unwrap_or(token.into()));
                 }
-                let last = bytes.utf8_chunks().last().map_or(&[][..], |it| it.invalid());
+                let last = bytes
+                    .utf8_chunks()
+                    .last()
+                    .map_or(&[][..], |it| it.invalid());
                 if !is_end && str::from_utf8(last).is_err_and(|it| it.error_len().is_none()) {
                     *unfinished = bytes.split_off(bytes.len() - last.len());
                 }
@@ -152,14 +178,21 @@ impl Step {
             }
             Self::Strip { character, left } => {
                 let text = tokens.concat();
-                let count = text.chars().take(*left).take_while(|it| it == character).count();
+                let count = text
+                    .chars()
+                    .take(*left)
+                    .take_while(|it| it == character)
+                    .count();
                 let rest = &text[count * character.len_utf8()..];
                 *left = if rest.is_empty() { *left - count } else { 0 };
                 vec![rest.into()]
             }
             Self::Replace { from, to, held } => {
                 let mut text = take(held) + &tokens.concat();
-                let matched = text.match_indices(&**from).last().map_or(0, |it| it.0 + from.len());
+                let matched = text
+                    .match_indices(&**from)
+                    .last()
+                    .map_or(0, |it| it.0 + from.len());
                 let mut starts = matched.max(text.len().saturating_sub(from.len()))..text.len();
                 let begins_match =
                     |&at: &usize| text.get(at..).is_some_and(|it| from.starts_with(it));
@@ -168,7 +201,11 @@ impl Step {
                 }
                 vec![text.replace(&**from, to)]
             }
-            Self::Whole { decoder, fused, held } => {
+            Self::Whole {
+                decoder,
+                fused,
+                held,
+            } => {
                 held.append(&mut tokens);
                 if !is_end || held.is_empty() {
                     return Vec::new();
@@ -188,8 +225,13 @@ fn byte_fallback(run: &mut Vec<u8>, tokens: Vec<String>, flush: Flush) -> Vec<St
     };
     let mut settled = Vec::new();
     for token in tokens {
-        let digits = token.strip_prefix("<0x").and_then(|it| it.strip_suffix('>'));
-        match digits.filter(|it| it.len() == 2).and_then(|it| u8::from_str_radix(it, 16).ok()) {
+        let digits = token
+            .strip_prefix("<0x")
+            .and_then(|it| it.strip_suffix('>'));
+        match digits
+            .filter(|it| it.len() == 2)
+            .and_then(|it| u8::from_str_radix(it, 16).ok())
+        {
             Some(byte) => run.push(byte),
             None => settled.extend(text(take(run)).into_iter().chain([token])),
         }

@@ -75,7 +75,12 @@ impl Definition {
 
     /// From `vocab.txt`, where a token's id is the number of its line.
     pub(super) fn from_word_pieces(file: &File<'_>) -> Result<Self> {
-        let vocab = file.text()?.lines().map(|it| it.trim_end().into()).zip(0..).collect();
+        let vocab = file
+            .text()?
+            .lines()
+            .map(|it| it.trim_end().into())
+            .zip(0..)
+            .collect();
         Ok(Self::of(Vocabulary::Ids(vocab), None))
     }
 
@@ -84,13 +89,22 @@ impl Definition {
         let invalid = |error| Error::file(&vocab.path, format!("it is no vocabulary: {error}"));
         let ids = serde_json::from_str(&vocab.text()?).map_err(invalid)?;
         let lines = Merges::Lines(merges.text()?.lines().map(String::from).collect());
-        let pairs = lines.into_pairs().map_err(|error| Error::file(&merges.path, error))?;
+        let pairs = lines
+            .into_pairs()
+            .map_err(|error| Error::file(&merges.path, error))?;
         Ok(Self::of(Vocabulary::Ids(ids), Some(Merges::Pairs(pairs))))
     }
 
     pub(super) fn of(vocab: Vocabulary, merges: Option<Merges>) -> Self {
-        let model = ModelDefinition { vocab: Some(vocab), merges, ..Default::default() };
-        Self { model, ..Self::default() }
+        let model = ModelDefinition {
+            vocab: Some(vocab),
+            merges,
+            ..Default::default()
+        };
+        Self {
+            model,
+            ..Self::default()
+        }
     }
 }
 
@@ -98,9 +112,17 @@ impl ModelDefinition {
     /// Old files name no type, and are known by their fields.
     pub(super) fn kind(&self) -> Kind {
         self.kind.unwrap_or(match self {
-            Self { merges: Some(_), .. } => Kind::Bpe,
-            Self { vocab: Some(Vocabulary::Scores(_)), .. } => Kind::Unigram,
-            Self { max_input_chars_per_word: Some(_), .. } => Kind::WordPiece,
+            Self {
+                merges: Some(_), ..
+            } => Kind::Bpe,
+            Self {
+                vocab: Some(Vocabulary::Scores(_)),
+                ..
+            } => Kind::Unigram,
+            Self {
+                max_input_chars_per_word: Some(_),
+                ..
+            } => Kind::WordPiece,
             _ => Kind::WordLevel,
         })
     }
@@ -110,9 +132,10 @@ impl Vocabulary {
     /// The number of bytes in the longest token, and one more than the largest id.
     pub(super) fn extent(&self) -> (usize, usize) {
         let (longest, size) = match self {
-            Self::Ids(ids) => {
-                (ids.keys().map(String::len).max(), ids.values().max().map(|&id| id as usize + 1))
-            }
+            Self::Ids(ids) => (
+                ids.keys().map(String::len).max(),
+                ids.values().max().map(|&id| id as usize + 1),
+            ),
             Self::Scores(scores) => (scores.iter().map(|it| it.0.len()).max(), Some(scores.len())),
         };
         (longest.unwrap_or(0), size.unwrap_or(0))
@@ -130,7 +153,12 @@ impl Merges {
             _ => Err(format!("line {number} of the merges is not two tokens").into()),
         };
         let is_merge = |line: &str| !line.is_empty() && !line.starts_with("#version");
-        lines.iter().zip(1..).filter(|(line, _)| is_merge(line)).map(pair).collect()
+        lines
+            .iter()
+            .zip(1..)
+            .filter(|(line, _)| is_merge(line))
+            .map(pair)
+            .collect()
     }
 }
 

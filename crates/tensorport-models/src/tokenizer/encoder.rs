@@ -51,9 +51,14 @@ impl Encoder {
         model: Model,
         split_special: bool,
     ) -> Result<Self> {
-        let pre_tokenizer = steps(pre_tokenizer, "pretokenizers")?.into_iter().map(parse_step);
+        let pre_tokenizer = steps(pre_tokenizer, "pretokenizers")?
+            .into_iter()
+            .map(parse_step);
         let pre_tokenizer = pre_tokenizer.collect::<Result<Vec<_>>>()?;
-        if pre_tokenizer.iter().any(|it| matches!(it, PreTokenizerWrapper::FixedLength(_))) {
+        if pre_tokenizer
+            .iter()
+            .any(|it| matches!(it, PreTokenizerWrapper::FixedLength(_)))
+        {
             return Err("the pre-tokenizer `FixedLength` is not supported".into());
         }
         let raw_tokens = Matcher::new(&added, &normalizer, false, split_special)?;
@@ -81,18 +86,24 @@ impl Encoder {
     pub(super) fn split(&self, text: &str, is_literal: IsLiteral<'_>) -> Result<Vec<Piece>> {
         // A slice knows where it lies, and `Metaspace` may prefix only the one at the start.
         let slice = |text: &NormalizedString, range: Range<usize>| {
-            text.slice(Normalized(range)).ok_or("its normalizer loses track of the text")
+            text.slice(Normalized(range))
+                .ok_or("its normalizer loses track of the text")
         };
         let (whole, mut pieces) = (NormalizedString::from(text), Vec::new());
         for (range, id) in self.raw_tokens.split(text, is_literal) {
             if let Some(id) = id {
-                pieces.push(Piece { range, content: Content::Added(id) });
+                pieces.push(Piece {
+                    range,
+                    content: Content::Added(id),
+                });
                 continue;
             }
             let mut part = slice(&whole, range.clone())?;
             self.normalizer.normalize(&mut part)?;
             let origin = |within: Range<usize>| {
-                let within = part.convert_offsets(Normalized(within)).unwrap_or(0..range.len());
+                let within = part
+                    .convert_offsets(Normalized(within))
+                    .unwrap_or(0..range.len());
                 range.start + within.start..range.start + within.end
             };
             let has_literal = is_literal(range.clone());
@@ -100,7 +111,10 @@ impl Encoder {
             for (within, id) in self.normalized_tokens.split(part.get(), is_literal) {
                 match id {
                     Some(id) => {
-                        pieces.push(Piece { range: origin(within), content: Content::Added(id) });
+                        pieces.push(Piece {
+                            range: origin(within),
+                            content: Content::Added(id),
+                        });
                     }
                     None => self.push_words(slice(&part, within)?, has_literal, &mut pieces)?,
                 }
@@ -124,8 +138,14 @@ impl Encoder {
         }
         words.split(|_, word| {
             let (start, end) = word.offsets_original();
-            let content = Content::Word { word: word.get().into(), is_literal };
-            pieces.push(Piece { range: start..end, content });
+            let content = Content::Word {
+                word: word.get().into(),
+                is_literal,
+            };
+            pieces.push(Piece {
+                range: start..end,
+                content,
+            });
             Ok(None::<NormalizedString>)
         })
     }

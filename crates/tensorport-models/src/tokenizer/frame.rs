@@ -19,9 +19,15 @@ pub(super) struct Frame {
 #[serde(tag = "type")]
 enum PostProcessor {
     #[serde(rename = "BertProcessing", alias = "RobertaProcessing")]
-    Pair { cls: (String, u32), sep: (String, u32) },
+    Pair {
+        cls: (String, u32),
+        sep: (String, u32),
+    },
     #[serde(rename = "TemplateProcessing")]
-    Template { single: Vec<Piece>, special_tokens: BTreeMap<String, SpecialToken> },
+    Template {
+        single: Vec<Piece>,
+        special_tokens: BTreeMap<String, SpecialToken>,
+    },
     /// It changes only offsets.
     ByteLevel,
 }
@@ -44,7 +50,10 @@ impl Frame {
                         ..Self::default()
                     });
                 }
-                PostProcessor::Template { single, special_tokens } => {
+                PostProcessor::Template {
+                    single,
+                    special_tokens,
+                } => {
                     frames.push(Self::of_template(&single, &special_tokens)?);
                 }
                 PostProcessor::ByteLevel => {}
@@ -65,7 +74,11 @@ impl Frame {
                 Piece::Sequence { id, .. } => texts.push(id),
                 Piece::SpecialToken { id, .. } => {
                     let absent = || format!("`post_processor.special_tokens` lacks {id:?}");
-                    let side = if texts.is_empty() { &mut frame.before } else { &mut frame.after };
+                    let side = if texts.is_empty() {
+                        &mut frame.before
+                    } else {
+                        &mut frame.after
+                    };
                     side.extend(&tokens.get(id).ok_or_else(absent)?.ids);
                 }
             }

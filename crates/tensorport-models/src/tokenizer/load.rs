@@ -31,7 +31,13 @@ pub(super) fn load(files: &ModelFiles<'_>, lowercase: bool) -> Result<Parts> {
     let settings = settings::read(files, "tokenizer_config.json")?;
     let config = settings::read(files, "config.json")?;
     settings.expect("init_inputs", Value::Array(Vec::new()))?;
-    let Saved { path, is_json, class, definition, tokens } = read(files, &settings, &config)?;
+    let Saved {
+        path,
+        is_json,
+        class,
+        definition,
+        tokens,
+    } = read(files, &settings, &config)?;
     let invalid = |error| invalid(&path, error);
 
     let mut definition = class.rebuild(definition, &settings, &tokens)?;
@@ -52,12 +58,25 @@ pub(super) fn load(files: &ModelFiles<'_>, lowercase: bool) -> Result<Parts> {
     settings::fix_mistral_regex(&mut definition, &settings, &config, vocabulary_size)?;
 
     let normalizer = Normalizer::new(&definition.normalizer, lowercase).map_err(invalid)?;
-    let spellings = added.by_id.iter().map(|(&id, token)| Ok((id, spelling(token, &normalizer)?)));
-    let added_spellings = spellings.collect::<tokenizers::Result<_>>().map_err(invalid)?;
-    let fill = tokens.get("fill_token").filter(|_| class == Class::CodeLlama);
+    let spellings = added
+        .by_id
+        .iter()
+        .map(|(&id, token)| Ok((id, spelling(token, &normalizer)?)));
+    let added_spellings = spellings
+        .collect::<tokenizers::Result<_>>()
+        .map_err(invalid)?;
+    let fill = tokens
+        .get("fill_token")
+        .filter(|_| class == Class::CodeLlama);
     let infilling = fill.and_then(|token| added.id(&token.content));
     let split_special = flag(&settings, "split_special_tokens", false)?;
-    let encoder = Encoder::new(added, normalizer, &definition.pre_tokenizer, model, split_special);
+    let encoder = Encoder::new(
+        added,
+        normalizer,
+        &definition.pre_tokenizer,
+        model,
+        split_special,
+    );
     let decoder = Decoder::new(&definition.decoder, settings::cleans_up(&settings, is_bpe)?);
     let pads_left = matches!(class, Class::CodeLlama | Class::Gemma | Class::Llama);
     Ok(Parts {
@@ -92,7 +111,13 @@ fn read(files: &ModelFiles<'_>, settings: &Config, config: &Config) -> Result<Sa
         tokens.set_default("pad_token", padding);
     }
     add_sentinels(class, settings, &mut tokens)?;
-    Ok(Saved { path: file.path, is_json: true, class, definition, tokens })
+    Ok(Saved {
+        path: file.path,
+        is_json: true,
+        class,
+        definition,
+        tokens,
+    })
 }
 
 /// The class's own vocabulary files, for a model with no `tokenizer.json`.
@@ -104,11 +129,18 @@ fn read_vocabulary(
     let class = Class::choose(settings, config, false)?;
     for name in ["tekken.json", "tiktoken.model"] {
         if let Some(file) = files.find(name)? {
-            return Err(Error::file(file.path, "its format is not supported; add tokenizer.json"));
+            return Err(Error::file(
+                file.path,
+                "its format is not supported; add tokenizer.json",
+            ));
         }
     }
     let name = class.vocabulary_file();
-    let usual = if name.ends_with(".model") { files.find("tokenizer.model")? } else { None };
+    let usual = if name.ends_with(".model") {
+        files.find("tokenizer.model")?
+    } else {
+        None
+    };
     let Some(file) = usual.map_or_else(|| files.find(name), |file| Ok(Some(file)))? else {
         return Ok(None);
     };
@@ -120,12 +152,25 @@ fn read_vocabulary(
         _ => ModelProto::read(&file)?.convert(class, settings, &mut tokens)?,
     };
     add_sentinels(class, settings, &mut tokens)?;
-    Ok(Some(Saved { path: file.path, is_json: false, class, definition, tokens }))
+    Ok(Some(Saved {
+        path: file.path,
+        is_json: false,
+        class,
+        definition,
+        tokens,
+    }))
 }
 
 fn add_sentinels(class: Class, settings: &Config, tokens: &mut SpecialTokens) -> Result<()> {
-    if class == Class::T5 && !tokens.additional.iter().any(|it| it.content.contains("<extra_id_")) {
-        tokens.additional.extend(sentinels(settings)?.map(|it| Token::new(&it, true)));
+    if class == Class::T5
+        && !tokens
+            .additional
+            .iter()
+            .any(|it| it.content.contains("<extra_id_"))
+    {
+        tokens
+            .additional
+            .extend(sentinels(settings)?.map(|it| Token::new(&it, true)));
     }
     Ok(())
 }
@@ -142,7 +187,9 @@ fn added_tokens(
     added.extend(saved, &model.inner);
     added.extend(missing, &model.inner);
     if class == Class::Qwen2 {
-        let plain = tokens.all().map(|it| Token::new(&it.content, true).resolve());
+        let plain = tokens
+            .all()
+            .map(|it| Token::new(&it.content, true).resolve());
         added.extend(plain.collect(), &model.inner);
     }
     added
@@ -163,5 +210,9 @@ fn frame_of_roles(
         },
     };
     let [before, after] = roles.map(|role| role.map_or(Ok(None), id).map(Vec::from_iter));
-    Ok(Frame { before: before?, after: after?, has_token_types: false })
+    Ok(Frame {
+        before: before?,
+        after: after?,
+        has_token_types: false,
+    })
 }

@@ -24,7 +24,9 @@ impl Encoder {
         for size in self.window_sizes(text, count) {
             let window = &text[..text.floor_char_boundary(size)];
             let mut firm = window.char_indices().rev().filter(|it| self.is_firm(it.1));
-            let Some((horizon, _)) = firm.nth(self.margin()) else { continue };
+            let Some((horizon, _)) = firm.nth(self.margin()) else {
+                continue;
+            };
             let (pieces, mut ids) = (self.split(window, NO_LITERAL)?, Vec::new());
             for (index, piece) in pieces.iter().enumerate() {
                 if piece.range.end <= horizon && index + 1 < pieces.len() {
@@ -32,7 +34,9 @@ impl Encoder {
                 } else if let Content::Word { word, .. } = &piece.content {
                     // With no pre-tokenizer, or no spaces, the window is one word.
                     let end = word.len().saturating_sub(GROWTH * (window.len() - horizon));
-                    let start = self.model.settled_start(&word[..word.floor_char_boundary(end)]);
+                    let start = self
+                        .model
+                        .settled_start(&word[..word.floor_char_boundary(end)]);
                     self.push_tokens(start, false, &mut ids)?;
                 }
                 if ids.len() >= count {
@@ -52,12 +56,19 @@ impl Encoder {
             let window = &text[text.ceil_char_boundary(text.len() - size)..];
             // Digits are grouped from the start of their run, so only a space brings two readings
             // of a text back in step.
-            let firm = window.char_indices().filter(|it| self.is_firm(it.1)).skip(self.margin());
+            let firm = window
+                .char_indices()
+                .filter(|it| self.is_firm(it.1))
+                .skip(self.margin());
             let mut ends = firm.map(|(start, character)| start + character.len_utf8());
             let horizon = ends.find(|&end| window[end..].starts_with(char::is_whitespace));
             let Some(horizon) = horizon else { continue };
             let (pieces, mut ids) = (self.split(window, NO_LITERAL)?, Vec::new());
-            for piece in pieces.iter().skip(1).skip_while(|it| it.range.start < horizon) {
+            for piece in pieces
+                .iter()
+                .skip(1)
+                .skip_while(|it| it.range.start < horizon)
+            {
                 self.push(&piece.content, &mut ids)?;
             }
             if ids.len() >= count {
@@ -113,13 +124,16 @@ impl Encoder {
             start += chunk.len() - chunk.trim_start().len();
             chunk = chunk.trim();
         }
-        let ids =
-            self.encode(chunk, &|range| is_literal(start + range.start..start + range.end))?;
+        let ids = self.encode(chunk, &|range| {
+            is_literal(start + range.start..start + range.end)
+        })?;
         Ok(ids.len().saturating_sub(self.model.cost_of_cut()))
     }
 
     fn window_sizes(&self, text: &str, count: usize) -> impl Iterator<Item = usize> {
-        let first = count.saturating_mul(BYTES_PER_TOKEN).saturating_add(4 * self.margin());
+        let first = count
+            .saturating_mul(BYTES_PER_TOKEN)
+            .saturating_add(4 * self.margin());
         let most = text.len() / 2;
         iter::successors(Some(first), |size| size.checked_mul(4)).take_while(move |&it| it <= most)
     }

@@ -86,17 +86,32 @@ impl Tokenizer {
     /// At most `max_tokens` ids, special tokens included, and whether the text was cut. The
     /// model's `truncation_side` says which end is lost. Only the part that is kept is tokenized.
     pub fn encode_truncated(&self, text: &str, max_tokens: usize) -> Result<(Vec<u32>, bool)> {
-        let Parts { encoder, frame, truncates_left, .. } = &*self.0;
-        let room =
-            max_tokens.checked_sub(frame.len()).filter(|&room| room > 0).ok_or_else(|| {
+        let Parts {
+            encoder,
+            frame,
+            truncates_left,
+            ..
+        } = &*self.0;
+        let room = max_tokens
+            .checked_sub(frame.len())
+            .filter(|&room| room > 0)
+            .ok_or_else(|| {
                 Error::input(format!(
                     "special tokens leave no room for a text in {max_tokens} tokens"
                 ))
             })?;
-        let end = if *truncates_left { Encoder::tail } else { Encoder::head };
+        let end = if *truncates_left {
+            Encoder::tail
+        } else {
+            Encoder::head
+        };
         let ids = self.checked(end(encoder, text, room.saturating_add(1)))?;
         let excess = ids.len().saturating_sub(room);
-        let kept = if *truncates_left { &ids[excess..] } else { &ids[..ids.len() - excess] };
+        let kept = if *truncates_left {
+            &ids[excess..]
+        } else {
+            &ids[..ids.len() - excess]
+        };
         Ok((frame.around(kept), excess > 0))
     }
 
@@ -111,13 +126,22 @@ impl Tokenizer {
         add_special_tokens: bool,
         limit: usize,
     ) -> Result<Vec<u32>> {
-        let Parts { encoder, frame, path, .. } = &*self.0;
+        let Parts {
+            encoder,
+            frame,
+            path,
+            ..
+        } = &*self.0;
         let is_literal = overlaps(literal);
         let bound = encoder.lower_bound(text, &is_literal, limit);
         let mut needed = bound.map_err(|error| invalid(path, error))?;
         if needed <= limit {
             let ids = self.checked(encoder.encode(text, &is_literal))?;
-            let ids = if add_special_tokens { frame.around(&ids) } else { ids };
+            let ids = if add_special_tokens {
+                frame.around(&ids)
+            } else {
+                ids
+            };
             needed = ids.len();
             if needed <= limit {
                 return Ok(ids);
@@ -131,10 +155,15 @@ impl Tokenizer {
     pub fn encode_continuation(&self, text: &str, limit: usize) -> Result<Vec<u32>> {
         let alone = self.encode_prompt(text, &[], false, limit)?;
         // A line break takes that space, unless it merges with the text.
-        let (anchor, joined) =
-            (self.encode("\n", false)?, self.encode(&format!("\n{text}"), false)?);
+        let (anchor, joined) = (
+            self.encode("\n", false)?,
+            self.encode(&format!("\n{text}"), false)?,
+        );
         let added_space = self.decode(&joined) != self.decode(&[&anchor[..], &alone].concat());
-        Ok(joined.strip_prefix(&anchor[..]).filter(|_| added_space).map_or(alone, Vec::from))
+        Ok(joined
+            .strip_prefix(&anchor[..])
+            .filter(|_| added_space)
+            .map_or(alone, Vec::from))
     }
 
     /// How many tokens a text has, without the special ones that begin and end it.
@@ -144,7 +173,10 @@ impl Tokenizer {
 
     /// The text of `tokens`, without special tokens and ids that the tokenizer lacks.
     pub fn decode(&self, tokens: &[u32]) -> String {
-        self.0.decoder.clone().feed(self.spellings(tokens), Flush::Everything)
+        self.0
+            .decoder
+            .clone()
+            .feed(self.spellings(tokens), Flush::Everything)
     }
 
     /// One more than the largest id: the rows that an embedding table needs.
@@ -169,7 +201,12 @@ impl Tokenizer {
 
     /// The tokens that are matched whole before a text is split, with their ids.
     pub(crate) fn added_tokens(&self) -> impl Iterator<Item = (u32, &AddedToken)> {
-        self.0.encoder.added.by_id.iter().map(|(&id, token)| (id, token))
+        self.0
+            .encoder
+            .added
+            .by_id
+            .iter()
+            .map(|(&id, token)| (id, token))
     }
 
     /// The added tokens that `encode_prompt` would give, and the bytes that spell each.
@@ -179,7 +216,9 @@ impl Tokenizer {
         literal: &[Range<usize>],
     ) -> Result<Vec<(u32, Range<usize>)>> {
         let pieces = self.0.encoder.split(text, &overlaps(literal));
-        let pieces = pieces.map_err(|error| invalid(&self.0.path, error))?.into_iter();
+        let pieces = pieces
+            .map_err(|error| invalid(&self.0.path, error))?
+            .into_iter();
         let added = pieces.filter_map(|piece| match piece.content {
             Content::Added(id) => Some((id, piece.range)),
             Content::Word { .. } => None,
@@ -195,19 +234,31 @@ impl Tokenizer {
     fn checked(&self, ids: tokenizers::Result<Vec<u32>>) -> Result<Vec<u32>> {
         let ids = ids.map_err(|error| invalid(&self.0.path, error))?;
         match self.0.infilling {
-            Some(id) if ids.contains(&id) => {
-                Err(Error::input("the text holds the `fill_token`, and infilling is not supported"))
-            }
+            Some(id) if ids.contains(&id) => Err(Error::input(
+                "the text holds the `fill_token`, and infilling is not supported",
+            )),
             _ => Ok(ids),
         }
     }
 
     /// What the decoder gets for `tokens`.
     fn spellings(&self, tokens: &[u32]) -> Vec<String> {
-        let Parts { encoder: Encoder { added, model, .. }, added_spellings, .. } = &*self.0;
-        let spelling =
-            |id| added_spellings.get(id).cloned().or_else(|| model.inner.id_to_token(*id));
-        tokens.iter().filter_map(spelling).filter(|it| !added.is_special(it)).collect()
+        let Parts {
+            encoder: Encoder { added, model, .. },
+            added_spellings,
+            ..
+        } = &*self.0;
+        let spelling = |id| {
+            added_spellings
+                .get(id)
+                .cloned()
+                .or_else(|| model.inner.id_to_token(*id))
+        };
+        tokens
+            .iter()
+            .filter_map(spelling)
+            .filter(|it| !added.is_special(it))
+            .collect()
     }
 }
 

@@ -39,9 +39,11 @@ impl Model {
                 let byte_fallback = definition.byte_fallback.unwrap_or(false);
                 Unigram::from(scores, definition.unk_id, byte_fallback)?.into()
             }
-            (Kind::WordLevel, Vocabulary::Ids(ids)) => {
-                WordLevel::builder().vocab(ids).unk_token(unk_token).build()?.into()
-            }
+            (Kind::WordLevel, Vocabulary::Ids(ids)) => WordLevel::builder()
+                .vocab(ids)
+                .unk_token(unk_token)
+                .build()?
+                .into(),
             (Kind::WordPiece, Vocabulary::Ids(ids)) => WordPiece::builder()
                 .vocab(ids)
                 .unk_token(unk_token)
@@ -56,7 +58,12 @@ impl Model {
                 return Err(format!("its vocabulary is not for {kind:?}, {reason}").into());
             }
         };
-        Ok(Self { inner, size, unknown, longest_token })
+        Ok(Self {
+            inner,
+            size,
+            unknown,
+            longest_token,
+        })
     }
 
     /// The longest start of `word` whose tokens are the same however the word goes on. It ends
@@ -72,9 +79,14 @@ impl Model {
         };
         let is_token = |text: &str| self.inner.token_to_id(text).is_some();
         let is_seam = |&at: &usize| {
-            let (start, end) = (word.floor_char_boundary(at - 1), word.ceil_char_boundary(at + 1));
+            let (start, end) = (
+                word.floor_char_boundary(at - 1),
+                word.ceil_char_boundary(at + 1),
+            );
             let spans = |from| {
-                (end..=from + self.longest_token).filter_map(|to| word.get(from..to)).any(is_token)
+                (end..=from + self.longest_token)
+                    .filter_map(|to| word.get(from..to))
+                    .any(is_token)
             };
             is_token(&word[start..at])
                 && is_token(&word[at..end])
@@ -82,7 +94,9 @@ impl Model {
         };
         let places = self.longest_token + 1..word.len().saturating_sub(self.longest_token);
         let mut places = places.rev().take_while(|_| is_local);
-        &word[..places.find(|at| word.is_char_boundary(*at) && is_seam(at)).unwrap_or(0)]
+        &word[..places
+            .find(|at| word.is_char_boundary(*at) && is_seam(at))
+            .unwrap_or(0)]
     }
 
     /// The most tokens that cutting a text in two can add.
@@ -99,8 +113,13 @@ fn bpe(definition: ModelDefinition, ids: Vocab, longest_token: usize) -> Result<
     if definition.dropout.is_some_and(|rate| rate != 0.0) {
         return Err("`model.dropout` makes tokens random, which is not supported".into());
     }
-    let merges = definition.merges.map(Merges::into_pairs).ok_or("it has no `model.merges`")??;
-    let prefix = definition.continuing_subword_prefix.filter(|it| !it.is_empty());
+    let merges = definition
+        .merges
+        .map(Merges::into_pairs)
+        .ok_or("it has no `model.merges`")??;
+    let prefix = definition
+        .continuing_subword_prefix
+        .filter(|it| !it.is_empty());
     // The builder slices each merge into a buffer of the longest token's size, unchecked.
     let is_sound = |(left, right): &(String, String)| {
         let rest = right.get(prefix.as_ref().map_or(0, String::len)..);

@@ -14,9 +14,9 @@ impl Normalizer {
     pub(super) fn new(definition: &Value, lowercase: bool) -> Result<Self> {
         let parse = |step: &Value| match &step["precompiled_charsmap"] {
             Value::Null if step["type"] != "Precompiled" => parse_step(step),
-            charsmap => {
-                Ok(precompiled(charsmap).ok_or("`precompiled_charsmap` is invalid")?.into())
-            }
+            charsmap => Ok(precompiled(charsmap)
+                .ok_or("`precompiled_charsmap` is invalid")?
+                .into()),
         };
         let steps = steps(definition, "normalizers")?.into_iter().map(parse);
         let mut steps = steps.collect::<Result<Vec<Step>>>()?;
@@ -57,12 +57,20 @@ fn precompiled(charsmap: &Value) -> Option<Precompiled> {
     let (size, rest) = bytes.split_first_chunk()?;
     let (trie, strings) = rest.split_at_checked(u32::from_le_bytes(*size) as usize)?;
     let strings = str::from_utf8(strings).ok()?;
-    let units: Vec<_> = trie.as_chunks().0.iter().map(|&it| u32::from_le_bytes(it)).collect();
+    let units: Vec<_> = trie
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&it| u32::from_le_bytes(it))
+        .collect();
     let is_sound = |(index, &unit): (usize, &u32)| {
         let (is_value, has_leaf) = (index > 0 && unit >> 31 == 1, unit >> 8 & 1 == 1);
         let children = index ^ ((unit >> 10) << (unit >> 6 & 8)) as usize;
         let is_string = |leaf: &u32| strings.is_char_boundary((leaf & !(1 << 31)) as usize);
-        is_value || units.get(children).is_some_and(|leaf| !has_leaf || is_string(leaf))
+        is_value
+            || units
+                .get(children)
+                .is_some_and(|leaf| !has_leaf || is_string(leaf))
     };
     let is_whole = !trie.is_empty() && trie.len().is_multiple_of(4 * BLOCK);
     (is_whole && units.iter().enumerate().all(is_sound)).then(|| Precompiled::from(&bytes).ok())?

@@ -75,10 +75,13 @@ impl ModelProto {
     pub(super) fn read(file: &File<'_>) -> Result<Self> {
         let is_short = |piece: &Piece| piece.text.len() <= LONGEST_TOKEN;
         let is_sound = |model: &Self| !model.pieces.is_empty() && model.pieces.iter().all(is_short);
-        Self::decode(&*file.bytes()?).ok().filter(is_sound).ok_or_else(|| {
-            let reason = "it is no SentencePiece model, and tiktoken's format is not supported";
-            Error::file(&file.path, reason)
-        })
+        Self::decode(&*file.bytes()?)
+            .ok()
+            .filter(is_sound)
+            .ok_or_else(|| {
+                let reason = "it is no SentencePiece model, and tiktoken's format is not supported";
+                Error::file(&file.path, reason)
+            })
     }
 
     /// The tokenizer for `class` to start from. The model's own control tokens join `tokens`.
@@ -88,7 +91,11 @@ impl ModelProto {
         settings: &Config,
         tokens: &mut SpecialTokens,
     ) -> Result<Definition> {
-        let own = if self.trainer.model_type() == UNIGRAM { Kind::Unigram } else { Kind::Bpe };
+        let own = if self.trainer.model_type() == UNIGRAM {
+            Kind::Unigram
+        } else {
+            Kind::Bpe
+        };
         let is_bpe = class.kind().unwrap_or(own) == Kind::Bpe;
         let is_added = |it: &&Piece| {
             it.kind() == CONTROL || it.kind() == USER_DEFINED && is_bpe && class != Class::Backend
@@ -123,9 +130,17 @@ impl ModelProto {
 
     /// Gives a piece the spelling that the settings list for its id, unless another piece has it.
     fn rename(&mut self, tokens: &SpecialTokens) {
-        let unlisted = self.pieces.iter().zip(0..).filter(|it| !tokens.listed.contains_key(&it.1));
+        let unlisted = self
+            .pieces
+            .iter()
+            .zip(0..)
+            .filter(|it| !tokens.listed.contains_key(&it.1));
         let kept: HashSet<_> = unlisted.map(|it| it.0.text.clone()).collect();
-        for (&id, token) in tokens.listed.iter().filter(|it| !kept.contains(&it.1.content)) {
+        for (&id, token) in tokens
+            .listed
+            .iter()
+            .filter(|it| !kept.contains(&it.1.content))
+        {
             if let Some(piece) = self.pieces.get_mut(id as usize) {
                 piece.text.clone_from(&token.content);
             }
@@ -141,7 +156,12 @@ impl ModelProto {
         let merges = splits
             .filter(|(left, right)| known.contains(left) && known.contains(right))
             .map(|(left, right)| (left.into(), right.into()));
-        let ids = self.pieces.iter().map(|it| it.text.clone()).zip(0..).collect();
+        let ids = self
+            .pieces
+            .iter()
+            .map(|it| it.text.clone())
+            .zip(0..)
+            .collect();
         Definition::of(Vocabulary::Ids(ids), Some(Merges::Pairs(merges.collect())))
     }
 
@@ -151,15 +171,32 @@ impl ModelProto {
         settings: &Config,
         tokens: &SpecialTokens,
     ) -> Result<Definition> {
-        let pieces = self.pieces.iter().map(|it| (it.text.clone(), f64::from(it.score)));
-        let role = |role| (tokens.get(role).map(|it| it.content.clone()).unwrap_or_default(), 0.0);
+        let pieces = self
+            .pieces
+            .iter()
+            .map(|it| (it.text.clone(), f64::from(it.score)));
+        let role = |role| {
+            (
+                tokens
+                    .get(role)
+                    .map(|it| it.content.clone())
+                    .unwrap_or_default(),
+                0.0,
+            )
+        };
         let scores = match class {
             // fairseq's order.
             Class::XlmRoberta => {
                 let first = ["bos_token", "pad_token", "eos_token", "unk_token"].map(role);
-                first.into_iter().chain(pieces.skip(3)).chain([role("mask_token")]).collect()
+                first
+                    .into_iter()
+                    .chain(pieces.skip(3))
+                    .chain([role("mask_token")])
+                    .collect()
             }
-            Class::T5 => pieces.chain(sentinels(settings)?.rev().map(|it| (it, 0.0))).collect(),
+            Class::T5 => pieces
+                .chain(sentinels(settings)?.rev().map(|it| (it, 0.0)))
+                .collect(),
             _ => pieces.collect(),
         };
         Ok(Definition::of(Vocabulary::Scores(scores), None))
@@ -167,7 +204,11 @@ impl ModelProto {
 
     /// With no class to decide them, the other parts follow the model's own specifications.
     fn follow_specs(&self, definition: &mut Definition, legacy: bool, tokens: &mut SpecialTokens) {
-        let Self { trainer, normalizer: spec, .. } = self;
+        let Self {
+            trainer,
+            normalizer: spec,
+            ..
+        } = self;
         let (has_prefix, squeezes) = (spec.add_dummy_prefix(), spec.remove_extra_whitespaces());
         definition.normalizer = json!({"normalizers": [
             definition.normalizer,
@@ -179,7 +220,9 @@ impl ModelProto {
         let mut whole: Vec<_> = self.of_kind(USER_DEFINED).map(|it| &it.text).collect();
         whole.sort_by_key(|it| std::cmp::Reverse(it.len()));
         let escape = |text: &&String| -> String {
-            text.chars().map(|it| format!(r"\x{{{:x}}}", u32::from(it))).collect()
+            text.chars()
+                .map(|it| format!(r"\x{{{:x}}}", u32::from(it)))
+                .collect()
         };
         let pattern = whole.iter().map(escape).collect::<Vec<_>>().join("|");
         definition.pre_tokenizer = json!({"pretokenizers": [
@@ -203,7 +246,10 @@ impl ModelProto {
             tokens.set_default(role, spelling);
         }
         if has_prefix {
-            tokens.listed.values_mut().for_each(|it| *it = it.clone().unnormalized());
+            tokens
+                .listed
+                .values_mut()
+                .for_each(|it| *it = it.clone().unnormalized());
         }
     }
 }

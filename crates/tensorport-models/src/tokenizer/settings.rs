@@ -14,7 +14,9 @@ const MISTRAL_WORDS: &str = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*
 /// A file of settings, which is empty if the model lacks it.
 pub(super) fn read(files: &ModelFiles<'_>, name: &str) -> Result<Config> {
     let Some(file) = files.find(name)? else {
-        return ModelFiles::bytes([(name, &b"{}"[..])]).require(name)?.config();
+        return ModelFiles::bytes([(name, &b"{}"[..])])
+            .require(name)?
+            .config();
     };
     let (path, settings) = (file.path.clone(), file.config()?);
     match settings.root().is_object() {
@@ -25,7 +27,9 @@ pub(super) fn read(files: &ModelFiles<'_>, name: &str) -> Result<Config> {
 
 /// A flag as Python reads it: null is false, whatever the default.
 pub(super) fn flag(settings: &Config, key: &str, default: bool) -> Result<bool> {
-    Ok(settings.get(key)?.unwrap_or(default && settings.root().get(key).is_none()))
+    Ok(settings
+        .get(key)?
+        .unwrap_or(default && settings.root().get(key).is_none()))
 }
 
 /// The name of `tokenizer.json`, of which a model may have one for each version of transformers.
@@ -33,14 +37,21 @@ pub(super) fn json_name(settings: &Config) -> Result<String> {
     let mut names: Vec<String> = settings.get("fast_tokenizer_files")?.unwrap_or_default();
     names.sort();
     let versioned = names.iter().filter_map(|name| {
-        Some((name, version(name.strip_prefix("tokenizer.")?.strip_suffix(".json")?)))
+        Some((
+            name,
+            version(name.strip_prefix("tokenizer.")?.strip_suffix(".json")?),
+        ))
     });
-    let newest = versioned.take_while(|(_, version)| **version <= TRANSFORMERS[..]).last();
+    let newest = versioned
+        .take_while(|(_, version)| **version <= TRANSFORMERS[..])
+        .last();
     Ok(newest.map_or("tokenizer.json", |it| it.0).into())
 }
 
 fn version(text: &str) -> Vec<u32> {
-    text.split('.').map_while(|number| number.parse().ok()).collect()
+    text.split('.')
+        .map_while(|number| number.parse().ok())
+        .collect()
 }
 
 /// Whether `key` names the left side. Where it is absent, `saved` of `tokenizer.json` may.
@@ -55,11 +66,20 @@ pub(super) fn is_left(settings: &Config, key: &str, saved: &Value, default: bool
 
 pub(super) fn model_max_length(settings: &Config) -> Result<Option<usize>> {
     let is_current = settings.root().get("model_max_length").is_some();
-    let key = if is_current { "model_max_length" } else { "max_len" };
+    let key = if is_current {
+        "model_max_length"
+    } else {
+        "max_len"
+    };
     // For no limit, transformers writes 1e30, and Python may write `Infinity`.
-    let length =
-        if settings.root()[key] == "Infinity" { None } else { settings.get::<f64>(key)? };
-    Ok(length.filter(|&length| length < 1e18).map(|length| length as usize))
+    let length = if settings.root()[key] == "Infinity" {
+        None
+    } else {
+        settings.get::<f64>(key)?
+    };
+    Ok(length
+        .filter(|&length| length < 1e18)
+        .map(|length| length as usize))
 }
 
 /// Whether decoding ends by removing the spaces before punctuation.
@@ -76,7 +96,12 @@ pub(super) fn fix_mistral_regex(
     config: &Config,
     vocabulary_size: usize,
 ) -> Result<()> {
-    let text = |key| config.value(key).and_then(Value::as_str).unwrap_or_default();
+    let text = |key| {
+        config
+            .value(key)
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+    };
     let is_affected = vocabulary_size > 100_000
         && version(text("transformers_version")) < vec![5]
         && MISTRAL_TYPES.contains(&text("model_type"));

@@ -8,8 +8,15 @@ use std::collections::{BTreeMap, HashSet};
 use tokenizers::AddedToken;
 
 /// The roles that every tokenizer knows, in the order in which new tokens get their ids.
-const ROLES: [&str; 7] =
-    ["bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"];
+const ROLES: [&str; 7] = [
+    "bos_token",
+    "eos_token",
+    "unk_token",
+    "sep_token",
+    "pad_token",
+    "cls_token",
+    "mask_token",
+];
 const EXTRA: &str = "extra_special_tokens";
 const ADDITIONAL: &str = "additional_special_tokens";
 
@@ -36,12 +43,20 @@ pub(super) struct Token {
 
 impl Token {
     pub(super) fn new(content: &str, special: bool) -> Self {
-        Self { content: content.into(), special, is_bare: true, ..Self::default() }
+        Self {
+            content: content.into(),
+            special,
+            is_bare: true,
+            ..Self::default()
+        }
     }
 
     /// A token that is sought in the text as it was written.
     pub(super) fn unnormalized(self) -> Self {
-        Self { normalized: Some(false), ..self }
+        Self {
+            normalized: Some(false),
+            ..self
+        }
     }
 
     /// A spelling or an object, found under `key`.
@@ -54,9 +69,22 @@ impl Token {
     }
 
     pub(super) fn resolve(&self) -> AddedToken {
-        let Self { single_word, lstrip, rstrip, special, .. } = *self;
+        let Self {
+            single_word,
+            lstrip,
+            rstrip,
+            special,
+            ..
+        } = *self;
         let (content, normalized) = (self.content.clone(), self.normalized.unwrap_or(!special));
-        AddedToken { content, single_word, lstrip, rstrip, normalized, special }
+        AddedToken {
+            content,
+            single_word,
+            lstrip,
+            rstrip,
+            normalized,
+            special,
+        }
     }
 }
 
@@ -90,7 +118,9 @@ impl SpecialTokens {
         }
         let map = super::settings::read(files, "special_tokens_map.json")?;
         tokens.merge(&map, true)?;
-        let named = ROLES.into_iter().filter_map(|role| Some((role, tokens.get(role)?)));
+        let named = ROLES
+            .into_iter()
+            .filter_map(|role| Some((role, tokens.get(role)?)));
         let known = named.chain(tokens.extra.iter().flatten().map(|token| (EXTRA, token)));
         // transformers has not yet read the objects of `tokenizer_config.json` at this point.
         let known = known.filter(|(key, token)| token.is_bare || map.value(key).is_some());
@@ -99,11 +129,17 @@ impl SpecialTokens {
         for (content, id) in added.root().as_object().into_iter().flatten() {
             let id = u32::deserialize(id).map_err(|_| added.error(content, "has no id"))?;
             let special = known.contains(content);
-            tokens
-                .listed
-                .insert(id, Token { normalized: Some(!special), ..Token::new(content, special) });
+            tokens.listed.insert(
+                id,
+                Token {
+                    normalized: Some(!special),
+                    ..Token::new(content, special)
+                },
+            );
         }
-        tokens.listed.extend(saved.iter().map(|token| (token.id, token.clone())));
+        tokens
+            .listed
+            .extend(saved.iter().map(|token| (token.id, token.clone())));
         Ok(tokens)
     }
 
@@ -112,7 +148,10 @@ impl SpecialTokens {
         for (key, value) in file.root().as_object().into_iter().flatten() {
             let read = |value| Token::read(file, key, value);
             let list = |values: &[Value]| -> Result<Vec<_>> {
-                values.iter().map(|value| Token::read(file, key, value)).collect()
+                values
+                    .iter()
+                    .map(|value| Token::read(file, key, value))
+                    .collect()
             };
             let is_token = value.is_string() || value.get("content").is_some();
             match (key.as_str(), value) {
@@ -122,8 +161,13 @@ impl SpecialTokens {
                     }
                 }
                 (EXTRA, Value::Array(values)) => {
-                    let mark = |token: Token| Token { special: token.special || is_map, ..token };
-                    self.extra.get_or_insert_default().extend(list(values)?.into_iter().map(mark));
+                    let mark = |token: Token| Token {
+                        special: token.special || is_map,
+                        ..token
+                    };
+                    self.extra
+                        .get_or_insert_default()
+                        .extend(list(values)?.into_iter().map(mark));
                 }
                 (ADDITIONAL, Value::Array(values)) => self.additional = list(values)?,
                 (EXTRA, Value::Null) => _ = self.extra.get_or_insert_default(),
@@ -143,21 +187,34 @@ impl SpecialTokens {
     fn set(&mut self, role: &str, token: Option<Token>) {
         self.named.retain(|it| it.0 != role);
         self.named.push((role.into(), token));
-        self.named
-            .sort_by_key(|it| ROLES.iter().position(|&role| role == it.0).unwrap_or(usize::MAX));
+        self.named.sort_by_key(|it| {
+            ROLES
+                .iter()
+                .position(|&role| role == it.0)
+                .unwrap_or(usize::MAX)
+        });
     }
 
     /// Fills a role that no file has set. An empty spelling leaves it without a token.
     pub(super) fn set_default(&mut self, role: &str, spelling: &str) {
         if self.named.iter().all(|it| it.0 != role) {
-            self.set(role, (!spelling.is_empty()).then(|| Token::new(spelling, true)));
+            self.set(
+                role,
+                (!spelling.is_empty()).then(|| Token::new(spelling, true)),
+            );
         }
     }
 
     /// Lets a role's token swallow the spaces before it, unless a file gave it flags of its own.
     pub(super) fn lstrip(&mut self, role: &str) {
         if let Some(token) = self.get(role).filter(|it| it.is_bare) {
-            self.set(role, Some(Token { lstrip: true, ..token.clone() }));
+            self.set(
+                role,
+                Some(Token {
+                    lstrip: true,
+                    ..token.clone()
+                }),
+            );
         }
     }
 
@@ -166,12 +223,16 @@ impl SpecialTokens {
     }
 
     pub(super) fn named(&self) -> impl Iterator<Item = (&str, &Token)> {
-        self.named.iter().filter_map(|(role, token)| Some((role.as_str(), token.as_ref()?)))
+        self.named
+            .iter()
+            .filter_map(|(role, token)| Some((role.as_str(), token.as_ref()?)))
     }
 
     /// The tokens with a role, then the extra ones.
     pub(super) fn all(&self) -> impl Iterator<Item = &Token> {
-        self.named().map(|it| it.1).chain(self.extra.as_ref().unwrap_or(&self.additional))
+        self.named()
+            .map(|it| it.1)
+            .chain(self.extra.as_ref().unwrap_or(&self.additional))
     }
 
     /// What transformers adds to a tokenizer that has the `present` tokens already.
@@ -184,11 +245,18 @@ impl SpecialTokens {
             |it: &&Token| !present.contains_key(&it.content) && !listed.contains(&it.content);
         // A later form of a token replaces the flags of an earlier one, unless it is a repeat.
         let mut seen = HashSet::new();
-        tokens
-            .extend(self.all().filter(is_new).filter(|it| seen.insert((it.resolve(), it.is_bare))));
+        tokens.extend(
+            self.all()
+                .filter(is_new)
+                .filter(|it| seen.insert((it.resolve(), it.is_bare))),
+        );
         let resolve = |token: &Token| {
             let special = token.special || self.named().any(|it| it.1.content == token.content);
-            Token { special, ..token.clone() }.resolve()
+            Token {
+                special,
+                ..token.clone()
+            }
+            .resolve()
         };
         tokens.into_iter().map(resolve).collect()
     }

@@ -35,7 +35,11 @@ impl TextStream {
         let mut decoder = tokenizer.0.decoder.clone();
         decoder.feed(tokenizer.spellings(prompt), Flush::Characters);
         let prompt_end = decoder.clone().feed(Vec::new(), Flush::Everything);
-        Self { tokenizer: tokenizer.clone(), decoder, prompt_end }
+        Self {
+            tokenizer: tokenizer.clone(),
+            decoder,
+            prompt_end,
+        }
     }
 
     /// The text that `token` settles, which may be empty.
@@ -51,7 +55,10 @@ impl TextStream {
 
     fn feed(&mut self, tokens: &[u32], flush: Flush) -> String {
         let mut text = self.decoder.feed(self.tokenizer.spellings(tokens), flush);
-        let common = text.chars().zip(self.prompt_end.chars()).take_while(|(a, b)| a == b);
+        let common = text
+            .chars()
+            .zip(self.prompt_end.chars())
+            .take_while(|(a, b)| a == b);
         let repeated: usize = common.map(|(character, _)| character.len_utf8()).sum();
         self.prompt_end.drain(..repeated);
         if repeated < text.len() {

@@ -14,25 +14,44 @@ fn gpt2_on_the_public_api_gives_what_transformers_gives() {
     let mut tiny = TinyLlama::new();
     tiny.weights = TinyLlama::patterned(expected("gpt2", "/shapes"));
     tiny.save_weights();
-    tiny.write("config.json", expected::<Value>("gpt2", "/config").to_string());
-    tiny.write("tokenizer_config.json", r#"{"tokenizer_class": "TokenizersBackend"}"#);
+    tiny.write(
+        "config.json",
+        expected::<Value>("gpt2", "/config").to_string(),
+    );
+    tiny.write(
+        "tokenizer_config.json",
+        r#"{"tokenizer_class": "TokenizersBackend"}"#,
+    );
     let model = gpt2::load(&ModelFiles::folder(&tiny.folder), &cpu()).unwrap();
 
     let (mut conversation, options) = (model.conversation(), GenerateOptions::new().max_tokens(6));
-    let last = conversation.generate("w3 w14 w15 w9 w26", &options).unwrap().last().unwrap();
+    let last = conversation
+        .generate("w3 w14 w15 w9 w26", &options)
+        .unwrap()
+        .last()
+        .unwrap();
     let logits: Vec<f32> = expected("gpt2", "/logits");
     assert_close(&last.unwrap().logits.to_vec().unwrap(), &logits, 1e-4);
-    assert_eq!(conversation.tokens(), expected::<Vec<u32>>("gpt2", "/tokens"));
+    assert_eq!(
+        conversation.tokens(),
+        expected::<Vec<u32>>("gpt2", "/tokens")
+    );
     assert_eq!(model.decoder().traces(), 1);
 }
 
 #[test]
 fn a_loop_of_ones_own_draws_what_a_conversation_draws() {
     let model = TinyLlama::new().load().unwrap();
-    let options =
-        GenerateOptions::new().max_tokens(9).temperature(2.0).presence_penalty(1.0).seed(3);
+    let options = GenerateOptions::new()
+        .max_tokens(9)
+        .temperature(2.0)
+        .presence_penalty(1.0)
+        .seed(3);
     let mut conversation = model.conversation();
-    assert_eq!(conversation.generate("w3 w14", &options).unwrap().count(), 9);
+    assert_eq!(
+        conversation.generate("w3 w14", &options).unwrap().count(),
+        9
+    );
 
     let (decoder, sampler) = (model.decoder(), Sampler::new(&options).unwrap());
     let (mut cache, mut tokens) = (decoder.cache(256).unwrap(), vec![3, 14]);
@@ -49,7 +68,10 @@ fn new_lengths_and_capacities_trace_nothing() {
     let model = TinyLlama::new().load().unwrap();
     for length in 1..80 {
         let mut cache = model.decoder().cache(length + length % 3).unwrap();
-        model.decoder().forward(&mut cache, &vec![7; length]).unwrap();
+        model
+            .decoder()
+            .forward(&mut cache, &vec![7; length])
+            .unwrap();
     }
     assert_eq!(model.decoder().traces(), 1);
 

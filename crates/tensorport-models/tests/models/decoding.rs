@@ -54,7 +54,9 @@ fn draws_follow_the_probabilities_that_transformers_gives() {
         let model = with_settings(&case["generation_config"]);
         let mut primed = model.conversation();
         let mut generation = primed.generate(PROMPT, &GenerateOptions::new()).unwrap();
-        generation.prefill().for_each(|progress| assert!(progress.is_ok()));
+        generation
+            .prefill()
+            .for_each(|progress| assert!(progress.is_ok()));
         let mut shares = [0.0; 40];
         for seed in 0..DRAWS {
             let options = GenerateOptions::new().seed(seed);
@@ -78,13 +80,25 @@ fn options_override_the_models_settings() {
         "repetition_penalty": 1.5, "max_new_tokens": 2, "stop_strings": "nowhere",
     }));
     let spelled_out = usual().temperature(3.0).top_k(9).top_p(0.8).min_p(0.1);
-    assert_eq!(answer(&tuned, &usual()), answer(&plain, &spelled_out.repetition_penalty(1.5)));
+    assert_eq!(
+        answer(&tuned, &usual()),
+        answer(&plain, &spelled_out.repetition_penalty(1.5))
+    );
 
     let greedy = answer(&plain, &usual());
     assert_ne!(answer(&tuned, &usual()), greedy);
-    assert_eq!(answer(&tuned, &usual().temperature(0.0).repetition_penalty(1.0)), greedy);
-    assert_eq!(answer(&tuned, &usual().min_p(1.0).repetition_penalty(1.0)), greedy);
-    assert_eq!(answer(&tuned, &usual().ignore_generation_config(true)), greedy);
+    assert_eq!(
+        answer(&tuned, &usual().temperature(0.0).repetition_penalty(1.0)),
+        greedy
+    );
+    assert_eq!(
+        answer(&tuned, &usual().min_p(1.0).repetition_penalty(1.0)),
+        greedy
+    );
+    assert_eq!(
+        answer(&tuned, &usual().ignore_generation_config(true)),
+        greedy
+    );
 }
 
 #[test]
@@ -102,8 +116,13 @@ fn a_setting_that_cannot_be_honoured_is_refused_by_name() {
         ("stop_strings", json!([""])),
     ] {
         let mut conversation = with_settings(&json!({name: value})).conversation();
-        let error = conversation.generate(PROMPT, &GenerateOptions::new()).unwrap_err();
-        assert!(matches!(&error, Error::Config { key, .. } if key == name), "{error}");
+        let error = conversation
+            .generate(PROMPT, &GenerateOptions::new())
+            .unwrap_err();
+        assert!(
+            matches!(&error, Error::Config { key, .. } if key == name),
+            "{error}"
+        );
         let without = GenerateOptions::new().ignore_generation_config(true);
         assert!(conversation.generate(PROMPT, &without).is_ok());
     }
@@ -114,9 +133,15 @@ fn presence_and_frequency_penalties_count_the_answer_alone() {
     let model = with_settings(&json!({}));
     for (presence, frequency) in [(1.5, 0.0), (0.0, 0.4), (-0.5, 0.7)] {
         let options = GenerateOptions::new().max_tokens(40);
-        let options = options.presence_penalty(presence).frequency_penalty(frequency);
+        let options = options
+            .presence_penalty(presence)
+            .frequency_penalty(frequency);
         let (mut conversation, mut counts) = (model.conversation(), [0.0f32; 40]);
-        for piece in conversation.generate(PROMPT, &options).unwrap().map(Result::unwrap) {
+        for piece in conversation
+            .generate(PROMPT, &options)
+            .unwrap()
+            .map(Result::unwrap)
+        {
             let logits: Vec<f32> = piece.logits.to_vec().unwrap();
             let score =
                 |id: usize| logits[id] - presence * counts[id].min(1.0) - frequency * counts[id];
@@ -129,7 +154,9 @@ fn presence_and_frequency_penalties_count_the_answer_alone() {
 
 #[test]
 fn an_answer_ends_just_before_its_first_stop_string() {
-    let (model, usual) = (with_settings(&json!({})), || GenerateOptions::new().max_tokens(12));
+    let (model, usual) = (with_settings(&json!({})), || {
+        GenerateOptions::new().max_tokens(12)
+    });
     let (_, whole, reason) = answer(&model, &usual());
     assert_eq!(reason, FinishReason::MaxTokens);
     // Every stretch of the text, within one token or across several.
@@ -140,12 +167,17 @@ fn an_answer_ends_just_before_its_first_stop_string() {
         assert_eq!(reason, FinishReason::StopString(stop.into()));
     }
     let from_file = with_settings(&json!({"stop_strings": [&whole[4..9]]}));
-    assert_eq!(answer(&from_file, &usual()), answer(&model, &usual().stop([&whole[4..9]])));
+    assert_eq!(
+        answer(&from_file, &usual()),
+        answer(&model, &usual().stop([&whole[4..9]]))
+    );
 }
 
 #[test]
 fn text_that_only_began_like_a_stop_string_is_not_lost() {
-    let (model, usual) = (with_settings(&json!({})), || GenerateOptions::new().max_tokens(12));
+    let (model, usual) = (with_settings(&json!({})), || {
+        GenerateOptions::new().max_tokens(12)
+    });
     let (tokens, whole, _) = answer(&model, &usual());
     let almost = usual().stop([format!("{whole}!")]);
     assert_eq!(answer(&model, &almost), answer(&model, &usual()));
@@ -153,11 +185,18 @@ fn text_that_only_began_like_a_stop_string_is_not_lost() {
     let end = tokens.iter().find(|&&token| token != tokens[0]).unwrap();
     let ending = with_settings(&json!({"eos_token_id": end}));
     let (tokens, text, reason) = answer(&ending, &almost);
-    assert_eq!((reason, text.split_whitespace().count()), (FinishReason::EndToken, tokens.len()));
+    assert_eq!(
+        (reason, text.split_whitespace().count()),
+        (FinishReason::EndToken, tokens.len())
+    );
 
     let mut cramped = model.conversation().with_context_limit(8);
     let mut generation = cramped.generate(PROMPT, &almost).unwrap();
-    let text: String = generation.by_ref().flatten().map(|piece| piece.text).collect();
+    let text: String = generation
+        .by_ref()
+        .flatten()
+        .map(|piece| piece.text)
+        .collect();
     assert_eq!(text, answer(&model, &usual().max_tokens(3)).1);
     assert_eq!(generation.finish_reason(), Some(&FinishReason::ContextFull));
 }

@@ -45,17 +45,23 @@ struct Failing<T>(T, Arc<Fuse>);
 // SAFETY: buffers and kernels are the inner backend's.
 unsafe impl Backend for Failing<Arc<dyn Backend>> {
     fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer> {
-        self.1.pass(Call::Alloc).and_then(|()| self.0.alloc(dtype, len))
+        self.1
+            .pass(Call::Alloc)
+            .and_then(|()| self.0.alloc(dtype, len))
     }
 
     unsafe fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
         // SAFETY: the buffers are the inner backend's.
-        self.1.pass(Call::Write).and_then(|()| unsafe { self.0.write(buffer, bytes) })
+        self.1
+            .pass(Call::Write)
+            .and_then(|()| unsafe { self.0.write(buffer, bytes) })
     }
 
     unsafe fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
         // SAFETY: the buffers are the inner backend's.
-        self.1.pass(Call::Read).and_then(|()| unsafe { self.0.read(buffer, start, bytes) })
+        self.1
+            .pass(Call::Read)
+            .and_then(|()| unsafe { self.0.read(buffer, start, bytes) })
     }
 
     fn sync(&self) -> Result<()> {
@@ -75,7 +81,10 @@ unsafe impl Backend for Failing<Arc<dyn Backend>> {
         launches: &[(&dyn Kernel, Launch<'_>)],
     ) -> Result<Option<Box<dyn Replay>>> {
         fn inner(kernel: &dyn Kernel) -> &dyn Kernel {
-            &*(kernel as &dyn Any).downcast_ref::<Failing<Arc<dyn Kernel>>>().unwrap().0
+            &*(kernel as &dyn Any)
+                .downcast_ref::<Failing<Arc<dyn Kernel>>>()
+                .unwrap()
+                .0
         }
         self.1.pass(Call::Prepare)?;
         let launches = Vec::from_iter(launches.iter().map(|&(kernel, it)| (inner(kernel), it)));
@@ -88,7 +97,9 @@ unsafe impl Backend for Failing<Arc<dyn Backend>> {
 impl Kernel for Failing<Arc<dyn Kernel>> {
     unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
         // SAFETY: the launch suits the inner kernel.
-        self.1.pass(Call::Launch).and_then(|()| unsafe { self.0.launch(launch) })
+        self.1
+            .pass(Call::Launch)
+            .and_then(|()| unsafe { self.0.launch(launch) })
     }
 
     fn compile(&self) -> Result<()> {
@@ -109,7 +120,9 @@ impl Kernel for Failing<Arc<dyn Kernel>> {
 
     unsafe fn pack(&self, input: usize, buffer: &Buffer) -> Result<Option<Buffer>> {
         // SAFETY: the buffer suits the inner kernel.
-        self.1.pass(Call::Alloc).and_then(|()| unsafe { self.0.pack(input, buffer) })
+        self.1
+            .pass(Call::Alloc)
+            .and_then(|()| unsafe { self.0.pack(input, buffer) })
     }
 }
 
@@ -117,7 +130,9 @@ impl Replay for Failing<Box<dyn Replay>> {
     unsafe fn replay(&self) -> Result<()> {
         // SAFETY: this is the inner backend's recording, whose buffers the runtime keeps alive and
         // idle.
-        self.1.pass(Call::Launch).and_then(|()| unsafe { self.0.replay() })
+        self.1
+            .pass(Call::Launch)
+            .and_then(|()| unsafe { self.0.replay() })
     }
 }
 
@@ -133,20 +148,35 @@ fn run(
     };
     let (mut conversation, options) = (model.conversation(), GenerateOptions::new().max_tokens(4));
     let pieces = conversation.generate("w1 w2 w3", &options)?;
-    let logits = pieces.map(|piece| Ok(piece?.logits.to_vec()?)).collect::<models::Result<_>>()?;
+    let logits = pieces
+        .map(|piece| Ok(piece?.logits.to_vec()?))
+        .collect::<models::Result<_>>()?;
     device.sync()?;
     Ok(logits)
 }
 
 fn fail_every_call(name: &str) {
-    let Some(inner) = open_or_skip(name, &DeviceOptions::new()) else { return };
+    let Some(inner) = open_or_skip(name, &DeviceOptions::new()) else {
+        return;
+    };
     let files = TinyLlama::new();
     let expected = run(&files, &mut None, &inner).unwrap();
     assert_eq!(expected.len(), 4);
 
-    for kind in [Call::Alloc, Call::Write, Call::Prepare, Call::Launch, Call::Read, Call::Sync] {
+    for kind in [
+        Call::Alloc,
+        Call::Write,
+        Call::Prepare,
+        Call::Launch,
+        Call::Read,
+        Call::Sync,
+    ] {
         for spared in 0.. {
-            let fuse = Arc::new(Fuse { kind, spared, seen: 0.into() });
+            let fuse = Arc::new(Fuse {
+                kind,
+                spared,
+                seen: 0.into(),
+            });
             let backend = Arc::new(Failing(inner.backend().clone(), fuse.clone()));
             let device = Device::from_backend(inner.name().clone(), inner.info().clone(), backend);
             let (mut model, place) = (None, format!("{kind:?} {spared} on {name}"));
@@ -154,16 +184,27 @@ fn fail_every_call(name: &str) {
                 Err(models::Error::Runtime(error)) => assert_eq!(error, planted(), "{place}"),
                 Err(other) => panic!("{place} became {other:?}"),
                 Ok(logits) => {
-                    assert!(spared > 0 && fuse.seen.load(Relaxed) == spared, "{place} was hidden");
+                    assert!(
+                        spared > 0 && fuse.seen.load(Relaxed) == spared,
+                        "{place} was hidden"
+                    );
                     assert_eq!(logits, expected, "{place}");
                     break;
                 }
             }
-            assert_eq!(run(&files, &mut model, &device).unwrap(), expected, "after {place}");
+            assert_eq!(
+                run(&files, &mut model, &device).unwrap(),
+                expected,
+                "after {place}"
+            );
             drop(model);
             assert_eq!(device.memory().live, 0, "{place} leaked memory");
             drop(device);
-            assert_eq!(Arc::strong_count(&fuse), 1, "{place} leaked the device or a kernel");
+            assert_eq!(
+                Arc::strong_count(&fuse),
+                1,
+                "{place} leaked the device or a kernel"
+            );
         }
     }
 }

@@ -12,7 +12,10 @@ const LFS_POINTER: &str = "version https://git-lfs.github.com/spec/v1\noid sha25
 #[track_caller]
 fn assert_refused(tiny: &TinyLlama, file: &str, cause: &str) {
     let error = tiny.load().unwrap_err();
-    assert!(matches!(&error, Error::File { path, .. } if path.ends_with(file)), "{error:?}");
+    assert!(
+        matches!(&error, Error::File { path, .. } if path.ends_with(file)),
+        "{error:?}"
+    );
     assert!(error.to_string().contains(cause), "{error}");
 }
 
@@ -47,13 +50,24 @@ fn a_model_loads_from_shards() {
     }
     std::fs::remove_file(tiny.folder.path().join("model.safetensors")).unwrap();
     assert_refused(&tiny, "model.safetensors", "no such file");
-    tiny.write("model.safetensors.index.json", json!({"weight_map": homes}).to_string());
+    tiny.write(
+        "model.safetensors.index.json",
+        json!({"weight_map": homes}).to_string(),
+    );
     TinyLlama::assert_is(tiny.load());
 
     std::fs::remove_file(tiny.folder.path().join("b.safetensors")).unwrap();
     assert_refused(&tiny, "b.safetensors", "no such file");
-    tiny.write("model.safetensors.index.json", json!({"weight_map": {"x": "../a"}}).to_string());
-    assert!(tiny.load().unwrap_err().to_string().contains("`../a`, outside the model"));
+    tiny.write(
+        "model.safetensors.index.json",
+        json!({"weight_map": {"x": "../a"}}).to_string(),
+    );
+    assert!(
+        tiny.load()
+            .unwrap_err()
+            .to_string()
+            .contains("`../a`, outside the model")
+    );
 }
 
 #[cfg(unix)]
@@ -76,14 +90,22 @@ fn the_config_may_name_the_weights_file() {
 #[test]
 fn an_adapter_is_refused_rather_than_left_out() {
     let tiny = TinyLlama::new();
-    tiny.write("adapter_config.json", json!({"peft_type": "LORA"}).to_string());
+    tiny.write(
+        "adapter_config.json",
+        json!({"peft_type": "LORA"}).to_string(),
+    );
     assert_refused(&tiny, "adapter_config.json", "merge");
 }
 
 fn last_logits(tiny: &TinyLlama) -> Vec<f32> {
     let (model, tokens): (_, Vec<u32>) = (tiny.load().unwrap(), expected("tiny-llama", "/tokens"));
     let mut cache = model.decoder().cache(64).unwrap();
-    model.decoder().forward(&mut cache, &tokens).unwrap().to_vec().unwrap()
+    model
+        .decoder()
+        .forward(&mut cache, &tokens)
+        .unwrap()
+        .to_vec()
+        .unwrap()
 }
 
 #[test]
@@ -98,19 +120,26 @@ fn settings_of_the_network_give_what_they_give_in_transformers() {
 
 #[test]
 fn a_tied_table_may_be_stored_under_either_name_or_both_or_with_no_prefix() {
-    let (mut tiny, names) = (TinyLlama::new(), ["model.embed_tokens.weight", "lm_head.weight"]);
+    let (mut tiny, names) = (
+        TinyLlama::new(),
+        ["model.embed_tokens.weight", "lm_head.weight"],
+    );
     let table = tiny.weights[names[0]].clone();
     tiny.weights.insert(names[1].into(), table);
     tiny.save_weights();
     let (both, untied) = (tiny.weights.clone(), last_logits(&tiny));
 
     tiny.configure(json!({"tie_word_embeddings": true}));
-    for (left_out, prefix) in
-        [("", "model."), (names[0], "model."), (names[1], "model."), (names[1], "")]
-    {
+    for (left_out, prefix) in [
+        ("", "model."),
+        (names[0], "model."),
+        (names[1], "model."),
+        (names[1], ""),
+    ] {
         let kept = both.iter().filter(|(name, _)| *name != left_out);
-        tiny.weights =
-            kept.map(|(name, it)| (name.replace("model.", prefix), it.clone())).collect();
+        tiny.weights = kept
+            .map(|(name, it)| (name.replace("model.", prefix), it.clone()))
+            .collect();
         tiny.save_weights();
         assert_close(&last_logits(&tiny), &untied, 1e-5);
     }
@@ -124,7 +153,9 @@ fn the_automatic_precision_is_the_checkpoints_own() {
         model.map(|model| model.dtype())
     };
     assert_eq!(auto(&tiny), Ok(DType::F32));
-    tiny.weights.values_mut().for_each(|it| *it = it.to_dtype(DType::BF16).unwrap());
+    tiny.weights
+        .values_mut()
+        .for_each(|it| *it = it.to_dtype(DType::BF16).unwrap());
     tiny.save_weights();
     assert_eq!(auto(&tiny), Ok(DType::BF16));
     tiny.configure(json!({"torch_dtype": "float16"}));
@@ -139,17 +170,30 @@ fn the_automatic_precision_is_the_checkpoints_own() {
 fn only_a_file_of_the_model_on_disk_has_a_path() {
     let tiny = TinyLlama::new();
     let files = ModelFiles::folder(&tiny.folder);
-    assert_eq!(files.path("config.json"), Ok(Some(tiny.folder.path().join("config.json"))));
+    assert_eq!(
+        files.path("config.json"),
+        Ok(Some(tiny.folder.path().join("config.json")))
+    );
     assert_eq!(files.path("README.md"), Ok(None));
-    assert!(matches!(files.path("../config.json"), Err(Error::Input { .. })));
-    assert_eq!(ModelFiles::bytes([("config.json", &b"{}"[..])]).path("config.json"), Ok(None));
+    assert!(matches!(
+        files.path("../config.json"),
+        Err(Error::Input { .. })
+    ));
+    assert_eq!(
+        ModelFiles::bytes([("config.json", &b"{}"[..])]).path("config.json"),
+        Ok(None)
+    );
 }
 
 #[test]
 fn a_config_that_counts_too_few_layers_is_refused() {
     let tiny = TinyLlama::new();
     tiny.configure(json!({"num_hidden_layers": 1}));
-    assert_refused(&tiny, "model.safetensors", "more layers than its config says");
+    assert_refused(
+        &tiny,
+        "model.safetensors",
+        "more layers than its config says",
+    );
 }
 
 #[test]
@@ -163,7 +207,9 @@ fn configs_may_have_extra_keys_newer_names_and_any_encoding() {
         },
     }));
     let from_python = r#"{"range": [-Infinity, NaN], "quote": "\"NaN\\","#;
-    let config = String::from_utf8(tiny.read("config.json")).unwrap().replacen('{', from_python, 1);
+    let config = String::from_utf8(tiny.read("config.json"))
+        .unwrap()
+        .replacen('{', from_python, 1);
     for bytes in encodings(&config) {
         tiny.write("config.json", bytes);
         TinyLlama::assert_is(tiny.load());
@@ -178,7 +224,10 @@ fn a_config_that_cannot_be_honoured_is_refused_by_name() {
         ("model_type", json!(null)),
         ("hidden_act", json!("prelu")),
         ("is_causal", json!(false)),
-        ("layer_types", json!(["full_attention", "sliding_attention"])),
+        (
+            "layer_types",
+            json!(["full_attention", "sliding_attention"]),
+        ),
         ("attention_chunk_size", json!(8)),
         ("per_layer_config", json!({"1": {"rms_norm_eps": 1}})),
         ("configuration_files", json!(["config.4.0.0.json"])),
@@ -202,7 +251,10 @@ fn a_config_that_cannot_be_honoured_is_refused_by_name() {
     for (name, value) in cases {
         tiny.configure(json!({name: value}));
         let error = tiny.load().unwrap_err();
-        assert!(matches!(&error, Error::Config { key, .. } if key.starts_with(name)), "{error}");
+        assert!(
+            matches!(&error, Error::Config { key, .. } if key.starts_with(name)),
+            "{error}"
+        );
     }
 
     let files = ModelFiles::folder(&tiny.folder);
@@ -210,7 +262,12 @@ fn a_config_that_cannot_be_honoured_is_refused_by_name() {
     assert!(
         refusal.ends_with(r#"`model_type` is "llama", which is not supported; it must be "bert""#)
     );
-    assert!(ResNetConfig::read(&files).unwrap_err().to_string().contains("`architecture`"));
+    assert!(
+        ResNetConfig::read(&files)
+            .unwrap_err()
+            .to_string()
+            .contains("`architecture`")
+    );
 }
 
 #[test]
@@ -219,7 +276,15 @@ fn broken_files_are_named_with_the_cause() {
         let tiny = TinyLlama::new();
         let whole = tiny.read(file);
         tiny.write(file, &whole[..whole.len() / 2]);
-        assert_refused(&tiny, file, if file.ends_with("json") { "EOF" } else { "truncated" });
+        assert_refused(
+            &tiny,
+            file,
+            if file.ends_with("json") {
+                "EOF"
+            } else {
+                "truncated"
+            },
+        );
         tiny.write(file, LFS_POINTER);
         assert_refused(&tiny, file, "Git LFS pointer");
         std::fs::remove_file(tiny.folder.path().join(file)).unwrap();
@@ -233,12 +298,16 @@ fn a_missing_misshapen_or_quantised_weight_is_named() {
     let weight = tiny.weights[name].clone();
     let cases = [
         (None, "is missing"),
-        (weight.t().ok(), "has shape [24, 36], but the config needs [36, 24]"),
+        (
+            weight.t().ok(),
+            "has shape [24, 36], but the config needs [36, 24]",
+        ),
         (weight.to_dtype(DType::I8).ok(), "is i8"),
     ];
     for (replacement, cause) in cases {
         tiny.weights.remove(name);
-        tiny.weights.extend(replacement.map(|tensor| (name.into(), tensor)));
+        tiny.weights
+            .extend(replacement.map(|tensor| (name.into(), tensor)));
         tiny.save_weights();
         assert_refused(&tiny, "model.safetensors", &format!("`{name}` {cause}"));
     }

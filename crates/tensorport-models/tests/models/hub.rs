@@ -10,8 +10,20 @@ fn a_name_that_could_leave_its_folder_in_the_cache_is_refused() {
         assert!(is_refused(ModelFiles::hub(id).err()), "{id}");
     }
     let files = ModelFiles::hub("a/b").unwrap();
-    for revision in ["", "..", "/main", "refs/../../x", "a//b", "a\\b", "c:main", "a\nb"] {
-        assert!(is_refused(files.clone().revision(revision).err()), "{revision}");
+    for revision in [
+        "",
+        "..",
+        "/main",
+        "refs/../../x",
+        "a//b",
+        "a\\b",
+        "c:main",
+        "a\nb",
+    ] {
+        assert!(
+            is_refused(files.clone().revision(revision).err()),
+            "{revision}"
+        );
     }
     for name in ["", "..", "/etc", "a/../../b"] {
         assert!(is_refused(files.path(name).err()), "{name}");

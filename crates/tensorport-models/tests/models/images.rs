@@ -15,12 +15,18 @@ pub fn patterned(width: usize, height: usize) -> Image {
 
 fn theirs(width: u32, height: u32) -> DynamicImage {
     let levels = pattern((width * height * 3) as usize, 0, 251).map(|level| level as u8);
-    RgbImage::from_raw(width, height, levels.collect()).unwrap().into()
+    RgbImage::from_raw(width, height, levels.collect())
+        .unwrap()
+        .into()
 }
 
 fn ours(image: &DynamicImage) -> Image {
-    Image::from_rgb(image.width() as usize, image.height() as usize, image.to_rgb8().into_raw())
-        .unwrap()
+    Image::from_rgb(
+        image.width() as usize,
+        image.height() as usize,
+        image.to_rgb8().into_raw(),
+    )
+    .unwrap()
 }
 
 fn saved(image: impl Into<DynamicImage>, format: ImageFormat) -> Vec<u8> {
@@ -31,7 +37,9 @@ fn saved(image: impl Into<DynamicImage>, format: ImageFormat) -> Vec<u8> {
 
 #[test]
 fn preprocessing_gives_the_very_pixels_that_timm_gives() {
-    let classifier = published("resnet18", |files| Classifier::load(files, DType::F32, &cpu()));
+    let classifier = published("resnet18", |files| {
+        Classifier::load(files, DType::F32, &cpu())
+    });
     let (mean, deviation) = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]);
     for case in expected::<Vec<BTreeMap<String, u64>>>("resnet18", "/images") {
         let image = patterned(case["width"] as usize, case["height"] as usize);
@@ -40,7 +48,9 @@ fn preprocessing_gives_the_very_pixels_that_timm_gives() {
             let channel = index / (224 * 224);
             ((value * deviation[channel] + mean[channel]) * 255.0).round() as u64
         });
-        let terms = levels.zip(pattern(values.len(), 0, 1009)).map(|(level, it)| level * (it + 1));
+        let terms = levels
+            .zip(pattern(values.len(), 0, 1009))
+            .map(|(level, it)| level * (it + 1));
         assert_eq!(terms.sum::<u64>(), case["checksum"], "{image:?}");
     }
 }
@@ -56,9 +66,11 @@ fn every_kind_of_pixel_reads_as_rgb() {
         assert_eq!(Image::decode(&file), Ok(ours(&colour)));
     }
     let grey = colour.grayscale();
-    for file in
-        [saved(grey.clone(), png), saved(grey.to_luma16(), png), saved(grey.to_luma_alpha8(), png)]
-    {
+    for file in [
+        saved(grey.clone(), png),
+        saved(grey.to_luma16(), png),
+        saved(grey.to_luma_alpha8(), png),
+    ] {
         assert_eq!(Image::decode(&file), Ok(ours(&grey)));
     }
 }
@@ -81,9 +93,17 @@ fn a_turned_photograph_is_set_upright() {
     assert_eq!(Image::decode(&png), Ok(ours(&upright)));
 
     let plain = saved(upright, ImageFormat::Jpeg);
-    let segment = [&[0xFF, 0xE1, 0, exif.len() as u8 + 8][..], b"Exif\0\0", exif].concat();
+    let segment = [
+        &[0xFF, 0xE1, 0, exif.len() as u8 + 8][..],
+        b"Exif\0\0",
+        exif,
+    ]
+    .concat();
     let turned = Image::decode(&[&plain[..2], &segment, &plain[2..]].concat());
-    assert_eq!(turned, Ok(ours(&image::load_from_memory(&plain).unwrap().rotate90())));
+    assert_eq!(
+        turned,
+        Ok(ours(&image::load_from_memory(&plain).unwrap().rotate90()))
+    );
 }
 
 #[test]

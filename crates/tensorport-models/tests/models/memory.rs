@@ -30,16 +30,27 @@ fn held(device: &Device) -> usize {
 /// Saves seeded weights in f32, and runs them in each dtype, with no cap and with the bound as one.
 fn assert_fits((name, dtypes): Setting, config: &Value, shapes: &Shapes, run: Run) {
     let (folder, generator) = (TempDir::new().unwrap(), Generator::new(0));
-    let seeded = |shape| generator.rand(shape, DType::F32, &cpu()).unwrap().mul(0.01).unwrap();
+    let seeded = |shape| {
+        generator
+            .rand(shape, DType::F32, &cpu())
+            .unwrap()
+            .mul(0.01)
+            .unwrap()
+    };
     let tensors = shapes.iter().map(|(name, shape)| (name, seeded(shape)));
     safetensors::save(folder.path().join("model.safetensors"), tensors).unwrap();
     std::fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
     let files = ModelFiles::folder(&folder);
-    let count: usize = shapes.iter().map(|(_, shape)| shape.iter().product::<usize>()).sum();
+    let count: usize = shapes
+        .iter()
+        .map(|(_, shape)| shape.iter().product::<usize>())
+        .sum();
 
     for &dtype in dtypes {
         let open = || open_or_skip(name, &DeviceOptions::new());
-        let (Some(free), Some(capped)) = (open(), open()) else { return };
+        let (Some(free), Some(capped)) = (open(), open()) else {
+            return;
+        };
         let [activations, held] = run(&files, dtype, &free).unwrap();
         let (weights, peak) = (dtype.bytes_for(count), free.memory().peak);
         let most = weights * 115 / 100 + activations;
@@ -63,7 +74,10 @@ fn transformer(model_type: &str) -> Value {
 
 fn decoder(setting: Setting) {
     let mut shapes = vec![
-        ("model.embed_tokens.weight".to_owned(), vec![VOCABULARY, WIDTH]),
+        (
+            "model.embed_tokens.weight".to_owned(),
+            vec![VOCABULARY, WIDTH],
+        ),
         ("model.norm.weight".to_owned(), vec![WIDTH]),
     ];
     for layer in 0..LAYERS {
@@ -79,20 +93,39 @@ fn decoder(setting: Setting) {
         add("input_layernorm", &[WIDTH]);
         add("post_attention_layernorm", &[WIDTH]);
     }
-    assert_fits(setting, &transformer("llama"), &shapes, |files, dtype, device| {
-        let llama = Llama::new(&LlamaConfig::read(files)?, &Weights::open(files, dtype, device)?)?;
-        let mut cache = llama.cache(40)?;
-        for length in LENGTHS {
-            llama.forward(&mut cache, &vec![5; length])?.to_vec::<f32>()?;
-        }
-        let (cached, step) = (2 * LAYERS * 40 * WIDTH, 16 * 3 * (HIDDEN + WIDTH));
-        Ok([dtype.bytes_for(cached + step), held(device)])
-    });
+    assert_fits(
+        setting,
+        &transformer("llama"),
+        &shapes,
+        |files, dtype, device| {
+            let llama = Llama::new(
+                &LlamaConfig::read(files)?,
+                &Weights::open(files, dtype, device)?,
+            )?;
+            let mut cache = llama.cache(40)?;
+            for length in LENGTHS {
+                llama
+                    .forward(&mut cache, &vec![5; length])?
+                    .to_vec::<f32>()?;
+            }
+            let (cached, step) = (2 * LAYERS * 40 * WIDTH, 16 * 3 * (HIDDEN + WIDTH));
+            Ok([dtype.bytes_for(cached + step), held(device)])
+        },
+    );
 }
 
 fn encoder(setting: Setting) {
-    let table = |part, rows| (format!("embeddings.{part}_embeddings.weight"), vec![rows, WIDTH]);
-    let mut shapes = vec![table("word", VOCABULARY), table("position", 64), table("token_type", 2)];
+    let table = |part, rows| {
+        (
+            format!("embeddings.{part}_embeddings.weight"),
+            vec![rows, WIDTH],
+        )
+    };
+    let mut shapes = vec![
+        table("word", VOCABULARY),
+        table("position", 64),
+        table("token_type", 2),
+    ];
     let mut add = |part: &str, shape: &[usize]| {
         shapes.push((format!("{part}.weight"), shape.into()));
         shapes.push((format!("{part}.bias"), shape[..1].into()));
@@ -107,21 +140,32 @@ fn encoder(setting: Setting) {
         add(&format!("{layer}.output.dense"), &[WIDTH, HIDDEN]);
         add(&format!("{layer}.output.LayerNorm"), &[WIDTH]);
     }
-    assert_fits(setting, &transformer("bert"), &shapes, |files, dtype, device| {
-        let bert = Bert::new(&BertConfig::read(files)?, &Weights::open(files, dtype, device)?)?;
-        let network = compile(move |x| Ok(vec![bert.forward(&x[0], None)?]));
-        let mut activations = 0;
-        for length in LENGTHS {
-            let tokens = [Tensor::ones([1, length], DType::I32, device)?];
-            activations = activations.max(network.plan(&tokens)?.peak_memory());
-            network.call(tokens)?[0].to_bytes()?;
-        }
-        Ok([activations, held(device)])
-    });
+    assert_fits(
+        setting,
+        &transformer("bert"),
+        &shapes,
+        |files, dtype, device| {
+            let bert = Bert::new(
+                &BertConfig::read(files)?,
+                &Weights::open(files, dtype, device)?,
+            )?;
+            let network = compile(move |x| Ok(vec![bert.forward(&x[0], None)?]));
+            let mut activations = 0;
+            for length in LENGTHS {
+                let tokens = [Tensor::ones([1, length], DType::I32, device)?];
+                activations = activations.max(network.plan(&tokens)?.peak_memory());
+                network.call(tokens)?[0].to_bytes()?;
+            }
+            Ok([activations, held(device)])
+        },
+    );
 }
 
 fn classifier(setting: Setting) {
-    let mut shapes = vec![("fc.weight".into(), vec![10, 512]), ("fc.bias".into(), vec![10])];
+    let mut shapes = vec![
+        ("fc.weight".into(), vec![10, 512]),
+        ("fc.bias".into(), vec![10]),
+    ];
     let mut add = |conv: String, norm: String, shape: [usize; 4]| {
         shapes.push((format!("{conv}.weight"), shape.into()));
         let parts = ["weight", "bias", "running_mean", "running_var"];
@@ -130,9 +174,21 @@ fn classifier(setting: Setting) {
     add("conv1".into(), "bn1".into(), [64, 3, 7, 7]);
     for (stage, block) in (0..4).flat_map(|stage| [(stage, 0), (stage, 1)]) {
         let (at, outputs) = (format!("layer{}.{block}", stage + 1), 64 << stage);
-        let inputs = if stage > 0 && block == 0 { outputs / 2 } else { outputs };
-        add(format!("{at}.conv1"), format!("{at}.bn1"), [outputs, inputs, 3, 3]);
-        add(format!("{at}.conv2"), format!("{at}.bn2"), [outputs, outputs, 3, 3]);
+        let inputs = if stage > 0 && block == 0 {
+            outputs / 2
+        } else {
+            outputs
+        };
+        add(
+            format!("{at}.conv1"),
+            format!("{at}.bn1"),
+            [outputs, inputs, 3, 3],
+        );
+        add(
+            format!("{at}.conv2"),
+            format!("{at}.bn2"),
+            [outputs, outputs, 3, 3],
+        );
         if inputs != outputs {
             add(
                 format!("{at}.downsample.0"),
@@ -143,11 +199,17 @@ fn classifier(setting: Setting) {
     }
     let config = json!({"architecture": "resnet18", "num_classes": 10});
     assert_fits(setting, &config, &shapes, |files, dtype, device| {
-        let resnet =
-            ResNet::new(&ResNetConfig::read(files)?, &Weights::open(files, dtype, device)?)?;
+        let resnet = ResNet::new(
+            &ResNetConfig::read(files)?,
+            &Weights::open(files, dtype, device)?,
+        )?;
         let network = compile(move |x| Ok(vec![resnet.forward(&x[0])?]));
         // A software GPU would take long over a whole image.
-        let side = if device.info().class.is_real_gpu() { 224 } else { 32 };
+        let side = if device.info().class.is_real_gpu() {
+            224
+        } else {
+            32
+        };
         let image = [Tensor::ones([1, 3, side, side], dtype, device)?];
         for _ in 0..2 {
             network.call(image.clone())?[0].to_bytes()?;

@@ -9,7 +9,10 @@ use tokenizers::{Tokenizer, TruncationParams};
 
 #[test]
 fn an_outside_plugin_passes_its_own_tests() {
-    let (here, copy) = (Path::new(env!("CARGO_MANIFEST_DIR")), env!("CARGO_TARGET_TMPDIR"));
+    let (here, copy) = (
+        Path::new(env!("CARGO_MANIFEST_DIR")),
+        env!("CARGO_TARGET_TMPDIR"),
+    );
     let (crates, copy) = (here.parent().unwrap(), Path::new(copy).join("abacus"));
     for folder in ["src", "tests"] {
         copy_folder(&here.join("tests/abacus").join(folder), &copy.join(folder));
@@ -22,10 +25,25 @@ fn an_outside_plugin_passes_its_own_tests() {
     fs::write(copy.join("minilm.json"), minilm_cases().to_string()).unwrap();
 
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["test", "--release", "--offline", "--test", "abacus", "--target-dir", "target"]);
-    let output = cargo.current_dir(copy).env_remove("TENSORPORT_DEVICE").output().unwrap();
+    cargo.args([
+        "test",
+        "--release",
+        "--offline",
+        "--test",
+        "abacus",
+        "--target-dir",
+        "target",
+    ]);
+    let output = cargo
+        .current_dir(copy)
+        .env_remove("TENSORPORT_DEVICE")
+        .output()
+        .unwrap();
     let [report, errors] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
-    assert!(output.status.success() && report.contains("5 passed"), "{report}\n{errors}");
+    assert!(
+        output.status.success() && report.contains("5 passed"),
+        "{report}\n{errors}"
+    );
 }
 
 fn copy_folder(from: &Path, to: &Path) {
@@ -43,17 +61,32 @@ fn copy_folder(from: &Path, to: &Path) {
 fn minilm_cases() -> serde_json::Value {
     let folder = downloaded_minilm();
     let mut tokenizer = Tokenizer::from_file(folder.join("tokenizer.json")).unwrap();
-    let cut = TruncationParams { max_length: 256, ..Default::default() };
-    tokenizer.with_padding(None).with_truncation(Some(cut)).unwrap();
+    let cut = TruncationParams {
+        max_length: 256,
+        ..Default::default()
+    };
+    tokenizer
+        .with_padding(None)
+        .with_truncation(Some(cut))
+        .unwrap();
     let encode = |text: String| tokenizer.encode(text, true).unwrap().get_ids().to_vec();
-    let tokens = expected::<Vec<String>>("minilm", "/texts").into_iter().map(encode);
-    let cases: Vec<_> = tokens.zip(expected::<Vec<Vec<f32>>>("minilm", "/embeddings")).collect();
+    let tokens = expected::<Vec<String>>("minilm", "/texts")
+        .into_iter()
+        .map(encode);
+    let cases: Vec<_> = tokens
+        .zip(expected::<Vec<Vec<f32>>>("minilm", "/embeddings"))
+        .collect();
     serde_json::json!([folder, cases])
 }
 
 fn downloaded_minilm() -> PathBuf {
     published("minilm", |files| {
         Embedder::load(files, DType::F32, &cpu())?;
-        Ok(files.path("tokenizer.json")?.unwrap().parent().unwrap().into())
+        Ok(files
+            .path("tokenizer.json")?
+            .unwrap()
+            .parent()
+            .unwrap()
+            .into())
     })
 }

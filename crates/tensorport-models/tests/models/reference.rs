@@ -40,9 +40,14 @@ fn strictly(name: &str, check: fn(&Device)) {
 /// Each of our embeddings beside PyTorch's.
 fn embeddings(device: &Device, dtype: DType) -> Vec<(Vec<f32>, Vec<f32>)> {
     let embedder = published("minilm", |files| Embedder::load(files, dtype, device));
-    let found = embedder.embed(&expected::<Vec<String>>("minilm", "/texts")).unwrap();
+    let found = embedder
+        .embed(&expected::<Vec<String>>("minilm", "/texts"))
+        .unwrap();
     assert_eq!(found.len(), 4);
-    found.into_iter().zip(expected::<Vec<_>>("minilm", "/embeddings")).collect()
+    found
+        .into_iter()
+        .zip(expected::<Vec<_>>("minilm", "/embeddings"))
+        .collect()
 }
 
 fn minilm_f32(device: &Device) {
@@ -55,18 +60,28 @@ fn minilm_halves(device: &Device) {
     for dtype in [DType::F16, DType::BF16] {
         for (found, expected) in embeddings(device, dtype) {
             let cosine: f32 = found.iter().zip(&expected).map(|(a, b)| a * b).sum();
-            assert!((0.999..1.0001).contains(&cosine), "the cosine is {cosine} in {dtype}");
+            assert!(
+                (0.999..1.0001).contains(&cosine),
+                "the cosine is {cosine} in {dtype}"
+            );
         }
     }
 }
 
 fn smollm2(device: &Device) {
-    let model = published("smollm2", |files| LanguageModel::load(files, DType::F32, device));
+    let model = published("smollm2", |files| {
+        LanguageModel::load(files, DType::F32, device)
+    });
     for case in expected::<Vec<serde_json::Value>>("smollm2", "/cases") {
-        let (prompt, options) =
-            (case["prompt"].as_str().unwrap(), GenerateOptions::new().max_tokens(32));
+        let (prompt, options) = (
+            case["prompt"].as_str().unwrap(),
+            GenerateOptions::new().max_tokens(32),
+        );
         let (tokens, text) = tokens_and_text(model.conversation().generate(prompt, &options));
-        assert_eq!((json!(tokens), json!(text)), (case["tokens"].clone(), case["text"].clone()));
+        assert_eq!(
+            (json!(tokens), json!(text)),
+            (case["tokens"].clone(), case["text"].clone())
+        );
     }
     assert_eq!(model.decoder().traces(), 1);
 }
@@ -76,10 +91,16 @@ fn llama3(device: &Device) {
 }
 
 fn resnet18(device: &Device) {
-    let classifier = published("resnet18", |files| Classifier::load(files, DType::F32, device));
+    let classifier = published("resnet18", |files| {
+        Classifier::load(files, DType::F32, device)
+    });
     let mut predictions = classifier.classify(&patterned(400, 300)).unwrap();
     assert!(predictions.is_sorted_by(|a, b| a.probability >= b.probability));
-    assert_close(&[predictions.iter().map(|it| it.probability).sum()], &[1.0], 1e-4);
+    assert_close(
+        &[predictions.iter().map(|it| it.probability).sum()],
+        &[1.0],
+        1e-4,
+    );
 
     predictions.sort_by_key(|it| it.index);
     let logits: Vec<f32> = predictions.iter().map(|it| it.logit).collect();
@@ -110,14 +131,25 @@ fn many_lengths(device: &Device) {
         for length in lengths.by_ref().take(count) {
             let tokens = Tensor::randint(0, 1000, [1, length], DType::I32, device).unwrap();
             let valid = Tensor::from_slice(&[length as i32], [1], device).unwrap();
-            let states = network.call([tokens, valid]).unwrap()[0].to_vec::<f32>().unwrap();
+            let states = network.call([tokens, valid]).unwrap()[0]
+                .to_vec::<f32>()
+                .unwrap();
             assert_eq!(states.len(), length * config.width());
             assert!(states.iter().all(|value| value.is_finite()));
         }
         let memory = device.memory();
-        (gpu.map_or(0, GpuBackend::compiled_kernels), memory.live + memory.cached)
+        (
+            gpu.map_or(0, GpuBackend::compiled_kernels),
+            memory.live + memory.cached,
+        )
     };
     let ((early_kernels, _), (_, half_way), (kernels, memory)) = (run(10), run(90), run(100));
-    assert!(kernels - early_kernels <= 5, "{early_kernels} kernels became {kernels}");
-    assert!(memory <= half_way + half_way / 4, "{half_way} bytes became {memory}");
+    assert!(
+        kernels - early_kernels <= 5,
+        "{early_kernels} kernels became {kernels}"
+    );
+    assert!(
+        memory <= half_way + half_way / 4,
+        "{half_way} bytes became {memory}"
+    );
 }

@@ -37,12 +37,19 @@ pub fn pattern(count: usize, seed: u64, modulus: u64) -> impl Iterator<Item = u6
 pub fn assert_close(found: &[f32], expected: &[f32], tolerance: f32) {
     assert_eq!(found.len(), expected.len());
     for (index, (found, expected)) in found.iter().zip(expected).enumerate() {
-        assert!((found - expected).abs() <= tolerance, "[{index}] is {found}, not {expected}");
+        assert!(
+            (found - expected).abs() <= tolerance,
+            "[{index}] is {found}, not {expected}"
+        );
     }
 }
 
 pub fn tokens_and_text(generation: Result<Generation<'_>>) -> (Vec<u32>, String) {
-    generation.unwrap().map(Result::unwrap).map(|piece| (piece.token, piece.text)).unzip()
+    generation
+        .unwrap()
+        .map(Result::unwrap)
+        .map(|piece| (piece.token, piece.text))
+        .unzip()
 }
 
 /// A folder with the model of `tiny-llama.json`, whose tokens are the words `w0` to `w39`.
@@ -54,7 +61,10 @@ pub struct TinyLlama {
 impl TinyLlama {
     pub fn new() -> Self {
         let weights = Self::patterned(expected("tiny-llama", "/shapes"));
-        let model = Self { folder: TempDir::new().unwrap(), weights };
+        let model = Self {
+            folder: TempDir::new().unwrap(),
+            weights,
+        };
         model.save_weights();
         model.configure(json!({}));
         let words: BTreeMap<_, _> = (0..40).map(|id| (format!("w{id}"), id)).collect();
@@ -70,8 +80,14 @@ impl TinyLlama {
     pub fn patterned(shapes: BTreeMap<String, Vec<usize>>) -> BTreeMap<String, Tensor> {
         let weight = |(name, shape): (String, Vec<usize>)| {
             let centre = if name.contains("norm") { 1.0 } else { 0.0 };
-            let numbers = pattern(shape.iter().product(), name.bytes().map(u64::from).sum(), 1009);
-            let values: Vec<f32> = numbers.map(|it| it as f32 / 1009.0 - 0.5 + centre).collect();
+            let numbers = pattern(
+                shape.iter().product(),
+                name.bytes().map(u64::from).sum(),
+                1009,
+            );
+            let values: Vec<f32> = numbers
+                .map(|it| it as f32 / 1009.0 - 0.5 + centre)
+                .collect();
             (name, Tensor::from_slice(&values, shape, &cpu()).unwrap())
         };
         shapes.into_iter().map(weight).collect()
@@ -81,7 +97,10 @@ impl TinyLlama {
     pub fn configure(&self, changes: Value) {
         let mut config: serde_json::Map<_, _> = expected("tiny-llama", "/config");
         config.extend(changes.as_object().unwrap().clone());
-        self.write("config.json", serde_json::to_string_pretty(&config).unwrap());
+        self.write(
+            "config.json",
+            serde_json::to_string_pretty(&config).unwrap(),
+        );
     }
 
     pub fn save_weights(&self) {
@@ -111,7 +130,9 @@ impl TinyLlama {
         let (llama, (prompt, steps)) = (model.decoder(), tokens.split_at(45));
         let mut cache = llama.cache(64).unwrap();
         let parts = [prompt].into_iter().chain(steps.chunks(1));
-        let logits: Vec<_> = parts.map(|part| llama.forward(&mut cache, part).unwrap()).collect();
+        let logits: Vec<_> = parts
+            .map(|part| llama.forward(&mut cache, part).unwrap())
+            .collect();
         let last = logits.last().unwrap().to_vec().unwrap();
         assert_close(&last, &expected::<Vec<f32>>("tiny-llama", "/logits"), 1e-4);
     }

@@ -41,13 +41,20 @@ impl Tiny {
         let mut shapes = Vec::new();
         for (module, shape) in &self.shapes {
             shapes.push((format!("{module}.weight"), &shape[..]));
-            let norm = module.replace("conv", "bn").replace("downsample.0", "downsample.1");
+            let norm = module
+                .replace("conv", "bn")
+                .replace("downsample.0", "downsample.1");
             let vectors = ["bias", "weight", "running_mean", "running_var"];
             let count = if module == "fc" { 1 } else { vectors.len() };
-            shapes.extend(vectors[..count].iter().map(|it| (format!("{norm}.{it}"), &shape[..1])));
+            shapes.extend(
+                vectors[..count]
+                    .iter()
+                    .map(|it| (format!("{norm}.{it}"), &shape[..1])),
+            );
         }
-        let weights =
-            shapes.iter().map(|(name, it)| (self.prefix.clone() + name, weight(name, it)));
+        let weights = shapes
+            .iter()
+            .map(|(name, it)| (self.prefix.clone() + name, weight(name, it)));
         let folder = tempfile::tempdir().unwrap();
         safetensors::save(folder.path().join("model.safetensors"), weights).unwrap();
         std::fs::write(folder.path().join("config.json"), self.config.to_string()).unwrap();
@@ -75,17 +82,29 @@ impl Tiny {
 /// The same numbers as `weight` in `make_timm.py`.
 fn weight(name: &str, shape: &[usize]) -> Tensor {
     let (scale, centre) = match shape {
-        [_] => (1.0, f32::from(name.ends_with("weight") || name.ends_with("running_var"))),
-        _ => (3.0 / (shape[1..].iter().product::<usize>() as f32).sqrt(), 0.0),
+        [_] => (
+            1.0,
+            f32::from(name.ends_with("weight") || name.ends_with("running_var")),
+        ),
+        _ => (
+            3.0 / (shape[1..].iter().product::<usize>() as f32).sqrt(),
+            0.0,
+        ),
     };
-    let numbers = pattern(shape.iter().product(), name.bytes().map(u64::from).sum(), 1009);
+    let numbers = pattern(
+        shape.iter().product(),
+        name.bytes().map(u64::from).sum(),
+        1009,
+    );
     let values = Vec::from_iter(numbers.map(|it| (it as f32 / 1009.0 - 0.5) * scale + centre));
     Tensor::from_slice(&values, shape, &cpu()).unwrap()
 }
 
 #[test]
 fn each_network_gives_the_logits_that_timm_gives() {
-    expected::<Vec<Tiny>>("timm", "/networks").iter().for_each(Tiny::assert_agrees_with_timm);
+    expected::<Vec<Tiny>>("timm", "/networks")
+        .iter()
+        .for_each(Tiny::assert_agrees_with_timm);
 }
 
 #[test]
@@ -96,10 +115,16 @@ fn each_transform_gives_the_very_pixels_that_timm_gives() {
         checksums: Vec<u64>,
     }
     let sizes: Vec<[usize; 2]> = expected("timm", "/sizes");
-    for Case { settings, checksums } in expected::<Vec<Case>>("timm", "/transforms") {
+    for Case {
+        settings,
+        checksums,
+    } in expected::<Vec<Case>>("timm", "/transforms")
+    {
         let means = Vec::<f32>::deserialize(&settings["mean"]).unwrap();
         let changes = json!({"pretrained_cfg": settings, "model_args": {"in_chans": null}});
-        let mut tiny = Tiny::new().with(changes).with(json!({"pretrained_cfg": {"std": 1}}));
+        let mut tiny = Tiny::new()
+            .with(changes)
+            .with(json!({"pretrained_cfg": {"std": 1}}));
         tiny.shapes.get_mut("conv1").unwrap()[1] = means.len();
         let classifier = tiny.load().unwrap();
         for (&[width, height], checksum) in sizes.iter().zip(checksums) {
@@ -109,8 +134,9 @@ fn each_transform_gives_the_very_pixels_that_timm_gives() {
             let planes = values.chunks(values.len() / means.len()).zip(&means);
             let levels = planes.flat_map(|(plane, mean)| plane.iter().map(move |it| it + mean));
             let terms = levels.zip(pattern(values.len(), 0, 1009));
-            let found: u64 =
-                terms.map(|(level, it)| (level * 255.0).round() as u64 * (it + 1)).sum();
+            let found: u64 = terms
+                .map(|(level, it)| (level * 255.0).round() as u64 * (it + 1))
+                .sum();
             assert_eq!(found, checksum, "{width} × {height} with {settings}");
         }
     }
@@ -123,7 +149,10 @@ fn a_sliver_or_a_tiny_crop_is_never_scaled_whole() {
             let settings = json!({
                 "crop_mode": mode, "interpolation": filter, "crop_pct": 1e-5, "mean": 0, "std": 1,
             });
-            let classifier = Tiny::new().with(json!({"pretrained_cfg": settings})).load().unwrap();
+            let classifier = Tiny::new()
+                .with(json!({"pretrained_cfg": settings}))
+                .load()
+                .unwrap();
             let white = Image::from_rgb(1, 50_000, vec![255; 150_000]).unwrap();
             let input = classifier.preprocess(&white).unwrap();
             assert_eq!(input.min(..).unwrap().item(), Ok(1f32), "{settings}");
@@ -134,8 +163,15 @@ fn a_sliver_or_a_tiny_crop_is_never_scaled_whole() {
 #[test]
 fn the_older_config_has_its_settings_at_the_top() {
     let mut tiny: Tiny = expected("timm", "/networks/1");
-    let settings = tiny.config.as_object_mut().unwrap().remove("pretrained_cfg").unwrap();
-    let tiny = tiny.with(settings).with(json!({"labels": ["a", "b", "c", "d", "e"]}));
+    let settings = tiny
+        .config
+        .as_object_mut()
+        .unwrap()
+        .remove("pretrained_cfg")
+        .unwrap();
+    let tiny = tiny
+        .with(settings)
+        .with(json!({"labels": ["a", "b", "c", "d", "e"]}));
     tiny.assert_agrees_with_timm();
     assert_eq!(tiny.labels(), ["a", "b", "c", "d", "e"]);
 }
@@ -154,15 +190,27 @@ fn the_top_level_outranks_the_pretrained_settings() {
         "label_names": {"4": "n04", "0": "n00", "1": "n01"},
         "label_descriptions": {"n00": "tench", "n04": "shark"},
     }));
-    assert_eq!(tiny.labels(), ["tench", "n01", "class 2", "class 3", "shark"]);
+    assert_eq!(
+        tiny.labels(),
+        ["tench", "n01", "class 2", "class 3", "shark"]
+    );
     assert_eq!(tiny.predictions()[0].name, "n00");
 }
 
 #[test]
 fn a_wrappers_prefix_is_dropped() {
-    for prefix in ["module.", "_orig_mod.", "_orig_mod.module.", "module._orig_mod.", "timm_model."]
-    {
-        Tiny { prefix: prefix.into(), ..Tiny::new() }.assert_agrees_with_timm();
+    for prefix in [
+        "module.",
+        "_orig_mod.",
+        "_orig_mod.module.",
+        "module._orig_mod.",
+        "timm_model.",
+    ] {
+        Tiny {
+            prefix: prefix.into(),
+            ..Tiny::new()
+        }
+        .assert_agrees_with_timm();
     }
 }
 
@@ -205,9 +253,14 @@ fn a_setting_that_cannot_be_honoured_is_refused_by_name() {
         ("pretrained_cfg.hf_hub_filename", json!("ema.safetensors")),
     ];
     for (path, value) in cases {
-        let changes = path.rsplit('.').fold(value, |value, key| json!({key: value}));
+        let changes = path
+            .rsplit('.')
+            .fold(value, |value, key| json!({key: value}));
         let error = Tiny::new().with(changes).load().unwrap_err();
-        assert!(matches!(&error, Error::Config { key, .. } if key == path), "{path}: {error}");
+        assert!(
+            matches!(&error, Error::Config { key, .. } if key == path),
+            "{path}: {error}"
+        );
         assert!(error.to_string().len() < 1200);
     }
 }

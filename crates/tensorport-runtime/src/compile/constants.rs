@@ -18,7 +18,10 @@ impl Constants {
         for tensor in constants {
             if let Some(lineage) = settled_lineage(&tensor.storage) {
                 let entry = known.entry((tensor.device().clone(), lineage)).or_default();
-                match entry.upgrade().filter(|storage| settled_lineage(storage).is_some()) {
+                match entry
+                    .upgrade()
+                    .filter(|storage| settled_lineage(storage).is_some())
+                {
                     Some(storage) => tensor.storage = storage,
                     None => *entry = Arc::downgrade(&tensor.storage),
                 }
@@ -29,6 +32,11 @@ impl Constants {
 
 /// The lineage of storage that has one, and that no outsider can write.
 fn settled_lineage(storage: &Storage) -> Option<u128> {
-    let Storage::Real(memory) = storage else { return None };
-    memory.lineage.get().filter(|_| !memory.contents.is_shared())
+    let Storage::Real(memory) = storage else {
+        return None;
+    };
+    memory
+        .lineage
+        .get()
+        .filter(|_| !memory.contents.is_shared())
 }

@@ -20,7 +20,10 @@ type Signature = (Vec<TensorFact>, Vec<Device>);
 
 impl Default for Graphs {
     fn default() -> Self {
-        Self(Mutex::new(LruCache::with_hasher(MOST_GRAPHS, FxBuildHasher)))
+        Self(Mutex::new(LruCache::with_hasher(
+            MOST_GRAPHS,
+            FxBuildHasher,
+        )))
     }
 }
 
@@ -40,9 +43,15 @@ impl Graphs {
     /// Keeps a module for later, if other sizes can use it.
     pub(super) fn keep(&self, module: &Arc<Module>, inputs: &[Tensor]) {
         let facts = Vec::from_iter(module.graph.inputs().map(|(_, fact)| fact.clone()));
-        if facts.iter().flat_map(TensorFact::dims).any(|dim| dim.fixed().is_none()) {
-            let _evicted =
-                self.0.lock().push(Arc::new((facts, devices_of(inputs))), module.clone());
+        if facts
+            .iter()
+            .flat_map(TensorFact::dims)
+            .any(|dim| dim.fixed().is_none())
+        {
+            let _evicted = self
+                .0
+                .lock()
+                .push(Arc::new((facts, devices_of(inputs))), module.clone());
         }
     }
 }
@@ -53,7 +62,11 @@ pub(super) fn prepare(module: &Module, inputs: &[Tensor], disabled: &[Pass]) -> 
     let mut module = partition(&rewritten, &devices_of(inputs))?;
     // Somebody else may write a shared tensor between calls, whatever its fact says.
     if !module.parameters.values().any(Tensor::is_shared)
-        && let Some(Folding { constants, names, rest }) = fold_constants(&module.graph)?
+        && let Some(Folding {
+            constants,
+            names,
+            rest,
+        }) = fold_constants(&module.graph)?
     {
         let constants = module.with_graph(constants);
         let values = untraced(|| interpret(&constants, Vec::new(), Bindings::NONE))?;
@@ -74,7 +87,11 @@ pub(super) fn bind<'a>(
 ) -> Result<Bindings> {
     let (facts, mut bindings) = (Vec::from_iter(facts), Bindings::new());
     if facts.len() != inputs.len() {
-        let reason = format!("the function takes {} inputs, not {}", facts.len(), inputs.len());
+        let reason = format!(
+            "the function takes {} inputs, not {}",
+            facts.len(),
+            inputs.len()
+        );
         return Err(Error::invalid_argument("call", reason));
     }
     for (at, (fact, input)) in facts.iter().zip(inputs).enumerate() {

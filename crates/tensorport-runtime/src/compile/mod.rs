@@ -101,7 +101,12 @@ fn signature(inputs: &[Tensor]) -> Vec<usize> {
 
 impl Compiled {
     fn new(definition: Definition) -> Self {
-        Self { definition, facts: None, disabled: Vec::new(), cache: Arc::default() }
+        Self {
+            definition,
+            facts: None,
+            disabled: Vec::new(),
+            cache: Arc::default(),
+        }
     }
 
     /// Declares a fact for each input, such as `"batch,seq,i64"`. A symbol must stand for one size
@@ -119,15 +124,24 @@ impl Compiled {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn with_input_facts(self, facts: impl IntoIterator<Item = impl ToString>) -> Result<Self> {
-        let facts =
-            facts.into_iter().map(|fact| fact.to_string().parse()).collect::<Result<_>>()?;
-        Ok(Self { facts: Some(facts), cache: Arc::default(), ..self })
+        let facts = facts
+            .into_iter()
+            .map(|fact| fact.to_string().parse())
+            .collect::<Result<_>>()?;
+        Ok(Self {
+            facts: Some(facts),
+            cache: Arc::default(),
+            ..self
+        })
     }
 
     /// Switches off one optimisation, to see what it does.
     pub fn without(mut self, pass: Pass) -> Self {
         self.disabled.push(pass);
-        Self { cache: Arc::default(), ..self }
+        Self {
+            cache: Arc::default(),
+            ..self
+        }
     }
 
     /// Calls the function. Later calls never overwrite its results.
@@ -153,7 +167,11 @@ impl Compiled {
             Definition::Function(function) => function(inputs),
             Definition::Graph(module) => {
                 let bindings = bind_inputs(module, &inputs)?;
-                interpret(&graphs::prepare(module, &inputs, &self.disabled)?, inputs, &bindings)
+                interpret(
+                    &graphs::prepare(module, &inputs, &self.disabled)?,
+                    inputs,
+                    &bindings,
+                )
             }
         }
     }
@@ -220,10 +238,19 @@ impl Compiled {
         self.cache.traces.fetch_add(1, Relaxed);
         let (module, _) = Tracer::run(&examples, None, |tracer| {
             let placeholder = |(at, input): (usize, &Tensor)| {
-                let fact = self.facts.as_ref().map_or_else(|| input.fact(), |it| it[at].clone());
+                let fact = self
+                    .facts
+                    .as_ref()
+                    .map_or_else(|| input.fact(), |it| it[at].clone());
                 tracer.record_one(Operation::Input(at.to_string()), [], input.device(), fact)
             };
-            function(inputs.iter().enumerate().map(placeholder).collect::<Result<_>>()?)
+            function(
+                inputs
+                    .iter()
+                    .enumerate()
+                    .map(placeholder)
+                    .collect::<Result<_>>()?,
+            )
         })?;
         Ok(module)
     }
@@ -240,7 +267,9 @@ impl Compiled {
     }
 
     fn bind_declared(&self, inputs: &[Tensor]) -> Result<Bindings> {
-        self.facts.as_ref().map_or(Ok(Bindings::new()), |facts| bind(facts.iter(), inputs))
+        self.facts
+            .as_ref()
+            .map_or(Ok(Bindings::new()), |facts| bind(facts.iter(), inputs))
     }
 }
 

@@ -16,8 +16,18 @@ pub(super) fn linear(
 ) -> Result<Tensor> {
     let (x, weight, last) = (inputs[0], inputs[1], inputs.len() - 1);
     let less = |inputs, activation| {
-        let op = Op::Linear { bias, activation, residual: false };
-        run(&op, inputs, &[], &[x.shape()[0], weight.shape()[0]], x.dtype())
+        let op = Op::Linear {
+            bias,
+            activation,
+            residual: false,
+        };
+        run(
+            &op,
+            inputs,
+            &[],
+            &[x.shape()[0], weight.shape()[0]],
+            x.dtype(),
+        )
     };
     match activation {
         _ if residual => less(&inputs[..last], activation)?.add(inputs[last]),
@@ -34,7 +44,9 @@ pub(super) fn softmax(x: &Tensor, log: bool) -> Result<Tensor> {
     let sum = map_reduce(ReduceOp::Sum, last, &args, wide, |x| (x[0] - x[1]).exp())?;
     let args = [args[0], args[1], (&sum).into()];
     match log {
-        true => map("log_softmax", &args, x.dtype(), |x| x[0] - x[1] - x[2].log()),
+        true => map("log_softmax", &args, x.dtype(), |x| {
+            x[0] - x[1] - x[2].log()
+        }),
         false => map("softmax", &args, x.dtype(), |x| (x[0] - x[1]).exp() / x[2]),
     }
 }
@@ -52,14 +64,28 @@ pub(super) fn norm(
         false => Tensor::zeros([], wide, x.device())?,
     };
     let args = [x.into(), (&mean).into()];
-    let squares = map_reduce(ReduceOp::Sum, last, &args, wide, |x| (x[0] - x[1]) * (x[0] - x[1]))?;
-    let args = [(&squares).into(), x.number(x.size(-1)? as f64), Arg::Scalar(epsilon)];
+    let squares = map_reduce(ReduceOp::Sum, last, &args, wide, |x| {
+        (x[0] - x[1]) * (x[0] - x[1])
+    })?;
+    let args = [
+        (&squares).into(),
+        x.number(x.size(-1)? as f64),
+        Arg::Scalar(epsilon),
+    ];
     let scale = map("norm", &args, wide, |x| (x[0] / x[1] + x[2]).sqrt().recip())?;
 
-    let weight = if has_weight { inputs[1].into() } else { x.number(1) };
-    let bias = inputs.get(1 + usize::from(has_weight)).map_or(x.number(0), |&bias| bias.into());
+    let weight = if has_weight {
+        inputs[1].into()
+    } else {
+        x.number(1)
+    };
+    let bias = inputs
+        .get(1 + usize::from(has_weight))
+        .map_or(x.number(0), |&bias| bias.into());
     let args = [x.into(), (&mean).into(), (&scale).into(), weight, bias];
-    map("norm", &args, x.dtype(), |x| (x[0] - x[1]) * x[2] * x[3] + x[4])
+    map("norm", &args, x.dtype(), |x| {
+        (x[0] - x[1]) * x[2] * x[3] + x[4]
+    })
 }
 
 /// Two passes over the values, because the mean of the squares cancels badly.
@@ -67,8 +93,18 @@ pub(super) fn variance(x: &Tensor, axes: usize, root: bool, divisor: Scalar) -> 
     let axes = Vec::from_iter(x.rank() - axes..x.rank());
     let mean = x.mean_as("var", &axes, x.dtype().compute_dtype())?;
     let args = [x.into(), (&mean).into()];
-    let squares =
-        map_reduce(ReduceOp::Sum, &axes, &args, mean.dtype(), |x| (x[0] - x[1]) * (x[0] - x[1]))?;
-    let finish: Formula = if root { |x| (x[0] / x[1]).sqrt() } else { |x| x[0] / x[1] };
-    map("var", &[(&squares).into(), Arg::Scalar(divisor)], x.dtype(), finish)
+    let squares = map_reduce(ReduceOp::Sum, &axes, &args, mean.dtype(), |x| {
+        (x[0] - x[1]) * (x[0] - x[1])
+    })?;
+    let finish: Formula = if root {
+        |x| (x[0] / x[1]).sqrt()
+    } else {
+        |x| x[0] / x[1]
+    };
+    map(
+        "var",
+        &[(&squares).into(), Arg::Scalar(divisor)],
+        x.dtype(),
+        finish,
+    )
 }

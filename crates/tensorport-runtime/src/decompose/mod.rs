@@ -21,35 +21,77 @@ use tensorport_core::op::PoolOp;
 impl Call<'_> {
     /// The results of a composite, from simpler ops.
     pub(crate) fn decompose(&self) -> Result<Tensors> {
-        let Call { inputs, scalars, .. } = *self;
-        let (x, shape, dtype) = (inputs[0], self.outputs[0].layout.shape(), self.outputs[0].dtype);
+        let Call {
+            inputs, scalars, ..
+        } = *self;
+        let (x, shape, dtype) = (
+            inputs[0],
+            self.outputs[0].layout.shape(),
+            self.outputs[0].dtype,
+        );
         let result = match (self.op, self.custom) {
             (_, Some(custom)) => {
                 let inputs = Vec::from_iter(inputs.iter().copied().cloned());
                 return Ok(call_site::outside(|| custom.decompose(&inputs))?.into());
             }
-            (&Op::MapReduce { ref program, op, axes }, _) => {
+            (
+                &Op::MapReduce {
+                    ref program,
+                    op,
+                    axes,
+                },
+                _,
+            ) => {
                 let mapped = run(&Op::Map(program.clone()), inputs, scalars, x.shape(), dtype)?;
                 run(&Op::Reduce { op, axes }, &[&mapped], &[], shape, dtype)
             }
             (&Op::Variance { axes, root }, _) => {
                 layers::variance(x, axes, root, scalars[0])?.reshaped(shape)
             }
-            (&Op::Linear { bias, activation, residual }, _) => {
-                layers::linear(inputs, bias, activation, residual)
-            }
+            (
+                &Op::Linear {
+                    bias,
+                    activation,
+                    residual,
+                },
+                _,
+            ) => layers::linear(inputs, bias, activation, residual),
             (&Op::Softmax { log }, _) => layers::softmax(x, log),
-            (&Op::Norm { centered, weight, .. }, _) => {
-                layers::norm(inputs, centered, weight, scalars[0])
-            }
-            (&Op::Attention { mask, causal, lengths }, _) => {
-                attention::attention(inputs, mask, causal, lengths, scalars[0])
-            }
+            (
+                &Op::Norm {
+                    centered, weight, ..
+                },
+                _,
+            ) => layers::norm(inputs, centered, weight, scalars[0]),
+            (
+                &Op::Attention {
+                    mask,
+                    causal,
+                    lengths,
+                },
+                _,
+            ) => attention::attention(inputs, mask, causal, lengths, scalars[0]),
             (&Op::Rope { interleaved }, _) => attention::rope(x, inputs[1], inputs[2], interleaved),
-            (Op::Conv { windows, groups, residual: false, activation: None, .. }, _) => {
-                window::conv(inputs, windows, *groups, shape)
-            }
-            (&Op::Conv { ref windows, groups, bias, residual, activation }, _) => {
+            (
+                Op::Conv {
+                    windows,
+                    groups,
+                    residual: false,
+                    activation: None,
+                    ..
+                },
+                _,
+            ) => window::conv(inputs, windows, *groups, shape),
+            (
+                &Op::Conv {
+                    ref windows,
+                    groups,
+                    bias,
+                    residual,
+                    activation,
+                },
+                _,
+            ) => {
                 let (operands, term) = inputs.split_at(inputs.len() - usize::from(residual));
                 let plain = Op::Conv {
                     windows: windows.clone(),
@@ -60,12 +102,19 @@ impl Call<'_> {
                 };
                 let sum = term
                     .iter()
-                    .try_fold(run(&plain, operands, &[], shape, dtype)?, |y, &it| y.add(it));
-                activation.into_iter().try_fold(sum?, |y, it| y.activate(it))
+                    .try_fold(run(&plain, operands, &[], shape, dtype)?, |y, &it| {
+                        y.add(it)
+                    });
+                activation
+                    .into_iter()
+                    .try_fold(sum?, |y, it| y.activate(it))
             }
-            (Op::ConvTranspose { windows, groups, .. }, _) => {
-                window::conv_transpose(inputs, windows, *groups, shape)
-            }
+            (
+                Op::ConvTranspose {
+                    windows, groups, ..
+                },
+                _,
+            ) => window::conv_transpose(inputs, windows, *groups, shape),
             (Op::Pool { op, windows }, _) => window::pool(x, *op, windows, shape),
             (&Op::ArgReduce { largest }, _) => order::arg_reduce(x, largest),
             (&Op::Scan(op), _) => order::scan(x, op),
@@ -79,9 +128,10 @@ impl Call<'_> {
                     .map(|it| it.narrow(-1, 0, shape[x.rank() - 1]))
                     .collect();
             }
-            (op, _) => {
-                Err(Error::invalid_argument("decomposition", format!("{} has none", op.name())))
-            }
+            (op, _) => Err(Error::invalid_argument(
+                "decomposition",
+                format!("{} has none", op.name()),
+            )),
         };
         Ok([result?].into())
     }
@@ -89,7 +139,12 @@ impl Call<'_> {
     /// Whether the operands are what the op documents. Tensor methods make sure of that as they go,
     /// but a graph's node may be anything, and kernels trust their requests.
     pub(crate) fn is_well_formed(&self) -> bool {
-        let Call { op, inputs, scalars, .. } = *self;
+        let Call {
+            op,
+            inputs,
+            scalars,
+            ..
+        } = *self;
         let (dtype, out) = (self.outputs[0].dtype, self.outputs[0].layout.shape());
         let mut shapes = SmallVec::<[_; 6]>::new();
         inputs.iter().for_each(|input| shapes.push(input.shape()));
@@ -105,12 +160,20 @@ impl Call<'_> {
         let has_scalars = |count| {
             scalars.len() == count && scalars.iter().all(|it| it.dtype() == dtype.compute_dtype())
         };
-        let alike = |count| inputs.iter().take(count).all(|input| input.dtype() == dtype);
+        let alike = |count| {
+            inputs
+                .iter()
+                .take(count)
+                .all(|input| input.dtype() == dtype)
+        };
         let plain = alike(inputs.len()) && has_scalars(0);
         let (numbers, floats) = (plain && dtype != DType::Bool, plain && dtype.is_float());
         let scaled = alike(inputs.len()) && has_scalars(1) && dtype.is_float();
-        let reduces =
-            |x: &[usize], axes| x.len().checked_sub(axes).is_some_and(|rows| x[..rows] == *out);
+        let reduces = |x: &[usize], axes| {
+            x.len()
+                .checked_sub(axes)
+                .is_some_and(|rows| x[..rows] == *out)
+        };
         let combines = |op| dtype != DType::Bool || matches!(op, ReduceOp::Max | ReduceOp::Min);
         let indexes = |table: &[usize], indices: &[usize], axis| {
             matches!(inputs[1].dtype(), DType::I64 | DType::I32 | DType::U32)
@@ -134,7 +197,14 @@ impl Call<'_> {
                     && (source, target) == (indices, out)
                     && indexes(target, indices, axis)
             }
-            (&Op::MapReduce { ref program, op, axes }, all @ &[x, ..]) => {
+            (
+                &Op::MapReduce {
+                    ref program,
+                    op,
+                    axes,
+                },
+                all @ &[x, ..],
+            ) => {
                 let is_aligned = all.iter().all(|&other| other == x);
                 is_aligned && runs_program(self, program, x) && combines(op) && reduces(x, axes)
             }
@@ -173,11 +243,27 @@ impl Call<'_> {
                     && cos == sin
                     && cos.split_last() == Some((&(d / 2), rows))
             }
-            (&Op::Conv { ref windows, groups, bias, residual, .. }, [x, weight, rest @ ..]) => {
+            (
+                &Op::Conv {
+                    ref windows,
+                    groups,
+                    bias,
+                    residual,
+                    ..
+                },
+                [x, weight, rest @ ..],
+            ) => {
                 (floats && convolves([x, weight, out], windows, groups, false))
                     && are(rest, [(bias, &out[1..2]), (residual, out)])
             }
-            (&Op::ConvTranspose { ref windows, groups, bias }, [x, weight, rest @ ..]) => {
+            (
+                &Op::ConvTranspose {
+                    ref windows,
+                    groups,
+                    bias,
+                },
+                [x, weight, rest @ ..],
+            ) => {
                 (floats && convolves([out, weight, x], windows, groups, true))
                     && are(rest, [(bias, &out[1..2])])
             }
@@ -190,7 +276,10 @@ impl Call<'_> {
             (Op::Scan(_), &[x @ [_, ..]]) => numbers && x == out,
             (Op::Sort { .. }, &[x @ [_, ..]]) => plain && x == out,
             (Op::TopK { .. }, [[rows @ .., n]]) => {
-                plain && out.split_last().is_some_and(|(k, same)| k <= n && same == rows)
+                plain
+                    && out
+                        .split_last()
+                        .is_some_and(|(k, same)| k <= n && same == rows)
             }
             _ => false,
         }

@@ -8,7 +8,10 @@ use tensorport_core::op::{Program, Step, Window};
 
 /// Whether `shapes` are those of the optional operands whose flag is set, in order.
 pub(super) fn are<const N: usize>(shapes: &[&[usize]], optional: [(bool, &[usize]); N]) -> bool {
-    shapes.iter().copied().eq(optional.into_iter().filter(|it| it.0).map(|it| it.1))
+    shapes
+        .iter()
+        .copied()
+        .eq(optional.into_iter().filter(|it| it.0).map(|it| it.1))
 }
 
 /// Whether the call has what `program` reads, over `shape`, and takes what it gives.
@@ -36,8 +39,14 @@ pub(super) fn convolves(
 ) -> bool {
     let slides = |(axis, window): (usize, &Window)| {
         let (padded, step) = (x[axis].saturating_add(2 * window.padding), window.stride);
-        let needed = (y[axis] - 1).saturating_mul(step).saturating_add(window.extent());
-        let most_spare = if transposed { step.max(window.dilation) } else { step };
+        let needed = (y[axis] - 1)
+            .saturating_mul(step)
+            .saturating_add(window.extent());
+        let most_spare = if transposed {
+            step.max(window.dilation)
+        } else {
+            step
+        };
         weight[axis] == window.size && padded.checked_sub(needed).is_some_and(|it| it < most_spare)
     };
     are_images(&[x, weight, y], windows)
@@ -58,9 +67,13 @@ fn are_images(shapes: &[&[usize]], windows: &[Window]) -> bool {
     const MOST: usize = i32::MAX as usize;
     let is_sane = |it: &Window| {
         it.padding <= MOST
-            && [it.size, it.stride, it.dilation].iter().all(|n| (1..=MOST).contains(n))
+            && [it.size, it.stride, it.dilation]
+                .iter()
+                .all(|n| (1..=MOST).contains(n))
     };
     (1..=3).contains(&windows.len())
         && windows.iter().all(is_sane)
-        && shapes.iter().all(|shape| shape.len() == windows.len() + 2 && !shape[2..].contains(&0))
+        && shapes
+            .iter()
+            .all(|shape| shape.len() == windows.len() + 2 && !shape[2..].contains(&0))
 }

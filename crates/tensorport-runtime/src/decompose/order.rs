@@ -7,9 +7,22 @@ use crate::{DType, ReduceOp, Result, Tensor};
 /// The lowest position that holds the extreme. If that is NaN, only a NaN qualifies.
 pub(super) fn arg_reduce(x: &Tensor, largest: bool) -> Result<Tensor> {
     let (last, size) = (&[x.rank() - 1], x.size(-1)?);
-    let extreme = x.reduce(if largest { ReduceOp::Max } else { ReduceOp::Min }, last, x.dtype())?;
+    let extreme = x.reduce(
+        if largest {
+            ReduceOp::Max
+        } else {
+            ReduceOp::Min
+        },
+        last,
+        x.dtype(),
+    )?;
     let positions = Tensor::iota(size, index_dtype(size), x.device())?;
-    let args = [x.into(), (&extreme).into(), (&positions).into(), positions.number(size as u64)];
+    let args = [
+        x.into(),
+        (&extreme).into(),
+        (&positions).into(),
+        positions.number(size as u64),
+    ];
     let first = map_reduce(ReduceOp::Min, last, &args, positions.dtype(), |x| {
         (x[0].eq(x[1]) | x[0].is_nan()).select(x[2], x[3])
     })?;
@@ -20,9 +33,14 @@ pub(super) fn arg_reduce(x: &Tensor, largest: bool) -> Result<Tensor> {
 pub(super) fn scan(x: &Tensor, op: ReduceOp) -> Result<Tensor> {
     let size = x.size(-1)?;
     let mut running = x.to_dtype(x.dtype().compute_dtype())?;
-    for reach in (0..usize::BITS).map(|pass| 1 << pass).take_while(|&reach| reach < size) {
-        let (earlier, later) =
-            (running.slice(-1, ..size - reach, 1)?, running.slice(-1, reach.., 1)?);
+    for reach in (0..usize::BITS)
+        .map(|pass| 1 << pass)
+        .take_while(|&reach| reach < size)
+    {
+        let (earlier, later) = (
+            running.slice(-1, ..size - reach, 1)?,
+            running.slice(-1, reach.., 1)?,
+        );
         let combined = match op {
             ReduceOp::Sum => earlier.add(later),
             ReduceOp::Product => earlier.mul(later),
@@ -53,8 +71,11 @@ pub(super) fn sort(x: &Tensor, descending: bool) -> Result<[Tensor; 2]> {
             );
             let [values, positions] = [pair[0].reshaped(&shape)?, pair[1].reshaped(&shape)?];
             let (other_values, other_positions) = (values.flip(flipped)?, positions.flip(flipped)?);
-            let (theirs, ours) =
-                if descending { (&values, &other_values) } else { (&other_values, &values) };
+            let (theirs, ours) = if descending {
+                (&values, &other_values)
+            } else {
+                (&other_values, &values)
+            };
             let half = places.narrow(0, 0, 2)?.unsqueeze(1)?;
             let args = [theirs, ours, &other_positions, &positions, &half].map(Into::into);
             let swap = map(
@@ -73,8 +94,12 @@ pub(super) fn sort(x: &Tensor, descending: bool) -> Result<[Tensor; 2]> {
             ];
         }
     }
-    let unpad =
-        |tensor: &Tensor| tensor.reshaped(&[rows, padded])?.narrow(1, 0, size)?.reshaped(x.shape());
+    let unpad = |tensor: &Tensor| {
+        tensor
+            .reshaped(&[rows, padded])?
+            .narrow(1, 0, size)?
+            .reshaped(x.shape())
+    };
     Ok([unpad(&pair[0])?, unpad(&pair[1])?.to_dtype(DType::I64)?])
 }
 

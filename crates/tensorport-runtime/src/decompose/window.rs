@@ -9,9 +9,15 @@ use tensorport_core::op::{PoolOp, Window};
 fn windowed(x: &Tensor, windows: &[Window], counts: &[usize], filler: Scalar) -> Result<Tensor> {
     let reach = |axis: usize| (counts[axis] - 1) * windows[axis].stride + windows[axis].extent();
     let padding = |(axis, window): (usize, &Window)| {
-        (window.padding, reach(axis).saturating_sub(window.padding + x.shape()[2 + axis]))
+        (
+            window.padding,
+            reach(axis).saturating_sub(window.padding + x.shape()[2 + axis]),
+        )
     };
-    let mut view = x.pad(&Vec::from_iter(windows.iter().enumerate().map(padding)), filler)?;
+    let mut view = x.pad(
+        &Vec::from_iter(windows.iter().enumerate().map(padding)),
+        filler,
+    )?;
     for (axis, window) in windows.iter().enumerate() {
         view = view.narrow(2 + axis, 0, reach(axis))?.unfold(
             2 + axis,
@@ -35,7 +41,10 @@ pub(super) fn conv(
     let taps_first = Vec::from_iter((0..2).chain(2 + axes..2 + 2 * axes).chain(2..2 + axes));
     let columns = windowed(x, windows, &shape[2..], 0.into())?.permute(taps_first)?;
     let columns = columns.reshaped(&[shape[0], groups, k, shape[2..].iter().product()])?;
-    let y = weight.reshaped(&[groups, shape[1] / groups, k])?.matmul(&columns)?.reshaped(shape)?;
+    let y = weight
+        .reshaped(&[groups, shape[1] / groups, k])?
+        .matmul(&columns)?
+        .reshaped(shape)?;
     match inputs.get(2) {
         Some(&bias) => y.add(y.per_channel("conv", Some(bias), 0)?),
         None => Ok(y),
@@ -58,11 +67,9 @@ pub(super) fn conv_transpose(
         sizes[axis] = end.max(window.padding + needed);
         let zeros = Tensor::unfilled(&sizes, x.dtype(), x.device(), inputs.iter().copied())?;
         let zeros = zeros.copy_from(&Tensor::zeros([], x.dtype(), x.device())?)?;
-        spread = zeros.slice_scatter(&spread, axis, lead..end, window.stride)?.narrow(
-            axis,
-            window.padding,
-            needed,
-        )?;
+        spread = zeros
+            .slice_scatter(&spread, axis, lead..end, window.stride)?
+            .narrow(axis, window.padding, needed)?;
     }
 
     let (inward, taps) = (x.shape()[1] / groups, &weight.shape()[2..]);
@@ -72,10 +79,21 @@ pub(super) fn conv_transpose(
         .transpose(1, 2)?;
     let mirrored = mirrored.reshaped(&[&[shape[1], inward], taps].concat())?;
     let operands = [&[&spread, &mirrored], &inputs[2..]].concat();
-    let windows =
-        windows.iter().map(|&window| Window { stride: 1, padding: 0, ..window }).collect();
-    let op =
-        Op::Conv { windows, groups, bias: inputs.len() > 2, residual: false, activation: None };
+    let windows = windows
+        .iter()
+        .map(|&window| Window {
+            stride: 1,
+            padding: 0,
+            ..window
+        })
+        .collect();
+    let op = Op::Conv {
+        windows,
+        groups,
+        bias: inputs.len() > 2,
+        residual: false,
+        activation: None,
+    };
     run(&op, &operands, &[], shape, x.dtype())
 }
 
@@ -91,10 +109,21 @@ pub(super) fn pool(x: &Tensor, op: PoolOp, windows: &[Window], shape: &[usize]) 
     };
     // A window's divisor is its sum over ones that lie wherever taps count.
     let (mut region, mut over_ones) = ([&[1, 1], &x.shape()[2..]].concat(), windows.to_vec());
-    for (size, window) in region[2..].iter_mut().zip(&mut over_ones).filter(|_| count_include_pad) {
+    for (size, window) in region[2..]
+        .iter_mut()
+        .zip(&mut over_ones)
+        .filter(|_| count_include_pad)
+    {
         *size += 2 * std::mem::take(&mut window.padding);
     }
     let wide = x.dtype().compute_dtype();
-    let counts = reduce(&Tensor::ones(region, wide, x.device())?, &over_ones, ReduceOp::Sum, wide)?;
-    reduce(x, windows, ReduceOp::Sum, wide)?.div(&counts)?.to_dtype(x.dtype())
+    let counts = reduce(
+        &Tensor::ones(region, wide, x.device())?,
+        &over_ones,
+        ReduceOp::Sum,
+        wide,
+    )?;
+    reduce(x, windows, ReduceOp::Sum, wide)?
+        .div(&counts)?
+        .to_dtype(x.dtype())
 }

@@ -32,7 +32,12 @@ impl Allocation {
     #[inline]
     pub(super) fn new(buffer: Buffer, len: usize, device: &Device) -> Self {
         let (buffer, device) = (ManuallyDrop::new(buffer), device.clone());
-        Self { buffer, device, len, ownership: POOLED.into() }
+        Self {
+            buffer,
+            device,
+            len,
+            ownership: POOLED.into(),
+        }
     }
 
     pub(crate) fn imported(buffer: Buffer, device: &Device) -> Self {
@@ -103,7 +108,14 @@ impl Device {
     pub(crate) fn allocate_scratch(&self, sizes: &[usize]) -> Result<Scratch> {
         let allocate = |bytes: &usize| self.allocate(DType::U32, bytes.div_ceil(4));
         let allocations: SmallVec<_> = sizes.iter().map(allocate).collect::<Result<_>>()?;
-        let buffers = allocations.iter().map(Allocation::buffer).cloned().collect();
-        Ok(Scratch { buffers, _allocations: allocations })
+        let buffers = allocations
+            .iter()
+            .map(Allocation::buffer)
+            .cloned()
+            .collect();
+        Ok(Scratch {
+            buffers,
+            _allocations: allocations,
+        })
     }
 }

@@ -61,10 +61,26 @@ impl Device {
     /// How this device's ops have been served since it was opened.
     pub fn counters(&self) -> Counters {
         let tally = &self.0.counters;
-        let [native, decomposed, simplified, host, uploads, downloads, replays] =
-            tally.counts.each_ref().map(|count| count.load(Relaxed));
+        let [
+            native,
+            decomposed,
+            simplified,
+            host,
+            uploads,
+            downloads,
+            replays,
+        ] = tally.counts.each_ref().map(|count| count.load(Relaxed));
         let host_reasons = tally.host_reasons.lock().clone();
-        Counters { native, decomposed, simplified, host, host_reasons, uploads, downloads, replays }
+        Counters {
+            native,
+            decomposed,
+            simplified,
+            host,
+            host_reasons,
+            uploads,
+            downloads,
+            replays,
+        }
     }
 
     #[inline]

@@ -80,7 +80,11 @@ impl Device {
             |it: &Prepared| it.formula.is_none() && it.key.op == *op && it.key.outputs == outputs;
         let name = (op, fingerprint(outputs[0].dtype, &outputs[0].layout));
         self.cached(name, is_it, inputs, |inputs| {
-            self.ask(None, Request::new(op.clone(), inputs, outputs.to_vec()), custom)
+            self.ask(
+                None,
+                Request::new(op.clone(), inputs, outputs.to_vec()),
+                custom,
+            )
         })
     }
 
@@ -126,7 +130,9 @@ impl Device {
         {
             return Ok(known);
         }
-        let prepared = ask(inputs.map(|(dtype, it)| Operand::new(dtype, it.clone())).collect())?;
+        let prepared = ask(inputs
+            .map(|(dtype, it)| Operand::new(dtype, it.clone()))
+            .collect())?;
         self.0.kernels.insert(hash, &prepared);
         Ok(prepared)
     }
@@ -205,7 +211,12 @@ impl Device {
     ) -> Result<Arc<Prepared>> {
         if key.operands().any(|operand| operand.layout.numel() == 0) {
             let (request, kernel) = (key.clone(), Err("plugins take no empty operand".into()));
-            return Ok(Arc::new(Prepared { formula, key, request, kernel }));
+            return Ok(Arc::new(Prepared {
+                formula,
+                key,
+                request,
+                kernel,
+            }));
         }
         expect_bounded_work(&key)?;
         let mut request = key.clone();
@@ -224,7 +235,12 @@ impl Device {
             Offer::Declined(reason) => Err(reason),
             _ => Err("its answer is unknown to this runtime".into()),
         };
-        Ok(Arc::new(Prepared { formula, key, request, kernel }))
+        Ok(Arc::new(Prepared {
+            formula,
+            key,
+            request,
+            kernel,
+        }))
     }
 }
 
@@ -240,19 +256,38 @@ fn fingerprint(dtype: DType, layout: &Layout) -> u64 {
 
 /// Memory bounds the work of an op, except where it reduces a broadcast input.
 fn expect_bounded_work(request: &Request) -> Result<()> {
-    let Some(vast) = request.inputs.iter().find(|it| it.layout.numel() as u64 >= VAST) else {
+    let Some(vast) = request
+        .inputs
+        .iter()
+        .find(|it| it.layout.numel() as u64 >= VAST)
+    else {
         return Ok(());
     };
-    let needs_the_memory = request.operands().any(|it| it.layout.span().len() as u64 >= VAST);
+    let needs_the_memory = request
+        .operands()
+        .any(|it| it.layout.span().len() as u64 >= VAST);
     if needs_the_memory || matches!(request.op, Op::Gather { .. }) {
         return Ok(());
     }
-    let reason = format!("`{}` would read {VAST} or more broadcast elements", request.op.name());
-    Err(Error::invalid_shape("dispatch", vast.layout.shape(), reason))
+    let reason = format!(
+        "`{}` would read {VAST} or more broadcast elements",
+        request.op.name()
+    );
+    Err(Error::invalid_shape(
+        "dispatch",
+        vast.layout.shape(),
+        reason,
+    ))
 }
 
 /// Whether a second launch could apply some of its updates twice.
 #[inline]
 fn accumulates(launch: &Launch<'_>) -> bool {
-    matches!(launch.request().op, Op::Scatter { combine: Some(_), .. })
+    matches!(
+        launch.request().op,
+        Op::Scatter {
+            combine: Some(_),
+            ..
+        }
+    )
 }

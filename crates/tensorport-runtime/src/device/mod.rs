@@ -55,7 +55,10 @@ impl Device {
     /// GPU queue, or around another device's [`backend`](Self::backend).
     pub fn from_backend(name: DeviceName, info: DeviceInfo, backend: Arc<dyn Backend>) -> Self {
         let strict = std::env::var("TENSORPORT_STRICT").is_ok_and(|value| {
-            !matches!(value.trim().to_ascii_lowercase().as_str(), "" | "0" | "false" | "no" | "off")
+            !matches!(
+                value.trim().to_ascii_lowercase().as_str(),
+                "" | "0" | "false" | "no" | "off"
+            )
         });
         static NEXT_ID: AtomicUsize = AtomicUsize::new(0);
         Self(Arc::new(Shared {
@@ -134,13 +137,25 @@ impl Device {
     /// An error that names `op`, unless `other` is this device.
     #[inline]
     pub(crate) fn expect_same(&self, op: &'static str, other: &Self) -> Result<()> {
-        if self == other { Ok(()) } else { Err(self.mismatch(op, other)) }
+        if self == other {
+            Ok(())
+        } else {
+            Err(self.mismatch(op, other))
+        }
     }
 
     #[cold]
     fn mismatch(&self, op: &'static str, other: &Self) -> Error {
-        let twin = if self.name() == other.name() { "a separately opened " } else { "" };
-        Error::DeviceMismatch { op, left: self.to_string(), right: format!("{twin}{other}") }
+        let twin = if self.name() == other.name() {
+            "a separately opened "
+        } else {
+            ""
+        };
+        Error::DeviceMismatch {
+            op,
+            left: self.to_string(),
+            right: format!("{twin}{other}"),
+        }
     }
 }
 

@@ -60,11 +60,17 @@ struct State {
 impl State {
     #[inline(always)]
     fn reuse(&mut self, dtype: DType, capacity: usize) -> Option<Buffer> {
-        let (_, buffer) = match self.free.get_mut(&(dtype, capacity)).and_then(VecDeque::pop_back) {
+        let (_, buffer) = match self
+            .free
+            .get_mut(&(dtype, capacity))
+            .and_then(VecDeque::pop_back)
+        {
             Some(exact) => exact,
             None => {
                 let similar = (dtype, capacity)..=(dtype, capacity + capacity / 4);
-                self.free.range_mut(similar).find_map(|(_, bin)| bin.pop_back())?
+                self.free
+                    .range_mut(similar)
+                    .find_map(|(_, bin)| bin.pop_back())?
             }
         };
         self.stats.cached -= bytes_of(&buffer);
@@ -81,7 +87,10 @@ impl State {
     /// The bytes to keep cached beside `live` ones. Buffers come in many sizes, so work that
     /// repeats needs up to twice its working set to find every buffer here.
     fn worth_keeping(&self, live: usize) -> usize {
-        self.high.saturating_sub(live).saturating_add(self.working_set).saturating_add(CACHE_FLOOR)
+        self.high
+            .saturating_sub(live)
+            .saturating_add(self.working_set)
+            .saturating_add(CACHE_FLOOR)
     }
 
     /// Takes out the longest unused buffers until at most `keep` bytes are cached. The caller
@@ -90,7 +99,9 @@ impl State {
         let mut evicted = Vec::new();
         while self.stats.cached > keep {
             let bins = self.free.values_mut().filter(|bin| !bin.is_empty());
-            let oldest = bins.min_by_key(|bin| bin[0].0).and_then(VecDeque::pop_front);
+            let oldest = bins
+                .min_by_key(|bin| bin[0].0)
+                .and_then(VecDeque::pop_front);
             let Some((_, buffer)) = oldest else { break };
             self.stats.cached -= bytes_of(&buffer);
             evicted.push(buffer);
@@ -131,7 +142,10 @@ impl Device {
     /// Frees the memory that is kept for reuse, with the idle recordings of compiled functions.
     pub fn trim(&self) {
         let caches = self.0.pool.0.lock().caches.clone();
-        caches.iter().filter_map(Weak::upgrade).for_each(|cache| cache.reclaim(self));
+        caches
+            .iter()
+            .filter_map(Weak::upgrade)
+            .for_each(|cache| cache.reclaim(self));
         let mut state = self.0.pool.0.lock();
         (state.stats.cached, state.working_set) = (0, 0);
         state.high = state.stats.live;
@@ -161,17 +175,29 @@ impl Device {
     #[inline(always)]
     pub(crate) fn allocate(&self, dtype: DType, len: usize) -> Result<Allocation> {
         let wanted = dtype.bytes_for(len);
-        let ceiling = self.info().memory.unwrap_or(u64::MAX).min(isize::MAX as u64 / 2);
+        let ceiling = self
+            .info()
+            .memory
+            .unwrap_or(u64::MAX)
+            .min(isize::MAX as u64 / 2);
         if wanted as u64 > ceiling {
             return Err(Error::out_of_memory(self, wanted));
         }
         let mut state = self.0.pool.0.lock();
-        let capacity = if state.disabled { len.max(1) } else { size_class(len) };
+        let capacity = if state.disabled {
+            len.max(1)
+        } else {
+            size_class(len)
+        };
         let reused = state.reuse(dtype, capacity);
         drop(state);
         match reused {
             Some(buffer) => Ok(Allocation::new(buffer, len, self)),
-            None => Ok(Allocation::new(self.allocate_or_trim(dtype, capacity, len)?, len, self)),
+            None => Ok(Allocation::new(
+                self.allocate_or_trim(dtype, capacity, len)?,
+                len,
+                self,
+            )),
         }
     }
 
@@ -198,7 +224,9 @@ impl Device {
         let bytes = bytes_of(&buffer);
         let mut state = self.0.pool.0.lock();
         state.stats.live -= bytes;
-        state.working_set = state.working_set.max(state.high.saturating_sub(state.stats.live));
+        state.working_set = state
+            .working_set
+            .max(state.high.saturating_sub(state.stats.live));
         if is_reusable && !state.disabled {
             state.clock += 1;
             state.stats.cached += bytes;
@@ -224,12 +252,17 @@ impl Device {
     fn allocate_new(&self, dtype: DType, capacity: usize) -> Result<Buffer> {
         let bytes = dtype.bytes_for(capacity);
         self.reserve(bytes)?;
-        let result = self.watch(self.0.backend.alloc(dtype, capacity)).and_then(|buffer| {
-            if buffer.dtype() == dtype && buffer.capacity() >= capacity {
-                return Ok(buffer);
-            }
-            Err(Error::backend(self, format!("asked for {capacity} × {dtype}, it gave {buffer:?}")))
-        });
+        let result = self
+            .watch(self.0.backend.alloc(dtype, capacity))
+            .and_then(|buffer| {
+                if buffer.dtype() == dtype && buffer.capacity() >= capacity {
+                    return Ok(buffer);
+                }
+                Err(Error::backend(
+                    self,
+                    format!("asked for {capacity} × {dtype}, it gave {buffer:?}"),
+                ))
+            });
         self.settle(bytes, result.as_ref().ok());
         result
     }

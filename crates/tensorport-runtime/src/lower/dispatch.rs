@@ -79,13 +79,32 @@ pub(crate) fn run_on(
             .map(Outcome::all);
     }
     let outputs = &[Operand::new(dtype, Layout::dense(&Size::numbers(dims)?)?)];
-    Call { device, op, inputs, scalars, outputs, custom: None }.run(None)
+    Call {
+        device,
+        op,
+        inputs,
+        scalars,
+        outputs,
+        custom: None,
+    }
+    .run(None)
 }
 
 /// Runs an op that changes `part`, a view of the storage of `target`, which must be writable.
 pub(crate) fn update(op: &Op, inputs: &[&Tensor], target: Tensor, part: Layout) -> Result<Tensor> {
-    let (device, outputs) = (&target.device().clone(), &[Operand::new(target.dtype(), part)]);
-    Call { device, op, inputs, scalars: &[], outputs, custom: None }.run(Some(target))
+    let (device, outputs) = (
+        &target.device().clone(),
+        &[Operand::new(target.dtype(), part)],
+    );
+    Call {
+        device,
+        op,
+        inputs,
+        scalars: &[],
+        outputs,
+        custom: None,
+    }
+    .run(Some(target))
 }
 
 impl Call<'_> {
@@ -129,9 +148,13 @@ impl Call<'_> {
             return self.run_with(self.device, |input| input.expanded(shape), None);
         }
         match way {
-            Ok(lowering) => {
-                lowering.record(self.device, prepared, self.inputs, self.scalars, target.as_ref())
-            }
+            Ok(lowering) => lowering.record(
+                self.device,
+                prepared,
+                self.inputs,
+                self.scalars,
+                target.as_ref(),
+            ),
             Err(_) if prepared.key.operands().any(|it| it.layout.numel() == 0) => {
                 self.run_empty(target)
             }
@@ -146,8 +169,17 @@ impl Call<'_> {
         convert: impl Fn(&Tensor) -> Result<Tensor>,
         target: Option<Tensor>,
     ) -> Result<Tensors> {
-        let inputs: Vec<_> = self.inputs.iter().map(|it| convert(it)).collect::<Result<_>>()?;
-        Call { device, inputs: &Inputs::from_iter(&inputs), ..*self }.run(target)
+        let inputs: Vec<_> = self
+            .inputs
+            .iter()
+            .map(|it| convert(it))
+            .collect::<Result<_>>()?;
+        Call {
+            device,
+            inputs: &Inputs::from_iter(&inputs),
+            ..*self
+        }
+        .run(target)
     }
 
     #[inline]
@@ -183,13 +215,21 @@ impl Call<'_> {
     }
 
     fn launch_many(&self, kernel: &dyn Kernel, request: &Request) -> Result<Tensors> {
-        let allocations: Vec<_> =
-            self.outputs.iter().map(|it| self.allocate(it)).collect::<Result<_>>()?;
-        let (buffers, mut faults) = (allocations.iter().map(Allocation::buffer), Faults::default());
+        let allocations: Vec<_> = self
+            .outputs
+            .iter()
+            .map(|it| self.allocate(it))
+            .collect::<Result<_>>()?;
+        let (buffers, mut faults) = (
+            allocations.iter().map(Allocation::buffer),
+            Faults::default(),
+        );
         // SAFETY: the kernel was prepared for this call, and the outputs are new.
         unsafe { self.queue(kernel, request, &Vec::from_iter(buffers), &mut faults)? };
         let results = allocations.into_iter().enumerate();
-        Ok(results.map(|(at, it)| self.result(at, it, faults.clone())).collect())
+        Ok(results
+            .map(|(at, it)| self.result(at, it, faults.clone()))
+            .collect())
     }
 
     fn launch_update(
@@ -198,8 +238,10 @@ impl Call<'_> {
         request: &Request,
         mut target: Tensor,
     ) -> Result<Tensor> {
-        let (lineage, mut faults) =
-            (Lineage::of(|| (self.recipe(), target.lineage())), Faults::default());
+        let (lineage, mut faults) = (
+            Lineage::of(|| (self.recipe(), target.lineage())),
+            Faults::default(),
+        );
         let shared = || Error::invalid_argument("dispatch", "the target is shared");
         let memory = target.own_memory().ok_or_else(shared)?;
         memory.mark_written();
@@ -252,7 +294,10 @@ impl Call<'_> {
         let launch = Launch::new(request, inputs, outputs).with_scalars(self.scalars);
         // SAFETY: each input is on this device, its view lies in its buffer, and it is borrowed, so
         // nothing writes it. The caller vouches for the kernel and the outputs.
-        unsafe { self.device.launch(kernel, &launch.with_status(status.as_ref())) }
+        unsafe {
+            self.device
+                .launch(kernel, &launch.with_status(status.as_ref()))
+        }
     }
 
     #[inline(always)]
@@ -264,7 +309,12 @@ impl Call<'_> {
     fn result(&self, at: usize, allocation: Allocation, faults: Faults) -> Tensor {
         let lineage = Lineage::of(|| (self.recipe(), at));
         let (contents, origin) = (Contents::new(allocation), Origin::FromDevice);
-        let memory = Memory { contents, origin, faults, lineage };
+        let memory = Memory {
+            contents,
+            origin,
+            faults,
+            lineage,
+        };
         Tensor::new(Storage::Real(memory), self.outputs[at].layout.clone())
     }
 
@@ -281,8 +331,14 @@ impl Call<'_> {
             Op::Scatter { axis, .. } => self.outputs[0].layout.shape()[axis],
             _ => return Faults::SOME_INDEX,
         };
-        let op = call_site::current().label(is_recording()).unwrap_or("an indexing op");
-        Error::IndexOutOfRange { op, index, size: Some(size) }
+        let op = call_site::current()
+            .label(is_recording())
+            .unwrap_or("an indexing op");
+        Error::IndexOutOfRange {
+            op,
+            index,
+            size: Some(size),
+        }
     }
 
     /// Settles an op with an empty operand, which plugins never see.

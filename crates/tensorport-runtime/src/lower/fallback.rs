@@ -11,8 +11,11 @@ impl Call<'_> {
     #[cold]
     pub(super) fn fall_back(&self, mut target: Option<Tensor>, reason: &str) -> Result<Tensors> {
         // Smaller steps would each cross to the host, so the whole op goes there at once.
-        let mut dtypes =
-            self.inputs.iter().map(|it| it.dtype()).chain(self.outputs.iter().map(|it| it.dtype));
+        let mut dtypes = self
+            .inputs
+            .iter()
+            .map(|it| it.dtype())
+            .chain(self.outputs.iter().map(|it| it.dtype));
         if dtypes.any(|dtype| self.device.info().host_dtypes.contains(&dtype))
             && self.custom.is_none()
         {
@@ -33,7 +36,11 @@ impl Call<'_> {
 
     fn is_accepted_when_dense(&self) -> Result<bool> {
         // A copy of a broadcast operand could be far larger than anything the decomposition makes.
-        let largest_output = self.outputs.iter().map(|output| output.layout.numel()).max();
+        let largest_output = self
+            .outputs
+            .iter()
+            .map(|output| output.layout.numel())
+            .max();
         let grows = |input: &&Tensor| {
             input.numel() > input.layout.span().len().max(largest_output.unwrap_or(0))
         };
@@ -41,9 +48,15 @@ impl Call<'_> {
         {
             return Ok(false);
         }
-        let layouts: Vec<_> =
-            self.inputs.iter().map(|input| Layout::dense(input.shape())).collect::<Result<_>>()?;
-        Ok(self.prepare(self.inputs.iter().map(|it| it.dtype()).zip(&layouts))?.kernel.is_ok())
+        let layouts: Vec<_> = self
+            .inputs
+            .iter()
+            .map(|input| Layout::dense(input.shape()))
+            .collect::<Result<_>>()?;
+        Ok(self
+            .prepare(self.inputs.iter().map(|it| it.dtype()).zip(&layouts))?
+            .kernel
+            .is_ok())
     }
 
     pub(super) fn decomposed(&self) -> Result<Tensors> {
@@ -55,8 +68,10 @@ impl Call<'_> {
                     == (output.layout.shape(), output.dtype, self.device)
             });
         if !fits {
-            let reason =
-                format!("`{}` gave {results:?}, which is not what it declared", self.op.name());
+            let reason = format!(
+                "`{}` gave {results:?}, which is not what it declared",
+                self.op.name()
+            );
             return Err(Error::invalid_argument("decomposition", reason));
         }
         results.iter().map(Tensor::dense).collect()
@@ -70,7 +85,9 @@ impl Call<'_> {
         let op = format!(
             "{} of {}",
             self.op.name(),
-            self.inputs.first().map_or(self.outputs[0].dtype, |it| it.dtype())
+            self.inputs
+                .first()
+                .map_or(self.outputs[0].dtype, |it| it.dtype())
         );
         let refuse = |why: &str| Error::Unsupported {
             op: op.clone(),
@@ -92,7 +109,9 @@ impl Call<'_> {
         HOSTING.set(true);
         let results = match lowering {
             Some(lowering) => lowering.hosted(self.device, reason, || self.moved_to(&host, target)),
-            None => self.moved_to(&host, target).inspect(|_| self.device.count_host(&reason)),
+            None => self
+                .moved_to(&host, target)
+                .inspect(|_| self.device.count_host(&reason)),
         };
         HOSTING.set(false);
         results
@@ -101,7 +120,10 @@ impl Call<'_> {
     fn moved_to(&self, host: &Device, target: Option<Tensor>) -> Result<Tensors> {
         let run = |target| self.run_with(host, |input| input.move_span(host), target);
         let Some(target) = target else {
-            return run(None)?.iter().map(|result| result.move_span(self.device)).collect();
+            return run(None)?
+                .iter()
+                .map(|result| result.move_span(self.device))
+                .collect();
         };
         // From position 0, so that the part to update lies where it did.
         let whole = target.view(Layout::dense(&[target.layout.span().end])?);

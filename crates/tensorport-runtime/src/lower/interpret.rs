@@ -20,10 +20,19 @@ pub(crate) fn interpret(
 ) -> Result<Vec<Tensor>> {
     let (graph, mut inputs) = (&module.graph, inputs.into_iter());
     let mut reads_left = vec![0; graph.values().len()];
-    let reads = graph.nodes().iter().flat_map(|node| &node.inputs).chain(graph.outputs());
+    let reads = graph
+        .nodes()
+        .iter()
+        .flat_map(|node| &node.inputs)
+        .chain(graph.outputs());
     reads.for_each(|&value| reads_left[value] += 1);
     let values = Vec::with_capacity(graph.values().len());
-    let mut state = Interpreter { module, bindings, values, reads_left };
+    let mut state = Interpreter {
+        module,
+        bindings,
+        values,
+        reads_left,
+    };
 
     for node in graph.nodes() {
         let first = node.outputs[0];
@@ -38,16 +47,26 @@ pub(crate) fn interpret(
         for (value, fact) in (first..).zip(facts) {
             let result = state.get(value)?;
             if !result.fits(fact, bindings) {
-                return Err(invalid(node, &format!("gives {}, not {fact}", result.fact())));
+                return Err(invalid(
+                    node,
+                    &format!("gives {}, not {fact}", result.fact()),
+                ));
             }
         }
         node.inputs.iter().for_each(|&value| state.release(value));
     }
-    graph.outputs().iter().map(|&value| state.take(value)).collect()
+    graph
+        .outputs()
+        .iter()
+        .map(|&value| state.take(value))
+        .collect()
 }
 
 fn invalid(node: &Node, fault: &str) -> Error {
-    Error::invalid_argument("graph", format!("%{} = {} {fault}", node.outputs[0], node.operation))
+    Error::invalid_argument(
+        "graph",
+        format!("%{} = {} {fault}", node.outputs[0], node.operation),
+    )
 }
 
 fn undefined(value: ValueId) -> Error {
@@ -79,7 +98,11 @@ impl Interpreter<'_> {
     /// The tensor itself at its last read, which lets an update work in place.
     fn take(&mut self, value: ValueId) -> Result<Tensor> {
         let slot = &mut self.values[value];
-        let tensor = if self.reads_left[value] == 1 { slot.take() } else { slot.clone() };
+        let tensor = if self.reads_left[value] == 1 {
+            slot.take()
+        } else {
+            slot.clone()
+        };
         tensor.ok_or_else(|| undefined(value))
     }
 
@@ -92,15 +115,24 @@ impl Interpreter<'_> {
 
     /// Defines the node's results.
     fn run(&mut self, node: &Node, facts: &[TensorFact]) -> Result<()> {
-        let (Self { module, bindings, .. }, inputs) = (&*self, &node.inputs[..]);
+        let (
+            Self {
+                module, bindings, ..
+            },
+            inputs,
+        ) = (&*self, &node.inputs[..]);
         let (module, bindings, device) = (*module, *bindings, module.device(node.device)?);
         let result = match &node.operation {
-            Operation::Parameter(name) => {
-                module.parameters.get(name).cloned().ok_or_else(|| invalid(node, "has no value"))
-            }
-            Operation::RandomKey(number) => {
-                module.generators.get(*number).unwrap_or(device.generator()).key(device)
-            }
+            Operation::Parameter(name) => module
+                .parameters
+                .get(name)
+                .cloned()
+                .ok_or_else(|| invalid(node, "has no value")),
+            Operation::RandomKey(number) => module
+                .generators
+                .get(*number)
+                .unwrap_or(device.generator())
+                .key(device),
             Operation::View(view) => self.get(inputs[0])?.rearranged_at(view, bindings),
             Operation::Compute(op, scalars) => return self.compute(node, op, scalars, facts),
             Operation::Assign(part) => {
@@ -123,23 +155,39 @@ impl Interpreter<'_> {
         scalars: &[Scalar],
         facts: &[TensorFact],
     ) -> Result<()> {
-        let (device, operands) = (self.module.device(node.device)?, self.operands(&node.inputs)?);
+        let (device, operands) = (
+            self.module.device(node.device)?,
+            self.operands(&node.inputs)?,
+        );
         let mut outputs = SmallVec::<[_; 2]>::new();
         for fact in facts {
             let layout = Layout::dense(&self.bindings.sizes_of(fact.dims())?)?;
             outputs.push(Operand::new(fact.dtype(), layout));
         }
-        let call = Call { device, op, inputs: &operands, scalars, outputs: &outputs, custom: None };
+        let call = Call {
+            device,
+            op,
+            inputs: &operands,
+            scalars,
+            outputs: &outputs,
+            custom: None,
+        };
         let shape = outputs[0].layout.shape();
         let results: Tensors = match op {
             Op::Custom { .. } => {
                 let missing = || invalid(node, "needs `Module::with_custom_op`");
-                Tensor::run_custom(self.module.custom_ops.get(op).ok_or_else(missing)?, &operands)?
+                Tensor::run_custom(
+                    self.module.custom_ops.get(op).ok_or_else(missing)?,
+                    &operands,
+                )?
             }
             _ if !call.is_well_formed() => {
                 let given =
                     Vec::from_iter(operands.iter().map(|it| it.fact().to_string())).join("; ");
-                return Err(invalid(node, &format!("cannot give {} from {given}", facts[0])));
+                return Err(invalid(
+                    node,
+                    &format!("cannot give {} from {given}", facts[0]),
+                ));
             }
             Op::Copy => [operands[0].copy()?].into(),
             Op::Scatter { .. } => {

@@ -42,7 +42,10 @@ pub(crate) type Scalars = SmallVec<[Scalar; 1]>;
 
 pub(crate) enum Work {
     /// An op, as the outputs' device prepared it for the node's views.
-    Kernel { prepared: Arc<Prepared>, scalars: Scalars },
+    Kernel {
+        prepared: Arc<Prepared>,
+        scalars: Scalars,
+    },
     /// A copy of one whole value to another device.
     Transfer,
 }
@@ -78,20 +81,30 @@ impl KernelGraph {
         len: usize,
         provenance: Provenance,
     ) -> ValueId {
-        self.values.push(Value { device: device.clone(), dtype, len, provenance });
+        self.values.push(Value {
+            device: device.clone(),
+            dtype,
+            len,
+            provenance,
+        });
         self.values.len() - 1
     }
 
     pub(crate) fn constants(&mut self) -> impl Iterator<Item = &mut Tensor> {
-        self.values.iter_mut().filter_map(|value| match &mut value.provenance {
-            Provenance::Constant(tensor) => Some(tensor),
-            _ => None,
-        })
+        self.values
+            .iter_mut()
+            .filter_map(|value| match &mut value.provenance {
+                Provenance::Constant(tensor) => Some(tensor),
+                _ => None,
+            })
     }
 
     /// A view of all of a value.
     pub(crate) fn whole(&self, value: ValueId) -> Result<Access> {
-        Ok(Access { value, layout: Layout::dense(&[self.values[value].len])? })
+        Ok(Access {
+            value,
+            layout: Layout::dense(&[self.values[value].len])?,
+        })
     }
 
     /// The device on which a node's results are.
@@ -103,7 +116,11 @@ impl KernelGraph {
     pub(crate) fn uses(&self) -> Vec<usize> {
         let mut uses = vec![0; self.values.len()];
         let returned = self.outputs.iter().map(|output| output.value);
-        self.nodes.iter().flat_map(Node::reads).chain(returned).for_each(|value| uses[value] += 1);
+        self.nodes
+            .iter()
+            .flat_map(Node::reads)
+            .chain(returned)
+            .for_each(|value| uses[value] += 1);
         uses
     }
 
@@ -111,7 +128,9 @@ impl KernelGraph {
     pub(crate) fn producers(&self) -> Vec<Option<usize>> {
         let mut producers = vec![None; self.values.len()];
         for (at, node) in self.nodes.iter().enumerate() {
-            node.outputs.iter().for_each(|output| producers[output.value] = Some(at));
+            node.outputs
+                .iter()
+                .for_each(|output| producers[output.value] = Some(at));
         }
         producers
     }
@@ -125,10 +144,17 @@ impl KernelGraph {
         output: Access,
     ) -> Result<Node> {
         let Value { device, dtype, .. } = &self.values[output.value];
-        let operands = inputs.iter().map(|input| (self.values[input.value].dtype, &input.layout));
+        let operands = inputs
+            .iter()
+            .map(|input| (self.values[input.value].dtype, &input.layout));
         let outputs = [Operand::new(*dtype, output.layout.clone())];
         let prepared = device.prepare(op, operands, &outputs, None)?;
-        Ok(Node::new(Work::Kernel { prepared, scalars }, inputs, vec![output], None))
+        Ok(Node::new(
+            Work::Kernel { prepared, scalars },
+            inputs,
+            vec![output],
+            None,
+        ))
     }
 
     /// Drops the nodes whose flag is set.
@@ -147,7 +173,16 @@ impl Node {
         base: Option<ValueId>,
     ) -> Self {
         let (status, declined, site) = (None, None, call_site::current());
-        Self { work, inputs, outputs, base, status, declined, fused: 1, site }
+        Self {
+            work,
+            inputs,
+            outputs,
+            base,
+            status,
+            declined,
+            fused: 1,
+            site,
+        }
     }
 
     pub(crate) fn op(&self) -> Option<&Op> {
@@ -159,7 +194,9 @@ impl Node {
 
     /// This node in place of `first` and `second`, if its device has a kernel for it.
     pub(crate) fn fusing(self, first: &Self, second: &Self) -> Option<Self> {
-        let Work::Kernel { prepared, .. } = &self.work else { return None };
+        let Work::Kernel { prepared, .. } = &self.work else {
+            return None;
+        };
         prepared.kernel.is_ok().then(|| Self {
             declined: first.declined.clone().or_else(|| second.declined.clone()),
             fused: first.fused + second.fused,

@@ -53,9 +53,14 @@ impl Lowering {
         let outputs = tensor::recording(Some(this.clone()), || function(inputs));
         let mut recording = this.0.lock().take().unwrap_or_default();
         let outputs = outputs?;
-        let outputs =
-            outputs.iter().map(|it| this.view(&mut recording, it)).collect::<Result<_>>()?;
-        Ok(KernelGraph { outputs, ..recording.graph })
+        let outputs = outputs
+            .iter()
+            .map(|it| this.view(&mut recording, it))
+            .collect::<Result<_>>()?;
+        Ok(KernelGraph {
+            outputs,
+            ..recording.graph
+        })
     }
 
     /// The lowering in which an op on `operands` belongs, if it is not to run at once.
@@ -110,7 +115,9 @@ impl Lowering {
         for tensor in tensors {
             inputs.push(self.view(&mut recording, tensor)?);
         }
-        let base = target.map(|target| self.view(&mut recording, target)).transpose()?;
+        let base = target
+            .map(|target| self.view(&mut recording, target))
+            .transpose()?;
         let graph = &mut recording.graph;
 
         let operands = &prepared.key.outputs;
@@ -121,12 +128,22 @@ impl Lowering {
                 None => (output.layout.numel(), output.layout.clone()),
             };
             let value = graph.add_value(device, output.dtype, len, Provenance::Computed);
-            outputs.push(Access { value, layout: output.layout.clone() });
+            outputs.push(Access {
+                value,
+                layout: output.layout.clone(),
+            });
             results.push(self.tensor(graph, value, layout));
         }
-        let work =
-            Work::Kernel { prepared: prepared.clone(), scalars: Scalars::from_slice(scalars) };
-        graph.nodes.push(Node::new(work, inputs, outputs, base.map(|base| base.value)));
+        let work = Work::Kernel {
+            prepared: prepared.clone(),
+            scalars: Scalars::from_slice(scalars),
+        };
+        graph.nodes.push(Node::new(
+            work,
+            inputs,
+            outputs,
+            base.map(|base| base.value),
+        ));
         Ok(results)
     }
 
@@ -134,7 +151,9 @@ impl Lowering {
     pub(super) fn transfer(self: &Arc<Self>, tensor: &Tensor, device: &Device) -> Result<Tensor> {
         let mut recording = self.recording()?;
         let from = self.view(&mut recording, tensor)?.value;
-        let Recording { graph, residency, .. } = &mut *recording;
+        let Recording {
+            graph, residency, ..
+        } = &mut *recording;
         if let Storage::Real(memory) = &*tensor.storage {
             // A later view may reach further than those so far.
             graph.values[from].len = memory.contents.len();
@@ -144,7 +163,9 @@ impl Lowering {
         let to = residency.fetch(from, &fact, tensor.device(), device, |source| {
             let to = graph.add_value(device, dtype, len, Provenance::Computed);
             let (inputs, outputs) = (vec![graph.whole(source)?], vec![graph.whole(to)?]);
-            graph.nodes.push(Node::new(Work::Transfer, inputs, outputs, None));
+            graph
+                .nodes
+                .push(Node::new(Work::Transfer, inputs, outputs, None));
             Ok(to)
         })?;
         Ok(self.tensor(graph, to, tensor.layout.clone()))
@@ -168,9 +189,18 @@ impl Lowering {
     }
 
     fn tensor(self: &Arc<Self>, graph: &KernelGraph, value: ValueId, layout: Layout) -> Tensor {
-        let (device, dtype) = (graph.values[value].device.clone(), graph.values[value].dtype);
+        let (device, dtype) = (
+            graph.values[value].device.clone(),
+            graph.values[value].dtype,
+        );
         let (recorder, symbolic_dims) = (self.clone(), Box::default());
-        let placeholder = Placeholder { recorder, value, device, dtype, symbolic_dims };
+        let placeholder = Placeholder {
+            recorder,
+            value,
+            device,
+            dtype,
+            symbolic_dims,
+        };
         Tensor::new(Storage::Traced(placeholder), layout)
     }
 
@@ -178,9 +208,12 @@ impl Lowering {
         let value = match &*tensor.storage {
             Storage::Traced(placeholder) => placeholder.value_in(self)?,
             Storage::Real(_) => {
-                let Recording { graph, constants, .. } = recording;
-                let value =
-                    *constants.entry(Arc::as_ptr(&tensor.storage).addr()).or_insert_with(|| {
+                let Recording {
+                    graph, constants, ..
+                } = recording;
+                let value = *constants
+                    .entry(Arc::as_ptr(&tensor.storage).addr())
+                    .or_insert_with(|| {
                         graph.add_value(
                             tensor.device(),
                             tensor.dtype(),
@@ -193,7 +226,10 @@ impl Lowering {
                 value
             }
         };
-        Ok(Access { value, layout: tensor.layout.clone() })
+        Ok(Access {
+            value,
+            layout: tensor.layout.clone(),
+        })
     }
 }
 
@@ -211,6 +247,9 @@ impl Tensor {
         }
         let memory = Memory::new(device.allocate(dtype, layout.numel())?);
         let lineage = Lineage::of(|| (dtype, layout.numel()));
-        Ok(Self::new(Storage::Real(Memory { lineage, ..memory }), layout))
+        Ok(Self::new(
+            Storage::Real(Memory { lineage, ..memory }),
+            layout,
+        ))
     }
 }

@@ -18,7 +18,9 @@ impl Call<'_> {
             return Ok(None);
         }
         if !self.inputs.iter().all(|input| input.layout.is_dense()) {
-            return self.run_with(self.device, Tensor::dense, target.take()).map(Some);
+            return self
+                .run_with(self.device, Tensor::dense, target.take())
+                .map(Some);
         }
         Ok(self.widened(target)?.map(|result| [result].into()))
     }
@@ -38,8 +40,10 @@ impl Call<'_> {
                 Step::Scalar(slot) => uniform(self.scalars[slot])?,
                 Step::Constant(value) => uniform(value)?,
                 _ => {
-                    let inputs: Vec<_> =
-                        step.operands().filter_map(|value| values[value].clone()).collect();
+                    let inputs: Vec<_> = step
+                        .operands()
+                        .filter_map(|value| values[value].clone())
+                        .collect();
                     self.single_step(step, dtype, &inputs)?
                 }
             };
@@ -56,12 +60,25 @@ impl Call<'_> {
 
     /// Runs `step` with `inputs` as its operands, in order.
     fn single_step(&self, step: Step, dtype: DType, inputs: &[Tensor]) -> Result<Tensor> {
-        let reads = inputs.iter().enumerate().map(|(at, input)| (Step::Input(at), input.dtype()));
+        let reads = inputs
+            .iter()
+            .enumerate()
+            .map(|(at, input)| (Step::Input(at), input.dtype()));
         let mut positions = 0..;
         let step = step.map_operands(|_| positions.next().unwrap_or(0));
         let op = &Op::Map(Program::new(reads.chain([(step, dtype)]).collect())?);
-        let outputs = &[Operand::new(dtype, Layout::dense(self.outputs[0].layout.shape())?)];
-        Call { op, inputs: &Inputs::from_iter(inputs), scalars: &[], outputs, ..*self }.run(None)
+        let outputs = &[Operand::new(
+            dtype,
+            Layout::dense(self.outputs[0].layout.shape())?,
+        )];
+        Call {
+            op,
+            inputs: &Inputs::from_iter(inputs),
+            scalars: &[],
+            outputs,
+            ..*self
+        }
+        .run(None)
     }
 
     /// Runs the op in 32 bits, if it has narrower operands and that gives the same answer.
@@ -71,9 +88,18 @@ impl Call<'_> {
             let (step, _) = program.steps()[program.steps().len() - 1];
             let is_arithmetic =
                 !step.is_leaf() && !matches!(step, Step::Cast(_) | Step::Bitcast(_));
-            let widen = |dtype| if dtype == DType::Bool { dtype } else { wider(dtype) };
+            let widen = |dtype| {
+                if dtype == DType::Bool {
+                    dtype
+                } else {
+                    wider(dtype)
+                }
+            };
             if !is_arithmetic
-                || self.inputs.iter().all(|input| widen(input.dtype()) == input.dtype())
+                || self
+                    .inputs
+                    .iter()
+                    .all(|input| widen(input.dtype()) == input.dtype())
             {
                 return Ok(None);
             }
@@ -82,7 +108,10 @@ impl Call<'_> {
                 _ => unreachable!("the other programs were split"),
             };
             let inputs: Vec<_> = step.operands().map(read).collect::<Result<_>>()?;
-            return self.single_step(step, widen(dtype), &inputs)?.to_dtype(dtype).map(Some);
+            return self
+                .single_step(step, widen(dtype), &inputs)?
+                .to_dtype(dtype)
+                .map(Some);
         }
         if wider(dtype) == dtype {
             return Ok(None);
@@ -90,14 +119,18 @@ impl Call<'_> {
         let widen = |tensor: &Tensor| tensor.to_dtype(wider(tensor.dtype()));
         let outputs = &[Operand::new(wider(dtype), self.outputs[0].layout.clone())];
         let target = target.take().as_ref().map(widen).transpose()?;
-        Call { outputs, ..*self }.run_with(self.device, widen, target)?[0].to_dtype(dtype).map(Some)
+        Call { outputs, ..*self }.run_with(self.device, widen, target)?[0]
+            .to_dtype(dtype)
+            .map(Some)
     }
 }
 
 /// Whether the program is one leaf, or one step over inputs: as simple as a map can be.
 fn reads_inputs_once(program: &Program) -> bool {
     let before_last = &program.steps()[..program.steps().len() - 1];
-    before_last.iter().all(|(step, _)| matches!(step, Step::Input(_)))
+    before_last
+        .iter()
+        .all(|(step, _)| matches!(step, Step::Input(_)))
 }
 
 fn wider(dtype: DType) -> DType {

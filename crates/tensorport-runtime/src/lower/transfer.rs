@@ -17,7 +17,11 @@ impl Tensor {
             return tracer.record_one(Operation::Transfer, [self], device, self.symbolic_fact());
         }
         let has_gaps = self.layout.span().len() > self.numel();
-        if has_gaps { self.contiguous()?.move_span(device) } else { self.move_span(device) }
+        if has_gaps {
+            self.contiguous()?.move_span(device)
+        } else {
+            self.move_span(device)
+        }
     }
 
     /// Copies all that lies between the view's first and last position, and keeps its strides.
@@ -26,8 +30,9 @@ impl Tensor {
             return lowering.transfer(self, device);
         }
         let (span, dtype) = (self.layout.span(), self.dtype());
-        let bytes: Vec<u8> =
-            host_vec(dtype.bytes_for(span.len()), |bytes| self.read_span("to_device", bytes))?;
+        let bytes: Vec<u8> = host_vec(dtype.bytes_for(span.len()), |bytes| {
+            self.read_span("to_device", bytes)
+        })?;
         let offset = self.layout.offset().saturating_sub(span.start);
         Self::upload(
             &bytes,

@@ -58,7 +58,10 @@ pub(super) enum Waiting {
 pub(super) fn blocking<T>(future: impl Future<Output = T>) -> T {
     let mut future = std::pin::pin!(future);
     loop {
-        if let Poll::Ready(value) = future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+        if let Poll::Ready(value) = future
+            .as_mut()
+            .poll(&mut Context::from_waker(Waker::noop()))
+        {
             return value;
         }
     }
@@ -82,7 +85,12 @@ pub(super) async fn probe(plugin: &'static dyn Plugin, waiting: Waiting) -> Resu
     static PROBED: Mutex<BTreeMap<&str, Result<Vec<Candidate>>>> = Mutex::new(BTreeMap::new());
 
     let name = plugin.name();
-    if plugins().iter().filter(|other| answers_to(**other, name)).count() > 1 {
+    if plugins()
+        .iter()
+        .filter(|other| answers_to(**other, name))
+        .count()
+        > 1
+    {
         return Err(Error::DuplicatePlugin { name: name.into() });
     }
     if let Some(known) = PROBED.lock().get(name) {
@@ -111,7 +119,12 @@ fn name_devices(plugin: &'static dyn Plugin, infos: Vec<DeviceInfo>) -> Result<V
     };
     let candidate = |(index, info)| {
         let name = DeviceName::new(plugin.name(), needs_index.then_some(index))?;
-        Ok(Candidate { plugin, index, name, info })
+        Ok(Candidate {
+            plugin,
+            index,
+            name,
+            info,
+        })
     };
     infos.into_iter().enumerate().map(candidate).collect()
 }
@@ -125,8 +138,13 @@ pub(super) async fn contain_panic<T>(
     let poll = |context: &mut Context<'_>| {
         catch_unwind(AssertUnwindSafe(|| call.as_mut().poll(context))).unwrap_or_else(|payload| {
             let text = payload.downcast_ref::<String>().map(String::as_str);
-            let message = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
-            Poll::Ready(Err(Error::unavailable(name, format!("its plugin panicked: {message}"))))
+            let message = text
+                .or(payload.downcast_ref::<&str>().copied())
+                .unwrap_or("no message");
+            Poll::Ready(Err(Error::unavailable(
+                name,
+                format!("its plugin panicked: {message}"),
+            )))
         })
     };
     std::future::poll_fn(poll).await
@@ -155,14 +173,25 @@ async fn list(waiting: Waiting) -> DeviceList {
             Err(Error::Unavailable { reason, .. }) => reason,
             Err(other) => other.to_string(),
         };
-        list.unavailable.push(UnavailablePlugin { plugin: plugin.name().into(), reason });
+        list.unavailable.push(UnavailablePlugin {
+            plugin: plugin.name().into(),
+            reason,
+        });
     }
     candidates.sort_by_key(|candidate| candidate.info.class.preference());
     for Candidate { name, info, .. } in candidates {
         let is_same_card =
             |other: &&FoundDevice| info.identity.is_some() && other.info.identity == info.identity;
-        let same_as = list.devices.iter().find(is_same_card).map(|other| other.name.clone());
-        list.devices.push(FoundDevice { name, info, same_as });
+        let same_as = list
+            .devices
+            .iter()
+            .find(is_same_card)
+            .map(|other| other.name.clone());
+        list.devices.push(FoundDevice {
+            name,
+            info,
+            same_as,
+        });
     }
     list
 }

@@ -24,7 +24,13 @@ impl Device {
     /// A name is `backend`, `backend:index`, `gpu` for the best real GPU, or `auto`. Only the
     /// plugins named are probed. Every call for one device gives the same instance.
     pub fn open(names: impl AsRef<str>) -> Result<Self> {
-        blocking(Opener { options: None, waiting: Waiting::Block }.first_of(names.as_ref()))
+        blocking(
+            Opener {
+                options: None,
+                waiting: Waiting::Block,
+            }
+            .first_of(names.as_ref()),
+        )
     }
 
     /// Like [`open`](Self::open), but gives a new instance with its own queue and memory, and
@@ -42,18 +48,32 @@ impl Device {
     /// ```
     pub fn open_with(names: impl AsRef<str>, options: &DeviceOptions) -> Result<Self> {
         blocking(
-            Opener { options: Some(options), waiting: Waiting::Block }.first_of(names.as_ref()),
+            Opener {
+                options: Some(options),
+                waiting: Waiting::Block,
+            }
+            .first_of(names.as_ref()),
         )
     }
 
     /// [`open`](Self::open), without blocking. A browser's GPU can be opened in no other way.
     pub async fn open_async(names: impl AsRef<str>) -> Result<Self> {
-        Opener { options: None, waiting: Waiting::Yield }.first_of(names.as_ref()).await
+        Opener {
+            options: None,
+            waiting: Waiting::Yield,
+        }
+        .first_of(names.as_ref())
+        .await
     }
 
     /// [`open_with`](Self::open_with), without blocking.
     pub async fn open_with_async(names: impl AsRef<str>, options: &DeviceOptions) -> Result<Self> {
-        Opener { options: Some(options), waiting: Waiting::Yield }.first_of(names.as_ref()).await
+        Opener {
+            options: Some(options),
+            waiting: Waiting::Yield,
+        }
+        .first_of(names.as_ref())
+        .await
     }
 
     /// Makes `device` what `auto` means in this process. `None` goes back to choosing one.
@@ -64,7 +84,10 @@ impl Device {
 
     /// The device that runs what this one declines.
     pub(crate) fn host(&self) -> Option<Self> {
-        let opener = Opener { options: None, waiting: Waiting::Block };
+        let opener = Opener {
+            options: None,
+            waiting: Waiting::Block,
+        };
         let hosts = plugins().into_iter().filter(|plugin| plugin.is_host());
         let mut others = hosts.filter(|plugin| plugin.name() != self.name().backend());
         others.find_map(|plugin| blocking(opener.first_of(plugin.name())).ok())
@@ -104,7 +127,10 @@ impl Opener<'_> {
                     Ok(device) => {
                         // It may be a plugin that this program does not link, or else a typo.
                         let unknown = |error: &&Error| matches!(error, Error::UnknownDevice { .. });
-                        failures.iter().filter(unknown).for_each(|error| log::warn!("{error}"));
+                        failures
+                            .iter()
+                            .filter(unknown)
+                            .for_each(|error| log::warn!("{error}"));
                         return Ok(device);
                     }
                     Err(error) if is_auto => failures.push(self.unless_refusal(error)?),
@@ -123,24 +149,39 @@ impl Opener<'_> {
             return self.best(name).await;
         }
         let backend = name.backend();
-        let named: Vec<_> = plugins().into_iter().filter(|it| answers_to(*it, backend)).collect();
+        let named: Vec<_> = plugins()
+            .into_iter()
+            .filter(|it| answers_to(*it, backend))
+            .collect();
         let plugin = match named[..] {
             [plugin] => plugin,
-            [] => return Err(Error::UnknownDevice { name: backend.into(), valid: valid_names() }),
-            _ => return Err(Error::DuplicatePlugin { name: backend.into() }),
+            [] => {
+                return Err(Error::UnknownDevice {
+                    name: backend.into(),
+                    valid: valid_names(),
+                });
+            }
+            _ => {
+                return Err(Error::DuplicatePlugin {
+                    name: backend.into(),
+                });
+            }
         };
         let mut found = probe(plugin, self.waiting).await?;
         found.retain(|it| backend == plugin.name() || plugin.alias_covers(backend, &it.info));
         let chosen = match name.index() {
             Some(index) => found.get(index),
-            None => found.iter().min_by_key(|candidate| candidate.info.class.preference()),
+            None => found
+                .iter()
+                .min_by_key(|candidate| candidate.info.class.preference()),
         };
         match (chosen, found.len()) {
             (Some(candidate), _) => self.open(candidate).await,
             (None, 0) => Err(Error::unavailable(name, "its plugin found no such device")),
-            (None, count) => {
-                Err(Error::unavailable(name, format!("the last is {backend}:{}", count - 1)))
-            }
+            (None, count) => Err(Error::unavailable(
+                name,
+                format!("the last is {backend}:{}", count - 1),
+            )),
         }
     }
 
@@ -152,8 +193,13 @@ impl Opener<'_> {
         }
         let any_class = selector.backend() == "auto";
         let (mut later, mut failures) = (Vec::new(), Vec::new());
-        for plugin in plugins().into_iter().filter(|plugin| any_class || !plugin.is_host()) {
-            let found = probe(plugin, self.waiting).await.map_err(|error| failures.push(error));
+        for plugin in plugins()
+            .into_iter()
+            .filter(|plugin| any_class || !plugin.is_host())
+        {
+            let found = probe(plugin, self.waiting)
+                .await
+                .map_err(|error| failures.push(error));
             for candidate in found.unwrap_or_default() {
                 let class = candidate.info.class;
                 if !any_class && !class.is_real_gpu() {
@@ -209,7 +255,12 @@ impl Opener<'_> {
     }
 
     async fn open(&self, candidate: &Candidate) -> Result<Device> {
-        let Candidate { plugin, index, name, info } = candidate;
+        let Candidate {
+            plugin,
+            index,
+            name,
+            info,
+        } = candidate;
         let is_usable = |device: &&Device| !device.is_lost();
         if self.options.is_none()
             && let Some(device) = OPEN.lock().get(name).filter(is_usable)
@@ -247,17 +298,28 @@ fn names_from_environment() -> Result<Option<Vec<DeviceName>>> {
     let text = std::env::var_os("TENSORPORT_DEVICE").unwrap_or_default();
     let text = text.to_string_lossy();
     let invalid = |error| Error::parse("TENSORPORT_DEVICE", &text, error);
-    (!text.trim().is_empty()).then(|| parse_list(&text).map_err(invalid)).transpose()
+    (!text.trim().is_empty())
+        .then(|| parse_list(&text).map_err(invalid))
+        .transpose()
 }
 
 fn valid_names() -> Vec<String> {
-    let of_plugins = plugins().into_iter().flat_map(|it| [&[it.name()], it.aliases()].concat());
-    let mut names: Vec<_> =
-        ["auto", "gpu"].into_iter().chain(of_plugins).map(String::from).collect();
+    let of_plugins = plugins()
+        .into_iter()
+        .flat_map(|it| [&[it.name()], it.aliases()].concat());
+    let mut names: Vec<_> = ["auto", "gpu"]
+        .into_iter()
+        .chain(of_plugins)
+        .map(String::from)
+        .collect();
     names.dedup();
     names
 }
 
 fn joined(failures: &[Error]) -> String {
-    failures.iter().map(Error::to_string).collect::<Vec<_>>().join("; ")
+    failures
+        .iter()
+        .map(Error::to_string)
+        .collect::<Vec<_>>()
+        .join("; ")
 }

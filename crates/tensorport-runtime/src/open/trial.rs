@@ -26,11 +26,17 @@ pub(super) async fn try_out(device: &Device, waiting: Waiting) -> Result<()> {
         |cause| Error::unavailable(name, format!("it cannot run a trivial kernel: {cause}"));
     let verdict = match device.watch(contain_panic(name.backend(), square(device, waiting)).await) {
         Ok(values) if values == SQUARES => Ok(()),
-        Ok(values) => Err(failed(format!("it gives {values:?} as the squares of {INPUT:?}"))),
+        Ok(values) => Err(failed(format!(
+            "it gives {values:?} as the squares of {INPUT:?}"
+        ))),
         Err(Error::Unavailable { reason, .. }) => Err(failed(reason)),
         Err(error) => Err(failed(error.to_string())),
     };
-    VERDICTS.lock().entry(name.clone()).or_insert(verdict).clone()
+    VERDICTS
+        .lock()
+        .entry(name.clone())
+        .or_insert(verdict)
+        .clone()
 }
 
 async fn square(device: &Device, waiting: Waiting) -> Result<Vec<f32>> {

@@ -40,9 +40,12 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn leaky_relu(&self, negative_slope: f64) -> Result<Self> {
-        self.binary("leaky_relu", self.number(negative_slope), DTypes::Floats, |x| {
-            x[0].gt(0).select(x[0], x[0] * x[1])
-        })
+        self.binary(
+            "leaky_relu",
+            self.number(negative_slope),
+            DTypes::Floats,
+            |x| x[0].gt(0).select(x[0], x[0] * x[1]),
+        )
     }
 
     /// `x` where it is positive, else `alpha × (eˣ - 1)`.

@@ -70,19 +70,26 @@ impl Tensor {
     /// ```
     pub fn clamp(&self, min: impl TensorOrScalar, max: impl TensorOrScalar) -> Result<Self> {
         self.expect("clamp", DTypes::Numbers)?;
-        let (min, max) =
-            (self.partner("clamp", min.as_arg())?, self.partner("clamp", max.as_arg())?);
-        map("clamp", &[self.into(), min, max], self.dtype(), |x| x[0].max(x[1]).min(x[2]))
+        let (min, max) = (
+            self.partner("clamp", min.as_arg())?,
+            self.partner("clamp", max.as_arg())?,
+        );
+        map("clamp", &[self.into(), min, max], self.dtype(), |x| {
+            x[0].max(x[1]).min(x[2])
+        })
     }
 
     /// `self + weight × (end - self)`, exact at both ends.
     pub fn lerp(&self, end: &Self, weight: impl TensorOrScalar) -> Result<Self> {
         self.expect("lerp", DTypes::Floats)?;
-        let (end, weight) =
-            (self.partner("lerp", end.into())?, self.partner("lerp", weight.as_arg())?);
+        let (end, weight) = (
+            self.partner("lerp", end.into())?,
+            self.partner("lerp", weight.as_arg())?,
+        );
         map("lerp", &[self.into(), end, weight], self.dtype(), |x| {
             let distance = x[1] - x[0];
-            x[2].lt(0.5).select(x[0] + x[2] * distance, x[1] + (x[2] - 1.0) * distance)
+            x[2].lt(0.5)
+                .select(x[0] + x[2] * distance, x[1] + (x[2] - 1.0) * distance)
         })
     }
 }
@@ -101,5 +108,8 @@ fn floor_divide<'a>(dividend: Expr<'a>, divisor: Expr<'a>) -> Expr<'a> {
     // From the exact remainder, because the plain quotient may round up to a whole number.
     let quotient = (dividend - rest) / divisor - rounded_up;
     let floor = quotient.floor();
-    divisor.eq(0).select(dividend / divisor, floor + (quotient - floor).gt(0.5).cast(rest.dtype))
+    divisor.eq(0).select(
+        dividend / divisor,
+        floor + (quotient - floor).gt(0.5).cast(rest.dtype),
+    )
 }

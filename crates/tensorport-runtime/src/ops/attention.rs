@@ -35,13 +35,19 @@ impl<'a> AttentionOptions<'a> {
     /// A mask that broadcasts to `[batch, heads, queries, keys]`: `bool`, true where a key is
     /// seen, or floats that are added to the scores, of which -∞ hides a key.
     pub fn mask(self, mask: &'a Tensor) -> Self {
-        Self { mask: Some(mask), ..self }
+        Self {
+            mask: Some(mask),
+            ..self
+        }
     }
 
     /// How many keys are valid: integers that broadcast to `[batch]`. It serves a batch padded on
     /// the right, and a cache that is partly filled. What lies beyond may be anything, even NaN.
     pub fn lengths(self, lengths: &'a Tensor) -> Self {
-        Self { lengths: Some(lengths), ..self }
+        Self {
+            lengths: Some(lengths),
+            ..self
+        }
     }
 
     /// Whether query `i` sees only keys up to `i`. With [`lengths`](Self::lengths) the queries are
@@ -52,7 +58,10 @@ impl<'a> AttentionOptions<'a> {
 
     /// What scores are multiplied by.
     pub fn scale(self, scale: f64) -> Self {
-        Self { scale: Some(scale), ..self }
+        Self {
+            scale: Some(scale),
+            ..self
+        }
     }
 }
 
@@ -75,7 +84,11 @@ impl Tensor {
         self.expect_like(op, value)?;
         let axes = |tensor: &Self| {
             <[usize; 4]>::try_from(tensor.layout.shape()).map_err(|_| {
-                Error::invalid_shape(op, tensor.shape(), "it must be [batch, heads, tokens, size]")
+                Error::invalid_shape(
+                    op,
+                    tensor.shape(),
+                    "it must be [batch, heads, tokens, size]",
+                )
             })
         };
         let ([batch, heads, _, size], [key_batch, groups, _, key_size]) = (axes(self)?, axes(key)?);
@@ -108,15 +121,23 @@ impl Tensor {
         let (mask, lengths) = (mask.transpose()?, lengths.transpose()?);
         let mut inputs = Inputs::from_slice(&[self, key, value]);
         inputs.extend(mask.iter().chain(&lengths));
-        let scale = options.scale.unwrap_or_else(|| (self.size_at(3).max(1) as f64).sqrt().recip());
+        let scale = options
+            .scale
+            .unwrap_or_else(|| (self.size_at(3).max(1) as f64).sqrt().recip());
         let scale = Scalar::from(scale).cast(self.dtype().compute_dtype());
         let op = Op::Attention {
             mask: options.mask.is_some(),
             causal: options.causal,
             lengths: options.lengths.is_some(),
         };
-        run(&op, &inputs, &[scale], &[batch, queries, heads, value.dim_at(3)], self.dtype())?
-            .permuted(&[0, 2, 1, 3])
+        run(
+            &op,
+            &inputs,
+            &[scale],
+            &[batch, queries, heads, value.dim_at(3)],
+            self.dtype(),
+        )?
+        .permuted(&[0, 2, 1, 3])
     }
 
     /// These integers as i32, where those too large for it saturate.
@@ -150,7 +171,11 @@ impl Tensor {
         self.expect_like("rope", sin)?;
         let last = self.axis("rope", -1)?;
         if !self.size_at(last).is_multiple_of(2) {
-            return Err(Error::invalid_shape("rope", self.shape(), "its last size must be even"));
+            return Err(Error::invalid_shape(
+                "rope",
+                self.shape(),
+                "its last size must be even",
+            ));
         }
         let half = self.size_at(last) / 2;
         with_dims!(self, |dims| {

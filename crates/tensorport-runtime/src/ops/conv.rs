@@ -32,7 +32,13 @@ pub struct ConvOptions {
 impl Default for ConvOptions {
     fn default() -> Self {
         let [stride, padding, dilation, output_padding] = [1, 0, 1, 0].map(Setting::new);
-        Self { stride, padding, dilation, output_padding, groups: 1 }
+        Self {
+            stride,
+            padding,
+            dilation,
+            output_padding,
+            groups: 1,
+        }
     }
 }
 
@@ -44,22 +50,34 @@ impl ConvOptions {
 
     /// The distance between windows.
     pub fn stride(self, stride: impl PerAxis) -> Self {
-        Self { stride: Setting::new(stride), ..self }
+        Self {
+            stride: Setting::new(stride),
+            ..self
+        }
     }
 
     /// The zeros added on each side of the input, or for a transpose, cut from each side of the output.
     pub fn padding(self, padding: impl PerAxis) -> Self {
-        Self { padding: Setting::new(padding), ..self }
+        Self {
+            padding: Setting::new(padding),
+            ..self
+        }
     }
 
     /// The distance between a window's taps.
     pub fn dilation(self, dilation: impl PerAxis) -> Self {
-        Self { dilation: Setting::new(dilation), ..self }
+        Self {
+            dilation: Setting::new(dilation),
+            ..self
+        }
     }
 
     /// What a transpose adds to the end of each axis. It must be below the stride or the dilation.
     pub fn output_padding(self, output_padding: impl PerAxis) -> Self {
-        Self { output_padding: Setting::new(output_padding), ..self }
+        Self {
+            output_padding: Setting::new(output_padding),
+            ..self
+        }
     }
 
     /// Into how many independent parts the channels are cut.
@@ -76,8 +94,10 @@ pub(super) fn windows(
 ) -> Result<Vec<Window>> {
     let axes = sizes.len();
     let sizes = Setting::new(sizes).expand(op, "the window", axes, 1)?;
-    let (stride, padding) =
-        (stride.expand(op, "stride", axes, 1)?, padding.expand(op, "padding", axes, 0)?);
+    let (stride, padding) = (
+        stride.expand(op, "stride", axes, 1)?,
+        padding.expand(op, "padding", axes, 0)?,
+    );
     let dilation = dilation.expand(op, "dilation", axes, 1)?;
     let window = |axis: usize| Window {
         size: sizes[axis],
@@ -158,7 +178,9 @@ impl Tensor {
             &weight.shape()[2..],
             [&options.stride, &options.padding, &options.dilation],
         )?;
-        let extra = options.output_padding.expand(name, "output_padding", axes, 0)?;
+        let extra = options
+            .output_padding
+            .expand(name, "output_padding", axes, 0)?;
         let mut shape = Dims::from(&[self.dim_at(0), outward.into()][..]);
         for ((window, &size), extra) in windows.iter().zip(&self.layout.shape()[2..]).zip(extra) {
             if extra > 0 && (!transposed || extra >= window.stride.max(window.dilation)) {
@@ -167,7 +189,9 @@ impl Tensor {
             }
             shape.push(Dim::from(match transposed {
                 false => {
-                    let room = size.saturating_add(2 * window.padding).checked_sub(window.extent());
+                    let room = size
+                        .saturating_add(2 * window.padding)
+                        .checked_sub(window.extent());
                     room.ok_or_else(|| mismatch("the window is wider than the padded input"))?
                         / window.stride
                         + 1
@@ -176,13 +200,19 @@ impl Tensor {
                     let full = (size - 1)
                         .saturating_mul(window.stride)
                         .saturating_add(window.extent() + extra);
-                    let left = full.checked_sub(2 * window.padding).filter(|&left| left > 0);
+                    let left = full
+                        .checked_sub(2 * window.padding)
+                        .filter(|&left| left > 0);
                     left.ok_or_else(|| mismatch("the padding leaves no output"))?
                 }
             }));
         }
 
-        let inputs = [Some(self), Some(weight), self.parameter(name, bias, outward)?];
+        let inputs = [
+            Some(self),
+            Some(weight),
+            self.parameter(name, bias, outward)?,
+        ];
         let op = match transposed {
             false => Op::Conv {
                 windows,
@@ -191,8 +221,18 @@ impl Tensor {
                 residual: false,
                 activation: None,
             },
-            true => Op::ConvTranspose { windows, groups, bias: bias.is_some() },
+            true => Op::ConvTranspose {
+                windows,
+                groups,
+                bias: bias.is_some(),
+            },
         };
-        run(&op, &Inputs::from_iter(inputs.into_iter().flatten()), &[], &shape, self.dtype())
+        run(
+            &op,
+            &Inputs::from_iter(inputs.into_iter().flatten()),
+            &[],
+            &shape,
+            self.dtype(),
+        )
     }
 }

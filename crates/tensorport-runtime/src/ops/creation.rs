@@ -71,7 +71,9 @@ impl Tensor {
         })?;
         let working = dtype.compute_dtype();
         if dtype.is_integer() && count > 0 {
-            let last = exact(step).saturating_mul((count - 1) as i128).saturating_add(exact(start));
+            let last = exact(step)
+                .saturating_mul((count - 1) as i128)
+                .saturating_add(exact(start));
             if exact(Scalar::from(last as i64).cast(dtype)) != last {
                 return Err(Error::invalid_argument(
                     "arange",
@@ -80,9 +82,18 @@ impl Tensor {
             }
         }
         // A step may be negative in an unsigned type, where it wraps to the same effect.
-        let step = if dtype.is_float() { step } else { fit_scalar("arange", step, DType::I64)? };
-        let args = [Arg::Scalar(fit_scalar("arange", start, working)?), Arg::number(step, working)];
-        generate(&[count], dtype, device, &args, |x| x[0] + x.position().cast(x[0].dtype) * x[1])
+        let step = if dtype.is_float() {
+            step
+        } else {
+            fit_scalar("arange", step, DType::I64)?
+        };
+        let args = [
+            Arg::Scalar(fit_scalar("arange", start, working)?),
+            Arg::number(step, working),
+        ];
+        generate(&[count], dtype, device, &args, |x| {
+            x[0] + x.position().cast(x[0].dtype) * x[1]
+        })
     }
 
     /// `steps` evenly spaced floats from `start` to `end`, both included.
@@ -106,16 +117,22 @@ impl Tensor {
                 // Each half counts from its own end, so that both ends are exact.
                 let at = x.position().cast(x[0].dtype);
                 let (before, after) = (at + at, x[3] - at + (x[3] - at));
-                before.le(x[3]).select(x[0] + before * x[2], x[1] - after * x[2])
+                before
+                    .le(x[3])
+                    .select(x[0] + before * x[2], x[1] - after * x[2])
             },
         )
     }
 
     /// The identity matrix with `size` rows.
     pub fn eye(size: usize, dtype: DType, device: &Device) -> Result<Self> {
-        let period =
-            Arg::number(size.saturating_add(1) as u64, index_dtype(size.saturating_mul(size)));
-        generate(&[size, size], dtype, device, &[period], |x| (x.position() % x[0]).eq(0))
+        let period = Arg::number(
+            size.saturating_add(1) as u64,
+            index_dtype(size.saturating_mul(size)),
+        );
+        generate(&[size, size], dtype, device, &[period], |x| {
+            (x.position() % x[0]).eq(0)
+        })
     }
 
     /// `0, 1, …, count - 1`.
@@ -125,12 +142,20 @@ impl Tensor {
 }
 
 fn arange_count(start: Scalar, end: Scalar, step: Scalar) -> Option<usize> {
-    if [start, end, step].iter().any(|value| value.dtype().is_float()) {
+    if [start, end, step]
+        .iter()
+        .any(|value| value.dtype().is_float())
+    {
         let steps = (end.get::<f64>() - start.get::<f64>()) / step.get::<f64>();
         return (steps >= 0.0 && steps.is_finite()).then(|| steps.ceil() as usize);
     }
     let distance = u128::try_from((exact(end) - exact(start)) * exact(step).signum()).ok()?;
-    (exact(step) != 0).then(|| distance.div_ceil(exact(step).unsigned_abs()).try_into().ok())?
+    (exact(step) != 0).then(|| {
+        distance
+            .div_ceil(exact(step).unsigned_abs())
+            .try_into()
+            .ok()
+    })?
 }
 
 fn exact(whole: Scalar) -> i128 {

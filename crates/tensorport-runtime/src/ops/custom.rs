@@ -11,15 +11,20 @@ use tensorport_core::graph::Operation;
 impl Tensor {
     /// Runs a user's op on one or more inputs, all on one device.
     pub fn custom(op: impl CustomOp, inputs: &[Self]) -> Result<Vec<Self>> {
-        Ok(Self::run_custom(&(Arc::new(op) as Arc<dyn CustomOp>), &Inputs::from_iter(inputs))?
-            .into_vec())
+        Ok(Self::run_custom(
+            &(Arc::new(op) as Arc<dyn CustomOp>),
+            &Inputs::from_iter(inputs),
+        )?
+        .into_vec())
     }
 
     pub(crate) fn run_custom(custom: &Arc<dyn CustomOp>, inputs: &[&Self]) -> Result<Tensors> {
         let lacks =
             |what| Error::invalid_argument("custom", format!("`{}` has no {what}", custom.name()));
         let device = inputs.first().ok_or_else(|| lacks("input"))?.device();
-        inputs.iter().try_for_each(|input| device.expect_same("custom", input.device()))?;
+        inputs
+            .iter()
+            .try_for_each(|input| device.expect_same("custom", input.device()))?;
         let facts = custom.output_facts(&inputs.iter().map(|it| it.fact()).collect::<Vec<_>>())?;
         if facts.is_empty() {
             return Err(lacks("output"));
@@ -35,9 +40,20 @@ impl Tensor {
             );
         }
         let operand = |fact: &TensorFact| {
-            Ok(Operand::new(fact.dtype(), Layout::dense(&fact.shape(Bindings::NONE)?)?))
+            Ok(Operand::new(
+                fact.dtype(),
+                Layout::dense(&fact.shape(Bindings::NONE)?)?,
+            ))
         };
         let outputs = &facts.iter().map(operand).collect::<Result<Vec<_>>>()?;
-        Call { device, op: &op, inputs, scalars: &[], outputs, custom: Some(custom) }.run(None)
+        Call {
+            device,
+            op: &op,
+            inputs,
+            scalars: &[],
+            outputs,
+            custom: Some(custom),
+        }
+        .run(None)
     }
 }

@@ -31,7 +31,12 @@ impl<'a> Operands<'a> {
             }
         }
         let inputs = self.inputs.as_ref().map_or(&[][..], |all| &all[..count]);
-        (inputs, self.scalars.as_ref().map_or(&[][..], |all| &all[..args.len() - count]))
+        (
+            inputs,
+            self.scalars
+                .as_ref()
+                .map_or(&[][..], |all| &all[..args.len() - count]),
+        )
     }
 }
 
@@ -56,7 +61,12 @@ pub(super) fn broadcast_dims<'a>(
 ) -> Dims {
     let mut dims = to_dims(shape);
     for tensor in tensors {
-        let own = tensor.symbolic_dims().iter().zip(tensor.layout.shape()).rev().skip(skipped);
+        let own = tensor
+            .symbolic_dims()
+            .iter()
+            .zip(tensor.layout.shape())
+            .rev()
+            .skip(skipped);
         for ((dim, size), (result, full)) in own.zip(dims.iter_mut().zip(shape).rev()) {
             if size == full && dim.fixed().is_none() {
                 *result = dim.clone();
@@ -75,7 +85,9 @@ pub(crate) fn map(
 ) -> Result<Tensor> {
     let mut operands = Operands::default();
     let (inputs, scalars) = operands.split(args);
-    let first = inputs.first().ok_or_else(|| Error::invalid_argument(op, "it needs a tensor"))?;
+    let first = inputs
+        .first()
+        .ok_or_else(|| Error::invalid_argument(op, "it needs a tensor"))?;
     let device = first.device();
     if Tracer::of(inputs.iter().copied()).is_some() {
         let dims = broadcast_dims(&common_shape(op, inputs)?, inputs.iter().copied(), 0);
@@ -84,10 +96,21 @@ pub(crate) fn map(
     let layouts = inputs.iter().map(|input| (input.dtype(), &input.layout));
     let prepared = device.prepare_formula(formula_id(formula, args, dtype), layouts, || {
         let layout = Layout::dense(&common_shape(op, inputs)?)?;
-        Ok((Op::Map(program(formula, args, layout.numel(), dtype)?), Operand::new(dtype, layout)))
+        Ok((
+            Op::Map(program(formula, args, layout.numel(), dtype)?),
+            Operand::new(dtype, layout),
+        ))
     })?;
     let (op, outputs) = (&prepared.key.op, &prepared.key.outputs[..]);
-    Call { device, op, inputs, scalars, outputs, custom: None }.run_prepared(&prepared, None)
+    Call {
+        device,
+        op,
+        inputs,
+        scalars,
+        outputs,
+        custom: None,
+    }
+    .run_prepared(&prepared, None)
 }
 
 /// [`map`] with its shape and device given, so that it needs no tensor.
@@ -101,11 +124,20 @@ pub(crate) fn generate(
     let count = match has_symbols(dims) {
         // Lowering refuses the program at sizes that its positions do not fit.
         true => Tracer::example_of(&to_dims(dims).iter().product()).unwrap_or(usize::MAX),
-        false => Size::numbers(dims)?.iter().fold(1, |count, &size| size.saturating_mul(count)),
+        false => Size::numbers(dims)?
+            .iter()
+            .fold(1, |count, &size| size.saturating_mul(count)),
     };
     let mut operands = Operands::default();
     let (inputs, scalars) = operands.split(args);
-    run_on(device, &Op::Map(program(formula, args, count, dtype)?), inputs, scalars, dims, dtype)
+    run_on(
+        device,
+        &Op::Map(program(formula, args, count, dtype)?),
+        inputs,
+        scalars,
+        dims,
+        dtype,
+    )
 }
 
 #[tensorport_macros::tensor_ops]
@@ -179,7 +211,9 @@ impl Tensor {
                 format!("{} and {dtype} differ in width", self.dtype()),
             ));
         }
-        map("bitcast", &[self.into()], dtype, |x| x.stored(0).bitcast(x.result_dtype()))
+        map("bitcast", &[self.into()], dtype, |x| {
+            x.stored(0).bitcast(x.result_dtype())
+        })
     }
 }
 

@@ -34,8 +34,14 @@ impl Tensor {
         let spread = self.spread_indices(axis, indices)?;
         let dims = self.dims();
         let shape = [&dims[..axis], &indices.dims(), &dims[axis + 1..]].concat();
-        run(&Op::Gather { axis }, &[self, &spread], &[], &spread.dims(), self.dtype())?
-            .reshaped(&shape)
+        run(
+            &Op::Gather { axis },
+            &[self, &spread],
+            &[],
+            &spread.dims(),
+            self.dtype(),
+        )?
+        .reshaped(&shape)
     }
 
     /// `out[i.., j, k..] = self[i.., indices[i.., j, k..], k..]`, where `j` is on `axis`.
@@ -45,7 +51,13 @@ impl Tensor {
         let axis = self.axis("gather", axis)?;
         self.expect_indices("gather", indices)?;
         let source = self.cut_to("gather", indices, Some(axis))?;
-        run(&Op::Gather { axis }, &[&source, indices], &[], &indices.dims(), self.dtype())
+        run(
+            &Op::Gather { axis },
+            &[&source, indices],
+            &[],
+            &indices.dims(),
+            self.dtype(),
+        )
     }
 
     /// `self[i.., indices[i.., j, k..], k..] = source[i.., j, k..]`, where `j` is on `axis`. Among
@@ -65,7 +77,14 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn scatter_add(self, axis: impl Axis, indices: &Self, source: &Self) -> Result<Self> {
-        self.scatter_with("scatter_add", axis, indices, source, Some(ReduceOp::Sum), false)
+        self.scatter_with(
+            "scatter_add",
+            axis,
+            indices,
+            source,
+            Some(ReduceOp::Sum),
+            false,
+        )
     }
 
     /// As [`scatter`](Self::scatter), but combines each value with the one that is there.
@@ -93,7 +112,14 @@ impl Tensor {
 
     /// As [`index_copy`](Self::index_copy), but adds.
     pub fn index_add(self, axis: impl Axis, indices: &Self, source: &Self) -> Result<Self> {
-        self.index_update("index_add", axis, indices, source, Some(ReduceOp::Sum), false)
+        self.index_update(
+            "index_add",
+            axis,
+            indices,
+            source,
+            Some(ReduceOp::Sum),
+            false,
+        )
     }
 
     fn index_update(
@@ -107,12 +133,21 @@ impl Tensor {
     ) -> Result<Self> {
         let axis = self.axis(op, axis)?;
         if indices.rank() != 1 {
-            return Err(Error::invalid_shape(op, indices.shape(), "the indices must be a vector"));
+            return Err(Error::invalid_shape(
+                op,
+                indices.shape(),
+                "the indices must be a vector",
+            ));
         }
         let spread = self.spread_indices(axis, indices)?;
         if source.dims() != spread.dims() && source.shape() != spread.shape() {
             let rule = "the source must have the tensor's shape, with one element of the axis for each index";
-            return Err(Error::shape_mismatch(op, spread.shape(), source.shape(), rule));
+            return Err(Error::shape_mismatch(
+                op,
+                spread.shape(),
+                source.shape(),
+                rule,
+            ));
         }
         self.scatter_with(op, axis, &spread, source, combine, unique)
     }
@@ -142,7 +177,14 @@ impl Tensor {
             (DType::Bool, ReduceOp::Product) => ReduceOp::Min,
             _ => combine,
         });
-        self.scattered(Op::Scatter { axis, combine, unique }, &[&source, indices])
+        self.scattered(
+            Op::Scatter {
+                axis,
+                combine,
+                unique,
+            },
+            &[&source, indices],
+        )
     }
 
     /// Runs or traces a scatter whose operands follow its rules.
@@ -188,9 +230,16 @@ impl Tensor {
             || cut().any(|axis| indices.size_at(axis) > self.size_at(axis))
         {
             let rule = "the indices must have the same rank, and be no larger on an axis that they do not index";
-            return Err(Error::shape_mismatch(op, self.shape(), indices.shape(), rule));
+            return Err(Error::shape_mismatch(
+                op,
+                self.shape(),
+                indices.shape(),
+                rule,
+            ));
         }
         let mut smaller = cut().filter(|&axis| indices.size_at(axis) < self.size_at(axis));
-        smaller.try_fold(self.clone(), |corner, axis| corner.narrow(axis, 0, indices.size_at(axis)))
+        smaller.try_fold(self.clone(), |corner, axis| {
+            corner.narrow(axis, 0, indices.size_at(axis))
+        })
     }
 }

@@ -65,10 +65,19 @@ impl Interpolation {
                 (position, cubic((position - at).abs()))
             }
             Self::Area => {
-                let (start, end) =
-                    (scaled(output) / to as u128, scaled(output + 1).div_ceil(to as u128));
+                let (start, end) = (
+                    scaled(output) / to as u128,
+                    scaled(output + 1).div_ceil(to as u128),
+                );
                 let position = start + tap as u128;
-                (position as f64, if position < end { 1.0 / (end - start) as f64 } else { 0.0 })
+                (
+                    position as f64,
+                    if position < end {
+                        1.0 / (end - start) as f64
+                    } else {
+                        0.0
+                    },
+                )
             }
         };
         ((position as usize).min(from - 1), weight)
@@ -142,7 +151,10 @@ impl Tensor {
             // One sample stands for a broadcast axis, whose taps could be any number.
             return self.narrow(axis, 0, 1)?.resize_axis(op, axis, to, mode);
         } else if mode == Interpolation::Area && from.is_multiple_of(to) {
-            return self.unfold(axis, width, width)?.mean_as(op, &[self.rank()], wide)?.squeeze(-1);
+            return self
+                .unfold(axis, width, width)?
+                .mean_as(op, &[self.rank()], wide)?
+                .squeeze(-1);
         }
         let tap = |at: usize| mode.tap(from, to, at / width, at % width);
         let positions = table(&[to, width], self.device(), |at| tap(at).0 as i64)?;
@@ -157,8 +169,10 @@ impl Tensor {
         };
         // A tap of no weight must not bring in a neighbour's NaN.
         let args = [(&taps).into(), (&weights).into()];
-        map_reduce(ReduceOp::Sum, &[axis + 1], &args, wide, |x| x[1].ne(0).select(x[0] * x[1], 0))?
-            .squeeze(axis + 1)
+        map_reduce(ReduceOp::Sum, &[axis + 1], &args, wide, |x| {
+            x[1].ne(0).select(x[0] * x[1], 0)
+        })?
+        .squeeze(axis + 1)
     }
 }
 
@@ -172,6 +186,9 @@ fn table<T: Element>(
     // The host should not fill a table that the device has no room for.
     drop(device.allocate(T::DTYPE, count)?);
     let mut entries = host_vec::<T>(count, |_| Ok(()))?;
-    entries.iter_mut().enumerate().for_each(|(at, slot)| *slot = entry(at));
+    entries
+        .iter_mut()
+        .enumerate()
+        .for_each(|(at, slot)| *slot = entry(at));
     Tensor::from_slice(&entries, shape, device)
 }

@@ -29,8 +29,9 @@ impl Tensor {
     /// Joins tensors along an axis that they have. Their other sizes must agree.
     pub fn cat(tensors: &[impl Borrow<Self>], axis: impl Axis) -> Result<Self> {
         let pieces: Inputs<'_> = tensors.iter().map(Borrow::borrow).collect();
-        let first =
-            pieces.first().ok_or_else(|| Error::invalid_argument("cat", "it needs a tensor"))?;
+        let first = pieces
+            .first()
+            .ok_or_else(|| Error::invalid_argument("cat", "it needs a tensor"))?;
         concatenate("cat", &pieces, first.axis("cat", axis)?)
     }
 
@@ -50,7 +51,10 @@ impl Tensor {
                 "they must be equal",
             )),
         };
-        let pieces: Vec<_> = tensors.iter().map(|it| piece(it.borrow())).collect::<Result<_>>()?;
+        let pieces: Vec<_> = tensors
+            .iter()
+            .map(|it| piece(it.borrow()))
+            .collect::<Result<_>>()?;
         concatenate("stack", &Inputs::from_iter(&pieces), axis)
     }
 
@@ -75,7 +79,12 @@ impl Tensor {
         for (axis, &(before, after)) in (first..).zip(padding) {
             let end = &dims[axis] + &before.into();
             dims[axis] = &end + &after.into();
-            part.push(Slice { axis, start: before.into(), end, step: 1 });
+            part.push(Slice {
+                axis,
+                start: before.into(),
+                end,
+                step: 1,
+            });
         }
         let filler = Self::full([], value, self.dtype(), self.device())?;
         filler.broadcast_symbolic(&dims)?.assign(&part, self)
@@ -107,8 +116,10 @@ impl Tensor {
                     end.narrow(axis, 0, 1)?.broadcast_to(shape)
                 }
             };
-            let (start, end) =
-                (margin(&padded, before)?, margin(&padded.flip(axis)?, after)?.flip(axis)?);
+            let (start, end) = (
+                margin(&padded, before)?,
+                margin(&padded.flip(axis)?, after)?.flip(axis)?,
+            );
             padded = concatenate("pad", &[&start, &padded, &end], axis)?;
         }
         Ok(padded)
@@ -138,10 +149,13 @@ impl Tensor {
         let sizes = [&vec![1; new_axes], self.shape()].concat();
         let pairs = || counts.iter().copied().zip(sizes.iter().copied());
         // Axes of size 1 are left out, to stay within the highest rank.
-        let split =
-            pairs().flat_map(|(count, size)| [(1, count), (size, size)]).filter(|axis| axis.1 != 1);
+        let split = pairs()
+            .flat_map(|(count, size)| [(1, count), (size, size)])
+            .filter(|axis| axis.1 != 1);
         let (once, tiled): (Numbers, Numbers) = split.unzip();
-        let shape: Numbers = pairs().map(|(count, size)| count.saturating_mul(size)).collect();
+        let shape: Numbers = pairs()
+            .map(|(count, size)| count.saturating_mul(size))
+            .collect();
         self.reshaped(&once)?.broadcast_to(tiled)?.reshaped(&shape)
     }
 
@@ -150,7 +164,9 @@ impl Tensor {
         let axis = self.axis("repeat_interleave", axis)?;
         let mut shape = Numbers::from_slice(self.shape());
         shape.insert(axis + 1, count);
-        self.unsqueeze(axis + 1)?.broadcast_to(shape)?.flatten(axis, axis + 1)
+        self.unsqueeze(axis + 1)?
+            .broadcast_to(shape)?
+            .flatten(axis, axis + 1)
     }
 
     /// Moves the elements `shift` places along `axis`. Those that fall off come back at the other end.
@@ -158,30 +174,50 @@ impl Tensor {
         let axis = self.axis("roll", axis)?;
         let size = self.shape()[axis];
         let cut = size - shift.rem_euclid(size.max(1) as isize) as usize;
-        concatenate("roll", &[&self.slice(axis, cut.., 1)?, &self.slice(axis, ..cut, 1)?], axis)
+        concatenate(
+            "roll",
+            &[&self.slice(axis, cut.., 1)?, &self.slice(axis, ..cut, 1)?],
+            axis,
+        )
     }
 
     /// Zeroes what lies above a diagonal of the last two axes, `diagonal` places above the main one.
     pub fn tril(&self, diagonal: isize) -> Result<Self> {
-        self.triangle("tril", diagonal, |x| (x[2] - x[1]).le(x[3]).select(x.stored(0), 0))
+        self.triangle("tril", diagonal, |x| {
+            (x[2] - x[1]).le(x[3]).select(x.stored(0), 0)
+        })
     }
 
     /// Zeroes what lies below a diagonal of the last two axes, `diagonal` places above the main one.
     pub fn triu(&self, diagonal: isize) -> Result<Self> {
-        self.triangle("triu", diagonal, |x| (x[2] - x[1]).ge(x[3]).select(x.stored(0), 0))
+        self.triangle("triu", diagonal, |x| {
+            (x[2] - x[1]).ge(x[3]).select(x.stored(0), 0)
+        })
     }
 
     /// Applies a formula of the element, its row, its column and the diagonal.
     fn triangle(&self, op: &'static str, diagonal: isize, formula: Formula) -> Result<Self> {
-        let (rows, columns) = (self.shape()[self.axis(op, -2)?], self.shape()[self.rank() - 1]);
+        let (rows, columns) = (
+            self.shape()[self.axis(op, -2)?],
+            self.shape()[self.rank() - 1],
+        );
         if self.numel() == 0 {
             return Ok(self.clone());
         }
-        let index = if i32::try_from(rows.max(columns)).is_ok() { DType::I32 } else { DType::I64 };
+        let index = if i32::try_from(rows.max(columns)).is_ok() {
+            DType::I32
+        } else {
+            DType::I64
+        };
         let row = Self::iota(rows, index, self.device())?.unsqueeze(1)?;
         let column = Self::iota(columns, index, self.device())?;
         let diagonal = row.number(diagonal.clamp(-(rows as isize), columns as isize) as i64);
-        map(op, &[self.into(), (&row).into(), (&column).into(), diagonal], self.dtype(), formula)
+        map(
+            op,
+            &[self.into(), (&row).into(), (&column).into(), diagonal],
+            self.dtype(),
+            formula,
+        )
     }
 }
 
@@ -193,17 +229,33 @@ fn concatenate(op: &'static str, pieces: &[&Tensor], axis: usize) -> Result<Tens
         let agrees = |other: usize| other == axis || piece.layout.shape()[other] == shape[other];
         if piece.rank() != shape.len() || !(0..shape.len()).all(agrees) {
             let rule = "only the joined axis may differ";
-            return Err(Error::shape_mismatch(op, first.shape(), piece.shape(), rule));
+            return Err(Error::shape_mismatch(
+                op,
+                first.shape(),
+                piece.shape(),
+                rule,
+            ));
         }
     }
     let (mut dims, dtype, device) = (first.dims(), first.dtype(), first.device());
-    dims[axis] = pieces.iter().fold(Dim::from(0), |total, piece| &total + &piece.dim_at(axis));
+    dims[axis] = pieces
+        .iter()
+        .fold(Dim::from(0), |total, piece| &total + &piece.dim_at(axis));
     if let Some(tracer) = Tracer::of(pieces.iter().copied()) {
         let fact = TensorFact::new(dims, dtype);
-        return tracer.record_one(Operation::Concat(axis), pieces.iter().copied(), device, fact);
+        return tracer.record_one(
+            Operation::Concat(axis),
+            pieces.iter().copied(),
+            device,
+            fact,
+        );
     }
-    let mut joined =
-        Tensor::unfilled(&Size::numbers(&dims)?, dtype, device, pieces.iter().copied())?;
+    let mut joined = Tensor::unfilled(
+        &Size::numbers(&dims)?,
+        dtype,
+        device,
+        pieces.iter().copied(),
+    )?;
     let mut end = 0;
     for piece in pieces {
         let (start, size) = (end, piece.size_at(axis));

@@ -26,7 +26,9 @@ impl Tensor {
         let (left, right) = (self.layout.shape(), other.layout.shape());
         let inner = right.get(right.len().saturating_sub(2));
         if inner.is_none() || left.last() != inner {
-            return Err(mismatch("the left needs as many columns as the right has rows"));
+            return Err(mismatch(
+                "the left needs as many columns as the right has rows",
+            ));
         }
         let (left_batch, right_batch) = match (left.len(), right.len()) {
             (_, 1) => return self.matmul(&other.unsqueeze(1)?)?.squeeze(-1),
@@ -63,16 +65,24 @@ impl Tensor {
         let stacks = || {
             let (rows, k) = self.layout.shape().split_at(lhs.len() - 1);
             self.layout.is_contiguous()
-                || matches!(self.layout.reshape(&[rows.iter().product(), k[0]]), Ok(Some(_)))
+                || matches!(
+                    self.layout.reshape(&[rows.iter().product(), k[0]]),
+                    Ok(Some(_))
+                )
         };
         if rhs[..rhs.len() - 2].iter().all(|dim| *dim == 1.into()) && stacks() {
             let m = D::product(&lhs[..lhs.len() - 1]);
-            let inputs = [&self.reshaped(&[m.clone(), k.clone()])?, &other.reshaped(rhs_matrix)?];
+            let inputs = [
+                &self.reshaped(&[m.clone(), k.clone()])?,
+                &other.reshaped(rhs_matrix)?,
+            ];
             return run(&Op::MatMul, &inputs, &[], &[m, n.clone()], self.dtype())?
                 .reshaped(&result);
         }
-        let inputs =
-            [&self.expanded(&with_batch(lhs_matrix))?, &other.expanded(&with_batch(rhs_matrix))?];
+        let inputs = [
+            &self.expanded(&with_batch(lhs_matrix))?,
+            &other.expanded(&with_batch(rhs_matrix))?,
+        ];
         run(&Op::MatMul, &inputs, &[], &result, self.dtype())
     }
 
@@ -132,7 +142,11 @@ impl Tensor {
             Some(bias) => &[&x, weight, bias],
             None => &[&x, weight],
         };
-        let op = Op::Linear { bias: bias.is_some(), activation, residual: false };
+        let op = Op::Linear {
+            bias: bias.is_some(),
+            activation,
+            residual: false,
+        };
         match (self.symbolic_dims(), weight.symbolic_dims()) {
             ([], []) => over_rows(&op, inputs, rows, n),
             _ => over_rows(&op, inputs, &self.dims()[..rows.len()], weight.dim_at(0)),
@@ -146,7 +160,9 @@ impl Tensor {
         vector: Option<&'a Self>,
         size: usize,
     ) -> Result<Option<&'a Self>> {
-        let Some(vector) = vector else { return Ok(None) };
+        let Some(vector) = vector else {
+            return Ok(None);
+        };
         self.expect_like(op, vector)?;
         if vector.layout.shape() != [size] {
             return Err(Error::shape_mismatch(
@@ -162,6 +178,12 @@ impl Tensor {
 
 /// Runs an op that gives `[m, n]`, and splits its `m` into `rows`.
 fn over_rows<D: Size>(op: &Op, inputs: &[&Tensor], rows: &[D], n: D) -> Result<Tensor> {
-    let y = run(op, inputs, &[], &[D::product(rows), n.clone()], inputs[0].dtype())?;
+    let y = run(
+        op,
+        inputs,
+        &[],
+        &[D::product(rows), n.clone()],
+        inputs[0].dtype(),
+    )?;
     y.reshaped(&spliced(&[n], 0..0, rows))
 }

@@ -75,12 +75,16 @@ impl Tensor {
 
     /// Where the value is +∞ or -∞.
     pub fn isinf(&self) -> Result<Self> {
-        map("isinf", &[self.into()], DType::Bool, |x| as_float(x[0]).abs().eq(f64::INFINITY))
+        map("isinf", &[self.into()], DType::Bool, |x| {
+            as_float(x[0]).abs().eq(f64::INFINITY)
+        })
     }
 
     /// Where the value is neither infinite nor NaN.
     pub fn isfinite(&self) -> Result<Self> {
-        map("isfinite", &[self.into()], DType::Bool, |x| as_float(x[0]).abs().lt(f64::INFINITY))
+        map("isfinite", &[self.into()], DType::Bool, |x| {
+            as_float(x[0]).abs().lt(f64::INFINITY)
+        })
     }
 
     /// PyTorch's `where`: `then` where this `bool` tensor is true, else `otherwise`. All three
@@ -111,14 +115,28 @@ impl Tensor {
     fn choose(&self, op: &'static str, then: Arg<'_>, otherwise: Arg<'_>) -> Result<Self> {
         self.expect(op, DTypes::Bool)?;
         let ((Arg::Tensor(model), _) | (_, Arg::Tensor(model))) = (then, otherwise) else {
-            return Err(Error::invalid_argument(op, "one of the two choices must be a tensor"));
+            return Err(Error::invalid_argument(
+                op,
+                "one of the two choices must be a tensor",
+            ));
         };
-        let args = [self.into(), model.peer(op, then)?, model.peer(op, otherwise)?];
-        map(op, &args, model.dtype(), |x| x[0].select(x.stored(1), x.stored(2)))
+        let args = [
+            self.into(),
+            model.peer(op, then)?,
+            model.peer(op, otherwise)?,
+        ];
+        map(op, &args, model.dtype(), |x| {
+            x[0].select(x.stored(1), x.stored(2))
+        })
     }
 
     fn predicate(&self, op: &'static str, other: Arg<'_>, formula: Formula) -> Result<Self> {
-        map(op, &[self.into(), self.peer(op, other)?], DType::Bool, formula)
+        map(
+            op,
+            &[self.into(), self.peer(op, other)?],
+            DType::Bool,
+            formula,
+        )
     }
 
     /// As `partner`, but a scalar is rounded to this very dtype, so that it can equal an element.
@@ -135,5 +153,9 @@ fn truth(x: Expr<'_>) -> Expr<'_> {
 }
 
 fn as_float(x: Expr<'_>) -> Expr<'_> {
-    if x.dtype.is_float() { x } else { x.cast(DType::F32) }
+    if x.dtype.is_float() {
+        x
+    } else {
+        x.cast(DType::F32)
+    }
 }

@@ -66,12 +66,22 @@ impl Tensor {
         let dims = self.dims();
         let group = &dims[2..].iter().product::<Dim>() * &(channels / groups).into();
         let grouped = [dims[0].clone(), groups.into(), group];
-        let wide = self.to_dtype(self.dtype().compute_dtype())?.reshaped(&grouped)?;
-        let normal = wide.normalise(op, true, None, None, epsilon)?.reshaped(&dims)?;
-        let (weight, bias) = (self.per_channel(op, weight, 1)?, self.per_channel(op, bias, 0)?);
-        map(op, &[(&normal).into(), (&weight).into(), (&bias).into()], self.dtype(), |x| {
-            x[0] * x[1] + x[2]
-        })
+        let wide = self
+            .to_dtype(self.dtype().compute_dtype())?
+            .reshaped(&grouped)?;
+        let normal = wide
+            .normalise(op, true, None, None, epsilon)?
+            .reshaped(&dims)?;
+        let (weight, bias) = (
+            self.per_channel(op, weight, 1)?,
+            self.per_channel(op, bias, 0)?,
+        );
+        map(
+            op,
+            &[(&normal).into(), (&weight).into(), (&bias).into()],
+            self.dtype(),
+            |x| x[0] * x[1] + x[2],
+        )
     }
 
     /// Batch norm as at inference: `(x - mean) / √(variance + epsilon) × weight + bias` for each
@@ -86,11 +96,18 @@ impl Tensor {
     ) -> Result<Self> {
         let op = "batch_norm";
         self.expect(op, DTypes::Floats)?;
-        let (mean, variance) =
-            (self.per_channel(op, Some(mean), 0)?, self.per_channel(op, Some(variance), 1)?);
-        let (weight, bias) = (self.per_channel(op, weight, 1)?, self.per_channel(op, bias, 0)?);
+        let (mean, variance) = (
+            self.per_channel(op, Some(mean), 0)?,
+            self.per_channel(op, Some(variance), 1)?,
+        );
+        let (weight, bias) = (
+            self.per_channel(op, weight, 1)?,
+            self.per_channel(op, bias, 0)?,
+        );
         let args = [(&weight).into(), (&variance).into(), self.number(epsilon)];
-        let scale = map(op, &args, self.dtype().compute_dtype(), |x| x[0] / (x[1] + x[2]).sqrt())?;
+        let scale = map(op, &args, self.dtype().compute_dtype(), |x| {
+            x[0] / (x[1] + x[2]).sqrt()
+        })?;
         let args = [self.into(), (&mean).into(), (&scale).into(), (&bias).into()];
         map(op, &args, self.dtype(), |x| (x[0] - x[1]) * x[2] + x[3])
     }
@@ -120,11 +137,24 @@ impl Tensor {
     ) -> Result<Self> {
         self.expect(op, DTypes::Floats)?;
         let width = self.layout.shape()[self.axis(op, -1)?];
-        let inputs =
-            [Some(self), self.parameter(op, weight, width)?, self.parameter(op, bias, width)?];
+        let inputs = [
+            Some(self),
+            self.parameter(op, weight, width)?,
+            self.parameter(op, bias, width)?,
+        ];
         let inputs: Inputs<'_> = inputs.into_iter().flatten().collect();
         let epsilon = Scalar::from(epsilon).cast(self.dtype().compute_dtype());
-        let op = Op::Norm { centered, weight: weight.is_some(), bias: bias.is_some() };
-        with_dims!(self, |dims| run(&op, &inputs, &[epsilon], dims, self.dtype()))
+        let op = Op::Norm {
+            centered,
+            weight: weight.is_some(),
+            bias: bias.is_some(),
+        };
+        with_dims!(self, |dims| run(
+            &op,
+            &inputs,
+            &[epsilon],
+            dims,
+            self.dtype()
+        ))
     }
 }

@@ -13,12 +13,14 @@ use tensorport_core::{Op, Operand};
 impl Tensor {
     /// The running sum along `axis`, in the dtype that [`sum`](Self::sum) gives.
     pub fn cumsum(&self, axis: impl Axis) -> Result<Self> {
-        self.to_dtype(total_dtype(self.dtype()))?.scan("cumsum", ReduceOp::Sum, axis)
+        self.to_dtype(total_dtype(self.dtype()))?
+            .scan("cumsum", ReduceOp::Sum, axis)
     }
 
     /// The running product along `axis`, in the dtype that [`sum`](Self::sum) gives.
     pub fn cumprod(&self, axis: impl Axis) -> Result<Self> {
-        self.to_dtype(total_dtype(self.dtype()))?.scan("cumprod", ReduceOp::Product, axis)
+        self.to_dtype(total_dtype(self.dtype()))?
+            .scan("cumprod", ReduceOp::Product, axis)
     }
 
     /// The largest number so far along `axis`. It is NaN from the first NaN on.
@@ -41,7 +43,9 @@ impl Tensor {
         if axis + 1 == self.rank() {
             return with_dims!(self, |dims| run(op, &[self], &[], dims, self.dtype()));
         }
-        self.movedim(axis, -1)?.along(self.rank() - 1, op)?.movedim(-1, axis)
+        self.movedim(axis, -1)?
+            .along(self.rank() - 1, op)?
+            .movedim(-1, axis)
     }
 
     /// The values sorted along `axis`, and the i64 position that each came from. Equal values
@@ -61,7 +65,15 @@ impl Tensor {
             None => {
                 let layout = Layout::dense(&Size::numbers(&dims)?)?;
                 let outputs = &dtypes.map(|dtype| Operand::new(dtype, layout.clone()));
-                Call { device, op, inputs, scalars: &[], outputs, custom: None }.run(None)?
+                Call {
+                    device,
+                    op,
+                    inputs,
+                    scalars: &[],
+                    outputs,
+                    custom: None,
+                }
+                .run(None)?
             }
         };
         Ok((sorted[0].movedim(-1, axis)?, sorted[1].movedim(-1, axis)?))
@@ -104,7 +116,13 @@ impl Tensor {
         let table = |values: Vec<i64>| {
             Self::from_slice(&values, [self.rank()], self.device())?.to_dtype(found.dtype())
         };
-        let strides = table(dense.strides().iter().map(|&stride| stride as i64).collect())?;
+        let strides = table(
+            dense
+                .strides()
+                .iter()
+                .map(|&stride| stride as i64)
+                .collect(),
+        )?;
         let sizes = table(self.shape().iter().map(|&size| size as i64).collect())?;
         let args = [(&found).into(), (&strides).into(), (&sizes).into()];
         map("nonzero", &args, DType::I64, |x| x[0] / x[1] % x[2])
@@ -115,7 +133,9 @@ impl Tensor {
     /// It waits for the device to learn their number, so the mask cannot be traced.
     pub fn masked_select(&self, mask: &Self) -> Result<Self> {
         mask.expect("masked_select", DTypes::Bool)?;
-        let found = mask.broadcast_to(self.shape())?.flat_nonzero("masked_select")?;
+        let found = mask
+            .broadcast_to(self.shape())?
+            .flat_nonzero("masked_select")?;
         self.flatten(0, -1)?.index_select(0, &found)
     }
 
@@ -128,7 +148,11 @@ impl Tensor {
             });
         }
         let (len, device) = (self.numel(), self.device());
-        let index = if i32::try_from(len).is_ok() { DType::I32 } else { DType::I64 };
+        let index = if i32::try_from(len).is_ok() {
+            DType::I32
+        } else {
+            DType::I64
+        };
         if len == 0 {
             return Self::zeros([0], index, device);
         }

@@ -47,17 +47,26 @@ impl PoolOptions {
 
     /// The distance between windows.
     pub fn stride(self, stride: impl PerAxis) -> Self {
-        Self { stride: Setting::new(stride), ..self }
+        Self {
+            stride: Setting::new(stride),
+            ..self
+        }
     }
 
     /// The padding on each side of the input, at most half a window.
     pub fn padding(self, padding: impl PerAxis) -> Self {
-        Self { padding: Setting::new(padding), ..self }
+        Self {
+            padding: Setting::new(padding),
+            ..self
+        }
     }
 
     /// The distance between a window's taps.
     pub fn dilation(self, dilation: impl PerAxis) -> Self {
-        Self { dilation: Setting::new(dilation), ..self }
+        Self {
+            dilation: Setting::new(dilation),
+            ..self
+        }
     }
 
     /// Whether a last window that only partly fits counts, provided that it starts before the
@@ -68,7 +77,10 @@ impl PoolOptions {
 
     /// Whether an average counts the padding as zeros, as it does unless this turns it off.
     pub fn count_include_pad(self, count_include_pad: bool) -> Self {
-        Self { count_include_pad, ..self }
+        Self {
+            count_include_pad,
+            ..self
+        }
     }
 }
 
@@ -109,8 +121,11 @@ impl Tensor {
     ) -> Result<Self> {
         self.expect_images(name, axes)?;
         let sizes = options.window.expand(name, "the window", axes, 1)?;
-        let windows =
-            windows(name, &sizes, [&options.stride, &options.padding, &options.dilation])?;
+        let windows = windows(
+            name,
+            &sizes,
+            [&options.stride, &options.padding, &options.dilation],
+        )?;
         let mut dims = Dims::from(&self.dims()[..2]);
         let counts = window_counts(name, self.layout.shape(), &windows, options.ceil_mode)?;
         dims.extend(counts.into_iter().map(Into::into));
@@ -128,19 +143,26 @@ pub(crate) fn window_counts(
     let mut counts = Numbers::new();
     for (window, &size) in windows.iter().zip(&shape[2..]) {
         if window.padding > window.size / 2 {
-            let reason =
-                format!("padding {} is over half a window of {}", window.padding, window.size);
+            let reason = format!(
+                "padding {} is over half a window of {}",
+                window.padding, window.size
+            );
             return Err(Error::invalid_argument(op, reason));
         }
         let overhang = if ceil_mode { window.stride - 1 } else { 0 };
-        let room = size.saturating_add(2 * window.padding + overhang).checked_sub(window.extent());
+        let room = size
+            .saturating_add(2 * window.padding + overhang)
+            .checked_sub(window.extent());
         let too_wide =
             || Error::invalid_shape(op, shape, "the window is wider than the padded input");
         let last = room.ok_or_else(too_wide)? / window.stride;
         let starts_inside = last * window.stride < size + window.padding;
         counts.push(last + usize::from(starts_inside));
     }
-    let reach = windows.iter().map(Window::extent).fold(1, usize::saturating_mul);
+    let reach = windows
+        .iter()
+        .map(Window::extent)
+        .fold(1, usize::saturating_mul);
     let image: usize = shape[2..].iter().product();
     // Twice an axis lets every window cover all of it.
     if reach > WIDEST_WINDOW.max(image.saturating_mul(1 << windows.len())) {

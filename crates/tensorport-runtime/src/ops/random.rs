@@ -61,7 +61,10 @@ impl Generator {
         device: &Device,
     ) -> Result<Tensor> {
         if low >= high {
-            return Err(Error::invalid_argument("randint", format!("{low}..{high} is empty")));
+            return Err(Error::invalid_argument(
+                "randint",
+                format!("{low}..{high} is empty"),
+            ));
         }
         for end in [low, high - 1] {
             fit_scalar("randint", end.into(), dtype)?;

@@ -20,7 +20,11 @@ pub(crate) fn map_reduce(
 ) -> Result<Tensor> {
     let mut operands = Operands::default();
     let (tensors, scalars) = operands.split(args);
-    let mut dims = broadcast_dims(&common_shape("reduce", tensors)?, tensors.iter().copied(), 0);
+    let mut dims = broadcast_dims(
+        &common_shape("reduce", tensors)?,
+        tensors.iter().copied(),
+        0,
+    );
     let mut inputs = SmallVec::<[Tensor; 3]>::new();
     for tensor in tensors {
         inputs.push(tensor.expanded(&dims)?);
@@ -35,8 +39,15 @@ pub(crate) fn map_reduce(
 
     let program = program(formula, args, 0, dtype)?;
     let op = match program.steps() {
-        [(Step::Input(0), _)] => Op::Reduce { op, axes: axes.len() },
-        _ => Op::MapReduce { program, op, axes: axes.len() },
+        [(Step::Input(0), _)] => Op::Reduce {
+            op,
+            axes: axes.len(),
+        },
+        _ => Op::MapReduce {
+            program,
+            op,
+            axes: axes.len(),
+        },
     };
     run(&op, &Inputs::from_iter(&inputs), scalars, &rows, dtype)?.reshaped(&dims)
 }
@@ -125,7 +136,11 @@ reductions! {
 
 /// The dtype of a sum or a product, which is wide so that counting cannot wrap.
 pub(super) fn total_dtype(dtype: DType) -> DType {
-    if dtype.is_float() || dtype == DType::U64 { dtype } else { DType::I64 }
+    if dtype.is_float() || dtype == DType::U64 {
+        dtype
+    } else {
+        DType::I64
+    }
 }
 
 #[tensorport_macros::tensor_ops]
@@ -133,7 +148,8 @@ impl Tensor {
     /// The variance of floats, divided by their number less `correction`: 0 gives the biased one.
     pub fn var_with_correction(&self, axes: impl Axes, correction: usize) -> Result<Self> {
         let axes = resolve_axes("var", axes, self.rank())?;
-        self.variance("var", &axes, correction, false)?.squeezed(&axes)
+        self.variance("var", &axes, correction, false)?
+            .squeezed(&axes)
     }
 
     /// Casts to `dtype` and reduces `axes`, which stay with size 1.
@@ -156,9 +172,11 @@ impl Tensor {
             false => self.size_at(axis) == 0,
         };
         match axes.iter().find(is_empty) {
-            Some(axis) => {
-                Err(Error::invalid_shape(op, self.shape(), format!("axis {axis} is empty")))
-            }
+            Some(axis) => Err(Error::invalid_shape(
+                op,
+                self.shape(),
+                format!("axis {axis} is empty"),
+            )),
             None => Ok(self),
         }
     }
@@ -167,7 +185,12 @@ impl Tensor {
     pub(crate) fn mean_as(&self, op: &'static str, axes: &[usize], dtype: DType) -> Result<Self> {
         self.expect(op, DTypes::Floats)?;
         let sum = self.reduce(ReduceOp::Sum, axes, self.dtype().compute_dtype())?;
-        map(op, &[(&sum).into(), self.number(self.count(axes) as f64)], dtype, |x| x[0] / x[1])
+        map(
+            op,
+            &[(&sum).into(), self.number(self.count(axes) as f64)],
+            dtype,
+            |x| x[0] / x[1],
+        )
     }
 
     /// The variance, or its `root`.
@@ -182,7 +205,13 @@ impl Tensor {
         let (order, rows) = reduced_last(self, axes);
         let divisor = Scalar::from(self.count(axes).saturating_sub(correction) as f64);
         let divisor = divisor.cast(self.dtype().compute_dtype());
-        let (op, input) = (Op::Variance { axes: axes.len(), root }, self.permuted(&order)?);
+        let (op, input) = (
+            Op::Variance {
+                axes: axes.len(),
+                root,
+            },
+            self.permuted(&order)?,
+        );
         run(&op, &[&input], &[divisor], &rows, self.dtype())?.reshaped(&self.reduced_shape(axes))
     }
 
@@ -195,11 +224,21 @@ impl Tensor {
     fn arg_reduce(&self, largest: bool, axes: &[usize]) -> Result<Self> {
         let (mut order, reduced): (Numbers, Numbers) =
             (0..self.rank()).partition(|axis| !axes.contains(axis));
-        let count = Vec::from_iter(axes.iter().map(|&axis| self.dim_at(axis))).iter().product();
+        let count = Vec::from_iter(axes.iter().map(|&axis| self.dim_at(axis)))
+            .iter()
+            .product();
         let rows: Dims = order.iter().map(|&axis| self.dim_at(axis)).collect();
         order.extend(reduced);
-        let input = self.permuted(&order)?.reshaped(&[&rows[..], &[count]].concat())?;
-        run(&Op::ArgReduce { largest }, &[&input], &[], &rows, DType::I64)?
-            .reshaped(&self.reduced_shape(axes))
+        let input = self
+            .permuted(&order)?
+            .reshaped(&[&rows[..], &[count]].concat())?;
+        run(
+            &Op::ArgReduce { largest },
+            &[&input],
+            &[],
+            &rows,
+            DType::I64,
+        )?
+        .reshaped(&self.reduced_shape(axes))
     }
 }

@@ -12,7 +12,10 @@ impl Tensor {
     pub fn split(&self, size: usize, axis: impl Axis) -> Result<Vec<Self>> {
         let total = self.size_at(self.axis("split", axis)?);
         if size == 0 && total > 0 {
-            return Err(Error::invalid_argument("split", "pieces cannot have size 0"));
+            return Err(Error::invalid_argument(
+                "split",
+                "pieces cannot have size 0",
+            ));
         }
         self.pieces("split", total.div_ceil(size.max(1)).max(1), |index| {
             self.narrow(axis, index * size, size.min(total - index * size))
@@ -28,7 +31,11 @@ impl Tensor {
         let (sizes, axis) = (sizes.as_ref(), self.axis("split_with_sizes", axis)?);
         if sizes.iter().copied().try_fold(0, usize::checked_add) != Some(self.size_at(axis)) {
             let reason = format!("{sizes:?} do not add up to the size of axis {axis}");
-            return Err(Error::invalid_shape("split_with_sizes", self.shape(), reason));
+            return Err(Error::invalid_shape(
+                "split_with_sizes",
+                self.shape(),
+                reason,
+            ));
         }
         let mut end = 0;
         let piece = |&size| {
@@ -68,7 +75,9 @@ impl Tensor {
             return Err(Error::invalid_shape(op, self.shape(), reason));
         }
         let (mut pieces, bytes) = (Vec::new(), count.saturating_mul(size_of::<Self>()));
-        pieces.try_reserve_exact(count).map_err(|_| Error::out_of_memory("the host", bytes))?;
+        pieces
+            .try_reserve_exact(count)
+            .map_err(|_| Error::out_of_memory("the host", bytes))?;
         for index in 0..count {
             pieces.push(piece(index)?);
         }

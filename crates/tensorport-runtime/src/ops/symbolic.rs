@@ -36,7 +36,12 @@ impl Tensor {
     /// [`narrow`](Self::narrow), with a start and a length that may have symbols.
     pub fn narrow_symbolic(&self, axis: impl Axis, start: &Dim, length: &Dim) -> Result<Self> {
         let axis = self.axis("narrow", axis)?;
-        self.sliced(Slice { axis, start: start.clone(), end: start + length, step: 1 })
+        self.sliced(Slice {
+            axis,
+            start: start.clone(),
+            end: start + length,
+            step: 1,
+        })
     }
 
     /// The numbers from 0 up to `count`, which may have symbols, as i32, u32, i64 or u64.
@@ -46,8 +51,13 @@ impl Tensor {
             return Self::arange(0, count as u64, 1, dtype, device);
         }
         if dtype.bytes_for(1) < 4 {
-            return Err(Error::invalid_argument("arange", format!("{dtype} may not hold {count}")));
+            return Err(Error::invalid_argument(
+                "arange",
+                format!("{dtype} may not hold {count}"),
+            ));
         }
-        generate(std::slice::from_ref(count), dtype, device, &[], |x| x.position())
+        generate(std::slice::from_ref(count), dtype, device, &[], |x| {
+            x.position()
+        })
     }
 }

@@ -15,12 +15,18 @@ impl Tensor {
             let fact = self.symbolic_fact();
             return tracer.record_one(Operation::Contiguous, [self], self.device(), fact);
         }
-        if self.is_contiguous() { Ok(self.clone()) } else { self.copy() }
+        if self.is_contiguous() {
+            Ok(self.clone())
+        } else {
+            self.copy()
+        }
     }
 
     /// The same values, contiguous in storage of their own.
     pub fn copy(&self) -> Result<Self> {
-        let Some(tracer) = Tracer::of([self]) else { return self.copy_for(&[]) };
+        let Some(tracer) = Tracer::of([self]) else {
+            return self.copy_for(&[]);
+        };
         let copy = Operation::Compute(Op::Copy, Vec::new());
         tracer.record_one(copy, [self], self.device(), self.symbolic_fact())
     }
@@ -35,7 +41,11 @@ impl Tensor {
 
     /// Contiguous from the start of a buffer.
     pub(crate) fn dense(&self) -> Result<Self> {
-        if self.layout.is_dense() { Ok(self.clone()) } else { self.copy() }
+        if self.layout.is_dense() {
+            Ok(self.clone())
+        } else {
+            self.copy()
+        }
     }
 
     /// Replaces every value with that of `source`, which is broadcast to this shape. It does not
@@ -66,8 +76,11 @@ impl Tensor {
                 format!("{} ranges are too many", ranges.len()),
             ));
         }
-        let part: Vec<_> =
-            ranges.iter().enumerate().map(|(axis, range)| self.part(axis, range, 1)).collect();
+        let part: Vec<_> = ranges
+            .iter()
+            .enumerate()
+            .map(|(axis, range)| self.part(axis, range, 1))
+            .collect();
         self.write(&part, source)
     }
 
@@ -107,7 +120,12 @@ impl Tensor {
         let part = part.iter().try_fold(self.layout.clone(), narrow)?;
         if part.shape() != source.shape() {
             let rule = "the source must have the shape of the part that it replaces";
-            return Err(Error::shape_mismatch("assign", part.shape(), source.shape(), rule));
+            return Err(Error::shape_mismatch(
+                "assign",
+                part.shape(),
+                source.shape(),
+                rule,
+            ));
         }
         update(&Op::Copy, &[source], self, part)
     }

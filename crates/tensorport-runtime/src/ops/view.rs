@@ -31,7 +31,11 @@ impl Tensor {
         };
         let mut dims = to_dims(sizes);
         let others: Dim = dims[..axis].iter().chain(&dims[axis + 1..]).product();
-        let rest = self.symbolic_dims().iter().product::<Dim>().exact_div(&others);
+        let rest = self
+            .symbolic_dims()
+            .iter()
+            .product::<Dim>()
+            .exact_div(&others);
         dims[axis] = rest.unwrap_or(sizes[axis].into());
         self.reshaped(&dims)
     }
@@ -95,8 +99,10 @@ impl Tensor {
     /// Merges the axes from `first` to `last`, both included.
     pub fn flatten(&self, first: impl Axis, last: impl Axis) -> Result<Self> {
         let rank = self.rank().max(1);
-        let (first, last) =
-            (resolve_axis("flatten", first, rank)?, resolve_axis("flatten", last, rank)?);
+        let (first, last) = (
+            resolve_axis("flatten", first, rank)?,
+            resolve_axis("flatten", last, rank)?,
+        );
         if first > last {
             return Err(Error::invalid_argument(
                 "flatten",
@@ -138,13 +144,20 @@ impl Tensor {
     /// Swaps two axes.
     pub fn transpose(&self, first: impl Axis, second: impl Axis) -> Result<Self> {
         let mut order: Numbers = (0..self.rank()).collect();
-        order.swap(self.axis("transpose", first)?, self.axis("transpose", second)?);
+        order.swap(
+            self.axis("transpose", first)?,
+            self.axis("transpose", second)?,
+        );
         self.permuted(&order)
     }
 
     /// Swaps the last two axes. A tensor with fewer stays as it is.
     pub fn t(&self) -> Result<Self> {
-        if self.rank() < 2 { Ok(self.clone()) } else { self.transpose(-2, -1) }
+        if self.rank() < 2 {
+            Ok(self.clone())
+        } else {
+            self.transpose(-2, -1)
+        }
     }
 
     /// Moves axis `source` to be axis `destination`, and keeps the order of the others.
@@ -168,7 +181,12 @@ impl Tensor {
             let reason = format!("axis {axis} has no {length} elements from {start} on");
             return Err(Error::invalid_shape("narrow", self.shape(), reason));
         }
-        self.sliced(Slice { axis, start: start.into(), end: (start + length).into(), step: 1 })
+        self.sliced(Slice {
+            axis,
+            start: start.into(),
+            end: (start + length).into(),
+            step: 1,
+        })
     }
 
     /// Every `step`th element of `range` along `axis`.
@@ -197,25 +215,44 @@ impl Tensor {
         let position = from_end(index, size)
             .map_err(|index| Error::index_out_of_range("select", index, size))?;
         let before_end = || self.dim_at(axis).checked_sub(&(size - position).into());
-        let start = (index.wide() < 0).then(before_end).flatten().unwrap_or(position.into());
-        self.sliced(Slice { axis, end: &start + &1.into(), start, step: 1 })?.squeezed(&[axis])
+        let start = (index.wide() < 0)
+            .then(before_end)
+            .flatten()
+            .unwrap_or(position.into());
+        self.sliced(Slice {
+            axis,
+            end: &start + &1.into(),
+            start,
+            step: 1,
+        })?
+        .squeezed(&[axis])
     }
 
     /// Reverses `axes`.
     pub fn flip(&self, axes: impl Axes) -> Result<Self> {
         let axes = resolve_axes("flip", axes, self.rank())?;
-        axes.iter().try_fold(self.clone(), |view, &axis| view.rearranged(View::Flip(axis)))
+        axes.iter().try_fold(self.clone(), |view, &axis| {
+            view.rearranged(View::Flip(axis))
+        })
     }
 
     /// Windows of `size` elements, `step` apart along `axis`. A new last axis runs through a window.
     pub fn unfold(&self, axis: impl Axis, size: usize, step: usize) -> Result<Self> {
-        self.rearranged(View::Unfold { axis: self.axis("unfold", axis)?, size, step })
+        self.rearranged(View::Unfold {
+            axis: self.axis("unfold", axis)?,
+            size,
+            step,
+        })
     }
 
     /// The diagonal of the last two axes, `offset` places above the main one, as one last axis.
     pub fn diagonal(&self, offset: isize) -> Result<Self> {
         let shifted = self.axis("diagonal", -2)? + usize::from(offset >= 0);
-        let corner = self.slice(shifted, offset.unsigned_abs().min(self.size_at(shifted)).., 1)?;
+        let corner = self.slice(
+            shifted,
+            offset.unsigned_abs().min(self.size_at(shifted))..,
+            1,
+        )?;
         corner.rearranged(View::Diagonal)
     }
 
@@ -231,6 +268,11 @@ impl Tensor {
             Bound::Excluded(&end) => end.into(),
             Bound::Unbounded => self.dim_at(axis),
         };
-        Slice { axis, start: start.into(), end, step }
+        Slice {
+            axis,
+            start: start.into(),
+            end,
+            step,
+        }
     }
 }

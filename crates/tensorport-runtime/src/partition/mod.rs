@@ -15,7 +15,9 @@ pub(crate) fn partition(module: &Module, inputs: &[Device]) -> Result<Module> {
     // The device of each of the new graph's values.
     let mut homes: Vec<Device> = Vec::new();
     placed.graph = module.graph.rebuild(|graph, mut node, facts| {
-        let given = matches!(node.operation, Operation::Input(_)).then(|| inputs.next()).flatten();
+        let given = matches!(node.operation, Operation::Input(_))
+            .then(|| inputs.next())
+            .flatten();
         let device = given.map_or_else(|| module.device(node.device), Ok)?;
         node.device = placed.number_of(device);
         for input in &mut node.inputs {

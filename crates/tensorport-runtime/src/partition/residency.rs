@@ -24,7 +24,11 @@ impl Resident {
     fn new(value: ValueId, fact: &TensorFact, device: &Device, origin: Origin) -> Result<Self> {
         let fact = fact.clone().with_content(Content::Unknown);
         let fact = DeviceFact::new(fact, device.name().clone(), origin)?;
-        Ok(Self { value, device: device.clone(), fact })
+        Ok(Self {
+            value,
+            device: device.clone(),
+            fact,
+        })
     }
 
     /// How much a reader waits for: nothing, an upload, or the kernels that compute it.
@@ -59,7 +63,10 @@ impl Residency {
         if let Some(copy) = copies.iter().find(|copy| copy.device == *device) {
             return Ok(copy.value);
         }
-        let source = copies.iter().min_by_key(|copy| copy.wait()).map_or(value, |it| it.value);
+        let source = copies
+            .iter()
+            .min_by_key(|copy| copy.wait())
+            .map_or(value, |it| it.value);
         let copy = transfer(source)?;
         copies.push(Resident::new(copy, fact, device, Origin::FromHost)?);
         self.originals.insert(copy, original);

@@ -10,9 +10,15 @@ use tensorport_core::Op;
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (kernels, transfers, bytes) =
-            (self.kernel_count(), self.transfer_count(), self.peak_memory());
-        write!(f, "kernels: {kernels}, transfers: {transfers}, peak memory: {bytes} bytes")?;
+        let (kernels, transfers, bytes) = (
+            self.kernel_count(),
+            self.transfer_count(),
+            self.peak_memory(),
+        );
+        write!(
+            f,
+            "kernels: {kernels}, transfers: {transfers}, peak memory: {bytes} bytes"
+        )?;
         for (number, task) in (1..).zip(&self.0.tasks) {
             let output = &self.0.slots[task.outputs[0]];
             write!(
@@ -48,8 +54,13 @@ impl fmt::Debug for Plan {
 
 impl Schedule {
     fn is_packed(&self, slot: SlotId) -> bool {
-        let Role::Constant(tensor) = &self.slots[slot].role else { return false };
-        self.packer(slot).is_some() && tensor.memory("plan").is_ok_and(|it| it.contents.is_packed())
+        let Role::Constant(tensor) = &self.slots[slot].role else {
+            return false;
+        };
+        self.packer(slot).is_some()
+            && tensor
+                .memory("plan")
+                .is_ok_and(|it| it.contents.is_packed())
     }
 
     /// What a task does, in a few words.
@@ -68,8 +79,15 @@ impl Schedule {
     fn write_updates(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut by_copies = BTreeMap::<usize, Vec<usize>>::new();
         for (slot, copies) in self.slots.iter().zip(&self.copies) {
-            if let Role::Input { position, updated: true } = slot.role {
-                by_copies.entry(copies.load(Relaxed)).or_default().push(position);
+            if let Role::Input {
+                position,
+                updated: true,
+            } = slot.role
+            {
+                by_copies
+                    .entry(copies.load(Relaxed))
+                    .or_default()
+                    .push(position);
             }
         }
         by_copies.iter().try_for_each(|(copies, inputs)| match copies {

@@ -51,9 +51,14 @@ struct FreeSlots(BTreeSet<(usize, SlotId)>);
 
 impl FreeSlots {
     fn take_closest(&mut self, len: usize) -> Option<SlotId> {
-        let (longer, shorter) =
-            (self.0.range((len, 0)..).next(), self.0.range(..(len, 0)).next_back());
-        let closest = *longer.into_iter().chain(shorter).min_by_key(|it| it.0.abs_diff(len))?;
+        let (longer, shorter) = (
+            self.0.range((len, 0)..).next(),
+            self.0.range(..(len, 0)).next_back(),
+        );
+        let closest = *longer
+            .into_iter()
+            .chain(shorter)
+            .min_by_key(|it| it.0.abs_diff(len))?;
         self.0.remove(&closest);
         Some(closest.1)
     }
@@ -65,7 +70,8 @@ fn last_reads(graph: &KernelGraph, kept: &[ValueId]) -> Vec<Option<usize>> {
     for (at, node) in graph.nodes.iter().enumerate() {
         node.reads().for_each(|value| last[value] = Some(at));
     }
-    kept.iter().for_each(|&value| last[value] = Some(usize::MAX));
+    kept.iter()
+        .for_each(|&value| last[value] = Some(usize::MAX));
     last
 }
 
@@ -74,7 +80,10 @@ fn last_reads(graph: &KernelGraph, kept: &[ValueId]) -> Vec<Option<usize>> {
 fn protect_bases(graph: &mut KernelGraph, kept: &[ValueId]) -> Result<()> {
     let last = last_reads(graph, kept);
     let protected = Vec::with_capacity(graph.nodes.len());
-    for (at, mut node) in std::mem::replace(&mut graph.nodes, protected).into_iter().enumerate() {
+    for (at, mut node) in std::mem::replace(&mut graph.nodes, protected)
+        .into_iter()
+        .enumerate()
+    {
         if let Some(base) = node.base {
             let still_needed =
                 last[base] != Some(at) || node.inputs.iter().any(|input| input.value == base);
@@ -86,7 +95,10 @@ fn protect_bases(graph: &mut KernelGraph, kept: &[ValueId]) -> Result<()> {
                 let copy = graph.add_value(&device, dtype, len, Provenance::Computed);
                 let (from, to) = (graph.whole(base)?, graph.whole(copy)?);
                 let copying = graph.kernel(&Op::Copy, Scalars::new(), vec![from], to)?;
-                graph.nodes.push(Node { fused: 0, ..copying });
+                graph.nodes.push(Node {
+                    fused: 0,
+                    ..copying
+                });
                 node.base = Some(copy);
             }
         }
@@ -103,22 +115,30 @@ pub(super) fn assign(graph: &mut KernelGraph, kept: &[ValueId], reuse: bool) -> 
     let mut returned = vec![false; graph.values.len()];
     kept.iter().for_each(|&value| returned[value] = true);
     for node in graph.nodes.iter().rev() {
-        node.base.into_iter().for_each(|base| returned[base] |= returned[node.outputs[0].value]);
+        node.base
+            .into_iter()
+            .for_each(|base| returned[base] |= returned[node.outputs[0].value]);
     }
 
     let mut slots = Vec::<Slot>::with_capacity(graph.values.len());
     let mut slot_of = vec![SlotId::MAX; graph.values.len()];
     let new_slot = |slots: &mut Vec<Slot>, value: ValueId, role| {
         let value = &graph.values[value];
-        slots.push(Slot { device: value.device.clone(), dtype: value.dtype, len: value.len, role });
+        slots.push(Slot {
+            device: value.device.clone(),
+            dtype: value.dtype,
+            len: value.len,
+            role,
+        });
         slots.len() - 1
     };
     let mut positions = 0..;
     for (id, value) in graph.values.iter().enumerate() {
         let role = match &value.provenance {
-            Provenance::Input | Provenance::RandomKey(_) => {
-                Role::Input { position: positions.next().unwrap_or(0), updated: false }
-            }
+            Provenance::Input | Provenance::RandomKey(_) => Role::Input {
+                position: positions.next().unwrap_or(0),
+                updated: false,
+            },
             Provenance::Constant(tensor) => Role::Constant(tensor.clone()),
             Provenance::Unfilled => Role::Result,
             Provenance::Computed => continue,
@@ -146,8 +166,14 @@ pub(super) fn assign(graph: &mut KernelGraph, kept: &[ValueId], reuse: bool) -> 
                 *updated = true;
             }
         }
-        let finished = node.inputs.iter().filter(|input| last[input.value] == Some(at));
-        let unread = node.outputs.iter().filter(|output| last[output.value].is_none());
+        let finished = node
+            .inputs
+            .iter()
+            .filter(|input| last[input.value] == Some(at));
+        let unread = node
+            .outputs
+            .iter()
+            .filter(|output| last[output.value].is_none());
         for view in finished.chain(unread) {
             let (value, slot) = (&graph.values[view.value], slot_of[view.value]);
             if reuse && matches!(slots[slot].role, Role::Scratch) {

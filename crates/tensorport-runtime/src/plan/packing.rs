@@ -41,7 +41,10 @@ pub(super) fn packers(slots: &[Slot], tasks: &[Task], room: usize) -> Result<Vec
 
 fn format((task, input): (&Task, usize)) -> Option<Format> {
     let ready = task.launch.as_ref()?;
-    Some((ready.kernel.packing(input)?, ready.prepared.request.inputs[input].layout.clone()))
+    Some((
+        ready.kernel.packing(input)?,
+        ready.prepared.request.inputs[input].layout.clone(),
+    ))
 }
 
 /// Whether `layout` names every one of `len` elements, each once or by broadcasting.
@@ -64,14 +67,21 @@ impl Packer {
         let (Some(ready), Some(wanted)) = (&task.launch, format((task, input))) else {
             return Ok(None);
         };
-        let is_agreed = readers[1..].iter().all(|&it| format(it).as_ref() == Some(&wanted));
+        let is_agreed = readers[1..]
+            .iter()
+            .all(|&it| format(it).as_ref() == Some(&wanted));
         if !is_agreed || !covers(&wanted.1, tensor.memory("compile")?.contents.len())? {
             return Ok(None);
         }
         // A kernel that packs into scratch memory takes that room at each launch otherwise.
         let scratch: usize = ready.kernel.scratch(false).iter().sum();
         let may_pack = (slot.bytes() <= room.max(scratch)).into();
-        Ok(Some(Self { kernel: ready.kernel.clone(), input, format: wanted, may_pack }))
+        Ok(Some(Self {
+            kernel: ready.kernel.clone(),
+            input,
+            format: wanted,
+            may_pack,
+        }))
     }
 
     /// The constant's `contents`, packed if they are or can be.
@@ -94,22 +104,33 @@ impl Packer {
     fn pack(&self, plain: &Arc<Allocation>) -> Result<Option<Packed>> {
         let (device, dtype) = (plain.device(), plain.buffer().dtype());
         let regions = self.kernel.packed_regions(self.input)?;
-        let Some(original) = original(plain, &regions)? else { return Ok(None) };
+        let Some(original) = original(plain, &regions)? else {
+            return Ok(None);
+        };
         let made = device.adopt(dtype.bytes_for(most_packed(plain.len())), || {
             // SAFETY: the kernel was prepared for this buffer's dtype, and for a view of it.
             unsafe { self.kernel.pack(self.input, plain.buffer()) }
         })?;
-        let Some(allocation) = made else { return Ok(None) };
+        let Some(allocation) = made else {
+            return Ok(None);
+        };
         let buffer = allocation.buffer();
         let is_held =
             |it: &Region| buffer.dtype() == dtype && it.packed.span().end <= buffer.capacity();
         if !regions.iter().all(is_held) {
-            return Err(Error::backend(device, format!("{buffer:?} lacks its packed regions")));
+            return Err(Error::backend(
+                device,
+                format!("{buffer:?} lacks its packed regions"),
+            ));
         }
         if let Original::Unpacked(_) = original {
             plain.free_when_dropped();
         }
-        Ok(Some(Packed { format: self.format.clone(), allocation, original }))
+        Ok(Some(Packed {
+            format: self.format.clone(),
+            allocation,
+            original,
+        }))
     }
 }
 
@@ -129,7 +150,12 @@ fn original(plain: &Arc<Allocation>, regions: &[Region]) -> Result<Option<Origin
     {
         return Ok(None);
     }
-    let copies = regions.iter().map(|it| device.prepare_copy(dtype, &it.packed, &it.plain));
+    let copies = regions
+        .iter()
+        .map(|it| device.prepare_copy(dtype, &it.packed, &it.plain));
     let copies: Vec<Arc<Prepared>> = copies.collect::<Result<_>>()?;
-    Ok(copies.iter().all(|copy| copy.kernel.is_ok()).then_some(Original::Unpacked(copies)))
+    Ok(copies
+        .iter()
+        .all(|copy| copy.kernel.is_ok())
+        .then_some(Original::Unpacked(copies)))
 }

@@ -48,9 +48,15 @@ impl Profile {
                 device.sync()?;
                 let start = Instant::now();
                 launch().and_then(|()| device.sync())?;
-                let (time, name) =
-                    (start.elapsed(), format!("{} {:?}", schedule.label(task), task.shape));
-                kernels.push(KernelTime { name, device: device.name().clone(), time });
+                let (time, name) = (
+                    start.elapsed(),
+                    format!("{} {:?}", schedule.label(task), task.shape),
+                );
+                kernels.push(KernelTime {
+                    name,
+                    device: device.name().clone(),
+                    time,
+                });
                 Ok(())
             })
         })?;
@@ -84,7 +90,11 @@ impl fmt::Display for Profile {
         let mut rows = Vec::from_iter(rows);
         rows.sort_by(|(_, left), (_, right)| right.1.total_cmp(&left.1));
         let total: f64 = rows.iter().map(|(_, (_, time))| time).sum();
-        writeln!(f, "{:>12}  {:>6}  {:>5}  {:<8}  kernel", "µs", "share", "calls", "device")?;
+        writeln!(
+            f,
+            "{:>12}  {:>6}  {:>5}  {:<8}  kernel",
+            "µs", "share", "calls", "device"
+        )?;
         for ((device, name), (calls, time)) in rows {
             writeln!(
                 f,

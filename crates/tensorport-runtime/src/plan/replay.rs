@@ -86,18 +86,24 @@ impl Instances {
             return frame.launch_all();
         }
         let mut idle = self.0.lock();
-        let found =
-            idle.iter().position(|instance| instance.schedule.as_ptr() == Arc::as_ptr(schedule));
+        let found = idle
+            .iter()
+            .position(|instance| instance.schedule.as_ptr() == Arc::as_ptr(schedule));
         let found = found.and_then(|at| idle.remove(at));
         drop(idle);
         let count_down = |calls: usize| calls.checked_sub(1);
         if found.is_none()
-            && schedule.calls_to_recording.try_update(Relaxed, Relaxed, count_down).is_ok()
+            && schedule
+                .calls_to_recording
+                .try_update(Relaxed, Relaxed, count_down)
+                .is_ok()
         {
             return frame.launch_all();
         }
         let new = || {
-            schedule.slots[0].device.reclaim_when_trimmed(Arc::<Self>::downgrade(self));
+            schedule.slots[0]
+                .device
+                .reclaim_when_trimmed(Arc::<Self>::downgrade(self));
             Instance::new(schedule)
         };
         let mut instance = match found.map_or_else(new, Ok) {
@@ -118,7 +124,10 @@ impl Instances {
         let mut idle = self.0.lock();
         idle.retain(|older| older.schedule.strong_count() > 0);
         let newest = instance.own_bytes();
-        let largest = idle.iter().map(Instance::own_bytes).fold(newest, usize::max);
+        let largest = idle
+            .iter()
+            .map(Instance::own_bytes)
+            .fold(newest, usize::max);
         let (mut count, mut own, mut all) = (1, newest, 0);
         idle.retain(|older| {
             let fits = count < MOST_INSTANCES
@@ -127,7 +136,9 @@ impl Instances {
             if fits {
                 (count, own, all) = (count + 1, own + older.own_bytes(), all + older.bytes());
             } else if let Some(schedule) = older.schedule.upgrade() {
-                schedule.calls_to_recording.store(CALLS_AFTER_EVICTION, Relaxed);
+                schedule
+                    .calls_to_recording
+                    .store(CALLS_AFTER_EVICTION, Relaxed);
             }
             fits
         });
@@ -146,7 +157,9 @@ impl Instance {
         };
         let is_foreign = |slot: &&Slot| !is_own(slot) && !matches!(slot.role, Role::Constant(_));
         let allocate = |slot: &Slot| {
-            is_own(&slot).then(|| slot.device.allocate(slot.dtype, slot.len)).transpose()
+            is_own(&slot)
+                .then(|| slot.device.allocate(slot.dtype, slot.len))
+                .transpose()
         };
         Ok(Self {
             schedule: Arc::downgrade(schedule),
@@ -154,12 +167,19 @@ impl Instance {
             own: schedule.slots.iter().map(allocate).collect::<Result<_>>()?,
             slot_bytes: schedule.slots.iter().filter(is_own).map(Slot::bytes).sum(),
             spare_bytes: schedule.spare_bytes().max(SPARE_BYTES),
-            foreign_bytes: schedule.slots.iter().filter(is_foreign).map(Slot::bytes).sum(),
+            foreign_bytes: schedule
+                .slots
+                .iter()
+                .filter(is_foreign)
+                .map(Slot::bytes)
+                .sum(),
         })
     }
 
     fn recorded(&self) -> impl Iterator<Item = &Recording> {
-        self.recordings.iter().filter_map(|(_, recording)| recording.as_ref())
+        self.recordings
+            .iter()
+            .filter_map(|(_, recording)| recording.as_ref())
     }
 
     fn own_bytes(&self) -> usize {
@@ -181,18 +201,27 @@ impl Instance {
                 .zip(frame.buffers())
                 .map(|((slot, own), given)| (slot, own, given))
         };
-        let foreign = self.own.iter().zip(&frame.held).filter(|(own, _)| own.is_none());
+        let foreign = self
+            .own
+            .iter()
+            .zip(&frame.held)
+            .filter(|(own, _)| own.is_none());
         // A constant's buffer changes when it is packed or unpacked.
         let id = |held: &Held<'_>| held.packed().unwrap_or(held.buffer()).id();
-        let key: Vec<_> = foreign.filter_map(|(_, held)| held.as_ref().map(id)).collect();
+        let key: Vec<_> = foreign
+            .filter_map(|(_, held)| held.as_ref().map(id))
+            .collect();
 
         let known = self.recordings.iter().position(|(known, _)| *known == key);
         let is_worth_recording = known.is_some() || self.recordings.is_empty();
-        let entry = known.and_then(|at| self.recordings.remove(at)).unwrap_or((key, None));
+        let entry = known
+            .and_then(|at| self.recordings.remove(at))
+            .unwrap_or((key, None));
         self.recordings.push_front(entry);
         let affordable = IDLE_BYTES / self.foreign_bytes.max(1);
         // A result and its successor take turns in two buffers.
-        self.recordings.truncate(affordable.clamp(2, MOST_RECORDINGS));
+        self.recordings
+            .truncate(affordable.clamp(2, MOST_RECORDINGS));
         let recording = &mut self.recordings[0].1;
         if recording.is_none() && is_worth_recording {
             let buffers: Vec<_> = slots()
@@ -204,7 +233,9 @@ impl Instance {
             };
             schedule.recordable.store(recording.is_some(), Relaxed);
         }
-        let Some(recording) = recording else { return Ok(false) };
+        let Some(recording) = recording else {
+            return Ok(false);
+        };
 
         let copied = || {
             slots().filter_map(|(slot, own, given)| Some((slot, own.as_ref()?.buffer(), given?)))
@@ -227,15 +258,19 @@ impl Instance {
 
 fn record(frame: &Frame<'_>, buffers: &[&Buffer]) -> Result<Option<Recording>> {
     let (tasks, device) = (&frame.schedule.tasks, &frame.schedule.slots[0].device);
-    let operands: Vec<_> = tasks.iter().map(|task| frame.operands(task, buffers)).collect();
+    let operands: Vec<_> = tasks
+        .iter()
+        .map(|task| frame.operands(task, buffers))
+        .collect();
     let ready = tasks.iter().filter_map(|task| task.launch.as_ref());
     let launches: Vec<_> = ready
         .zip(&operands)
         .map(|(ready, operands)| (&*ready.kernel, ready.launch(operands)))
         .collect();
     let scratch = device.allocate_scratch(&shared_scratch(&launches))?;
-    let launches =
-        launches.iter().map(|&(kernel, it)| (kernel, it.with_scratch(scratch.buffers())));
+    let launches = launches
+        .iter()
+        .map(|&(kernel, it)| (kernel, it.with_scratch(scratch.buffers())));
     // SAFETY: a recordable plan is all on this device, and its launches are as a plain call's are.
     let replay = device.watch(unsafe { device.backend().record(&Vec::from_iter(launches)) })?;
     Ok(replay.map(|replay| Recording { replay, scratch }))

@@ -42,7 +42,11 @@ impl Frame<'_> {
         Operands {
             inputs: task.inputs.iter().map(|&slot| buffers[slot]).collect(),
             outputs: task.outputs.iter().map(|&slot| buffers[slot]).collect(),
-            status: task.launch.as_ref().and_then(|ready| ready.status).map(|slot| buffers[slot]),
+            status: task
+                .launch
+                .as_ref()
+                .and_then(|ready| ready.status)
+                .map(|slot| buffers[slot]),
             packed: task.inputs.iter().map(packed).collect(),
         }
     }
@@ -69,17 +73,27 @@ impl Frame<'_> {
             .map(|(slot, _)| slot.device.allocate(slot.dtype, slot.len))
             .collect::<Result<_>>()?;
         let mut spare = scratch.iter().map(Allocation::buffer);
-        let buffers: Vec<_> =
-            self.buffers().filter_map(|buffer| buffer.or_else(|| spare.next())).collect();
-        self.schedule.tasks.iter().try_for_each(|task| each(task, &|| self.launch(task, &buffers)))
+        let buffers: Vec<_> = self
+            .buffers()
+            .filter_map(|buffer| buffer.or_else(|| spare.next()))
+            .collect();
+        self.schedule
+            .tasks
+            .iter()
+            .try_for_each(|task| each(task, &|| self.launch(task, &buffers)))
     }
 
     fn launch(&self, task: &Task, buffers: &[&Buffer]) -> Result<()> {
         let device = &self.schedule.slots[task.outputs[0]].device;
-        let Some(ready) = &task.launch else { return self.transfer(task, buffers) };
+        let Some(ready) = &task.launch else {
+            return self.transfer(task, buffers);
+        };
         if let Some((declining, reason)) = &task.declined {
             if declining.is_strict() {
-                let (op, device) = (ready.prepared.request.op.name().into(), declining.to_string());
+                let (op, device) = (
+                    ready.prepared.request.op.name().into(),
+                    declining.to_string(),
+                );
                 return Err(Error::Unsupported {
                     op,
                     device,
@@ -107,11 +121,15 @@ impl Frame<'_> {
         to.device.count(Route::Upload, 1);
         let bytes: Vec<u8> = host_vec(from.dtype.bytes_for(task.shape[0]), |bytes| {
             // SAFETY: the slot holds that many elements, and nothing writes it now.
-            from.device
-                .watch(unsafe { from.device.backend().read(buffers[task.inputs[0]], 0, bytes) })
+            from.device.watch(unsafe {
+                from.device
+                    .backend()
+                    .read(buffers[task.inputs[0]], 0, bytes)
+            })
         })?;
         // SAFETY: the slot has room for as many elements of the same dtype, and belongs to this call.
-        to.device.watch(unsafe { to.device.backend().write(buffers[task.outputs[0]], &bytes) })
+        to.device
+            .watch(unsafe { to.device.backend().write(buffers[task.outputs[0]], &bytes) })
     }
 }
 
@@ -126,23 +144,34 @@ impl Schedule {
             inputs.push(Tensor::from_slice(&generator.next_key(), [2], device)?);
         }
         let mut owned = self.own_tensors(inputs)?;
-        let tensors = self.slots.iter().zip(&owned).map(|(slot, tensor)| match &slot.role {
-            Role::Constant(constant) => Some(constant),
-            _ => tensor.as_ref(),
-        });
+        let tensors = self
+            .slots
+            .iter()
+            .zip(&owned)
+            .map(|(slot, tensor)| match &slot.role {
+                Role::Constant(constant) => Some(constant),
+                _ => tensor.as_ref(),
+            });
         let tensors: Vec<_> = tensors.collect();
         let held = tensors
             .iter()
             .enumerate()
             .map(|(slot, tensor)| tensor.map(|tensor| self.hold(slot, tensor)).transpose());
-        launch(&Frame { schedule: self, held: held.collect::<Result<_>>()? })?;
+        launch(&Frame {
+            schedule: self,
+            held: held.collect::<Result<_>>()?,
+        })?;
 
         let faults = self.faults(&tensors)?;
         for (at, &(slot, _)) in self.outputs.iter().enumerate() {
-            let is_written =
-                matches!(self.slots[slot].role, Role::Result | Role::Input { updated: true, .. });
-            if let Some(memory) =
-                owned[slot].as_mut().filter(|_| is_written).and_then(Tensor::own_memory)
+            let is_written = matches!(
+                self.slots[slot].role,
+                Role::Result | Role::Input { updated: true, .. }
+            );
+            if let Some(memory) = owned[slot]
+                .as_mut()
+                .filter(|_| is_written)
+                .and_then(Tensor::own_memory)
             {
                 memory.mark_written();
                 // An updated input's own faults are among those that it is given.
@@ -162,40 +191,53 @@ impl Schedule {
     /// A slot's tensor, in the form that its kernels read.
     fn hold<'a>(&self, slot: SlotId, tensor: &'a Tensor) -> Result<Held<'a>> {
         let contents = &tensor.memory("call")?.contents;
-        self.packer(slot).map_or_else(|| contents.plain(), |packer| packer.hold(contents))
+        self.packer(slot)
+            .map_or_else(|| contents.plain(), |packer| packer.hold(contents))
     }
 
     /// For each slot, the input made dense and, if it is updated, its own; or a new result.
     fn own_tensors(&self, inputs: Vec<Tensor>) -> Result<Vec<Option<Tensor>>> {
         let mut inputs: Vec<_> = inputs.into_iter().map(Some).collect();
-        let own = self.slots.iter().zip(&self.copies).map(|(slot, copies)| match slot.role {
-            Role::Input { position, updated } => {
-                let Some(mut input) = inputs[position].take() else { return Ok(None) };
-                let suits = input.layout.is_dense() && (!updated || input.own_memory().is_some());
-                if updated && !suits {
-                    copies.fetch_add(1, Relaxed);
+        let own = self
+            .slots
+            .iter()
+            .zip(&self.copies)
+            .map(|(slot, copies)| match slot.role {
+                Role::Input { position, updated } => {
+                    let Some(mut input) = inputs[position].take() else {
+                        return Ok(None);
+                    };
+                    let suits =
+                        input.layout.is_dense() && (!updated || input.own_memory().is_some());
+                    if updated && !suits {
+                        copies.fetch_add(1, Relaxed);
+                    }
+                    Ok(Some(if suits { input } else { input.copy()? }))
                 }
-                Ok(Some(if suits { input } else { input.copy()? }))
-            }
-            Role::Result => {
-                let storage =
-                    Storage::Real(Memory::new(slot.device.allocate(slot.dtype, slot.len)?));
-                Ok(Some(Tensor::new(storage, Layout::dense(&[slot.len])?)))
-            }
-            Role::Constant(_) | Role::Scratch => Ok(None),
-        });
+                Role::Result => {
+                    let storage =
+                        Storage::Real(Memory::new(slot.device.allocate(slot.dtype, slot.len)?));
+                    Ok(Some(Tensor::new(storage, Layout::dense(&[slot.len])?)))
+                }
+                Role::Constant(_) | Role::Scratch => Ok(None),
+            });
         own.collect()
     }
 
     /// The late errors that this call may have, each with the results that it would spoil.
     fn faults(&self, tensors: &[Option<&Tensor>]) -> Result<Vec<(Faults, Results)>> {
         let mut all = Vec::new();
-        for (tensor, results) in
-            self.sources.iter().filter_map(|&(slot, results)| Some((tensors[slot]?, results)))
+        for (tensor, results) in self
+            .sources
+            .iter()
+            .filter_map(|&(slot, results)| Some((tensors[slot]?, results)))
         {
             let faults = &tensor.memory("call")?.faults;
             // The pieces of a cache all come with the same faults, which are best handled once.
-            match all.iter_mut().find(|(known, _): &&mut (Faults, Results)| known.is_same(faults)) {
+            match all
+                .iter_mut()
+                .find(|(known, _): &&mut (Faults, Results)| known.is_same(faults))
+            {
                 Some((_, known)) => known.add(results),
                 None if faults.is_clear() => {}
                 None => all.push((faults.clone(), results)),
@@ -212,7 +254,9 @@ impl Schedule {
             all.push((merged, spoiled));
         }
         for (slot, results, error) in &self.statuses {
-            let (Some(status), results) = (tensors[*slot], *results) else { continue };
+            let (Some(status), results) = (tensors[*slot], *results) else {
+                continue;
+            };
             let mut faults = Faults::default();
             faults.add(status.clone(), error.clone());
             all.push((faults, results));

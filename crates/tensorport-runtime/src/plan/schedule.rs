@@ -53,7 +53,9 @@ impl Plan {
         let dependents = dependents(&graph);
         let statuses = add_slots(&mut graph, &dependents)?;
         let returned = graph.outputs.iter().map(|output| output.value);
-        let kept: Vec<_> = returned.chain(statuses.iter().map(|status| status.0)).collect();
+        let kept: Vec<_> = returned
+            .chain(statuses.iter().map(|status| status.0))
+            .collect();
         let memory = assign(&mut graph, &kept, !disabled.contains(&Pass::BufferReuse))?;
 
         let status = |(value, results)| (memory.slot_of[value], results, error_of(&graph, value));
@@ -112,12 +114,20 @@ impl Plan {
 
     /// How many of a call's transfers wait for a device's queue.
     pub fn wait_count(&self) -> usize {
-        self.0.tasks.iter().filter(|task| self.0.waits(task)).count()
+        self.0
+            .tasks
+            .iter()
+            .filter(|task| self.0.waits(task))
+            .count()
     }
 
     /// How many values a call moves between devices.
     pub fn transfer_count(&self) -> usize {
-        self.0.tasks.iter().filter(|task| task.launch.is_none()).count()
+        self.0
+            .tasks
+            .iter()
+            .filter(|task| task.launch.is_none())
+            .count()
     }
 
     /// The bytes that a call needs for its results and its scratch memory.
@@ -167,8 +177,10 @@ impl Schedule {
 fn compile_kernels(tasks: &[Task]) -> Result<()> {
     let mut seen = rustc_hash::FxHashSet::default();
     let launches = tasks.iter().filter_map(|task| task.launch.as_ref());
-    let kernels: Vec<_> =
-        launches.map(|it| &it.kernel).filter(|it| seen.insert(Arc::as_ptr(it).addr())).collect();
+    let kernels: Vec<_> = launches
+        .map(|it| &it.kernel)
+        .filter(|it| seen.insert(Arc::as_ptr(it).addr()))
+        .collect();
     // Where threads cannot be counted, as in a browser, there are none.
     static CORES: LazyLock<usize> =
         LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
@@ -185,12 +197,16 @@ type Queue<'a> = Mutex<Vec<&'a Arc<dyn Kernel>>>;
 fn share<'a>(scope: &'a Scope<'a, '_>, queue: &'a Queue<'_>, helpers: usize) -> Result<()> {
     let spawn = || {
         let builder = thread::Builder::new().stack_size(8 << 20);
-        builder.spawn_scoped(scope, move || share(scope, queue, helpers - 1)).ok()
+        builder
+            .spawn_scoped(scope, move || share(scope, queue, helpers - 1))
+            .ok()
     };
     let is_needed = helpers > 0 && queue.lock().len() > 1;
     let (helper, own) = (is_needed.then(spawn).flatten(), drain(queue));
-    let joined =
-        helper.map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+    let joined = helper.map(|it| {
+        it.join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    });
     own.and(joined.unwrap_or(Ok(())))
 }
 

@@ -36,7 +36,8 @@ pub(super) fn dependents(graph: &KernelGraph) -> Vec<Results> {
     for node in graph.nodes.iter().rev() {
         for output in &node.outputs {
             let results = dependents[output.value];
-            node.reads().for_each(|value| dependents[value].add(results));
+            node.reads()
+                .for_each(|value| dependents[value].add(results));
         }
     }
     dependents
@@ -51,9 +52,19 @@ pub(super) fn add_slots(
     let needs_slot = |node: &Node| {
         node.op().is_some_and(Op::checks_indices) && !graph.device(node).info().synchronous
     };
-    let indexing = graph.nodes.iter().enumerate().filter(|(_, node)| needs_slot(node));
+    let indexing = graph
+        .nodes
+        .iter()
+        .enumerate()
+        .filter(|(_, node)| needs_slot(node));
     let indexing: Vec<(usize, Device, Results)> = indexing
-        .map(|(at, node)| (at, graph.device(node).clone(), dependents[node.outputs[0].value]))
+        .map(|(at, node)| {
+            (
+                at,
+                graph.device(node).clone(),
+                dependents[node.outputs[0].value],
+            )
+        })
         .collect();
     let mut distinct: Vec<u128> = indexing.iter().map(|(_, _, results)| results.0).collect();
     distinct.sort_unstable();
@@ -66,7 +77,10 @@ pub(super) fn add_slots(
                 && (known == results || distinct.len() > MOST_SLOTS)
         };
         let slot = slots.iter().position(suits).unwrap_or_else(|| {
-            slots.push((graph.add_value(&device, DType::U32, 1, Provenance::Computed), results));
+            slots.push((
+                graph.add_value(&device, DType::U32, 1, Provenance::Computed),
+                results,
+            ));
             slots.len() - 1
         });
         slots[slot].1.add(results);
@@ -74,8 +88,12 @@ pub(super) fn add_slots(
     }
     for &(value, _) in &slots {
         let op = Op::Map(Program::new(vec![(Step::Scalar(0), DType::U32)])?);
-        let clear =
-            graph.kernel(&op, [Scalar::from(0u32)].into(), Vec::new(), graph.whole(value)?)?;
+        let clear = graph.kernel(
+            &op,
+            [Scalar::from(0u32)].into(),
+            Vec::new(),
+            graph.whole(value)?,
+        )?;
         graph.nodes.insert(0, Node { fused: 0, ..clear });
     }
     Ok(slots)
@@ -83,11 +101,18 @@ pub(super) fn add_slots(
 
 /// The error that a status slot stands for. It names the indexing op, if only one call made them.
 pub(super) fn error_of(graph: &KernelGraph, status: ValueId) -> Error {
-    let mut reporters = graph.nodes.iter().filter(|node| node.status == Some(status));
+    let mut reporters = graph
+        .nodes
+        .iter()
+        .filter(|node| node.status == Some(status));
     let site = reporters.next().map(|node| node.site);
     let site = site.filter(|&site| reporters.all(|node| node.site.is_same(site)));
     match site.and_then(|site| site.label(true)) {
-        Some(op) => Error::IndexOutOfRange { op, index: None, size: None },
+        Some(op) => Error::IndexOutOfRange {
+            op,
+            index: None,
+            size: None,
+        },
         None => Faults::SOME_INDEX,
     }
 }

@@ -37,17 +37,38 @@ impl Task {
         let launch = match node.work {
             Work::Transfer => None,
             Work::Kernel { prepared, scalars } => {
-                let kernel = prepared.kernel.clone().map_err(|reason| Error::Unsupported {
-                    op: prepared.key.op.name().into(),
-                    device: memory.slots[outputs[0]].device.to_string(),
-                    reason,
-                })?;
+                let kernel = prepared
+                    .kernel
+                    .clone()
+                    .map_err(|reason| Error::Unsupported {
+                        op: prepared.key.op.name().into(),
+                        device: memory.slots[outputs[0]].device.to_string(),
+                        reason,
+                    })?;
                 let status = node.status.map(|value| memory.slot_of[value]);
-                Some(KernelLaunch { kernel, prepared, scalars, status })
+                Some(KernelLaunch {
+                    kernel,
+                    prepared,
+                    scalars,
+                    status,
+                })
             }
         };
         let shape = SmallVec::from_slice(node.outputs[0].layout.shape());
-        let Node { declined, fused, site, .. } = node;
-        Ok(Self { launch, inputs, outputs, shape, declined, fused, site })
+        let Node {
+            declined,
+            fused,
+            site,
+            ..
+        } = node;
+        Ok(Self {
+            launch,
+            inputs,
+            outputs,
+            shape,
+            declined,
+            fused,
+            site,
+        })
     }
 }

@@ -24,8 +24,15 @@ pub(crate) fn fold_constants(graph: &Graph) -> Result<Option<Folding>> {
     }
     let mut is_read = vec![false; is_constant.len()];
     let readers = graph.nodes().iter().filter(|node| !is_folded(node));
-    readers.flat_map(|node| &node.inputs).chain(graph.outputs()).for_each(|&it| is_read[it] = true);
-    let folded = graph.nodes().iter().filter(|node| is_folded(node)).flat_map(|node| &node.outputs);
+    readers
+        .flat_map(|node| &node.inputs)
+        .chain(graph.outputs())
+        .for_each(|&it| is_read[it] = true);
+    let folded = graph
+        .nodes()
+        .iter()
+        .filter(|node| is_folded(node))
+        .flat_map(|node| &node.outputs);
     let needed: Vec<ValueId> = folded.copied().filter(|&value| is_read[value]).collect();
 
     let mut whole = graph.clone();
@@ -42,11 +49,20 @@ pub(crate) fn fold_constants(graph: &Graph) -> Result<Option<Folding>> {
             let parameter = Node::new(Operation::Parameter(name(value)), []).on(node.device);
             Ok(graph.push(parameter, [fact.clone().with_content(Content::Constant)])?[0])
         };
-        node.outputs.iter().zip(facts).map(parameter).collect::<Result<_>>().map(Some)
+        node.outputs
+            .iter()
+            .zip(facts)
+            .map(parameter)
+            .collect::<Result<_>>()
+            .map(Some)
     })?;
     let constants = dead_code::run(&constants, |_| false)?;
     let rest = dead_code::run(&rest, |it| !matches!(it, Operation::Parameter(_)))?;
-    Ok(Some(Folding { constants, names: needed.into_iter().map(name).collect(), rest }))
+    Ok(Some(Folding {
+        constants,
+        names: needed.into_iter().map(name).collect(),
+        rest,
+    }))
 }
 
 /// The NUL keeps it apart from the names in any file.
@@ -58,7 +74,9 @@ fn constant_values(graph: &Graph) -> Vec<bool> {
     let mut is_constant = Vec::with_capacity(graph.values().len());
     for node in graph.nodes() {
         let facts = || node.outputs.iter().map(|&value| &graph.values()[value]);
-        let has_symbols = facts().flat_map(TensorFact::dims).any(|dim| dim.fixed().is_none())
+        let has_symbols = facts()
+            .flat_map(TensorFact::dims)
+            .any(|dim| dim.fixed().is_none())
             || node.operation.dims().any(|dim| dim.fixed().is_none());
         let verdict = match node.operation {
             Operation::Input(_) | Operation::RandomKey(_) => false,

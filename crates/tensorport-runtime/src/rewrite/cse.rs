@@ -8,8 +8,16 @@ use tensorport_core::graph::{Operation, ValueId};
 pub(super) fn run(graph: &Graph) -> Result<Graph> {
     let mut seen = FxHashMap::<_, Vec<ValueId>>::default();
     graph.rebuild(|graph, node, facts| {
-        let is_unique = matches!(node.operation, Operation::Input(_) | Operation::RandomKey(_));
-        let key = (node.operation.clone(), node.inputs.clone(), node.device, facts.to_vec());
+        let is_unique = matches!(
+            node.operation,
+            Operation::Input(_) | Operation::RandomKey(_)
+        );
+        let key = (
+            node.operation.clone(),
+            node.inputs.clone(),
+            node.device,
+            facts.to_vec(),
+        );
         let results = match seen.entry(key) {
             Entry::Occupied(earlier) if !is_unique => earlier.get().clone(),
             entry => {

@@ -6,7 +6,10 @@ use tensorport_core::graph::{Node, Operation};
 /// A node whose operation `is_kept` stays in any case.
 pub(super) fn run(graph: &Graph, is_kept: fn(&Operation) -> bool) -> Result<Graph> {
     let mut needed = vec![false; graph.values().len()];
-    graph.outputs().iter().for_each(|&value| needed[value] = true);
+    graph
+        .outputs()
+        .iter()
+        .for_each(|&value| needed[value] = true);
     let is_live = |node: &Node, needed: &[bool]| {
         is_kept(&node.operation) || node.outputs.iter().any(|&value| needed[value])
     };

@@ -18,5 +18,7 @@ pub(crate) fn rewrite(graph: &Graph, disabled: &[Pass]) -> Result<Graph> {
         return Ok(graph);
     }
     // A call still gives an unused input, and an unused draw still moves its generator on.
-    dead_code::run(&graph, |it| matches!(it, Operation::Input(_) | Operation::RandomKey(_)))
+    dead_code::run(&graph, |it| {
+        matches!(it, Operation::Input(_) | Operation::RandomKey(_))
+    })
 }

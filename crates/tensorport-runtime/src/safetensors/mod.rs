@@ -92,7 +92,12 @@ impl<'a> Reader<'a> {
     fn new(path: &Path, mut source: Box<dyn Source + 'a>) -> Result<Self> {
         let (header, data_start) =
             read_header(&mut *source).map_err(|error| file_error(path, error))?;
-        Ok(Self { path: path.into(), source: Mutex::new(source), header, data_start })
+        Ok(Self {
+            path: path.into(),
+            source: Mutex::new(source),
+            header,
+            data_start,
+        })
     }
 
     /// The file's path, or the name given for its bytes.
@@ -142,7 +147,10 @@ impl<'a> Reader<'a> {
         mut convert: impl FnMut(Tensor, Range<usize>) -> Result<Tensor>,
     ) -> Result<Tensor> {
         let (info, dtype) = self.info(name)?;
-        let (bytes, rows) = (info.data_offsets.1 - info.data_offsets.0, first_size(&info.shape));
+        let (bytes, rows) = (
+            info.data_offsets.1 - info.data_offsets.0,
+            first_size(&info.shape),
+        );
         let mut piece = |rows: Range<usize>| convert(self.read(name, rows.clone(), device)?, rows);
         // A copy that runs on the host would move the whole tensor for each piece.
         if bytes <= SMALLEST_PIECE || device.info().host_dtypes.contains(&dtype) {
@@ -180,7 +188,9 @@ impl<'a> Reader<'a> {
             let mut source = self.source.lock();
             let place = self.data_start + (start + rows.start * row_bytes) as u64;
             let sought = source.seek(SeekFrom::Start(place));
-            sought.and_then(|_| source.read_exact(bytes)).map_err(|error| failed(&error))
+            sought
+                .and_then(|_| source.read_exact(bytes))
+                .map_err(|error| failed(&error))
         })?;
         let mut shape = info.shape.clone();
         if let Some(first) = shape.first_mut() {
@@ -194,13 +204,16 @@ impl<'a> Reader<'a> {
 
     fn info(&self, name: &str) -> Result<(&TensorInfo, DType)> {
         let invalid = |reason| file_error(&self.path, reason);
-        let info =
-            self.header.info(name).ok_or_else(|| invalid(format!("it has no tensor `{name}`")))?;
+        let info = self
+            .header
+            .info(name)
+            .ok_or_else(|| invalid(format!("it has no tensor `{name}`")))?;
         match DTYPES.iter().find(|(_, stored)| *stored == info.dtype) {
             Some(&(dtype, _)) => Ok((info, dtype)),
-            None => {
-                Err(invalid(format!("`{name}` is {}, a dtype that tensorport lacks", info.dtype)))
-            }
+            None => Err(invalid(format!(
+                "`{name}` is {}, a dtype that tensorport lacks",
+                info.dtype
+            ))),
         }
     }
 }
@@ -217,7 +230,7 @@ fn read_header(source: &mut dyn Source) -> Result<(Metadata, u64), Box<dyn std::
     let size = source.seek(SeekFrom::End(0))?;
     if start.starts_with(b"version https://git-lfs") {
         return Err(
-            "it is a Git LFS pointer, not the weights; fetch them with `git lfs pull`".into()
+            "it is a Git LFS pointer, not the weights; fetch them with `git lfs pull`".into(),
         );
     }
     let Some(length) = start.first_chunk().copied().map(u64::from_le_bytes) else {
@@ -255,5 +268,8 @@ pub fn load(path: impl AsRef<Path>, device: &Device) -> Result<BTreeMap<String, 
 
 /// The reason may quote any part of a header, and other crates pass it on in their own errors.
 fn file_error(path: &Path, reason: impl std::fmt::Display) -> Error {
-    Error::File { path: path.into(), reason: abridge(reason, 400) }
+    Error::File {
+        path: path.into(),
+        reason: abridge(reason, 400),
+    }
 }

@@ -12,15 +12,19 @@ pub fn save(
     path: impl AsRef<Path>,
     tensors: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Tensor>)>,
 ) -> Result<()> {
-    let named =
-        tensors.into_iter().map(|(name, tensor)| (name.as_ref().into(), tensor.borrow().clone()));
+    let named = tensors
+        .into_iter()
+        .map(|(name, tensor)| (name.as_ref().into(), tensor.borrow().clone()));
     save_all(path.as_ref(), named.collect())
 }
 
 fn save_all(path: &Path, mut tensors: Vec<(String, Tensor)>) -> Result<()> {
     let mut names = std::collections::BTreeSet::from(["__metadata__"]);
     if let Some((name, _)) = tensors.iter().find(|(name, _)| !names.insert(name)) {
-        return Err(Error::invalid_argument("save", format!("the name `{name}` is taken")));
+        return Err(Error::invalid_argument(
+            "save",
+            format!("the name `{name}` is taken"),
+        ));
     }
     // Widest first, so that every tensor's data is aligned.
     tensors.sort_by_key(|(name, tensor)| {
@@ -29,17 +33,23 @@ fn save_all(path: &Path, mut tensors: Vec<(String, Tensor)>) -> Result<()> {
     let header = write_header(&tensors).map_err(|error| file_error(path, error))?;
 
     let failed = |error: std::io::Error| file_error(path, error);
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    let folder = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty());
     let mut builder = tempfile::Builder::new();
     // A temporary file is private. The saved one should be as the one it replaces, or any new file.
     #[cfg(unix)]
     let replaced = std::fs::metadata(path).map(|it| it.permissions()).ok();
     #[cfg(unix)]
     builder.permissions(
-        replaced.clone().unwrap_or(std::os::unix::fs::PermissionsExt::from_mode(0o666)),
+        replaced
+            .clone()
+            .unwrap_or(std::os::unix::fs::PermissionsExt::from_mode(0o666)),
     );
-    let temporary =
-        builder.prefix(".saving").tempfile_in(folder.unwrap_or(Path::new("."))).map_err(failed)?;
+    let temporary = builder
+        .prefix(".saving")
+        .tempfile_in(folder.unwrap_or(Path::new(".")))
+        .map_err(failed)?;
     #[cfg(unix)]
     if let Some(permissions) = replaced {
         // This only gives back what the umask took, which some file systems refuse.
@@ -54,7 +64,10 @@ fn save_all(path: &Path, mut tensors: Vec<(String, Tensor)>) -> Result<()> {
         .map_err(|error| error.into_error())
         .and_then(|file| file.sync_all())
         .map_err(failed)?;
-    temporary.persist(path).map(drop).map_err(|error| failed(error.error))
+    temporary
+        .persist(path)
+        .map(drop)
+        .map_err(|error| failed(error.error))
 }
 
 /// The header's length and then the header, padded to a multiple of 8 bytes.
@@ -67,7 +80,11 @@ fn write_header(tensors: &[(String, Tensor)]) -> Result<Vec<u8>, Box<dyn std::er
         end = start.saturating_add(tensor.dtype().bytes_for(tensor.numel()));
         infos.push((
             name.clone(),
-            TensorInfo { dtype, shape: tensor.shape().into(), data_offsets: (start, end) },
+            TensorInfo {
+                dtype,
+                shape: tensor.shape().into(),
+                data_offsets: (start, end),
+            },
         ));
     }
     let mut json = serde_json::to_vec(&Metadata::new(None, infos)?)?;

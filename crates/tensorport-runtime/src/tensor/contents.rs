@@ -121,7 +121,9 @@ impl Contents {
         format: &Format,
         pack: impl FnOnce(&Arc<Allocation>) -> Result<Option<Packed>>,
     ) -> Result<Held<'_>> {
-        let Self::Large(large) = self else { return self.plain() };
+        let Self::Large(large) = self else {
+            return self.plain();
+        };
         // Threads that start together wait here, rather than each make a copy.
         let mut state = large.state.lock();
         let State { form, cooldown } = &mut *state;
@@ -159,13 +161,21 @@ impl Packable {
     fn new(allocation: Allocation) -> Self {
         let (device, dtype) = (allocation.device().clone(), allocation.buffer().dtype());
         let (len, form) = (allocation.len(), Form::Plain(Arc::new(allocation)));
-        Self { device, dtype, len, state: Mutex::new(State { form, cooldown: 0 }) }
+        Self {
+            device,
+            dtype,
+            len,
+            state: Mutex::new(State { form, cooldown: 0 }),
+        }
     }
 
     #[inline(always)]
     pub(crate) fn plain(&self) -> Result<Arc<Allocation>> {
         match &mut *self.state.lock() {
-            State { form: Form::Plain(plain), cooldown: 0 } => Ok(plain.clone()),
+            State {
+                form: Form::Plain(plain),
+                cooldown: 0,
+            } => Ok(plain.clone()),
             state => self.make_plain(state),
         }
     }
@@ -179,7 +189,10 @@ impl Packable {
                 Original::Unpacked(copies) => Arc::new(self.unpack(packed, copies)?),
             },
         };
-        *state = State { form: Form::Plain(plain.clone()), cooldown: COOLDOWN };
+        *state = State {
+            form: Form::Plain(plain.clone()),
+            cooldown: COOLDOWN,
+        };
         Ok(plain)
     }
 
@@ -188,7 +201,10 @@ impl Packable {
         let plain = self.device.allocate(self.dtype, self.len)?;
         for copy in copies {
             // SAFETY: its layouts were checked against both buffers' lengths, and `plain` is new.
-            unsafe { self.device.copy(copy, packed.allocation.buffer(), plain.buffer())? };
+            unsafe {
+                self.device
+                    .copy(copy, packed.allocation.buffer(), plain.buffer())?
+            };
         }
         Ok(plain)
     }

@@ -21,15 +21,23 @@ impl fmt::Debug for Tensor {
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let is_long = |size: usize| self.numel() > SHOWN_IN_FULL && size > 2 * EDGE;
-        let shown: Vec<_> =
-            self.shape().iter().map(|&size| if is_long(size) { 2 * EDGE } else { size }).collect();
+        let shown: Vec<_> = self
+            .shape()
+            .iter()
+            .map(|&size| if is_long(size) { 2 * EDGE } else { size })
+            .collect();
         match self.excerpt(&shown) {
             Ok(None) => f.write_str("[...]")?,
             Ok(Some(values)) if values.is_empty() => f.write_str("[]")?,
             Ok(Some(values)) => {
                 let cells = format_cells(&values, f.precision().unwrap_or(4));
                 let width = cells.iter().map(String::len).max().unwrap_or(0);
-                Grid { shape: self.shape(), shown: &shown, width }.write(f, 0, &cells)?;
+                Grid {
+                    shape: self.shape(),
+                    shown: &shown,
+                    width,
+                }
+                .write(f, 0, &cells)?;
             }
             Err(error) => write!(f, "<{error}>")?,
         }

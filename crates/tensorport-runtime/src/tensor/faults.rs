@@ -24,12 +24,19 @@ pub(crate) struct Faults(SmallVec<[Arc<Slot>; 1]>);
 
 impl Faults {
     /// What `error` becomes when it stands for several ops.
-    pub(crate) const SOME_INDEX: Error =
-        Error::IndexOutOfRange { op: "an indexing op", index: None, size: None };
+    pub(crate) const SOME_INDEX: Error = Error::IndexOutOfRange {
+        op: "an indexing op",
+        index: None,
+        size: None,
+    };
 
     /// Adds a slot whose `status` some queued work sets.
     pub(crate) fn add(&mut self, status: Tensor, error: Error) {
-        self.0.push(Arc::new(Slot { status, error, seen_clear: false.into() }));
+        self.0.push(Arc::new(Slot {
+            status,
+            error,
+            seen_clear: false.into(),
+        }));
     }
 
     /// Adds a cleared slot for a kernel to set, and gives its buffer.
@@ -49,7 +56,9 @@ impl Faults {
     }
 
     pub(crate) fn is_same(&self, other: &Self) -> bool {
-        self.open().map(Arc::as_ptr).eq(other.open().map(Arc::as_ptr))
+        self.open()
+            .map(Arc::as_ptr)
+            .eq(other.open().map(Arc::as_ptr))
     }
 
     /// Whether these have more slots between them than one value may keep.
@@ -66,7 +75,11 @@ impl Faults {
     /// Takes on the faults of an operand.
     #[inline]
     pub(crate) fn inherit(&mut self, other: &Self) -> Result<()> {
-        if other.0.is_empty() { Ok(()) } else { self.extend(other) }
+        if other.0.is_empty() {
+            Ok(())
+        } else {
+            self.extend(other)
+        }
     }
 
     fn extend(&mut self, other: &Self) -> Result<()> {
@@ -76,7 +89,11 @@ impl Faults {
                 self.0.push(slot.clone());
             }
         }
-        if self.0.len() > MOST_SLOTS { self.merge() } else { Ok(()) }
+        if self.0.len() > MOST_SLOTS {
+            self.merge()
+        } else {
+            Ok(())
+        }
     }
 
     /// Replaces its slots with one that is set if any of them is.
@@ -95,7 +112,8 @@ impl Faults {
 
     /// Waits for the slots, and reports the first that is set.
     pub(crate) fn check(&self) -> Result<()> {
-        self.open().try_for_each(|slot| slot.judge(slot.status.item()?))
+        self.open()
+            .try_for_each(|slot| slot.judge(slot.status.item()?))
     }
 
     /// [`check`](Self::check), without blocking.
@@ -111,6 +129,10 @@ impl Faults {
 impl Slot {
     fn judge(&self, status: u32) -> Result<()> {
         self.seen_clear.store(status == 0, Relaxed);
-        if status == 0 { Ok(()) } else { Err(self.error.clone()) }
+        if status == 0 {
+            Ok(())
+        } else {
+            Err(self.error.clone())
+        }
     }
 }

@@ -52,6 +52,9 @@ impl Tensor {
     pub fn export_buffer(&self) -> Result<ExportedBuffer> {
         let plain = self.memory("export_buffer")?.plain()?;
         plain.allocation().share();
-        Ok(ExportedBuffer { buffer: plain.buffer().clone(), tensor: self.clone() })
+        Ok(ExportedBuffer {
+            buffer: plain.buffer().clone(),
+            tensor: self.clone(),
+        })
     }
 }

@@ -19,7 +19,11 @@ impl Lineage {
     /// That of what `recipe` makes on this thread, if it is tracing.
     #[inline(always)]
     pub(crate) fn of<R: Hash>(recipe: impl FnOnce() -> R) -> Self {
-        if is_recording() { Self::hashed(recipe()) } else { Self::default() }
+        if is_recording() {
+            Self::hashed(recipe())
+        } else {
+            Self::default()
+        }
     }
 
     #[cold]
@@ -36,7 +40,14 @@ impl Tensor {
     /// Names the contents of its storage, as an ingredient of a [`Lineage`].
     pub(crate) fn lineage(&self) -> Option<u128> {
         static UNRELATED: AtomicUsize = AtomicUsize::new(0);
-        let Storage::Real(memory) = &*self.storage else { return None };
-        Some(**memory.lineage.0.get_or_init(|| Box::new(UNRELATED.fetch_add(1, Relaxed) as u128)))
+        let Storage::Real(memory) = &*self.storage else {
+            return None;
+        };
+        Some(
+            **memory
+                .lineage
+                .0
+                .get_or_init(|| Box::new(UNRELATED.fetch_add(1, Relaxed) as u128)),
+        )
     }
 }

@@ -58,13 +58,19 @@ pub struct Tensor {
 impl Tensor {
     #[inline(always)]
     pub(crate) fn new(storage: Storage, layout: Layout) -> Self {
-        Self { storage: Arc::new(storage), layout }
+        Self {
+            storage: Arc::new(storage),
+            layout,
+        }
     }
 
     /// Another view of the same storage, whose positions `layout` must not leave.
     #[inline]
     pub(crate) fn view(&self, layout: Layout) -> Self {
-        Self { storage: self.storage.clone(), layout }
+        Self {
+            storage: self.storage.clone(),
+            layout,
+        }
     }
 
     /// The size of each axis.
@@ -89,7 +95,10 @@ impl Tensor {
     /// One of its [`dims`](Self::dims).
     #[inline]
     pub(crate) fn dim_at(&self, axis: usize) -> Dim {
-        self.symbolic_dims().get(axis).cloned().unwrap_or(self.layout.shape()[axis].into())
+        self.symbolic_dims()
+            .get(axis)
+            .cloned()
+            .unwrap_or(self.layout.shape()[axis].into())
     }
 
     /// One size of its [`shape`](Self::shape), which leaves the other axes' symbols alone.
@@ -102,13 +111,15 @@ impl Tensor {
     /// Its dims if one has a symbol, and else none.
     #[inline]
     pub(crate) fn symbolic_dims(&self) -> &[Dim] {
-        self.placeholder().map_or(&[], |placeholder| &placeholder.symbolic_dims)
+        self.placeholder()
+            .map_or(&[], |placeholder| &placeholder.symbolic_dims)
     }
 
     #[inline]
     fn specialize(&self, dims: &[Dim]) {
         if let Some(placeholder) = self.placeholder() {
-            dims.iter().for_each(|dim| placeholder.recorder.specialize(dim));
+            dims.iter()
+                .for_each(|dim| placeholder.recorder.specialize(dim));
         }
     }
 
@@ -152,7 +163,8 @@ impl Tensor {
     /// Strides may depend on any size, so in a trace this ties the graph to all of them.
     #[inline]
     pub fn layout(&self) -> &Layout {
-        self.placeholder().inspect(|placeholder| placeholder.recorder.specialize_all());
+        self.placeholder()
+            .inspect(|placeholder| placeholder.recorder.specialize_all());
         &self.layout
     }
 
@@ -168,7 +180,9 @@ impl Tensor {
 
     /// The [`fact`](Self::fact), the device, and whether the host or the device made the values.
     pub fn device_fact(&self) -> Result<DeviceFact> {
-        let origin = self.memory("device_fact").map_or(Origin::FromDevice, |memory| memory.origin);
+        let origin = self
+            .memory("device_fact")
+            .map_or(Origin::FromDevice, |memory| memory.origin);
         DeviceFact::new(self.fact(), self.device().name().clone(), origin)
     }
 
@@ -210,11 +224,20 @@ impl DTypes {
             Self::Floats => (dtype.is_float(), "floats"),
             Self::Integers => (dtype.is_integer(), "integers"),
             Self::Bits => (!dtype.is_float(), "integers or bool"),
-            Self::Indices => {
-                (matches!(dtype, DType::I64 | DType::I32 | DType::U32), "i64, i32 or u32 indices")
-            }
+            Self::Indices => (
+                matches!(dtype, DType::I64 | DType::I32 | DType::U32),
+                "i64, i32 or u32 indices",
+            ),
             Self::Bool => (dtype == DType::Bool, "bool"),
         };
-        if allowed { Ok(()) } else { Err(Error::InvalidDType { op, dtype, expected }) }
+        if allowed {
+            Ok(())
+        } else {
+            Err(Error::InvalidDType {
+                op,
+                dtype,
+                expected,
+            })
+        }
     }
 }

@@ -36,7 +36,10 @@ pub(crate) struct Placeholder {
 }
 
 impl Placeholder {
-    pub(crate) const FINISHED: Error = Error::Trace { op: "compile", reason: FINISHED };
+    pub(crate) const FINISHED: Error = Error::Trace {
+        op: "compile",
+        reason: FINISHED,
+    };
 
     pub(crate) fn why_unreadable(&self) -> &'static str {
         match self.recorder.is_finished() {
@@ -52,7 +55,10 @@ impl Placeholder {
         let reason = "this tensor is a placeholder from another trace";
         match std::ptr::addr_eq(&*self.recorder, recorder) {
             true => Ok(self.value),
-            false => Err(Error::Trace { op: "compile", reason }),
+            false => Err(Error::Trace {
+                op: "compile",
+                reason,
+            }),
         }
     }
 }
@@ -60,7 +66,9 @@ impl Placeholder {
 /// Whether this thread is recording.
 #[inline(always)]
 pub(crate) fn is_recording() -> bool {
-    CURRENT.try_with(|current| current.borrow().is_some()).unwrap_or(false)
+    CURRENT
+        .try_with(|current| current.borrow().is_some())
+        .unwrap_or(false)
 }
 
 fn current() -> Option<Arc<dyn Recorder>> {
@@ -94,7 +102,10 @@ pub(crate) fn recorder_of<'a, R: Recorder>(
 
 fn downcast<R: Recorder>(recorder: &Arc<dyn Recorder>) -> Option<Arc<R>> {
     let is_it = (&**recorder as &dyn Any).is::<R>();
-    is_it.then(|| recorder.clone() as Arc<dyn Any + Send + Sync>)?.downcast().ok()
+    is_it
+        .then(|| recorder.clone() as Arc<dyn Any + Send + Sync>)?
+        .downcast()
+        .ok()
 }
 
 /// Runs `body` with `recorder` as this thread's.

@@ -22,7 +22,12 @@ impl Memory {
     #[inline]
     pub(crate) fn new(allocation: Allocation) -> Self {
         let (faults, lineage) = Default::default();
-        Self { contents: Contents::new(allocation), origin: Origin::FromDevice, faults, lineage }
+        Self {
+            contents: Contents::new(allocation),
+            origin: Origin::FromDevice,
+            faults,
+            lineage,
+        }
     }
 
     #[inline]
@@ -75,9 +80,10 @@ impl Tensor {
     pub(crate) fn memory(&self, op: &'static str) -> Result<&Memory> {
         match &*self.storage {
             Storage::Real(memory) => Ok(memory),
-            Storage::Traced(placeholder) => {
-                Err(Error::Trace { op, reason: placeholder.why_unreadable() })
-            }
+            Storage::Traced(placeholder) => Err(Error::Trace {
+                op,
+                reason: placeholder.why_unreadable(),
+            }),
         }
     }
 

@@ -65,7 +65,14 @@ impl Tensor {
             device.watch(unsafe { device.backend().write(allocation.buffer(), bytes) })?;
         }
         let (origin, lineage) = (Origin::FromHost, Lineage::of(|| (dtype, bytes)));
-        Ok(Self::new(Storage::Real(Memory { origin, lineage, ..Memory::new(allocation) }), layout))
+        Ok(Self::new(
+            Storage::Real(Memory {
+                origin,
+                lineage,
+                ..Memory::new(allocation)
+            }),
+            layout,
+        ))
     }
 
     /// Waits for the values, and gives them in row-major order. `T` must be the tensor's dtype.
@@ -101,7 +108,10 @@ impl Tensor {
         let bytes = reading.await?;
         host_vec(self.numel(), |values| {
             if values.len() != bytes.len() {
-                return Err(Error::backend(self.device(), "a read gave the wrong number of bytes"));
+                return Err(Error::backend(
+                    self.device(),
+                    "a read gave the wrong number of bytes",
+                ));
             }
             values.copy_from_slice(&bytes);
             Ok(())
@@ -146,7 +156,9 @@ impl Tensor {
         let plain = memory.plain()?;
         // SAFETY: a view's span lies in its buffer, which nothing writes while it is borrowed.
         device.watch(unsafe {
-            device.backend().read(plain.buffer(), self.layout.span().start, bytes)
+            device
+                .backend()
+                .read(plain.buffer(), self.layout.span().start, bytes)
         })
     }
 
@@ -159,7 +171,11 @@ impl Tensor {
         device.count(Route::Download, 1);
         let plain = memory.plain()?;
         // SAFETY: a view's span lies in its buffer, which nothing writes before the read is queued.
-        let reading = unsafe { device.backend().read_async(plain.buffer(), self.layout.span()) };
+        let reading = unsafe {
+            device
+                .backend()
+                .read_async(plain.buffer(), self.layout.span())
+        };
         Ok(Box::pin(async move { device.watch(reading.await) }))
     }
 }
@@ -170,7 +186,9 @@ pub(crate) fn host_vec<T: Element>(
     fill: impl FnOnce(&mut [u8]) -> Result<()>,
 ) -> Result<Vec<T>> {
     let (mut values, size) = (Vec::<T>::new(), T::DTYPE.bytes_for(count));
-    values.try_reserve_exact(count).map_err(|_| Error::out_of_memory("the host", size))?;
+    values
+        .try_reserve_exact(count)
+        .map_err(|_| Error::out_of_memory("the host", size))?;
     // SAFETY: the vector has room for `size` bytes, which are zeroed before they are borrowed.
     let bytes = unsafe {
         values.as_mut_ptr().write_bytes(0, count);

@@ -47,11 +47,16 @@ impl GraphBuilder {
         let info = DeviceInfo::new("a graph under construction", DeviceClass::Cpu);
         let device = Device::from_backend("meta".parse()?, info, Arc::new(Meta));
         let (module, specialized) = Tracer::run(examples, Some(device.clone()), |tracer| {
-            body(&Self { tracer: tracer.clone(), device })
+            body(&Self {
+                tracer: tracer.clone(),
+                device,
+            })
         })?;
         let invalid = |reason| Error::invalid_argument("graph", reason);
         if let Some((symbol, size)) = specialized.sizes().next() {
-            return Err(invalid(format!("it would hold only where `{symbol}` is {size}")));
+            return Err(invalid(format!(
+                "it would hold only where `{symbol}` is {size}"
+            )));
         }
         match module.parameters.is_empty() {
             true => Ok(module.graph),
@@ -66,7 +71,10 @@ impl GraphBuilder {
 
     /// A tensor whose value a [`Module`](crate::Module) gives by this name.
     pub fn parameter(&self, name: &str, fact: impl ToString) -> Result<Tensor> {
-        let fact = fact.to_string().parse::<TensorFact>()?.with_content(Content::Constant);
+        let fact = fact
+            .to_string()
+            .parse::<TensorFact>()?
+            .with_content(Content::Constant);
         self.declare(Operation::Parameter(name.into()), fact)
     }
 
@@ -92,7 +100,10 @@ const NO_VALUES: &str = "a graph holds no tensor's values; declare a parameter f
 struct Meta;
 
 fn no_values<T>() -> Result<T> {
-    Err(Error::Trace { op: "graph", reason: NO_VALUES })
+    Err(Error::Trace {
+        op: "graph",
+        reason: NO_VALUES,
+    })
 }
 
 // SAFETY: it hands out no buffer and no kernel.

@@ -37,12 +37,18 @@ impl Module {
                 .map_err(|error| error.about(format!("parameter `{name}`")))?;
             placed.insert(name.into(), tensor.to_device(device)?);
         }
-        Ok(Self { graph, parameters: placed, devices: vec![device.clone()], ..Self::default() })
+        Ok(Self {
+            graph,
+            parameters: placed,
+            devices: vec![device.clone()],
+            ..Self::default()
+        })
     }
 
     /// Supplies the custom op that the graph names with this one's name and attributes.
     pub fn with_custom_op(mut self, op: impl CustomOp) -> Self {
-        self.custom_ops.insert((&op as &dyn CustomOp).op(), Arc::new(op));
+        self.custom_ops
+            .insert((&op as &dyn CustomOp).op(), Arc::new(op));
         self
     }
 
@@ -61,7 +67,9 @@ impl Module {
         let value = |(name, _)| self.parameters.get_key_value::<str>(name);
         let parameters = graph.parameters().filter_map(value);
         Self {
-            parameters: parameters.map(|(name, value)| (name.clone(), value.clone())).collect(),
+            parameters: parameters
+                .map(|(name, value)| (name.clone(), value.clone()))
+                .collect(),
             graph,
             devices: self.devices.clone(),
             generators: self.generators.clone(),
@@ -76,15 +84,23 @@ impl Module {
 
     /// The graph's number for `device`, which is added if it has none.
     pub(crate) fn number_of(&mut self, device: &Device) -> usize {
-        self.devices.iter().position(|known| known == device).unwrap_or_else(|| {
-            self.devices.push(device.clone());
-            self.devices.len() - 1
-        })
+        self.devices
+            .iter()
+            .position(|known| known == device)
+            .unwrap_or_else(|| {
+                self.devices.push(device.clone());
+                self.devices.len() - 1
+            })
     }
 }
 
 impl fmt::Debug for Module {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Module({} nodes on {:?})", self.graph.nodes().len(), self.devices)
+        write!(
+            f,
+            "Module({} nodes on {:?})",
+            self.graph.nodes().len(),
+            self.devices
+        )
     }
 }

@@ -74,7 +74,10 @@ impl Tracer {
         let outputs = tensor::recording(Some(this.clone()), || function(&this));
         let mut trace = this.trace.lock().take().unwrap_or_default();
         let outputs = outputs?;
-        let outputs = outputs.iter().map(|it| this.value(&mut trace, it)).collect::<Result<_>>()?;
+        let outputs = outputs
+            .iter()
+            .map(|it| this.value(&mut trace, it))
+            .collect::<Result<_>>()?;
         let (mut module, specialized) = (trace.module, this.specialized.lock().clone());
         module.graph.set_outputs(outputs)?;
         module.graph.specialize(&specialized);
@@ -120,7 +123,8 @@ impl Tracer {
 
     /// The size of `dim` in this thread's trace, for work that only guides a choice.
     pub(crate) fn example_of(dim: &Dim) -> Option<usize> {
-        dim.fixed().or_else(|| dim.evaluate(&tensor::current_recorder::<Self>()?.examples))
+        dim.fixed()
+            .or_else(|| dim.evaluate(&tensor::current_recorder::<Self>()?.examples))
     }
 
     /// Records an op that has a result of `dims` for each of `dtypes`.
@@ -137,11 +141,20 @@ impl Tracer {
         // In a graph, a map's broadcasts are nodes of their own.
         let operand = |&input: &&Tensor| {
             device.expect_same("dispatch", input.device())?;
-            if let Op::Map(_) = op { input.broadcast_symbolic(dims) } else { Ok(input.clone()) }
+            if let Op::Map(_) = op {
+                input.broadcast_symbolic(dims)
+            } else {
+                Ok(input.clone())
+            }
         };
         let inputs: Vec<_> = inputs.iter().map(operand).collect::<Result<_>>()?;
         let facts = Vec::from_iter(dtypes.iter().map(|&dtype| TensorFact::new(dims, dtype)));
-        self.record(Operation::Compute(op.clone(), scalars.into()), &inputs, device, &facts)
+        self.record(
+            Operation::Compute(op.clone(), scalars.into()),
+            &inputs,
+            device,
+            &facts,
+        )
     }
 
     /// Records an operation whose results are dense, and have these facts.
@@ -166,7 +179,9 @@ impl Tracer {
         device: &Device,
         fact: TensorFact,
     ) -> Result<Tensor> {
-        Ok(self.record(operation, inputs, device, &[fact])?.swap_remove(0))
+        Ok(self
+            .record(operation, inputs, device, &[fact])?
+            .swap_remove(0))
     }
 
     pub(crate) fn view(self: &Arc<Self>, tensor: &Tensor, view: View) -> Result<Tensor> {
@@ -187,7 +202,10 @@ impl Tracer {
             View::Permute(order) => dims = order.iter().map(|&axis| dims[axis].clone()).collect(),
             View::Flip(_) => {}
             View::Slice(slice) => {
-                let length = slice.end.checked_sub(&slice.start).filter(|_| slice.step == 1);
+                let length = slice
+                    .end
+                    .checked_sub(&slice.start)
+                    .filter(|_| slice.step == 1);
                 dims[slice.axis] = length.unwrap_or_else(|| {
                     view.dims().for_each(|dim| self.specialize(dim));
                     shape[slice.axis].into()
@@ -206,8 +224,12 @@ impl Tracer {
         let Some(layout) = strided else {
             return self.record_one(Operation::View(view), [tensor], device, fact);
         };
-        let value =
-            self.push(Operation::View(view), [tensor], device, std::slice::from_ref(&fact))?;
+        let value = self.push(
+            Operation::View(view),
+            [tensor],
+            device,
+            std::slice::from_ref(&fact),
+        )?;
         Ok(self.placeholder(value, &fact, layout, device))
     }
 
@@ -221,11 +243,19 @@ impl Tracer {
             generators.push(generator.clone());
             generators.len() - 1
         };
-        self.record_one(Operation::RandomKey(number), [], on, TensorFact::new([2], DType::U32))
+        self.record_one(
+            Operation::RandomKey(number),
+            [],
+            on,
+            TensorFact::new([2], DType::U32),
+        )
     }
 
     pub(crate) fn add_custom_op(&self, custom: &Arc<dyn CustomOp>) -> Result<()> {
-        self.trace()?.module.custom_ops.insert(custom.op(), custom.clone());
+        self.trace()?
+            .module
+            .custom_ops
+            .insert(custom.op(), custom.clone());
         Ok(())
     }
 
@@ -242,8 +272,10 @@ impl Tracer {
         facts: &[TensorFact],
     ) -> Result<ValueId> {
         let trace = &mut *self.trace()?;
-        let inputs: Vec<_> =
-            inputs.into_iter().map(|input| self.value(trace, input)).collect::<Result<_>>()?;
+        let inputs: Vec<_> = inputs
+            .into_iter()
+            .map(|input| self.value(trace, input))
+            .collect::<Result<_>>()?;
         let mut node = Node::new(operation, inputs).on(trace.module.number_of(device));
         node.site = call_site::current();
         Ok(trace.module.graph.push(node, facts.iter().cloned())?[0])
@@ -258,11 +290,20 @@ impl Tracer {
         if let Some(&value) = trace.captured.get(&key) {
             return Ok(value);
         }
-        let (module, name) = (&mut trace.module, format!("captured.{}", trace.captured.len()));
-        let content = if tensor.is_shared() { Content::Unknown } else { Content::Constant };
+        let (module, name) = (
+            &mut trace.module,
+            format!("captured.{}", trace.captured.len()),
+        );
+        let content = if tensor.is_shared() {
+            Content::Unknown
+        } else {
+            Content::Constant
+        };
         let node = Node::new(Operation::Parameter(name.clone()), []);
         let node = node.on(module.number_of(tensor.device()));
-        let value = module.graph.push(node, [tensor.fact().with_content(content)])?[0];
+        let value = module
+            .graph
+            .push(node, [tensor.fact().with_content(content)])?[0];
         module.parameters.insert(name, tensor.clone());
         trace.captured.insert(key, value);
         Ok(value)
@@ -281,7 +322,11 @@ impl Tracer {
             value,
             device: device.clone(),
             dtype: fact.dtype(),
-            symbolic_dims: if is_symbolic { fact.dims().into() } else { Box::default() },
+            symbolic_dims: if is_symbolic {
+                fact.dims().into()
+            } else {
+                Box::default()
+            },
         };
         Tensor::new(Storage::Traced(placeholder), layout)
     }

@@ -14,7 +14,10 @@ struct Chaos {
 
 impl Chaos {
     fn below(&mut self, count: usize) -> usize {
-        self.state = self.state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        self.state = self
+            .state
+            .wrapping_mul(6364136223846793005)
+            .wrapping_add(1442695040888963407);
         (self.state >> 33) as usize % count
     }
 
@@ -39,17 +42,27 @@ impl Chaos {
     }
 
     fn shape(&mut self) -> Vec<usize> {
-        (0..self.below(6)).map(|_| self.pick(&[0, 1, 1, 2, 2, 2, 2, 3])).collect()
+        (0..self.below(6))
+            .map(|_| self.pick(&[0, 1, 1, 2, 2, 2, 2, 3]))
+            .collect()
     }
 
     fn tensor_of(&mut self, dtype: DType) -> Tensor {
-        let shape = if self.below(3) == 0 { self.shape() } else { self.usual.0.clone() };
+        let shape = if self.below(3) == 0 {
+            self.shape()
+        } else {
+            self.usual.0.clone()
+        };
         let (value, device) = (self.below(2) as u32, usize::from(self.below(30) == 0));
         Tensor::full(shape, value, dtype, &self.devices[device]).unwrap()
     }
 
     fn tensor(&mut self) -> Tensor {
-        let dtype = if self.below(10) == 0 { self.pick(DType::ALL) } else { self.usual.1 };
+        let dtype = if self.below(10) == 0 {
+            self.pick(DType::ALL)
+        } else {
+            self.usual.1
+        };
         self.tensor_of(dtype)
     }
 
@@ -71,7 +84,9 @@ impl Chaos {
         let options = PoolOptions::new(self.size())
             .stride(self.pick(&[1, 2, 3, i32::MAX]))
             .padding(self.below(2));
-        options.dilation(self.pick(&[1, 2])).ceil_mode(self.below(2) == 0)
+        options
+            .dilation(self.pick(&[1, 2]))
+            .ceil_mode(self.below(2) == 0)
     }
 }
 
@@ -105,9 +120,16 @@ const CALLS: &[Call] = &[
     |x, c| x.repeat_interleave(c.size(), c.axis()),
     |x, c| x.roll(c.axis() as isize, c.axis()),
     |x, c| x.tril(c.axis() as isize)?.triu(c.axis() as isize),
-    |x, c| x.clone().slice_assign(&[c.size()..c.size(), 0..c.size()], &c.tensor()),
+    |x, c| {
+        x.clone()
+            .slice_assign(&[c.size()..c.size(), 0..c.size()], &c.tensor())
+    },
     |x, c| x.clone().copy_from(&c.tensor()),
-    |x, c| x.pow(c.tensor())?.remainder(c.axis())?.floor_divide(c.tensor()),
+    |x, c| {
+        x.pow(c.tensor())?
+            .remainder(c.axis())?
+            .floor_divide(c.tensor())
+    },
     |x, c| x.bitcast(c.pick(DType::ALL))?.bitwise_left_shift(c.axis()),
     |x, c| c.tensor_of(DType::Bool).where_cond(x, c.tensor()),
     |x, c| x.sum(c.axes()),
@@ -131,14 +153,37 @@ const CALLS: &[Call] = &[
     },
     |x, c| x.clone().index_copy(c.axis(), &c.indices(), &c.tensor()),
     |x, c| x.matmul(&c.tensor()),
-    |x, c| x.linear(&c.tensor(), Some(&c.tensor()).filter(|bias| bias.rank() < 2)),
+    |x, c| {
+        x.linear(
+            &c.tensor(),
+            Some(&c.tensor()).filter(|bias| bias.rank() < 2),
+        )
+    },
     |x, c| x.softmax(c.axis()),
-    |x, c| x.layer_norm(Some(&c.tensor()).filter(|weight| weight.rank() < 2), None, 1e-5),
+    |x, c| {
+        x.layer_norm(
+            Some(&c.tensor()).filter(|weight| weight.rank() < 2),
+            None,
+            1e-5,
+        )
+    },
     |x, c| x.group_norm(c.size(), None, None, 1e-5),
     |x, c| x.batch_norm(&c.tensor(), &c.tensor(), None, None, 1e-5),
-    |x, c| x.attention(&c.tensor(), &c.tensor(), &AttentionOptions::new().causal(true)),
     |x, c| {
-        x.attention(x, x, &AttentionOptions::new().mask(&c.tensor()).lengths(&c.indices().sum(..)?))
+        x.attention(
+            &c.tensor(),
+            &c.tensor(),
+            &AttentionOptions::new().causal(true),
+        )
+    },
+    |x, c| {
+        x.attention(
+            x,
+            x,
+            &AttentionOptions::new()
+                .mask(&c.tensor())
+                .lengths(&c.indices().sum(..)?),
+        )
     },
     |x, c| x.rope(&c.tensor().sum(..)?, &c.tensor().sum(..)?),
     |x, c| x.conv1d(&c.tensor(), None, &c.conv()),
@@ -153,7 +198,9 @@ const CALLS: &[Call] = &[
             c.pick(&[
                 Interpolation::Nearest,
                 Interpolation::Area,
-                Interpolation::Cubic { align_corners: true },
+                Interpolation::Cubic {
+                    align_corners: true,
+                },
             ]),
         )
     },
@@ -165,8 +212,14 @@ const CALLS: &[Call] = &[
 
 /// Makes each call `rounds` times, mostly on the first device, and counts how often it succeeds.
 pub fn successes(devices: [Device; 2], rounds: usize) -> Vec<usize> {
-    devices.iter().for_each(|device| device.set_memory_limit(Some(1 << 20)));
-    let mut chaos = Chaos { state: 1, devices, usual: (Vec::new(), DType::F32) };
+    devices
+        .iter()
+        .for_each(|device| device.set_memory_limit(Some(1 << 20)));
+    let mut chaos = Chaos {
+        state: 1,
+        devices,
+        usual: (Vec::new(), DType::F32),
+    };
     let mut succeeds = |call: &Call| {
         let dtype = chaos.pick(&[DType::F32, DType::F32, DType::F16, DType::I32, DType::Bool]);
         chaos.usual = (chaos.shape(), dtype);
@@ -177,5 +230,8 @@ pub fn successes(devices: [Device; 2], rounds: usize) -> Vec<usize> {
             result => result.is_ok(),
         }
     };
-    CALLS.iter().map(|call| (0..rounds).filter(|_| succeeds(call)).count()).collect()
+    CALLS
+        .iter()
+        .map(|call| (0..rounds).filter(|_| succeeds(call)).count())
+        .collect()
 }

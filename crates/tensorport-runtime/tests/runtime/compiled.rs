@@ -9,7 +9,9 @@ use tensorport_runtime::{
 
 fn chain() -> Compiled {
     compile(|inputs| {
-        let [x, row] = &inputs[..] else { panic!("it takes two inputs") };
+        let [x, row] = &inputs[..] else {
+            panic!("it takes two inputs")
+        };
         Ok(vec![x.mul(row)?.add(row)?.tanh()?.mul(x)?])
     })
 }
@@ -49,12 +51,20 @@ fn dead_repeated_and_constant_work_goes_away() -> Result<()> {
         Ok(vec![product()?, product()?])
     });
     let count = |function: Compiled| {
-        function.plan(std::slice::from_ref(&x)).map(|plan| plan.kernel_count())
+        function
+            .plan(std::slice::from_ref(&x))
+            .map(|plan| plan.kernel_count())
     };
-    assert_eq!(count(function.clone().without(Pass::DeadCode))?, count(function.clone())? + 1);
+    assert_eq!(
+        count(function.clone().without(Pass::DeadCode))?,
+        count(function.clone())? + 1
+    );
 
     let twice = compile(|inputs| Ok(vec![inputs[0].sum(0)?, inputs[0].sum(0)?]));
-    assert_eq!((count(twice.clone())?, count(twice.without(Pass::Repeats))?), (1, 2));
+    assert_eq!(
+        (count(twice.clone())?, count(twice.without(Pass::Repeats))?),
+        (1, 2)
+    );
     assert!(!function.plan(&[x])?.to_string().contains("exp"));
     Ok(())
 }
@@ -63,18 +73,31 @@ fn dead_repeated_and_constant_work_goes_away() -> Result<()> {
 fn scratch_buffers_are_shared_and_a_warm_call_allocates_nothing_new() -> Result<()> {
     let device = gpu_like(|_| true);
     let layers = compile(|inputs| {
-        (0..9).try_fold(inputs[0].clone(), |x, _| x.matmul(&inputs[0])).map(|x| vec![x])
+        (0..9)
+            .try_fold(inputs[0].clone(), |x, _| x.matmul(&inputs[0]))
+            .map(|x| vec![x])
     });
     let inputs = [Tensor::eye(4, DType::F32, &device)?];
     assert_eq!(layers.plan(&inputs)?.peak_memory(), 3 * 64);
-    assert_eq!(layers.clone().without(Pass::BufferReuse).plan(&inputs)?.peak_memory(), 9 * 64);
+    assert_eq!(
+        layers
+            .clone()
+            .without(Pass::BufferReuse)
+            .plan(&inputs)?
+            .peak_memory(),
+        9 * 64
+    );
     for _ in 0..3 {
         layers.call(inputs.clone())?;
     }
     let (allocated, replays) = (allocations(&device), device.counters().replays);
     assert_eq!(floats(&layers.call(inputs.clone())?[0]), floats(&inputs[0]));
     assert_eq!(
-        (allocations(&device), device.counters().replays, layers.traces()),
+        (
+            allocations(&device),
+            device.counters().replays,
+            layers.traces()
+        ),
         (allocated, replays + 1, 1)
     );
     Ok(())
@@ -90,7 +113,10 @@ fn results_outlive_later_calls_from_any_thread() -> Result<()> {
             scope.spawn(move || {
                 let value = |call: usize| (thread * 100 + call) as f32;
                 let call = |call| {
-                    function.call([tensor(&[value(call); 2], &[1, 2], device)]).unwrap().remove(0)
+                    function
+                        .call([tensor(&[value(call); 2], &[1, 2], device)])
+                        .unwrap()
+                        .remove(0)
                 };
                 for (call, result) in Vec::from_iter((0..30).map(call)).iter().enumerate() {
                     assert_eq!(floats(result), [4.0 * (value(call) + 1.0)]);
@@ -110,7 +136,11 @@ fn a_cache_is_updated_in_place_only_when_it_is_handed_over() -> Result<()> {
     });
     for device in [plain(), gpu_like(|_| true)] {
         let call = |cache, at: i64| {
-            step.call([cache, tensor(&[at], &[1], &device), tensor(&[2f32], &[1], &device)])
+            step.call([
+                cache,
+                tensor(&[at], &[1], &device),
+                tensor(&[2f32], &[1], &device),
+            ])
         };
         let mut cache = Tensor::zeros([4096], DType::F32, &device)?;
         for at in 0..6 {
@@ -130,11 +160,15 @@ fn an_update_spares_what_is_still_needed() -> Result<()> {
     let captured = constant.clone();
     let function = compile(move |inputs| {
         let doubled = inputs[0].mul(2.0)?;
-        let shifted = doubled.clone().slice_assign(&[1..], &doubled.narrow(0, 0, 2)?)?;
+        let shifted = doubled
+            .clone()
+            .slice_assign(&[1..], &doubled.narrow(0, 0, 2)?)?;
         Ok(vec![
             shifted,
             doubled,
-            captured.clone().slice_assign(&[..1], &inputs[0].narrow(0, 2, 1)?)?,
+            captured
+                .clone()
+                .slice_assign(&[..1], &inputs[0].narrow(0, 2, 1)?)?,
         ])
     });
     let results = function.call([tensor(&[1f32, 2., 3.], &[3], &device)])?;
@@ -155,30 +189,60 @@ fn declined_ops_run_on_the_host_and_no_value_crosses_twice() -> Result<()> {
     });
     let inputs = [tensor(&[0f32, 1., 2., 3.], &[2, 2], &device)];
     let plan = function.plan(&inputs)?;
-    assert_eq!((plan.kernel_count(), plan.transfer_count()), (4, 2), "{plan}");
+    assert_eq!(
+        (plan.kernel_count(), plan.transfer_count()),
+        (4, 2),
+        "{plan}"
+    );
     assert!(plan.to_string().contains("ndarray  matmul -> [2, 2] f32, because double:0 declined matmul of f32: the test says so"), "{plan}");
     let result = function.call(inputs.clone())?.remove(0);
-    assert_eq!((device.counters().host, device.counters().downloads), (2, 1));
-    assert_eq!((result.device(), floats(&result)), (&device, vec![-37., -54., -81., -118.]));
+    assert_eq!(
+        (device.counters().host, device.counters().downloads),
+        (2, 1)
+    );
+    assert_eq!(
+        (result.device(), floats(&result)),
+        (&device, vec![-37., -54., -81., -118.])
+    );
 
     device.set_strict(true);
-    assert!(matches!(function.call(inputs), Err(Error::Unsupported { .. })));
+    assert!(matches!(
+        function.call(inputs),
+        Err(Error::Unsupported { .. })
+    ));
     Ok(())
 }
 
 #[test]
 fn a_bad_index_spoils_only_its_own_results_of_its_own_call() -> Result<()> {
     let device = gpu_like(|_| true);
-    let function =
-        compile(|inputs| Ok(vec![inputs[0].index_select(0, &inputs[1])?.neg()?, inputs[0].neg()?]));
-    let call =
-        |at: i32| function.call([tensor(&[1f32, 2.], &[2], &device), tensor(&[at], &[1], &device)]);
+    let function = compile(|inputs| {
+        Ok(vec![
+            inputs[0].index_select(0, &inputs[1])?.neg()?,
+            inputs[0].neg()?,
+        ])
+    });
+    let call = |at: i32| {
+        function.call([
+            tensor(&[1f32, 2.], &[2], &device),
+            tensor(&[at], &[1], &device),
+        ])
+    };
     for _ in 0..3 {
         let (bad, good) = (call(5)?, call(1)?);
-        assert!(matches!(bad[0].to_vec::<f32>(), Err(Error::IndexOutOfRange { .. })));
-        assert_eq!((floats(&bad[1]), floats(&good[0])), (vec![-1., -2.], vec![-2.]));
+        assert!(matches!(
+            bad[0].to_vec::<f32>(),
+            Err(Error::IndexOutOfRange { .. })
+        ));
+        assert_eq!(
+            (floats(&bad[1]), floats(&good[0])),
+            (vec![-1., -2.], vec![-2.])
+        );
         let inherited = function.call([bad[0].clone(), tensor(&[0i32], &[1], &device)])?;
-        assert!(matches!(inherited[1].to_vec::<f32>(), Err(Error::IndexOutOfRange { .. })));
+        assert!(matches!(
+            inherited[1].to_vec::<f32>(),
+            Err(Error::IndexOutOfRange { .. })
+        ));
     }
     Ok(())
 }
@@ -189,7 +253,11 @@ fn many_unchecked_inputs_cost_launches_once_and_still_report_a_bad_index() -> Re
     let step = compile(|caches| {
         let total = Tensor::cat(&caches, 0)?.sum_keepdim(0)?;
         let update = |cache: Tensor| cache.copy_from(&total.mul(0.0)?);
-        caches.into_iter().map(update).chain([Ok(total.clone())]).collect()
+        caches
+            .into_iter()
+            .map(update)
+            .chain([Ok(total.clone())])
+            .collect()
     });
     let picked =
         |at: i32| tensor(&[1f32], &[1], &device).index_select(0, &tensor(&[at], &[1], &device));
@@ -198,12 +266,23 @@ fn many_unchecked_inputs_cost_launches_once_and_still_report_a_bad_index() -> Re
     for call in 0..4 {
         let (before, kernels) = (device.counters().native, step.plan(&caches)?.kernel_count());
         caches = step.call(caches)?;
-        assert_eq!(floats(&caches.pop().unwrap()), [if call == 0 { 30. } else { 0. }]);
+        assert_eq!(
+            floats(&caches.pop().unwrap()),
+            [if call == 0 { 30. } else { 0. }]
+        );
         let extra = (device.counters().native - before) as usize - kernels;
-        assert!(extra <= if call == 0 { 30 } else { 1 }, "call {call}: {extra} more launches");
+        assert!(
+            extra <= if call == 0 { 30 } else { 1 },
+            "call {call}: {extra} more launches"
+        );
     }
-    let one_bad = (0..30).map(|at| picked(i32::from(at == 7))).collect::<Result<Vec<_>>>()?;
-    assert!(matches!(step.call(one_bad)?[30].to_vec::<f32>(), Err(Error::IndexOutOfRange { .. })));
+    let one_bad = (0..30)
+        .map(|at| picked(i32::from(at == 7)))
+        .collect::<Result<Vec<_>>>()?;
+    assert!(matches!(
+        step.call(one_bad)?[30].to_vec::<f32>(),
+        Err(Error::IndexOutOfRange { .. })
+    ));
     Ok(())
 }
 
@@ -214,14 +293,23 @@ fn plans_share_the_constants_that_each_trace_works_out() -> Result<()> {
     let function = compile(move |inputs| {
         let wide = weight.to_dtype(DType::F32)?.t()?.contiguous()?;
         // This one depends on the trace, so sharing it would be wrong.
-        let rows = Tensor::full([], inputs[0].size(0)? as f64, DType::F32, inputs[0].device())?;
+        let rows = Tensor::full(
+            [],
+            inputs[0].size(0)? as f64,
+            DType::F32,
+            inputs[0].device(),
+        )?;
         Ok(vec![inputs[0].matmul(&wide)?.mul(rows)?.max(..)?])
     });
     for rows in 1..=20 {
         let result = function.call([Tensor::ones([rows, 64], DType::F32, &device)?])?;
         assert_eq!(floats(&result[0]), [64.0 * rows as f32]);
     }
-    assert!(device.memory().live < 2 * 64 * 64 * 4, "{:?}", device.memory());
+    assert!(
+        device.memory().live < 2 * 64 * 64 * 4,
+        "{:?}",
+        device.memory()
+    );
     Ok(())
 }
 
@@ -231,14 +319,19 @@ fn a_constant_that_was_updated_between_traces_is_not_shared() -> Result<()> {
     let state = Arc::new(Mutex::new(Some(tensor(&[1f32], &[1], &device))));
     let seen = state.clone();
     let function = compile(move |inputs| {
-        Ok(vec![inputs[0].add(seen.lock().unwrap().as_ref().unwrap().neg()?)?])
+        Ok(vec![
+            inputs[0].add(seen.lock().unwrap().as_ref().unwrap().neg()?)?,
+        ])
     });
     for len in 1..4 {
         let result = function.call([Tensor::zeros([len], DType::F32, &device)?])?;
         assert_eq!(floats(&result[0]), vec![-(len as f32); len]);
         let mut state = state.lock().unwrap();
-        *state =
-            Some(state.take().unwrap().copy_from(&tensor(&[len as f32 + 1.0], &[1], &device))?);
+        *state = Some(state.take().unwrap().copy_from(&tensor(
+            &[len as f32 + 1.0],
+            &[1],
+            &device,
+        ))?);
     }
     Ok(())
 }
@@ -247,8 +340,11 @@ fn a_constant_that_was_updated_between_traces_is_not_shared() -> Result<()> {
 fn idle_recordings_give_way_when_memory_runs_out() -> Result<()> {
     let device = gpu_like(|_| true);
     let function = compile(|inputs| Ok(vec![inputs[0].exp()?.cumsum(0)?.max(0)?]));
-    let call =
-        || Ok::<_, Error>(floats(&function.call([Tensor::zeros([64], DType::F32, &device)?])?[0]));
+    let call = || {
+        Ok::<_, Error>(floats(
+            &function.call([Tensor::zeros([64], DType::F32, &device)?])?[0],
+        ))
+    };
     assert_eq!([call()?, call()?], [[64.], [64.]]);
     let recorded = device.memory().live;
     assert!(device.counters().replays == 1 && recorded >= 512);
@@ -293,7 +389,10 @@ fn declared_facts_name_the_input_and_the_dimension() -> Result<()> {
     let device = plain();
     let function = chain().with_input_facts(["batch,width,f32", "width,f32"])?;
     let zeros = |shape: &[usize]| Tensor::zeros(shape, DType::F32, &device);
-    assert_eq!(function.call([zeros(&[2, 5])?, zeros(&[5])?])?[0].shape(), [2, 5]);
+    assert_eq!(
+        function.call([zeros(&[2, 5])?, zeros(&[5])?])?[0].shape(),
+        [2, 5]
+    );
     let error = function.call([zeros(&[2, 5])?, zeros(&[1])?]).unwrap_err();
     assert_eq!(
         error.to_string(),
@@ -325,7 +424,13 @@ fn placeholders_cannot_be_read_or_kept() -> Result<()> {
     });
     assert_eq!(floats(&keeping.call([x.clone()])?[0]), floats(&x));
     let stale = kept.lock().unwrap().remove(0);
-    assert!(stale.neg().unwrap_err().to_string().contains("a trace that has ended"));
+    assert!(
+        stale
+            .neg()
+            .unwrap_err()
+            .to_string()
+            .contains("a trace that has ended")
+    );
     assert!(
         failure(compile(move |inputs| Ok(vec![inputs[0].add(&stale)?])))
             .contains("from another trace")
@@ -340,7 +445,10 @@ fn a_nested_function_joins_the_outer_plan() -> Result<()> {
     let x = grid(&plain())?;
     let inputs = [x.clone(), x];
     assert_eq!(outer.plan(&inputs)?.kernel_count(), 1);
-    assert_eq!(floats(&outer.call(inputs.clone())?[0]), floats(&chain().call(inputs)?[0].neg()?));
+    assert_eq!(
+        floats(&outer.call(inputs.clone())?[0]),
+        floats(&chain().call(inputs)?[0].neg()?)
+    );
     Ok(())
 }
 
@@ -350,12 +458,20 @@ fn an_imported_buffer_is_read_afresh_at_each_call() -> Result<()> {
     let exported = tensor(&[1f32], &[1], &device).export_buffer()?;
     // SAFETY: the buffer is this device's, and is written only between calls.
     let imported = unsafe {
-        Tensor::from_buffer(exported.buffer().clone(), exported.tensor().layout().clone(), &device)?
+        Tensor::from_buffer(
+            exported.buffer().clone(),
+            exported.tensor().layout().clone(),
+            &device,
+        )?
     };
     let function = compile(move |_| Ok(vec![imported.mul(10.0)?]));
     assert_eq!(floats(&function.call([])?[0]), [10.]);
     // SAFETY: nothing else uses the buffer now.
-    unsafe { device.backend().write(exported.buffer(), &2f32.to_ne_bytes())? };
+    unsafe {
+        device
+            .backend()
+            .write(exported.buffer(), &2f32.to_ne_bytes())?
+    };
     assert_eq!(floats(&function.call([])?[0]), [20.]);
     Ok(())
 }
@@ -375,15 +491,29 @@ fn plans_are_bounded() -> Result<()> {
 fn a_profile_times_every_kernel() -> Result<()> {
     let x = grid(&plain())?;
     let profile = compile(|inputs| {
-        Ok(vec![inputs[0].matmul(&inputs[0].t()?)?.exp()?.sum(0)?, inputs[0].neg()?])
+        Ok(vec![
+            inputs[0].matmul(&inputs[0].t()?)?.exp()?.sum(0)?,
+            inputs[0].neg()?,
+        ])
     })
     .profile([x])?;
     let names = Vec::from_iter(profile.kernels().iter().map(|kernel| kernel.name.as_str()));
-    assert_eq!(names, ["matmul [3, 3]", "map(exp) [3, 3]", "reduce(sum) [3]", "map(neg) [3, 4]"]);
+    assert_eq!(
+        names,
+        [
+            "matmul [3, 3]",
+            "map(exp) [3, 3]",
+            "reduce(sum) [3]",
+            "map(neg) [3, 4]"
+        ]
+    );
     assert_eq!(profile.to_string().lines().count(), 6);
     let trace: serde_json::Value = serde_json::from_str(&profile.chrome_trace()).unwrap();
     assert_eq!(
-        (&trace["traceEvents"][1]["name"], &trace["traceEvents"][1]["ph"]),
+        (
+            &trace["traceEvents"][1]["name"],
+            &trace["traceEvents"][1]["ph"]
+        ),
         (&"map(exp) [3, 3]".into(), &"X".into())
     );
     Ok(())

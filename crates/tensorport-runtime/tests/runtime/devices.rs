@@ -25,7 +25,11 @@ impl Plugin for Fake {
     }
 
     fn aliases(&self) -> &'static [&'static str] {
-        if self.name == "portable" { &["soft"] } else { &[] }
+        if self.name == "portable" {
+            &["soft"]
+        } else {
+            &[]
+        }
     }
 
     fn alias_covers(&self, _alias: &str, device: &DeviceInfo) -> bool {
@@ -52,17 +56,41 @@ impl Plugin for Fake {
     }
 }
 
-register_plugin!(Fake { name: "absent", rank: 90, classes: &[] });
-register_plugin!(Fake { name: "broken", rank: 80, classes: &[] });
-register_plugin!(Fake { name: "laptop", rank: 70, classes: &[DeviceClass::IntegratedGpu] });
+register_plugin!(Fake {
+    name: "absent",
+    rank: 90,
+    classes: &[]
+});
+register_plugin!(Fake {
+    name: "broken",
+    rank: 80,
+    classes: &[]
+});
+register_plugin!(Fake {
+    name: "laptop",
+    rank: 70,
+    classes: &[DeviceClass::IntegratedGpu]
+});
 register_plugin!(Fake {
     name: "portable",
     rank: 10,
     classes: &[DeviceClass::SoftwareGpu, DeviceClass::DiscreteGpu]
 });
-register_plugin!(Fake { name: "vendor", rank: 50, classes: &[DeviceClass::DiscreteGpu] });
-register_plugin!(Fake { name: "twin", rank: 0, classes: &[DeviceClass::Cpu] });
-register_plugin!(Fake { name: "twin", rank: 1, classes: &[DeviceClass::Cpu] });
+register_plugin!(Fake {
+    name: "vendor",
+    rank: 50,
+    classes: &[DeviceClass::DiscreteGpu]
+});
+register_plugin!(Fake {
+    name: "twin",
+    rank: 0,
+    classes: &[DeviceClass::Cpu]
+});
+register_plugin!(Fake {
+    name: "twin",
+    rank: 1,
+    classes: &[DeviceClass::Cpu]
+});
 
 fn opened(names: &str) -> String {
     Device::open(names).map_or_else(|error| error.to_string(), |device| device.to_string())
@@ -77,9 +105,16 @@ pub fn is_alone(environment: &[(&str, &str)]) -> bool {
     command
         .args(["--exact", std::thread::current().name().unwrap()])
         .env_remove("TENSORPORT_DEVICE");
-    let output = command.env("RUNS_ALONE", "1").envs(environment.iter().copied()).output().unwrap();
+    let output = command
+        .env("RUNS_ALONE", "1")
+        .envs(environment.iter().copied())
+        .output()
+        .unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success() && report.contains("1 passed"), "{report}");
+    assert!(
+        output.status.success() && report.contains("1 passed"),
+        "{report}"
+    );
     false
 }
 
@@ -90,7 +125,10 @@ fn a_plugin_that_panics_while_probed_without_blocking_is_unavailable_too() {
         let options = DeviceOptions::new().with("queues", 2);
         let opened = crate::support::ready(Device::open_with_async("vendor", &options)).unwrap();
         assert_ne!(opened, Device::open("vendor").unwrap());
-        assert_eq!(error, Error::unavailable("broken", "its plugin panicked: a bad driver"));
+        assert_eq!(
+            error,
+            Error::unavailable("broken", "its plugin panicked: a bad driver")
+        );
     }
 }
 
@@ -106,8 +144,14 @@ fn names_open_what_they_say_or_say_why_not() {
         ("absent, nonesuch, vendor:3, laptop, vendor", "laptop:0"),
         ("absent", "absent is unavailable: install the driver"),
         ("vendor:1", "vendor:1 is unavailable: the last is vendor:0"),
-        ("broken", "broken is unavailable: its plugin panicked: a bad driver"),
-        ("twin", "two plugins answer to the name `twin`; link or register only one of them"),
+        (
+            "broken",
+            "broken is unavailable: its plugin panicked: a bad driver",
+        ),
+        (
+            "twin",
+            "two plugins answer to the name `twin`; link or register only one of them",
+        ),
         (
             "absent,soft:1",
             "absent,soft:1 is unavailable: absent is unavailable: install the driver; soft:1 is unavailable: the last is soft:0",
@@ -129,9 +173,25 @@ fn names_open_what_they_say_or_say_why_not() {
 #[test]
 fn the_list_is_ranked_by_class_then_plugin_and_knows_a_gpu_seen_twice() {
     let list = Device::list();
-    let names: Vec<_> = list.devices.iter().map(|device| device.name.to_string()).collect();
-    assert_eq!(names, ["vendor:0", "portable:1", "laptop:0", "ndarray", "portable:0"]);
-    assert_eq!(list.devices[1].same_as.as_ref(), Some(&list.devices[0].name));
+    let names: Vec<_> = list
+        .devices
+        .iter()
+        .map(|device| device.name.to_string())
+        .collect();
+    assert_eq!(
+        names,
+        [
+            "vendor:0",
+            "portable:1",
+            "laptop:0",
+            "ndarray",
+            "portable:0"
+        ]
+    );
+    assert_eq!(
+        list.devices[1].same_as.as_ref(),
+        Some(&list.devices[0].name)
+    );
     assert_eq!(
         (&*list.unavailable[0].plugin, &*list.unavailable[0].reason),
         ("absent", "install the driver")
@@ -140,15 +200,23 @@ fn the_list_is_ranked_by_class_then_plugin_and_knows_a_gpu_seen_twice() {
 
 #[test]
 fn a_name_gives_one_instance_and_options_give_another() -> Result<()> {
-    let racing: Vec<_> = (0..8).map(|_| std::thread::spawn(|| Device::open("laptop"))).collect();
+    let racing: Vec<_> = (0..8)
+        .map(|_| std::thread::spawn(|| Device::open("laptop")))
+        .collect();
     let shared = ready(Device::open_async("laptop:0"))?;
     for thread in racing {
         assert_eq!(thread.join().unwrap()?, shared);
     }
-    assert_ne!(Device::open_with("laptop", &DeviceOptions::new().with("queues", 2))?, shared);
+    assert_ne!(
+        Device::open_with("laptop", &DeviceOptions::new().with("queues", 2))?,
+        shared
+    );
     for name in ["laptop", "gpu"] {
         let typo = Device::open_with(name, &DeviceOptions::new().with("ques", 2));
-        assert_eq!(typo.unwrap_err().to_string(), "`ques` is not a valid option: use queues");
+        assert_eq!(
+            typo.unwrap_err().to_string(),
+            "`ques` is not a valid option: use queues"
+        );
     }
     Ok(())
 }
@@ -164,12 +232,18 @@ fn asking_for_the_cpu_touches_no_gpu() {
 
 #[test]
 fn auto_takes_the_default_then_the_environment() -> Result<()> {
-    let environment = [("TENSORPORT_DEVICE", "absent, Laptop"), ("TENSORPORT_STRICT", "1")];
+    let environment = [
+        ("TENSORPORT_DEVICE", "absent, Laptop"),
+        ("TENSORPORT_STRICT", "1"),
+    ];
     if is_alone(&environment) {
         assert_eq!(opened("auto"), "laptop:0");
         assert!(Device::auto()?.is_strict());
         let typo = Device::open_with("auto", &DeviceOptions::new().with("ques", 2));
-        assert_eq!(typo.unwrap_err().to_string(), "`ques` is not a valid option: use queues");
+        assert_eq!(
+            typo.unwrap_err().to_string(),
+            "`ques` is not a valid option: use queues"
+        );
         let own = plain();
         Device::set_default(own.clone());
         assert_eq!(Device::auto()?, own);
@@ -198,10 +272,26 @@ fn a_missing_device_in_the_environment_is_never_another_device() {
 #[test]
 fn a_plugin_can_register_late_but_not_under_a_taken_name() -> Result<()> {
     if is_alone(&[]) {
-        let taken = register(Fake { name: "soft", rank: 0, classes: &[] });
-        assert_eq!(taken, Err(Error::DuplicatePlugin { name: "soft".into() }));
-        register(Fake { name: "npu", rank: 60, classes: &[DeviceClass::Accelerator] })?;
-        assert_eq!((opened("auto"), opened("gpu")), ("npu:0".into(), "vendor:0".into()));
+        let taken = register(Fake {
+            name: "soft",
+            rank: 0,
+            classes: &[],
+        });
+        assert_eq!(
+            taken,
+            Err(Error::DuplicatePlugin {
+                name: "soft".into()
+            })
+        );
+        register(Fake {
+            name: "npu",
+            rank: 60,
+            classes: &[DeviceClass::Accelerator],
+        })?;
+        assert_eq!(
+            (opened("auto"), opened("gpu")),
+            ("npu:0".into(), "vendor:0".into())
+        );
     }
     Ok(())
 }

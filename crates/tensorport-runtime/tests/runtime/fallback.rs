@@ -22,7 +22,11 @@ fn a_fixed_function_device_gets_single_dense_steps_and_never_the_host() -> Resul
     device.set_strict(true);
     let layer = |device| -> Result<Vec<f32>> {
         let x = tensor(&[1f32, -2., 3., 0.5, 4., -1.], &[2, 3], device).to_dtype(DType::BF16)?;
-        x.t()?.matmul(&x.gelu()?)?.softmax(0)?.to_dtype(DType::F32)?.to_vec()
+        x.t()?
+            .matmul(&x.gelu()?)?
+            .softmax(0)?
+            .to_dtype(DType::F32)?
+            .to_vec()
     };
     let reference = plain();
     assert_eq!(layer(&device)?, layer(&reference)?);
@@ -39,11 +43,20 @@ fn the_host_is_the_last_resort_and_is_counted_or_refused() -> Result<()> {
     let device = gpu_like(|request| !matches!(request.op, Op::MatMul | Op::Scatter { .. }));
     let x = tensor(&[1f32, 2., 3., 4.], &[2, 2], &device);
     let product = x.matmul(&x)?;
-    assert_eq!((product.device(), floats(&product)), (&device, vec![7., 10., 15., 22.]));
+    assert_eq!(
+        (product.device(), floats(&product)),
+        (&device, vec![7., 10., 15., 22.])
+    );
     let added = product.index_add(0, &tensor(&[1i64, 1], &[2], &device), &x)?;
     assert_eq!(floats(&added), [7., 10., 19., 28.]);
     let counters = device.counters();
-    assert_eq!((counters.host, counters.host_reasons["matmul of f32: the test says so"]), (2, 1));
+    assert_eq!(
+        (
+            counters.host,
+            counters.host_reasons["matmul of f32: the test says so"]
+        ),
+        (2, 1)
+    );
 
     device.set_strict(true);
     let refused = x.matmul(&x).unwrap_err();
@@ -66,7 +79,10 @@ impl CustomOp for Marked {
     }
 
     fn output_facts(&self, inputs: &[TensorFact]) -> Result<Vec<TensorFact>> {
-        Ok(vec![TensorFact::new(self.shape.iter().copied(), inputs[0].dtype())])
+        Ok(vec![TensorFact::new(
+            self.shape.iter().copied(),
+            inputs[0].dtype(),
+        )])
     }
 
     fn decompose(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
@@ -77,10 +93,17 @@ impl CustomOp for Marked {
         if !(backend as &dyn Any).is::<GpuLike>() {
             return Ok(CustomOffer::decline("it knows one backend"));
         }
-        let steps = [Step::Input(0), Step::Input(1), Step::Binary(BinaryOp::Sub, 0, 1)];
+        let steps = [
+            Step::Input(0),
+            Step::Input(1),
+            Step::Binary(BinaryOp::Sub, 0, 1),
+        ];
         let op = Op::Map(Program::new(steps.map(|step| (step, DType::F32)).into())?);
-        let offer =
-            backend.prepare(&Request::new(op, request.inputs.clone(), request.outputs.clone()))?;
+        let offer = backend.prepare(&Request::new(
+            op,
+            request.inputs.clone(),
+            request.outputs.clone(),
+        ))?;
         // SAFETY: it is this backend's kernel for the same operands.
         Ok(unsafe { CustomOffer::new(offer) })
     }
@@ -90,8 +113,14 @@ impl CustomOp for Marked {
 fn a_custom_op_uses_its_kernel_where_it_has_one() -> Result<()> {
     let compiled = compile(|inputs| Tensor::custom(Marked { shape: &[2] }, &inputs));
     for (device, expected) in [(plain(), [6., 9.]), (gpu_like(|_| true), [4., 5.])] {
-        let inputs = [tensor(&[5f32, 7.], &[2], &device), tensor(&[1f32, 2.], &[2], &device)];
-        assert_eq!(floats(&Tensor::custom(Marked { shape: &[2] }, &inputs)?[0]), expected);
+        let inputs = [
+            tensor(&[5f32, 7.], &[2], &device),
+            tensor(&[1f32, 2.], &[2], &device),
+        ];
+        assert_eq!(
+            floats(&Tensor::custom(Marked { shape: &[2] }, &inputs)?[0]),
+            expected
+        );
         assert_eq!(floats(&compiled.call(inputs)?[0]), expected);
     }
     Ok(())
@@ -102,7 +131,9 @@ fn a_decomposition_must_give_what_its_op_declared() {
     let x = tensor(&[1f32, 2.], &[2], &plain());
     let error = Tensor::custom(Marked { shape: &[3] }, &[x.clone(), x]).unwrap_err();
     assert!(
-        error.to_string().contains("`test::marked` gave [Tensor(2,f32 on ndarray)]"),
+        error
+            .to_string()
+            .contains("`test::marked` gave [Tensor(2,f32 on ndarray)]"),
         "{error}"
     );
 }

@@ -5,15 +5,22 @@ use tensorport_runtime::safetensors::{Reader, load, save};
 use tensorport_runtime::{DType, Error, Result, Tensor};
 
 fn file(header: &str, data: &[u8]) -> Vec<u8> {
-    [&(header.len() as u64).to_le_bytes(), header.as_bytes(), data].concat()
+    [
+        &(header.len() as u64).to_le_bytes(),
+        header.as_bytes(),
+        data,
+    ]
+    .concat()
 }
 
 #[test]
 fn every_dtype_and_layout_round_trips() -> Result<()> {
     let (device, folder) = (plain(), tempfile::tempdir().unwrap());
     let values = tensor(&[0i32, 1, 2, 3, 4, 5], &[2, 3], &device);
-    let mut saved =
-        vec![("empty".to_string(), values.narrow(1, 0, 0)?), ("scalar".into(), values.max(..)?)];
+    let mut saved = vec![
+        ("empty".to_string(), values.narrow(1, 0, 0)?),
+        ("scalar".into(), values.max(..)?),
+    ];
     for dtype in DType::ALL {
         saved.push((dtype.to_string(), values.to_dtype(*dtype)?.t()?));
     }
@@ -29,7 +36,11 @@ fn every_dtype_and_layout_round_trips() -> Result<()> {
     }
     let bytes = std::fs::read(path).unwrap();
     assert_eq!(
-        safetensors::SafeTensors::deserialize(&bytes).unwrap().tensor("i8").unwrap().data(),
+        safetensors::SafeTensors::deserialize(&bytes)
+            .unwrap()
+            .tensor("i8")
+            .unwrap()
+            .data(),
         [0, 3, 1, 4, 2, 5]
     );
     Ok(())
@@ -37,12 +48,20 @@ fn every_dtype_and_layout_round_trips() -> Result<()> {
 
 #[test]
 fn what_python_saved_loads_and_is_saved_again_byte_for_byte() -> Result<()> {
-    let theirs = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/every_dtype.safetensors");
+    let theirs = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/data/every_dtype.safetensors"
+    );
     let (device, folder) = (plain(), tempfile::tempdir().unwrap());
-    let (loaded, values) =
-        (load(theirs, &device)?, tensor(&[0, 1, 2, 3, 100, 127], &[2, 3], &device));
+    let (loaded, values) = (
+        load(theirs, &device)?,
+        tensor(&[0, 1, 2, 3, 100, 127], &[2, 3], &device),
+    );
     for dtype in DType::ALL {
-        let found = loaded.values().find(|tensor| tensor.dtype() == *dtype).unwrap();
+        let found = loaded
+            .values()
+            .find(|tensor| tensor.dtype() == *dtype)
+            .unwrap();
         assert_eq!(found.shape(), [2, 3]);
         assert_eq!(found.to_bytes()?, values.to_dtype(*dtype)?.to_bytes()?);
     }
@@ -63,10 +82,17 @@ fn a_large_tensor_is_loaded_and_converted_in_pieces() -> Result<()> {
         let (reader, device) = (Reader::open(&path)?, plain());
         let narrow = reader.load_with("x", &device, |piece, _| piece.to_dtype(DType::I16))?;
         assert_eq!(narrow.to_bytes()?, saved.to_dtype(DType::I16)?.to_bytes()?);
-        assert!(device.memory().peak < 3 * values.len(), "{:?}", device.memory());
+        assert!(
+            device.memory().peak < 3 * values.len(),
+            "{:?}",
+            device.memory()
+        );
 
         let loaded = reader.load("x", &device)?;
-        assert_eq!((loaded.device_fact()?, loaded.to_vec()?), (saved.device_fact()?, values));
+        assert_eq!(
+            (loaded.device_fact()?, loaded.to_vec()?),
+            (saved.device_fact()?, values)
+        );
     }
     Ok(())
 }
@@ -74,7 +100,10 @@ fn a_large_tensor_is_loaded_and_converted_in_pieces() -> Result<()> {
 #[test]
 fn a_failed_save_keeps_the_old_file() -> Result<()> {
     let (device, folder) = (plain(), tempfile::tempdir().unwrap());
-    let (path, x) = (folder.path().join("x.safetensors"), tensor(&[1f32], &[1], &device));
+    let (path, x) = (
+        folder.path().join("x.safetensors"),
+        tensor(&[1f32], &[1], &device),
+    );
     save(&path, [("x", &x)])?;
     assert!(matches!(
         save(&path, [("x", x.broadcast_to([1 << 56])?)]),
@@ -100,12 +129,27 @@ fn a_bad_file_is_named_with_its_fault() {
             b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n".to_vec(),
             "it is a Git LFS pointer",
         ),
-        (b"<!DOCTYPE html><html>".to_vec(), "it is no safetensors file"),
-        (file(&entry("F32", "[2]", 8), &[])[..20].to_vec(), "it is truncated"),
+        (
+            b"<!DOCTYPE html><html>".to_vec(),
+            "it is no safetensors file",
+        ),
+        (
+            file(&entry("F32", "[2]", 8), &[])[..20].to_vec(),
+            "it is truncated",
+        ),
         (file(&entry("F32", "[2]", 8), &[0; 5]), "it is truncated"),
-        (file(&entry("U8", "[1099511627776]", 1 << 40), &[0; 5]), "it is truncated"),
-        (file(&entry("F32", "[2]", 8), &[0; 9]), "its header leaves 1 bytes unexplained"),
-        (file(&entry("F32", "[3]", 8), &[0; 8]), "its header is invalid"),
+        (
+            file(&entry("U8", "[1099511627776]", 1 << 40), &[0; 5]),
+            "it is truncated",
+        ),
+        (
+            file(&entry("F32", "[2]", 8), &[0; 9]),
+            "its header leaves 1 bytes unexplained",
+        ),
+        (
+            file(&entry("F32", "[3]", 8), &[0; 8]),
+            "its header is invalid",
+        ),
         (file(&entry("F8_E4M3", "[1]", 1), &[0]), "`x` is F8_E4M3"),
         (file("{}", &[]), "it has no tensor `x`"),
     ];
@@ -113,14 +157,25 @@ fn a_bad_file_is_named_with_its_fault() {
         let result: Result<Tensor> =
             Reader::from_bytes("w.safetensors", &bytes).and_then(|it| it.load("x", &plain()));
         let message = result.unwrap_err().to_string();
-        assert!(message.starts_with(&format!("w.safetensors: {cause}")), "{message}");
+        assert!(
+            message.starts_with(&format!("w.safetensors: {cause}")),
+            "{message}"
+        );
     }
 }
 
 #[test]
 fn any_byte_but_zero_is_true() -> Result<()> {
-    let bytes = file(r#"{"x":{"dtype":"BOOL","shape":[3],"data_offsets":[0,3]}}"#, &[0, 1, 255]);
-    assert_eq!(Reader::from_bytes("w", &bytes)?.load("x", &plain())?.to_bytes()?, [0, 1, 1]);
+    let bytes = file(
+        r#"{"x":{"dtype":"BOOL","shape":[3],"data_offsets":[0,3]}}"#,
+        &[0, 1, 255],
+    );
+    assert_eq!(
+        Reader::from_bytes("w", &bytes)?
+            .load("x", &plain())?
+            .to_bytes()?,
+        [0, 1, 1]
+    );
     Ok(())
 }
 
@@ -130,6 +185,9 @@ fn a_private_file_stays_private_when_it_is_replaced() -> Result<()> {
     use std::os::unix::fs::PermissionsExt;
     let file = tempfile::NamedTempFile::new().unwrap();
     save(file.path(), [("x", tensor(&[1f32], &[1], &plain()))])?;
-    assert_eq!(std::fs::metadata(file.path()).unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(
+        std::fs::metadata(file.path()).unwrap().permissions().mode() & 0o777,
+        0o600
+    );
     Ok(())
 }

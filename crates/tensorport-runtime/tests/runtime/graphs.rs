@@ -28,7 +28,10 @@ fn traces_of(function: Function, sizes: &[[usize; 2]]) -> usize {
             (Ok(found), Ok(expected)) => {
                 assert_eq!(found[0].shape(), expected.shape(), "at {batch} × {seq}");
                 let mut pairs = floats(&found[0]).into_iter().zip(floats(&expected));
-                assert!(pairs.all(|(a, b)| (a - b).abs() < 1e-4), "at {batch} × {seq}");
+                assert!(
+                    pairs.all(|(a, b)| (a - b).abs() < 1e-4),
+                    "at {batch} × {seq}"
+                );
             }
             (found, expected) => {
                 let [found, expected] = [found.err(), expected.err()]
@@ -46,34 +49,56 @@ const SIZES: [[usize; 2]; 6] = [[2, 3], [1, 1], [4, 4], [3, 1], [1, 7], [5, 2]];
 fn one_trace_serves_every_size_whichever_comes_first() {
     let functions: &[Function] = &[
         |x| x.mul(x.select(1, -1)?.unsqueeze(1)?)?.tanh(),
-        |x| x.linear(&Tensor::full([3, 4], 0.5, DType::F32, x.device())?, None)?.gelu(),
+        |x| {
+            x.linear(&Tensor::full([3, 4], 0.5, DType::F32, x.device())?, None)?
+                .gelu()
+        },
         |x| x.matmul(&x.t()?)?.softmax(1)?.matmul(x),
         |x| x.layer_norm(None, None, 1e-5)?.sum([0, 1])?.add(x.max(1)?),
         |x| x.transpose(0, 1)?.reshape([-1, 2])?.flip(0)?.mean(1),
         |x| Tensor::cat(&[x, &x.neg()?, &x.slice(1, 1.., 1)?], 1)?.pad(&[(1, 2), (0, 1)], 7),
         |x| Tensor::stack(&x.chunk(2, -1)?, 0)?.cumsum(2)?.flatten(1, 2),
-        |x| x.sort(1, true)?.0.add(x.argmax_keepdim(1)?.to_dtype(DType::F32)?),
-        |x| x.zeros_like()?.slice_scatter(&x.narrow(2, 0, 2)?, 2, 1.., 2),
+        |x| {
+            x.sort(1, true)?
+                .0
+                .add(x.argmax_keepdim(1)?.to_dtype(DType::F32)?)
+        },
+        |x| {
+            x.zeros_like()?
+                .slice_scatter(&x.narrow(2, 0, 2)?, 2, 1.., 2)
+        },
         |x| {
             let positions = Tensor::arange_symbolic(&x.dim(1)?, DType::I32, x.device())?.flip(0)?;
             x.index_select(1, &positions)?.index_add(1, &positions, x)
         },
         |x| {
             let heads = x.reshape_symbolic(&[x.dim(0)?, x.dim(1)?, 2.into(), 2.into()])?;
-            let (heads, one) = (heads.transpose(1, 2)?, Tensor::ones([1], DType::F32, x.device())?);
+            let (heads, one) = (
+                heads.transpose(1, 2)?,
+                Tensor::ones([1], DType::F32, x.device())?,
+            );
             let causal = AttentionOptions::new().causal(true);
             heads.rope(&one, &one)?.attention(&heads, &heads, &causal)
         },
         |x| {
             let filter = Tensor::ones([2, 1, 3], DType::F32, x.device())?;
-            let images = x.reshape([-1, 1, 4])?.conv1d(&filter, None, &ConvOptions::new())?;
-            images.group_norm(2, None, None, 1e-2)?.max_pool1d(&PoolOptions::new(2))
+            let images = x
+                .reshape([-1, 1, 4])?
+                .conv1d(&filter, None, &ConvOptions::new())?;
+            images
+                .group_norm(2, None, None, 1e-2)?
+                .max_pool1d(&PoolOptions::new(2))
         },
     ];
     for (at, &function) in functions.iter().enumerate() {
         for first in 0..3 {
             let sizes = [&SIZES[first..], &SIZES[..first]].concat();
-            assert_eq!(traces_of(function, &sizes), 1, "function {at}, from {:?}", sizes[0]);
+            assert_eq!(
+                traces_of(function, &sizes),
+                1,
+                "function {at}, from {:?}",
+                sizes[0]
+            );
         }
     }
 }
@@ -91,7 +116,10 @@ fn a_size_that_is_read_as_a_number_gets_a_trace_of_its_own() {
     for (at, &function) in by_length.iter().enumerate() {
         assert_eq!(traces_of(function, &sizes), 3, "function {at}");
     }
-    assert_eq!(traces_of(|x| if x.shape()[0] > 2 { x.neg() } else { x.exp() }, &sizes), 5);
+    assert_eq!(
+        traces_of(|x| if x.shape()[0] > 2 { x.neg() } else { x.exp() }, &sizes),
+        5
+    );
 }
 
 #[test]
@@ -108,11 +136,21 @@ fn sizes_that_a_graph_does_not_suit_give_what_the_function_gives() {
         |x| Tensor::cat(&[x, &x.transpose(0, 1)?], 2),
         // An error that is caught, or whose op has no reader, still depends on sizes.
         |x| x.slice(1, ..3, 1).or_else(|_| x.neg()),
-        |x| if x.select(1, 2).is_ok() { x.exp() } else { x.neg() },
+        |x| {
+            if x.select(1, 2).is_ok() {
+                x.exp()
+            } else {
+                x.neg()
+            }
+        },
         |x| x.narrow(1, 1, 2).and_then(|_| x.neg()),
         // The strides of these views tell whether `seq` is 1, which their dims do not.
         |x| x.mul(x.select(0, 0)?.broadcast_to([3, 4])?.layout().strides()[0] as f64),
-        |x| x.select(0, 0)?.broadcast_to([1, 1, 3, 4])?.adaptive_avg_pool([1, 2]),
+        |x| {
+            x.select(0, 0)?
+                .broadcast_to([1, 1, 3, 4])?
+                .adaptive_avg_pool([1, 2])
+        },
     ];
     for &function in functions {
         for first in [[2, 3], [3, 3], [1, 1], [0, 3]] {
@@ -123,14 +161,22 @@ fn sizes_that_a_graph_does_not_suit_give_what_the_function_gives() {
 
 fn layer() -> Result<Graph> {
     GraphBuilder::build(&Bindings::new().with("n", 2), |graph| {
-        let (x, weight) = (graph.input("x", "n,2,f32")?, graph.parameter("weight", "2,2,f32")?);
+        let (x, weight) = (
+            graph.input("x", "n,2,f32")?,
+            graph.parameter("weight", "2,2,f32")?,
+        );
         let y = x.linear(&weight.exp()?.log()?, None)?;
-        Ok(vec![Tensor::cat(&[y, Tensor::ones([1, 2], DType::F32, graph.device())?], 0)?.t()?])
+        Ok(vec![
+            Tensor::cat(&[y, Tensor::ones([1, 2], DType::F32, graph.device())?], 0)?.t()?,
+        ])
     })
 }
 
 fn weights(device: &Device) -> BTreeMap<String, Tensor> {
-    BTreeMap::from([("weight".into(), tensor(&[0f32, 0., 0., 0.], &[2, 2], device))])
+    BTreeMap::from([(
+        "weight".into(),
+        tensor(&[0f32, 0., 0., 0.], &[2, 2], device),
+    )])
 }
 
 #[test]
@@ -155,12 +201,23 @@ fn a_built_graph_prints_goes_through_serde_and_runs_on_any_device() -> Result<()
         let x = [Tensor::ones([rows, 2], DType::F32, device)?];
         let plan = function.plan(&x)?;
         assert!(!plan.to_string().contains("exp"), "{plan}");
-        assert_eq!((plan.transfer_count(), plan.wait_count()), (usize::from(rows == 3), 0));
+        assert_eq!(
+            (plan.transfer_count(), plan.wait_count()),
+            (usize::from(rows == 3), 0)
+        );
         let y = function.call(x)?.remove(0);
-        assert_eq!((y.device(), floats(&y)), (&gpu, [vec![0.; rows], vec![1.]].concat().repeat(2)));
+        assert_eq!(
+            (y.device(), floats(&y)),
+            (&gpu, [vec![0.; rows], vec![1.]].concat().repeat(2))
+        );
     }
-    let error = function.call([Tensor::ones([2, 3], DType::F32, &gpu)?]).unwrap_err();
-    assert!(error.to_string().starts_with("input 0: expected n,2,f32"), "{error}");
+    let error = function
+        .call([Tensor::ones([2, 3], DType::F32, &gpu)?])
+        .unwrap_err();
+    assert!(
+        error.to_string().starts_with("input 0: expected n,2,f32"),
+        "{error}"
+    );
     Ok(())
 }
 
@@ -171,7 +228,10 @@ fn a_builder_refuses_what_would_not_hold_for_every_size_and_value() {
         let graph = GraphBuilder::build(&examples, |it| Ok(vec![body(&it.input("x", "n,f32")?)?]));
         graph.unwrap_err().to_string()
     };
-    assert_eq!(refusal(|x| x.mul(x.numel() as f64)), "graph: it would hold only where `n` is 2");
+    assert_eq!(
+        refusal(|x| x.mul(x.numel() as f64)),
+        "graph: it would hold only where `n` is 2"
+    );
     assert!(refusal(|x| Tensor::from_slice(&[1f32], [1], x.device())).contains("a parameter"));
 
     let error = Module::new(layer().unwrap(), &BTreeMap::new(), &plain()).unwrap_err();
@@ -184,25 +244,40 @@ fn a_value_goes_to_a_device_once_and_comes_back_for_free() -> Result<()> {
     let function = compile(move |x| {
         let there = x[0].to_device(&first)?;
         let again = x[0].to_device(&first)?.neg()?.to_device(x[0].device())?;
-        Ok(vec![there.to_device(x[0].device())?.add(again)?, there.to_device(&second)?])
+        Ok(vec![
+            there.to_device(x[0].device())?.add(again)?,
+            there.to_device(&second)?,
+        ])
     });
     let x = [tensor(&[1f32, 2.], &[2], &host)];
     let plan = function.plan(&x)?;
     // The second GPU gets the host's copy, so only the negated values are waited for.
     assert_eq!((plan.transfer_count(), plan.wait_count()), (3, 1), "{plan}");
-    assert_eq!(Vec::from_iter(function.call(x)?.iter().map(floats)), [[0., 0.], [1., 2.]]);
+    assert_eq!(
+        Vec::from_iter(function.call(x)?.iter().map(floats)),
+        [[0., 0.], [1., 2.]]
+    );
     Ok(())
 }
 
 #[test]
 fn a_plan_says_when_a_clone_made_it_copy_a_state() -> Result<()> {
     let step = compile(|mut x| Ok(vec![x.remove(0).slice_assign(&[..1], &x[0])?]));
-    let (state, one) =
-        (tensor(&[0f32; 4], &[4], &plain()), |it: &Tensor| it.narrow(0, 0, 1)?.add(1));
+    let (state, one) = (tensor(&[0f32; 4], &[4], &plain()), |it: &Tensor| {
+        it.narrow(0, 0, 1)?.add(1)
+    });
     let inputs = [state.clone(), one(&state)?];
-    assert!(step.plan(&inputs)?.to_string().contains("inputs [0] are updated in place"));
+    assert!(
+        step.plan(&inputs)?
+            .to_string()
+            .contains("inputs [0] are updated in place")
+    );
     step.call(inputs.clone())?;
-    assert!(step.plan(&inputs)?.to_string().contains("inputs [0] were copied in 1 calls"));
+    assert!(
+        step.plan(&inputs)?
+            .to_string()
+            .contains("inputs [0] were copied in 1 calls")
+    );
     Ok(())
 }
 
@@ -234,26 +309,47 @@ fn a_traced_module_is_saved_with_its_parameters_and_its_custom_ops_attributes() 
     let traced = function.module(&x)?;
     let graph = serde_json::from_value(serde_json::to_value(traced.graph()).unwrap()).unwrap();
     let module = Module::new(graph, traced.parameters(), &device)?;
-    let other = module.clone().with_custom_op(Scale(4.0)).compile().call(x.clone());
+    let other = module
+        .clone()
+        .with_custom_op(Scale(4.0))
+        .compile()
+        .call(x.clone());
     assert!(other.unwrap_err().to_string().contains("with_custom_op"));
-    assert_eq!(floats(&module.with_custom_op(Scale(3.0)).compile().call(x)?[0]), [9.]);
+    assert_eq!(
+        floats(&module.with_custom_op(Scale(3.0)).compile().call(x)?[0]),
+        [9.]
+    );
     Ok(())
 }
 
 #[test]
 fn a_graph_with_any_number_changed_runs_or_is_an_error() -> Result<()> {
     let graph = GraphBuilder::build(&Bindings::new().with("n", 2), |graph| {
-        let (x, weight) = (graph.input("x", "n,2,f32")?, graph.parameter("weight", "2,2,f32")?);
-        let y = x.linear(&weight, None)?.rms_norm(Some(&weight.select(0, 1)?), 1.0)?;
-        let image = y.gather(1, &y.argsort(1, false)?)?.unsqueeze(2)?.pad(&[(1, 1)], 0)?;
-        Ok(vec![image.conv1d(&weight.unsqueeze(2)?, None, &ConvOptions::new())?.sum(1)?])
+        let (x, weight) = (
+            graph.input("x", "n,2,f32")?,
+            graph.parameter("weight", "2,2,f32")?,
+        );
+        let y = x
+            .linear(&weight, None)?
+            .rms_norm(Some(&weight.select(0, 1)?), 1.0)?;
+        let image = y
+            .gather(1, &y.argsort(1, false)?)?
+            .unsqueeze(2)?
+            .pad(&[(1, 1)], 0)?;
+        Ok(vec![
+            image
+                .conv1d(&weight.unsqueeze(2)?, None, &ConvOptions::new())?
+                .sum(1)?,
+        ])
     })?;
     let (text, device) = (serde_json::to_string(&graph).unwrap(), plain());
     let mut refused = 0;
     for (at, _) in text.match_indices(|it: char| it.is_ascii_digit()) {
         for number in ["0", "1", "3", "9"] {
             let changed = [&text[..at], number, &text[at + 1..]].concat();
-            let Ok(graph) = serde_json::from_str(&changed) else { continue };
+            let Ok(graph) = serde_json::from_str(&changed) else {
+                continue;
+            };
             let module = Module::new(graph, &weights(&device), &device);
             let result = module.and_then(|it| it.compile().call([random(&[3, 2], &device)?]));
             refused += usize::from(matches!(result, Err(Error::InvalidArgument { .. })));
@@ -268,14 +364,20 @@ fn a_graph_with_any_number_changed_runs_or_is_an_error() -> Result<()> {
 #[test]
 fn a_graph_cannot_pool_as_no_tensor_method_would() -> Result<()> {
     let graph = GraphBuilder::build(&Bindings::new(), |graph| {
-        Ok(vec![graph.input("x", "1,1,6,f32")?.max_pool1d(&PoolOptions::new(3))?])
+        Ok(vec![
+            graph
+                .input("x", "1,1,6,f32")?
+                .max_pool1d(&PoolOptions::new(3))?,
+        ])
     })?;
     let (text, device) = (serde_json::to_string(&graph).unwrap(), plain());
     let window = r#""size":3,"stride":3,"dilation":1,"padding":0"#;
     let all_padding = r#""size":2000000000,"stride":4,"dilation":1,"padding":1000000000"#;
-    for (from, to) in
-        [(window, all_padding), (r#""size":3"#, r#""size":9"#), ("[1,1,2]", "[1,1,1]")]
-    {
+    for (from, to) in [
+        (window, all_padding),
+        (r#""size":3"#, r#""size":9"#),
+        ("[1,1,2]", "[1,1,1]"),
+    ] {
         let graph = serde_json::from_str(&text.replace(from, to)).unwrap();
         let function = Module::new(graph, &BTreeMap::new(), &device)?.compile();
         let error = function.call([random(&[1, 1, 6], &device)?]).unwrap_err();
@@ -290,16 +392,26 @@ fn an_error_names_the_op_that_was_called_and_in_a_trace_its_line() -> Result<()>
     let function = compile(|x| Ok(vec![x[0].index_select(0, &x[1])?]));
     let line = line!() - 1;
     for device in [plain(), gpu_like(|_| true)] {
-        let (x, far) = (tensor(&[1f32], &[1], &device), tensor(&[5i32], &[1], &device));
+        let (x, far) = (
+            tensor(&[1f32], &[1], &device),
+            tensor(&[5i32], &[1], &device),
+        );
         let failure = |result: Result<Tensor>| {
-            result.and_then(|it| it.neg()?.to_vec::<f32>()).unwrap_err().to_string()
+            result
+                .and_then(|it| it.neg()?.to_vec::<f32>())
+                .unwrap_err()
+                .to_string()
         };
         assert!(failure(x.index_select(0, &far)).starts_with("index_select: "));
         assert!(failure(x.clone().index_add(0, &far, &x)).starts_with("index_add: "));
         assert!(failure(x.flatten(0, 3)).starts_with("flatten: "));
         // The first is found as the plan runs, and the second as it is traced.
         for indices in [far, x.clone()] {
-            let error = failure(function.call([x.clone(), indices]).map(|mut it| it.remove(0)));
+            let error = failure(
+                function
+                    .call([x.clone(), indices])
+                    .map(|mut it| it.remove(0)),
+            );
             assert!(error.starts_with(&at("index_select", line)), "{error}");
         }
     }

@@ -17,7 +17,11 @@ fn nearest_picks_the_samples_that_pytorch_picks() -> Result<()> {
         for size in 1..128 {
             picks.extend(x.interpolate([size], mode)?.to_vec::<i64>()?);
         }
-        assert_eq!((1..).zip(picks).map(|(at, pick)| at * pick).sum::<i64>(), expected, "{line}");
+        assert_eq!(
+            (1..).zip(picks).map(|(at, pick)| at * pick).sum::<i64>(),
+            expected,
+            "{line}"
+        );
     }
     Ok(())
 }

@@ -12,7 +12,12 @@ fn buffers_are_reused_and_accounted_for() -> Result<()> {
     }
     let memory = device.memory();
     assert_eq!(
-        (allocations(&device), memory.live, memory.cached, memory.peak),
+        (
+            allocations(&device),
+            memory.live,
+            memory.cached,
+            memory.peak
+        ),
         (2, 4096, 4096, 8192)
     );
     drop(x);
@@ -31,7 +36,11 @@ fn what_is_cached_follows_the_temporaries_and_not_the_weights() -> Result<()> {
     }
     assert!(device.memory().cached <= 10 << 20, "{:?}", device.memory());
 
-    let round = || [4, 2, 1].into_iter().try_for_each(|size| bytes(size << 20).map(drop));
+    let round = || {
+        [4, 2, 1]
+            .into_iter()
+            .try_for_each(|size| bytes(size << 20).map(drop))
+    };
     round()?;
     let warm = allocations(&device);
     round()?;
@@ -45,7 +54,10 @@ fn at_the_limit_the_cache_gives_way_and_then_the_error_is_typed() -> Result<()> 
     device.set_memory_limit(Some(6000));
     drop(Tensor::zeros([1024], DType::I32, &device)?);
     let x = Tensor::ones([1024], DType::F32, &device)?;
-    assert!(matches!(x.neg(), Err(Error::OutOfMemory { bytes: 4096, .. })));
+    assert!(matches!(
+        x.neg(),
+        Err(Error::OutOfMemory { bytes: 4096, .. })
+    ));
     assert_eq!(floats(&x.sum(..)?), [1024.]);
     Ok(())
 }
@@ -57,7 +69,10 @@ fn a_kernel_with_no_room_for_its_scratch_is_tried_again_after_a_trim() -> Result
     drop(Tensor::zeros([1024], DType::I32, &device)?);
     run_short(&device, 1);
     let negated = x.neg()?;
-    assert_eq!((floats(&negated), device.memory().cached), (vec![-1.; 4], 0));
+    assert_eq!(
+        (floats(&negated), device.memory().cached),
+        (vec![-1.; 4], 0)
+    );
     run_short(&device, 2);
     assert!(matches!(x.neg(), Err(Error::OutOfMemory { .. })));
 
@@ -83,7 +98,10 @@ fn sizes_that_cannot_exist_are_errors() -> Result<()> {
         Err(Error::InvalidShape { .. })
     ));
     let vast = Tensor::ones([], DType::F32, &device)?.broadcast_to([1 << 56])?;
-    assert!(matches!(vast.to_vec::<f32>(), Err(Error::OutOfMemory { .. })));
+    assert!(matches!(
+        vast.to_vec::<f32>(),
+        Err(Error::OutOfMemory { .. })
+    ));
     assert_eq!(floats(&vast.narrow(0, 1 << 50, 2)?), [1., 1.]);
     Ok(())
 }

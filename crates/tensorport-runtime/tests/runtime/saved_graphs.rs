@@ -9,18 +9,31 @@ use tensorport_runtime::{
 /// What `graph-v1.json` was traced from. It uses each view, and each family of ops.
 fn traced(x: &Tensor, weight: &Tensor) -> Result<Vec<Tensor>> {
     let (row, filter) = (weight.select(0, 1)?, weight.unsqueeze(2)?);
-    let y = x.linear(weight, Some(&row))?.gelu()?.layer_norm(Some(&row), None, 1e-5)?;
+    let y = x
+        .linear(weight, Some(&row))?
+        .gelu()?
+        .layer_norm(Some(&row), None, 1e-5)?;
     let order = y.argsort(1, true)?;
     let heads = y.unsqueeze(0)?.unsqueeze(0)?;
     let half = row.narrow(0, 0, 2)?;
     let causal = AttentionOptions::new().causal(true);
-    let image = y.broadcast_symbolic(&[4.into(), x.dim(0)?, 4.into()])?.transpose(0, 1)?;
+    let image = y
+        .broadcast_symbolic(&[4.into(), x.dim(0)?, 4.into()])?
+        .transpose(0, 1)?;
     let options = ConvOptions::new();
     Ok(vec![
-        y.matmul(weight)?.softmax(1)?.cumsum(0)?.flip(1)?.contiguous()?,
+        y.matmul(weight)?
+            .softmax(1)?
+            .cumsum(0)?
+            .flip(1)?
+            .contiguous()?,
         y.gather(1, &order)?.scatter_add(1, &order, x)?.sum(1)?,
-        heads.rope(&half, &half)?.attention(&heads, &heads, &causal)?,
-        image.conv1d(&filter, None, &options)?.max_pool1d(&PoolOptions::new(2))?,
+        heads
+            .rope(&half, &half)?
+            .attention(&heads, &heads, &causal)?,
+        image
+            .conv1d(&filter, None, &options)?
+            .max_pool1d(&PoolOptions::new(2))?,
         image.conv_transpose1d(&filter, None, &options)?.var(2)?,
         y.gt(0)?.where_cond(&y, 0.5)?.topk(2, 1, true)?.0,
         y.argmax(1)?.to_dtype(DType::F32)?,
@@ -41,7 +54,12 @@ fn version_1() -> Result<()> {
     assert_eq!(found.len(), expected.len());
     for (found, expected) in found.iter().zip(&expected) {
         assert_eq!(found.shape(), expected.shape());
-        assert!(floats(found).iter().zip(floats(expected)).all(|(a, b)| (a - b).abs() < 1e-4));
+        assert!(
+            floats(found)
+                .iter()
+                .zip(floats(expected))
+                .all(|(a, b)| (a - b).abs() < 1e-4)
+        );
     }
     Ok(())
 }

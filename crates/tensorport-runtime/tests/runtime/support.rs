@@ -44,18 +44,32 @@ pub fn gpu_like(accepts: fn(&Request) -> bool) -> Device {
 /// How many buffers a [`gpu_like`] device has asked its backend for.
 pub fn allocations(device: &Device) -> usize {
     let backend: &dyn Any = &**device.backend();
-    backend.downcast_ref::<GpuLike>().unwrap().allocations.load(Relaxed)
+    backend
+        .downcast_ref::<GpuLike>()
+        .unwrap()
+        .allocations
+        .load(Relaxed)
 }
 
 /// Makes the next `count` launches or recordings of a [`gpu_like`] device run out of memory.
 pub fn run_short(device: &Device, count: usize) {
     let backend: &dyn Any = &**device.backend();
-    backend.downcast_ref::<GpuLike>().unwrap().shortages.store(count, Relaxed);
+    backend
+        .downcast_ref::<GpuLike>()
+        .unwrap()
+        .shortages
+        .store(count, Relaxed);
 }
 
 fn find_scratch(shortages: &AtomicUsize) -> Result<()> {
-    let is_short = shortages.try_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok();
-    if is_short { Err(Error::out_of_memory("double", 1)) } else { Ok(()) }
+    let is_short = shortages
+        .try_update(Relaxed, Relaxed, |left| left.checked_sub(1))
+        .is_ok();
+    if is_short {
+        Err(Error::out_of_memory("double", 1))
+    } else {
+        Ok(())
+    }
 }
 
 pub struct GpuLike {
@@ -146,7 +160,10 @@ impl Replay for Recording {
             let [inputs, outputs] = step.buffers.each_ref().map(Vec::from_iter);
             let launch = Launch::new(&step.request, &inputs, &outputs).with_scalars(&step.scalars);
             // SAFETY: this is the launch that was recorded.
-            unsafe { step.kernel.launch(&launch.with_status(step.status.as_ref())) }
+            unsafe {
+                step.kernel
+                    .launch(&launch.with_status(step.status.as_ref()))
+            }
         })
     }
 }

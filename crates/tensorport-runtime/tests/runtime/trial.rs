@@ -22,7 +22,14 @@ enum Fault {
 
 const FAULTS: [Fault; 6] = {
     use Fault::*;
-    [DoesNotOpen, DoesNotCompile, Declines, Panics, ReadsZeros, None]
+    [
+        DoesNotOpen,
+        DoesNotCompile,
+        Declines,
+        Panics,
+        ReadsZeros,
+        None,
+    ]
 };
 
 static PREPARED: AtomicUsize = AtomicUsize::new(0);
@@ -41,13 +48,22 @@ impl Plugin for Faulty {
     }
 
     fn probe(&self) -> Result<Vec<DeviceInfo>> {
-        Ok(vec![DeviceInfo::new("a faulty GPU", DeviceClass::DiscreteGpu); FAULTS.len()])
+        Ok(vec![
+            DeviceInfo::new(
+                "a faulty GPU",
+                DeviceClass::DiscreteGpu
+            );
+            FAULTS.len()
+        ])
     }
 
     fn open(&self, index: usize, _: &DeviceOptions) -> Result<Arc<dyn Backend>> {
         match FAULTS[index] {
             Fault::DoesNotOpen => Err(Error::unavailable("faulty:0", "it is busy")),
-            fault => Ok(Arc::new(Gpu { fault, inner: plain().backend().clone() })),
+            fault => Ok(Arc::new(Gpu {
+                fault,
+                inner: plain().backend().clone(),
+            })),
         }
     }
 }
@@ -121,18 +137,32 @@ fn each_faulty_gpu_is_tried_once_and_passed_over_with_its_reason() -> Result<()>
     with_faulty_gpus(&[], || {
         let device = ready(Device::open_async("auto"))?;
         assert_eq!(device.to_string(), "faulty:5");
-        assert_eq!((device.counters(), device.memory()), (Counters::default(), plain().memory()));
+        assert_eq!(
+            (device.counters(), device.memory()),
+            (Counters::default(), plain().memory())
+        );
 
         let prepared = PREPARED.load(Relaxed);
-        assert_eq!([Device::auto()?, Device::open("gpu")?], [device.clone(), device]);
+        assert_eq!(
+            [Device::auto()?, Device::open("gpu")?],
+            [device.clone(), device]
+        );
         assert_eq!(PREPARED.load(Relaxed), prepared);
 
-        let reasons =
-            ["it is busy", "an unknown qualifier", "no kernels", "a bad compiler", "gives [0.0,"];
+        let reasons = [
+            "it is busy",
+            "an unknown qualifier",
+            "no kernels",
+            "a bad compiler",
+            "gives [0.0,",
+        ];
         let warnings = WARNINGS.0.lock().unwrap();
         assert_eq!(warnings.len(), reasons.len(), "{warnings:?}");
         for (index, (warning, reason)) in warnings.iter().zip(reasons).enumerate() {
-            assert!(warning.starts_with(&format!("faulty:{index} is unavailable")), "{warning}");
+            assert!(
+                warning.starts_with(&format!("faulty:{index} is unavailable")),
+                "{warning}"
+            );
             assert!(warning.contains(reason), "{warning}");
         }
         Ok(())

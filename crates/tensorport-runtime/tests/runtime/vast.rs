@@ -7,22 +7,33 @@ use tensorport_runtime::{
 };
 
 const VAST: usize = 1 << 40;
-const LINEAR: Interpolation = Interpolation::Linear { align_corners: false };
+const LINEAR: Interpolation = Interpolation::Linear {
+    align_corners: false,
+};
 
 /// Ones of any shape, stored in one element or in none.
 fn ones(shape: impl AsRef<[usize]>) -> Tensor {
-    Tensor::ones([], DType::F32, &plain()).unwrap().broadcast_to(shape).unwrap()
+    Tensor::ones([], DType::F32, &plain())
+        .unwrap()
+        .broadcast_to(shape)
+        .unwrap()
 }
 
 #[test]
 fn a_vast_axis_is_not_cut_into_pieces() -> Result<()> {
-    for x in [Tensor::ones([VAST, 0], DType::F32, &plain())?, ones([VAST, 2])] {
+    for x in [
+        Tensor::ones([VAST, 0], DType::F32, &plain())?,
+        ones([VAST, 2]),
+    ] {
         for pieces in [x.unbind(0), x.split(2, 0), x.chunk(VAST, 0)] {
             assert!(matches!(pieces, Err(Error::InvalidShape { .. })));
         }
         assert_eq!(x.chunk(4, 0)?.len(), 4);
     }
-    assert!(matches!(ones([0]).chunk(VAST, 0), Err(Error::InvalidShape { .. })));
+    assert!(matches!(
+        ones([0]).chunk(VAST, 0),
+        Err(Error::InvalidShape { .. })
+    ));
     assert_eq!(ones([0]).chunk(3, 0)?.len(), 3);
     let stored = Tensor::from_slice(&vec![0u8; (1 << 20) + 1], [(1 << 20) + 1], &plain())?;
     assert_eq!(stored.unbind(0)?.len(), stored.numel());
@@ -69,13 +80,28 @@ fn vast_results_and_vast_work_are_refused() -> Result<()> {
         Tensor::arange(0, 1i64 << 50, 1, DType::I64, &device).map(drop),
     ];
     for result in unheld {
-        assert!(matches!(result, Err(Error::OutOfMemory { .. })), "{result:?}");
+        assert!(
+            matches!(result, Err(Error::OutOfMemory { .. })),
+            "{result:?}"
+        );
     }
     let padded = PoolOptions::new(1 << 30).padding(1 << 29);
-    for result in [x.sum(..), x.var(0), x.argmax(0), x.matmul(&x), image.max_pool2d(&padded)] {
-        assert!(matches!(result, Err(Error::InvalidShape { .. })), "{result:?}");
+    for result in [
+        x.sum(..),
+        x.var(0),
+        x.argmax(0),
+        x.matmul(&x),
+        image.max_pool2d(&padded),
+    ] {
+        assert!(
+            matches!(result, Err(Error::InvalidShape { .. })),
+            "{result:?}"
+        );
     }
-    assert_eq!(floats(&ones([1, 1, VAST]).adaptive_avg_pool([3])?), [1.0; 3]);
+    assert_eq!(
+        floats(&ones([1, 1, VAST]).adaptive_avg_pool([3])?),
+        [1.0; 3]
+    );
     Ok(())
 }
 
@@ -84,11 +110,18 @@ fn a_vast_tensor_prints_briefly() -> Result<()> {
     assert_eq!(ones([1 << 30, 1 << 30]).to_string().lines().count(), 7);
     assert!(ones([2; 30]).to_string().starts_with("[...] (2,2,"));
     assert!(ones([VAST, 0]).to_string().starts_with("[] ("));
-    let counted =
-        Tensor::arange(0, 1400, 1, DType::I32, &plain())?.reshape([200, 1, 7])?.flip(0)?;
+    let counted = Tensor::arange(0, 1400, 1, DType::I32, &plain())?
+        .reshape([200, 1, 7])?
+        .flip(0)?;
     let text = counted.to_string();
-    assert!(text.starts_with("[[[1393, 1394, 1395, ..., 1397, 1398, 1399]],"), "{text}");
-    assert!(text.contains("[[   0,    1,    2, ...,    4,    5,    6]]] ("), "{text}");
+    assert!(
+        text.starts_with("[[[1393, 1394, 1395, ..., 1397, 1398, 1399]],"),
+        "{text}"
+    );
+    assert!(
+        text.contains("[[   0,    1,    2, ...,    4,    5,    6]]] ("),
+        "{text}"
+    );
     Ok(())
 }
 
@@ -98,7 +131,9 @@ fn a_long_argument_gives_a_short_error() {
     let fact = TensorFact::new(sizes.iter().copied(), DType::F32);
     let read = |header: String| {
         let file = [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat();
-        Reader::from_bytes("file", &file)?.load(&word, &plain()).map(drop)
+        Reader::from_bytes("file", &file)?
+            .load(&word, &plain())
+            .map(drop)
     };
     let entry = |dtype: &str| {
         format!(r#"{{"{word}": {{"dtype": "{dtype}", "shape": [0], "data_offsets": [1, 1]}}}}"#)
@@ -112,7 +147,9 @@ fn a_long_argument_gives_a_short_error() {
         x.split_with_sizes(&sizes, 0).map(drop),
         x.interpolate(&sizes, LINEAR).map(drop),
         x.layout().permute(&sizes).map(drop),
-        ones([1, 1, 4]).max_pool1d(&PoolOptions::new(&sizes)).map(drop),
+        ones([1, 1, 4])
+            .max_pool1d(&PoolOptions::new(&sizes))
+            .map(drop),
         fact.unify(&fact).map(drop),
         fact.bytes(&Bindings::new()).map(drop),
         word.parse::<TensorFact>().map(drop),
@@ -127,8 +164,16 @@ fn a_long_argument_gives_a_short_error() {
     ];
     for error in results.map(Result::unwrap_err) {
         let text = format!("{error:?}");
-        assert!(text.len() < 1000 && text.contains(&error.to_string()), "{text}");
+        assert!(
+            text.len() < 1000 && text.contains(&error.to_string()),
+            "{text}"
+        );
     }
-    let error = Tensor::zeros(&sizes, DType::F32, &plain()).unwrap_err().to_string();
-    assert!(error.ends_with("a tensor has at most 64 axes, not 100000"), "{error}");
+    let error = Tensor::zeros(&sizes, DType::F32, &plain())
+        .unwrap_err()
+        .to_string();
+    assert!(
+        error.ends_with("a tensor has at most 64 axes, not 100000"),
+        "{error}"
+    );
 }

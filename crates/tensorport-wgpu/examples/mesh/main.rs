@@ -23,7 +23,10 @@ fn main() -> Result<()> {
     let viewer = Viewer::new([256, 96], 768)?;
     (0..frames).try_for_each(|frame| viewer.draw(frame))?;
     viewer.renderer.picture()?.save(&path)?;
-    println!("drew {frames} frames on {}; the last is in {path}", viewer.device.info().description);
+    println!(
+        "drew {frames} frames on {}; the last is in {path}",
+        viewer.device.info().description
+    );
     Ok(())
 }
 
@@ -55,7 +58,10 @@ impl Viewer {
             let steps = Tensor::arange(0, steps as i64, 1, DType::F32, &device)?;
             steps.mul(count * TAU / steps.numel() as f32)
         };
-        let phase = waves(9.0, rings)?.unsqueeze(1)?.add(waves(2.0, sides)?)?.unsqueeze(2)?;
+        let phase = waves(9.0, rings)?
+            .unsqueeze(1)?
+            .add(waves(2.0, sides)?)?
+            .unsqueeze(2)?;
         Ok(Self {
             renderer: Renderer::new(gpu, queue, &triangles(rings, sides), pixels),
             rest: vertices.narrow(2, 0, 3)?,
@@ -81,7 +87,14 @@ fn torus(rings: usize, sides: usize) -> Vec<[f32; 6]> {
         let (ring_sin, ring_cos) = (TAU * (index / sides) as f32 / rings as f32).sin_cos();
         let (z, radial) = (TAU * (index % sides) as f32 / sides as f32).sin_cos();
         let (x, y) = (ring_cos * radial, ring_sin * radial);
-        [0.62 * ring_cos + 0.22 * x, 0.62 * ring_sin + 0.22 * y, 0.22 * z, x, y, z]
+        [
+            0.62 * ring_cos + 0.22 * x,
+            0.62 * ring_sin + 0.22 * y,
+            0.22 * z,
+            x,
+            y,
+            z,
+        ]
     };
     (0..rings * sides).map(vertex).collect()
 }
@@ -103,7 +116,9 @@ mod tests {
     /// The process's resident memory in kB, which on a software adapter includes the device's.
     fn resident() -> Option<usize> {
         let status = std::fs::read_to_string("/proc/self/status").ok()?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
+        let line = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmRSS:"))?;
         line.trim_end_matches("kB").trim().parse().ok()
     }
 
@@ -121,7 +136,9 @@ mod tests {
         }
 
         let memory_after = |frames: std::ops::Range<u32>| -> Result<_> {
-            frames.into_iter().try_for_each(|frame| viewer.draw(frame))?;
+            frames
+                .into_iter()
+                .try_for_each(|frame| viewer.draw(frame))?;
             viewer.device.sync()?;
             Ok((viewer.device.memory(), resident()))
         };
@@ -130,13 +147,22 @@ mod tests {
         println!("{warm:?}, {warm_process:?} kB; then {end:?}, {end_process:?} kB");
         assert_eq!(end, warm);
         if let Some((warm, end)) = warm_process.zip(end_process) {
-            assert!(end <= warm + warm / 20, "the process grew from {warm} kB to {end} kB");
+            assert!(
+                end <= warm + warm / 20,
+                "the process grew from {warm} kB to {end} kB"
+            );
         }
         assert_eq!((after.downloads, after.host), (before.downloads, 0));
 
         let picture = viewer.renderer.picture()?;
-        let drawn = picture.pixels().filter(|&pixel| pixel != picture.get_pixel(0, 0)).count();
-        assert!((1000..2500).contains(&drawn), "the torus covers {drawn} of 4,096 pixels");
+        let drawn = picture
+            .pixels()
+            .filter(|&pixel| pixel != picture.get_pixel(0, 0))
+            .count();
+        assert!(
+            (1000..2500).contains(&drawn),
+            "the torus covers {drawn} of 4,096 pixels"
+        );
         Ok(())
     }
 }

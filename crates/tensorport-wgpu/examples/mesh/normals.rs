@@ -27,8 +27,11 @@ impl CustomOp for Normals {
     fn kernel(&self, backend: &dyn Backend, request: &Request) -> Result<CustomOffer> {
         let shape = request.inputs[0].layout.shape();
         let (rings, sides) = (shape[0] as u32, shape[1] as u32);
-        WgslKernel::new(include_str!("normals.wgsl"), [sides.div_ceil(8), rings.div_ceil(8), 1])
-            .with_parameters([rings, sides])
-            .offer(backend, request)
+        WgslKernel::new(
+            include_str!("normals.wgsl"),
+            [sides.div_ceil(8), rings.div_ceil(8), 1],
+        )
+        .with_parameters([rings, sides])
+        .offer(backend, request)
     }
 }

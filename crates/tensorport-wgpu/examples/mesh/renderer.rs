@@ -7,7 +7,12 @@ use wgpu::{BufferUsages, LoadOp, Operations, StoreOp, TextureFormat, TextureUsag
 
 const COLOR: TextureFormat = TextureFormat::Rgba8UnormSrgb;
 const DEPTH: TextureFormat = TextureFormat::Depth32Float;
-const BACKGROUND: wgpu::Color = wgpu::Color { r: 0.01, g: 0.012, b: 0.02, a: 1.0 };
+const BACKGROUND: wgpu::Color = wgpu::Color {
+    r: 0.01,
+    g: 0.012,
+    b: 0.02,
+    a: 1.0,
+};
 
 pub struct Renderer {
     gpu: wgpu::Device,
@@ -24,7 +29,11 @@ impl Renderer {
         let target = |format| {
             let texture = gpu.create_texture(&wgpu::TextureDescriptor {
                 label: None,
-                size: wgpu::Extent3d { width: pixels, height: pixels, depth_or_array_layers: 1 },
+                size: wgpu::Extent3d {
+                    width: pixels,
+                    height: pixels,
+                    depth_or_array_layers: 1,
+                },
                 mip_level_count: 1,
                 sample_count: 1,
                 dimension: wgpu::TextureDimension::D2,
@@ -40,7 +49,14 @@ impl Renderer {
             contents: bytemuck::cast_slice(indices),
             usage: BufferUsages::INDEX,
         });
-        Self { pipeline: pipeline(&gpu), gpu, queue, indices, color, depth }
+        Self {
+            pipeline: pipeline(&gpu),
+            gpu,
+            queue,
+            indices,
+            color,
+            depth,
+        }
     }
 
     pub fn draw(&self, positions: wgpu::BufferSlice<'_>, normals: wgpu::BufferSlice<'_>) {
@@ -50,11 +66,17 @@ impl Renderer {
                 view: &self.color,
                 depth_slice: None,
                 resolve_target: None,
-                ops: Operations { load: LoadOp::Clear(BACKGROUND), store: StoreOp::Store },
+                ops: Operations {
+                    load: LoadOp::Clear(BACKGROUND),
+                    store: StoreOp::Store,
+                },
             })],
             depth_stencil_attachment: Some(wgpu::RenderPassDepthStencilAttachment {
                 view: &self.depth,
-                depth_ops: Some(Operations { load: LoadOp::Clear(1.0), store: StoreOp::Discard }),
+                depth_ops: Some(Operations {
+                    load: LoadOp::Clear(1.0),
+                    store: StoreOp::Discard,
+                }),
                 stencil_ops: None,
             }),
             ..Default::default()
@@ -78,9 +100,14 @@ impl Renderer {
             usage: BufferUsages::COPY_DST | BufferUsages::MAP_READ,
             mapped_at_creation: false,
         });
-        let layout =
-            wgpu::TexelCopyBufferLayout { bytes_per_row: Some(4 * width), ..Default::default() };
-        let target = wgpu::TexelCopyBufferInfo { buffer: &buffer, layout };
+        let layout = wgpu::TexelCopyBufferLayout {
+            bytes_per_row: Some(4 * width),
+            ..Default::default()
+        };
+        let target = wgpu::TexelCopyBufferInfo {
+            buffer: &buffer,
+            layout,
+        };
         let mut encoder = self.gpu.create_command_encoder(&Default::default());
         encoder.copy_texture_to_buffer(texture.as_image_copy(), target, texture.size());
         self.queue.submit([encoder.finish()]);
@@ -94,8 +121,10 @@ impl Renderer {
 
 fn pipeline(gpu: &wgpu::Device) -> wgpu::RenderPipeline {
     let module = &gpu.create_shader_module(wgpu::include_wgsl!("shading.wgsl"));
-    let attributes =
-        [wgpu::vertex_attr_array![0 => Float32x3], wgpu::vertex_attr_array![1 => Float32x3]];
+    let attributes = [
+        wgpu::vertex_attr_array![0 => Float32x3],
+        wgpu::vertex_attr_array![1 => Float32x3],
+    ];
     let buffers = &attributes.each_ref().map(|attributes| {
         Some(wgpu::VertexBufferLayout {
             array_stride: 12,

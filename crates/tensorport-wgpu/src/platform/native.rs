@@ -9,8 +9,11 @@ use tensorport_core::{BoxFuture, Error, Result};
 use wgpu::{ErrorFilter, SubmissionIndex};
 
 /// The kinds of error to catch, the most telling last.
-pub const ERROR_FILTERS: [ErrorFilter; 3] =
-    [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory];
+pub const ERROR_FILTERS: [ErrorFilter; 3] = [
+    ErrorFilter::Validation,
+    ErrorFilter::Internal,
+    ErrorFilter::OutOfMemory,
+];
 
 /// The process's one instance. It is never dropped, so a driver outlives any work in flight.
 pub fn instance() -> Option<wgpu::Instance> {
@@ -38,7 +41,11 @@ fn create_instance(descriptor: wgpu::InstanceDescriptor) -> Option<wgpu::Instanc
 #[cfg(target_os = "linux")]
 fn create_instance(descriptor: wgpu::InstanceDescriptor) -> Option<wgpu::Instance> {
     use wgpu::hal::{self, vulkan};
-    let window_systems = [c"VK_KHR_wayland_surface", c"VK_KHR_xcb_surface", c"VK_KHR_xlib_surface"];
+    let window_systems = [
+        c"VK_KHR_wayland_surface",
+        c"VK_KHR_xcb_surface",
+        c"VK_KHR_xlib_surface",
+    ];
     let descriptor = hal::InstanceDescriptor {
         name: "tensorport",
         flags: descriptor.flags,
@@ -47,13 +54,17 @@ fn create_instance(descriptor: wgpu::InstanceDescriptor) -> Option<wgpu::Instanc
         telemetry: None,
         display: None,
     };
-    let headless: Box<vulkan::CreateInstanceCallback<'_>> =
-        Box::new(|args| args.extensions.retain(|name| !window_systems.contains(name)));
+    let headless: Box<vulkan::CreateInstanceCallback<'_>> = Box::new(|args| {
+        args.extensions
+            .retain(|name| !window_systems.contains(name))
+    });
     // SAFETY: wgpu treats these extensions as optional. It uses them only to make a surface, and
     // checks for them first; this instance makes none.
     let instance = unsafe { vulkan::Instance::init_with_callback(&descriptor, Some(headless)) };
     // SAFETY: the instance is new and has no other owner.
-    instance.ok().map(|instance| unsafe { wgpu::Instance::from_hal::<vulkan::Api>(instance) })
+    instance
+        .ok()
+        .map(|instance| unsafe { wgpu::Instance::from_hal::<vulkan::Api>(instance) })
 }
 
 /// Waits for a future. The other arguments are for the error that a browser gives.
@@ -69,12 +80,16 @@ pub fn unblock<T: Send + 'static>(
     Box::pin(async move {
         let (sender, receiver) = oneshot::channel();
         spawn(name, move || drop(sender.send(pollster::block_on(future))))?;
-        receiver.await.unwrap_or_else(|_| Err(Error::unavailable(name, "its driver panicked")))
+        receiver
+            .await
+            .unwrap_or_else(|_| Err(Error::unavailable(name, "its driver panicked")))
     })
 }
 
 fn spawn(device: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
-    let thread = thread::Builder::new().name("tensorport-wgpu".into()).spawn(work);
+    let thread = thread::Builder::new()
+        .name("tensorport-wgpu".into())
+        .spawn(work);
     let refused = |error| Error::backend(device, format!("cannot start a thread: {error}"));
     thread.map(drop).map_err(refused)
 }
@@ -96,11 +111,16 @@ impl Verdicts {
 /// Blocks until a submission is done, and runs the callbacks that were waiting for it.
 pub fn wait(health: &Health, submission: SubmissionIndex) -> Result<()> {
     health.check()?;
-    let until = wgpu::PollType::Wait { submission_index: Some(submission), timeout: None };
+    let until = wgpu::PollType::Wait {
+        submission_index: Some(submission),
+        timeout: None,
+    };
     // wgpu panics if the driver loses the device during the wait.
     match catch_unwind(AssertUnwindSafe(|| health.device.poll(until))) {
         Ok(Ok(_)) => health.check(),
-        Ok(Err(error)) => health.examine().and(Err(Error::backend(&health.name, error))),
+        Ok(Err(error)) => health
+            .examine()
+            .and(Err(Error::backend(&health.name, error))),
         Err(_) => Err(health.lose("its driver failed during a wait")),
     }
 }
@@ -136,7 +156,9 @@ impl Watcher {
         }
         let health = health.clone();
         Box::pin(async move {
-            outcome.await.unwrap_or_else(|_| Err(health.lose("the thread that waits for it ended")))
+            outcome
+                .await
+                .unwrap_or_else(|_| Err(health.lose("the thread that waits for it ended")))
         })
     }
 }

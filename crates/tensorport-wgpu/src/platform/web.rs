@@ -18,7 +18,10 @@ pub fn instance() -> Option<wgpu::Instance> {
 
 /// Refuses to wait, and names the call to use `instead`.
 pub fn block_on<T>(device: &str, instead: &str, _: impl Future<Output = Result<T>>) -> Result<T> {
-    Err(Error::unavailable(device, format!("a browser cannot wait for it; use {instead}")))
+    Err(Error::unavailable(
+        device,
+        format!("a browser cannot wait for it; use {instead}"),
+    ))
 }
 
 /// The browser's futures never block.

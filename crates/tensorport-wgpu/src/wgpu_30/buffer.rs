@@ -23,7 +23,11 @@ pub fn import(
     let driver = driver("import", device)?;
     if dtype == DType::Bool {
         let expected = "a dtype in which any bits are valid (import u8 and convert it)";
-        return Err(Error::InvalidDType { op: "import", dtype, expected });
+        return Err(Error::InvalidDType {
+            op: "import",
+            dtype,
+            expected,
+        });
     }
     let missing = (BufferUsages::STORAGE | BufferUsages::COPY_SRC) - buffer.usage();
     if let Some((usage, _)) = missing.iter_names().next() {
@@ -35,7 +39,10 @@ pub fn import(
     let layout = Layout::dense(shape.as_ref())?;
     let needed = whole_words(dtype.bytes_for(layout.numel()));
     if needed > buffer.size() {
-        let reason = format!("in {dtype} it takes {needed} bytes of a buffer of {}", buffer.size());
+        let reason = format!(
+            "in {dtype} it takes {needed} bytes of a buffer of {}",
+            buffer.size()
+        );
         return Err(Error::invalid_shape("import", layout.shape(), reason));
     }
     let memory = driver.queue.heap.adopt(buffer.clone());
@@ -69,7 +76,11 @@ pub fn export(tensor: &Tensor) -> Result<Exported> {
     let memory = held.buffer().downcast::<Memory>()?;
     memory.shared.store(true, Relaxed);
     driver.queue.submit()?;
-    Ok(Exported { buffer: memory.raw.clone(), bytes, _held: held })
+    Ok(Exported {
+        buffer: memory.raw.clone(),
+        bytes,
+        _held: held,
+    })
 }
 
 /// A tensor's elements in a wgpu buffer, for the application to read.
@@ -109,7 +120,11 @@ impl Exported {
     /// The elements as an entry of a bind group.
     pub fn binding(&self) -> wgpu::BindingResource<'_> {
         let (buffer, size) = (&self.buffer, wgpu::BufferSize::new(self.size()));
-        wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer, offset: self.offset(), size })
+        wgpu::BindingResource::Buffer(wgpu::BufferBinding {
+            buffer,
+            offset: self.offset(),
+            size,
+        })
     }
 }
 
@@ -121,5 +136,7 @@ pub(super) fn bindable_bytes(dtype: DType, layout: &Layout, alignment: u32) -> O
 }
 
 fn whole_words(bytes: usize) -> u64 {
-    (bytes as u64).checked_next_multiple_of(4).unwrap_or(u64::MAX)
+    (bytes as u64)
+        .checked_next_multiple_of(4)
+        .unwrap_or(u64::MAX)
 }

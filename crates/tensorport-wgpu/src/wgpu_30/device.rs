@@ -34,7 +34,11 @@ pub fn share_device(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Device
     let driver = WgpuDriver::new(health, queue.clone(), limits::Settings::default(), identity)?;
     let info = driver.describe();
     let backend = Arc::new(GpuBackend::new(Arc::new(driver)));
-    Ok(Device::from_backend(DeviceName::new(NAME, None)?, info, backend))
+    Ok(Device::from_backend(
+        DeviceName::new(NAME, None)?,
+        info,
+        backend,
+    ))
 }
 
 /// The wgpu device and queue under a tensor device.

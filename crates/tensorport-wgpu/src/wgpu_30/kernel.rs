@@ -49,13 +49,20 @@ pub struct WgslKernel {
 impl WgslKernel {
     /// A kernel that runs in this many workgroups along each axis.
     pub fn new(text: impl Into<String>, workgroups: [u32; 3]) -> Self {
-        Self { text: text.into(), workgroups, parameters: Vec::new() }
+        Self {
+            text: text.into(),
+            workgroups,
+            parameters: Vec::new(),
+        }
     }
 
     /// Up to 1,024 words for a `var<uniform>` at `@group(1) @binding(0)`. Sizes belong here and not
     /// in the text, so that a new size compiles nothing.
     pub fn with_parameters(self, words: impl Into<Vec<u32>>) -> Self {
-        Self { parameters: words.into(), ..self }
+        Self {
+            parameters: words.into(),
+            ..self
+        }
     }
 
     /// Compiles the kernel for a request; a fault in its text is an error.
@@ -75,11 +82,25 @@ impl WgslKernel {
             Ok(operands) => operands,
             Err(reason) => return Ok(CustomOffer::decline(reason)),
         };
-        let Self { text, workgroups, parameters } = self;
-        let writes = (0..operands.len()).map(|index| index >= request.inputs.len()).collect();
+        let Self {
+            text,
+            workgroups,
+            parameters,
+        } = self;
+        let writes = (0..operands.len())
+            .map(|index| index >= request.inputs.len())
+            .collect();
         let queue = driver.queue.clone();
-        let compiled = driver.custom_kernels.get_or_compile(&queue, (text, writes))?;
-        let kernel = PreparedWgsl { queue, compiled, operands, workgroups, parameters };
+        let compiled = driver
+            .custom_kernels
+            .get_or_compile(&queue, (text, writes))?;
+        let kernel = PreparedWgsl {
+            queue,
+            compiled,
+            operands,
+            workgroups,
+            parameters,
+        };
         // SAFETY: on any buffers, wgpu checks the bindings and keeps the shader inside them.
         Ok(unsafe { CustomOffer::new(Offer::kernel(kernel)) })
     }
@@ -90,10 +111,19 @@ impl WgslKernel {
         request: &Request,
         limits: &Capabilities,
     ) -> Result<Vec<Range<u64>>, &'static str> {
-        if self.workgroups.iter().zip(limits.max_groups).any(|(&count, most)| count > most) {
+        if self
+            .workgroups
+            .iter()
+            .zip(limits.max_groups)
+            .any(|(&count, most)| count > most)
+        {
             return Err("it has more workgroups than the device allows");
         }
-        if request.outputs.iter().any(|output| output.dtype == DType::Bool) {
+        if request
+            .outputs
+            .iter()
+            .any(|output| output.dtype == DType::Bool)
+        {
             return Err("it could write a byte that is no `bool`");
         }
         if request.operands().count() > limits.max_bindings as usize {
@@ -146,20 +176,30 @@ impl PreparedWgsl {
             views.push(View::new(buffer, bytes.start, bytes.end - bytes.start)?);
         }
         let buffers = self.queue.heap.bind(&self.compiled, &views)?;
-        batch.run(&self.compiled, buffers, &self.parameters, self.workgroups, self.work());
+        batch.run(
+            &self.compiled,
+            buffers,
+            &self.parameters,
+            self.workgroups,
+            self.work(),
+        );
         Ok(())
     }
 
     /// All that is known of it is how many words it binds.
     pub fn work(&self) -> u64 {
-        let words = self.operands.iter().map(|bytes| (bytes.end - bytes.start) / 4);
+        let words = self
+            .operands
+            .iter()
+            .map(|bytes| (bytes.end - bytes.start) / 4);
         words.sum::<u64>() * Dispatch::ACCESS_WORK
     }
 }
 
 impl Kernel for PreparedWgsl {
     unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
-        self.queue.enqueue(self.work(), |batch| self.add_to(batch, launch))
+        self.queue
+            .enqueue(self.work(), |batch| self.add_to(batch, launch))
     }
 }
 

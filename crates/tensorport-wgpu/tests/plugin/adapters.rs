@@ -28,8 +28,15 @@ fn each_name_opens_the_best_adapter_that_it_covers() -> Result<()> {
 #[test]
 fn a_software_adapter_ranks_below_the_cpu() {
     let devices = Device::list().devices;
-    let before_cpu = devices.iter().take_while(|device| device.info.class != DeviceClass::Cpu);
-    assert!(before_cpu.into_iter().all(|device| device.info.class.is_real_gpu()), "{devices:?}");
+    let before_cpu = devices
+        .iter()
+        .take_while(|device| device.info.class != DeviceClass::Cpu);
+    assert!(
+        before_cpu
+            .into_iter()
+            .all(|device| device.info.class.is_real_gpu()),
+        "{devices:?}"
+    );
 }
 
 #[test]
@@ -44,7 +51,10 @@ fn it_opens_or_says_why_not() {
 #[test]
 fn nothing_is_printed_without_a_display() {
     let mut child = this_program();
-    child.env_remove("XDG_RUNTIME_DIR").env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY");
+    child
+        .env_remove("XDG_RUNTIME_DIR")
+        .env_remove("DISPLAY")
+        .env_remove("WAYLAND_DISPLAY");
     let output = pass_in_child(&mut child, "adapters::it_opens_or_says_why_not");
     assert_eq!(String::from_utf8_lossy(&output.stderr), "");
 }
@@ -53,8 +63,13 @@ fn nothing_is_printed_without_a_display() {
 #[cfg(target_os = "linux")]
 fn without_a_driver_the_reason_says_what_to_install() {
     let mut child = this_program();
-    child.env("VK_DRIVER_FILES", "/nonexistent.json").env("VK_ICD_FILENAMES", "/nonexistent.json");
+    child
+        .env("VK_DRIVER_FILES", "/nonexistent.json")
+        .env("VK_ICD_FILENAMES", "/nonexistent.json");
     let output = pass_in_child(&mut child, "adapters::it_opens_or_says_why_not");
-    assert!(String::from_utf8_lossy(&output.stdout).contains("mesa-vulkan-drivers"), "{output:?}");
+    assert!(
+        String::from_utf8_lossy(&output.stdout).contains("mesa-vulkan-drivers"),
+        "{output:?}"
+    );
     assert_eq!(String::from_utf8_lossy(&output.stderr), "");
 }

@@ -28,7 +28,10 @@ fn a_tensor_larger_than_any_buffer_is_out_of_memory() -> Result<()> {
     on_device(default_limits(), |device| {
         for len in [(256 << 20) + 1, 1 << 40] {
             let huge = Tensor::ones([len], DType::U8, &device).and_then(|ones| ones.contiguous());
-            assert!(matches!(huge, Err(Error::OutOfMemory { .. })), "{len} bytes were given");
+            assert!(
+                matches!(huge, Err(Error::OutOfMemory { .. })),
+                "{len} bytes were given"
+            );
         }
         assert_works(&device)
     })
@@ -46,7 +49,10 @@ fn exhausted_memory_is_an_error_and_the_device_still_works() -> Result<()> {
     if std::env::var_os(IN_CHILD).is_none() {
         let mut child = std::process::Command::new("sh");
         child.args(["-c", r#"ulimit -v 8000000 && exec "$0" "$@""#]);
-        child.arg(std::env::current_exe().unwrap()).env(IN_CHILD, "1").env("MALLOC_ARENA_MAX", "2");
+        child
+            .arg(std::env::current_exe().unwrap())
+            .env(IN_CHILD, "1")
+            .env("MALLOC_ARENA_MAX", "2");
         let test = "failures::exhausted_memory_is_an_error_and_the_device_still_works";
         crate::pass_in_child(&mut child, test);
         return Ok(());
@@ -54,7 +60,10 @@ fn exhausted_memory_is_an_error_and_the_device_still_works() -> Result<()> {
     let allocate = |_| device.backend().alloc(DType::U8, 1 << 30);
     let mut attempts: Vec<_> = (0..9).map(allocate).collect();
     assert!(attempts[0].is_ok(), "{attempts:?}");
-    assert_eq!(attempts.pop().unwrap().unwrap_err(), Error::out_of_memory(&device, 1 << 30));
+    assert_eq!(
+        attempts.pop().unwrap().unwrap_err(),
+        Error::out_of_memory(&device, 1 << 30)
+    );
     attempts.clear();
     allocate(0)?;
     assert_works(&device)
@@ -67,7 +76,10 @@ fn a_vast_broadcast_is_declined_without_planning_all_of_it() -> Result<()> {
         assert!(matches!(vast.neg(), Err(Error::OutOfMemory { .. })));
         let sum = vast.sum(0);
         assert!(
-            matches!(sum, Err(Error::OutOfMemory { .. } | Error::Unsupported { .. })),
+            matches!(
+                sum,
+                Err(Error::OutOfMemory { .. } | Error::Unsupported { .. })
+            ),
             "{sum:?}"
         );
         Ok(())
@@ -89,7 +101,9 @@ fn a_lost_device_says_so_and_can_be_opened_again() -> Result<()> {
             device.sync(),
         ];
         assert!(
-            outcomes.iter().all(|it| matches!(it, Err(Error::DeviceLost { .. }))),
+            outcomes
+                .iter()
+                .all(|it| matches!(it, Err(Error::DeviceLost { .. }))),
             "{outcomes:?}"
         );
 

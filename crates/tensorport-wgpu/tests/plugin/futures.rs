@@ -14,7 +14,9 @@ fn finish_on_another_thread<T: Send>(future: impl Future<Output = T> + Send) -> 
 }
 
 fn is_pending_at_first(future: impl Future) -> bool {
-    pin!(future).poll(&mut Context::from_waker(Waker::noop())).is_pending()
+    pin!(future)
+        .poll(&mut Context::from_waker(Waker::noop()))
+        .is_pending()
 }
 
 #[test]
@@ -23,8 +25,14 @@ fn opening_yields_and_may_be_abandoned() -> Result<()> {
         let (plugin, options) = (WgpuPlugin::named("wgpu"), DeviceOptions::new());
         // The work is on another thread, which could happen to finish first.
         assert!((0..5).any(|_| is_pending_at_first(plugin.open_async(0, &options))));
-        assert_eq!(finish_on_another_thread(plugin.probe_async())?, plugin.probe()?);
-        assert_eq!(finish_on_another_thread(Device::open_async("wgpu"))?.name(), device.name());
+        assert_eq!(
+            finish_on_another_thread(plugin.probe_async())?,
+            plugin.probe()?
+        );
+        assert_eq!(
+            finish_on_another_thread(Device::open_async("wgpu"))?.name(),
+            device.name()
+        );
         let absent = finish_on_another_thread(plugin.open_async(99, &options));
         assert!(matches!(absent, Err(Error::Unavailable { .. })));
         Ok(())
@@ -35,9 +43,15 @@ fn opening_yields_and_may_be_abandoned() -> Result<()> {
 fn a_read_finishes_with_nobody_polling_the_device() -> Result<()> {
     on_device(DeviceOptions::new(), |device| {
         let bytes = Tensor::from_slice(&[1u8, 2, 3, 4, 5, 6, 7], [7], &device)?.narrow(0, 1, 5)?;
-        assert_eq!(finish_on_another_thread(bytes.to_vec_async::<u8>())?, [2, 3, 4, 5, 6]);
+        assert_eq!(
+            finish_on_another_thread(bytes.to_vec_async::<u8>())?,
+            [2, 3, 4, 5, 6]
+        );
         let columns = ramp(4, &device)?.reshape([2, 2])?.t()?;
-        assert_eq!(finish_on_another_thread(columns.to_vec_async::<f32>())?, [0., 2., 1., 3.]);
+        assert_eq!(
+            finish_on_another_thread(columns.to_vec_async::<f32>())?,
+            [0., 2., 1., 3.]
+        );
         Ok(())
     })
 }
@@ -50,7 +64,10 @@ fn abandoned_reads_do_no_harm() -> Result<()> {
             x = x.add(1.0)?;
             is_pending_at_first(x.to_vec_async::<f32>());
         }
-        assert_eq!(finish_on_another_thread(x.to_vec_async::<f32>())?, [50., 51.]);
+        assert_eq!(
+            finish_on_another_thread(x.to_vec_async::<f32>())?,
+            [50., 51.]
+        );
         Ok(())
     })
 }
@@ -70,11 +87,15 @@ fn a_read_outlives_its_device() -> Result<()> {
 /// A software adapter is slow enough that its work is surely still running.
 #[test]
 fn a_read_yields_while_the_device_works() -> Result<()> {
-    let Some(device) = open_or_skip("wgpu-cpu", &DeviceOptions::new()) else { return Ok(()) };
+    let Some(device) = open_or_skip("wgpu-cpu", &DeviceOptions::new()) else {
+        return Ok(());
+    };
     device.set_strict(true);
     let ones = Tensor::ones([256, 256], DType::F32, &device)?.contiguous()?;
-    let attempt =
-        |_| ones.matmul(&ones).is_ok_and(|y| is_pending_at_first(y.to_vec_async::<f32>()));
+    let attempt = |_| {
+        ones.matmul(&ones)
+            .is_ok_and(|y| is_pending_at_first(y.to_vec_async::<f32>()))
+    };
     assert!((0..5).any(attempt));
     device.sync()
 }

@@ -21,7 +21,9 @@ conformance_test!(conforms, "wgpu");
 /// Every kernel is compiled again for these limits, so the rarer dtypes are left to `conforms`.
 #[test]
 fn conforms_within_default_limits() -> Result<()> {
-    let Some(device) = open_or_skip("wgpu", &default_limits()) else { return Ok(()) };
+    let Some(device) = open_or_skip("wgpu", &default_limits()) else {
+        return Ok(());
+    };
     let report = Suite::from_env()?.quick(true).run(&device)?;
     assert_eq!(report.failed, 0, "{report}");
     Ok(())
@@ -45,8 +47,14 @@ fn ramp(len: usize, device: &Device) -> Result<Tensor> {
 /// Runs one of this program's tests through `command`, which starts the program, and expects it
 /// to pass.
 fn pass_in_child(command: &mut Command, test: &str) -> Output {
-    let output = command.args([test, "--exact", "--nocapture"]).output().unwrap();
-    assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
+    let output = command
+        .args([test, "--exact", "--nocapture"])
+        .output()
+        .unwrap();
+    assert!(
+        String::from_utf8_lossy(&output.stdout).contains("1 passed"),
+        "{output:?}"
+    );
     output
 }
 
@@ -84,7 +92,9 @@ impl CustomOp for EachElement {
             self.0
         );
         let len = request.outputs[0].layout.numel() as u32;
-        WgslKernel::new(text, [len, 1, 1]).with_parameters([len]).offer(backend, request)
+        WgslKernel::new(text, [len, 1, 1])
+            .with_parameters([len])
+            .offer(backend, request)
     }
 }
 

@@ -9,7 +9,10 @@ fn submissions<T>(device: &Device, work: impl FnOnce() -> Result<T>) -> Result<(
     let (_, queue) = wgpu_30::device_and_queue(device)?;
     let number = || {
         let index = format!("{:?}", queue.submit([]));
-        index.trim_matches(|c: char| !c.is_ascii_digit()).parse::<u64>().unwrap()
+        index
+            .trim_matches(|c: char| !c.is_ascii_digit())
+            .parse::<u64>()
+            .unwrap()
     };
     device.sync()?;
     let before = number();
@@ -19,41 +22,54 @@ fn submissions<T>(device: &Device, work: impl FnOnce() -> Result<T>) -> Result<(
 
 fn with_and_without_breadcrumbs(test: impl Fn(Device) -> Result<()>) -> Result<()> {
     let options = [true, false].map(|on| DeviceOptions::new().with("breadcrumbs", on));
-    options.into_iter().try_for_each(|options| on_device(options, &test))
+    options
+        .into_iter()
+        .try_for_each(|options| on_device(options, &test))
 }
 
 #[test]
 fn launches_are_batched_and_keep_their_own_parameters() -> Result<()> {
-    [DeviceOptions::new(), default_limits()].into_iter().try_for_each(|options| {
-        on_device(options, |device| {
-            let start = ramp(2, &device)?;
-            let add_all = || (1..=1280).try_fold(start, |sum, term| sum.add(term as f32));
-            let (count, sum) = submissions(&device, add_all)?;
-            assert_eq!(count, 1280 / 64);
-            assert_eq!(sum.to_vec::<f32>()?, [819_840., 819_841.]);
-            Ok(())
+    [DeviceOptions::new(), default_limits()]
+        .into_iter()
+        .try_for_each(|options| {
+            on_device(options, |device| {
+                let start = ramp(2, &device)?;
+                let add_all = || (1..=1280).try_fold(start, |sum, term| sum.add(term as f32));
+                let (count, sum) = submissions(&device, add_all)?;
+                assert_eq!(count, 1280 / 64);
+                assert_eq!(sum.to_vec::<f32>()?, [819_840., 819_841.]);
+                Ok(())
+            })
         })
-    })
 }
 
 #[test]
 fn a_light_replay_is_one_submission() -> Result<()> {
-    [DeviceOptions::new(), default_limits()].into_iter().try_for_each(|options| {
-        on_device(options, |device| {
-            // Neither kind of op fuses with the other, so the plan has 300 kernels.
-            let step = |x: Tensor, _| EachElement("y[i] = x[len - 1 - i];").on(&x.add(1.0)?);
-            let plan =
-                compile(move |mut x: Vec<Tensor>| Ok(vec![(0..150).try_fold(x.remove(0), step)?]));
-            let mut x = ramp(2, &device)?;
-            for call in 1..=4 {
-                let (count, mut outputs) = submissions(&device, || plan.call([x.clone()]))?;
-                x = outputs.remove(0);
-                assert_eq!(x.to_vec::<f32>()?, [0., 1.].map(|start| start + 150. * call as f32));
-                assert!(call < 3 || count == 1, "call {call} took {count} submissions");
-            }
-            Ok(())
+    [DeviceOptions::new(), default_limits()]
+        .into_iter()
+        .try_for_each(|options| {
+            on_device(options, |device| {
+                // Neither kind of op fuses with the other, so the plan has 300 kernels.
+                let step = |x: Tensor, _| EachElement("y[i] = x[len - 1 - i];").on(&x.add(1.0)?);
+                let plan = compile(move |mut x: Vec<Tensor>| {
+                    Ok(vec![(0..150).try_fold(x.remove(0), step)?])
+                });
+                let mut x = ramp(2, &device)?;
+                for call in 1..=4 {
+                    let (count, mut outputs) = submissions(&device, || plan.call([x.clone()]))?;
+                    x = outputs.remove(0);
+                    assert_eq!(
+                        x.to_vec::<f32>()?,
+                        [0., 1.].map(|start| start + 150. * call as f32)
+                    );
+                    assert!(
+                        call < 3 || count == 1,
+                        "call {call} took {count} submissions"
+                    );
+                }
+                Ok(())
+            })
         })
-    })
 }
 
 /// A square matrix of which each element is one over the side, and so is its own square.
@@ -64,33 +80,42 @@ fn idempotent(side: usize, device: &Device) -> Result<Tensor> {
 #[test]
 fn heavy_launches_are_submitted_apart_whether_or_not_they_are_replayed() -> Result<()> {
     // There is room for two products, with their loads and stores.
-    on_device(DeviceOptions::new().with("max-work", 4 * 64 * 64 * 64), |device| {
-        let x = idempotent(64, &device)?;
-        let chain = |x: &Tensor| (0..20).try_fold(x.clone(), |power, _| power.matmul(x));
-        let plan = compile(move |x: Vec<Tensor>| Ok(vec![chain(&x[0])?]));
-        for call in 0..4 {
-            let (count, power) = submissions(&device, || match call {
-                0 => chain(&x),
-                _ => Ok(plan.call([x.clone()])?.remove(0)),
-            })?;
-            assert!((9..=11).contains(&count), "call {call} took {count} submissions");
-            assert_eq!(power.to_vec::<f32>()?, x.to_vec::<f32>()?);
-        }
-        assert!(device.counters().replays > 0);
-        Ok(())
-    })
+    on_device(
+        DeviceOptions::new().with("max-work", 4 * 64 * 64 * 64),
+        |device| {
+            let x = idempotent(64, &device)?;
+            let chain = |x: &Tensor| (0..20).try_fold(x.clone(), |power, _| power.matmul(x));
+            let plan = compile(move |x: Vec<Tensor>| Ok(vec![chain(&x[0])?]));
+            for call in 0..4 {
+                let (count, power) = submissions(&device, || match call {
+                    0 => chain(&x),
+                    _ => Ok(plan.call([x.clone()])?.remove(0)),
+                })?;
+                assert!(
+                    (9..=11).contains(&count),
+                    "call {call} took {count} submissions"
+                );
+                assert_eq!(power.to_vec::<f32>()?, x.to_vec::<f32>()?);
+            }
+            assert!(device.counters().replays > 0);
+            Ok(())
+        },
+    )
 }
 
 #[test]
 fn one_heavy_launch_is_cut_up() -> Result<()> {
     // There is room for one of the product's 16 tiles.
-    on_device(DeviceOptions::new().with("max-work", 256 * 64 * 64 * 3 / 2), |device| {
-        let x = idempotent(256, &device)?;
-        let (count, square) = submissions(&device, || x.matmul(&x))?;
-        assert_eq!(count, 15);
-        assert_eq!(square.to_vec::<f32>()?, x.to_vec::<f32>()?);
-        Ok(())
-    })
+    on_device(
+        DeviceOptions::new().with("max-work", 256 * 64 * 64 * 3 / 2),
+        |device| {
+            let x = idempotent(256, &device)?;
+            let (count, square) = submissions(&device, || x.matmul(&x))?;
+            assert_eq!(count, 15);
+            assert_eq!(square.to_vec::<f32>()?, x.to_vec::<f32>()?);
+            Ok(())
+        },
+    )
 }
 
 #[test]
@@ -137,8 +162,12 @@ fn threads_share_the_queue() -> Result<()> {
             Ok(())
         };
         std::thread::scope(|scope| {
-            let threads: Vec<_> = (0..16).map(|thread| scope.spawn(move || work(thread))).collect();
-            threads.into_iter().try_for_each(|thread| thread.join().unwrap())
+            let threads: Vec<_> = (0..16)
+                .map(|thread| scope.spawn(move || work(thread)))
+                .collect();
+            threads
+                .into_iter()
+                .try_for_each(|thread| thread.join().unwrap())
         })
     })
 }

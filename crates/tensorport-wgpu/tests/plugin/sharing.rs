@@ -7,8 +7,9 @@ use tensorport_wgpu::wgpu_30::{self, Exported, wgpu};
 use wgpu::BufferUsages;
 use wgpu::util::{BufferInitDescriptor, DeviceExt};
 
-const IMPORTABLE: BufferUsages =
-    BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
+const IMPORTABLE: BufferUsages = BufferUsages::STORAGE
+    .union(BufferUsages::COPY_SRC)
+    .union(BufferUsages::COPY_DST);
 
 struct Application {
     gpu: wgpu::Device,
@@ -28,13 +29,22 @@ impl Application {
             gpu.on_uncaptured_error(Arc::new(move |_| errors.lock().unwrap().push("error")));
             gpu.set_device_lost_callback(move |_, _| losses.lock().unwrap().push("lost"));
             let device = wgpu_30::share_device(&gpu, &queue)?;
-            test(Self { gpu, queue, heard, device })
+            test(Self {
+                gpu,
+                queue,
+                heard,
+                device,
+            })
         })
     }
 
     fn buffer(&self, values: &[f32], usage: BufferUsages) -> wgpu::Buffer {
         let contents = bytemuck::cast_slice(values);
-        self.gpu.create_buffer_init(&BufferInitDescriptor { label: None, contents, usage })
+        self.gpu.create_buffer_init(&BufferInitDescriptor {
+            label: None,
+            contents,
+            usage,
+        })
     }
 
     /// Reads with wgpu alone, so it sees only what has been submitted.
@@ -68,10 +78,16 @@ fn a_buffer_goes_in_and_a_result_comes_out_without_the_host() -> Result<()> {
 
         let buffer = app.buffer(&[1., 2., 3., 4., 5.], IMPORTABLE);
         let x = wgpu_30::import(&buffer, [2, 2], DType::F32, &device)?;
-        assert_eq!(app.read_export(&wgpu_30::export(&x.mul(&x)?)?), [1., 4., 9., 16.]);
+        assert_eq!(
+            app.read_export(&wgpu_30::export(&x.mul(&x)?)?),
+            [1., 4., 9., 16.]
+        );
         assert_eq!(wgpu_30::export(&x)?.buffer(), &buffer);
         let counters = device.counters();
-        assert_eq!((counters.uploads, counters.downloads, counters.host), (0, 0, 0));
+        assert_eq!(
+            (counters.uploads, counters.downloads, counters.host),
+            (0, 0, 0)
+        );
         Ok(())
     })
 }
@@ -83,7 +99,8 @@ fn ops_before_a_flush_see_the_old_contents_and_later_ones_the_new() -> Result<()
         let x = wgpu_30::import(&buffer, [1], DType::F32, &app.device)?;
         let before = x.add(10.0)?;
         wgpu_30::flush(&app.device)?;
-        app.queue.write_buffer(&buffer, 0, bytemuck::bytes_of(&2f32));
+        app.queue
+            .write_buffer(&buffer, 0, bytemuck::bytes_of(&2f32));
         assert_eq!((x.add(10.0)?.item()?, before.item()?), (12f32, 11f32));
         Ok(())
     })
@@ -132,15 +149,26 @@ fn what_cannot_be_shared_is_refused_by_name() -> Result<()> {
         let import =
             |buffer, len, dtype, device| wgpu_30::import(buffer, [len], dtype, device).map(drop);
         let refusals = [
-            (import(&good, 5, DType::F32, &app.device), "20 bytes of a buffer of 16"),
+            (
+                import(&good, 5, DType::F32, &app.device),
+                "20 bytes of a buffer of 16",
+            ),
             (import(&good, 4, DType::Bool, &app.device), "found bool"),
             (import(&unreadable, 4, DType::F32, &app.device), "COPY_SRC"),
             (import(&good, 4, DType::F32, &host), "not a wgpu device"),
-            (wgpu_30::export(&ramp(2, &host)?).map(drop), "not a wgpu device"),
+            (
+                wgpu_30::export(&ramp(2, &host)?).map(drop),
+                "not a wgpu device",
+            ),
             (wgpu_30::export(&ramp(0, &app.device)?).map(drop), "empty"),
         ];
         for (outcome, clue) in refusals {
-            assert!(outcome.as_ref().is_err_and(|e| e.to_string().contains(clue)), "{outcome:?}");
+            assert!(
+                outcome
+                    .as_ref()
+                    .is_err_and(|e| e.to_string().contains(clue)),
+                "{outcome:?}"
+            );
         }
         Ok(())
     })
@@ -200,7 +228,10 @@ fn both_sides_hear_of_a_loss() -> Result<()> {
 fn a_wgsl_kernel_runs_where_it_can_and_its_decomposition_elsewhere() -> Result<()> {
     Application::run(|app| {
         let run = |x: Tensor| {
-            EachElement("y[i] = x[i] + f32(len);").on(&x)?.slice(0, ..2, 1)?.to_vec::<f32>()
+            EachElement("y[i] = x[i] + f32(len);")
+                .on(&x)?
+                .slice(0, ..2, 1)?
+                .to_vec::<f32>()
         };
         let x = ramp(70_000, &app.device)?;
         assert_eq!(run(x.narrow(0, 0, 2)?)?, [2., 3.]);
@@ -212,7 +243,10 @@ fn a_wgsl_kernel_runs_where_it_can_and_its_decomposition_elsewhere() -> Result<(
             assert_eq!(run(declined)?, [-1., -1.]);
         }
         let flags = Tensor::zeros([4], DType::Bool, &app.device)?;
-        assert_eq!(EachElement("y[0] = 0.0;").on(&flags)?.to_vec::<bool>()?, [true; 4]);
+        assert_eq!(
+            EachElement("y[0] = 0.0;").on(&flags)?.to_vec::<bool>()?,
+            [true; 4]
+        );
         Ok(())
     })
 }

@@ -6,7 +6,10 @@ use tensorport::{Activation, DType, Generator, Pass, Result, Tensor, compile};
 #[test]
 fn a_tensor_moves_between_any_two_devices() -> Result<()> {
     let devices = devices();
-    for (from, to) in devices.iter().flat_map(|from| devices.iter().map(move |to| (from, to))) {
+    for (from, to) in devices
+        .iter()
+        .flat_map(|from| devices.iter().map(move |to| (from, to)))
+    {
         for &dtype in DType::ALL {
             let bytes = Vec::from_iter((0..dtype.bytes_for(12)).map(|at| (at % 7) as u8));
             let x = Tensor::from_bytes(&bytes, [3, 4], dtype, from)?;
@@ -18,7 +21,11 @@ fn a_tensor_moves_between_any_two_devices() -> Result<()> {
             ] {
                 let moved = view.to_device(to)?;
                 assert_eq!((moved.device(), moved.fact()), (to, view.fact()));
-                assert_eq!(moved.to_bytes()?, view.to_bytes()?, "{dtype} from {from} to {to}");
+                assert_eq!(
+                    moved.to_bytes()?,
+                    view.to_bytes()?,
+                    "{dtype} from {from} to {to}"
+                );
             }
         }
     }
@@ -69,8 +76,11 @@ fn a_dense_layer_keeps_its_meaning_when_it_is_fused() -> Result<()> {
             compiled.clone().without(Pass::Packing),
             compiled.without(Pass::Epilogue),
         ] {
-            let error: f32 =
-                function.call(inputs.clone())?[0].sub(&expected)?.abs()?.max(..)?.item()?;
+            let error: f32 = function.call(inputs.clone())?[0]
+                .sub(&expected)?
+                .abs()?
+                .max(..)?
+                .item()?;
             assert!(error < 1e-4, "{error} on {device}");
         }
     }

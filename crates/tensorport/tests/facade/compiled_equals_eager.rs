@@ -12,7 +12,10 @@ struct Choices(u64);
 
 impl Choices {
     fn below(&mut self, count: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        self.0 = self
+            .0
+            .wrapping_mul(6364136223846793005)
+            .wrapping_add(1442695040888963407);
         (self.0 >> 33) as usize % count.max(1)
     }
 
@@ -24,9 +27,12 @@ impl Choices {
     /// An earlier value in the shape of `x`, through a view that suits it, or else a constant.
     fn partner(&mut self, x: &Tensor, earlier: &[Tensor]) -> Result<Tensor> {
         let other = &earlier[self.below(earlier.len())];
-        let fitted = other.broadcast_to(x.shape()).or_else(|_| other.reshape(x.shape()));
+        let fitted = other
+            .broadcast_to(x.shape())
+            .or_else(|_| other.reshape(x.shape()));
         fitted.or_else(|_| {
-            self.values(&x.shape()[x.rank() - 1..], x.dtype(), x.device())?.broadcast_to(x.shape())
+            self.values(&x.shape()[x.rank() - 1..], x.dtype(), x.device())?
+                .broadcast_to(x.shape())
         })
     }
 
@@ -56,9 +62,15 @@ impl Choices {
                 start..,
                 1,
             ),
-            12 => small(x.clone().index_add(axis, &indices()?, &self.partner(x, earlier)?)?),
+            12 => small(
+                x.clone()
+                    .index_add(axis, &indices()?, &self.partner(x, earlier)?)?,
+            ),
             13 => x.index_select(axis, &indices()?),
-            14 => Tensor::cat(&[x.narrow(axis, start, 1)?, self.partner(x, earlier)?], axis),
+            14 => Tensor::cat(
+                &[x.narrow(axis, start, 1)?, self.partner(x, earlier)?],
+                axis,
+            ),
             15 if x.rank() > 1 => small(x.matmul(&self.partner(x, earlier)?.t()?)?.add(1)?),
             16 if x.rank() > 1 => x.tril(0),
             _ => x.mul(2)?.clamp(-4, 4),
@@ -92,7 +104,11 @@ fn random_programs_give_the_same_results() -> Result<()> {
             let compiled = compile(move |inputs| program(seed, inputs));
             let mut choices = Choices(!seed);
             let dtype = [DType::F32, DType::F32, DType::I32][choices.below(3)];
-            let shape = [1 + choices.below(3), 2 + choices.below(3), 1 + choices.below(6)];
+            let shape = [
+                1 + choices.below(3),
+                2 + choices.below(3),
+                1 + choices.below(6),
+            ];
             // The second and third calls are replays, and the third's inputs are handed over.
             for call in 0..3 {
                 let inputs = vec![

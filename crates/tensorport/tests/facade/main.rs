@@ -19,7 +19,9 @@ fn alone(body: impl FnOnce()) {
         return body();
     }
     let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args(["--exact", std::thread::current().name().unwrap()]).env(IS_CHILD, "1");
+    command
+        .args(["--exact", std::thread::current().name().unwrap()])
+        .env(IS_CHILD, "1");
     let output = command.output().unwrap();
     let passed = String::from_utf8_lossy(&output.stdout).contains(" 1 passed");
     assert!(passed && output.status.success(), "{output:?}");
@@ -29,8 +31,9 @@ fn alone(body: impl FnOnce()) {
 fn devices() -> Vec<Device> {
     let list = Device::list();
     let present = list.devices.iter().map(|device| device.name.backend());
-    let mut plugins: Vec<_> =
-        present.chain(list.unavailable.iter().map(|absent| &*absent.plugin)).collect();
+    let mut plugins: Vec<_> = present
+        .chain(list.unavailable.iter().map(|absent| &*absent.plugin))
+        .collect();
     plugins.sort_unstable();
     plugins.dedup();
     let devices: Vec<_> = plugins

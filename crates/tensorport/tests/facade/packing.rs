@@ -14,7 +14,10 @@ fn cpu() -> Result<Device> {
 }
 
 fn seeded(seed: usize, shape: &[usize], device: &Device) -> Result<Tensor> {
-    Generator::new(seed as u64).rand(shape, DType::F32, device)?.sub(0.5)?.mul(0.2)
+    Generator::new(seed as u64)
+        .rand(shape, DType::F32, device)?
+        .sub(0.5)?
+        .mul(0.2)
 }
 
 /// A stack of linear layers, and their weights.
@@ -24,7 +27,11 @@ fn network(device: &Device) -> Result<(Compiled, Vec<Tensor>)> {
     let captured = weights.clone();
     device.trim();
     let stack = move |x: Vec<Tensor>| {
-        Ok(vec![captured.iter().try_fold(x[0].clone(), |x, weight| x.linear(weight, None))?])
+        Ok(vec![
+            captured
+                .iter()
+                .try_fold(x[0].clone(), |x, weight| x.linear(weight, None))?,
+        ])
     };
     Ok((compile(stack), weights))
 }
@@ -34,7 +41,11 @@ fn call(function: &Compiled, x: &Tensor) -> Result<Vec<u8>> {
 }
 
 fn packed_steps(function: &Compiled, x: &Tensor) -> Result<usize> {
-    Ok(function.plan(std::slice::from_ref(x))?.to_string().matches("packed weights").count())
+    Ok(function
+        .plan(std::slice::from_ref(x))?
+        .to_string()
+        .matches("packed weights")
+        .count())
 }
 
 #[test]
@@ -48,13 +59,18 @@ fn prompts_and_single_steps_read_one_packed_copy_with_or_without_a_cap() -> Resu
         device.set_memory_limit(limit);
         for rows in [9, 1, 20, 2, 3, 4, 5, 1] {
             let x = seeded(rows, &[rows, WIDTH], &device)?;
-            let expected =
-                call(&unpacked.clone().without(Pass::Packing), &x.to_device(&reference)?);
+            let expected = call(
+                &unpacked.clone().without(Pass::Packing),
+                &x.to_device(&reference)?,
+            );
             assert_eq!(call(&function, &x)?, expected?, "{rows} rows");
             assert_eq!(packed_steps(&function, &x)?, LAYERS, "{rows} rows");
         }
         let memory = device.memory();
-        assert!(memory.peak.max(memory.live + memory.cached) <= most, "{memory:?}");
+        assert!(
+            memory.peak.max(memory.live + memory.cached) <= most,
+            "{memory:?}"
+        );
     }
     Ok(())
 }
@@ -67,7 +83,10 @@ fn weights_stay_plain_when_a_cap_leaves_no_room_to_pack_one() -> Result<()> {
     let capped = call(&function, &x)?;
     assert_eq!(packed_steps(&function, &x)?, 0);
     device.set_memory_limit(None);
-    assert_eq!((call(&function, &x)?, packed_steps(&function, &x)?), (capped, LAYERS));
+    assert_eq!(
+        (call(&function, &x)?, packed_steps(&function, &x)?),
+        (capped, LAYERS)
+    );
     Ok(())
 }
 
@@ -82,17 +101,25 @@ fn a_weight_that_was_read_is_packed_again_once_such_reads_end() -> Result<()> {
         assert_eq!(packed_steps(&function, &x)?, LAYERS - 1);
     }
     (0..20).try_for_each(|_| call(&function, &x).map(drop))?;
-    assert_eq!((call(&function, &x)?, packed_steps(&function, &x)?), (expected, LAYERS));
+    assert_eq!(
+        (call(&function, &x)?, packed_steps(&function, &x)?),
+        (expected, LAYERS)
+    );
     Ok(())
 }
 
 #[test]
 fn a_tied_table_and_a_part_of_a_tensor_stay_plain() -> Result<()> {
     let device = cpu()?;
-    let (table, both) = (seeded(0, &[64, 64], &device)?, seeded(1, &[128, 64], &device)?);
+    let (table, both) = (
+        seeded(0, &[64, 64], &device)?,
+        seeded(1, &[128, 64], &device)?,
+    );
     let (function, ids) = (
         compile(move |ids| {
-            let hidden = table.index_select(0, &ids[0])?.linear(&both.narrow(0, 0, 64)?, None)?;
+            let hidden = table
+                .index_select(0, &ids[0])?
+                .linear(&both.narrow(0, 0, 64)?, None)?;
             Ok(vec![hidden.linear(&table, None)?])
         }),
         Tensor::arange(0, 16, 1, DType::I32, &device)?,
@@ -110,12 +137,18 @@ fn a_packed_weight_can_be_updated_and_exported() -> Result<()> {
     for _ in 0..20 {
         assert_eq!(call(&function, &x)?, expected);
     }
-    assert_eq!(weights[1].export_buffer()?.buffer().id(), exported.buffer().id());
+    assert_eq!(
+        weights[1].export_buffer()?.buffer().id(),
+        exported.buffer().id()
+    );
 
     drop(function);
     let one = Tensor::ones([], DType::F32, &device)?;
     let update = |weight: Tensor| weight.slice_assign(&[..1], &one)?.to_bytes();
-    assert_eq!(update(weights.remove(0))?, update(seeded(0, &[WIDTH, WIDTH], &device)?)?);
+    assert_eq!(
+        update(weights.remove(0))?,
+        update(seeded(0, &[WIDTH, WIDTH], &device)?)?
+    );
     Ok(())
 }
 
@@ -126,7 +159,10 @@ fn threads_share_one_copy_and_may_read_it_meanwhile() -> Result<()> {
     let (expected, first) = {
         let reference = cpu()?;
         let (function, weights) = network(&reference)?;
-        (call(&function, &x.to_device(&reference)?)?, weights[0].to_bytes()?)
+        (
+            call(&function, &x.to_device(&reference)?)?,
+            weights[0].to_bytes()?,
+        )
     };
     let together = |work: &(dyn Fn(usize) + Sync)| {
         let start = &Barrier::new(4);
@@ -140,7 +176,11 @@ fn threads_share_one_copy_and_may_read_it_meanwhile() -> Result<()> {
         });
     };
     together(&|_| assert_eq!(call(&function, &x).unwrap(), expected));
-    assert!(device.memory().peak <= WEIGHT_BYTES * 115 / 100, "{:?}", device.memory());
+    assert!(
+        device.memory().peak <= WEIGHT_BYTES * 115 / 100,
+        "{:?}",
+        device.memory()
+    );
     together(&|thread| {
         for round in 0..60 {
             assert_eq!(call(&function, &x).unwrap(), expected);
@@ -167,7 +207,11 @@ fn assert_survives(
         for _ in 0..20 {
             assert_eq!(call(&function, x)?, expected, "{place}");
         }
-        assert_eq!(packed_steps(&function, x)?, usize::from(is_packed), "{place}");
+        assert_eq!(
+            packed_steps(&function, x)?,
+            usize::from(is_packed),
+            "{place}"
+        );
         assert_eq!(weight.to_bytes()?, before, "{place}");
     }
     Ok(())
@@ -177,12 +221,22 @@ fn assert_survives(
 fn a_matrix_comes_back_from_its_panels() -> Result<()> {
     for level in ["portable", "auto"] {
         let options = DeviceOptions::new();
-        let options = if level == "auto" { options } else { options.with("simd", level) };
+        let options = if level == "auto" {
+            options
+        } else {
+            options.with("simd", level)
+        };
         let device = Device::open_with("cpu", &options)?;
         for [n, k] in [[64, 64], [131, 37], [23, 50]] {
-            let (x, weight) =
-                (seeded(0, &[14, k], &device)?, |shape: [usize; 2]| seeded(1, &shape, &device));
-            assert_survives(weight([n, k])?, &x, |x, weight| x.linear(weight, None), true)?;
+            let (x, weight) = (seeded(0, &[14, k], &device)?, |shape: [usize; 2]| {
+                seeded(1, &shape, &device)
+            });
+            assert_survives(
+                weight([n, k])?,
+                &x,
+                |x, weight| x.linear(weight, None),
+                true,
+            )?;
             assert_survives(weight([k, n])?, &x, Tensor::matmul, true)?;
             assert_survives(weight([n, k])?.flip(0)?.t()?, &x, Tensor::matmul, true)?;
         }
@@ -204,7 +258,12 @@ fn filters_come_back_from_the_form_for_tensor_cores() -> Result<()> {
             (3, [16, 3, 7, 7], plain),
             (11, [11, 18, 2, 3], transposed),
         ] {
-            assert_survives(half(&shape)?, &half(&[1, channels, 8, 8])?, layer, has_cores)?;
+            assert_survives(
+                half(&shape)?,
+                &half(&[1, channels, 8, 8])?,
+                layer,
+                has_cores,
+            )?;
         }
     }
     Ok(())

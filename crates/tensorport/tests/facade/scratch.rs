@@ -6,7 +6,9 @@ use tensorport::{DType, Device, Error, Result, Tensor, compile};
 const LEN: usize = 1 << 15;
 
 fn gpus() -> impl Iterator<Item = Device> {
-    devices().into_iter().filter(|device| !device.info().synchronous)
+    devices()
+        .into_iter()
+        .filter(|device| !device.info().synchronous)
 }
 
 fn descending(device: &Device) -> Result<Tensor> {
@@ -24,7 +26,10 @@ fn scratch_memory_is_counted_capped_and_trimmed() -> Result<()> {
         drop(sorted);
 
         device.set_memory_limit(Some(memory.live));
-        assert!(matches!(x.sort(0, false), Err(Error::OutOfMemory { .. })), "on {device}");
+        assert!(
+            matches!(x.sort(0, false), Err(Error::OutOfMemory { .. })),
+            "on {device}"
+        );
         device.set_memory_limit(Some(memory.peak));
         assert_eq!(x.sort(0, false)?.0.select(0, 7)?.item(), Ok(7));
         device.trim();
@@ -36,14 +41,20 @@ fn scratch_memory_is_counted_capped_and_trimmed() -> Result<()> {
 #[test]
 fn a_recording_holds_its_scratch_memory_until_a_trim() -> Result<()> {
     for device in gpus() {
-        let (x, least) =
-            (descending(&device)?, compile(|x| Ok(vec![x[0].sort(0, false)?.0.min(0)?])));
+        let (x, least) = (
+            descending(&device)?,
+            compile(|x| Ok(vec![x[0].sort(0, false)?.0.min(0)?])),
+        );
         for _ in 0..3 {
             assert_eq!(least.call([x.clone()])?[0].item(), Ok(0));
         }
         let slots = least.plan(std::slice::from_ref(&x))?.peak_memory();
         assert_eq!(device.counters().replays, 2);
-        assert!(device.memory().live >= slots + 5 * 4 * LEN, "{:?}", device.memory());
+        assert!(
+            device.memory().live >= slots + 5 * 4 * LEN,
+            "{:?}",
+            device.memory()
+        );
         device.trim();
         assert_eq!(device.memory().live, 4 * LEN);
     }
@@ -56,7 +67,9 @@ fn a_scatter_that_adds_finds_its_scratch_memory_after_a_trim() -> Result<()> {
         let add = || {
             let zeros = Tensor::zeros([LEN], DType::I32, &device)?;
             let ones = Tensor::ones([LEN], DType::F32, &device)?;
-            Tensor::zeros([2], DType::F32, &device)?.index_add(0, &zeros, &ones)?.to_vec::<f32>()
+            Tensor::zeros([2], DType::F32, &device)?
+                .index_add(0, &zeros, &ones)?
+                .to_vec::<f32>()
         };
         add()?;
         let needed = device.memory().peak;
@@ -67,7 +80,11 @@ fn a_scatter_that_adds_finds_its_scratch_memory_after_a_trim() -> Result<()> {
             idle.call([Tensor::zeros([256], DType::F32, &device)?])?;
         }
         assert!(needed > 8 * LEN + 1024 && device.memory().live > 0);
-        assert_eq!((add()?, device.memory().live), (vec![LEN as f32, 0.], 0), "on {device}");
+        assert_eq!(
+            (add()?, device.memory().live),
+            (vec![LEN as f32, 0.], 0),
+            "on {device}"
+        );
     }
     Ok(())
 }
@@ -84,7 +101,11 @@ fn recordings_for_many_lengths_do_not_pile_up() -> Result<()> {
                 assert_eq!(function.call([x.clone()])?[0].item(), Ok(8f32));
             }
         }
-        assert!(device.memory().live <= 2 * largest + (4 << 20), "{:?}", device.memory());
+        assert!(
+            device.memory().live <= 2 * largest + (4 << 20),
+            "{:?}",
+            device.memory()
+        );
     }
     Ok(())
 }

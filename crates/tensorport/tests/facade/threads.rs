@@ -21,11 +21,18 @@ impl Model {
     fn new(device: &Device) -> Result<Self> {
         let rows = Tensor::arange(0, 100, 1, DType::F32, device)?.unsqueeze(1)?;
         let weight = Tensor::full([WIDTH, WIDTH], 1.0 / WIDTH as f32, DType::F32, device)?;
-        Ok(Self { table: rows.repeat([1, WIDTH])?, weight })
+        Ok(Self {
+            table: rows.repeat([1, WIDTH])?,
+            weight,
+        })
     }
 
     fn forward(&self, rows: &Tensor) -> Result<Tensor> {
-        self.table.index_select(0, rows)?.linear(&self.weight, None)?.add(1.0)?.sum(..)
+        self.table
+            .index_select(0, rows)?
+            .linear(&self.weight, None)?
+            .add(1.0)?
+            .sum(..)
     }
 
     fn compiled(&self) -> Compiled {
@@ -36,7 +43,10 @@ impl Model {
     /// Queues the model on eight copies of `row`, compiled if a function is given.
     fn start(&self, row: usize, compiled: Option<&Compiled>) -> Result<Tensor> {
         let rows = Tensor::from_slice(&[row as i32; 8], [8], self.table.device())?;
-        compiled.map_or_else(|| self.forward(&rows), |it| Ok(it.call([rows.clone()])?.remove(0)))
+        compiled.map_or_else(
+            || self.forward(&rows),
+            |it| Ok(it.call([rows.clone()])?.remove(0)),
+        )
     }
 }
 
@@ -81,7 +91,11 @@ fn a_bad_index_reaches_only_the_thread_that_reads_its_result() -> Result<()> {
         let compiled = model.compiled();
         let work = |own: usize| {
             for round in 0..10 {
-                let row = if own.is_multiple_of(4) { 100 + round } else { own + round };
+                let row = if own.is_multiple_of(4) {
+                    100 + round
+                } else {
+                    own + round
+                };
                 let result = model.start(row, (round % 2 == 0).then_some(&compiled));
                 device.sync().unwrap();
                 match result.and_then(|result| result.item()) {
@@ -108,9 +122,15 @@ fn threads_that_race_to_open_a_device_get_one_instance() {
             };
             let opened: Vec<Result<Device>> = thread::scope(|scope| {
                 let threads: Vec<_> = (0..THREADS).map(|_| scope.spawn(open)).collect();
-                threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+                threads
+                    .into_iter()
+                    .map(|thread| thread.join().unwrap())
+                    .collect()
             });
-            assert!(matches!(opened[0], Ok(_) | Err(Error::Unavailable { .. })), "{opened:?}");
+            assert!(
+                matches!(opened[0], Ok(_) | Err(Error::Unavailable { .. })),
+                "{opened:?}"
+            );
             assert!(opened.iter().all(|other| *other == opened[0]), "{opened:?}");
         }
     });
@@ -159,7 +179,11 @@ fn a_process_can_end_with_work_in_flight() {
     alone(|| {
         for device in devices() {
             let model = Model::new(&device).unwrap();
-            let side = if device.info().class.is_real_gpu() { 4096 } else { 256 };
+            let side = if device.info().class.is_real_gpu() {
+                4096
+            } else {
+                256
+            };
             let x = Tensor::ones([side, side], DType::F32, &device).unwrap();
             let last = (0..20).try_fold(x.clone(), |product, _| product.matmul(&x));
             assert!(last.is_ok());
@@ -177,16 +201,27 @@ fn an_idle_process_uses_no_cpu() {
         let of_thread = |thread: std::fs::DirEntry| {
             let status = std::fs::read_to_string(thread.path().join("stat")).ok()?;
             let (name, fields) = status.split_once('(')?.1.rsplit_once(')')?;
-            let times = fields.split_whitespace().skip(11).take(2).flat_map(str::parse::<u64>);
+            let times = fields
+                .split_whitespace()
+                .skip(11)
+                .take(2)
+                .flat_map(str::parse::<u64>);
             (!name.starts_with("cuda") && !name.starts_with("[vk")).then(|| times.sum::<u64>())
         };
-        std::fs::read_dir("/proc/self/task").unwrap().flatten().filter_map(of_thread).sum()
+        std::fs::read_dir("/proc/self/task")
+            .unwrap()
+            .flatten()
+            .filter_map(of_thread)
+            .sum()
     }
     alone(|| {
         let devices = devices();
         for device in &devices {
             let result = Model::new(device).unwrap().start(5, None).unwrap();
-            assert_eq!(pollster::block_on(result.to_vec_async()), Ok(vec![expected(5).unwrap()]));
+            assert_eq!(
+                pollster::block_on(result.to_vec_async()),
+                Ok(vec![expected(5).unwrap()])
+            );
         }
         let second = std::time::Duration::from_secs(1);
         thread::sleep(second / 2);

@@ -19,7 +19,10 @@ pub struct Data<B: Backend> {
 
 impl<B: Backend> Data<B> {
     pub fn open(job: &Job, device: &B::Device) -> Result<Self> {
-        Ok(Self { bytes: std::fs::read(&job.data)?, device: device.clone() })
+        Ok(Self {
+            bytes: std::fs::read(&job.data)?,
+            device: device.clone(),
+        })
     }
 
     pub fn get<const D: usize, K: BasicOps<B>>(&self, name: &str) -> Result<Tensor<B, D, K>> {
@@ -38,8 +41,9 @@ impl<B: Backend> Data<B> {
 
     pub fn norm(&self, weight: &str, bias: &str, epsilon: f64) -> Result<LayerNorm<B>> {
         let weight: Tensor<B, 1> = self.get(weight)?;
-        let mut norm =
-            LayerNormConfig::new(weight.dims()[0]).with_epsilon(epsilon).init(&self.device);
+        let mut norm = LayerNormConfig::new(weight.dims()[0])
+            .with_epsilon(epsilon)
+            .init(&self.device);
         norm.gamma = Param::from_tensor(weight);
         norm.beta = Some(Param::from_tensor(self.get(bias)?));
         Ok(norm)
@@ -55,7 +59,10 @@ impl<B: Backend> Data<B> {
         // Through the host, so that it lies in memory as a weight that Burn made does.
         let weight = Tensor::from_data(weight.transpose().into_data(), &self.device);
         let bias = Param::from_tensor(self.get(&format!("{name}.bias"))?);
-        Ok(Linear { weight: Param::from_tensor(weight), bias: Some(bias) })
+        Ok(Linear {
+            weight: Param::from_tensor(weight),
+            bias: Some(bias),
+        })
     }
 
     /// MiniLM's layers.

@@ -33,7 +33,11 @@ impl Args {
         let mut batch_time = Duration::from_millis(40);
         let mut words = std::env::args().skip(1);
         while let Some(word) = words.next() {
-            let mut value = || words.next().with_context(|| format!("{word} needs a value"));
+            let mut value = || {
+                words
+                    .next()
+                    .with_context(|| format!("{word} needs a value"))
+            };
             match word.as_str() {
                 "--device" => device = value()?,
                 "--dtype" => dtype = value()?,
@@ -48,15 +52,30 @@ impl Args {
         let jobs = rows
             .into_iter()
             .zip(files)
-            .map(|(row, data)| Job { row, data, batch_time, on_cpu })
+            .map(|(row, data)| Job {
+                row,
+                data,
+                batch_time,
+                on_cpu,
+            })
             .collect();
-        Ok(Self { device, dtype, jobs })
+        Ok(Self {
+            device,
+            dtype,
+            jobs,
+        })
     }
 
     /// Prints what `measure` finds for each row.
     pub fn report(&self, measure: impl Fn(&Job) -> Result<Value>) -> Result<()> {
-        let rows = self.jobs.iter().map(|job| measure(job).with_context(|| job.row.clone()));
-        println!("{}", json!({ "device": self.device, "rows": rows.collect::<Result<Vec<_>>>()? }));
+        let rows = self
+            .jobs
+            .iter()
+            .map(|job| measure(job).with_context(|| job.row.clone()));
+        println!(
+            "{}",
+            json!({ "device": self.device, "rows": rows.collect::<Result<Vec<_>>>()? })
+        );
         Ok(())
     }
 }
@@ -98,6 +117,10 @@ impl Job {
     fn save(&self, (shape, values): (Vec<usize>, Vec<f32>)) -> Result<()> {
         let bytes: Vec<u8> = values.into_iter().flat_map(f32::to_le_bytes).collect();
         let tensors = [("result", TensorView::new(Dtype::F32, shape, &bytes)?)];
-        Ok(serialize_to_file(tensors, None, &self.data.with_extension("result.safetensors"))?)
+        Ok(serialize_to_file(
+            tensors,
+            None,
+            &self.data.with_extension("result.safetensors"),
+        )?)
     }
 }

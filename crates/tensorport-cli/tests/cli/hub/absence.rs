@@ -46,7 +46,12 @@ fn only_the_hubs_own_word_is_noted_for_good() {
     let hub = Hub::start(BARE);
     for _ in 0..2 {
         hub.assert_works();
-        assert!(hub.server.take_requests().iter().any(|request| request.is("HEAD", ABSENT)));
+        assert!(
+            hub.server
+                .take_requests()
+                .iter()
+                .any(|request| request.is("HEAD", ABSENT))
+        );
     }
     assert!(!hub.cached(".no_exist").exists());
 }
@@ -68,8 +73,17 @@ fn one_bare_404_changes_no_answer() {
 #[test]
 fn a_lasting_bare_404_is_an_error_where_the_hub_would_have_explained_it() {
     let hub = Hub::start(MINIMAL);
-    hub.tamper(|request, reply| if request.is("HEAD", OPTIONAL) { Reply::new(404) } else { reply });
-    assert_fails(&mut hub.embed(""), "a 404 came for a file that the hub does not say is absent");
+    hub.tamper(|request, reply| {
+        if request.is("HEAD", OPTIONAL) {
+            Reply::new(404)
+        } else {
+            reply
+        }
+    });
+    assert_fails(
+        &mut hub.embed(""),
+        "a 404 came for a file that the hub does not say is absent",
+    );
     hub.mend();
     hub.assert_works();
 }
@@ -107,13 +121,18 @@ fn offline_a_file_that_is_not_cached_is_never_taken_for_absent() {
 #[test]
 fn a_listing_is_read_to_its_last_page() {
     let hub = Hub::start(FULL);
-    let (link, mut rest) = (format!("<{}/page2>; rel=\"next\"", hub.server.url), Vec::new());
+    let (link, mut rest) = (
+        format!("<{}/page2>; rel=\"next\"", hub.server.url),
+        Vec::new(),
+    );
     hub.tamper(move |request, reply| match &*request.path {
         "/page2" => Reply::new(200).body(serde_json::to_vec(&rest).unwrap()),
         path if path.starts_with("/api/") => {
             let mut entries: Vec<Value> = serde_json::from_slice(&reply.body).unwrap();
             rest = entries.split_off(2);
-            reply.header("link", &link).body(serde_json::to_vec(&entries).unwrap())
+            reply
+                .header("link", &link)
+                .body(serde_json::to_vec(&entries).unwrap())
         }
         _ => reply,
     });

@@ -10,7 +10,10 @@ use std::fs;
 fn the_cache_has_the_layout_of_pythons_client() {
     let hub = Hub::start(FULL);
     hub.assert_works();
-    assert_eq!(fs::read_to_string(hub.cached("refs/main")).unwrap(), COMMITS[0]);
+    assert_eq!(
+        fs::read_to_string(hub.cached("refs/main")).unwrap(),
+        COMMITS[0]
+    );
     for (name, bytes) in &FILES[0] {
         assert_eq!(&fs::read(hub.entry("snapshots", name)).unwrap(), bytes);
     }
@@ -30,7 +33,10 @@ fn a_snapshot_with_pythons_listing_serves_offline() {
     }
     files[WEIGHTS]["lfs_sha256"] = etag(WEIGHTS, &FILES[0][WEIGHTS]).into();
     let listing = json!({"format_version": 1, "files": files});
-    write(&hub.cached(&format!("trees/{}.json", COMMITS[0])), listing.to_string());
+    write(
+        &hub.cached(&format!("trees/{}.json", COMMITS[0])),
+        listing.to_string(),
+    );
     write(&hub.cached("refs/main"), COMMITS[0]);
     assert_gives(&mut hub.offline(), 0);
 }
@@ -53,7 +59,10 @@ fn a_spoiled_entry_is_an_error_offline_and_is_fetched_again_online() {
                 fs::write(hub.entry("snapshots", file), bytes).unwrap();
                 assert_fails(&mut hub.offline(), &format!("{file} is spoiled"));
                 mend();
-                assert_eq!(fs::read(hub.entry("snapshots", file)).unwrap(), FILES[0][file]);
+                assert_eq!(
+                    fs::read(hub.entry("snapshots", file)).unwrap(),
+                    FILES[0][file]
+                );
             }
         }
     }
@@ -82,8 +91,13 @@ fn copies_of_unknown_origin_are_checked_against_the_hub() {
     for dialect in [FULL, MINIMAL] {
         let hub = Hub::start(dialect);
         write(&hub.cached("refs/main"), COMMITS[0]);
-        FILES[0].iter().for_each(|(name, bytes)| write(&hub.entry("snapshots", name), bytes));
-        write(&hub.entry("snapshots", POOLING), r#"{"error": "Too many requests"}"#);
+        FILES[0]
+            .iter()
+            .for_each(|(name, bytes)| write(&hub.entry("snapshots", name), bytes));
+        write(
+            &hub.entry("snapshots", POOLING),
+            r#"{"error": "Too many requests"}"#,
+        );
         hub.assert_works();
         assert!(hub.take_ranges(WEIGHTS).is_empty());
     }
@@ -109,7 +123,12 @@ fn a_file_that_has_not_changed_is_not_hashed_again() {
     let path = hub.entry("snapshots", WEIGHTS);
     let modified = fs::metadata(&path).unwrap().modified().unwrap();
     fs::write(&path, &FILES[1][WEIGHTS]).unwrap();
-    fs::File::options().write(true).open(&path).unwrap().set_modified(modified).unwrap();
+    fs::File::options()
+        .write(true)
+        .open(&path)
+        .unwrap()
+        .set_modified(modified)
+        .unwrap();
     assert_gives(&mut hub.embed(""), 1);
 }
 

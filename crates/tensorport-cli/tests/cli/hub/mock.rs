@@ -13,8 +13,10 @@ use std::sync::{Arc, LazyLock, Mutex};
 use tempfile::TempDir;
 
 /// Two commits with other weights. `main` is the first, and `refs/pr/1` the second.
-pub const COMMITS: [&str; 2] =
-    ["0000000000000000000000000000000000000abc", "1111111111111111111111111111111111111abc"];
+pub const COMMITS: [&str; 2] = [
+    "0000000000000000000000000000000000000abc",
+    "1111111111111111111111111111111111111abc",
+];
 pub static FILES: LazyLock<[Files; 2]> = LazyLock::new(|| [0, 1].map(model::seeded));
 pub static ANSWERS: LazyLock<[Value; 2]> = LazyLock::new(|| FILES.each_ref().map(model::answer));
 
@@ -26,10 +28,22 @@ pub struct Dialect {
     pub explains: bool,
 }
 
-pub const FULL: Dialect = Dialect { lists: true, explains: true };
-pub const LISTING_MIRROR: Dialect = Dialect { lists: true, explains: false };
-pub const MINIMAL: Dialect = Dialect { lists: false, explains: true };
-pub const BARE: Dialect = Dialect { lists: false, explains: false };
+pub const FULL: Dialect = Dialect {
+    lists: true,
+    explains: true,
+};
+pub const LISTING_MIRROR: Dialect = Dialect {
+    lists: true,
+    explains: false,
+};
+pub const MINIMAL: Dialect = Dialect {
+    lists: false,
+    explains: true,
+};
+pub const BARE: Dialect = Dialect {
+    lists: false,
+    explains: false,
+};
 pub const DIALECTS: [Dialect; 4] = [FULL, LISTING_MIRROR, MINIMAL, BARE];
 
 type Tamper = Box<dyn FnMut(&Request, Reply) -> Reply + Send>;
@@ -47,14 +61,21 @@ pub struct Hub {
 
 impl Hub {
     pub fn start(dialect: Dialect) -> Self {
-        let state = Arc::new(Mutex::new(State { main: 0, tamper: Box::new(|_, reply| reply) }));
+        let state = Arc::new(Mutex::new(State {
+            main: 0,
+            tamper: Box::new(|_, reply| reply),
+        }));
         let shared = state.clone();
         let server = Server::start(move |request| {
             let mut state = shared.lock().unwrap();
             let reply = answer(dialect, state.main, request);
             (state.tamper)(request, reply)
         });
-        Self { server, home: tempfile::tempdir().unwrap(), state }
+        Self {
+            server,
+            home: tempfile::tempdir().unwrap(),
+            state,
+        }
     }
 
     pub fn move_main(&self) {
@@ -74,10 +95,12 @@ impl Hub {
         fault: impl Fn(Reply) -> Reply + Send + 'static,
     ) {
         let mut left = 0..times;
-        self.tamper(move |request, reply| match request.is("GET", file) && left.next().is_some() {
-            true => fault(reply),
-            false => reply,
-        });
+        self.tamper(
+            move |request, reply| match request.is("GET", file) && left.next().is_some() {
+                true => fault(reply),
+                false => reply,
+            },
+        );
     }
 
     pub fn mend(&self) {
@@ -94,7 +117,10 @@ impl Hub {
                 command.env_remove(name);
             }
         }
-        command.arg(TEXT).env("HF_ENDPOINT", &self.server.url).env("HF_HOME", self.home.path());
+        command
+            .arg(TEXT)
+            .env("HF_ENDPOINT", &self.server.url)
+            .env("HF_HOME", self.home.path());
         command
     }
 
@@ -129,8 +155,13 @@ impl Hub {
 
     /// The `Range` of each GET of `file` since the requests were last taken, or "" for none.
     pub fn take_ranges(&self, file: &str) -> Vec<String> {
-        let gets = self.server.take_requests().into_iter().filter(|it| it.is("GET", file));
-        gets.map(|request| request.header("range").unwrap_or_default().into()).collect()
+        let gets = self
+            .server
+            .take_requests()
+            .into_iter()
+            .filter(|it| it.is("GET", file));
+        gets.map(|request| request.header("range").unwrap_or_default().into())
+            .collect()
     }
 }
 
@@ -151,9 +182,9 @@ fn answer(dialect: Dialect, main: usize, request: &Request) -> Reply {
     let missing = |code, commit: Option<&str>| match (dialect.explains, commit) {
         (false, _) => Reply::new(404),
         (true, None) => Reply::new(404).header("x-error-code", code),
-        (true, Some(it)) => {
-            Reply::new(404).header("x-error-code", code).header("x-repo-commit", it)
-        }
+        (true, Some(it)) => Reply::new(404)
+            .header("x-error-code", code)
+            .header("x-repo-commit", it),
     };
     let find = |revision: &str| match revision {
         "main" => Some(main),
@@ -161,14 +192,19 @@ fn answer(dialect: Dialect, main: usize, request: &Request) -> Reply {
         _ => COMMITS.iter().position(|&commit| commit == revision),
     };
     if let Some(rest) = request.path.strip_prefix("/api/models/a/b/tree/") {
-        let index = rest.strip_suffix("?recursive=true").and_then(find).filter(|_| dialect.lists);
+        let index = rest
+            .strip_suffix("?recursive=true")
+            .and_then(find)
+            .filter(|_| dialect.lists);
         return index.map_or(Reply::new(404), |index| listing(&FILES[index]));
     }
     let Some(rest) = request.path.strip_prefix("/a/b/resolve/") else {
         return missing("RepoNotFound", None);
     };
     let (revision, name) = rest.split_once('/').unwrap();
-    let Some(index) = find(revision) else { return missing("RevisionNotFound", None) };
+    let Some(index) = find(revision) else {
+        return missing("RevisionNotFound", None);
+    };
     let name = &*percent_decode_str(name).decode_utf8().unwrap();
     let Some(bytes) = FILES[index].get(name) else {
         return missing("EntryNotFound", Some(COMMITS[index]));
@@ -176,12 +212,19 @@ fn answer(dialect: Dialect, main: usize, request: &Request) -> Reply {
     let reply = match request.header("range") {
         None => Reply::new(200).body(&**bytes),
         Some(range) => {
-            let start: usize = range["bytes=".len()..].trim_end_matches('-').parse().unwrap();
+            let start: usize = range["bytes=".len()..]
+                .trim_end_matches('-')
+                .parse()
+                .unwrap();
             let range = format!("bytes {start}-{}/{}", bytes.len() - 1, bytes.len());
-            Reply::new(206).header("content-range", range).body(&bytes[start..])
+            Reply::new(206)
+                .header("content-range", range)
+                .body(&bytes[start..])
         }
     };
-    reply.header("x-repo-commit", COMMITS[index]).header("etag", format!("{:?}", etag(name, bytes)))
+    reply
+        .header("x-repo-commit", COMMITS[index])
+        .header("etag", format!("{:?}", etag(name, bytes)))
 }
 
 fn listing(files: &Files) -> Reply {

@@ -32,19 +32,28 @@ pub fn seeded(seed: u64) -> Files {
         let kind = format!("sentence_transformers.models.{kind}");
         json!({"idx": index, "name": index.to_string(), "path": path, "type": kind})
     };
-    let modules = json!([module(0, "", "Transformer"), module(1, "1_Pooling", "Pooling")]);
+    let modules = json!([
+        module(0, "", "Transformer"),
+        module(1, "1_Pooling", "Pooling")
+    ]);
     let pooling = json!({
         "word_embedding_dimension": 8, "pooling_mode_cls_token": true,
         "pooling_mode_mean_tokens": false,
     });
-    let homes: BTreeMap<_, _> = shapes().into_iter().map(|(name, _)| (name, WEIGHTS)).collect();
+    let homes: BTreeMap<_, _> = shapes()
+        .into_iter()
+        .map(|(name, _)| (name, WEIGHTS))
+        .collect();
     let bytes = |json: Value| json.to_string().into_bytes();
     Files::from([
         ("config.json", bytes(config)),
         ("tokenizer.json", bytes(tokenizer)),
         ("modules.json", bytes(modules)),
         (POOLING, bytes(pooling)),
-        ("model.safetensors.index.json", bytes(json!({"metadata": {}, "weight_map": homes}))),
+        (
+            "model.safetensors.index.json",
+            bytes(json!({"metadata": {}, "weight_map": homes})),
+        ),
         (WEIGHTS, weights(seed)),
     ])
 }
@@ -52,7 +61,10 @@ pub fn seeded(seed: u64) -> Files {
 fn shapes() -> Vec<(String, Vec<usize>)> {
     let mut shapes = Vec::new();
     for (table, rows) in [("word", 7), ("position", 8), ("token_type", 2)] {
-        shapes.push((format!("embeddings.{table}_embeddings.weight"), vec![rows, 8]));
+        shapes.push((
+            format!("embeddings.{table}_embeddings.weight"),
+            vec![rows, 8],
+        ));
     }
     let mut layer = |name: String, shape: &[usize]| {
         shapes.push((format!("{name}.weight"), shape.to_vec()));
@@ -75,7 +87,11 @@ fn weights(seed: u64) -> Vec<u8> {
     let random = |shape: &[usize]| generator.rand(shape, DType::F32, &cpu).unwrap();
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join(WEIGHTS);
-    safetensors::save(&path, shapes().iter().map(|(name, shape)| (name, random(shape)))).unwrap();
+    safetensors::save(
+        &path,
+        shapes().iter().map(|(name, shape)| (name, random(shape))),
+    )
+    .unwrap();
     fs::read(path).unwrap()
 }
 
@@ -85,7 +101,12 @@ pub fn answer(files: &Files) -> Value {
     for (name, bytes) in files {
         write(&folder.path().join(name), bytes);
     }
-    json_of(tensorport("embed").arg(TEXT).arg("--model").arg(folder.path()))
+    json_of(
+        tensorport("embed")
+            .arg(TEXT)
+            .arg("--model")
+            .arg(folder.path()),
+    )
 }
 
 pub fn write(path: &Path, bytes: impl AsRef<[u8]>) {

@@ -15,7 +15,10 @@ fn a_revision_is_a_ref_or_a_commit() {
         assert_gives(&mut hub.embed("--revision refs/pr/1"), 1);
         hub.assert_works();
         assert_gives(hub.offline().args(["--revision", "refs/pr/1"]), 1);
-        assert_eq!(fs::read_to_string(hub.cached("refs/refs/pr/1")).unwrap(), COMMITS[1]);
+        assert_eq!(
+            fs::read_to_string(hub.cached("refs/refs/pr/1")).unwrap(),
+            COMMITS[1]
+        );
     }
 }
 
@@ -40,9 +43,15 @@ fn a_failed_update_leaves_the_old_commit_in_use() {
     let hub = Hub::start(FULL);
     hub.assert_works();
     hub.move_main();
-    assert_fails(hub.offline().arg("--update"), "an update of a/b: HF_HUB_OFFLINE is set");
+    assert_fails(
+        hub.offline().arg("--update"),
+        "an update of a/b: HF_HUB_OFFLINE is set",
+    );
     hub.spoil(WEIGHTS, 1, |_| Reply::new(400));
-    assert_fails(&mut hub.embed("--update"), &format!("cannot download {WEIGHTS}"));
+    assert_fails(
+        &mut hub.embed("--update"),
+        &format!("cannot download {WEIGHTS}"),
+    );
     assert_gives(&mut hub.offline(), 0);
     assert_gives(&mut hub.embed("--update"), 1);
 }
@@ -62,16 +71,25 @@ fn an_error_says_what_is_missing() {
     let hub = Hub::start(FULL);
     let cause = "a/b@v9: it is not in the cache, and the model has no such revision";
     assert_fails(&mut hub.embed("--revision v9"), cause);
-    assert_fails(&mut hub.embed(&format!("--revision {}", "9".repeat(40))), "no such revision");
+    assert_fails(
+        &mut hub.embed(&format!("--revision {}", "9".repeat(40))),
+        "no such revision",
+    );
     assert_fails(
         &mut Hub::start(BARE).embed("--revision v9"),
         "no such model, or no such revision",
     );
-    for (code, cause) in [("RepoNotFound", "no such model"), ("GatedRepo", "the model is gated")] {
+    for (code, cause) in [
+        ("RepoNotFound", "no such model"),
+        ("GatedRepo", "the model is gated"),
+    ] {
         hub.tamper(move |_, _| Reply::new(401).header("x-error-code", code));
         assert_fails(&mut hub.embed(""), cause);
         assert_fails(&mut hub.embed(""), "needs a token");
-        assert_fails(hub.embed("").env("HF_TOKEN", "x"), "the token is not valid for it");
+        assert_fails(
+            hub.embed("").env("HF_TOKEN", "x"),
+            "the token is not valid for it",
+        );
     }
     for words in ["--update", "--revision main"] {
         let mut command = tensorport(&format!("embed --model . {words} text"));

@@ -20,7 +20,9 @@ impl Request {
     }
 
     pub fn names(&self, file: &str) -> bool {
-        percent_decode_str(&self.path).decode_utf8_lossy().ends_with(file)
+        percent_decode_str(&self.path)
+            .decode_utf8_lossy()
+            .ends_with(file)
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
@@ -49,7 +51,12 @@ pub enum Delivery {
 
 impl Reply {
     pub fn new(status: u16) -> Self {
-        Self { status, headers: BTreeMap::new(), body: Vec::new(), delivery: Delivery::Whole }
+        Self {
+            status,
+            headers: BTreeMap::new(),
+            body: Vec::new(),
+            delivery: Delivery::Whole,
+        }
     }
 
     pub fn header(mut self, name: &'static str, value: impl ToString) -> Self {
@@ -58,7 +65,10 @@ impl Reply {
     }
 
     pub fn body(self, body: impl Into<Vec<u8>>) -> Self {
-        Self { body: body.into(), ..self }
+        Self {
+            body: body.into(),
+            ..self
+        }
     }
 
     pub fn delivered(self, delivery: Delivery) -> Self {
@@ -99,13 +109,25 @@ impl Server {
 fn serve(mut stream: &TcpStream, answer: &dyn Fn(&Request) -> Reply) -> io::Result<()> {
     let mut lines = BufReader::new(stream).lines().map_while(Result::ok);
     let first = lines.next().unwrap_or_default();
-    let [method, path, _] = first.split(' ').collect::<Vec<_>>()[..] else { return Ok(()) };
+    let [method, path, _] = first.split(' ').collect::<Vec<_>>()[..] else {
+        return Ok(());
+    };
     let headers = lines.by_ref().map_while(|line| {
-        line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.into()))
+        line.split_once(": ")
+            .map(|(name, value)| (name.to_lowercase(), value.into()))
     });
-    let request = Request { method: method.into(), path: path.into(), headers: headers.collect() };
+    let request = Request {
+        method: method.into(),
+        path: path.into(),
+        headers: headers.collect(),
+    };
 
-    let Reply { status, headers, body, delivery } = answer(&request);
+    let Reply {
+        status,
+        headers,
+        body,
+        delivery,
+    } = answer(&request);
     let sent = match delivery {
         Delivery::Dropped => return Ok(()),
         _ if method == "HEAD" => 0,

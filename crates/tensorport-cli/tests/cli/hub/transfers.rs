@@ -10,7 +10,9 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, SystemTime};
 
 fn busy(status: u16, wait: impl ToString) -> Reply {
-    Reply::new(status).header("retry-after", wait).body(r#"{"error": "busy"}"#)
+    Reply::new(status)
+        .header("retry-after", wait)
+        .body(r#"{"error": "busy"}"#)
 }
 
 #[test]
@@ -100,7 +102,9 @@ fn a_stalled_body_times_out_and_resumes() {
 #[test]
 fn a_connection_that_keeps_breaking_gets_there_while_it_gains_ground() {
     let (hub, step) = (Hub::start(FULL), FILES[0][WEIGHTS].len().div_ceil(7));
-    hub.spoil(WEIGHTS, usize::MAX, move |reply| reply.delivered(Delivery::Cut(step)));
+    hub.spoil(WEIGHTS, usize::MAX, move |reply| {
+        reply.delivered(Delivery::Cut(step))
+    });
     hub.assert_works();
     assert_eq!(hub.take_ranges(WEIGHTS).len(), 7);
 }
@@ -130,7 +134,10 @@ fn a_download_starts_again_where_it_cannot_resume() {
     };
     let ignores_ranges = |_| Reply::new(200).body(&*FILES[0][WEIGHTS]);
     assert_eq!(start_with(&weights[..9], ignores_ranges), ["bytes=9-"]);
-    assert_eq!(start_with(&weights[..9], |_| Reply::new(416)), ["bytes=9-", ""]);
+    assert_eq!(
+        start_with(&weights[..9], |_| Reply::new(416)),
+        ["bytes=9-", ""]
+    );
     assert_eq!(start_with(b"not these", |reply| reply), ["bytes=9-", ""]);
     assert_eq!(start_with(&weights.repeat(2), |reply| reply), [""]);
     assert!(start_with(weights, |reply| reply).is_empty());
@@ -147,12 +154,18 @@ fn two_first_runs_share_one_download() {
         Reply::new(200).body(&*FILES[0][WEIGHTS])
     });
     let location = storage.url.clone();
-    hub.spoil(WEIGHTS, usize::MAX, move |_| Reply::new(302).header("location", &location));
+    hub.spoil(WEIGHTS, usize::MAX, move |_| {
+        Reply::new(302).header("location", &location)
+    });
 
     let start = || {
         let mut command = hub.embed("");
         command.env("HF_HUB_DOWNLOAD_TIMEOUT", "600");
-        command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap()
+        command
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap()
     };
     let mut first = start();
     was_asked.recv_timeout(Duration::from_secs(600)).unwrap();
@@ -169,7 +182,11 @@ fn two_first_runs_share_one_download() {
 #[test]
 fn redirects_are_followed_and_only_the_hub_gets_the_token() {
     let hub = Hub::start(MINIMAL);
-    let storage = Server::start(|_| Reply::new(200).header("etag", "x").body(&*FILES[0][WEIGHTS]));
+    let storage = Server::start(|_| {
+        Reply::new(200)
+            .header("etag", "x")
+            .body(&*FILES[0][WEIGHTS])
+    });
     let signed = format!("{}/blob?signature=secret", storage.url);
     let mut moved = None;
     hub.tamper(move |request, reply| {
@@ -189,8 +206,13 @@ fn redirects_are_followed_and_only_the_hub_gets_the_token() {
         }
     });
     assert_gives(hub.embed("").env("HF_TOKEN", "secret"), 0);
-    let [request] = &storage.take_requests()[..] else { panic!("more than the GET") };
-    assert_eq!((&*request.path, request.header("authorization")), ("/blob?signature=secret", None));
+    let [request] = &storage.take_requests()[..] else {
+        panic!("more than the GET")
+    };
+    assert_eq!(
+        (&*request.path, request.header("authorization")),
+        ("/blob?signature=secret", None)
+    );
     assert!(hub.blob(WEIGHTS).exists());
 }
 
@@ -198,16 +220,24 @@ fn redirects_are_followed_and_only_the_hub_gets_the_token() {
 fn a_bad_redirect_is_an_error_that_shows_no_secret() {
     let storage = Server::start(|_| Reply::new(403));
     let cases = [
-        (format!("{}/blob?signature=secret", storage.url), "127.0.0.1 answered 403"),
-        ("file:///blob?signature=secret".into(), "URL for it is invalid"),
+        (
+            format!("{}/blob?signature=secret", storage.url),
+            "127.0.0.1 answered 403",
+        ),
+        (
+            "file:///blob?signature=secret".into(),
+            "URL for it is invalid",
+        ),
         ("?signature=secret".into(), "redirected more than 20 times"),
     ];
     for (location, cause) in cases {
         let hub = Hub::start(FULL);
-        hub.tamper(move |request, reply| match request.path.contains("tokenizer.json") {
-            true => Reply::new(302).header("location", &location),
-            false => reply,
-        });
+        hub.tamper(
+            move |request, reply| match request.path.contains("tokenizer.json") {
+                true => Reply::new(302).header("location", &location),
+                false => reply,
+            },
+        );
         let (code, _, stderr) = run(hub.embed("").env("HF_TOKEN", "secret"));
         assert!(
             code == Some(1) && stderr.contains(cause) && !stderr.contains("secret"),

@@ -63,7 +63,13 @@ impl Attention {
     /// # Safety
     /// `item` came from a launch that suits this kernel, and no other thread has it.
     unsafe fn attend(&self, item: &Item) -> Result<()> {
-        let Self { tiling, group, head_dim, value_dim, .. } = *self;
+        let Self {
+            tiling,
+            group,
+            head_dim,
+            value_dim,
+            ..
+        } = *self;
         let (level, rows) = (tiling.level, item.queries * group);
         let length = self.visible(item, item.queries - 1, &(0..item.length));
         let tile_keys = length.clamp(1, TILE_KEYS).next_multiple_of(tiling.lanes);
@@ -91,7 +97,12 @@ impl Attention {
         unsafe {
             for head in 0..group {
                 let to = work.queries.row(head).pitched(group * head_dim);
-                transfer(level, to, of_head(item.query, head), (item.queries, head_dim));
+                transfer(
+                    level,
+                    to,
+                    of_head(item.query, head),
+                    (item.queries, head_dim),
+                );
             }
             let (all, factor) = (slice_mut(queries.ptr, rows * head_dim), item.scale);
             with_level!(level, _simd => scale(all, factor));
@@ -107,7 +118,12 @@ impl Attention {
                 (*work.softmax.add(row)).normalize(slice_mut(work.output.row(row), value_dim));
             }
             let merged = group * value_dim;
-            transfer(level, item.out, output.ptr.pitched(merged), (item.queries, merged));
+            transfer(
+                level,
+                item.out,
+                output.ptr.pitched(merged),
+                (item.queries, merged),
+            );
         }
         Ok(())
     }
@@ -117,7 +133,12 @@ impl Attention {
     /// # Safety
     /// `work` is the workspace of `item`, and its queries are written.
     unsafe fn accumulate(&self, item: &Item, work: &Workspace, has_non_finite: bool) -> Result<()> {
-        let Self { tiling, head_dim, value_dim, .. } = *self;
+        let Self {
+            tiling,
+            head_dim,
+            value_dim,
+            ..
+        } = *self;
         let Workspace { rows, scores, .. } = *work;
         let is_gemv = gemv::suits(rows, head_dim, item.key.dtype(), item.key.col_stride);
         // SAFETY: tiles end at `work.length`, which is at most the item's, and bands at `rows`. The
@@ -138,10 +159,21 @@ impl Attention {
                     }
                     let gemm = |lhs, rhs, addend, out, n, k| {
                         let (size, prefetch) = ((band.len(), n), None);
-                        Macrokernel { lhs, rhs, addend, out, size, k, prefetch }.run(tiling);
+                        Macrokernel {
+                            lhs,
+                            rhs,
+                            addend,
+                            out,
+                            size,
+                            k,
+                            prefetch,
+                        }
+                        .run(tiling);
                     };
-                    let (queries, out) =
-                        (work.queries.at(band.start, 0), work.output.at(band.start, 0));
+                    let (queries, out) = (
+                        work.queries.at(band.start, 0),
+                        work.output.at(band.start, 0),
+                    );
                     let padded = seen.next_multiple_of(tiling.lanes);
                     if let Some(key_panels) = key_panels {
                         gemm(queries, key_panels, None, scores, padded, head_dim);
@@ -169,12 +201,18 @@ impl Attention {
         keys: Range<usize>,
         has_non_finite: bool,
     ) -> Tile {
-        let Self { tiling, value_dim, .. } = *self;
+        let Self {
+            tiling, value_dim, ..
+        } = *self;
         let (source, size) = (item.value.at(keys.start, 0), (keys.len(), value_dim));
         if !has_non_finite {
             // SAFETY: the item has these keys' values, and `work.values` has room for a tile.
             let values = unsafe { tiling.arrange(work.values, source, size, work.rows) };
-            return Tile { keys, values, non_finite: Vec::new() };
+            return Tile {
+                keys,
+                values,
+                non_finite: Vec::new(),
+            };
         }
 
         let dense =
@@ -184,13 +222,23 @@ impl Attention {
         unsafe { transfer(tiling.level, dense(&mut finite), source, size) };
         for (key, value) in finite.chunks_exact_mut(value_dim).enumerate() {
             if value.iter().any(|x| !x.is_finite()) {
-                let take = |x: &mut f32| if x.is_finite() { 0.0 } else { std::mem::take(x) };
+                let take = |x: &mut f32| {
+                    if x.is_finite() {
+                        0.0
+                    } else {
+                        std::mem::take(x)
+                    }
+                };
                 non_finite.push((key, value.iter_mut().map(take).collect()));
             }
         }
         // SAFETY: `finite` has `size`, and `pack` copies it to `work.values`, which holds a tile.
         let values = unsafe { tiling.pack(work.values, dense(&mut finite), size) };
-        Tile { keys, values, non_finite }
+        Tile {
+            keys,
+            values,
+            non_finite,
+        }
     }
 
     /// Masks one row's `scores` for a tile, and turns them into weights.
@@ -222,12 +270,18 @@ impl Attention {
         }
         // SAFETY: the row's softmax and output are written, and lie apart from the scores.
         let (softmax, output) = unsafe {
-            (&mut *work.softmax.add(row), slice_mut(work.output.row(row), self.value_dim))
+            (
+                &mut *work.softmax.add(row),
+                slice_mut(work.output.row(row), self.value_dim),
+            )
         };
         // No positive weight changes a NaN or an infinity, so these need none.
         for (key, value) in &tile.non_finite {
             if *key < len && scores[*key] != HIDDEN {
-                output.iter_mut().zip(value).for_each(|(sum, term)| *sum += term);
+                output
+                    .iter_mut()
+                    .zip(value)
+                    .for_each(|(sum, term)| *sum += term);
             }
         }
         with_level!(level, simd => softmax.update(simd, scores, output));
@@ -236,7 +290,10 @@ impl Attention {
 }
 
 fn of_head((first, stride): (Matrix, isize), head: usize) -> Matrix {
-    Matrix { start: first.start.offset(head as isize * stride), ..first }
+    Matrix {
+        start: first.start.offset(head as isize * stride),
+        ..first
+    }
 }
 
 /// # Safety

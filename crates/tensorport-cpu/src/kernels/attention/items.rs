@@ -52,10 +52,16 @@ impl Attention {
         let [batch, heads, queries, head_dim] = last(inputs[0].layout.shape(), 1);
         let [key_heads, keys, value_dim] = last(inputs[2].layout.shape(), 1);
         let group = heads / key_heads;
-        let per_query = group.saturating_mul(keys).saturating_mul(head_dim + value_dim + 48) / 16;
-        let threads = cpu.threads.count_for(per_query.saturating_mul(batch * key_heads * queries));
-        let cuts =
-            queries.div_ceil((ITEM_ROWS / group).max(1)).max(threads.div_ceil(batch * key_heads));
+        let per_query = group
+            .saturating_mul(keys)
+            .saturating_mul(head_dim + value_dim + 48)
+            / 16;
+        let threads = cpu
+            .threads
+            .count_for(per_query.saturating_mul(batch * key_heads * queries));
+        let cuts = queries
+            .div_ceil((ITEM_ROWS / group).max(1))
+            .max(threads.div_ceil(batch * key_heads));
         let queries_per_item = queries.div_ceil(cuts);
         Self {
             tiling: Tiling::new(cpu.level, DType::F32),
@@ -71,7 +77,9 @@ impl Attention {
             head_dim,
             value_dim,
             queries_per_item,
-            cycles: per_query.saturating_mul(queries_per_item).saturating_add(1000),
+            cycles: per_query
+                .saturating_mul(queries_per_item)
+                .saturating_add(1000),
         }
     }
 
@@ -109,8 +117,11 @@ impl Attention {
 
     /// How many of `keys`, from their start, a query may see but for the mask.
     pub(super) fn visible(&self, item: &Item, query: usize, keys: &Range<usize>) -> usize {
-        let end =
-            if self.causal { (item.diagonal + query as isize).max(0) as usize } else { keys.end };
+        let end = if self.causal {
+            (item.diagonal + query as isize).max(0) as usize
+        } else {
+            keys.end
+        };
         end.clamp(keys.start, keys.end) - keys.start
     }
 }

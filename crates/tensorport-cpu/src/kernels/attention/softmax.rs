@@ -42,7 +42,10 @@ pub struct OnlineSoftmax {
 }
 
 impl OnlineSoftmax {
-    pub const EMPTY: Self = Self { max: HIDDEN, sum: 0.0 };
+    pub const EMPTY: Self = Self {
+        max: HIDDEN,
+        sum: 0.0,
+    };
 
     /// Turns a tile's `scores` into weights, and rescales the row's `output` to the new maximum.
     #[inline(always)]
@@ -57,13 +60,20 @@ impl OnlineSoftmax {
             self.sum *= rescale;
             scale(output, rescale);
         }
-        *self = Self { max, sum: self.sum + sum(simd, scores) as f32 };
+        *self = Self {
+            max,
+            sum: self.sum + sum(simd, scores) as f32,
+        };
     }
 
     /// Divides `output` by the sum of the weights. A row that saw no key gives zeros.
     #[inline(always)]
     pub fn normalize(self, output: &mut [f32]) {
-        if self.sum == 0.0 { output.fill(0.0) } else { scale(output, self.sum.recip()) }
+        if self.sum == 0.0 {
+            output.fill(0.0)
+        } else {
+            scale(output, self.sum.recip())
+        }
     }
 }
 

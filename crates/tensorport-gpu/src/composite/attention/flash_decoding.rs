@@ -31,21 +31,29 @@ pub(super) fn run(plan: &mut Plan<'_>, operands: &Operands<'_>) -> Planned {
     let (rows, value_dim) = (operands.heads() * operands.queries(), operands.value_dim());
     let splits = match operands.keys() {
         ..=UNSPLIT_KEYS => 1,
-        keys => {
-            keys.div_ceil(GROUP_SIZE).min((4 * plan.target.compute_units as usize).div_ceil(rows))
-        }
+        keys => keys
+            .div_ceil(GROUP_SIZE)
+            .min((4 * plan.target.compute_units as usize).div_ceil(rows)),
     };
     let key_vec_size = widest_vector([operands.query, operands.key]);
     let vec_size = widest_vector([operands.value]);
     let column_threads = (value_dim / vec_size).next_power_of_two().max(IN_FLIGHT);
     let pass = |output, partials| {
         let attention = operands.attention([key_vec_size, key_vec_size, vec_size]);
-        let args = DecodingArgs { attention, splits, column_threads, output, partials };
+        let args = DecodingArgs {
+            attention,
+            splits,
+            column_threads,
+            output,
+            partials,
+        };
         Pass::new("flash_decoding", flash_decoding::expand, GROUP_SIZE, args)
             .multiply_adds(operands.work())
     };
     if splits == 1 {
-        let output = operands.output.write(vec_size_or_one([operands.output], vec_size));
+        let output = operands
+            .output
+            .write(vec_size_or_one([operands.output], vec_size));
         return plan.run(pass(Some(output.matrices()), None), rows);
     }
 
@@ -149,7 +157,11 @@ fn attend_split(attention: &Attention, splits: usize, column_threads: usize) -> 
         let weight = (score - new_max).exp();
         row_max = new_max;
         row_sum = row_sum * rescale + weight;
-        weights[thread] = if has_mask { select(is_hidden(score), SKIPPED, weight) } else { weight };
+        weights[thread] = if has_mask {
+            select(is_hidden(score), SKIPPED, weight)
+        } else {
+            weight
+        };
         sync_cube();
 
         #[unroll]
@@ -161,9 +173,15 @@ fn attend_split(attention: &Attention, splits: usize, column_threads: usize) -> 
             for vector in 0..IN_FLIGHT {
                 let key = first + key_threads * vector;
                 let row = start + min(key, count - 1usize);
-                let values = head.value.load(row, min(column, attention.value_dim - vec_size));
+                let values = head
+                    .value
+                    .load(row, min(column, attention.value_dim - vec_size));
                 let key_weight = weights[key];
-                let is_seen = if has_mask { key_weight != SKIPPED } else { key < count };
+                let is_seen = if has_mask {
+                    key_weight != SKIPPED
+                } else {
+                    key < count
+                };
                 #[unroll]
                 for i in 0..vec_size {
                     output[i] = select(is_seen, fma(key_weight, values[i], output[i]), output[i]);
@@ -175,7 +193,15 @@ fn attend_split(attention: &Attention, splits: usize, column_threads: usize) -> 
     reduce_sums(&mut output, key_threads, column_threads, vec_size);
     row_sum = reduce_f32(row_sum, GROUP_SIZE, ReduceOp::Sum);
     let writes = thread < column_threads && column < attention.value_dim;
-    Partial { head, query, row_max, row_sum, output, column, writes }
+    Partial {
+        head,
+        query,
+        row_max,
+        row_sum,
+        output,
+        column,
+        writes,
+    }
 }
 
 #[cube]
@@ -246,6 +272,8 @@ fn combine_splits(args: &Combine) {
             row_max = new_max;
         }
         let position = args.output.position(&args.rows.coordinates(row), column);
-        args.output.memory.store::<f32>(position, sum * normalizer(row_sum));
+        args.output
+            .memory
+            .store::<f32>(position, sum * normalizer(row_sum));
     }
 }

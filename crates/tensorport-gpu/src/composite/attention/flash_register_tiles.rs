@@ -25,14 +25,21 @@ pub(super) fn run(plan: &mut Plan<'_>, operands: &Operands<'_>) -> Planned {
     let slices = operands.value_dim().div_ceil(value_tiles * TILE.0);
     let args = FlashAttentionArgs {
         attention: operands.attention([query.1, key.1, value_vec_size]),
-        output: operands.output.write(vec_size_or_one([operands.output], 4)).matrices(),
+        output: operands
+            .output
+            .write(vec_size_or_one([operands.output], 4))
+            .matrices(),
         slices,
         query_major: query.0,
         key_major: key.0,
         value_tiles,
     };
-    let pass =
-        Pass::new("flash_attention_register_tiles", flash_attention::expand, GROUP_SIZE, args);
+    let pass = Pass::new(
+        "flash_attention_register_tiles",
+        flash_attention::expand,
+        GROUP_SIZE,
+        args,
+    );
     let groups = operands.heads() * operands.queries().div_ceil(TILE.0) * slices;
     plan.run(pass.multiply_adds(operands.work()), groups)
 }
@@ -62,8 +69,11 @@ fn reduce_rows(stage: &mut Stage, own: Quad, #[comptime] op: ReduceOp) -> Quad {
     let mut reduced = stage.quads[first];
     for other in 1usize..THREADS_PER_SIDE {
         let value = stage.quads[first + other];
-        reduced =
-            if comptime![op == ReduceOp::Sum] { reduced + value } else { max(reduced, value) };
+        reduced = if comptime![op == ReduceOp::Sum] {
+            reduced + value
+        } else {
+            max(reduced, value)
+        };
     }
     reduced
 }
@@ -119,7 +129,14 @@ fn accumulate(
         }
         sync_cube();
         if has_weights {
-            stage.put(false, BlockCoord { mn: thread_m, k_block: thread_n % half }, weights);
+            stage.put(
+                false,
+                BlockCoord {
+                    mn: thread_m,
+                    k_block: thread_n % half,
+                },
+                weights,
+            );
         } else {
             stage.put(true, value_coord, &block);
         }
@@ -144,8 +161,14 @@ fn flash_attention(args: &FlashAttention) {
     let head_dim = attention.head_dim;
     let query_coord = block_coord(fetcher(), query_major, TILE);
     let key_coord = block_coord(fetcher(), key_major, TILE);
-    let queries =
-        Panel::new(head.query, first_query, attention.queries, head_dim, query_coord, query_major);
+    let queries = Panel::new(
+        head.query,
+        first_query,
+        attention.queries,
+        head_dim,
+        query_coord,
+        query_major,
+    );
 
     let mut stage = Stage::new(TILE);
     let mut row_max = Quad::new(f32::MIN);
@@ -167,7 +190,10 @@ fn flash_attention(args: &FlashAttention) {
             for row in 0..4usize {
                 let of_row = dots[row];
                 let at = start + thread_column + key;
-                quad.insert(row, attention.score(&head, query + row, at, of_row.extract(key)));
+                quad.insert(
+                    row,
+                    attention.score(&head, query + row, at, of_row.extract(key)),
+                );
             }
             scores[key] = quad;
             new_max = max(new_max, quad);
@@ -221,9 +247,19 @@ fn flash_attention(args: &FlashAttention) {
             let factor = Quad::new(normalizer(row_sum.extract(row)));
             #[unroll]
             for value_tile in 0..value_tiles {
-                let sums = if value_tile == 0 { first_output[row] } else { second_output[row] };
+                let sums = if value_tile == 0 {
+                    first_output[row]
+                } else {
+                    second_output[row]
+                };
                 let column = first_column + thread_column + value_tile * TILE.0;
-                store_quad(&matrix, query + row, column, attention.value_dim, sums * factor);
+                store_quad(
+                    &matrix,
+                    query + row,
+                    column,
+                    attention.value_dim,
+                    sums * factor,
+                );
             }
         }
     }

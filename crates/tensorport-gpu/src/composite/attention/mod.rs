@@ -15,7 +15,11 @@ use operands::{Mask, Masking, Operands};
 
 pub(super) fn attention(plan: &mut Plan<'_>, mask: bool, causal: bool, lengths: bool) -> Planned {
     let mut views = plan.inputs();
-    let masking = Masking { mask: mask.then(|| Mask::of(&views[3])), causal, lengths };
+    let masking = Masking {
+        mask: mask.then(|| Mask::of(&views[3])),
+        causal,
+        lengths,
+    };
     views.push(plan.output(0).permute(&[0, 2, 1, 3])?);
     for views in plan.split(views, 0..1)? {
         let operands = Operands {

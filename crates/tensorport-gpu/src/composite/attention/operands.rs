@@ -72,7 +72,12 @@ impl Operands<'_> {
 
     /// The sizes whose product counts the multiply-adds.
     pub fn work(&self) -> [usize; 4] {
-        [self.heads(), self.queries(), self.keys(), self.head_dim() + self.value_dim()]
+        [
+            self.heads(),
+            self.queries(),
+            self.keys(),
+            self.head_dim() + self.value_dim(),
+        ]
     }
 
     /// The kernel's argument, with these vector sizes.
@@ -150,14 +155,23 @@ impl Attention {
             length = min(length, usize::cast_from(stated));
         }
         let query = self.query.at(&at);
-        Head { query, key: self.key.at(&shared), value: self.value.at(&shared), length, at }
+        Head {
+            query,
+            key: self.key.at(&shared),
+            value: self.value.at(&shared),
+            length,
+            at,
+        }
     }
 
     /// How many of the first keys a query may see.
     pub fn visible(&self, head: &Head, query: usize) -> usize {
         let masking = comptime![self.masking];
         if masking.causal && masking.lengths {
-            min(head.length, max(query + 1usize + head.length, self.queries) - self.queries)
+            min(
+                head.length,
+                max(query + 1usize + head.length, self.queries) - self.queries,
+            )
         } else if masking.causal {
             min(head.length, query + 1usize)
         } else {
@@ -178,7 +192,11 @@ impl Attention {
                 };
                 let position = mask.position(row, min(key, self.keys - 1usize));
                 if comptime![mask.memory.format.dtype == DType::Bool] {
-                    select(mask.memory.get(position).low != 0u32, score, minus_infinity())
+                    select(
+                        mask.memory.get(position).low != 0u32,
+                        score,
+                        minus_infinity(),
+                    )
                 } else {
                     let bias = mask.memory.load::<f32>(position);
                     select(is_hidden(bias), bias, score + bias)
@@ -206,7 +224,10 @@ impl Attention {
     pub fn query_tile(&self, group: usize, #[comptime] tile_queries: usize) -> (usize, usize) {
         let tiles = self.queries.div_ceil(tile_queries);
         if comptime![self.masking.causal] {
-            (group % self.heads.count, (tiles - 1usize - group / self.heads.count) * tile_queries)
+            (
+                group % self.heads.count,
+                (tiles - 1usize - group / self.heads.count) * tile_queries,
+            )
         } else {
             (group / tiles, group % tiles * tile_queries)
         }

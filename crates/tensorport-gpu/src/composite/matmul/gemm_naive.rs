@@ -17,7 +17,10 @@ const K_PER_LANE: usize = 2048;
 pub(super) fn run(plan: &mut Plan<'_>, problem: &Problem) -> Planned {
     let sizes = problem.sizes();
     let lanes = lanes_for(sizes[3], K_PER_LANE);
-    let args = NaiveGemmArgs { gemm: problem.gemm([1; 3]), lanes };
+    let args = NaiveGemmArgs {
+        gemm: problem.gemm([1; 3]),
+        lanes,
+    };
     let pass = Pass::new("gemm_naive", gemm_naive::expand, GROUP_SIZE, args);
     let groups = problem.output.layout.numel().div_ceil(GROUP_SIZE / lanes);
     plan.run(pass.multiply_adds(sizes).loads(sizes), groups)
@@ -32,7 +35,11 @@ arguments! {
 
 #[cube]
 fn element(matrix: &Matrix, row: usize, column: usize, #[comptime] dtype: DType) -> Bits {
-    cast(matrix.memory.get(matrix.position(row, column)), matrix.memory.dtype().comptime(), dtype)
+    cast(
+        matrix.memory.get(matrix.position(row, column)),
+        matrix.memory.dtype().comptime(),
+        dtype,
+    )
 }
 
 #[cube]
@@ -52,13 +59,20 @@ fn gemm_naive(args: &NaiveGemm) {
     for at in range_stepped(lane, gemm.k, args.lanes) {
         let a = element(&lhs, row, at, dtype);
         let b = element(&rhs, column, at, dtype);
-        sum = binary(BinaryOp::Add, sum, binary(BinaryOp::Mul, a, b, dtype), dtype);
+        sum = binary(
+            BinaryOp::Add,
+            sum,
+            binary(BinaryOp::Mul, a, b, dtype),
+            dtype,
+        );
     }
     sum = reduce_bits(sum, args.lanes, ReduceOp::Sum, dtype);
     if ABSOLUTE_POS / args.lanes < count && lane == 0usize {
         sum = gemm.finish_bits(&batch, row, column, sum, dtype);
         let output = gemm.output.at(&batch);
         let stored = output.memory.dtype().comptime();
-        output.memory.set(output.position(row, column), cast(sum, dtype, stored));
+        output
+            .memory
+            .set(output.position(row, column), cast(sum, dtype, stored));
     }
 }

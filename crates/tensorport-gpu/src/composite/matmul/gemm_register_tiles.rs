@@ -17,15 +17,27 @@ pub(super) fn run(plan: &mut Plan<'_>, problem: &Problem) -> Planned {
     let (lhs_major, lhs_vec_size) = Major::of(&problem.lhs);
     let (rhs_major, rhs_vec_size) = Major::of(&problem.rhs);
     let args = TiledGemmArgs {
-        gemm: problem.gemm([lhs_vec_size, rhs_vec_size, vec_size_or_one([&problem.output], 4)]),
+        gemm: problem.gemm([
+            lhs_vec_size,
+            rhs_vec_size,
+            vec_size_or_one([&problem.output], 4),
+        ]),
         tiles_m: m.div_ceil(tile.0),
         tiles_n: n.div_ceil(tile.0),
         tile,
         lhs_major,
         rhs_major,
     };
-    let pass = Pass::new("gemm_register_tiles", gemm_register_tiles::expand, GROUP_SIZE, args);
-    plan.run(pass.multiply_adds(problem.sizes()), tile.tiles(batches, m, n))
+    let pass = Pass::new(
+        "gemm_register_tiles",
+        gemm_register_tiles::expand,
+        GROUP_SIZE,
+        args,
+    );
+    plan.run(
+        pass.multiply_adds(problem.sizes()),
+        tile.tiles(batches, m, n),
+    )
 }
 
 arguments! {
@@ -46,13 +58,22 @@ fn gemm_register_tiles(args: &TiledGemm) {
     let tile = comptime![args.tile];
     let lhs_major = comptime![args.lhs_major];
     let rhs_major = comptime![args.rhs_major];
-    let batch = gemm.batches.coordinates(CUBE_POS / args.tiles_n / args.tiles_m);
+    let batch = gemm
+        .batches
+        .coordinates(CUBE_POS / args.tiles_n / args.tiles_m);
     let first_row = CUBE_POS / args.tiles_n % args.tiles_m * tile.0;
     let first_column = CUBE_POS % args.tiles_n * tile.0;
     let k = gemm.k;
     let lhs_coord = block_coord(fetcher(), lhs_major, tile);
     let rhs_coord = block_coord(fetcher(), rhs_major, tile);
-    let lhs = Panel::new(gemm.lhs.at(&batch), first_row, gemm.m, k, lhs_coord, lhs_major);
+    let lhs = Panel::new(
+        gemm.lhs.at(&batch),
+        first_row,
+        gemm.m,
+        k,
+        lhs_coord,
+        lhs_major,
+    );
     let rhs = gemm.rhs.at(&batch);
     let rhs = Panel::new(rhs, first_column, gemm.n, k, rhs_coord, rhs_major);
     let mut stage = Stage::new(tile);

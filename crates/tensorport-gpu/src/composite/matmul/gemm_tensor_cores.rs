@@ -34,7 +34,10 @@ pub(super) fn run(plan: &mut Plan<'_>, problem: &Problem) -> Planned {
     let groups = |tile_m: usize| batches * m.div_ceil(tile_m) * tiles_n;
     let is_small = m <= 16 || groups(16) <= plan.target.compute_units as usize;
     let tile_m = if is_small { 16 } else { 32 };
-    let warps = k.div_ceil(WARP_K * IN_FLIGHT).next_power_of_two().clamp(4, MOST_SUMS / tile_m);
+    let warps = k
+        .div_ceil(WARP_K * IN_FLIGHT)
+        .next_power_of_two()
+        .clamp(4, MOST_SUMS / tile_m);
     let args = TensorCoreGemmArgs {
         gemm: problem.gemm([VEC_SIZE, VEC_SIZE, 1]),
         tiles_m: m.div_ceil(tile_m),
@@ -42,7 +45,12 @@ pub(super) fn run(plan: &mut Plan<'_>, problem: &Problem) -> Planned {
         tile_m,
         warps,
     };
-    let pass = Pass::new("gemm_tensor_cores", gemm_tensor_cores::expand, warps * WARP, args);
+    let pass = Pass::new(
+        "gemm_tensor_cores",
+        gemm_tensor_cores::expand,
+        warps * WARP,
+        args,
+    );
     plan.run(pass.multiply_adds(problem.sizes()), groups(tile_m))
 }
 
@@ -71,7 +79,9 @@ fn load_vectors(
     #[unroll]
     for eighth in 0..count / 8 {
         let line = min(first + 8 * eighth, lines - 1usize);
-        let words = matrix.memory.load_words(matrix.position(line, min(at_k, k - VEC_SIZE)));
+        let words = matrix
+            .memory
+            .load_words(matrix.position(line, min(at_k, k - VEC_SIZE)));
         let mut vector = Fragment::new(0u32);
         #[unroll]
         for word in 0..4usize {
@@ -131,7 +141,14 @@ fn gemm_tensor_cores(args: &TensorCoreGemm) {
         #[unroll]
         for step in 0..IN_FLIGHT {
             let at_k = start + quad_lane * VEC_SIZE + step * warps * WARP_K;
-            lhs_fragments.push(load_vectors(&lhs, first_row + line, tile_m, gemm.m, at_k, gemm.k));
+            lhs_fragments.push(load_vectors(
+                &lhs,
+                first_row + line,
+                tile_m,
+                gemm.m,
+                at_k,
+                gemm.k,
+            ));
             rhs_fragments.push(load_vectors(
                 &rhs,
                 first_column + line,
@@ -173,15 +190,21 @@ fn gemm_tensor_cores(args: &TensorCoreGemm) {
         for part in 0..warps {
             sum += partials[(row_in_tile + part * tile_m) * PITCH + lane];
         }
-        results[round] =
-            gemm.finish(&batch, min(first_row + row_in_tile, gemm.m - 1usize), column, sum);
+        results[round] = gemm.finish(
+            &batch,
+            min(first_row + row_in_tile, gemm.m - 1usize),
+            column,
+            sum,
+        );
     }
     let output = gemm.output.at(&batch);
     #[unroll]
     for round in 0..tile_m / warps {
         let row = first_row + warp + round * warps;
         if row < gemm.m && first_column + lane < gemm.n {
-            output.memory.store::<f32>(output.position(row, column), results[round]);
+            output
+                .memory
+                .store::<f32>(output.position(row, column), results[round]);
         }
     }
 }

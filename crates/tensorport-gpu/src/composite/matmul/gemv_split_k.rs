@@ -26,11 +26,23 @@ const CACHED_BYTES: usize = 4 << 20;
 pub(super) fn run(plan: &mut Plan<'_>, problem: &Problem) -> Planned {
     let [batches, m, n, k] = problem.sizes();
     // The vectors of the rhs lie along n or along k, whichever is contiguous.
-    let tile_n = if Major::of(&problem.rhs) == (Major::Mn, 4) { 4 } else { 1 };
-    let vec_size = if tile_n > 1 { 1 } else { widest_vector([&problem.lhs, &problem.rhs]) };
+    let tile_n = if Major::of(&problem.rhs) == (Major::Mn, 4) {
+        4
+    } else {
+        1
+    };
+    let vec_size = if tile_n > 1 {
+        1
+    } else {
+        widest_vector([&problem.lhs, &problem.rhs])
+    };
     let is_cached = problem.rhs.dtype.bytes_for(n * k) <= CACHED_BYTES;
     // The sums must fit in half of the least shared memory.
-    let tile_m = if m == 1 || is_cached { 1 } else { (8 / tile_n).min(4) };
+    let tile_m = if m == 1 || is_cached {
+        1
+    } else {
+        (8 / tile_n).min(4)
+    };
     let (tiles_m, tiles_n) = (m.div_ceil(tile_m), n / tile_n);
     let tiles = batches * tiles_m * tiles_n;
     // With tiles enough to fill the GPU, fewer lanes spend less on the reduction.
@@ -39,7 +51,14 @@ pub(super) fn run(plan: &mut Plan<'_>, problem: &Problem) -> Planned {
     let lanes = lanes_for(k / vec_size, IN_FLIGHT).min(enough);
 
     let gemm = problem.gemm([vec_size, vec_size.max(tile_n), 1]);
-    let args = GemvArgs { gemm, tiles_m, tiles_n, lane_bits: lanes.ilog2(), tile_m, tile_n };
+    let args = GemvArgs {
+        gemm,
+        tiles_m,
+        tiles_n,
+        lane_bits: lanes.ilog2(),
+        tile_m,
+        tile_n,
+    };
     let pass = Pass::new("gemv_split_k", gemv_split_k::expand, GROUP_SIZE, args)
         .dependent_launch(DependentLaunch::WaitInBody)
         .multiply_adds(problem.sizes());

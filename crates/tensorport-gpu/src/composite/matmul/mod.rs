@@ -24,7 +24,15 @@ pub(super) fn matmul(plan: &mut Plan<'_>) -> Planned {
     let mut views = [plan.input(0), transposed(&plan.input(1))?, plan.output(0)];
     round_rank(&mut views, 2)?;
     let [lhs, rhs, output] = views;
-    run(plan, Problem { lhs, rhs, terms: Terms::default(), output })
+    run(
+        plan,
+        Problem {
+            lhs,
+            rhs,
+            terms: Terms::default(),
+            output,
+        },
+    )
 }
 
 pub(super) fn linear(
@@ -43,12 +51,23 @@ pub(super) fn linear(
         residual_first: false,
     };
     let (lhs, rhs) = (stacked(plan.input(0))?, stacked(plan.input(1))?);
-    run(plan, Problem { lhs, rhs, terms, output })
+    run(
+        plan,
+        Problem {
+            lhs,
+            rhs,
+            terms,
+            output,
+        },
+    )
 }
 
 fn run(plan: &mut Plan<'_>, problem: Problem) -> Planned {
     if let Some(axis) = problem.axis_to_cut(plan)? {
-        return problem.halves(plan, axis)?.into_iter().try_for_each(|half| run(plan, half));
+        return problem
+            .halves(plan, axis)?
+            .into_iter()
+            .try_for_each(|half| run(plan, half));
     }
     let [batches, m, n, k] = problem.sizes();
     let few_tiles = TileSize::SMALL.tiles(batches, m, n) < plan.target.compute_units as usize;
@@ -64,6 +83,13 @@ fn run(plan: &mut Plan<'_>, problem: Problem) -> Planned {
         gemv_split_k::run(plan, &problem)
     } else {
         let swapped = problem.map_results(transposed)?;
-        gemv_split_k::run(plan, &Problem { lhs: problem.rhs, rhs: problem.lhs, ..swapped })
+        gemv_split_k::run(
+            plan,
+            &Problem {
+                lhs: problem.rhs,
+                rhs: problem.lhs,
+                ..swapped
+            },
+        )
     }
 }

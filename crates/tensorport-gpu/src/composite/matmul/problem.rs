@@ -22,7 +22,12 @@ impl Problem {
     /// The number of batches, m, n and k.
     pub fn sizes(&self) -> [usize; 4] {
         let [m, n] = [2, 1].map(|back| size_from_end(&self.output, back));
-        [self.output.layout.numel() / (m * n), m, n, size_from_end(&self.lhs, 1)]
+        [
+            self.output.layout.numel() / (m * n),
+            m,
+            n,
+            size_from_end(&self.lhs, 1),
+        ]
     }
 
     /// Changes the output and the terms alike.
@@ -41,29 +46,49 @@ impl Problem {
     /// If a view fits no binding, its longest axis among `[batch.., m, n, k]`.
     pub fn axis_to_cut(&self, plan: &Plan<'_>) -> Planned<Option<usize>> {
         let batch_rank = self.output.rank() - 2;
-        let results =
-            [&self.terms.bias, &self.terms.residual].into_iter().flatten().chain([&self.output]);
+        let results = [&self.terms.bias, &self.terms.residual]
+            .into_iter()
+            .flatten()
+            .chain([&self.output]);
         let mut views = [
             (&self.lhs, [batch_rank, batch_rank + 2]),
             (&self.rhs, [batch_rank + 1, batch_rank + 2]),
         ]
         .into_iter()
         .chain(results.map(|view| (view, [batch_rank, batch_rank + 1])));
-        let Some((view, last)) = views.find(|(view, _)| !plan.fits(view)) else { return Ok(None) };
+        let Some((view, last)) = views.find(|(view, _)| !plan.fits(view)) else {
+            return Ok(None);
+        };
         let reach = |&axis: &usize| {
             let size = view.shape()[axis];
             ((size - 1) * view.strides()[axis].unsigned_abs(), size)
         };
-        match (0..view.rank()).filter(|&axis| view.shape()[axis] > 1).max_by_key(reach) {
-            Some(axis) => Ok(Some(if axis < batch_rank { axis } else { last[axis - batch_rank] })),
+        match (0..view.rank())
+            .filter(|&axis| view.shape()[axis] > 1)
+            .max_by_key(reach)
+        {
+            Some(axis) => Ok(Some(if axis < batch_rank {
+                axis
+            } else {
+                last[axis - batch_rank]
+            })),
             None => decline("a binding cannot hold one element"),
         }
     }
 
     pub fn halves(&self, plan: &mut Plan<'_>, axis: usize) -> Planned<[Self; 2]> {
         let batch_rank = self.output.rank() - 2;
-        let size = self.output.shape().get(axis).copied().unwrap_or(self.sizes()[3]);
-        let middle = if size > 256 { (size / 2).next_multiple_of(128) } else { size / 2 };
+        let size = self
+            .output
+            .shape()
+            .get(axis)
+            .copied()
+            .unwrap_or(self.sizes()[3]);
+        let middle = if size > 256 {
+            (size / 2).next_multiple_of(128)
+        } else {
+            size / 2
+        };
         let part = |range: Range<usize>| -> Planned<Self> {
             let cut = |view: &View, own: usize| match axis {
                 _ if axis < batch_rank => view.slice(axis, range.clone()),
@@ -89,11 +114,20 @@ impl Problem {
         let sums = plan.scratch(self.lhs.dtype.compute_dtype(), self.output.shape())?;
         Ok([
             Self {
-                terms: Terms { bias: first.terms.bias, ..Terms::default() },
+                terms: Terms {
+                    bias: first.terms.bias,
+                    ..Terms::default()
+                },
                 output: sums.clone(),
                 ..first
             },
-            Self { terms: Terms { bias: Some(sums), ..second.terms }, ..second },
+            Self {
+                terms: Terms {
+                    bias: Some(sums),
+                    ..second.terms
+                },
+                ..second
+            },
         ])
     }
 
@@ -140,7 +174,10 @@ impl Gemm {
         within.push(row);
         within.push(column);
         let at = joined(batch, within);
-        (self.bias_strides.position(&at), self.residual_strides.position(&at))
+        (
+            self.bias_strides.position(&at),
+            self.residual_strides.position(&at),
+        )
     }
 
     /// Applies the epilogue to a sum.

@@ -39,7 +39,15 @@ impl Problem<'_> {
 
     /// The kernel's argument.
     pub fn convolution(&self) -> ConvolutionArgs {
-        let Self { x, weight, terms, output, windows, groups, transposed } = *self;
+        let Self {
+            x,
+            weight,
+            terms,
+            output,
+            windows,
+            groups,
+            transposed,
+        } = *self;
         let (filter_axis, channel_axis) = if transposed { (1, 0) } else { (0, 1) };
         ConvolutionArgs {
             image: ImageArgs::new(x, 1, windows, transposed),
@@ -90,7 +98,9 @@ impl Convolution {
     /// Applies the epilogue to a sum and stores it, at a position that `pixel_strides` gave.
     pub fn finish(&self, channel: usize, pixel: usize, sum: f32) {
         let position = pixel + channel * self.output_channel_stride;
-        let value = self.epilogue.apply_one(sum, channel * self.bias_stride, position);
+        let value = self
+            .epilogue
+            .apply_one(sum, channel * self.bias_stride, position);
         self.output.store::<f32>(position, value);
     }
 }

@@ -16,7 +16,10 @@ pub(super) fn run(plan: &mut Plan<'_>, problem: &Problem<'_>) -> Planned {
     };
     let work = [problem.output.layout.numel(), problem.k()];
     let pass = Pass::new("conv_direct", conv_direct::expand, GROUP_SIZE, args);
-    plan.run(pass.multiply_adds(work).loads(work), work[0].div_ceil(GROUP_SIZE))
+    plan.run(
+        pass.multiply_adds(work).loads(work),
+        work[0].div_ceil(GROUP_SIZE),
+    )
 }
 
 arguments! {
@@ -45,8 +48,9 @@ fn conv_direct(args: &DirectConv) {
                 for within in image.taps_of(round, unrolled.clone()) {
                     // A tap outside the image reads the first element and drops it.
                     let tap = image.tap(&at, &within);
-                    let value =
-                        image.memory.load::<f32>(input + select(tap.inside, tap.offset, 0usize));
+                    let value = image
+                        .memory
+                        .load::<f32>(input + select(tap.inside, tap.offset, 0usize));
                     let position = weights + convolution.tap_strides.position(&within);
                     let weight = convolution.weight.load::<f32>(position);
                     sum = select(tap.inside, fma(value, weight, sum), sum);

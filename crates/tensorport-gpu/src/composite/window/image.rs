@@ -41,7 +41,12 @@ arguments! {
 
 impl AxisArgs {
     pub fn new(view: &View, axis: usize, window: Window) -> Self {
-        let Window { stride, dilation, padding, .. } = window;
+        let Window {
+            stride,
+            dilation,
+            padding,
+            ..
+        } = window;
         Self {
             size: view.shape()[axis],
             memory_stride: view.stride(axis),
@@ -71,7 +76,10 @@ impl ImageArgs {
     /// For `x [n, c, space..]`.
     pub fn new(x: &View, vec_size: usize, windows: &[Window], transposed: bool) -> Self {
         let reach = |(window, size): (&Window, &usize)| {
-            let margins = window.padding.saturating_mul(2).saturating_add(window.extent());
+            let margins = window
+                .padding
+                .saturating_mul(2)
+                .saturating_add(window.extent());
             size.saturating_mul(window.stride).saturating_add(margins)
         };
         Self {
@@ -83,7 +91,12 @@ impl ImageArgs {
                 .zip(windows)
                 .map(|(axis, &window)| AxisArgs::new(x, axis, window))
                 .collect(),
-            _reach: windows.iter().zip(&x.shape()[2..]).map(reach).max().unwrap_or(0),
+            _reach: windows
+                .iter()
+                .zip(&x.shape()[2..])
+                .map(reach)
+                .max()
+                .unwrap_or(0),
             transposed,
         }
     }
@@ -130,12 +143,20 @@ impl Image {
             inside = inside && source < axis.size;
             padded = padded && source + axis.padding < axis.size + axis.padding * 2usize;
         }
-        Tap { offset, inside, padded }
+        Tap {
+            offset,
+            inside,
+            padded,
+        }
     }
 
     /// In how many rounds [`taps_of`](Self::taps_of) gives the taps.
     pub fn rounds(&self, #[comptime] unrolled: Unrolled) -> usize {
-        if comptime![unrolled.0.is_some()] { 1usize.runtime() } else { self.taps.count }
+        if comptime![unrolled.0.is_some()] {
+            1usize.runtime()
+        } else {
+            self.taps.count
+        }
     }
 
     /// The coordinates of all the taps of a small window, or else of one.

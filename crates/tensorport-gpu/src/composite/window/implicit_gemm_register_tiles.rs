@@ -25,8 +25,13 @@ pub(super) fn run(plan: &mut Plan<'_>, problem: &Problem<'_>) -> Planned {
         tiles_n: n.div_ceil(tile.0),
         tile,
     };
-    let pass = Pass::new("implicit_gemm_register_tiles", implicit_gemm::expand, GROUP_SIZE, args)
-        .multiply_adds([problem.output.layout.numel(), problem.k()]);
+    let pass = Pass::new(
+        "implicit_gemm_register_tiles",
+        implicit_gemm::expand,
+        GROUP_SIZE,
+        args,
+    )
+    .multiply_adds([problem.output.layout.numel(), problem.k()]);
     plan.run(pass, tile.tiles(problem.groups, m, n))
 }
 
@@ -148,7 +153,9 @@ fn implicit_gemm(args: &ImplicitGemm) {
         for i in 0..4usize {
             let number = first + within.1 + i;
             if number < pixels.count {
-                let pixel = convolution.pixel_strides.position(&pixels.coordinates(number));
+                let pixel = convolution
+                    .pixel_strides
+                    .position(&pixels.coordinates(number));
                 for below in 0..4usize {
                     let filter = first_row + within.0 + below;
                     let quad = sums[span * 4usize + below];

@@ -45,7 +45,9 @@ pub(super) fn run(plan: &mut Plan<'_>, problem: &Problem<'_>) -> Planned {
     let Repacked { x, weight, windows } = Repacked::of(plan, problem)?;
     let (shape, filters, vectors) = (problem.output.shape(), problem.filters(), x.shape()[1]);
     let pixels = problem.pixels();
-    let tile = Tile { warps_m: if filters > WARP_TILE { 2 } else { 1 } };
+    let tile = Tile {
+        warps_m: if filters > WARP_TILE { 2 } else { 1 },
+    };
     let tiles =
         filters.div_ceil(tile.filters()) * pixels.iter().product::<usize>().div_ceil(tile.pixels());
 
@@ -60,13 +62,25 @@ pub(super) fn run(plan: &mut Plan<'_>, problem: &Problem<'_>) -> Planned {
     };
     let splits = steps.div_ceil(split_steps);
     let stacked = [&[splits * shape[0]], &shape[1..]].concat();
-    let partials = (splits > 1).then(|| plan.scratch(DType::F32, &stacked)).transpose()?;
+    let partials = (splits > 1)
+        .then(|| plan.scratch(DType::F32, &stacked))
+        .transpose()?;
     let (output, terms) = match &partials {
-        Some(partials) => (partials, &Terms { residual_first: true, ..Terms::default() }),
+        Some(partials) => (
+            partials,
+            &Terms {
+                residual_first: true,
+                ..Terms::default()
+            },
+        ),
         None => (problem.output, problem.terms),
     };
     let plane: usize = shape[2..].iter().product();
-    let vec_size = if (plane | output.layout.offset()).is_multiple_of(4) { 4 } else { 1 };
+    let vec_size = if (plane | output.layout.offset()).is_multiple_of(4) {
+        4
+    } else {
+        1
+    };
 
     let args = ImplicitGemmArgs {
         image: ImageArgs::new(&x, VEC_SIZE, &windows, problem.transposed),
@@ -78,12 +92,22 @@ pub(super) fn run(plan: &mut Plan<'_>, problem: &Problem<'_>) -> Planned {
         steps,
         split_steps,
         output: OutputArgs::new(output, terms, vec_size),
-        config: Config { tile, bundle, dtype: x.dtype },
+        config: Config {
+            tile,
+            bundle,
+            dtype: x.dtype,
+        },
     };
-    let pass = Pass::new("implicit_gemm_tensor_cores", implicit_gemm::expand, THREADS, args);
+    let pass = Pass::new(
+        "implicit_gemm_tensor_cores",
+        implicit_gemm::expand,
+        THREADS,
+        args,
+    );
     plan.run(pass.dependent_launch(DependentLaunch::Off), tiles * splits)?;
-    partials
-        .map_or(Ok(()), |partials| reduce_splits(plan, &partials, problem.output, problem.terms))
+    partials.map_or(Ok(()), |partials| {
+        reduce_splits(plan, &partials, problem.output, problem.terms)
+    })
 }
 
 /// What a group computes: `warps_m` warps lie along the filters, and the rest along the pixels.
@@ -224,9 +248,11 @@ impl ImplicitGemm {
             let image = output.plane.quotient(first_pixel + column);
             let channels = (image + skipped) * output.filters.size + first_filter - image;
             let origin = first_pixel + column + channels * output.plane.size;
-            for start in
-                range_stepped(UNIT_POS as usize / threads_per_row, height, rows * IN_FLIGHT)
-            {
+            for start in range_stepped(
+                UNIT_POS as usize / threads_per_row,
+                height,
+                rows * IN_FLIGHT,
+            ) {
                 let mut results = Sequence::<Array<f32>>::new();
                 #[unroll]
                 for turn in 0..IN_FLIGHT {
@@ -245,7 +271,9 @@ impl ImplicitGemm {
                     let row = start + turn * rows;
                     if row < height {
                         let position = origin + row * output.plane.size;
-                        output.memory.store_vector::<f32>(position, results.index(turn));
+                        output
+                            .memory
+                            .store_vector::<f32>(position, results.index(turn));
                     }
                 }
             }
@@ -262,7 +290,10 @@ fn multiply(sums: &mut Array<f32>, filters: u32, patches: u32, #[comptime] confi
         let mut lhs = Sequence::<Fragment>::new();
         #[unroll]
         for down in 0..WARP_TILE / 16 {
-            lhs.push(ptx::load_fragment(filters + (at_k + 16 * down * VEC_BYTES) as u32, false));
+            lhs.push(ptx::load_fragment(
+                filters + (at_k + 16 * down * VEC_BYTES) as u32,
+                false,
+            ));
         }
         #[unroll]
         for across in 0..WARP_TILE / 16 {
@@ -290,7 +321,10 @@ fn implicit_gemm(args: &ImplicitGemm) {
     #[unroll]
     for round in 0..tile.pixels() / THREADS {
         let pixel = first_pixel + UNIT_POS as usize + round * THREADS;
-        own_pixels.push(args.pixels.coordinates(min(pixel, args.pixels.count - 1usize)));
+        own_pixels.push(
+            args.pixels
+                .coordinates(min(pixel, args.pixels.count - 1usize)),
+        );
     }
     let shared = ptx::reserve(tile.shared_bytes());
     let stage_bytes = (TILE_K * tile.pitch()) as u32;
@@ -321,7 +355,12 @@ fn implicit_gemm(args: &ImplicitGemm) {
             let other = shared + (1u32 - turn) * stage_bytes;
             args.start_step(other, step + 1usize, first_filter, &own_pixels, config);
         }
-        multiply(&mut sums, stage + filters as u32, stage + patches as u32, config);
+        multiply(
+            &mut sums,
+            stage + filters as u32,
+            stage + patches as u32,
+            config,
+        );
     }
 
     sync_cube();

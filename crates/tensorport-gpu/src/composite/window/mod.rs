@@ -28,10 +28,22 @@ pub(super) fn convolve(
     transposed: bool,
 ) -> Planned {
     let inputs = plan.inputs();
-    let terms = &Terms { bias: inputs.get(2).cloned(), residual_first: true, ..Terms::default() };
+    let terms = &Terms {
+        bias: inputs.get(2).cloned(),
+        residual_first: true,
+        ..Terms::default()
+    };
     for views in plan.split(vec![plan.input(0), plan.output(0)], 0..1)? {
         let (x, weight, output) = (&views[0], &inputs[1], &views[1]);
-        let problem = Problem { x, weight, terms, output, windows, groups, transposed };
+        let problem = Problem {
+            x,
+            weight,
+            terms,
+            output,
+            windows,
+            groups,
+            transposed,
+        };
         if implicit_gemm_tensor_cores::suits(plan.target, &problem) {
             implicit_gemm_tensor_cores::run(plan, &problem)?;
         } else if problem.filters() >= FEW_FILTERS || problem.k() > MOST_DIRECT_K {
@@ -54,13 +66,29 @@ pub(super) fn convolve_fused(
 ) -> Planned {
     let (inputs, output) = (plan.inputs(), &plan.output(0));
     let residual = inputs.last().filter(|_| residual).cloned();
-    if residual.as_ref().is_some_and(|residual| !residual.layout.is_dense()) {
+    if residual
+        .as_ref()
+        .is_some_and(|residual| !residual.layout.is_dense())
+    {
         return decline("its residual is not dense");
     }
     let bias = bias.then(|| inputs[2].clone());
-    let terms = &Terms { bias, residual, activation, residual_first: true };
+    let terms = &Terms {
+        bias,
+        residual,
+        activation,
+        residual_first: true,
+    };
     let (x, weight) = (&inputs[0], &inputs[1]);
-    let problem = Problem { x, weight, terms, output, windows, groups, transposed: false };
+    let problem = Problem {
+        x,
+        weight,
+        terms,
+        output,
+        windows,
+        groups,
+        transposed: false,
+    };
     match implicit_gemm_tensor_cores::suits(plan.target, &problem) {
         true => implicit_gemm_tensor_cores::run(plan, &problem),
         false => decline("only the kernel for tensor cores has an epilogue"),

@@ -34,7 +34,8 @@ impl OutputArgs {
 impl Output {
     /// Turns a filter's sums into the values that go to `position`.
     pub fn finish(&self, values: &mut Array<f32>, filter: usize, position: usize) {
-        self.epilogue.apply(values, filter * self.bias_stride, position);
+        self.epilogue
+            .apply(values, filter * self.bias_stride, position);
     }
 }
 
@@ -53,7 +54,10 @@ pub(super) fn reduce_splits(
         output: OutputArgs::new(output, terms, 1),
     };
     let pass = Pass::new("split_k_reduce", split_k_reduce::expand, GROUP_SIZE, args);
-    plan.run(pass.dependent_launch(DependentLaunch::Off), count.div_ceil(GROUP_SIZE))
+    plan.run(
+        pass.dependent_launch(DependentLaunch::Off),
+        count.div_ceil(GROUP_SIZE),
+    )
 }
 
 arguments! {

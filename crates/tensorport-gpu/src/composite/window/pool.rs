@@ -16,7 +16,9 @@ const WORTH_SHARING: usize = 1 << 15;
 const CHANNELS_PER_THREAD: usize = 4;
 
 pub(in crate::composite) fn pool(plan: &mut Plan<'_>, op: PoolOp, windows: &[Window]) -> Planned {
-    let taps = windows.iter().fold(1, |taps, window| window.size.saturating_mul(taps));
+    let taps = windows
+        .iter()
+        .fold(1, |taps, window| window.size.saturating_mul(taps));
     if taps > MOST_TAPS {
         return decline("its window is too large for one thread");
     }
@@ -38,7 +40,10 @@ pub(in crate::composite) fn pool(plan: &mut Plan<'_>, op: PoolOp, windows: &[Win
         let pass = Pass::new("pool_windows", pool_windows::expand, GROUP_SIZE, args)
             .dependent_launch(DependentLaunch::Off)
             .loads([output.layout.numel(), taps]);
-        plan.run(pass, (output.layout.numel() / channels).div_ceil(GROUP_SIZE))?;
+        plan.run(
+            pass,
+            (output.layout.numel() / channels).div_ceil(GROUP_SIZE),
+        )?;
     }
     Ok(())
 }
@@ -70,7 +75,10 @@ fn pool_windows(args: &Pool) {
         #[unroll]
         for _channel in 0..channels {
             let identity = constant(comptime![reduce_op(op).identity(dtype)]);
-            identities.push(Bits { low: opaque(identity.low), high: identity.high });
+            identities.push(Bits {
+                low: opaque(identity.low),
+                high: identity.high,
+            });
         }
         let mut results = identities;
         let mut count = 0u32;
@@ -89,7 +97,12 @@ fn pool_windows(args: &Pool) {
         for i in 0..channels {
             let mut result = results[i];
             if comptime![op != PoolOp::Max] {
-                result = binary(BinaryOp::Div, result, cast(word(count), DType::U32, dtype), dtype);
+                result = binary(
+                    BinaryOp::Div,
+                    result,
+                    cast(word(count), DType::U32, dtype),
+                    dtype,
+                );
             }
             let further = at[1usize] * (channels - 1) + i;
             let position = args.strides.position(&at) + further * args.strides.per_axis[1usize];
@@ -99,7 +112,11 @@ fn pool_windows(args: &Pool) {
 }
 
 fn reduce_op(op: PoolOp) -> ReduceOp {
-    if op == PoolOp::Max { ReduceOp::Max } else { ReduceOp::Sum }
+    if op == PoolOp::Max {
+        ReduceOp::Max
+    } else {
+        ReduceOp::Sum
+    }
 }
 
 /// A tap outside the image reads the channel's first element and drops it, so nothing branches.
@@ -113,13 +130,33 @@ fn accumulate(
 ) -> Bits {
     let stored = memory.dtype().comptime();
     let dtype = stored.compute_dtype();
-    let value = cast(memory.get(channel + select(tap.inside, tap.offset, 0usize)), stored, dtype);
-    choose(tap.inside, binary(comptime![reduce_op(op).binary()], so_far, value, dtype), so_far)
+    let value = cast(
+        memory.get(channel + select(tap.inside, tap.offset, 0usize)),
+        stored,
+        dtype,
+    );
+    choose(
+        tap.inside,
+        binary(comptime![reduce_op(op).binary()], so_far, value, dtype),
+        so_far,
+    )
 }
 
 /// What a tap adds to an average's divisor.
 #[cube]
 fn weight_of(tap: &Tap, #[comptime] op: PoolOp) -> u32 {
-    let count_include_pad = comptime![op == PoolOp::Average { count_include_pad: true }];
-    select(if count_include_pad { tap.padded } else { tap.inside }, 1u32, 0u32)
+    let count_include_pad = comptime![
+        op == PoolOp::Average {
+            count_include_pad: true
+        }
+    ];
+    select(
+        if count_include_pad {
+            tap.padded
+        } else {
+            tap.inside
+        },
+        1u32,
+        0u32,
+    )
 }

@@ -12,8 +12,17 @@ use crate::shader::{Bits, Memory, Shape, Strides, choose, word};
 use cubecl::prelude::*;
 use tensorport_core::{Region, op::Window};
 
-const ONE_TAP: Window = Window { size: 1, stride: 1, padding: 0, dilation: 1 };
-const CHANNELS: Window = Window { size: VEC_SIZE, stride: VEC_SIZE, ..ONE_TAP };
+const ONE_TAP: Window = Window {
+    size: 1,
+    stride: 1,
+    padding: 0,
+    dilation: 1,
+};
+const CHANNELS: Window = Window {
+    size: VEC_SIZE,
+    stride: VEC_SIZE,
+    ..ONE_TAP
+};
 
 /// The same convolution, between operands whose elements are vectors, on a last axis. The weight is
 /// `[vectors, taps.., filters]` in memory.
@@ -27,22 +36,38 @@ impl Repacked {
     /// A vector holds channels. Where those are so few that it would be mostly zeros, as in a
     /// network's first layer, it holds one line of a window.
     pub fn of(plan: &mut Plan<'_>, problem: &Problem<'_>) -> Planned<Self> {
-        let Problem { x, weight, output, transposed, .. } = *problem;
+        let Problem {
+            x,
+            weight,
+            output,
+            transposed,
+            ..
+        } = *problem;
         let (mut windows, last, channels) = (problem.windows.to_vec(), x.rank() - 1, x.shape()[1]);
         let line = windows[last - 2];
         if !transposed && (2 * channels..=VEC_SIZE).contains(&line.size) {
             windows[last - 2] = ONE_TAP;
-            let taps = Window { size: line.size, ..ONE_TAP };
+            let taps = Window {
+                size: line.size,
+                ..ONE_TAP
+            };
             let weight = pack(plan, "vectors of taps", weight, last, taps, 1)?;
             let x = gather(plan, x, last, line, output.shape()[last], false)?;
             return Ok(Self { x, weight, windows });
         }
         let (mut order, count) = (Vec::from_iter(0..=last), channels.div_ceil(VEC_SIZE));
         order.swap(0, usize::from(transposed));
-        let form =
-            if transposed { "vectors of the first axis" } else { "vectors of the second axis" };
+        let form = if transposed {
+            "vectors of the first axis"
+        } else {
+            "vectors of the second axis"
+        };
         let weight = pack(plan, form, &weight.permute(&order)?, 1, CHANNELS, count)?;
-        Ok(Self { x: gather(plan, x, 1, CHANNELS, count, false)?, weight, windows })
+        Ok(Self {
+            x: gather(plan, x, 1, CHANNELS, count, false)?,
+            weight,
+            windows,
+        })
     }
 }
 
@@ -59,7 +84,10 @@ fn pack(
         let vectors = gather(plan, weight, axis, window, count, true)?;
         let mut strides = vectors.strides()[..weight.rank()].to_vec();
         strides.rotate_right(1);
-        Ok((vectors, Region::blocked(&weight.layout, axis, VEC_SIZE, &strides)?))
+        Ok((
+            vectors,
+            Region::blocked(&weight.layout, axis, VEC_SIZE, &strides)?,
+        ))
     })
 }
 
@@ -87,13 +115,19 @@ fn gather(
         output: vectors.as_bits().write(VEC_SIZE),
         output_strides,
         shape,
-        _reach: window.padding.saturating_mul(2).saturating_add(view.shape()[axis] + VEC_SIZE),
+        _reach: window
+            .padding
+            .saturating_mul(2)
+            .saturating_add(view.shape()[axis] + VEC_SIZE),
         axis,
         taps: window.size,
     };
     let pass = Pass::new("repack_vectors", repack_vectors::expand, GROUP_SIZE, args)
         .dependent_launch(DependentLaunch::Off);
-    plan.run(pass, (vectors.layout.numel() / VEC_SIZE).div_ceil(GROUP_SIZE))?;
+    plan.run(
+        pass,
+        (vectors.layout.numel() / VEC_SIZE).div_ceil(GROUP_SIZE),
+    )?;
     Ok(vectors)
 }
 
@@ -125,13 +159,15 @@ fn repack_vectors(args: &Repack) {
         for i in 0..VEC_SIZE {
             if comptime![i < taps] {
                 let source = along.source(at[axis], i, false);
-                let value =
-                    args.input.get(origin + min(source, along.size - 1usize) * along.memory_stride);
+                let value = args
+                    .input
+                    .get(origin + min(source, along.size - 1usize) * along.memory_stride);
                 values.push(choose(source < along.size, value, word(0u32)));
             } else {
                 values.push(word(0u32));
             }
         }
-        args.output.store_bits(args.output_strides.position(&at), &values);
+        args.output
+            .store_bits(args.output_strides.position(&at), &values);
     }
 }

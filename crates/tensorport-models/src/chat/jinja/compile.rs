@@ -30,7 +30,10 @@ pub(crate) struct Program {
 impl Program {
     pub(crate) fn compile(source: &str) -> Result<Self> {
         let compiled = Compiled::try_new(source::translate(source)?, |source| compile(source))?;
-        Ok(Self { literals: Literals::of(compiled.borrow_owner())?, compiled })
+        Ok(Self {
+            literals: Literals::of(compiled.borrow_owner())?,
+            compiled,
+        })
     }
 
     pub(crate) fn source(&self) -> &str {
@@ -58,8 +61,13 @@ fn compile(source: &str) -> Result<Code<'_>> {
     let mut generator = CodeGenerator::new(NAME, source);
     generator.compile_stmt(&machinery::parse(source, NAME, source::syntax()?)?);
     let (main, blocks) = generator.finish();
-    let blocks = blocks.iter().map(|(&name, block)| Ok((name, rewrite(block)?)));
-    Ok(Code { main: rewrite(&main)?, blocks: blocks.collect::<Result<_>>()? })
+    let blocks = blocks
+        .iter()
+        .map(|(&name, block)| Ok((name, rewrite(block)?)));
+    Ok(Code {
+        main: rewrite(&main)?,
+        blocks: blocks.collect::<Result<_>>()?,
+    })
 }
 
 fn rewrite<'a>(code: &Instructions<'a>) -> Result<Instructions<'a>> {
@@ -141,10 +149,12 @@ fn in_python<'a>(code: &[&Instruction<'a>], index: usize) -> Vec<Instruction<'a>
         build @ BuildMacro(..) => vec![build, apply("(macro)", 1)],
         // MiniJinja's macros miss an outer variable that they also set, as in `set n = n + 1`.
         GetClosure if let [_, _, BuildMacro(_, start, _), ..] = code[index..] => {
-            let reads = code[*start as usize..index].iter().filter_map(|it| match it {
-                Lookup(name) => Some(Enclose(name)),
-                _ => None,
-            });
+            let reads = code[*start as usize..index]
+                .iter()
+                .filter_map(|it| match it {
+                    Lookup(name) => Some(Enclose(name)),
+                    _ => None,
+                });
             reads.chain([GetClosure]).collect()
         }
         // With nothing to cycle through, `loop.cycle()` would divide by zero.

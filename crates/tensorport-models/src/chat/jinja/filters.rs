@@ -21,8 +21,16 @@ pub(super) fn register(jinja: &mut Environment<'static>) {
     add_filter(jinja, "d", default);
     add_filter(jinja, "int", |state, args| {
         let [value, default, base] = bind(args, ["value", "default", "base"])?;
-        let default = if default.is_undefined() { 0.into() } else { default };
-        if value.as_str().and_then(|it| it.trim().parse().ok()).is_some_and(f64::is_infinite) {
+        let default = if default.is_undefined() {
+            0.into()
+        } else {
+            default
+        };
+        if value
+            .as_str()
+            .and_then(|it| it.trim().parse().ok())
+            .is_some_and(f64::is_infinite)
+        {
             return Ok(default);
         }
         let base = given(&base).cloned().map(u32::try_from).transpose()?;
@@ -36,7 +44,11 @@ pub(super) fn register(jinja: &mut Environment<'static>) {
     });
     add_filter(jinja, "float", |state, args| {
         let [value, default] = bind(args, ["value", "default"])?;
-        let default = if default.is_undefined() { 0.0.into() } else { default };
+        let default = if default.is_undefined() {
+            0.0.into()
+        } else {
+            default
+        };
         builtin::float(
             state,
             &numeral(value, 10)?,
@@ -46,34 +58,45 @@ pub(super) fn register(jinja: &mut Environment<'static>) {
     });
 
     jinja.add_test("mapping", is_dict);
-    jinja.add_test("iterable", |it: &Value| is_sequence(it) || it.kind() == ValueKind::Iterable);
+    jinja.add_test("iterable", |it: &Value| {
+        is_sequence(it) || it.kind() == ValueKind::Iterable
+    });
     jinja.add_test("sequence", is_sequence);
     jinja.add_test("callable", |it: &Value| match it.kind() {
         ValueKind::Undefined | ValueKind::Plain => true,
-        _ => it.as_object().is_some_and(|object| object.type_name().ends_with("Macro")),
+        _ => it
+            .as_object()
+            .is_some_and(|object| object.type_name().ends_with("Macro")),
     });
 }
 
 /// Whatever has a length and items counts.
 fn is_sequence(value: &Value) -> bool {
-    matches!(value.kind(), ValueKind::Undefined | ValueKind::String | ValueKind::Seq)
-        || is_dict(value)
+    matches!(
+        value.kind(),
+        ValueKind::Undefined | ValueKind::String | ValueKind::Seq
+    ) || is_dict(value)
 }
 
 fn default(_: &mut State<'_, '_>, args: &mut [Value]) -> Result {
     let [value, default, boolean] = bind(args, ["value", "default_value", "boolean"])?;
-    Ok(match value.is_undefined() || (boolean.is_true() && !value.is_true()) {
-        true if default.is_undefined() => "".into(),
-        true => default,
-        false => value,
-    })
+    Ok(
+        match value.is_undefined() || (boolean.is_true() && !value.is_true()) {
+            true if default.is_undefined() => "".into(),
+            true => default,
+            false => value,
+        },
+    )
 }
 
 /// What `int` or `float` parses. Python allows an underscore between two digits.
 fn numeral(value: Value, base: u32) -> Result {
     let is_digit = |char: char| char.is_digit(base.clamp(10, 36));
     let joins_digits = |pair: &[&str]| pair[0].ends_with(is_digit) && pair[1].starts_with(is_digit);
-    match value.as_str().map(|text| text.trim_matches(strings::is_space)) {
+    match value
+        .as_str()
+        .map(|text| text.trim_matches(strings::is_space))
+    {
         Some(text)
             if !text.is_ascii() && text.chars().all(|it| it.is_ascii() || it.is_numeric()) =>
         {
@@ -107,9 +130,12 @@ fn add_text_filter(
 }
 
 fn register_text_filters(jinja: &mut Environment<'static>) {
-    for (name, method) in
-        [("trim", "strip"), ("lower", "lower"), ("upper", "upper"), ("capitalize", "capitalize")]
-    {
+    for (name, method) in [
+        ("trim", "strip"),
+        ("lower", "lower"),
+        ("upper", "upper"),
+        ("capitalize", "capitalize"),
+    ] {
         add_text_filter(jinja, name, move |state, args| {
             strings::call(state, &args[0], method, &args[1..])
         });
@@ -119,20 +145,35 @@ fn register_text_filters(jinja: &mut Environment<'static>) {
             print::html(state, &args[0]).map(Value::from_safe_string)
         });
     }
-    add_text_filter(jinja, "format", |state, args| format::printf(state, &args[0], &args[1..]));
+    add_text_filter(jinja, "format", |state, args| {
+        format::printf(state, &args[0], &args[1..])
+    });
     add_text_filter(jinja, "string", |_, args| Ok(args[0].clone()));
-    add_text_filter(jinja, "title", |_, args| Ok(builtin::title(string(&args[0])?.into()).into()));
-    add_text_filter(jinja, "safe", |_, args| Ok(builtin::safe(string(&args[0])?.into())));
+    add_text_filter(jinja, "title", |_, args| {
+        Ok(builtin::title(string(&args[0])?.into()).into())
+    });
+    add_text_filter(jinja, "safe", |_, args| {
+        Ok(builtin::safe(string(&args[0])?.into()))
+    });
     add_text_filter(jinja, "striptags", |_, args| {
         Ok(contrib::striptags(string(&args[0])?.into()).into())
     });
     add_text_filter(jinja, "center", |state, args| {
         let [text, width] = bind(args, ["value", "width"])?;
-        strings::call(state, &text, "center", &[integer(&width)?.unwrap_or(80).into()])
+        strings::call(
+            state,
+            &text,
+            "center",
+            &[integer(&width)?.unwrap_or(80).into()],
+        )
     });
     add_text_filter(jinja, "replace", |state, args| {
         let [text, old, new, count] = bind(args, ["s", "old", "new", "count"])?;
-        let args = [print::str(state, &old)?.into(), print::str(state, &new)?.into(), count];
+        let args = [
+            print::str(state, &old)?.into(),
+            print::str(state, &new)?.into(),
+            count,
+        ];
         strings::call(state, &string(&text)?.into(), "replace", &args)
     });
     add_text_filter(jinja, "wordcount", |_, args| {
@@ -153,11 +194,16 @@ fn indent(state: &mut State<'_, '_>, args: &mut [Value]) -> Result {
         None => repeat(state, " ", integer(&width)?.unwrap_or(4))?,
     };
     let text = format!("{}\n", string(&text)?);
-    let lines = strings::lines(&text, false).enumerate().map(|(index, line)| {
-        let is_indented =
-            if index == 0 { first.is_true() } else { blank.is_true() || !line.is_empty() };
-        Ok(repeat(state, &indent, is_indented.into())? + line)
-    });
+    let lines = strings::lines(&text, false)
+        .enumerate()
+        .map(|(index, line)| {
+            let is_indented = if index == 0 {
+                first.is_true()
+            } else {
+                blank.is_true() || !line.is_empty()
+            };
+            Ok(repeat(state, &indent, is_indented.into())? + line)
+        });
     Ok(lines.collect::<Result<Vec<_>>>()?.join("\n").into())
 }
 
@@ -175,15 +221,35 @@ fn register_sequence_filters(jinja: &mut Environment<'static>) {
     ] {
         add_filter(jinja, name, move |state, args| {
             let items = filter.call(state, args)?;
-            if items.kind() == ValueKind::String { Ok(items) } else { generator(state, &items) }
+            if items.kind() == ValueKind::String {
+                Ok(items)
+            } else {
+                generator(state, &items)
+            }
         });
     }
     for (name, filter, parameters) in [
         ("list", Value::from_function(builtin::list), &[][..]),
-        ("sort", Value::from_function(builtin::sort), &["reverse", "case_sensitive", "attribute"]),
-        ("dictsort", Value::from_function(builtin::dictsort), &["case_sensitive", "by", "reverse"]),
-        ("min", Value::from_function(builtin::min), &["case_sensitive", "attribute"]),
-        ("max", Value::from_function(builtin::max), &["case_sensitive", "attribute"]),
+        (
+            "sort",
+            Value::from_function(builtin::sort),
+            &["reverse", "case_sensitive", "attribute"],
+        ),
+        (
+            "dictsort",
+            Value::from_function(builtin::dictsort),
+            &["case_sensitive", "by", "reverse"],
+        ),
+        (
+            "min",
+            Value::from_function(builtin::min),
+            &["case_sensitive", "attribute"],
+        ),
+        (
+            "max",
+            Value::from_function(builtin::max),
+            &["case_sensitive", "attribute"],
+        ),
     ] {
         add_filter(jinja, name, move |state, args| {
             iterable(&args[0])?;
@@ -207,8 +273,13 @@ fn register_sequence_filters(jinja: &mut Environment<'static>) {
             items = state.apply_filter("map", &[items, attribute.into()])?;
         }
         let text_of = |item: &Value| print::str(state, item).map(Into::into);
-        Ok(strings::join(state, &print::str(state, &separator)?, iterable(&items)?, text_of)?
-            .into())
+        Ok(strings::join(
+            state,
+            &print::str(state, &separator)?,
+            iterable(&items)?,
+            text_of,
+        )?
+        .into())
     });
 }
 
@@ -227,14 +298,20 @@ fn map(state: &mut State<'_, '_>, items: Value, args: Rest<ValueOrKwargs>) -> Re
     let mut args = args.into_values();
     let apply = |item| {
         args[0] = item;
-        state.consume_fuel(1).and_then(|()| state.apply_filter(&filter, &args))
+        state
+            .consume_fuel(1)
+            .and_then(|()| state.apply_filter(&filter, &args))
     };
     items.try_iter()?.map(apply).collect()
 }
 
 /// MiniJinja would take none for an empty list.
 fn iterable(value: &Value) -> Result<&Value> {
-    if value.is_none() { Err(invalid("none is not iterable")) } else { Ok(value) }
+    if value.is_none() {
+        Err(invalid("none is not iterable"))
+    } else {
+        Ok(value)
+    }
 }
 
 /// A filter's operand and arguments, for one that takes its `parameters` only by keyword.
@@ -244,7 +321,11 @@ fn by_keyword(args: &[Value], parameters: &[&str]) -> Result<Vec<Value>> {
         return Err(ErrorKind::TooManyArguments.into());
     }
     let mut named = Vec::from_iter(parameters.iter().copied().zip(positional.iter().cloned()));
-    named.extend(keywords.args().map(|name| (name, keywords.peek(name).unwrap_or_default())));
+    named.extend(
+        keywords
+            .args()
+            .map(|name| (name, keywords.peek(name).unwrap_or_default())),
+    );
     let keywords = (!named.is_empty()).then(|| Kwargs::from_iter(named).into());
     Ok([operand.clone()].into_iter().chain(keywords).collect())
 }

@@ -12,23 +12,39 @@ pub(super) fn printf(state: &mut State<'_, '_>, format: &Value, args: &[Value]) 
     let args = map_arguments(args, |value| match has_names && is_dict(value) {
         true => {
             let entry = |key: Value| Ok((key.clone(), printed(state, &value.get_item(&key)?)?));
-            value.try_iter()?.map(entry).collect::<Result<Vec<_>>>().map(Value::from_pairs)
+            value
+                .try_iter()?
+                .map(entry)
+                .collect::<Result<Vec<_>>>()
+                .map(Value::from_pairs)
         }
         false => printed(state, value),
     })?;
-    filters::format(state, format, Rest(args.into_iter().map(ValueOrKwargs::from).collect()))
+    filters::format(
+        state,
+        format,
+        Rest(args.into_iter().map(ValueOrKwargs::from).collect()),
+    )
 }
 
 /// The `format` method.
 pub(super) fn fields(state: &mut State<'_, '_>, format: &Value, args: &[Value]) -> Result {
     let unescaped = string(format)?.replace("{{", "");
-    for field in unescaped.split('{').skip(1).filter_map(|it| it.split('}').next()) {
+    for field in unescaped
+        .split('{')
+        .skip(1)
+        .filter_map(|it| it.split('}').next())
+    {
         let (name, spec) = field.split_once(':').unwrap_or((field, ""));
         if name.contains(['.', '[']) {
-            return Err(invalid(format!("the field `{name}` cannot look inside its argument")));
+            return Err(invalid(format!(
+                "the field `{name}` cannot look inside its argument"
+            )));
         }
         // MiniJinja would allocate any width.
-        let sizes = spec.split(|it: char| !it.is_ascii_digit()).filter_map(|it| it.parse().ok());
+        let sizes = spec
+            .split(|it: char| !it.is_ascii_digit())
+            .filter_map(|it| it.parse().ok());
         pay_for_bytes(state, sizes.max().unwrap_or(0))?;
     }
     let args = map_arguments(args, |value| printed(state, value))?;
@@ -36,5 +52,9 @@ pub(super) fn fields(state: &mut State<'_, '_>, format: &Value, args: &[Value]) 
 }
 
 fn printed(state: &State<'_, '_>, value: &Value) -> Result {
-    Ok(if value.as_object().is_some() { print::str(state, value)?.into() } else { value.clone() })
+    Ok(if value.as_object().is_some() {
+        print::str(state, value)?.into()
+    } else {
+        value.clone()
+    })
 }

@@ -14,9 +14,12 @@ pub(crate) struct Raised;
 
 pub(super) fn register(jinja: &mut Environment<'static>) {
     jinja.remove_global("debug");
-    jinja.add_function("raise_exception", |state: &State<'_, '_>, message: &Value| -> Result {
-        Err(invalid(print::str(state, message)?).with_source(Raised))
-    });
+    jinja.add_function(
+        "raise_exception",
+        |state: &State<'_, '_>, message: &Value| -> Result {
+            Err(invalid(print::str(state, message)?).with_source(Raised))
+        },
+    );
     jinja.add_function("strftime_now", strftime_now);
     jinja.add_function("dict", dict);
     jinja.add_function("namespace", |entries: Option<Value>, keywords: Kwargs| {
@@ -30,7 +33,9 @@ fn dict(entries: Option<Value>, keywords: Kwargs) -> Result {
     let entries = match entries {
         Some(pairs) if !is_dict(&pairs) => {
             let entry = |pair: Value| Ok((pair.get_item_by_index(0)?, pair.get_item_by_index(1)?));
-            Some(Value::from_pairs(pairs.try_iter()?.map(entry).collect::<Result<Vec<_>>>()?))
+            Some(Value::from_pairs(
+                pairs.try_iter()?.map(entry).collect::<Result<Vec<_>>>()?,
+            ))
         }
         entries => entries,
     };
@@ -39,9 +44,14 @@ fn dict(entries: Option<Value>, keywords: Kwargs) -> Result {
 
 /// Python's `datetime.now()` is the local time, in microseconds and with no zone.
 fn strftime_now(format: &str) -> Result<String> {
-    let translate = |part: &str| part.replace("%f", "%6f").replace("%z", "").replace("%Z", "");
+    let translate = |part: &str| {
+        part.replace("%f", "%6f")
+            .replace("%z", "")
+            .replace("%Z", "")
+    };
     let format = Vec::from_iter(format.split("%%").map(translate)).join("%%");
     let config = Config::new().custom(PosixCustom::new()).lenient(true);
     let now = BrokenDownTime::from(&ZonedDateTime::now());
-    now.to_string_with_config(&config, format).map_err(|error| invalid(error.to_string()))
+    now.to_string_with_config(&config, format)
+        .map_err(|error| invalid(error.to_string()))
 }

@@ -24,7 +24,11 @@ impl Object for Macro {
 
     fn call(self: &Arc<Self>, state: &mut State<'_, '_>, args: &[Value]) -> Result {
         let wrap = |it: &Value| {
-            Ok(if it.is_undefined() { Value::from_object(Undefined) } else { it.clone() })
+            Ok(if it.is_undefined() {
+                Value::from_object(Undefined)
+            } else {
+                it.clone()
+            })
         };
         self.0.call(state, &map_arguments(args, wrap)?)
     }
@@ -32,9 +36,11 @@ impl Object for Macro {
 
 pub(super) fn register(jinja: &mut Environment<'static>) {
     jinja.add_filter("(macro)", |value: Value| Value::from_object(Macro(value)));
-    jinja.add_filter("(argument)", |value: Value| match value.downcast_object_ref() {
-        Some(Undefined) => Value::UNDEFINED,
-        None => value,
+    jinja.add_filter("(argument)", |value: Value| {
+        match value.downcast_object_ref() {
+            Some(Undefined) => Value::UNDEFINED,
+            None => value,
+        }
     });
 }
 
@@ -42,7 +48,9 @@ pub(super) fn register(jinja: &mut Environment<'static>) {
 pub(super) fn bindings(code: &[&Instruction<'_>]) -> Result<BTreeSet<usize>> {
     let mut bindings = BTreeSet::new();
     for pair in code.windows(2) {
-        let [LoadConst(parameters), BuildMacro(_, start, _)] = pair else { continue };
+        let [LoadConst(parameters), BuildMacro(_, start, _)] = pair else {
+            continue;
+        };
         let parameters = Vec::from_iter(parameters.try_iter()?);
         let mut unbound = parameters.len();
         for (index, instruction) in code.iter().enumerate().skip(*start as usize) {
@@ -54,7 +62,9 @@ pub(super) fn bindings(code: &[&Instruction<'_>]) -> Result<BTreeSet<usize>> {
                 }
                 // MiniJinja binds the last parameter first.
                 Lookup(name) | CallFunction(name, _) if parameters.contains(&(*name).into()) => {
-                    return Err(invalid(format!("a default cannot use the parameter `{name}`")));
+                    return Err(invalid(format!(
+                        "a default cannot use the parameter `{name}`"
+                    )));
                 }
                 _ => {}
             }

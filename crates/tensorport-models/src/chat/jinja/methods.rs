@@ -36,9 +36,11 @@ pub(super) fn bound(value: &Value, name: &str) -> Option<Value> {
         _ => &[],
     };
     let (value, name) = (value.clone(), *names.iter().find(|it| **it == name)?);
-    Some(Value::from_function(move |state: &mut State<'_, '_>, args: Rest<ValueOrKwargs>| {
-        call(state, &value, name, &args.into_values())
-    }))
+    Some(Value::from_function(
+        move |state: &mut State<'_, '_>, args: Rest<ValueOrKwargs>| {
+            call(state, &value, name, &args.into_values())
+        },
+    ))
 }
 
 pub(super) fn call(state: &mut State<'_, '_>, value: &Value, name: &str, args: &[Value]) -> Result {
@@ -53,7 +55,9 @@ pub(super) fn call(state: &mut State<'_, '_>, value: &Value, name: &str, args: &
         (ValueKind::Seq, "index") => {
             let [wanted] = bind(args, ["value"])?;
             let index = value.try_iter()?.position(|item| item == wanted);
-            index.map(Value::from).ok_or_else(|| invalid("the value is not in the list"))
+            index
+                .map(Value::from)
+                .ok_or_else(|| invalid("the value is not in the list"))
         }
         _ => pycompat::unknown_method_callback(state, value, name, args),
     }

@@ -49,7 +49,10 @@ fn bind<const N: usize>(args: &[Value], names: [&str; N]) -> Result<[Value; N]> 
     }
     let keyword = |name| keywords.get::<Value>(name).unwrap_or_default();
     let bound = std::array::from_fn(|index| {
-        positional.get(index).cloned().unwrap_or_else(|| keyword(names[index]))
+        positional
+            .get(index)
+            .cloned()
+            .unwrap_or_else(|| keyword(names[index]))
     });
     keywords.assert_all_used().map(|()| bound)
 }
@@ -60,7 +63,11 @@ fn map_arguments(args: &[Value], change: impl Fn(&Value) -> Result) -> Result<Ve
         true => {
             let keywords = Kwargs::try_from(value.clone())?;
             let entry = |name| Ok((name, change(&value.get_attr(name)?)?));
-            keywords.args().map(entry).collect::<Result<Kwargs>>().map(Value::from)
+            keywords
+                .args()
+                .map(entry)
+                .collect::<Result<Kwargs>>()
+                .map(Value::from)
         }
         false => change(value),
     };
@@ -73,9 +80,12 @@ fn add_filter(
     name: &'static str,
     filter: impl Fn(&mut State<'_, '_>, &mut [Value]) -> Result + Send + Sync + 'static,
 ) {
-    jinja.add_filter(name, move |state: &mut State<'_, '_>, args: Rest<ValueOrKwargs>| {
-        filter(state, &mut args.into_values())
-    });
+    jinja.add_filter(
+        name,
+        move |state: &mut State<'_, '_>, args: Rest<ValueOrKwargs>| {
+            filter(state, &mut args.into_values())
+        },
+    );
 }
 
 fn invalid(reason: impl Into<String>) -> Error {
@@ -88,7 +98,9 @@ fn given(value: &Value) -> Option<&Value> {
 }
 
 fn string(value: &Value) -> Result<&str> {
-    value.as_str().ok_or_else(|| invalid(format!("expected a string, not {}", value.kind())))
+    value
+        .as_str()
+        .ok_or_else(|| invalid(format!("expected a string, not {}", value.kind())))
 }
 
 fn integer(value: &Value) -> Result<Option<i64>> {
@@ -97,7 +109,9 @@ fn integer(value: &Value) -> Result<Option<i64>> {
 
 /// MiniJinja counts namespaces, loops and macros as maps too.
 fn is_dict(value: &Value) -> bool {
-    value.as_object().is_some_and(|object| object.type_name().contains("IndexMap"))
+    value
+        .as_object()
+        .is_some_and(|object| object.type_name().contains("IndexMap"))
 }
 
 /// Pays for a string before it is made, at MiniJinja's own rate.

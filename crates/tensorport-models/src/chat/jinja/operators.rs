@@ -8,13 +8,24 @@ use std::cmp::Ordering;
 pub(super) fn register(jinja: &mut Environment<'static>) {
     jinja.add_filter("+", add);
     jinja.add_filter("%", modulo);
-    jinja.add_filter("~", |state: &State<'_, '_>, a: &Value, b: &Value| -> Result<String> {
-        Ok([print::str(state, a)?, print::str(state, b)?].concat())
+    jinja.add_filter(
+        "~",
+        |state: &State<'_, '_>, a: &Value, b: &Value| -> Result<String> {
+            Ok([print::str(state, a)?, print::str(state, b)?].concat())
+        },
+    );
+    jinja.add_filter("<", |a: &Value, b: &Value| {
+        compare(a, b).map(Ordering::is_lt)
     });
-    jinja.add_filter("<", |a: &Value, b: &Value| compare(a, b).map(Ordering::is_lt));
-    jinja.add_filter("<=", |a: &Value, b: &Value| compare(a, b).map(Ordering::is_le));
-    jinja.add_filter(">", |a: &Value, b: &Value| compare(a, b).map(Ordering::is_gt));
-    jinja.add_filter(">=", |a: &Value, b: &Value| compare(a, b).map(Ordering::is_ge));
+    jinja.add_filter("<=", |a: &Value, b: &Value| {
+        compare(a, b).map(Ordering::is_le)
+    });
+    jinja.add_filter(">", |a: &Value, b: &Value| {
+        compare(a, b).map(Ordering::is_gt)
+    });
+    jinja.add_filter(">=", |a: &Value, b: &Value| {
+        compare(a, b).map(Ordering::is_ge)
+    });
     jinja.add_filter("(in)", is_in);
     // In Jinja `a.items` is a dict's method, whereas `a['items']` is that only as a last resort.
     jinja.add_filter(".", |value: &Value, name: &str| {
@@ -22,23 +33,32 @@ pub(super) fn register(jinja: &mut Environment<'static>) {
     });
     jinja.add_filter("[]", |value: &Value, key: &Value| -> Result {
         let item = Some(value.get_item(key)?).filter(|item| !item.is_undefined());
-        Ok(item.or_else(|| methods::bound(value, key.as_str()?)).unwrap_or_default())
+        Ok(item
+            .or_else(|| methods::bound(value, key.as_str()?))
+            .unwrap_or_default())
     });
     jinja.add_filter("(product)", eager);
-    jinja.add_filter("(slice)", |state: &State<'_, '_>, slice: Value| match is_list(&slice) {
-        // MiniJinja gives a list only as the slice of none or of an undefined value.
-        true => Err(invalid("a value that is none or undefined cannot be sliced")),
-        false => eager(state, slice),
-    });
-    jinja.add_filter("(for)", |state: &State<'_, '_>, items: Value| match items.kind() {
-        ValueKind::None => Err(invalid("none is not iterable")),
-        // `loop.last` needs a length.
-        ValueKind::Iterable if items.len().is_none() => eager(state, items),
-        ValueKind::String => Ok(Value::make_object_iterable(items, |text| {
-            let mut chars = text.as_str().unwrap_or_default().chars();
-            Box::new((0..chars.clone().count()).map(move |_| chars.next().into()))
-        })),
-        _ => Ok(items),
+    jinja.add_filter(
+        "(slice)",
+        |state: &State<'_, '_>, slice: Value| match is_list(&slice) {
+            // MiniJinja gives a list only as the slice of none or of an undefined value.
+            true => Err(invalid(
+                "a value that is none or undefined cannot be sliced",
+            )),
+            false => eager(state, slice),
+        },
+    );
+    jinja.add_filter("(for)", |state: &State<'_, '_>, items: Value| {
+        match items.kind() {
+            ValueKind::None => Err(invalid("none is not iterable")),
+            // `loop.last` needs a length.
+            ValueKind::Iterable if items.len().is_none() => eager(state, items),
+            ValueKind::String => Ok(Value::make_object_iterable(items, |text| {
+                let mut chars = text.as_str().unwrap_or_default().chars();
+                Box::new((0..chars.clone().count()).map(move |_| chars.next().into()))
+            })),
+            _ => Ok(items),
+        }
     });
     jinja.add_filter("(stored)", |state: &State<'_, '_>, value: Value| {
         check_nesting(state, &value, 0).map(|()| value)
@@ -54,7 +74,11 @@ fn is_number(value: &Value) -> bool {
 }
 
 fn integers(a: &Value, b: &Value) -> Option<(i128, i128)> {
-    let integer = |it: &Value| i128::try_from(it.clone()).ok().filter(|_| !tests::is_float(it));
+    let integer = |it: &Value| {
+        i128::try_from(it.clone())
+            .ok()
+            .filter(|_| !tests::is_float(it))
+    };
     integer(a).zip(integer(b))
 }
 
@@ -72,7 +96,11 @@ fn unsupported(operation: &str, a: &Value, b: &Value) -> Error {
 
 /// A list, where MiniJinja would give a lazy iterator.
 pub(super) fn eager(state: &State<'_, '_>, value: Value) -> Result {
-    if value.kind() == ValueKind::Iterable { filters::list(state, value) } else { Ok(value) }
+    if value.kind() == ValueKind::Iterable {
+        filters::list(state, value)
+    } else {
+        Ok(value)
+    }
 }
 
 fn add(state: &State<'_, '_>, a: &Value, b: &Value) -> Result {
@@ -85,7 +113,11 @@ fn add(state: &State<'_, '_>, a: &Value, b: &Value) -> Result {
     }
     if (is_list(a) && is_list(b)) || (a.is_tuple() && b.is_tuple()) {
         let items = Vec::from_iter(a.try_iter()?.chain(b.try_iter()?));
-        return Ok(if a.is_tuple() { Tuple::from(items).into() } else { items.into() });
+        return Ok(if a.is_tuple() {
+            Tuple::from(items).into()
+        } else {
+            items.into()
+        });
     }
     let sum = match integers(a, b) {
         Some((a, b)) => a.checked_add(b).map(narrowed),
@@ -96,14 +128,18 @@ fn add(state: &State<'_, '_>, a: &Value, b: &Value) -> Result {
 
 fn modulo(state: &mut State<'_, '_>, a: &Value, b: &Value) -> Result {
     if a.kind() == ValueKind::String {
-        let values = if b.is_tuple() { b.try_iter()?.collect() } else { vec![b.clone()] };
+        let values = if b.is_tuple() {
+            b.try_iter()?.collect()
+        } else {
+            vec![b.clone()]
+        };
         return format::printf(state, a, &values);
     }
     // The remainder takes the divisor's sign.
     let remainder = match integers(a, b) {
-        Some((a, b)) => {
-            a.checked_rem(b).map(|it| narrowed(if it != 0 && (it ^ b) < 0 { it + b } else { it }))
-        }
+        Some((a, b)) => a
+            .checked_rem(b)
+            .map(|it| narrowed(if it != 0 && (it ^ b) < 0 { it + b } else { it })),
         None => floats(a, b)
             .filter(|&(_, b)| b != 0.0)
             .map(|(a, b)| Value::from(if a % b * b < 0.0 { a % b + b } else { a % b })),
@@ -129,13 +165,20 @@ fn is_in(state: &State<'_, '_>, item: &Value, container: &Value) -> Result<bool>
         ValueKind::String if item.kind() != ValueKind::String => {}
         _ => return tests::is_in(state, item, container),
     }
-    Err(invalid(format!("cannot look for {} in {}", item.kind(), container.kind())))
+    Err(invalid(format!(
+        "cannot look for {} in {}",
+        item.kind(),
+        container.kind()
+    )))
 }
 
 /// Only through a namespace can a loop nest a value so deeply that dropping it overflows the stack,
 /// or share its parts so often that comparing it takes for ever.
 fn check_nesting(state: &State<'_, '_>, value: &Value, depth: usize) -> Result<()> {
-    let Some(object) = value.as_object().filter(|_| value.kind() != ValueKind::Iterable) else {
+    let Some(object) = value
+        .as_object()
+        .filter(|_| value.kind() != ValueKind::Iterable)
+    else {
         return Ok(());
     };
     print::descend(state, depth)?;

@@ -33,7 +33,10 @@ fn repr(state: &State<'_, '_>, value: &Value, depth: usize) -> Result<String> {
         ValueKind::String => quote(state, string(value)?),
         ValueKind::Number => number(value, ["nan", "inf"]),
         ValueKind::Seq => {
-            let items = value.try_iter()?.map(|it| inner(&it)).collect::<Result<Vec<_>>>()?;
+            let items = value
+                .try_iter()?
+                .map(|it| inner(&it))
+                .collect::<Result<Vec<_>>>()?;
             match (value.is_tuple(), &items[..]) {
                 (true, [only]) => format!("({only},)"),
                 (true, _) => format!("({})", items.join(", ")),
@@ -41,8 +44,21 @@ fn repr(state: &State<'_, '_>, value: &Value, depth: usize) -> Result<String> {
             }
         }
         ValueKind::Map if is_dict(value) => {
-            let entry = |key| Ok(format!("{}: {}", inner(&key)?, inner(&value.get_item(&key)?)?));
-            format!("{{{}}}", value.try_iter()?.map(entry).collect::<Result<Vec<_>>>()?.join(", "))
+            let entry = |key| {
+                Ok(format!(
+                    "{}: {}",
+                    inner(&key)?,
+                    inner(&value.get_item(&key)?)?
+                ))
+            };
+            format!(
+                "{{{}}}",
+                value
+                    .try_iter()?
+                    .map(entry)
+                    .collect::<Result<Vec<_>>>()?
+                    .join(", ")
+            )
         }
         ValueKind::None | ValueKind::Bool => value.to_string(),
         _ => {
@@ -55,7 +71,10 @@ fn repr(state: &State<'_, '_>, value: &Value, depth: usize) -> Result<String> {
 }
 
 fn number(value: &Value, [nan, infinity]: [&str; 2]) -> String {
-    let Some(float) = f64::try_from(value.clone()).ok().filter(|_| !value.is_integer()) else {
+    let Some(float) = f64::try_from(value.clone())
+        .ok()
+        .filter(|_| !value.is_integer())
+    else {
         return value.to_string();
     };
     // Rust and Python choose the same digits, and turn to an exponent at the same sizes.
@@ -71,11 +90,17 @@ fn number(value: &Value, [nan, infinity]: [&str; 2]) -> String {
 
 /// Replaces the characters that have an escape. A stand-in has the escape of its character.
 fn escaped(state: &State<'_, '_>, text: &str, escape: impl Fn(char) -> Option<String>) -> String {
-    let stand_ins =
-        state.lookup(StandIns::VARIABLE).and_then(|it| it.downcast_object::<StandIns>());
+    let stand_ins = state
+        .lookup(StandIns::VARIABLE)
+        .and_then(|it| it.downcast_object::<StandIns>());
     let mut escaped = String::with_capacity(text.len());
     for char in text.chars() {
-        match escape(stand_ins.as_ref().and_then(|it| it.original(char)).unwrap_or(char)) {
+        match escape(
+            stand_ins
+                .as_ref()
+                .and_then(|it| it.original(char))
+                .unwrap_or(char),
+        ) {
             Some(escape) => escaped += &escape,
             None => escaped.push(char),
         }
@@ -84,7 +109,11 @@ fn escaped(state: &State<'_, '_>, text: &str, escape: impl Fn(char) -> Option<St
 }
 
 fn quote(state: &State<'_, '_>, text: &str) -> String {
-    let quote = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
+    let quote = if text.contains('\'') && !text.contains('"') {
+        '"'
+    } else {
+        '\''
+    };
     // Only a string's first character is escaped for being a combining mark.
     let is_printable = |char| format!(" {char}").escape_debug().count() == 2;
     let body = escaped(state, text, |char| match char {
@@ -111,15 +140,22 @@ pub(super) fn html(state: &State<'_, '_>, value: &Value) -> Result<String> {
 }
 
 pub(super) fn tojson(state: &mut State<'_, '_>, args: &mut [Value]) -> Result {
-    let [value, ensure_ascii, indent, separators, sort_keys] =
-        bind(args, ["x", "ensure_ascii", "indent", "separators", "sort_keys"])?;
+    let [value, ensure_ascii, indent, separators, sort_keys] = bind(
+        args,
+        ["x", "ensure_ascii", "indent", "separators", "sort_keys"],
+    )?;
     let indent = match indent.as_str() {
         Some(text) => Some(text.into()),
-        None => integer(&indent)?.map(|width| repeat(state, " ", width)).transpose()?,
+        None => integer(&indent)?
+            .map(|width| repeat(state, " ", width))
+            .transpose()?,
     };
     let separators = match given(&separators) {
         Some(pair) => [pair.get_item_by_index(0)?, pair.get_item_by_index(1)?],
-        None => [if indent.is_some() { "," } else { ", " }.into(), ": ".into()],
+        None => [
+            if indent.is_some() { "," } else { ", " }.into(),
+            ": ".into(),
+        ],
     };
     let json = Json {
         ensure_ascii: ensure_ascii.is_true(),
@@ -149,7 +185,10 @@ impl Json<'_> {
             ValueKind::Number => number(value, ["NaN", "Infinity"]),
             ValueKind::String => self.quote(state, string(value)?),
             ValueKind::Seq => {
-                format!("[{}]", self.join(state, value.try_iter()?.map(inner), depth)?)
+                format!(
+                    "[{}]",
+                    self.join(state, value.try_iter()?.map(inner), depth)?
+                )
             }
             ValueKind::Map if is_dict(value) => {
                 let mut keys = Vec::from_iter(value.try_iter()?);
@@ -158,7 +197,11 @@ impl Json<'_> {
                 }
                 let entries = keys.into_iter().map(|key| {
                     let item = inner(value.get_item(&key)?)?;
-                    let quote = if key.kind() == ValueKind::String { "" } else { "\"" };
+                    let quote = if key.kind() == ValueKind::String {
+                        ""
+                    } else {
+                        "\""
+                    };
                     Ok([quote, &inner(key)?, quote, self.colon, &item].concat())
                 });
                 format!("{{{}}}", self.join(state, entries, depth)?)
@@ -183,7 +226,11 @@ impl Json<'_> {
             pay_for_bytes(state, comma.len() + item.len())?;
             text.extend([comma, &line_break(depth + 1)?, &item]);
         }
-        Ok(if text.is_empty() { text } else { text + &line_break(depth)? })
+        Ok(if text.is_empty() {
+            text
+        } else {
+            text + &line_break(depth)?
+        })
     }
 
     fn quote(&self, state: &State<'_, '_>, text: &str) -> String {
@@ -194,7 +241,10 @@ impl Json<'_> {
             ' '..='~' => None,
             '\x7f'.. if !self.ensure_ascii => None,
             _ => Some(
-                char.encode_utf16(&mut [0; 2]).iter().map(|it| format!("\\u{it:04x}")).collect(),
+                char.encode_utf16(&mut [0; 2])
+                    .iter()
+                    .map(|it| format!("\\u{it:04x}"))
+                    .collect(),
             ),
         });
         format!("\"{body}\"")

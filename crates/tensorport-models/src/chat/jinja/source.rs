@@ -6,7 +6,10 @@ use minijinja::syntax::SyntaxConfig;
 use std::collections::BTreeSet;
 
 pub(super) fn syntax() -> Result<SyntaxConfig> {
-    SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()
+    SyntaxConfig::builder()
+        .trim_blocks(true)
+        .lstrip_blocks(true)
+        .build()
 }
 
 fn tokens(source: &str) -> Result<Vec<(Token<'_>, Span)>> {
@@ -38,17 +41,24 @@ pub(super) fn translate(source: &str) -> Result<String> {
 }
 
 fn ends_with_raw_line(source: &str) -> bool {
-    let opening = source.strip_suffix("%}\n").and_then(|it| it.trim_end().strip_suffix("raw"));
+    let opening = source
+        .strip_suffix("%}\n")
+        .and_then(|it| it.trim_end().strip_suffix("raw"));
     opening.is_some_and(|it| it.trim_end().trim_end_matches(['-', '+']).ends_with("{%"))
 }
 
 fn translate_escapes(mut literal: &str) -> String {
     let mut translated = String::new();
     while let Some((before, escape)) = literal.split_once('\\') {
-        let code = escape.get(1..9).and_then(|digits| u32::from_str_radix(digits, 16).ok());
+        let code = escape
+            .get(1..9)
+            .and_then(|digits| u32::from_str_radix(digits, 16).ok());
         let (replacement, length) = match (escape.chars().next(), code.and_then(char::from_u32)) {
             (Some('U'), Some(char)) => (
-                char.encode_utf16(&mut [0; 2]).iter().map(|it| format!("\\u{it:04x}")).collect(),
+                char.encode_utf16(&mut [0; 2])
+                    .iter()
+                    .map(|it| format!("\\u{it:04x}"))
+                    .collect(),
                 9,
             ),
             (Some('a'), _) => (r"\x07".into(), 1),
@@ -102,5 +112,13 @@ impl Literals {
     }
 }
 
-const SEARCHES: [&str; 8] =
-    ["split", "rsplit", "partition", "rpartition", "startswith", "endswith", "find", "replace"];
+const SEARCHES: [&str; 8] = [
+    "split",
+    "rsplit",
+    "partition",
+    "rpartition",
+    "startswith",
+    "endswith",
+    "find",
+    "replace",
+];

@@ -26,12 +26,14 @@ pub(super) fn call(state: &mut State<'_, '_>, value: &Value, name: &str, args: &
             };
             Tuple::from(parts.map(Value::from)).into()
         }
-        "removeprefix" => {
-            text.strip_prefix(string(&bind(args, ["prefix"])?[0])?).unwrap_or(text).into()
-        }
-        "removesuffix" => {
-            text.strip_suffix(string(&bind(args, ["suffix"])?[0])?).unwrap_or(text).into()
-        }
+        "removeprefix" => text
+            .strip_prefix(string(&bind(args, ["prefix"])?[0])?)
+            .unwrap_or(text)
+            .into(),
+        "removesuffix" => text
+            .strip_suffix(string(&bind(args, ["suffix"])?[0])?)
+            .unwrap_or(text)
+            .into(),
         "find" | "rfind" | "index" | "rindex" | "count" | "startswith" | "endswith" => {
             search(text, name, args)?
         }
@@ -92,7 +94,9 @@ fn words(mut rest: &str, from_end: bool, most: usize) -> Vec<&str> {
         }
         let (word, others) = match from_end {
             _ if words.len() + 1 == most => (rest, ""),
-            true => rest.rsplit_once(is_space).map_or((rest, ""), |(others, word)| (word, others)),
+            true => rest
+                .rsplit_once(is_space)
+                .map_or((rest, ""), |(others, word)| (word, others)),
             false => rest.split_once(is_space).unwrap_or((rest, "")),
         };
         words.push(word);
@@ -104,8 +108,16 @@ pub(super) fn lines(mut rest: &str, keep_ends: bool) -> impl Iterator<Item = &st
     let is_break =
         |char| matches!(char, '\n'..='\r' | '\x1c'..='\x1e' | '\u{85}' | '\u{2028}' | '\u{2029}');
     std::iter::from_fn(move || {
-        let (start, line_break) = rest.match_indices(is_break).next().unwrap_or((rest.len(), ""));
-        let end = start + if rest[start..].starts_with("\r\n") { 2 } else { line_break.len() };
+        let (start, line_break) = rest
+            .match_indices(is_break)
+            .next()
+            .unwrap_or((rest.len(), ""));
+        let end = start
+            + if rest[start..].starts_with("\r\n") {
+                2
+            } else {
+                line_break.len()
+            };
         let line = &rest[..if keep_ends { end } else { start }];
         rest = &rest[end..];
         (end > 0).then_some(line)
@@ -116,18 +128,31 @@ fn search(text: &str, name: &str, args: &[Value]) -> Result {
     let [needle, start, end] = bind(args, ["sub", "start", "end"])?;
     let offset = |index: i64| match usize::try_from(index) {
         Ok(index) => text.char_indices().nth(index).map_or(text.len(), |it| it.0),
-        Err(_) => text.char_indices().nth_back(!index as usize).map_or(0, |it| it.0),
+        Err(_) => text
+            .char_indices()
+            .nth_back(!index as usize)
+            .map_or(0, |it| it.0),
     };
     let start = integer(&start)?.map_or(0, offset);
-    let window = text.get(start..integer(&end)?.map_or(text.len(), offset)).unwrap_or_default();
+    let window = text
+        .get(start..integer(&end)?.map_or(text.len(), offset))
+        .unwrap_or_default();
     let found = match name {
         "count" => return Ok(window.matches(string(&needle)?).count().into()),
         "startswith" | "endswith" => {
-            let affixes =
-                if needle.is_tuple() { needle.try_iter()?.collect() } else { vec![needle] };
+            let affixes = if needle.is_tuple() {
+                needle.try_iter()?.collect()
+            } else {
+                vec![needle]
+            };
             let affixes = affixes.iter().map(string).collect::<Result<Vec<_>>>()?;
-            let has =
-                |it| if name == "endswith" { window.ends_with(it) } else { window.starts_with(it) };
+            let has = |it| {
+                if name == "endswith" {
+                    window.ends_with(it)
+                } else {
+                    window.starts_with(it)
+                }
+            };
             return Ok(affixes.into_iter().any(has).into());
         }
         "find" | "index" => window.find(string(&needle)?),
@@ -153,7 +178,13 @@ fn pad(state: &State<'_, '_>, text: &str, name: &str, args: &[Value]) -> Result<
         "zfill" => ("0", text.split_at(text.starts_with(['+', '-']).into())),
         _ => (given(&fill).map_or(Ok(" "), string)?, ("", text)),
     };
-    Ok([sign, &repeat(state, fill, left)?, text, &repeat(state, fill, margin - left)?].concat())
+    Ok([
+        sign,
+        &repeat(state, fill, left)?,
+        text,
+        &repeat(state, fill, margin - left)?,
+    ]
+    .concat())
 }
 
 /// Unlike Jinja's filter, the method begins a word after anything that is not a letter.

@@ -14,7 +14,11 @@ const NEVER_PRESENT: &str = ".no-such-file";
 /// A longer listing costs more than asking about each file.
 const MOST_PAGES: usize = 20;
 
-const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 const PATH: &AsciiSet = &SEGMENT.remove(b'/');
 
 const COMMIT: &str = "x-repo-commit";
@@ -38,12 +42,15 @@ impl Api<'_> {
     pub(super) fn file_url(&self, revision: &str, name: &str) -> String {
         let revision = utf8_percent_encode(revision, SEGMENT);
         let name = utf8_percent_encode(name, PATH);
-        self.client.url(&format!("{}/resolve/{revision}/{name}", self.model))
+        self.client
+            .url(&format!("{}/resolve/{revision}/{name}", self.model))
     }
 
     /// Whether anything answers a single request.
     pub(super) fn is_reachable(&self, commit: &str) -> bool {
-        let answer = self.client.head(&self.file_url(commit, ALWAYS_PRESENT), &[COMMIT]);
+        let answer = self
+            .client
+            .head(&self.file_url(commit, ALWAYS_PRESENT), &[COMMIT]);
         !answer.is_err_and(|failure| failure.kind == Kind::Unreachable)
     }
 
@@ -112,7 +119,9 @@ impl Api<'_> {
         let response = self.client.head(&self.file_url(commit, name), &ETAGS)?;
         let (status, header) = (response.status(), |name| header(&response, name));
         if header(COMMIT).is_some_and(|served| served != commit) {
-            return Err(Failure::permanent(format!("the hub serves another commit than {commit}")));
+            return Err(Failure::permanent(format!(
+                "the hub serves another commit than {commit}"
+            )));
         }
         if status == 404 {
             return Ok(match (header("x-error-code"), header(COMMIT)) {
@@ -121,9 +130,15 @@ impl Api<'_> {
             });
         }
         let length = header("content-length").filter(|_| status.is_success());
-        let size = header("x-linked-size").or(length).and_then(|size| size.parse().ok());
+        let size = header("x-linked-size")
+            .or(length)
+            .and_then(|size| size.parse().ok());
         let etag = ETAGS.into_iter().find_map(header).unwrap_or_default();
-        Ok(Answer::Present(Blob::from_etag(etag, size, &format!("{commit}/{name}"))))
+        Ok(Answer::Present(Blob::from_etag(
+            etag,
+            size,
+            &format!("{commit}/{name}"),
+        )))
     }
 }
 
@@ -137,6 +152,10 @@ fn no_such_model() -> Failure {
 
 /// The URL in `Link: <URL>; rel="next"`.
 fn next_page(page: &Response) -> Option<&str> {
-    let mut links = header(page, "link")?.split('<').filter_map(|link| link.split_once('>'));
-    links.find(|(_, relation)| relation.contains("next")).map(|(url, _)| url)
+    let mut links = header(page, "link")?
+        .split('<')
+        .filter_map(|link| link.split_once('>'));
+    links
+        .find(|(_, relation)| relation.contains("next"))
+        .map(|(url, _)| url)
 }

@@ -18,7 +18,10 @@ impl Blob {
     /// A mirror's opaque ETag need be neither unique nor a file name, so such a blob is named
     /// after the `place` that it has in the model as well.
     pub(super) fn from_etag(etag: &str, size: Option<u64>, place: &str) -> Self {
-        let etag = etag.trim_start_matches("W/").trim_matches('"').to_ascii_lowercase();
+        let etag = etag
+            .trim_start_matches("W/")
+            .trim_matches('"')
+            .to_ascii_lowercase();
         let name = match is_hash(&etag) {
             true => etag,
             false => format!("opaque-{}", hex(&Sha1::digest(format!("{place} {etag}")))),
@@ -61,7 +64,10 @@ impl Blob {
 
 /// Whether `text` is a SHA-1 or a SHA-256, as Git writes them.
 pub(super) fn is_hash(text: &str) -> bool {
-    matches!(text.len(), 40 | 64) && text.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'))
+    matches!(text.len(), 40 | 64)
+        && text
+            .bytes()
+            .all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'))
 }
 
 fn hash<D: Digest>(header: &str, path: &Path) -> io::Result<String> {

@@ -34,7 +34,10 @@ pub(super) struct Cache {
 impl Cache {
     pub(super) fn of(model: &str) -> Self {
         let folder = format!("models--{}", model.replace('/', "--"));
-        Self { root: environment::cache_folder(), folder }
+        Self {
+            root: environment::cache_folder(),
+            folder,
+        }
     }
 
     pub(super) fn path(&self, within: impl AsRef<Path>) -> PathBuf {
@@ -58,7 +61,11 @@ impl Cache {
 
     /// The right to write a blob, until the result is dropped. Its holder's death frees it too.
     pub(super) fn lock(&self, blob: &str) -> Result<File, Failure> {
-        let path = self.root.join(".locks").join(&self.folder).join(format!("{blob}.lock"));
+        let path = self
+            .root
+            .join(".locks")
+            .join(&self.folder)
+            .join(format!("{blob}.lock"));
         let file = touch(&path).map_err(Failure::at(&path))?;
         // Where the file system has no locks, the hash still keeps a mixed download out.
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
@@ -75,7 +82,10 @@ impl Cache {
 
 /// Whether `text` can be a commit's folder. Its form is the server's affair.
 pub(super) fn is_commit(text: &str) -> bool {
-    !text.is_empty() && text.chars().all(|it| it.is_ascii_alphanumeric() || "-_".contains(it))
+    !text.is_empty()
+        && text
+            .chars()
+            .all(|it| it.is_ascii_alphanumeric() || "-_".contains(it))
 }
 
 pub(super) fn create_parent(path: &Path) -> io::Result<()> {
@@ -85,7 +95,11 @@ pub(super) fn create_parent(path: &Path) -> io::Result<()> {
 /// Opens a file that may be written, and makes it if need be.
 pub(super) fn touch(path: &Path) -> io::Result<File> {
     create_parent(path)?;
-    File::options().write(true).create(true).truncate(false).open(path)
+    File::options()
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .open(path)
 }
 
 pub(super) fn write(path: &Path, text: &str) -> Result<(), Failure> {

@@ -24,7 +24,9 @@ pub(super) struct Client {
 impl Client {
     pub(super) fn from_env() -> Result<Self, Failure> {
         if environment::is_offline() {
-            return Err(Failure::permanent("HF_HUB_OFFLINE is set (or TRANSFORMERS_OFFLINE)"));
+            return Err(Failure::permanent(
+                "HF_HUB_OFFLINE is set (or TRANSFORMERS_OFFLINE)",
+            ));
         }
         let endpoint = parse_url(&environment::endpoint())
             .ok_or_else(|| Failure::permanent("HF_ENDPOINT is not an http or https URL"))?;
@@ -79,13 +81,17 @@ impl Client {
             let url = next.ok_or_else(|| Failure::permanent("the hub's URL for it is invalid"))?;
             let response = self.send(&method, &url, offset)?;
             let goes_on = response.status().is_redirection()
-                && wanted.iter().all(|&name| !response.headers().contains_key(name));
+                && wanted
+                    .iter()
+                    .all(|&name| !response.headers().contains_key(name));
             match header(&response, "location") {
                 Some(location) if goes_on => next = join(&url, location),
                 _ => return self.refusal(&url, &response).map_or(Ok(response), Err),
             }
         }
-        Err(Failure::permanent(format!("it is redirected more than {MOST_REDIRECTS} times")))
+        Err(Failure::permanent(format!(
+            "it is redirected more than {MOST_REDIRECTS} times"
+        )))
     }
 
     fn send(&self, method: &Method, url: &Uri, offset: u64) -> Result<Response, Failure> {
@@ -99,13 +105,19 @@ impl Client {
         if offset > 0 {
             request = request.header("range", format!("bytes={offset}-"));
         }
-        let timeout = if method == Method::HEAD { self.head_timeout } else { self.get_timeout };
-        let request = (self.agent.configure_request(request.body(()).map_err(Failure::permanent)?))
-            .proxy(environment::proxy(url)?)
-            .timeout_resolve(Some(timeout))
-            .timeout_connect(Some(timeout))
-            .timeout_per_write(Some(timeout))
-            .timeout_per_read(Some(timeout));
+        let timeout = if method == Method::HEAD {
+            self.head_timeout
+        } else {
+            self.get_timeout
+        };
+        let request = (self
+            .agent
+            .configure_request(request.body(()).map_err(Failure::permanent)?))
+        .proxy(environment::proxy(url)?)
+        .timeout_resolve(Some(timeout))
+        .timeout_connect(Some(timeout))
+        .timeout_per_write(Some(timeout))
+        .timeout_per_read(Some(timeout));
         self.agent.run(request.build()).map_err(|error| Failure {
             reason: format!("{} does not answer: {}", host(url), describe(error)),
             kind: Kind::Unreachable,
@@ -135,7 +147,10 @@ impl Client {
             (401 | 403, _) if self.is_hub(url) => format!("{answered}: {unknown}"),
             (408 | 429 | 500.., _) => {
                 let kind = retry_after(response).map_or(Kind::Transient, Kind::RetryAfter);
-                return Some(Failure { reason: answered, kind });
+                return Some(Failure {
+                    reason: answered,
+                    kind,
+                });
             }
             _ => answered,
         };
@@ -159,16 +174,25 @@ pub(super) fn describe(error: ureq::Error) -> String {
 
 /// `Retry-After` in seconds or as a date, or else the hub's `RateLimit: "api";r=0;t=55`.
 fn retry_after(response: &Response) -> Option<Duration> {
-    let reset = || header(response, "ratelimit")?.split_once(";r=0;t=").map(|(_, reset)| reset);
+    let reset = || {
+        header(response, "ratelimit")?
+            .split_once(";r=0;t=")
+            .map(|(_, reset)| reset)
+    };
     let value = header(response, "retry-after").or_else(reset)?;
     match value.parse::<f64>() {
         Ok(seconds) => Some(Duration::from_secs(seconds.ceil() as u64)),
-        Err(_) => httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok(),
+        Err(_) => httpdate::parse_http_date(value)
+            .ok()?
+            .duration_since(SystemTime::now())
+            .ok(),
     }
 }
 
 fn header_value(text: String, source: &str) -> Result<HeaderValue, Failure> {
-    let value = HeaderValue::try_from(text).ok().filter(|value| value.to_str().is_ok());
+    let value = HeaderValue::try_from(text)
+        .ok()
+        .filter(|value| value.to_str().is_ok());
     value.ok_or_else(|| Failure::permanent(format!("{source} is not one line of ASCII text")))
 }
 
@@ -177,7 +201,9 @@ fn host(url: &Uri) -> &str {
 }
 
 fn parse_url(text: &str) -> Option<Uri> {
-    text.parse().ok().filter(|url: &Uri| matches!(url.scheme_str(), Some("http" | "https")))
+    text.parse()
+        .ok()
+        .filter(|url: &Uri| matches!(url.scheme_str(), Some("http" | "https")))
 }
 
 /// Where a redirect from `base` leads (RFC 3986, section 5.2).

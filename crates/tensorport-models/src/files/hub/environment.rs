@@ -27,12 +27,20 @@ pub(super) fn allows_symlinks() -> bool {
 
 pub(super) fn endpoint() -> String {
     let endpoint = text(&["HF_ENDPOINT"]);
-    endpoint.as_deref().unwrap_or("https://huggingface.co").trim_end_matches('/').into()
+    endpoint
+        .as_deref()
+        .unwrap_or("https://huggingface.co")
+        .trim_end_matches('/')
+        .into()
 }
 
 pub(super) fn user_agent() -> String {
     let origin = text(&["HF_HUB_USER_AGENT_ORIGIN"]).map(|origin| format!("; origin/{origin}"));
-    format!("tensorport/{}{}", env!("CARGO_PKG_VERSION"), origin.unwrap_or_default())
+    format!(
+        "tensorport/{}{}",
+        env!("CARGO_PKG_VERSION"),
+        origin.unwrap_or_default()
+    )
 }
 
 pub(super) fn token() -> Result<Option<String>, Failure> {
@@ -42,7 +50,9 @@ pub(super) fn token() -> Result<Option<String>, Failure> {
     let path = path(&["HF_TOKEN_PATH"]).unwrap_or_else(|| home().join("token"));
     match text(&["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"]) {
         None if path.exists() => {
-            let saved = File { path, bytes: None }.text().map_err(Failure::permanent)?;
+            let saved = File { path, bytes: None }
+                .text()
+                .map_err(Failure::permanent)?;
             Ok(trimmed(&saved))
         }
         given => Ok(given),
@@ -53,9 +63,9 @@ pub(super) fn timeout(variable: &str) -> Result<Duration, Failure> {
     match text(&[variable]).map(|seconds| seconds.parse()) {
         None | Some(Ok(0)) => Ok(DEFAULT_TIMEOUT),
         Some(Ok(seconds)) => Ok(Duration::from_secs(seconds).min(LONGEST_TIMEOUT)),
-        Some(Err(_)) => {
-            Err(Failure::permanent(format!("{variable} is not a whole number of seconds")))
-        }
+        Some(Err(_)) => Err(Failure::permanent(format!(
+            "{variable} is not a whole number of seconds"
+        ))),
     }
 }
 
@@ -68,18 +78,26 @@ pub(super) fn proxy(url: &Uri) -> Result<Option<Proxy>, Failure> {
         Some("https") => text(&["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]),
         _ => text(&["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"]),
     };
-    address.map(|address| Proxy::new(&address)).transpose().map_err(Failure::permanent)
+    address
+        .map(|address| Proxy::new(&address))
+        .transpose()
+        .map_err(Failure::permanent)
 }
 
 fn home() -> PathBuf {
     path(&["HF_HOME"]).unwrap_or_else(|| {
-        path(&["XDG_CACHE_HOME"]).unwrap_or_else(|| expand("~/.cache")).join("huggingface")
+        path(&["XDG_CACHE_HOME"])
+            .unwrap_or_else(|| expand("~/.cache"))
+            .join("huggingface")
     })
 }
 
 /// The value of the first of `variables` that is not empty.
 fn first(variables: &[&str]) -> Option<OsString> {
-    variables.iter().filter_map(env::var_os).find(|value| !value.is_empty())
+    variables
+        .iter()
+        .filter_map(env::var_os)
+        .find(|value| !value.is_empty())
 }
 
 fn text(variables: &[&str]) -> Option<String> {
@@ -87,7 +105,9 @@ fn text(variables: &[&str]) -> Option<String> {
 }
 
 fn trimmed(text: &str) -> Option<String> {
-    Some(text.trim()).filter(|text| !text.is_empty()).map(String::from)
+    Some(text.trim())
+        .filter(|text| !text.is_empty())
+        .map(String::from)
 }
 
 fn is_true(variables: &[&str]) -> bool {
@@ -95,12 +115,18 @@ fn is_true(variables: &[&str]) -> bool {
 }
 
 fn path(variables: &[&str]) -> Option<PathBuf> {
-    Some(first(variables)?.into_string().map_or_else(PathBuf::from, |path| expand(&path)))
+    Some(
+        first(variables)?
+            .into_string()
+            .map_or_else(PathBuf::from, |path| expand(&path)),
+    )
 }
 
 /// Expands `~` and `$NAME`, which no shell has done in a Dockerfile or a service's settings.
 fn expand(path: &str) -> PathBuf {
     let home = || env::home_dir()?.into_os_string().into_string().ok();
     let variable = |name: &str| env::var(name).ok();
-    shellexpand::full_with_context_no_errors(path, home, variable).into_owned().into()
+    shellexpand::full_with_context_no_errors(path, home, variable)
+        .into_owned()
+        .into()
 }

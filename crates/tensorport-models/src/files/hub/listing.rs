@@ -24,8 +24,15 @@ struct ListedFile {
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
 pub(super) enum TreeEntry {
-    File { path: String, oid: String, size: u64, lfs: Option<Lfs> },
-    Directory { path: String },
+    File {
+        path: String,
+        oid: String,
+        size: u64,
+        lfs: Option<Lfs>,
+    },
+    Directory {
+        path: String,
+    },
 }
 
 #[derive(Deserialize)]
@@ -39,9 +46,21 @@ impl Listing {
         let (mut files, mut folders) = (BTreeMap::new(), Vec::new());
         for entry in entries {
             match entry {
-                TreeEntry::File { path, oid: blob_id, size, lfs } => {
+                TreeEntry::File {
+                    path,
+                    oid: blob_id,
+                    size,
+                    lfs,
+                } => {
                     let lfs_sha256 = lfs.map(|lfs| lfs.oid);
-                    files.insert(path, ListedFile { size, blob_id, lfs_sha256 });
+                    files.insert(
+                        path,
+                        ListedFile {
+                            size,
+                            blob_id,
+                            lfs_sha256,
+                        },
+                    );
                 }
                 TreeEntry::Directory { path } => folders.push(path + "/"),
             }
@@ -51,7 +70,11 @@ impl Listing {
             let next = files.range::<String, _>(folder..).next();
             next.is_some_and(|(path, _)| path.starts_with(folder))
         });
-        Some(Self { format_version: FORMAT_VERSION, files }).filter(|it| is_whole && it.is_valid())
+        Some(Self {
+            format_version: FORMAT_VERSION,
+            files,
+        })
+        .filter(|it| is_whole && it.is_valid())
     }
 
     /// The hub masks a gated model's hashes for those who have no access.
@@ -69,7 +92,10 @@ impl Listing {
     /// `None` if the commit has no such file.
     pub(super) fn blob(&self, name: &str) -> Option<Blob> {
         let file = self.files.get(name)?;
-        Some(Blob { name: file.hash().into(), size: Some(file.size) })
+        Some(Blob {
+            name: file.hash().into(),
+            size: Some(file.size),
+        })
     }
 }
 

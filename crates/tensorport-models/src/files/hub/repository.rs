@@ -41,11 +41,15 @@ impl Repository {
         // In the cache, `--` stands for the slash.
         let is_name = |part: &str| {
             part.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
-                && part.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it))
+                && part
+                    .chars()
+                    .all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it))
                 && !part.contains("--")
         };
         if !id.splitn(2, '/').all(is_name) {
-            return Err(Error::input(format!("`{id}` is not a model id, which is OWNER/NAME")));
+            return Err(Error::input(format!(
+                "`{id}` is not a model id, which is OWNER/NAME"
+            )));
         }
         Ok(Self {
             id: id.into(),
@@ -62,10 +66,14 @@ impl Repository {
 
     pub(super) fn choose(&mut self, revision: &str) -> Result<()> {
         // Git forbids all these, and they could lead out of the cache's folder of refs.
-        if revision.split('/').any(|part| part.is_empty() || part.starts_with('.'))
+        if revision
+            .split('/')
+            .any(|part| part.is_empty() || part.starts_with('.'))
             || revision.contains(|it: char| it.is_control() || "\\:".contains(it))
         {
-            return Err(Error::input(format!("`{revision}` is not a branch, a tag or a commit")));
+            return Err(Error::input(format!(
+                "`{revision}` is not a branch, a tag or a commit"
+            )));
         }
         (self.revision, self.session) = (revision.into(), Arc::default());
         Ok(())
@@ -73,15 +81,22 @@ impl Repository {
 
     /// Turns to the commit that the revision names on the hub, and leaves the cache's ref alone.
     pub(super) fn pin_latest(&mut self) -> Result<String> {
-        let latest = self.api().and_then(|api| api.commit(&self.revision, ALWAYS_PRESENT));
+        let latest = self
+            .api()
+            .and_then(|api| api.commit(&self.revision, ALWAYS_PRESENT));
         let latest = latest.map_err(|failure| self.error("an update", failure))?;
-        self.session = Arc::new(Session { commit: latest.clone().into(), ..Session::default() });
+        self.session = Arc::new(Session {
+            commit: latest.clone().into(),
+            ..Session::default()
+        });
         Ok(latest)
     }
 
     /// Makes later loads of this revision take `commit`.
     pub(super) fn adopt(&self, commit: &str) -> Result<()> {
-        self.cache.write_ref(&self.revision, commit).map_err(|it| self.error("an update", it))
+        self.cache
+            .write_ref(&self.revision, commit)
+            .map_err(|it| self.error("an update", it))
     }
 
     /// Where the file is in the cache, or `None` if the model has no such file.
@@ -90,8 +105,12 @@ impl Repository {
             return Err(Error::input(format!("`{name}` is outside the model")));
         }
         // The hub knows `a//b` and `a/./b` only as `a/b`.
-        let parts: Vec<_> = Path::new(name).iter().map(|part| part.to_string_lossy()).collect();
-        self.find(&parts.join("/")).map_err(|failure| self.error(name, failure))
+        let parts: Vec<_> = Path::new(name)
+            .iter()
+            .map(|part| part.to_string_lossy())
+            .collect();
+        self.find(&parts.join("/"))
+            .map_err(|failure| self.error(name, failure))
     }
 
     pub(in crate::files) fn is_out_of_reach(&self, name: &str) -> bool {
@@ -109,7 +128,9 @@ impl Repository {
     }
 
     fn find(&self, name: &str) -> Result<Option<PathBuf>, Failure> {
-        let snapshot = self.snapshot(name).map_err(|failure| failure.after(NOT_CACHED))?;
+        let snapshot = self
+            .snapshot(name)
+            .map_err(|failure| failure.after(NOT_CACHED))?;
         let listing = self.session.listing.get().and_then(Option::as_ref);
         let need = match snapshot.look_up(name, listing) {
             Entry::Certain(path) => return Ok(path),
@@ -122,7 +143,8 @@ impl Repository {
             }
             Entry::Unknown => NOT_CACHED.into(),
         };
-        self.download(&snapshot, name).map_err(|failure| failure.after(&need))
+        self.download(&snapshot, name)
+            .map_err(|failure| failure.after(&need))
     }
 
     /// The commit in use: the one that was named, else the cache's, else the hub's.
@@ -142,7 +164,12 @@ impl Repository {
             }
         };
         let commit = self.session.commit.get_or_init(|| {
-            if let Some(listing) = (Snapshot { cache, commit: &commit }).listing() {
+            if let Some(listing) = (Snapshot {
+                cache,
+                commit: &commit,
+            })
+            .listing()
+            {
                 let _ = self.session.listing.set(Some(listing));
             }
             commit
@@ -152,11 +179,26 @@ impl Repository {
 
     fn download(&self, snapshot: &Snapshot<'_>, name: &str) -> Result<Option<PathBuf>, Failure> {
         let api = self.api()?;
-        let Some(blob) = self.blob(&api, snapshot, name)? else { return Ok(None) };
+        let Some(blob) = self.blob(&api, snapshot, name)? else {
+            return Ok(None);
+        };
         let url = &api.file_url(snapshot.commit, name);
-        let report = &|done, total| (self.report)(DownloadProgress { file: name, done, total });
+        let report = &|done, total| {
+            (self.report)(DownloadProgress {
+                file: name,
+                done,
+                total,
+            })
+        };
         let transfer = |partial: &Path| {
-            Transfer { client: api.client, url, blob: blob.clone(), partial, report }.run()
+            Transfer {
+                client: api.client,
+                url,
+                blob: blob.clone(),
+                partial,
+                report,
+            }
+            .run()
         };
         snapshot.store(name, &blob, transfer).map(Some)
     }
@@ -168,7 +210,10 @@ impl Repository {
         snapshot: &Snapshot<'_>,
         name: &str,
     ) -> Result<Option<Blob>, Failure> {
-        let list = || api.listing(snapshot.commit).inspect(|it| snapshot.note_listing(it));
+        let list = || {
+            api.listing(snapshot.commit)
+                .inspect(|it| snapshot.note_listing(it))
+        };
         if let Some(listing) = self.session.listing.get_or_init(list) {
             return Ok(listing.blob(name));
         }
@@ -182,7 +227,10 @@ impl Repository {
 
     fn api(&self) -> Result<Api<'_>, Failure> {
         let client = self.session.client.get_or_init(Client::from_env);
-        Ok(Api { client: client.as_ref().map_err(Failure::clone)?, model: &self.id })
+        Ok(Api {
+            client: client.as_ref().map_err(Failure::clone)?,
+            model: &self.id,
+        })
     }
 
     fn is_reachable(&self, commit: &str) -> bool {
@@ -196,6 +244,10 @@ impl Repository {
             "main" => self.id.clone(),
             revision => format!("{}@{revision}", self.id),
         };
-        Error::Download { model, file: file.into(), reason: failure.reason }
+        Error::Download {
+            model,
+            file: file.into(),
+            reason: failure.reason,
+        }
     }
 }

@@ -29,16 +29,25 @@ pub(super) enum Kind {
 
 impl Failure {
     pub(super) fn transient(reason: impl ToString) -> Self {
-        Self { reason: reason.to_string(), kind: Kind::Transient }
+        Self {
+            reason: reason.to_string(),
+            kind: Kind::Transient,
+        }
     }
 
     pub(super) fn permanent(reason: impl ToString) -> Self {
-        Self { reason: reason.to_string(), kind: Kind::Permanent }
+        Self {
+            reason: reason.to_string(),
+            kind: Kind::Permanent,
+        }
     }
 
     /// Says first why the hub was needed.
     pub(super) fn after(self, need: &str) -> Self {
-        Self { reason: format!("{need}, and {}", self.reason), ..self }
+        Self {
+            reason: format!("{need}, and {}", self.reason),
+            ..self
+        }
     }
 
     /// For `map_err`: a failure to read or write `path` in the cache.

@@ -43,8 +43,14 @@ struct Receipt {
 impl Receipt {
     fn new(blob: &Blob, file: &Path) -> io::Result<Self> {
         let metadata = fs::metadata(file)?;
-        let blob = Blob { name: blob.name.clone(), size: Some(metadata.len()) };
-        Ok(Self { blob, modified: metadata.modified()? })
+        let blob = Blob {
+            name: blob.name.clone(),
+            size: Some(metadata.len()),
+        };
+        Ok(Self {
+            blob,
+            modified: metadata.modified()?,
+        })
     }
 }
 
@@ -81,7 +87,10 @@ impl Snapshot<'_> {
             Some(_) if !is_cached => return Entry::Unknown,
             Some(listed) => listed,
             None if !is_cached => return self.absence(name),
-            None => self.receipt(name).map(|it| it.blob).or_else(|| Blob::from_link(&path)),
+            None => self
+                .receipt(name)
+                .map(|it| it.blob)
+                .or_else(|| Blob::from_link(&path)),
         };
         match blob {
             Some(blob) if self.holds(name, &blob) => Entry::Certain(Some(path)),
@@ -101,8 +110,13 @@ impl Snapshot<'_> {
 
     /// Whether the file is there, with the blob's size and hash.
     fn holds(&self, name: &str, blob: &Blob) -> bool {
-        let (path, receipt_path) = (self.path("snapshots", name), self.note_path(name, "checked"));
-        let Ok(receipt) = Receipt::new(blob, &path) else { return false };
+        let (path, receipt_path) = (
+            self.path("snapshots", name),
+            self.note_path(name, "checked"),
+        );
+        let Ok(receipt) = Receipt::new(blob, &path) else {
+            return false;
+        };
         let size = receipt.blob.size.unwrap_or_default();
         if self.receipt(name).as_ref() == Some(&receipt)
             || (size > LARGEST_REHASHED && cache::touch(&receipt_path).is_err())
@@ -175,7 +189,10 @@ impl Snapshot<'_> {
     }
 
     fn listing_path(&self, folder: &str) -> PathBuf {
-        self.cache.path(folder).join(self.commit).with_added_extension("json")
+        self.cache
+            .path(folder)
+            .join(self.commit)
+            .with_added_extension("json")
     }
 }
 

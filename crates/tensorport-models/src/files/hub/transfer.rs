@@ -24,12 +24,18 @@ impl Transfer<'_> {
         // A second try, since the fault may lie in the bytes that an earlier run left.
         for _ in 0..2 {
             self.complete()?;
-            if self.blob.matches(self.partial).map_err(Failure::at(self.partial))? {
+            if self
+                .blob
+                .matches(self.partial)
+                .map_err(Failure::at(self.partial))?
+            {
                 return Ok(());
             }
             self.discard()?;
         }
-        Err(Failure::permanent("what arrived does not have the size and hash that the hub gives"))
+        Err(Failure::permanent(
+            "what arrived does not have the size and hash that the hub gives",
+        ))
     }
 
     fn complete(&mut self) -> Result<(), Failure> {
@@ -59,31 +65,51 @@ impl Transfer<'_> {
                 return Err(Failure::transient("the server cannot resume the download"));
             }
             (404, _) => return Err(stray_404()),
-            _ => return Err(Failure::permanent(format!("the answer is {}", response.status()))),
+            _ => {
+                return Err(Failure::permanent(format!(
+                    "the answer is {}",
+                    response.status()
+                )));
+            }
         };
         if let Some((size, expected)) = size.zip(self.blob.size).filter(|(a, b)| a != b) {
-            return Err(Failure::transient(format!("the answer has {size} bytes, not {expected}")));
+            return Err(Failure::transient(format!(
+                "the answer has {size} bytes, not {expected}"
+            )));
         }
         self.blob.size = self.blob.size.or(size);
         if !self.blob.is_checkable() {
-            return Err(Failure::permanent("the hub gives neither its size nor its hash"));
+            return Err(Failure::permanent(
+                "the hub gives neither its size nor its hash",
+            ));
         }
         self.receive(response.into_body().into_reader(), start)
     }
 
     fn receive(&self, body: impl Read, mut done: u64) -> Result<(), Failure> {
         let unwritable = Failure::at(self.partial);
-        let file = File::options().write(true).create(true).truncate(done == 0).open(self.partial);
+        let file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(done == 0)
+            .open(self.partial);
         let mut file = file.map_err(&unwritable)?;
         file.seek(SeekFrom::Start(done)).map_err(&unwritable)?;
         let stopped = |why| Failure::transient(format!("the download stopped: {why}"));
         let size = self.blob.size;
         // One byte more shows that an answer is too long, without filling the disk with it.
-        let mut body = body.take(size.unwrap_or(u64::MAX).saturating_sub(done).saturating_add(1));
+        let mut body = body.take(
+            size.unwrap_or(u64::MAX)
+                .saturating_sub(done)
+                .saturating_add(1),
+        );
         let mut buffer = vec![0; 1 << 16];
         loop {
             (self.report)(done, size.unwrap_or(done));
-            match body.read(&mut buffer).map_err(|error| stopped(describe(error.into())))? {
+            match body
+                .read(&mut buffer)
+                .map_err(|error| stopped(describe(error.into())))?
+            {
                 0 if self.blob.allows_size(done) => return file.sync_all().map_err(unwritable),
                 0 => return Err(stopped("the answer has the wrong length".into())),
                 count => {
@@ -105,7 +131,8 @@ impl Transfer<'_> {
 
 /// The start and the total in `Content-Range: bytes 10-99/100`.
 fn content_range(response: &Response) -> Option<(u64, Option<u64>)> {
-    let (start, rest) =
-        header(response, "content-range")?.strip_prefix("bytes ")?.split_once('-')?;
+    let (start, rest) = header(response, "content-range")?
+        .strip_prefix("bytes ")?
+        .split_once('-')?;
     Some((start.parse().ok()?, rest.split_once('/')?.1.parse().ok()))
 }

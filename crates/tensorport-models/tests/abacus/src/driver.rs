@@ -44,7 +44,10 @@ impl Driver {
         let (queue, commands) = mpsc::sync_channel(QUEUE_DEPTH);
         let thread = std::thread::Builder::new().spawn(|| card::serve(commands));
         thread.map_err(|error| Error::backend("abacus", error))?;
-        Ok(Self { queue, free_cells: Arc::new(cells.into()) })
+        Ok(Self {
+            queue,
+            free_cells: Arc::new(cells.into()),
+        })
     }
 
     fn send(&self, command: Command) -> Result<()> {
@@ -57,22 +60,43 @@ unsafe impl Backend for Driver {
     fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer> {
         static NEXT_ADDRESS: AtomicUsize = AtomicUsize::new(0);
         let cells = len.checked_next_multiple_of(ROW).unwrap_or(usize::MAX);
-        let taken = self.free_cells.try_update(Relaxed, Relaxed, |free| free.checked_sub(cells));
+        let taken = self
+            .free_cells
+            .try_update(Relaxed, Relaxed, |free| free.checked_sub(cells));
         taken.map_err(|_| Error::out_of_memory("abacus", dtype.bytes_for(len)))?;
         let address = Address(NEXT_ADDRESS.fetch_add(1, Relaxed));
         self.send(Command::Reserve(address, cells))?;
-        Ok(Buffer::new(dtype, len, Block { address, cells, driver: self.clone() }))
+        Ok(Buffer::new(
+            dtype,
+            len,
+            Block {
+                address,
+                cells,
+                driver: self.clone(),
+            },
+        ))
     }
 
     unsafe fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
-        let cell = |bytes: &[u8]| bytes.iter().rfold(0, |cell, &byte| cell << 8 | u64::from(byte));
-        let cells = bytes.chunks(buffer.dtype().bytes_for(1)).map(cell).collect();
+        let cell = |bytes: &[u8]| {
+            bytes
+                .iter()
+                .rfold(0, |cell, &byte| cell << 8 | u64::from(byte))
+        };
+        let cells = bytes
+            .chunks(buffer.dtype().bytes_for(1))
+            .map(cell)
+            .collect();
         self.send(Command::Write(address(buffer)?, cells))
     }
 
     unsafe fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
         let (width, (reply, answer)) = (buffer.dtype().bytes_for(1), mpsc::channel());
-        self.send(Command::Read(address(buffer)?, start..start + bytes.len() / width, reply))?;
+        self.send(Command::Read(
+            address(buffer)?,
+            start..start + bytes.len() / width,
+            reply,
+        ))?;
         for (element, cell) in bytes.chunks_mut(width).zip(answer.recv().map_err(lost)?) {
             element.copy_from_slice(&cell.to_le_bytes()[..width]);
         }
@@ -108,7 +132,11 @@ impl Kernel for Driver {
     unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
         self.send(Command::Run(Box::new(Job {
             request: launch.request().clone(),
-            inputs: launch.inputs().iter().map(|it| address(it)).collect::<Result<_>>()?,
+            inputs: launch
+                .inputs()
+                .iter()
+                .map(|it| address(it))
+                .collect::<Result<_>>()?,
             output: address(launch.outputs()[0])?,
             scalars: launch.scalars().into(),
             status: launch.status().map(address).transpose()?,

@@ -30,6 +30,8 @@ impl Plugin for AbacusPlugin {
 
     fn open(&self, _index: usize, options: &DeviceOptions) -> Result<Arc<dyn Backend>> {
         options.allow_only(&["cells"])?;
-        Ok(Arc::new(driver::Driver::start(options.get("cells")?.unwrap_or(1 << 28))?))
+        Ok(Arc::new(driver::Driver::start(
+            options.get("cells")?.unwrap_or(1 << 28),
+        )?))
     }
 }

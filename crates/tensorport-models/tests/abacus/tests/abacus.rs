@@ -9,7 +9,12 @@ use tensorport_runtime::{DType, Device, DeviceOptions, Error, Result, Tensor, co
 #[test]
 fn it_conforms_with_no_help_from_the_host() {
     let report = assert_conforms("abacus:1", &DeviceOptions::new()).unwrap();
-    assert!(report.ops.values().all(|op| op.route != tensorport_conformance::Route::Host));
+    assert!(
+        report
+            .ops
+            .values()
+            .all(|op| op.route != tensorport_conformance::Route::Host)
+    );
 }
 
 #[test]
@@ -25,7 +30,10 @@ fn its_two_cards_keep_their_tensors_apart() -> Result<()> {
     let moved = x.to_device(&second)?;
     assert_eq!(moved.mul(2)?.to_vec::<i32>()?, [2, 4, 6]);
     assert!(matches!(x.add(&moved), Err(Error::DeviceMismatch { .. })));
-    assert!(matches!(Device::open("abacus:2"), Err(Error::Unavailable { .. })));
+    assert!(matches!(
+        Device::open("abacus:2"),
+        Err(Error::Unavailable { .. })
+    ));
     Ok(())
 }
 
@@ -48,7 +56,10 @@ fn it_runs_minilm_in_strict_mode() -> Result<(), Box<dyn std::error::Error>> {
     let (folder, texts): Expected = serde_json::from_slice(&std::fs::read("minilm.json")?)?;
     let (files, device) = (ModelFiles::folder(folder), Device::auto()?);
     device.set_strict(true);
-    let bert = Bert::new(&BertConfig::read(&files)?, &Weights::open(&files, DType::F32, &device)?)?;
+    let bert = Bert::new(
+        &BertConfig::read(&files)?,
+        &Weights::open(&files, DType::F32, &device)?,
+    )?;
     let embed = compile(move |tokens| {
         let total = bert.forward(&tokens[0], None)?.sum(1)?;
         Ok(vec![total.div(total.square()?.sum_keepdim(-1)?.sqrt()?)?])
@@ -58,7 +69,12 @@ fn it_runs_minilm_in_strict_mode() -> Result<(), Box<dyn std::error::Error>> {
         let tokens = Tensor::from_slice(&tokens, [1, tokens.len()], &device)?;
         let found = embed.call([tokens])?[0].to_vec::<f32>()?;
         assert_eq!(found.len(), expected.len());
-        assert!(found.iter().zip(expected).all(|(found, it)| (found - it).abs() <= 1e-4));
+        assert!(
+            found
+                .iter()
+                .zip(expected)
+                .all(|(found, it)| (found - it).abs() <= 1e-4)
+        );
     }
     Ok(())
 }

@@ -18,7 +18,9 @@ fn a_message_keeps_every_field_through_serde() {
 #[test]
 fn messages_are_built_and_read_in_openais_form() {
     let call = ToolCall::new("add", json!({"a": 1})).with_id("7");
-    let calling = Message::assistant("").with_reasoning("Hm").with_tool_calls([call.clone()]);
+    let calling = Message::assistant("")
+        .with_reasoning("Hm")
+        .with_tool_calls([call.clone()]);
     let result = Message::tool("2").with_name("add").with_tool_call_id("7");
     let function = json!({"name": "add", "arguments": {"a": 1}});
     let expected = json!([
@@ -28,16 +30,29 @@ fn messages_are_built_and_read_in_openais_form() {
     ]);
     assert_eq!(json!([calling, result]), expected);
     assert_eq!(calling.tool_calls(), [call]);
-    assert_eq!((result.role(), result.get("name")), ("tool", Some(&json!("add"))));
+    assert_eq!(
+        (result.role(), result.get("name")),
+        ("tool", Some(&json!("add")))
+    );
     let parts =
         json!([{"type": "text", "text": "a"}, {"type": "image"}, {"type": "text", "text": "b"}]);
-    assert_eq!(message(json!({"role": "user", "content": parts})).content(), "ab");
-    assert_eq!(message(json!({"role": "user", "content": null})).content(), "");
+    assert_eq!(
+        message(json!({"role": "user", "content": parts})).content(),
+        "ab"
+    );
+    assert_eq!(
+        message(json!({"role": "user", "content": null})).content(),
+        ""
+    );
 }
 
 #[test]
 fn a_malformed_message_is_refused_by_name() {
-    let error = |json: Value| serde_json::from_value::<Message>(json).unwrap_err().to_string();
+    let error = |json: Value| {
+        serde_json::from_value::<Message>(json)
+            .unwrap_err()
+            .to_string()
+    };
     assert!(error(json!({"content": "a"})).contains("`role`"));
     assert!(error(json!({"role": 1})).contains("`role`"));
     assert!(error(json!({"role": "assistant", "tool_calls": [{}]})).contains("`tool_calls`"));
@@ -47,7 +62,10 @@ fn a_malformed_message_is_refused_by_name() {
 fn a_template_sees_no_null_field_and_reasoning_under_both_names() {
     let turn = message(json!({"role": "assistant", "content": null, "reasoning": "r"}));
     assert_eq!(
-        Chat::new("{{ messages[0] }}").template.render(&[turn], &ChatOptions::new()).unwrap(),
+        Chat::new("{{ messages[0] }}")
+            .template
+            .render(&[turn], &ChatOptions::new())
+            .unwrap(),
         "{'thinking': 'r', 'role': 'assistant', 'reasoning': 'r', 'reasoning_content': 'r'}"
     );
 }
@@ -59,20 +77,36 @@ fn an_answer_goes_on_from_its_given_start() {
         let template = format!(
             "{{% for m in messages %}}({turn}){{% endfor %}}{{{{ 'new' if add_generation_prompt }}}}"
         );
-        let text = Chat::new(&template).template.render(&[Message::assistant("a"), last], options);
+        let text = Chat::new(&template)
+            .template
+            .render(&[Message::assistant("a"), last], options);
         text.unwrap_or_else(|error| error.to_string())
     };
     let start = || Message::assistant("b ");
-    assert_eq!(render("{{ m.content }}", start(), &ChatOptions::new()), "(a)(b )new");
+    assert_eq!(
+        render("{{ m.content }}", start(), &ChatOptions::new()),
+        "(a)(b )new"
+    );
     assert_eq!(render("{{ m.content }}", start(), &open), "(a)(b ");
     assert_eq!(render("{{ m.content | trim }}", start(), &open), "(a)(b");
 
     let parts =
         message(json!({"role": "assistant", "content": [{"text": "b"}, {"text": "c"}, {}]}));
-    assert_eq!(render("{{ m.content | map(attribute='text') | join }}", parts, &open), "()(bc");
+    assert_eq!(
+        render(
+            "{{ m.content | map(attribute='text') | join }}",
+            parts,
+            &open
+        ),
+        "()(bc"
+    );
     let thinking = ChatOptions::new().continue_final_field("reasoning_content");
     assert_eq!(
-        render("{{ m.thinking }}:{{ m.content }}", start().with_reasoning("r"), &thinking),
+        render(
+            "{{ m.thinking }}:{{ m.content }}",
+            start().with_reasoning("r"),
+            &thinking
+        ),
         "(:a)(r"
     );
 
@@ -81,5 +115,12 @@ fn an_answer_goes_on_from_its_given_start() {
         render("{{ m.content }}", start(), &thinking).contains("no text in `reasoning_content`")
     );
     assert!(render("{{ m.role }}", start(), &open).contains("never reads `content`"));
-    assert!(render("{{ m.content }}", start(), &open.add_generation_prompt(true)).contains("both"));
+    assert!(
+        render(
+            "{{ m.content }}",
+            start(),
+            &open.add_generation_prompt(true)
+        )
+        .contains("both")
+    );
 }

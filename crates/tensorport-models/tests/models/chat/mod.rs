@@ -8,9 +8,23 @@ use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use tensorport_models::{ChatOptions, ChatTemplate, Message, ModelFiles, Result, Tokenizer};
 
-const SPECIAL: [&str; 5] = ["<|start|>", "<|end|>", "<|user|>", "<|assistant|>", "[TOOLS]"];
-const NOT_SPECIAL: [&str; 8] =
-    ["<think>", "</think>", "<｜User｜>", "<｜Bot｜>", "<result>", "<b>", "user", "   "];
+const SPECIAL: [&str; 5] = [
+    "<|start|>",
+    "<|end|>",
+    "<|user|>",
+    "<|assistant|>",
+    "[TOOLS]",
+];
+const NOT_SPECIAL: [&str; 8] = [
+    "<think>",
+    "</think>",
+    "<｜User｜>",
+    "<｜Bot｜>",
+    "<result>",
+    "<b>",
+    "user",
+    "   ",
+];
 
 /// A template, and a tokenizer with the added tokens above and a token for each character.
 struct Chat {
@@ -40,7 +54,11 @@ impl Chat {
         let files = files.iter().copied().chain([("tokenizer.json", &*json)]);
         let files = ModelFiles::bytes(files.map(|(name, text)| (name, text.as_bytes())));
         let tokenizer = Tokenizer::load(&files).unwrap();
-        Some(Self { template: ChatTemplate::read(&files, &tokenizer).unwrap()?, tokenizer, shown })
+        Some(Self {
+            template: ChatTemplate::read(&files, &tokenizer).unwrap()?,
+            tokenizer,
+            shown,
+        })
     }
 
     fn greet(&self, options: &ChatOptions) -> Result<String> {
@@ -49,7 +67,10 @@ impl Chat {
 
     #[track_caller]
     fn tokens_with(&self, messages: &[Message], options: &ChatOptions) -> String {
-        let ids = self.template.encode(&self.tokenizer, messages, options, 1000).unwrap();
+        let ids = self
+            .template
+            .encode(&self.tokenizer, messages, options, 1000)
+            .unwrap();
         ids.iter().map(|&id| &*self.shown[id as usize]).collect()
     }
 

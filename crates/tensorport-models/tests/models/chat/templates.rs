@@ -13,7 +13,9 @@ fn templates_give_transformers_text_or_fail_as_there() {
     let variables: Map<_, _> = expected("chat", "/variables");
     let options = variables
         .into_iter()
-        .fold(ChatOptions::new(), |it, (name, value)| it.variable(name, value));
+        .fold(ChatOptions::new(), |it, (name, value)| {
+            it.variable(name, value)
+        });
     let mut faults = String::new();
     for (template, text) in expected::<Map<_, _>>("chat", "/texts") {
         let found = Chat::new(&template).greet(&options);
@@ -27,15 +29,25 @@ fn templates_give_transformers_text_or_fail_as_there() {
 #[test]
 fn templates_may_use_what_python_offers_them() {
     let tiny = TinyLlama::new();
-    let dialogue = [Message::system(" w5 "), Message::user("w6"), Message::assistant("w7")];
+    let dialogue = [
+        Message::system(" w5 "),
+        Message::user("w6"),
+        Message::assistant("w7"),
+    ];
     let tokens = |messages: &[Message]| {
         let mut conversation = tiny.load()?.conversation();
         drop(conversation.chat(messages, &GenerateOptions::new().max_tokens(1))?);
         Ok::<_, Error>(conversation.tokens().to_vec())
     };
-    assert_eq!(tokens(&dialogue).unwrap_err().to_string(), "the model has no chat template");
+    assert_eq!(
+        tokens(&dialogue).unwrap_err().to_string(),
+        "the model has no chat template"
+    );
 
-    tiny.write("tokenizer_config.json", json!({"bos_token": "w39"}).to_string());
+    tiny.write(
+        "tokenizer_config.json",
+        json!({"bos_token": "w39"}).to_string(),
+    );
     let template = "{{ bos_token }} {% for it in messages %}\
         {% if it.role.startswith('a') %}{% break %}{% endif %}w1{{ it['content'].strip()[1:] }} \
         {% endfor %}w\n  {%- if add_generation_prompt %}\n2{% endif %}";
@@ -50,8 +62,14 @@ fn templates_may_use_what_python_offers_them() {
 
 #[test]
 fn a_template_sees_a_token_that_only_the_special_tokens_map_names() {
-    let map = ("special_tokens_map.json", r#"{"bos_token": {"content": "<|start|>"}}"#);
-    let chat = Chat::read(&[("chat_template.jinja", "{{ bos_token }}a"), map], Value::Null);
+    let map = (
+        "special_tokens_map.json",
+        r#"{"bos_token": {"content": "<|start|>"}}"#,
+    );
+    let chat = Chat::read(
+        &[("chat_template.jinja", "{{ bos_token }}a"), map],
+        Value::Null,
+    );
     assert_eq!(chat.unwrap().tokens(&[Message::user("")]), "«<|start|>»a");
 }
 
@@ -66,9 +84,14 @@ fn strftime_now_gives_todays_local_date() {
 #[test]
 fn a_template_is_chosen_as_transformers_chooses_it() {
     let listed = json!([{"name": "default", "template": "listed"}, {"name": "tool_use", "template": "listed tools"}]);
-    let (listed, one) =
-        (json!({"chat_template": listed}).to_string(), r#"{"chat_template": "one"}"#);
-    let (config, own) = ("tokenizer_config.json", ("chat_template.jinja", "\u{feff}own\r\n"));
+    let (listed, one) = (
+        json!({"chat_template": listed}).to_string(),
+        r#"{"chat_template": "one"}"#,
+    );
+    let (config, own) = (
+        "tokenizer_config.json",
+        ("chat_template.jinja", "\u{feff}own\r\n"),
+    );
     let own_tools = ("additional_chat_templates/tool_use.jinja", "own tools");
     let (plain, tools) = (ChatOptions::new(), ChatOptions::new().tools([]));
     let chosen = |files: &[(&str, &str)], options| {
@@ -91,8 +114,15 @@ fn a_template_is_chosen_as_transformers_chooses_it() {
     std::fs::create_dir(tiny.folder.path().join("additional_chat_templates")).unwrap();
     tiny.write("additional_chat_templates/short.jinja", "short");
     let files = ModelFiles::folder(&tiny.folder);
-    let template = ChatTemplate::read(&files, &Tokenizer::load(&files).unwrap()).unwrap().unwrap();
-    assert_eq!(template.render(&[Message::user("")], &tools.template("short")).unwrap(), "short");
+    let template = ChatTemplate::read(&files, &Tokenizer::load(&files).unwrap())
+        .unwrap()
+        .unwrap();
+    assert_eq!(
+        template
+            .render(&[Message::user("")], &tools.template("short"))
+            .unwrap(),
+        "short"
+    );
 }
 
 #[test]
@@ -100,9 +130,21 @@ fn a_faulty_template_does_not_stop_plain_generation() {
     let (tiny, options) = (TinyLlama::new(), GenerateOptions::new().max_tokens(1));
     tiny.write("chat_template.jinja", "\n{% if %}");
     let mut conversation = tiny.load().unwrap().conversation();
-    assert_eq!(conversation.generate("w1", &options).unwrap().map(Result::unwrap).count(), 1);
-    let error = conversation.chat(&[Message::user("w1")], &options).unwrap_err();
-    assert!(matches!(error, Error::File { .. }) && error.to_string().contains(":2)"), "{error}");
+    assert_eq!(
+        conversation
+            .generate("w1", &options)
+            .unwrap()
+            .map(Result::unwrap)
+            .count(),
+        1
+    );
+    let error = conversation
+        .chat(&[Message::user("w1")], &options)
+        .unwrap_err();
+    assert!(
+        matches!(error, Error::File { .. }) && error.to_string().contains(":2)"),
+        "{error}"
+    );
 }
 
 #[test]
@@ -114,7 +156,10 @@ fn refusals_and_bad_options_are_input_errors() {
         (ChatOptions::new().documents([json!("a")]), "JSON object"),
     ] {
         let error = chat.greet(&options).unwrap_err();
-        assert!(matches!(&error, Error::Input { reason, .. } if reason.contains(cause)), "{error}");
+        assert!(
+            matches!(&error, Error::Input { reason, .. } if reason.contains(cause)),
+            "{error}"
+        );
     }
 }
 
@@ -144,16 +189,28 @@ fn a_runaway_template_is_an_error() {
         )
     };
     for (template, cause) in [
-        ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "fuel"),
-        ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
+        (
+            "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
+            "fuel",
+        ),
+        (
+            "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}",
+            "recursion",
+        ),
         ("{{ 'a'.center(2 ** 60) }}", "fuel"),
         ("{{ '{:>99999999999}'.format(1) }}", "fuel"),
         ("{{ [1] | tojson(indent=2 ** 60) }}", "fuel"),
-        ("{% set ns = namespace() %}{% set ns.x = ns %}{% set ns.y = ns %}", "nested"),
+        (
+            "{% set ns = namespace() %}{% set ns.x = ns %}{% set ns.y = ns %}",
+            "nested",
+        ),
         (&growing("'a'", "ns.x + ns.x"), "fuel"),
         (&growing("[]", "[ns.x]"), "nested"),
     ] {
-        let error = Chat::new(template).greet(&ChatOptions::new()).unwrap_err().to_string();
+        let error = Chat::new(template)
+            .greet(&ChatOptions::new())
+            .unwrap_err()
+            .to_string();
         assert!(error.contains(cause), "{template}: {error}");
     }
 }

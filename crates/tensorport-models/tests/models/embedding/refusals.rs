@@ -17,9 +17,11 @@ fn assert_refused(model: &str, file: &str, changes: Value, cause: &str) {
 
 #[test]
 fn a_model_that_is_not_dense_is_told_what_it_is() {
-    for (name, kind) in
-        [("CrossEncoder", "reranker"), ("SparseEncoder", "SPLADE"), ("ColBERT", "multi-vector")]
-    {
+    for (name, kind) in [
+        ("CrossEncoder", "reranker"),
+        ("SparseEncoder", "SPLADE"),
+        ("ColBERT", "multi-vector"),
+    ] {
         assert_refused("mean", MODEL, json!({"model_type": name}), kind);
         assert_refused("no modules", MODEL, json!({"model_type": name}), kind);
     }
@@ -28,27 +30,56 @@ fn a_model_that_is_not_dense_is_told_what_it_is() {
     assert_refused("no modules", "config.json", reranker, "this is a reranker");
     let colbert = json!({"architectures": ["HF_ColBERT"]});
     assert_refused("no modules", "config.json", colbert, "multi-vector");
-    assert_refused("mean", SETTINGS, json!({"transformer_task": "fill-mask"}), "SPLADE");
+    assert_refused(
+        "mean",
+        SETTINGS,
+        json!({"transformer_task": "fill-mask"}),
+        "SPLADE",
+    );
 }
 
 #[test]
 fn other_modules_are_refused() {
     for (class, cause) in [
-        ("sentence_transformers.sparse_encoder.models.SpladePooling", "SPLADE"),
+        (
+            "sentence_transformers.sparse_encoder.models.SpladePooling",
+            "SPLADE",
+        ),
         ("pylate.models.Dense.Dense", "ColBERT"),
-        ("sentence_transformers.models.LSTM", "LSTM\", a module that is not supported"),
+        (
+            "sentence_transformers.models.LSTM",
+            "LSTM\", a module that is not supported",
+        ),
         ("my_package.Pooling", "custom code"),
-        ("sentence_transformers.models.LayerNorm", "before any Pooling"),
+        (
+            "sentence_transformers.models.LayerNorm",
+            "before any Pooling",
+        ),
         ("sentence_transformers.models.Transformer", "at this place"),
     ] {
         assert_refused("mean", "modules.json", json!({"/1/type": class}), cause);
     }
-    assert_refused("mean", "modules.json", json!({"/1/name": "0"}), "an earlier module");
-    assert_refused("mean", "modules.json", json!({"/1/path": "../a"}), "outside the model");
+    assert_refused(
+        "mean",
+        "modules.json",
+        json!({"/1/name": "0"}),
+        "an earlier module",
+    );
+    assert_refused(
+        "mean",
+        "modules.json",
+        json!({"/1/path": "../a"}),
+        "outside the model",
+    );
 
     let mut tiny = TinyEmbedder::new("mean");
     for cause in ["it has no Pooling", "it lists no modules"] {
-        tiny.0.get_mut("modules.json").unwrap().as_array_mut().unwrap().pop();
+        tiny.0
+            .get_mut("modules.json")
+            .unwrap()
+            .as_array_mut()
+            .unwrap()
+            .pop();
         assert!(tiny.load().unwrap_err().to_string().contains(cause));
     }
 }
@@ -67,7 +98,10 @@ fn a_modules_missing_file_is_named() {
         let mut tiny = TinyEmbedder::new(model);
         tiny.0.remove(file).unwrap();
         let error = tiny.load().unwrap_err();
-        assert!(matches!(&error, Error::File { path, .. } if path.ends_with(file)), "{error}");
+        assert!(
+            matches!(&error, Error::File { path, .. } if path.ends_with(file)),
+            "{error}"
+        );
     }
 }
 
@@ -125,7 +159,12 @@ fn a_setting_that_cannot_be_honoured_is_named() {
 fn a_tokenizer_that_does_not_suit_the_model_is_refused() {
     let cause = "the tokenizer has 17 tokens, more than the table's 16 rows";
     assert_refused("mean", "config.json", json!({"vocab_size": 16}), cause);
-    assert_refused("static", "model.safetensors", json!({"embedding.weight": [16, 8]}), cause);
+    assert_refused(
+        "static",
+        "model.safetensors",
+        json!({"embedding.weight": [16, 8]}),
+        cause,
+    );
     assert_refused(
         "mean",
         "tokenizer_config.json",
@@ -140,6 +179,9 @@ fn a_tokenizer_that_does_not_suit_the_model_is_refused() {
         json!({"tokenizer_class": "PreTrainedTokenizerFast", "model_input_names": inputs});
     tiny.edit("tokenizer_config.json", generic);
     tiny.load().unwrap();
-    tiny.edit("tokenizer.json", json!({"/post_processor/single/1/Sequence/type_id": 1}));
+    tiny.edit(
+        "tokenizer.json",
+        json!({"/post_processor/single/1/Sequence/type_id": 1}),
+    );
     assert!(tiny.load().unwrap_err().to_string().contains("type_id"));
 }

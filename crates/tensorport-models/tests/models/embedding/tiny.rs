@@ -16,7 +16,12 @@ impl TinyEmbedder {
             LazyLock::new(|| expected("embedders", "/contents"));
         let files: BTreeMap<String, usize> =
             expected("embedders", &format!("/models/{name}/files"));
-        Self(files.into_iter().map(|(file, index)| (file, CONTENTS[index].clone())).collect())
+        Self(
+            files
+                .into_iter()
+                .map(|(file, index)| (file, CONTENTS[index].clone()))
+                .collect(),
+        )
     }
 
     /// Sets keys of a file. A key that starts with a slash is a JSON pointer.
@@ -48,8 +53,13 @@ fn bytes(file: &str, json: &Value) -> Vec<u8> {
     let shapes: BTreeMap<String, Vec<usize>> = serde_json::from_value(json.clone()).unwrap();
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("weights");
-    safetensors::save(&path, shapes.iter().map(|(name, shape)| (name, weight(file, name, shape))))
-        .unwrap();
+    safetensors::save(
+        &path,
+        shapes
+            .iter()
+            .map(|(name, shape)| (name, weight(file, name, shape))),
+    )
+    .unwrap();
     std::fs::read(path).unwrap()
 }
 
@@ -61,7 +71,9 @@ fn weight(file: &str, name: &str, shape: &[usize]) -> Tensor {
         let rows = Vec::from_iter(numbers.map(|it| it as i64 % 5));
         return Tensor::from_slice(&rows, shape, &cpu()).unwrap();
     }
-    let is_scale = ["norm.weight", "weights"].iter().any(|it| name.to_lowercase().ends_with(it));
+    let is_scale = ["norm.weight", "weights"]
+        .iter()
+        .any(|it| name.to_lowercase().ends_with(it));
     let values = Vec::from_iter(numbers.map(|it| it as f32 / 1009.0 - 0.5 + f32::from(is_scale)));
     Tensor::from_slice(&values, shape, &cpu()).unwrap()
 }

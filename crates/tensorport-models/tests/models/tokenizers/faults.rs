@@ -5,17 +5,28 @@ use tensorport_models::Error;
 
 #[track_caller]
 fn assert_refused(base: &str, changes: Value, file: &str, cause: &str) {
-    let error = load(base, &changes).and_then(|it| it.encode("a crab é", true)).unwrap_err();
-    assert!(matches!(error, Error::File { .. } | Error::Config { .. }), "{error:?}");
+    let error = load(base, &changes)
+        .and_then(|it| it.encode("a crab é", true))
+        .unwrap_err();
+    assert!(
+        matches!(error, Error::File { .. } | Error::Config { .. }),
+        "{error:?}"
+    );
     let message = error.to_string();
-    assert!(message.starts_with(file) && message.contains(cause), "{message}");
+    assert!(
+        message.starts_with(file) && message.contains(cause),
+        "{message}"
+    );
 }
 
 #[test]
 fn what_is_not_supported_is_refused_by_name() {
     for (key, value) in [
         ("tokenizer_class", json!("BertJapaneseTokenizer")),
-        ("auto_map", json!({"AutoTokenizer": ["tokenization.Mine", null]})),
+        (
+            "auto_map",
+            json!({"AutoTokenizer": ["tokenization.Mine", null]}),
+        ),
         ("init_inputs", json!([1])),
         ("truncation_side", json!("middle")),
         ("do_lower_case", json!("yes")),
@@ -26,12 +37,27 @@ fn what_is_not_supported_is_refused_by_name() {
         let changes = json!({"config.json": {"model_type": "bert"}, SETTINGS: {key: value}});
         assert_refused("wordpiece", changes, SETTINGS, key);
     }
-    assert_refused("wordpiece", json!({SETTINGS: []}), SETTINGS, "not a JSON object");
+    assert_refused(
+        "wordpiece",
+        json!({SETTINGS: []}),
+        SETTINGS,
+        "not a JSON object",
+    );
     let of_type = |name| json!({"config.json": {"model_type": name}});
-    assert_refused("wordpiece", of_type("deberta-v2"), "config.json", "deberta-v2");
+    assert_refused(
+        "wordpiece",
+        of_type("deberta-v2"),
+        "config.json",
+        "deberta-v2",
+    );
     assert_refused("unigram", of_type("bert"), JSON, "not for WordPiece");
     assert_refused("wordpiece", json!({JSON: null}), JSON, "no such file");
-    assert_refused("bytes", json!({JSON: null, "tekken.json": {}}), "tekken.json", "not supported");
+    assert_refused(
+        "bytes",
+        json!({JSON: null, "tekken.json": {}}),
+        "tekken.json",
+        "not supported",
+    );
     let tiktoken =
         json!({JSON: null, "tokenizer.model": BASE64_STANDARD.encode("IQ== 0\nIg== 1\n")});
     assert_refused("bytes", tiktoken, "tokenizer.model", "tiktoken");
@@ -60,25 +86,69 @@ fn malformed_parts_are_errors_that_name_the_file() {
     let insertion = json!({"type": "Replace", "pattern": {"Regex": "^"}, "content": "xx"});
     let strip = json!({"type": "Strip", "content": " ", "start": 0, "stop": 2});
     for (part, value, cause) in [
-        ("post_processor", template(json!([token, text])), "special_tokens"),
+        (
+            "post_processor",
+            template(json!([token, text])),
+            "special_tokens",
+        ),
         ("post_processor", template(json!([pair])), "single"),
-        ("post_processor", json!({"processors": vec![template(json!([text])); 2]}), "several"),
-        ("normalizer", json!({"type": "Precompiled", "precompiled_charsmap": null}), "charsmap"),
-        ("normalizer", json!({"normalizers": [charsmap(&[])]}), "charsmap"),
+        (
+            "post_processor",
+            json!({"processors": vec![template(json!([text])); 2]}),
+            "several",
+        ),
+        (
+            "normalizer",
+            json!({"type": "Precompiled", "precompiled_charsmap": null}),
+            "charsmap",
+        ),
+        (
+            "normalizer",
+            json!({"normalizers": [charsmap(&[])]}),
+            "charsmap",
+        ),
         ("normalizer", charsmap(&[0; 4]), "charsmap"),
         ("normalizer", charsmap(&[255; 8]), "charsmap"),
-        ("normalizer", charsmap(&[&[0, 4, 0, 0], &[127; 1024][..]].concat()), "charsmap"),
-        ("normalizer", json!({"normalizers": [insertion, {"type": "Lowercase"}]}), "Replace"),
+        (
+            "normalizer",
+            charsmap(&[&[0, 4, 0, 0], &[127; 1024][..]].concat()),
+            "charsmap",
+        ),
+        (
+            "normalizer",
+            json!({"normalizers": [insertion, {"type": "Lowercase"}]}),
+            "Replace",
+        ),
         ("normalizer", json!([[charsmap(&[])]]), "not an object"),
-        ("pre_tokenizer", json!({"type": "FixedLength", "length": 0}), "FixedLength"),
+        (
+            "pre_tokenizer",
+            json!({"type": "FixedLength", "length": 0}),
+            "FixedLength",
+        ),
         ("decoder", strip, "Strip"),
         ("model", bpe(["bb", "bb"], ""), "merge"),
         ("model", bpe(["a", "a"], "##"), "merge"),
         ("model", bpe(["a", "é"], "#"), "merge"),
-        ("model", json!({"vocab": {"a": 0}, "merges": [], "dropout": 0.5}), "dropout"),
-        ("model", json!({"vocab": [["a".repeat(100_000), 0.0]]}), "longer"),
-        ("model", json!({"vocab": [["a", 0.0]], "unk_id": 1}), "unk_id"),
-        ("model", json!({"type": "WordPiece", "vocab": {"a": 0}}), "[UNK]"),
+        (
+            "model",
+            json!({"vocab": {"a": 0}, "merges": [], "dropout": 0.5}),
+            "dropout",
+        ),
+        (
+            "model",
+            json!({"vocab": [["a".repeat(100_000), 0.0]]}),
+            "longer",
+        ),
+        (
+            "model",
+            json!({"vocab": [["a", 0.0]], "unk_id": 1}),
+            "unk_id",
+        ),
+        (
+            "model",
+            json!({"type": "WordPiece", "vocab": {"a": 0}}),
+            "[UNK]",
+        ),
         ("model", json!({"vocab": {}}), "empty"),
     ] {
         assert_refused("llama", json!({JSON: {part: value}}), JSON, cause);
@@ -88,13 +158,22 @@ fn malformed_parts_are_errors_that_name_the_file() {
 /// Every value within `json`, as a pointer, less most of each long list.
 fn pointers(json: &Value, at: &str) -> Vec<String> {
     let children: Vec<_> = match json {
-        Value::Object(keys) => keys.iter().map(|(key, it)| (key.replace('/', "~1"), it)).collect(),
-        Value::Array(items) => items.iter().zip(0..).map(|(it, n)| (format!("{n}"), it)).collect(),
+        Value::Object(keys) => keys
+            .iter()
+            .map(|(key, it)| (key.replace('/', "~1"), it))
+            .collect(),
+        Value::Array(items) => items
+            .iter()
+            .zip(0..)
+            .map(|(it, n)| (format!("{n}"), it))
+            .collect(),
         _ => Vec::new(),
     };
     let most = if children.len() > 16 { 2 } else { 16 };
-    let within =
-        children.iter().take(most).flat_map(|(key, it)| pointers(it, &format!("{at}/{key}")));
+    let within = children
+        .iter()
+        .take(most)
+        .flat_map(|(key, it)| pointers(it, &format!("{at}/{key}")));
     within.chain([at.into()]).collect()
 }
 

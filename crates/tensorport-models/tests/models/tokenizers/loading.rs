@@ -7,7 +7,10 @@ use crate::support::published;
 fn every_case_gives_the_ids_and_text_of_transformers() {
     let texts: Vec<String> = expected("tokenizers", "/texts");
     for (case, tokenizer) in cases() {
-        let ids: Vec<_> = texts.iter().map(|text| tokenizer.encode(text, true).unwrap()).collect();
+        let ids: Vec<_> = texts
+            .iter()
+            .map(|text| tokenizer.encode(text, true).unwrap())
+            .collect();
         let found = json!({
             "ids": ids,
             "decoded": ids.iter().map(|ids| tokenizer.decode(ids)).collect::<Vec<_>>(),
@@ -15,7 +18,11 @@ fn every_case_gives_the_ids_and_text_of_transformers() {
             "size": tokenizer.vocabulary_size(),
         });
         for (key, found) in found.as_object().unwrap() {
-            assert_eq!(*found, case[key], "{key} of {} with {}", case["base"], case["files"]);
+            assert_eq!(
+                *found, case[key],
+                "{key} of {} with {}",
+                case["base"], case["files"]
+            );
         }
     }
 }
@@ -23,7 +30,10 @@ fn every_case_gives_the_ids_and_text_of_transformers() {
 #[test]
 fn published_tokenizers_give_the_ids_of_transformers() {
     let minilm = published("minilm", Tokenizer::load);
-    assert_eq!(minilm.encode("Héllo, World!", true).unwrap(), [101, 7592, 1010, 2088, 999, 102]);
+    assert_eq!(
+        minilm.encode("Héllo, World!", true).unwrap(),
+        [101, 7592, 1010, 2088, 999, 102]
+    );
     let smollm2 = published("smollm2", Tokenizer::load);
     assert_eq!(smollm2.encode("a  1", true).unwrap(), [81, 216, 216, 33]);
 }
@@ -31,22 +41,33 @@ fn published_tokenizers_give_the_ids_of_transformers() {
 #[test]
 fn the_newest_file_that_transformers_can_read_is_taken() {
     let of = |id: u32| json!({"model": {"type": "WordLevel", "vocab": {"a": id}}});
-    let names = ["tokenizer.4.0.0.json", "tokenizer.9.0.0.json", "tokenizer.3.0.0.json"];
+    let names = [
+        "tokenizer.4.0.0.json",
+        "tokenizer.9.0.0.json",
+        "tokenizer.3.0.0.json",
+    ];
     let settings = json!({"fast_tokenizer_files": names});
     let changes = json!({SETTINGS: settings, names[0]: of(4), names[1]: of(9), names[2]: of(3)});
-    assert_eq!(load("bytes", &changes).unwrap().encode("a", true).unwrap(), [4]);
+    assert_eq!(
+        load("bytes", &changes).unwrap().encode("a", true).unwrap(),
+        [4]
+    );
 }
 
 #[test]
 fn vocabulary_files_may_have_a_mark_and_windows_line_ends() {
-    for (base, name, class) in
-        [("wordpiece", "vocab.txt", "BertTokenizer"), ("bytes", "merges.txt", "GPT2Tokenizer")]
-    {
+    for (base, name, class) in [
+        ("wordpiece", "vocab.txt", "BertTokenizer"),
+        ("bytes", "merges.txt", "GPT2Tokenizer"),
+    ] {
         let clean = DATA["bases"][base][name].as_str().unwrap();
         let saved = format!("\u{feff}{}\r\n", clean.replace('\n', "\r\n"));
         let changes = json!({JSON: null, SETTINGS: {"tokenizer_class": class}, name: saved});
         let encode = |tokenizer: Tokenizer| tokenizer.encode("[PAD] a crab, ok", true).unwrap();
-        assert_eq!(encode(load(base, &changes).unwrap()), encode(load_as(base, class)));
+        assert_eq!(
+            encode(load(base, &changes).unwrap()),
+            encode(load_as(base, class))
+        );
     }
 }
 

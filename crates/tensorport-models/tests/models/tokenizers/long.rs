@@ -48,11 +48,20 @@ fn truncation_gives_the_ids_of_the_whole_text() {
                 let before = framed.windows(all.len()).position(|it| it == all).unwrap();
                 for room in [1, 1 + random.below(30), 1 + random.below(120), all.len()] {
                     let count = room.min(all.len());
-                    let kept =
-                        if side == "left" { &all[all.len() - count..] } else { &all[..count] };
+                    let kept = if side == "left" {
+                        &all[all.len() - count..]
+                    } else {
+                        &all[..count]
+                    };
                     let expected = [&frame[..before], kept, &frame[before..]].concat();
-                    let found = tokenizer.encode_truncated(&text, room + frame.len()).unwrap();
-                    assert_eq!(found, (expected, room < all.len()), "{changes} {room} {text:?}");
+                    let found = tokenizer
+                        .encode_truncated(&text, room + frame.len())
+                        .unwrap();
+                    assert_eq!(
+                        found,
+                        (expected, room < all.len()),
+                        "{changes} {room} {text:?}"
+                    );
                 }
             }
         }
@@ -62,7 +71,9 @@ fn truncation_gives_the_ids_of_the_whole_text() {
 #[test]
 fn words_after_a_megabyte_of_spaces_are_not_lost() {
     let tokenizer = load_as("wordpiece", "BertTokenizer");
-    let found = tokenizer.encode_truncated(&(" ".repeat(1 << 20) + "a crab"), 8).unwrap();
+    let found = tokenizer
+        .encode_truncated(&(" ".repeat(1 << 20) + "a crab"), 8)
+        .unwrap();
     assert_eq!(found, (tokenizer.encode("a crab", true).unwrap(), false));
 }
 
@@ -74,7 +85,10 @@ fn only_the_part_that_is_kept_is_tokenized() {
     for (side, splits) in [("right", true), ("right", false), ("left", true)] {
         let words = json!({"type": "Metaspace", "replacement": "▁", "split": splits});
         let json = json!({"model": model, "pre_tokenizer": words});
-        let tokenizer = load("unigram", &json!({JSON: json, SETTINGS: {"truncation_side": side}}));
+        let tokenizer = load(
+            "unigram",
+            &json!({JSON: json, SETTINGS: {"truncation_side": side}}),
+        );
         let tokenizer = tokenizer.unwrap();
         assert!(tokenizer.encode(&text, true).is_err());
         assert_eq!(tokenizer.encode_truncated(&text, 100).unwrap().0.len(), 100);
@@ -84,10 +98,19 @@ fn only_the_part_that_is_kept_is_tokenized() {
 #[test]
 fn a_huge_prompt_is_refused_before_most_of_it_is_read() {
     let limit = 131_072;
-    for (base, unit) in [("bytes", "a crab "), ("bytes", " "), ("llama", "a"), ("llama", "</s>")] {
+    for (base, unit) in [
+        ("bytes", "a crab "),
+        ("bytes", " "),
+        ("llama", "a"),
+        ("llama", "</s>"),
+    ] {
         let text = unit.repeat(50_000_000 / unit.len());
-        let error = load(base, &json!({})).unwrap().encode_prompt(&text, &[], true, limit);
-        let Err(Error::ContextFull { needed, .. }) = error else { panic!("{base}: {unit:?} fits") };
+        let error = load(base, &json!({}))
+            .unwrap()
+            .encode_prompt(&text, &[], true, limit);
+        let Err(Error::ContextFull { needed, .. }) = error else {
+            panic!("{base}: {unit:?} fits")
+        };
         assert!((limit + 1..2 * limit).contains(&needed), "{needed}");
     }
 }
@@ -107,8 +130,15 @@ fn a_long_prompt_that_just_fits_is_not_refused() {
     ] {
         let tokenizer = load(base, &changes).unwrap();
         let all = tokenizer.encode(&text, true).unwrap();
-        assert_eq!(tokenizer.encode_prompt(&text, &[], true, all.len()).unwrap(), all);
-        let error = tokenizer.encode_prompt(&text, &[], true, all.len() - 1).unwrap_err();
+        assert_eq!(
+            tokenizer
+                .encode_prompt(&text, &[], true, all.len())
+                .unwrap(),
+            all
+        );
+        let error = tokenizer
+            .encode_prompt(&text, &[], true, all.len() - 1)
+            .unwrap_err();
         assert!(matches!(error, Error::ContextFull { needed, .. } if needed == all.len()));
     }
 }

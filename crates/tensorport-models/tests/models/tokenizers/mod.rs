@@ -36,9 +36,13 @@ fn load(base: &str, changes: &Value) -> Result<Tokenizer> {
         Value::String(text) => text.into(),
         json => json.to_string().into(),
     };
-    let files: Vec<_> =
-        files(base, changes).into_iter().map(|(name, file)| (bytes(&name, file), name)).collect();
-    Tokenizer::load(&ModelFiles::bytes(files.iter().map(|(bytes, name)| (&**name, &**bytes))))
+    let files: Vec<_> = files(base, changes)
+        .into_iter()
+        .map(|(name, file)| (bytes(&name, file), name))
+        .collect();
+    Tokenizer::load(&ModelFiles::bytes(
+        files.iter().map(|(bytes, name)| (&**name, &**bytes)),
+    ))
 }
 
 /// A base as the class `name` loads it.
@@ -48,7 +52,11 @@ fn load_as(base: &str, name: &str) -> Tokenizer {
 
 fn cases() -> impl Iterator<Item = (&'static Value, Tokenizer)> {
     let load = |case: &Value| load(case["base"].as_str().unwrap(), &case["files"]).unwrap();
-    DATA["cases"].as_array().unwrap().iter().map(move |case| (case, load(case)))
+    DATA["cases"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(move |case| (case, load(case)))
 }
 
 /// A seeded linear congruential generator.
@@ -56,7 +64,10 @@ struct Random(u64);
 
 impl Random {
     fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        self.0 = self
+            .0
+            .wrapping_mul(6364136223846793005)
+            .wrapping_add(1442695040888963407);
         (self.0 >> 33) as usize % bound
     }
 

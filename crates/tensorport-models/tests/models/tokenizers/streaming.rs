@@ -14,8 +14,9 @@ fn pieces(tokenizer: &Tokenizer, prompt: &[u32], answer: &[u32]) -> Vec<String> 
 fn any_tokens(tokenizer: &Tokenizer, random: &mut Random) -> Vec<u32> {
     let mut tokens = Vec::new();
     for _ in 0..random.below(10) {
-        let text =
-            random.pick(&["🙂", "\n", " ok", " ", "中", "'", ".", " isn't", "s", "</s>", "[SEP]"]);
+        let text = random.pick(&[
+            "🙂", "\n", " ok", " ", "中", "'", ".", " isn't", "s", "</s>", "[SEP]",
+        ]);
         match random.below(4) {
             0 => tokens.push(random.below(tokenizer.vocabulary_size() + 20) as u32),
             1 => _ = tokens.pop(),
@@ -35,11 +36,28 @@ fn pieces_join_to_the_text_that_the_tokenizers_crate_decodes_at_once() {
     let saved = ["wordpiece", "bytes", "llama", "unigram"].map(|base| (base, json!({})));
     let others = [
         ("wordpiece", json!(null)),
-        ("wordpiece", json!({"type": "WordPiece", "prefix": "##", "cleanup": true})),
+        (
+            "wordpiece",
+            json!({"type": "WordPiece", "prefix": "##", "cleanup": true}),
+        ),
         ("wordpiece", json!({"type": "BPEDecoder", "suffix": "k"})),
         ("llama", chain(json!([step("ByteFallback"), metaspace]))),
-        ("llama", chain(json!([step("ByteFallback"), step("Fuse"), replace("String", "▁▁o")]))),
-        ("llama", chain(json!([step("Fuse"), replace("Regex", "^▁+"), step("ByteFallback")]))),
+        (
+            "llama",
+            chain(json!([
+                step("ByteFallback"),
+                step("Fuse"),
+                replace("String", "▁▁o")
+            ])),
+        ),
+        (
+            "llama",
+            chain(json!([
+                step("Fuse"),
+                replace("Regex", "^▁+"),
+                step("ByteFallback")
+            ])),
+        ),
     ];
     let others = others.map(|(base, decoder)| (base, json!({JSON: {"decoder": decoder}})));
     let mut random = Random(1);
@@ -53,7 +71,11 @@ fn pieces_join_to_the_text_that_the_tokenizers_crate_decodes_at_once() {
             let tokens = tokens[usize::from(base != "wordpiece")..].concat();
             let text = oracle.decode(&tokens, true).unwrap();
             assert_eq!(tokenizer.decode(&tokens), text, "{changes} {tokens:?}");
-            assert_eq!(pieces(&tokenizer, &[], &tokens).concat(), text, "{changes} {tokens:?}");
+            assert_eq!(
+                pieces(&tokenizer, &[], &tokens).concat(),
+                text,
+                "{changes} {tokens:?}"
+            );
         }
     }
 }
@@ -89,9 +111,15 @@ fn byte_tokens_keep_their_spaces_and_never_stop_an_answer() {
     let (prompt, ok) = (encode("fine 🙂"), encode("ok")[0]);
     assert_eq!(pieces(&tokenizer, &prompt, &[ok]), [" ok", ""]);
     assert_eq!(pieces(&tokenizer, &[], &[ok]), ["ok", ""]);
-    assert_eq!(pieces(&tokenizer, &prompt, &[2, 9999, ok]), ["", "", " ok", ""]);
+    assert_eq!(
+        pieces(&tokenizer, &prompt, &[2, 9999, ok]),
+        ["", "", " ok", ""]
+    );
     let broken = [byte(b'\n'), byte(0xE8), ok];
-    assert_eq!(pieces(&tokenizer, &prompt, &broken), ["", "", "\u{fffd}\u{fffd} ok", ""]);
+    assert_eq!(
+        pieces(&tokenizer, &prompt, &broken),
+        ["", "", "\u{fffd}\u{fffd} ok", ""]
+    );
     let (start, last) = prompt.split_at(prompt.len() - 1);
     assert_eq!(pieces(&tokenizer, start, last).concat(), "🙂");
 }

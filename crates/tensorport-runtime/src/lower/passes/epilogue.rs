@@ -34,8 +34,12 @@ enum Epilogue {
 /// The node that does the work of `gemm` and of `map`, whose `input` it gives.
 fn join(graph: &KernelGraph, gemm: &Node, map: &Node, input: usize) -> Result<Option<Node>> {
     let result = &gemm.outputs[0];
-    let Some(op) = gemm.op().filter(|op| takes_an_epilogue(op, result)) else { return Ok(None) };
-    let Some(epilogue) = epilogue(graph, result, map, input)? else { return Ok(None) };
+    let Some(op) = gemm.op().filter(|op| takes_an_epilogue(op, result)) else {
+        return Ok(None);
+    };
+    let Some(epilogue) = epilogue(graph, result, map, input)? else {
+        return Ok(None);
+    };
     let mut inputs = Vec::with_capacity(gemm.inputs.len() + 1);
     inputs.extend_from_slice(&gemm.inputs);
     let op = match op {
@@ -43,8 +47,13 @@ fn join(graph: &KernelGraph, gemm: &Node, map: &Node, input: usize) -> Result<Op
         _ => fuse_linear(op, epilogue, &mut inputs)?,
     };
     let Some(op) = op else { return Ok(None) };
-    let output = Access { value: map.outputs[0].value, layout: result.layout.clone() };
-    Ok(graph.kernel(&op, Scalars::new(), inputs, output)?.fusing(gemm, map))
+    let output = Access {
+        value: map.outputs[0].value,
+        layout: result.layout.clone(),
+    };
+    Ok(graph
+        .kernel(&op, Scalars::new(), inputs, output)?
+        .fusing(gemm, map))
 }
 
 fn takes_an_epilogue(op: &Op, result: &Access) -> bool {
@@ -63,7 +72,9 @@ fn epilogue(
     input: usize,
 ) -> Result<Option<Epilogue>> {
     let (dtype, read) = (graph.values[result.value].dtype, &map.inputs[input].layout);
-    let Some(Op::Map(program)) = map.op() else { return Ok(None) };
+    let Some(Op::Map(program)) = map.op() else {
+        return Ok(None);
+    };
     if !dtype.is_float() || !read.is_dense() || read.numel() != result.layout.numel() {
         return Ok(None);
     }
@@ -75,14 +86,23 @@ fn epilogue(
     let is_it = |it: &Activation| {
         program_of_tensors(activation_formula(*it), 1, dtype).as_ref() == Ok(program)
     };
-    let all = [Activation::Relu, Activation::Gelu, Activation::GeluTanh, Activation::Silu];
+    let all = [
+        Activation::Relu,
+        Activation::Gelu,
+        Activation::GeluTanh,
+        Activation::Silu,
+    ];
     Ok(all.into_iter().find(is_it).map(Epilogue::Activate))
 }
 
 fn fuse_linear(op: &Op, epilogue: Epilogue, inputs: &mut Vec<Access>) -> Result<Option<Op>> {
     let (mut bias, mut activation, mut residual) = (false, None, false);
     match *op {
-        Op::Linear { bias: had, activation: old, .. } => (bias, activation) = (had, old),
+        Op::Linear {
+            bias: had,
+            activation: old,
+            ..
+        } => (bias, activation) = (had, old),
         _ => inputs[1].layout = inputs[1].layout.permute(&[1, 0])?,
     }
     match epilogue {
@@ -92,19 +112,33 @@ fn fuse_linear(op: &Op, epilogue: Epilogue, inputs: &mut Vec<Access>) -> Result<
             let is_one_row = layout.shape()[0] == 1 || layout.strides()[0] == 0;
             if is_one_row && !bias && activation.is_none() {
                 bias = true;
-                layout =
-                    Layout::new(&layout.shape()[1..], &layout.strides()[1..], layout.offset())?;
+                layout = Layout::new(
+                    &layout.shape()[1..],
+                    &layout.strides()[1..],
+                    layout.offset(),
+                )?;
             } else {
                 residual = true;
             }
             inputs.push(Access { value, layout });
         }
     }
-    Ok(Some(Op::Linear { bias, activation, residual }))
+    Ok(Some(Op::Linear {
+        bias,
+        activation,
+        residual,
+    }))
 }
 
 fn fuse_conv(op: &Op, epilogue: Epilogue, inputs: &mut Vec<Access>) -> Option<Op> {
-    let Op::Conv { windows, groups, bias, residual: had_residual, .. } = op.clone() else {
+    let Op::Conv {
+        windows,
+        groups,
+        bias,
+        residual: had_residual,
+        ..
+    } = op.clone()
+    else {
         return None;
     };
     let (residual, activation) = match epilogue {
@@ -115,5 +149,11 @@ fn fuse_conv(op: &Op, epilogue: Epilogue, inputs: &mut Vec<Access>) -> Option<Op
             (true, None)
         }
     };
-    Some(Op::Conv { windows, groups, bias, residual, activation })
+    Some(Op::Conv {
+        windows,
+        groups,
+        bias,
+        residual,
+        activation,
+    })
 }

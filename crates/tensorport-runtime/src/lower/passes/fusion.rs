@@ -25,7 +25,9 @@ pub(super) fn run(graph: &mut KernelGraph) -> Result<()> {
         while !absorbed[at] && input < graph.nodes[at].inputs.len() {
             let value = graph.nodes[at].inputs[input].value;
             input += 1;
-            let Some(producer) = producers[value] else { continue };
+            let Some(producer) = producers[value] else {
+                continue;
+            };
             let Some(fused) = fuse(graph, &graph.nodes[producer], &graph.nodes[at], uses[value])?
             else {
                 continue;
@@ -36,7 +38,9 @@ pub(super) fn run(graph: &mut KernelGraph) -> Result<()> {
                 .for_each(|value| uses[value] -= 1);
             if uses[value] == 0 {
                 absorbed[producer] = true;
-                graph.nodes[producer].reads().for_each(|value| uses[value] -= 1);
+                graph.nodes[producer]
+                    .reads()
+                    .for_each(|value| uses[value] -= 1);
             }
             input = 0;
         }
@@ -47,12 +51,15 @@ pub(super) fn run(graph: &mut KernelGraph) -> Result<()> {
 
 /// What a node computes at each element of its inputs, if that is all that it does with them.
 fn element_program<'a>(graph: &KernelGraph, node: &'a Node) -> Option<(Program, &'a [Scalar])> {
-    let Work::Kernel { prepared, scalars } = &node.work else { return None };
+    let Work::Kernel { prepared, scalars } = &node.work else {
+        return None;
+    };
     let output = &graph.values[node.outputs[0].value];
-    let fills_a_new_buffer =
-        node.base.is_some_and(|base| matches!(graph.values[base].provenance, Provenance::Unfilled))
-            && node.outputs[0].layout.is_dense()
-            && node.outputs[0].layout.numel() == output.len;
+    let fills_a_new_buffer = node
+        .base
+        .is_some_and(|base| matches!(graph.values[base].provenance, Provenance::Unfilled))
+        && node.outputs[0].layout.is_dense()
+        && node.outputs[0].layout.numel() == output.len;
     let identity = || Program::new(vec![(Step::Input(0), output.dtype)]).ok();
     let program = match &prepared.key.op {
         Op::Map(program) | Op::MapReduce { program, .. } => program.clone(),
@@ -79,10 +86,19 @@ fn fuse(
     let (Some(Op::Map(_) | Op::Copy), Some(outer_op)) = (producer.op(), consumer.op()) else {
         return Ok(None);
     };
-    let Some(outer) = element_program(graph, consumer) else { return Ok(None) };
-    let Some(inner) = element_program(graph, producer) else { return Ok(None) };
+    let Some(outer) = element_program(graph, consumer) else {
+        return Ok(None);
+    };
+    let Some(inner) = element_program(graph, producer) else {
+        return Ok(None);
+    };
     let result = &producer.outputs[0];
-    let reads = || consumer.inputs.iter().filter(|input| input.value == result.value);
+    let reads = || {
+        consumer
+            .inputs
+            .iter()
+            .filter(|input| input.value == result.value)
+    };
     let is_cheap = cost(&inner.0) <= CHEAP;
     let read_elsewhere = uses > reads().count();
     let read_repeatedly =
@@ -107,8 +123,10 @@ fn fuse(
             let Some(views) = through_view(&input.layout, &result.layout, &producer.inputs)? else {
                 return Ok(None);
             };
-            let arguments: Vec<_> =
-                views.into_iter().map(|view| joined.input(graph, view)).collect();
+            let arguments: Vec<_> = views
+                .into_iter()
+                .map(|view| joined.input(graph, view))
+                .collect();
             joined.append(&inner, &arguments, producer.outputs[0].value)
         } else {
             joined.input(graph, input.clone())
@@ -116,8 +134,10 @@ fn fuse(
     }
     let last = joined.append(&outer, &arguments, consumer.outputs[0].value);
     let program = joined.builder.finish(last)?;
-    let (inputs, scalars) =
-        (joined.inputs, Scalars::from_iter(joined.scalars.iter().map(|scalar| scalar.2)));
+    let (inputs, scalars) = (
+        joined.inputs,
+        Scalars::from_iter(joined.scalars.iter().map(|scalar| scalar.2)),
+    );
     if !fits(&program, &inputs, &scalars) || (is_reduction && inputs.is_empty()) {
         return Ok(None);
     }
@@ -127,7 +147,9 @@ fn fuse(
         }
         _ => Op::Map(program),
     };
-    Ok(graph.kernel(&op, scalars, inputs, consumer.outputs[0].clone())?.fusing(consumer, producer))
+    Ok(graph
+        .kernel(&op, scalars, inputs, consumer.outputs[0].clone())?
+        .fusing(consumer, producer))
 }
 
 /// A program under construction, with its operands.
@@ -143,7 +165,9 @@ struct Joined {
 impl Joined {
     fn input(&mut self, graph: &KernelGraph, view: Access) -> StepId {
         let dtype: DType = graph.values[view.value].dtype;
-        self.builder.push(Step::Input(position_or_push(&mut self.inputs, view)), dtype).value
+        self.builder
+            .push(Step::Input(position_or_push(&mut self.inputs, view)), dtype)
+            .value
     }
 
     /// Adds the steps of a program whose inputs are `arguments`, and gives its result.
@@ -160,9 +184,10 @@ impl Joined {
                     values.push(arguments[input]);
                     continue;
                 }
-                Step::Scalar(slot) => {
-                    Step::Scalar(position_or_push(&mut self.scalars, (owner, slot, scalars[slot])))
-                }
+                Step::Scalar(slot) => Step::Scalar(position_or_push(
+                    &mut self.scalars,
+                    (owner, slot, scalars[slot]),
+                )),
                 _ => step.map_operands(|value| values[value]),
             };
             values.push(self.builder.push(step, dtype).value);
@@ -172,10 +197,12 @@ impl Joined {
 }
 
 fn position_or_push<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
-    list.iter().position(|known| *known == item).unwrap_or_else(|| {
-        list.push(item);
-        list.len() - 1
-    })
+    list.iter()
+        .position(|known| *known == item)
+        .unwrap_or_else(|| {
+            list.push(item);
+            list.len() - 1
+        })
 }
 
 /// Roughly how many additions' worth of time a program takes for each element.

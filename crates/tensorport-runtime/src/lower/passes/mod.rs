@@ -19,5 +19,8 @@ pub(super) fn optimise(graph: &mut KernelGraph, disabled: &[Pass]) -> Result<()>
         (Pass::Epilogue, epilogue::run),
         (Pass::Fusion, fusion::run),
     ];
-    rewrites.iter().filter(|(pass, _)| !disabled.contains(pass)).try_for_each(|(_, run)| run(graph))
+    rewrites
+        .iter()
+        .filter(|(pass, _)| !disabled.contains(pass))
+        .try_for_each(|(_, run)| run(graph))
 }

@@ -16,7 +16,10 @@ pub(super) fn through_view(
             true => input.layout.reshape(view.shape())?,
             false => compose(view, result.clone(), input.layout.clone())?,
         };
-        Ok(layout.map(|layout| Access { value: input.value, layout }))
+        Ok(layout.map(|layout| Access {
+            value: input.value,
+            layout,
+        }))
     };
     inputs.iter().map(carried).collect()
 }
@@ -32,7 +35,10 @@ fn compose(view: &Layout, mut result: Layout, mut input: Layout) -> Result<Optio
 
     let mut strides = Vec::new();
     for (&size, &stride) in view.shape().iter().zip(view.strides()) {
-        let along = result.strides().iter().position(|&step| size > 1 && step <= stride.abs());
+        let along = result
+            .strides()
+            .iter()
+            .position(|&step| size > 1 && step <= stride.abs());
         let Some(axis) = along else {
             strides.push(0);
             continue;
@@ -41,15 +47,30 @@ fn compose(view: &Layout, mut result: Layout, mut input: Layout) -> Result<Optio
             return Ok(None);
         }
         let pace = stride / result.strides()[axis];
-        *(if pace < 0 { &mut lowest[axis] } else { &mut highest[axis] }) +=
-            pace * (size as isize - 1);
+        *(if pace < 0 {
+            &mut lowest[axis]
+        } else {
+            &mut highest[axis]
+        }) += pace * (size as isize - 1);
         strides.push(pace.saturating_mul(input.strides()[axis]));
     }
     if lowest.iter().any(|&at| at < 0)
-        || highest.iter().zip(result.shape()).any(|(&at, &size)| at >= size as isize)
+        || highest
+            .iter()
+            .zip(result.shape())
+            .any(|(&at, &size)| at >= size as isize)
     {
         return Ok(None);
     }
-    let shift = start.iter().zip(input.strides()).map(|(at, stride)| at * stride).sum();
-    Layout::new(view.shape(), &strides, input.offset().wrapping_add_signed(shift)).map(Some)
+    let shift = start
+        .iter()
+        .zip(input.strides())
+        .map(|(at, stride)| at * stride)
+        .sum();
+    Layout::new(
+        view.shape(),
+        &strides,
+        input.offset().wrapping_add_signed(shift),
+    )
+    .map(Some)
 }

@@ -42,12 +42,17 @@ fn measure<B: Settle>(job: &Job) -> Result<Value> {
     match job.row.split('-').next() {
         Some("encoder") => {
             let (encoder, x) = (data.encoder()?, data.get("input.0")?);
-            data.measure(job, &|| Ok(encoder.forward(TransformerEncoderInput::new(x.clone()))))
+            data.measure(job, &|| {
+                Ok(encoder.forward(TransformerEncoderInput::new(x.clone())))
+            })
         }
         Some("minilm") => minilm(job, &data),
         // Settling would take longer than these ops do, so Burn may skip some.
         Some("tiny") => {
-            let (x, y) = (data.get::<1, Float>("input.0")?, data.get::<1, Float>("input.1")?);
+            let (x, y) = (
+                data.get::<1, Float>("input.0")?,
+                data.get::<1, Float>("input.1")?,
+            );
             data.measure(job, &|| Ok(x.clone() + y.clone()))
         }
         _ => op(job, &data),
@@ -82,12 +87,12 @@ fn op<B: Settle>(job: &Job, data: &Data<B>) -> Result<Value> {
         }
         "sum-rows" => measure(&|| x().sum_dim(1)),
         "softmax" => measure(&|| softmax(x(), 1)),
-        "layer-norm" => {
-            data.norm("input.1", "input.2", 1e-5).and_then(|norm| measure(&|| norm.forward(x())))
-        }
-        "matmul" => {
-            data.get("input.1").and_then(|y: Tensor<B, 2>| measure(&|| x().matmul(y.clone())))
-        }
+        "layer-norm" => data
+            .norm("input.1", "input.2", 1e-5)
+            .and_then(|norm| measure(&|| norm.forward(x()))),
+        "matmul" => data
+            .get("input.1")
+            .and_then(|y: Tensor<B, 2>| measure(&|| x().matmul(y.clone()))),
         _ => bail!("Burn has no such row"),
     }
 }

@@ -23,9 +23,14 @@ fn main() -> Result<()> {
 
 fn measure(job: &Job, device: &Device) -> Result<Value> {
     let data = Data(candle_core::safetensors::load(&job.data, device)?);
-    let x: Vec<_> = (0..).map_while(|at| data.0.get(&format!("input.{at}"))).collect();
+    let x: Vec<_> = (0..)
+        .map_while(|at| data.0.get(&format!("input.{at}")))
+        .collect();
     let read = |result: Tensor| {
-        Ok((result.dims().to_vec(), result.to_dtype(DType::F32)?.flatten_all()?.to_vec1()?))
+        Ok((
+            result.dims().to_vec(),
+            result.to_dtype(DType::F32)?.flatten_all()?.to_vec1()?,
+        ))
     };
     let measure = |call: &dyn Fn() -> candle_core::Result<Tensor>| {
         job.measure(&|| Ok(call()?), &|| Ok(device.synchronize()?), &read)
@@ -50,7 +55,13 @@ fn measure(job: &Job, device: &Device) -> Result<Value> {
             let positions = positions.broadcast_add(&table("token_type")?.get(0)?)?;
             let (norm, layers) = (data.norm("embeddings")?, data.layers()?);
             measure(&|| {
-                encode(&layers, words.forward(x[0])?.broadcast_add(&positions)?.apply(&norm)?)
+                encode(
+                    &layers,
+                    words
+                        .forward(x[0])?
+                        .broadcast_add(&positions)?
+                        .apply(&norm)?,
+                )
             })
         }
         _ => bail!("candle has no such row"),
@@ -61,7 +72,10 @@ struct Data(HashMap<String, Tensor>);
 
 impl Data {
     fn get(&self, name: &str) -> Result<Tensor> {
-        self.0.get(name).cloned().with_context(|| format!("`{name}` is missing"))
+        self.0
+            .get(name)
+            .cloned()
+            .with_context(|| format!("`{name}` is missing"))
     }
 
     fn norm(&self, owner: &str) -> Result<LayerNorm> {
@@ -113,7 +127,10 @@ fn encode(layers: &[Layer], x: Tensor) -> candle_core::Result<Tensor> {
         };
         let scores = heads(&layer.query)?.matmul(&heads(&layer.key)?.t()?)?;
         let weights = softmax_last_dim(&(scores / (HEAD_SIZE as f64).sqrt())?)?;
-        let attended = weights.matmul(&heads(&layer.value)?)?.transpose(1, 2)?.flatten_from(2)?;
+        let attended = weights
+            .matmul(&heads(&layer.value)?)?
+            .transpose(1, 2)?
+            .flatten_from(2)?;
         let x = (attended.apply(&layer.attention_output)? + &x)?.apply(&layer.attention_norm)?;
         (x.apply(&layer.up)?.gelu_erf()?.apply(&layer.down)? + x)?.apply(&layer.output_norm)
     })

@@ -35,7 +35,13 @@ impl Accumulator {
         }
         let row_sum = Array::<f32>::new(2 * config.m_tiles);
         let output = Array::<f32>::new(config.m_tiles * config.outputs());
-        Accumulator { first_query, row_max, row_sum, output, config }
+        Accumulator {
+            first_query,
+            row_max,
+            row_sum,
+            output,
+            config,
+        }
     }
 
     /// Scales and masks dot products. Only an edge tile crosses the length or the causal diagonal.
@@ -161,7 +167,9 @@ impl Accumulator {
                     config.dtype,
                 ));
                 if query < attention.queries && column < attention.value_dim {
-                    output.memory.store_words(output.position(query, column), &words);
+                    output
+                        .memory
+                        .store_words(output.position(query, column), &words);
                 }
             }
         }

@@ -46,5 +46,8 @@ pub(super) fn load_block(
     #[comptime] transposed: bool,
     #[comptime] config: Config,
 ) -> Fragment {
-    ptx::load_fragment(origin + (16 * down * config.pitch() + 32 * across) as u32, transposed)
+    ptx::load_fragment(
+        origin + (16 * down * config.pitch() + 32 * across) as u32,
+        transposed,
+    )
 }

@@ -24,27 +24,48 @@ pub(super) fn suits(device: &Capabilities, operands: &Operands<'_>) -> bool {
     ptx::has_mma(device, operands.query.dtype)
         && operands.head_dim().max(operands.value_dim()) <= MAX_HEAD_DIM
         && vec_size_or_one(
-            [operands.query, operands.key, operands.value, operands.output],
+            [
+                operands.query,
+                operands.key,
+                operands.value,
+                operands.output,
+            ],
             VEC_SIZE,
         ) == VEC_SIZE
 }
 
 pub(super) fn run(plan: &mut Plan<'_>, operands: &Operands<'_>) -> Planned {
-    let padded_dim = operands.head_dim().max(operands.value_dim()).next_power_of_two().max(32);
+    let padded_dim = operands
+        .head_dim()
+        .max(operands.value_dim())
+        .next_power_of_two()
+        .max(32);
     let groups =
         |m_tiles: usize| operands.heads() * operands.queries().div_ceil(16 * WARPS * m_tiles);
     // Two m-tiles halve the reads of shared memory, if there are registers and groups to spare.
     let long = operands.queries() >= 1024 && groups(2) >= 2 * plan.target.compute_units as usize;
     let config = Config {
         padded_dim,
-        m_tiles: if long && padded_dim < MAX_HEAD_DIM { 2 } else { 1 },
+        m_tiles: if long && padded_dim < MAX_HEAD_DIM {
+            2
+        } else {
+            1
+        },
         dtype: operands.query.dtype,
         additive: operands.mask.is_some_and(|mask| mask.dtype != DType::Bool),
     };
     let attention = operands.attention([VEC_SIZE; 3]);
-    let args =
-        FlashAttentionArgs { attention, output: operands.output.write(2).matrices(), config };
-    let pass = Pass::new("flash_attention_tensor_cores", flash_attention::expand, THREADS, args);
+    let args = FlashAttentionArgs {
+        attention,
+        output: operands.output.write(2).matrices(),
+        config,
+    };
+    let pass = Pass::new(
+        "flash_attention_tensor_cores",
+        flash_attention::expand,
+        THREADS,
+        args,
+    );
     plan.run(pass.multiply_adds(operands.work()), groups(config.m_tiles))
 }
 
@@ -80,7 +101,13 @@ fn copy_tile(
         let is_kept = (skipped & comptime![1u32 << round]) == 0u32;
         let present = at < ends.0 && column < ends.1 && is_kept;
         let to = address + (below * config.pitch()) as u32;
-        ptx::start_copy(to, &matrix.memory, matrix.position(at, column), present, false);
+        ptx::start_copy(
+            to,
+            &matrix.memory,
+            matrix.position(at, column),
+            present,
+            false,
+        );
     }
 }
 
@@ -139,7 +166,15 @@ fn flash_attention(args: &FlashAttention) {
     let query_ends = (attention.queries, attention.head_dim);
     let key_ends = (end, attention.head_dim);
     let value_ends = (end, attention.value_dim);
-    copy_tile(values, &head.query, first_query, query_ends, 0u32, config.queries(), config);
+    copy_tile(
+        values,
+        &head.query,
+        first_query,
+        query_ends,
+        0u32,
+        config.queries(),
+        config,
+    );
     copy_tile(keys, &head.key, 0usize, key_ends, 0u32, TILE_KEYS, config);
 
     // The row that this thread names, if a block's four matrices go down first, or across first.
@@ -152,20 +187,42 @@ fn flash_attention(args: &FlashAttention) {
     #[unroll]
     for at in 0..config.padded_dim / 16 * config.m_tiles {
         let origin = values + warp_row * pitch + down_first;
-        queries.push(load_block(origin, at % config.m_tiles, at / config.m_tiles, false, config));
+        queries.push(load_block(
+            origin,
+            at % config.m_tiles,
+            at / config.m_tiles,
+            false,
+            config,
+        ));
     }
 
     let mut accumulator = Accumulator::new(first_query + (warp_row + lane / 4u32) as usize, config);
     for start in range_stepped(0usize, end, TILE_KEYS) {
         let padding = padding_bits(attention, &head, start, config);
         ptx::finish_copies();
-        copy_tile(values, &head.value, start, value_ends, padding, TILE_KEYS, config);
+        copy_tile(
+            values,
+            &head.value,
+            start,
+            value_ends,
+            padding,
+            TILE_KEYS,
+            config,
+        );
         let mut scores = dots(&queries, keys + across_first, config);
         let is_edge = start + TILE_KEYS > attention.visible(&head, first_query);
         accumulator.score(attention, &head, start, is_edge, &mut scores);
         ptx::finish_copies();
         if start + TILE_KEYS < end {
-            copy_tile(keys, &head.key, start + TILE_KEYS, key_ends, 0u32, TILE_KEYS, config);
+            copy_tile(
+                keys,
+                &head.key,
+                start + TILE_KEYS,
+                key_ends,
+                0u32,
+                TILE_KEYS,
+                config,
+            );
         }
         accumulator.softmax(&mut scores);
         accumulator.accumulate(&scores, values + down_first);

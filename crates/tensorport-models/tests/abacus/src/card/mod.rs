@@ -39,7 +39,9 @@ type Memory = HashMap<Address, Vec<Cell>>;
 /// Like real hardware, it hangs up on a command that breaks its rules.
 pub(crate) fn serve(commands: Receiver<Command>) {
     let mut memory = Memory::new();
-    let _ = commands.into_iter().try_for_each(|command| obey(command, &mut memory));
+    let _ = commands
+        .into_iter()
+        .try_for_each(|command| obey(command, &mut memory));
 }
 
 fn obey(command: Command, memory: &mut Memory) -> Option<()> {
@@ -47,7 +49,10 @@ fn obey(command: Command, memory: &mut Memory) -> Option<()> {
         Command::Reserve(address, cells) => drop(memory.insert(address, vec![0; cells])),
         Command::Release(address) => drop(memory.remove(&address)?),
         Command::Write(address, cells) => {
-            memory.get_mut(&address)?.get_mut(..cells.len())?.copy_from_slice(&cells);
+            memory
+                .get_mut(&address)?
+                .get_mut(..cells.len())?
+                .copy_from_slice(&cells);
         }
         Command::Read(address, cells, reply) => {
             reply.send(memory.get(&address)?.get(cells)?.into()).ok()?;
@@ -67,7 +72,12 @@ fn obey(command: Command, memory: &mut Memory) -> Option<()> {
 
 /// Gives whether an index was out of range.
 fn run(job: &Job, memory: &Memory, block: &mut [Cell]) -> Option<bool> {
-    let Request { op, inputs, outputs, .. } = &job.request;
+    let Request {
+        op,
+        inputs,
+        outputs,
+        ..
+    } = &job.request;
     let output = &outputs[0];
     if *op == Op::Copy {
         let source = memory.get(&job.inputs[0])?;
@@ -77,16 +87,24 @@ fn run(job: &Job, memory: &Memory, block: &mut [Cell]) -> Option<bool> {
         return Some(false);
     }
     let inputs = inputs.iter().zip(&job.inputs).map(|(operand, address)| {
-        Some(Run { operand, cells: memory.get(address)?.get(aligned_run(operand)?)? })
+        Some(Run {
+            operand,
+            cells: memory.get(address)?.get(aligned_run(operand)?)?,
+        })
     });
-    let (inputs, cells) = (inputs.collect::<Option<Vec<_>>>()?, &mut block[aligned_run(output)?]);
+    let (inputs, cells) = (
+        inputs.collect::<Option<Vec<_>>>()?,
+        &mut block[aligned_run(output)?],
+    );
     match *op {
         Op::Map(ref program) => units::map(program, &inputs, &job.scalars, cells),
         Op::Reduce { op, .. } => units::reduce(op, &inputs[0], cells),
         Op::MatMul => units::multiply(&inputs[0], &inputs[1], cells),
         Op::Gather { axis } => return Some(units::gather(axis, &inputs[0], &inputs[1], cells)),
         Op::Scatter { axis, combine, .. } => {
-            return Some(units::scatter(axis, combine, &inputs[0], &inputs[1], output, cells));
+            return Some(units::scatter(
+                axis, combine, &inputs[0], &inputs[1], output, cells,
+            ));
         }
         _ => return None,
     }

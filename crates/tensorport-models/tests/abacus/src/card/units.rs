@@ -55,14 +55,23 @@ pub(super) fn reduce(op: ReduceOp, input: &Run, output: &mut [Cell]) {
     for (row, cell) in output.iter_mut().enumerate() {
         let values = (row * length..).take(length).map(|at| input.get(at));
         let start = op.identity(accumulator(dtype));
-        *cell = values.fold(start, |total, it| total.binary(op.binary(), it)).cast(dtype).to_bits();
+        *cell = values
+            .fold(start, |total, it| total.binary(op.binary(), it))
+            .cast(dtype)
+            .to_bits();
     }
 }
 
 pub(super) fn multiply(left: &Run, right: &Run, output: &mut [Cell]) {
     match left.operand.dtype.is_float() {
         true => multiply_as(left, right, output, Scalar::get::<f64>, Scalar::from),
-        false => multiply_as(left, right, output, |it| Wrapping(it.get::<u64>()), |it| it.0.into()),
+        false => multiply_as(
+            left,
+            right,
+            output,
+            |it| Wrapping(it.get::<u64>()),
+            |it| it.0.into(),
+        ),
     }
 }
 
@@ -73,13 +82,22 @@ fn multiply_as<T: Copy + Default + AddAssign + Mul<Output = T>>(
     widen: fn(Scalar) -> T,
     narrow: fn(T) -> Scalar,
 ) {
-    let (m, k, n) = (left.size_from_end(1), left.size_from_end(0), right.size_from_end(0));
-    let factors: Vec<T> = (0..right.cells.len()).map(|at| widen(right.get(at))).collect();
+    let (m, k, n) = (
+        left.size_from_end(1),
+        left.size_from_end(0),
+        right.size_from_end(0),
+    );
+    let factors: Vec<T> = (0..right.cells.len())
+        .map(|at| widen(right.get(at)))
+        .collect();
     for (row, cells) in output.chunks_mut(n).enumerate() {
         let mut totals = vec![T::default(); n];
         for (at, factors) in (row * k..).zip(factors[row / m * k * n..].chunks(n).take(k)) {
             let weight = widen(left.get(at));
-            totals.iter_mut().zip(factors).for_each(|(total, &factor)| *total += weight * factor);
+            totals
+                .iter_mut()
+                .zip(factors)
+                .for_each(|(total, &factor)| *total += weight * factor);
         }
         for (cell, total) in cells.iter_mut().zip(totals) {
             *cell = narrow(total).cast(left.operand.dtype).to_bits();
@@ -100,7 +118,10 @@ fn follow(
     for at in 0..indices.cells.len() {
         match usize::try_from(indices.get(at).get::<i64>()) {
             Ok(index) if index < size => {
-                visit(at, (at / inner / shape[axis] * size + index) * inner + at % inner);
+                visit(
+                    at,
+                    (at / inner / shape[axis] * size + index) * inner + at % inner,
+                );
             }
             _ => found_bad_index = true,
         }
@@ -109,7 +130,9 @@ fn follow(
 }
 
 pub(super) fn gather(axis: usize, source: &Run, indices: &Run, output: &mut [Cell]) -> bool {
-    follow(indices, axis, source.operand, |at, position| output[at] = source.cells[position])
+    follow(indices, axis, source.operand, |at, position| {
+        output[at] = source.cells[position]
+    })
 }
 
 pub(super) fn scatter(
@@ -121,7 +144,9 @@ pub(super) fn scatter(
     output: &mut [Cell],
 ) -> bool {
     let Some(op) = combine else {
-        return follow(indices, axis, target, |at, position| output[position] = source.cells[at]);
+        return follow(indices, axis, target, |at, position| {
+            output[position] = source.cells[at]
+        });
     };
     let (dtype, mut totals) = (target.dtype, HashMap::new());
     let found_bad_index = follow(indices, axis, target, |at, position| {
@@ -129,6 +154,8 @@ pub(super) fn scatter(
         let total = totals.entry(position).or_insert_with(start);
         *total = total.binary(op.binary(), source.get(at));
     });
-    totals.into_iter().for_each(|(position, total)| output[position] = total.cast(dtype).to_bits());
+    totals
+        .into_iter()
+        .for_each(|(position, total)| output[position] = total.cast(dtype).to_bits());
     found_bad_index
 }
