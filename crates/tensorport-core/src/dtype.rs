@@ -48,7 +48,7 @@ impl DType {
     /// The bytes that `count` elements take, or `usize::MAX` if they overflow it.
     ///
     /// There is no size of one element, because a block-quantised type would have none.
-    #[inline]
+    #[inline(always)]
     pub const fn bytes_for(self, count: usize) -> usize {
         count.saturating_mul(match self {
             Self::Bool | Self::U8 | Self::I8 => 1,

@@ -94,12 +94,14 @@ impl<T: Into<Scalar> + Copy> sealed::AsArg for T {
 }
 
 impl sealed::AsArg for Tensor {
+    #[inline]
     fn as_arg(&self) -> Arg<'_> {
         Arg::Tensor(self)
     }
 }
 
 impl sealed::AsArg for &Tensor {
+    #[inline]
     fn as_arg(&self) -> Arg<'_> {
         Arg::Tensor(self)
     }
@@ -110,6 +112,7 @@ impl TensorOrScalar for Tensor {}
 impl TensorOrScalar for &Tensor {}
 
 impl<'a> From<&'a Tensor> for Arg<'a> {
+    #[inline]
     fn from(tensor: &'a Tensor) -> Self {
         Self::Tensor(tensor)
     }

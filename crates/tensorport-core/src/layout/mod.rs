@@ -141,7 +141,7 @@ impl Layout {
     }
 
     /// The number of elements.
-    #[inline]
+    #[inline(always)]
     pub fn numel(&self) -> usize {
         self.axes.padded(|shape, _| shape.iter().product())
     }

@@ -277,6 +277,7 @@ impl Op {
     }
 
     /// Whether the op reads indices, which may be out of range.
+    #[inline]
     pub fn checks_indices(&self) -> bool {
         matches!(self, Self::Gather { .. } | Self::Scatter { .. })
     }

@@ -110,6 +110,7 @@ impl State {
     }
 }
 
+#[inline(always)]
 pub(super) fn bytes_of(buffer: &Buffer) -> usize {
     buffer.dtype().bytes_for(buffer.capacity())
 }

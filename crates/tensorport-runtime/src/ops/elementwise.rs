@@ -169,6 +169,7 @@ impl Tensor {
         Arg::number(value, self.dtype().compute_dtype())
     }
 
+    #[inline(always)]
     pub(super) fn unary(
         &self,
         op: &'static str,
@@ -241,11 +242,13 @@ macro_rules! binary_ops {
                 #[inline(never)]
                 fn apply(this: &$crate::Tensor, other: $crate::args::Arg<'_>) -> $crate::Result<$crate::Tensor> {
                     let (op, allowed) = (stringify!($name), $crate::tensor::DTypes::$allowed);
-                    let apply = |other| this.binary(op, other, allowed, $formula);
-                    match other {
-                        $crate::args::Arg::Tensor(other) => this.expect_like(op, other).and_then(|()| apply(other.into())),
-                        scalar => apply(this.$partner(op, scalar)?),
+                    let formula: $crate::formula::Formula = $formula;
+                    // A tensor goes its own way, since passing it through a `Result` costs a stall.
+                    if let $crate::args::Arg::Tensor(other) = other {
+                        this.expect_like(op, other)?;
+                        return this.binary(op, other.into(), allowed, formula);
                     }
+                    this.binary(op, this.$partner(op, other)?, allowed, formula)
                 }
                 apply(self, other.as_arg())
             }

@@ -20,19 +20,19 @@ impl Lineage {
     #[inline(always)]
     pub(crate) fn of<R: Hash>(recipe: impl FnOnce() -> R) -> Self {
         if is_recording() {
-            Self::hashed(recipe())
+            Self(Self::hash(recipe()).into())
         } else {
             Self::default()
         }
     }
 
     #[cold]
-    fn hashed(recipe: impl Hash) -> Self {
+    fn hash(recipe: impl Hash) -> Box<u128> {
         let mut hasher = DefaultHasher::new();
         recipe.hash(&mut hasher);
         let high = hasher.finish();
         hasher.write_u8(0);
-        Self(Box::new(u128::from(high) << 64 | u128::from(hasher.finish())).into())
+        Box::new(u128::from(high) << 64 | u128::from(hasher.finish()))
     }
 }
 
