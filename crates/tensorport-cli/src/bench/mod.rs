@@ -7,7 +7,7 @@ use crate::options::{DeviceOption, float};
 use crate::output::{note, print_json, print_line};
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use rows::{Row, Setup};
+use rows::{FIRST_LENGTH, Row, Setup};
 use serde::Serialize;
 use std::hint::black_box;
 use std::path::{Path, PathBuf};
@@ -200,23 +200,29 @@ fn measure(row: Row, data: Option<&Path>, device: &Device, args: &Args) -> Resul
     })
 }
 
-/// The first call at each of the next lengths, and the median of later calls at those.
+/// Batches of first calls at the next lengths, the median of the same batches once their lengths
+/// are known, and the calls in a batch.
 fn new_and_known(
     work: &mut Work,
     device: &Device,
 ) -> Result<(Vec<Duration>, Option<Duration>, u32)> {
+    // A GPU's decoder shares a plan among 16 lengths, so that each batch has to make one.
+    let calls = if device.info().synchronous { 1 } else { 16 };
+    let mut pass = |batch: usize| {
+        let lengths = (FIRST_LENGTH + 1 + batch * calls..).take(calls);
+        lengths
+            .map(|length| time(work.at_length(length), device, 1))
+            .sum::<Result<Duration>>()
+    };
     let (mut new, mut known) = (Vec::new(), Vec::new());
-    for _ in 0..BATCHES {
-        if let Work::Lengths(_, length) = work {
-            *length += 1;
-        }
-        new.push(time(work, device, 1)?);
+    for batch in 0..BATCHES {
+        new.push(pass(batch)?);
         // A plan is recorded at its second call.
-        time(work, device, 2)?;
-        known.push(time(work, device, 1)?);
+        pass(batch)?;
+        known.push(pass(batch)?);
     }
     known.sort();
-    Ok((new, Some(known[BATCHES / 2]), 1))
+    Ok((new, Some(known[BATCHES / 2]), calls as u32))
 }
 
 /// How long the device takes to finish `calls` calls.

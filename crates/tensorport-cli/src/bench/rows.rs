@@ -9,7 +9,7 @@ use tensorport::{DType, Device, Tensor, compile};
 use tensorport_models::{Bert, BertConfig, Llama, LlamaConfig, ResNet, ResNetConfig, Weights};
 
 /// The rows of new lengths start here, and go up a token at a time.
-const FIRST_LENGTH: usize = 100;
+pub const FIRST_LENGTH: usize = 96;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Row {

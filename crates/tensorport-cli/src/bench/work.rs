@@ -48,6 +48,13 @@ impl Work {
         }
     }
 
+    pub fn at_length(&mut self, length: usize) -> &mut Self {
+        if let Self::Lengths(_, current) = self {
+            *current = length;
+        }
+        self
+    }
+
     pub fn is_compiled(&self) -> bool {
         match self {
             Self::Eager(..) => false,

@@ -89,8 +89,8 @@ impl Decoder {
 
     /// Adds `tokens` to the cache, and gives the f32 logits of the token after them.
     ///
-    /// Steps of one length share one plan, wherever in the context they lie. If the device fails
-    /// during a step, the cache is left empty.
+    /// Steps of one length share one plan, wherever in the context they lie, and on a GPU so do steps
+    /// of nearly one length. If the device fails during a step, the cache is left empty.
     pub fn forward(&self, cache: &mut KvCache, tokens: &[u32]) -> Result<Tensor> {
         self.advance(cache, tokens, &|inputs| self.step.call(inputs))
     }
@@ -150,13 +150,20 @@ impl Decoder {
 
     /// A step's inputs. They hold the only handles to the cache, so it is updated in place.
     fn hand_over(&self, cache: &mut KvCache, tokens: &[u32]) -> Result<Vec<Tensor>> {
-        let positions = (cache.len..cache.len + tokens.len()).map(|position| position as i32);
-        let ids: Vec<i32> = tokens
-            .iter()
-            .map(|&token| token as i32)
-            .chain(positions)
-            .collect();
-        let ids = Tensor::from_slice(&ids, [2, tokens.len()], &self.spec.device)?;
+        let end = cache.len + tokens.len();
+        let padding = match self.spec.device.info().synchronous {
+            true => 0,
+            false => (bucket(tokens.len()) - tokens.len()).min(cache.capacity - end),
+        };
+        // Padding comes first, so that the last row is the last token's. Its keys and values go
+        // beyond the cache's length, where attention never looks.
+        let ids = iter::repeat_n(&tokens[0], padding).chain(tokens);
+        let positions = (end..end + padding).chain(cache.len..end);
+        let ids = ids
+            .map(|&id| id as i32)
+            .chain(positions.map(|it| it as i32));
+        let shape = [2, padding + tokens.len()];
+        let ids = Tensor::from_slice(&Vec::from_iter(ids), shape, &self.spec.device)?;
         if cache.layers.is_empty() {
             cache.layers = self.empty_layers(cache.capacity)?;
         }
@@ -185,6 +192,15 @@ impl Decoder {
             )?)
         };
         (0..2 * layers).map(zeros).collect()
+    }
+}
+
+/// The length to which a GPU's step is padded, because making a plan can take longer than running it.
+/// The padding stays within a GEMM's last tile, and all the buckets' plans can be kept at once.
+fn bucket(tokens: usize) -> usize {
+    match tokens {
+        ..=16 => tokens,
+        _ => tokens.next_multiple_of((tokens.next_power_of_two() / 16).clamp(16, 64)),
     }
 }
 

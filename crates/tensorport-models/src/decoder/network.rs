@@ -72,7 +72,7 @@ impl DecoderStep {
         Ok(step.cache.into_iter().flatten().chain([logits]).collect())
     }
 
-    /// The new tokens, as i32 of `[1, tokens]`.
+    /// The new tokens, as i32 of `[1, tokens]`. Some padding may come first, at positions beyond theirs.
     pub fn tokens(&self) -> &Tensor {
         &self.tokens
     }

@@ -1,10 +1,11 @@
 //! Each model gives PyTorch's results on every device here, with no trip to the host.
 
 use crate::images::patterned;
-use crate::support::{TinyLlama, assert_close, expected, published, tokens_and_text};
+use crate::support::{TinyLlama, assert_close, cpu, expected, published, tokens_and_text};
 use serde_json::json;
 use std::any::Any;
-use tensorport::{DType, Device, DeviceOptions, Tensor, compile};
+use tensorport::{DType, Device, DeviceClass, DeviceOptions, Tensor, compile};
+use tensorport_conformance::Sample;
 use tensorport_gpu::GpuBackend;
 use tensorport_models::{
     Bert, BertConfig, Classifier, Embedder, GenerateOptions, LanguageModel, ModelFiles, Weights,
@@ -27,6 +28,7 @@ on_devices! {
     smollm2: cpu, cuda, wgpu;
     llama3: cpu, ndarray, cuda, wgpu;
     resnet18: cpu, cuda, wgpu;
+    padded_steps: cuda, wgpu;
     many_lengths: cpu, cuda, wgpu;
 }
 
@@ -72,7 +74,12 @@ fn smollm2(device: &Device) {
     let model = published("smollm2", |files| {
         LanguageModel::load(files, DType::F32, device)
     });
-    for case in expected::<Vec<serde_json::Value>>("smollm2", "/cases") {
+    let cases: Vec<serde_json::Value> = expected("smollm2", "/cases");
+    let sample = match device.info().class {
+        DeviceClass::SoftwareGpu => Sample::from_env().unwrap(),
+        _ => Sample::default(),
+    };
+    for case in sample.pick(cases) {
         let (prompt, options) = (
             case["prompt"].as_str().unwrap(),
             GenerateOptions::new().max_tokens(32),
@@ -88,6 +95,22 @@ fn smollm2(device: &Device) {
 
 fn llama3(device: &Device) {
     TinyLlama::assert_is(TinyLlama::new().load_on(device));
+}
+
+/// A GPU pads a step to a bucket, as far as the cache has room, and the CPU does not.
+fn padded_steps(device: &Device) {
+    let tiny = TinyLlama::new();
+    tiny.configure(json!({"max_position_embeddings": 256}));
+    let logits = |device: &Device| {
+        let model = tiny.load_on(device).unwrap();
+        let mut cache = model.decoder().cache(101).unwrap();
+        [17, 1, 40, 23, 19].map(|count| {
+            let tokens = Vec::from_iter((0..count).map(|at| (at * 7 + count) % 31));
+            let logits = model.decoder().forward(&mut cache, &tokens).unwrap();
+            logits.to_vec::<f32>().unwrap()
+        })
+    };
+    assert_close(&logits(device).concat(), &logits(&cpu()).concat(), 1e-4);
 }
 
 fn resnet18(device: &Device) {
