@@ -212,7 +212,9 @@ fn preference(session: &Session, problem: &Problem) -> Result<Descriptor> {
     let create = |out: &mut Handle| unsafe { (calls.preference_create)(out) };
     let mut preference =
         session.descriptor(create, calls.preference_set, calls.preference_destroy)?;
-    session.check(preference.set(&api::PREF_MAX_WORKSPACE_BYTES, WORKSPACE_BYTES as u64))?;
+    // A small model would otherwise need much more for its workspace than for its layers.
+    let workspace = (problem.operand_bytes() / 2).min(WORKSPACE_BYTES as u64);
+    session.check(preference.set(&api::PREF_MAX_WORKSPACE_BYTES, workspace))?;
     // The other ways to split a long sum round its parts to the output's dtype.
     session.check(preference.set(
         &api::PREF_REDUCTION_SCHEME_MASK,

@@ -81,6 +81,12 @@ pub(crate) enum Misfit {
 }
 
 impl Problem {
+    /// The bytes of `A`, `B` and `D` in one call.
+    pub(crate) fn operand_bytes(&self) -> u64 {
+        let [a, b, _, d] = self.matrices.map(|it| it.rows * it.columns);
+        (a + b + d).saturating_mul(self.dtype.bytes_for(self.batch) as u64)
+    }
+
     pub(crate) fn new(request: &Request) -> Result<Self, Misfit> {
         let ([lhs, rhs, ..], [output]) = (&request.inputs[..], &request.outputs[..]) else {
             return Err(Misfit::Gemm);
