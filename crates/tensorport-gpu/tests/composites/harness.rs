@@ -67,7 +67,7 @@ fn numbers(tensor: &Tensor) -> Vec<f64> {
 /// Integers must be equal. A float may differ by a few roundings of the largest result.
 #[track_caller]
 pub fn check(inputs: &[Tensor], function: impl Fn(&[Tensor]) -> Result<Tensor>) {
-    compare(inputs, function, false);
+    compare(inputs, function, |_| false);
 }
 
 /// As [`check`], for a kernel that binds some operand whole. The cramped device may decline it where
@@ -75,14 +75,25 @@ pub fn check(inputs: &[Tensor], function: impl Fn(&[Tensor]) -> Result<Tensor>) 
 #[track_caller]
 pub fn check_unsplit(inputs: &[Tensor], function: impl Fn(&[Tensor]) -> Result<Tensor>) {
     let is_large = |x: &Tensor| x.dtype().bytes_for(x.numel()) > CRAMPED_BINDING / 2;
-    compare(inputs, function, inputs.iter().any(is_large));
+    let is_cramped = |device: &Device| {
+        device.info().limits.get("binding-bytes") == Some(&(CRAMPED_BINDING as u64))
+    };
+    compare(inputs, function, |it| {
+        is_cramped(it) && inputs.iter().any(is_large)
+    });
+}
+
+/// As [`check`], for an epilogue that cuBLASLt lacks. CUDA may run the library's GEMM and then a map.
+#[track_caller]
+pub fn check_epilogue(inputs: &[Tensor], function: impl Fn(&[Tensor]) -> Result<Tensor>) {
+    compare(inputs, function, |it| it.name().backend() == "cuda");
 }
 
 #[track_caller]
 fn compare(
     inputs: &[Tensor],
     function: impl Fn(&[Tensor]) -> Result<Tensor>,
-    cramped_may_decline: bool,
+    may_decline: impl Fn(&Device) -> bool,
 ) {
     let wide = |x: &Tensor| {
         x.to_dtype(if x.dtype().is_float() {
@@ -107,8 +118,7 @@ fn compare(
         let result = function(&moved.unwrap()).unwrap_or_else(|error| panic!("{case}: {error}"));
         let after = device.counters();
         assert!(after.native > before.native, "{case}: no kernel ran");
-        let binding = device.info().limits.get("binding-bytes");
-        if !(cramped_may_decline && binding == Some(&(CRAMPED_BINDING as u64))) {
+        if !may_decline(device) {
             assert_eq!(
                 after.decomposed, before.decomposed,
                 "{case}: it was decomposed"

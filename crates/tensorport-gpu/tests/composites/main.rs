@@ -2,7 +2,7 @@
 
 mod harness;
 
-use harness::{check, check_unsplit, noise, tensor};
+use harness::{check, check_epilogue, check_unsplit, noise, tensor};
 use tensorport_conformance::Sample;
 use tensorport_core::DType::{self, *};
 use tensorport_core::{Layout, Op, Operand, Request};
@@ -49,7 +49,7 @@ fn matmuls_of_every_proportion() {
 fn a_linear_layer_activates_only_its_whole_sum() {
     for [m, k, n] in [[1, 576, 72], [130, 64, 136], [3, 140_000, 4]] {
         let inputs = [noise(&[m, k], F32), noise(&[n, k], F32), noise(&[n], F32)];
-        check(&inputs, |x| {
+        check_epilogue(&inputs, |x| {
             x[0].linear_activated(&x[1], Some(&x[2]), Activation::Gelu)
         });
     }

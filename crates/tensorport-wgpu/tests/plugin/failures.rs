@@ -70,18 +70,12 @@ fn exhausted_memory_is_an_error_and_the_device_still_works() -> Result<()> {
 }
 
 #[test]
-fn a_vast_broadcast_is_declined_without_planning_all_of_it() -> Result<()> {
+fn a_vast_broadcast_is_refused_without_planning_all_of_it() -> Result<()> {
     on_device(DeviceOptions::new(), |device| {
         let vast = ramp(1, &device)?.broadcast_to([1 << 60])?;
         assert!(matches!(vast.neg(), Err(Error::OutOfMemory { .. })));
         let sum = vast.sum(0);
-        assert!(
-            matches!(
-                sum,
-                Err(Error::OutOfMemory { .. } | Error::Unsupported { .. })
-            ),
-            "{sum:?}"
-        );
+        assert!(matches!(sum, Err(Error::InvalidShape { .. })), "{sum:?}");
         Ok(())
     })
 }
