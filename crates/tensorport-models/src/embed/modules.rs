@@ -84,9 +84,9 @@ impl Module {
 }
 
 /// A model's modules, in the order that they run.
-pub(super) struct Pipeline(Vec<Step>);
+pub(super) struct Pipeline(Vec<Stage>);
 
-enum Step {
+enum Stage {
     Module(Module),
     Router(Router),
 }
@@ -115,8 +115,8 @@ impl Pipeline {
                 .map_err(|reason| json.error(&class, reason))?;
             let folder: String = json.require(&path)?;
             Ok(match class {
-                Class::Router => Step::Router(Router::read(files, &folder)?),
-                _ => Step::Module(Module {
+                Class::Router => Stage::Router(Router::read(files, &folder)?),
+                _ => Stage::Module(Module {
                     class,
                     folder,
                     listing: listing.clone(),
@@ -129,8 +129,8 @@ impl Pipeline {
     /// The tasks that a Router names.
     pub(super) fn tasks(&self) -> impl Iterator<Item = &str> {
         let routers = self.0.iter().filter_map(|step| match step {
-            Step::Router(router) => Some(router),
-            Step::Module(_) => None,
+            Stage::Router(router) => Some(router),
+            Stage::Module(_) => None,
         });
         routers.flat_map(Router::tasks)
     }
@@ -140,8 +140,8 @@ impl Pipeline {
         let mut modules = Vec::new();
         for step in &self.0 {
             match step {
-                Step::Module(module) => modules.push(module),
-                Step::Router(router) => modules.extend(router.route(task)?),
+                Stage::Module(module) => modules.push(module),
+                Stage::Router(router) => modules.extend(router.route(task)?),
             }
         }
         Ok(modules)

@@ -15,7 +15,7 @@ const CLEAN_UPS: [&str; 10] = [
 ];
 
 #[derive(Clone)]
-pub(super) struct Decoder(Vec<Step>);
+pub(super) struct Decoder(Vec<Transform>);
 
 /// What is passed on of the text that is held back.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,7 +27,7 @@ pub(super) enum Flush {
 }
 
 #[derive(Clone)]
-enum Step {
+enum Transform {
     /// With no decoder, spaces go between tokens.
     Join {
         started: bool,
@@ -64,7 +64,7 @@ enum Step {
 
 impl Decoder {
     pub(super) fn new(definition: &Value, cleans_up: bool) -> Result<Self> {
-        let replace = |from: &str, to: &str| Step::Replace {
+        let replace = |from: &str, to: &str| Transform::Replace {
             from: from.into(),
             to: to.into(),
             held: String::new(),
@@ -72,7 +72,7 @@ impl Decoder {
         let mut chain = Vec::from_iter(
             definition
                 .is_null()
-                .then_some(Step::Join { started: false }),
+                .then_some(Transform::Join { started: false }),
         );
         // Once tokens are fused, a step's inputs are fragments of one string.
         let mut fused = false;
@@ -88,17 +88,17 @@ impl Decoder {
                 (DecoderWrapper::Strip(strip), ..) if strip.stop > 0 => {
                     return Err("a `Strip` decoder with a `stop` is not supported".into());
                 }
-                (DecoderWrapper::Strip(strip), true, _) => Step::Strip {
+                (DecoderWrapper::Strip(strip), true, _) => Transform::Strip {
                     character: strip.content,
                     left: strip.start,
                 },
                 (DecoderWrapper::Replace(step), true, Some(from)) => replace(from, &step.content),
                 (DecoderWrapper::ByteFallback(_), false, _) => {
-                    Step::ByteFallback { run: Vec::new() }
+                    Transform::ByteFallback { run: Vec::new() }
                 }
                 (DecoderWrapper::ByteLevel(_), false, _) => {
                     fused = true;
-                    Step::ByteLevel {
+                    Transform::ByteLevel {
                         unfinished: Vec::new(),
                     }
                 }
@@ -109,11 +109,11 @@ impl Decoder {
                     | DecoderWrapper::WordPiece(_)),
                     false,
                     _,
-                ) => Step::Each {
+                ) => Transform::Each {
                     decoder: Arc::new(decoder),
                     started: false,
                 },
-                (decoder, ..) => Step::Whole {
+                (decoder, ..) => Transform::Whole {
                     decoder: Arc::new(decoder),
                     fused,
                     held: Vec::new(),
@@ -138,7 +138,7 @@ impl Decoder {
     }
 }
 
-impl Step {
+impl Transform {
     fn feed(&mut self, mut tokens: Vec<String>, flush: Flush) -> Vec<String> {
         let is_end = flush == Flush::Everything;
         // None of the crate's decoders ever gives an error.

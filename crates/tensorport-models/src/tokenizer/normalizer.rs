@@ -5,9 +5,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 use tokenizers::normalizer::Range;
 use tokenizers::normalizers::{Lowercase, Precompiled};
-use tokenizers::{NormalizedString, Normalizer as _, NormalizerWrapper as Step, Result};
+use tokenizers::{NormalizedString, Normalizer as _, NormalizerWrapper, Result};
 
-pub(super) struct Normalizer(Vec<Step>);
+pub(super) struct Normalizer(Vec<NormalizerWrapper>);
 
 impl Normalizer {
     /// With `lowercase`, a step that lowers the case comes first, unless there is one already.
@@ -19,9 +19,15 @@ impl Normalizer {
                 .into()),
         };
         let steps = steps(definition, "normalizers")?.into_iter().map(parse);
-        let mut steps = steps.collect::<Result<Vec<Step>>>()?;
-        steps.retain(|step| !matches!(step, Step::Prepend(step) if step.prepend.is_empty()));
-        if lowercase && !steps.iter().any(|step| matches!(step, Step::Lowercase(_))) {
+        let mut steps = steps.collect::<Result<Vec<NormalizerWrapper>>>()?;
+        steps.retain(
+            |step| !matches!(step, NormalizerWrapper::Prepend(step) if step.prepend.is_empty()),
+        );
+        if lowercase
+            && !steps
+                .iter()
+                .any(|step| matches!(step, NormalizerWrapper::Lowercase(_)))
+        {
             steps.insert(0, Lowercase.into());
         }
         Ok(Self(steps))
@@ -29,7 +35,7 @@ impl Normalizer {
 
     pub(super) fn normalize(&self, text: &mut NormalizedString) -> Result<()> {
         for step in &self.0 {
-            if !matches!(step, Step::Replace(_)) {
+            if !matches!(step, NormalizerWrapper::Replace(_)) {
                 check_alignment(text)?;
             }
             step.normalize(text)?;

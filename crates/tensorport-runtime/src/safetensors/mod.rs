@@ -50,8 +50,8 @@ const DTYPES: [(DType, Dtype); 13] = [
     (DType::F64, Dtype::F64),
 ];
 
-trait Source: Read + Seek + Send {}
-impl<T: Read + Seek + Send> Source for T {}
+trait ReadSeek: Read + Seek + Send {}
+impl<T: Read + Seek + Send> ReadSeek for T {}
 
 /// A checked file whose tensors are read one at a time, so that loading needs little host memory.
 ///
@@ -71,7 +71,7 @@ impl<T: Read + Seek + Send> Source for T {}
 /// ```
 pub struct Reader<'a> {
     path: PathBuf,
-    source: Mutex<Box<dyn Source + 'a>>,
+    source: Mutex<Box<dyn ReadSeek + 'a>>,
     header: Metadata,
     data_start: u64,
 }
@@ -89,7 +89,7 @@ impl<'a> Reader<'a> {
         Self::new(name.as_ref(), Box::new(Cursor::new(bytes)))
     }
 
-    fn new(path: &Path, mut source: Box<dyn Source + 'a>) -> Result<Self> {
+    fn new(path: &Path, mut source: Box<dyn ReadSeek + 'a>) -> Result<Self> {
         let (header, data_start) =
             read_header(&mut *source).map_err(|error| file_error(path, error))?;
         Ok(Self {
@@ -224,7 +224,7 @@ fn first_size(shape: &[usize]) -> usize {
 }
 
 /// The header, and where the data starts.
-fn read_header(source: &mut dyn Source) -> Result<(Metadata, u64), Box<dyn std::error::Error>> {
+fn read_header(source: &mut dyn ReadSeek) -> Result<(Metadata, u64), Box<dyn std::error::Error>> {
     let mut start = Vec::new();
     Read::take(&mut *source, 32).read_to_end(&mut start)?;
     let size = source.seek(SeekFrom::End(0))?;
