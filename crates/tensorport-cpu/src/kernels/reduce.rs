@@ -206,32 +206,31 @@ impl Kernel for Reduce {
                 .map(|partials| partials.ptr.skip(item * length))
         };
 
+        let threads = &self.cpu.threads;
         // SAFETY: each item has its own results, or its own partial ones.
-        self.cpu
-            .threads
-            .run(strips * parts, self.cycles, &|items| unsafe {
-                let capacity = if self.in_place {
-                    1
-                } else {
-                    length * self.reduced.length
-                };
-                let mut machine = self
-                    .program
-                    .start(level, capacity, inputs, launch.scalars())?;
-                let totals = Scratch::new(dtype, length)?;
-                let origin = &mut self.kept.outer.origin()[..];
-                for item in items {
-                    origin.fill(0);
-                    let len = self.kept.advance(item / parts, origin);
-                    let tiles = share(self.reduced.count(), parts, item % parts);
-                    self.reduce(&mut machine, inputs, (origin, len), tiles, totals.ptr);
-                    match partial(item) {
-                        Some(partial) => crate::block::cast(level, partial, totals.ptr, len),
-                        None => self.store(outputs[0], (origin, len), totals.ptr),
-                    }
+        threads.run(strips * parts, self.cycles, &|items| unsafe {
+            let capacity = if self.in_place {
+                1
+            } else {
+                length * self.reduced.length
+            };
+            let mut machine = self
+                .program
+                .start(level, capacity, inputs, launch.scalars())?;
+            let totals = Scratch::new(dtype, length)?;
+            let origin = &mut self.kept.outer.origin()[..];
+            for item in items {
+                origin.fill(0);
+                let len = self.kept.advance(item / parts, origin);
+                let tiles = share(self.reduced.count(), parts, item % parts);
+                self.reduce(&mut machine, inputs, (origin, len), tiles, totals.ptr);
+                match partial(item) {
+                    Some(partial) => crate::block::cast(level, partial, totals.ptr, len),
+                    None => self.store(outputs[0], (origin, len), totals.ptr),
                 }
-                Ok(())
-            })?;
+            }
+            Ok(())
+        })?;
 
         for (strip, totals) in (0..strips).map_while(|strip| Some((strip, partial(strip * parts)?)))
         {
