@@ -1,6 +1,6 @@
 //! The key-value cache.
 
-use crate::Result;
+use crate::{Error, Result};
 use std::fmt;
 use tensorport_runtime::Tensor;
 
@@ -41,6 +41,11 @@ impl KvCache {
     pub fn filled_from(self, old: &Self) -> Result<Self> {
         if old.is_empty() {
             return Ok(self);
+        }
+        if self.layers.len() != old.layers.len() {
+            return Err(Error::input(
+                "the cache was emptied, or is another decoder's",
+            ));
         }
         let fill = |(new, part): (Tensor, &Tensor)| {
             new.slice_scatter(&part.narrow(2, 0, old.len)?, 2, ..old.len, 1)

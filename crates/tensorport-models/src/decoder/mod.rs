@@ -196,7 +196,7 @@ impl Decoder {
 }
 
 /// The length to which a GPU's step is padded, because making a plan can take longer than running it.
-/// The padding stays within a GEMM's last tile, and all the buckets' plans can be kept at once.
+/// It adds less than a GEMM's tile of 64 rows.
 fn bucket(tokens: usize) -> usize {
     match tokens {
         ..=16 => tokens,

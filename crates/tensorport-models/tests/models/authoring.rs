@@ -64,6 +64,17 @@ fn a_loop_of_ones_own_draws_what_a_conversation_draws() {
 }
 
 #[test]
+fn a_cache_that_a_profile_emptied_cannot_be_filled_from_another() {
+    let model = TinyLlama::new().load().unwrap();
+    let decoder = model.decoder();
+    let [mut old, mut emptied] = [4, 8].map(|capacity| decoder.cache(capacity).unwrap());
+    decoder.forward(&mut old, &[3, 14]).unwrap();
+    decoder.profile(&mut emptied, &[3]).unwrap();
+    let error = emptied.filled_from(&old).unwrap_err();
+    assert!(error.to_string().contains("emptied"), "{error}");
+}
+
+#[test]
 fn new_lengths_and_capacities_trace_nothing() {
     let model = TinyLlama::new().load().unwrap();
     for length in 1..80 {

@@ -1,7 +1,6 @@
 //! What each op means: the operands that it takes and, for a composite, its decomposition.
 //!
-//! Decompositions are written in tensor ops, and dispatch calls them. That recursion is the one
-//! call from a lower layer to a higher one.
+//! Decompositions are written in tensor ops, so dispatch recurses through them.
 
 mod attention;
 mod layers;

@@ -37,7 +37,7 @@ pub(super) fn run(plan: &mut Plan<'_>, problem: &Problem) -> Planned {
         widest_vector([&problem.lhs, &problem.rhs])
     };
     let is_cached = problem.rhs.dtype.bytes_for(n * k) <= CACHED_BYTES;
-    // The sums must fit in half of the least shared memory.
+    // The reduction's partial sums must fit in half of the shared memory that every GPU has.
     let tile_m = if m == 1 || is_cached {
         1
     } else {
@@ -110,7 +110,7 @@ fn gemv_split_k(args: &Gemv) {
     for start in range_stepped(lane * vec_size, gemm.k, lanes * (vec_size * IN_FLIGHT)) {
         #[unroll]
         for load in 0..IN_FLIGHT {
-            // Beyond k it reads the last vector and drops it, so no branch parts the loads.
+            // Beyond k it reads the last vector and drops it, so no branch separates the loads.
             let at_k = start + lanes * (load * vec_size);
             let at = min(at_k, gemm.k - vec_size);
             let weights = rhs.load(first_column, at);
@@ -121,7 +121,7 @@ fn gemv_split_k(args: &Gemv) {
                 for j in 0..tile_n {
                     let result = row * tile_n + j;
                     let mut sum = sums[result];
-                    // One of `i` and `j` is always 0.
+                    // The rhs vector lies along k (`j` is 0) or along n (`i` is 0).
                     #[unroll]
                     for i in 0..vec_size {
                         sum = fma(values[i], weights[i + j], sum);

@@ -133,7 +133,7 @@ fn padding_bits(
 
 /// `Q·Kᵀ` for this warp's queries and a tile of keys.
 #[cube]
-fn dots(queries: &Sequence<Fragment>, keys: u32, #[comptime] config: Config) -> Array<f32> {
+fn qk_gemm(queries: &Sequence<Fragment>, keys: u32, #[comptime] config: Config) -> Array<f32> {
     let mut scores = Array::<f32>::new(config.m_tiles * SCORES);
     #[unroll]
     for k_block in 0..config.padded_dim / 16 {
@@ -160,6 +160,7 @@ fn flash_attention(args: &FlashAttention) {
     let first_query = tile.1;
     let end = attention.visible(&head, first_query + (config.queries() - 1));
     let pitch = config.pitch() as u32;
+    // `keys` and `values` are byte addresses in shared memory.
     let keys = ptx::reserve((TILE_KEYS + config.queries()) * config.pitch());
     // The queries pass through here first.
     let values = keys + TILE_KEYS as u32 * pitch;
@@ -177,7 +178,8 @@ fn flash_attention(args: &FlashAttention) {
     );
     copy_tile(keys, &head.key, 0usize, key_ends, 0u32, TILE_KEYS, config);
 
-    // The row that this thread names, if a block's four matrices go down first, or across first.
+    // Each lane's row address for `ldmatrix.x4`, with the four 8×8 matrices in column-major or
+    // row-major order.
     let lane = UNIT_POS % 32u32;
     let down_first = lane % 16u32 * pitch + lane / 16u32 * 16u32;
     let across_first = (lane / 16u32 * 8u32 + lane % 8u32) * pitch + lane / 8u32 % 2u32 * 16u32;
@@ -209,7 +211,7 @@ fn flash_attention(args: &FlashAttention) {
             TILE_KEYS,
             config,
         );
-        let mut scores = dots(&queries, keys + across_first, config);
+        let mut scores = qk_gemm(&queries, keys + across_first, config);
         let is_edge = start + TILE_KEYS > attention.visible(&head, first_query);
         accumulator.score(attention, &head, start, is_edge, &mut scores);
         ptx::finish_copies();
