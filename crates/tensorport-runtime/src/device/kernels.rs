@@ -178,10 +178,17 @@ impl Device {
     /// # Safety
     /// `launch` suits `kernel`, as [`Kernel::launch`] demands.
     unsafe fn launch_with_scratch(&self, kernel: &dyn Kernel, launch: &Launch<'_>) -> Result<()> {
-        let scratch = self.allocate_scratch(kernel.scratch(launch.is_packed()))?;
+        let own;
+        let scratch = match launch.scratch() {
+            [] => {
+                own = self.allocate_scratch(kernel.scratch(launch.is_packed()))?;
+                own.buffers()
+            }
+            lent => lent,
+        };
         // SAFETY: the caller promised that `launch` suits the kernel, and the scratch buffers are
         // as large as it asked for and this call's alone.
-        let queue = || unsafe { kernel.launch(&launch.with_scratch(scratch.buffers())) };
+        let queue = || unsafe { kernel.launch(&launch.with_scratch(scratch)) };
         if accumulates(launch) {
             // It cannot be tried again, so all that takes memory comes first.
             self.or_trim(|| kernel.compile())?;

@@ -53,7 +53,7 @@ impl fmt::Debug for Plan {
 }
 
 impl Schedule {
-    fn is_packed(&self, slot: SlotId) -> bool {
+    pub(super) fn is_packed(&self, slot: SlotId) -> bool {
         let Role::Constant(tensor) = &self.slots[slot].role else {
             return false;
         };

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
-use tensorport_core::{Buffer, Replay, shared_scratch};
+use tensorport_core::{Buffer, Replay};
 
 /// Copying this many bytes takes a GPU about as long as a launch does.
 const SMALL: usize = 4 << 20;
@@ -267,7 +267,7 @@ fn record(frame: &Frame<'_>, buffers: &[&Buffer]) -> Result<Option<Recording>> {
         .zip(&operands)
         .map(|(ready, operands)| (&*ready.kernel, ready.launch(operands)))
         .collect();
-    let scratch = device.allocate_scratch(&shared_scratch(&launches))?;
+    let scratch = frame.kernel_scratch()?;
     let launches = launches
         .iter()
         .map(|&(kernel, it)| (kernel, it.with_scratch(scratch.buffers())));

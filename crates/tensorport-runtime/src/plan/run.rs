@@ -4,7 +4,7 @@ use super::memory::{Role, SlotId};
 use super::schedule::Schedule;
 use super::status::Results;
 use super::task::{KernelLaunch, Task};
-use crate::device::{Allocation, Route};
+use crate::device::{Allocation, Route, Scratch};
 use crate::tensor::{Faults, Held, Memory, Storage, host_vec};
 use crate::{Error, Layout, Result, Tensor};
 use smallvec::SmallVec;
@@ -77,13 +77,28 @@ impl Frame<'_> {
             .buffers()
             .filter_map(|buffer| buffer.or_else(|| spare.next()))
             .collect();
+        // Kernels that each borrowed their own would leave every size of it in the pool.
+        let slots = &self.schedule.slots;
+        let on_one_device = slots.iter().all(|slot| slot.device == slots[0].device);
+        let shared = match (on_one_device && !slots.is_empty()).then(|| self.kernel_scratch()) {
+            Some(Err(Error::OutOfMemory { .. })) => None,
+            other => other.transpose()?,
+        };
+        let shared = shared.as_ref().map_or(&[][..], Scratch::buffers);
         self.schedule
             .tasks
             .iter()
-            .try_for_each(|task| each(task, &|| self.launch(task, &buffers)))
+            .try_for_each(|task| each(task, &|| self.launch(task, &buffers, shared)))
     }
 
-    fn launch(&self, task: &Task, buffers: &[&Buffer]) -> Result<()> {
+    /// Scratch memory that serves every kernel of a plan that is all on one device.
+    pub(super) fn kernel_scratch(&self) -> Result<Scratch> {
+        let is_packed = |slot: SlotId| self.held[slot].as_ref().and_then(Held::packed).is_some();
+        let sizes = self.schedule.kernel_scratch(is_packed);
+        self.schedule.slots[0].device.allocate_scratch(&sizes)
+    }
+
+    fn launch(&self, task: &Task, buffers: &[&Buffer], scratch: &[Buffer]) -> Result<()> {
         let device = &self.schedule.slots[task.outputs[0]].device;
         let Some(ready) = &task.launch else {
             return self.transfer(task, buffers);
@@ -102,10 +117,12 @@ impl Frame<'_> {
             }
             declining.count_host(reason);
         }
+        let operands = self.operands(task, buffers);
+        let launch = ready.launch(&operands).with_scratch(scratch);
         // SAFETY: the kernel was prepared for these slots' dtypes and for layouts within their
-        // lengths. The memory plan keeps outputs apart from inputs, and they belong to this call.
-        let launched =
-            unsafe { device.launch(&*ready.kernel, &ready.launch(&self.operands(task, buffers))) };
+        // lengths. The memory plan keeps outputs apart from inputs, and they belong to this call, as
+        // does any scratch memory, which is as large as every kernel asks.
+        let launched = unsafe { device.launch(&*ready.kernel, &launch) };
         launched.map_err(|mut error| {
             task.site.blame(&mut error, true);
             error

@@ -130,15 +130,34 @@ impl Plan {
             .count()
     }
 
-    /// The bytes that a call needs for its results and its scratch memory.
+    /// The bytes that a call needs for its results, its temporaries and its kernels' scratch memory.
     pub fn peak_memory(&self) -> usize {
-        self.0.call_bytes()
+        let scratch = self.0.kernel_scratch(|slot| self.0.is_packed(slot));
+        scratch
+            .into_iter()
+            .fold(self.0.call_bytes(), usize::saturating_add)
     }
 }
 
 impl Schedule {
     pub(super) fn waits(&self, task: &Task) -> bool {
         task.launch.is_none() && !self.slots[task.inputs[0]].device.info().synchronous
+    }
+
+    /// The bytes of each scratch buffer, when the kernels use the same ones in turn.
+    pub(super) fn kernel_scratch(&self, is_packed: impl Fn(SlotId) -> bool) -> Vec<usize> {
+        let mut most = Vec::new();
+        for task in &self.tasks {
+            let Some(ready) = &task.launch else { continue };
+            let needs = ready
+                .kernel
+                .scratch(task.inputs.iter().any(|&slot| is_packed(slot)));
+            most.resize(most.len().max(needs.len()), 0);
+            most.iter_mut()
+                .zip(needs)
+                .for_each(|(most, &bytes)| *most = bytes.max(*most));
+        }
+        most
     }
 
     pub(super) fn call_bytes(&self) -> usize {

@@ -48,10 +48,10 @@ fn a_recording_holds_its_scratch_memory_until_a_trim() -> Result<()> {
         for _ in 0..3 {
             assert_eq!(least.call([x.clone()])?[0].item(), Ok(0));
         }
-        let slots = least.plan(std::slice::from_ref(&x))?.peak_memory();
+        let peak = least.plan(std::slice::from_ref(&x))?.peak_memory();
         assert_eq!(device.counters().replays, 2);
         assert!(
-            device.memory().live >= slots + 5 * 4 * LEN,
+            peak >= 5 * 4 * LEN && device.memory().live >= peak + 4 * LEN,
             "{:?}",
             device.memory()
         );
