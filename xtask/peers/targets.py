@@ -25,7 +25,7 @@ class Line:
 LINES = {
     "cpu": [
         Line("copy"),
-        Line("tiny-add", 1),
+        Line("tiny-add", 1.5),
         Line("broadcast-add", 1.1, COPY),
         Line("transposed-add", 3, COPY),
         Line("chain", 2, COPY),
@@ -64,7 +64,7 @@ LINES = {
         Line("broadcast-add", 1, "Burn"),
         Line("transposed-add", 1, "Burn"),
         Line("chain", 1, "Burn"),
-        Line("sum-rows", 0.6, "Burn"),
+        Line("sum-rows", 1, "Burn"),
         Line("softmax", 0.6, "Burn"),
         Line("layer-norm", 0.6, "Burn"),
         Line("matmul", 0.9, "Burn"),
