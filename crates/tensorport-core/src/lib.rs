@@ -18,12 +18,13 @@ mod launch;
 mod layout;
 pub mod op;
 mod plugin;
+pub mod quant;
 mod region;
 mod registry;
 mod scalar;
 
 pub use broadcast::broadcast_shapes;
-pub use buffer::Buffer;
+pub use buffer::{Buffer, HostBytes};
 pub use device::{
     DTypeSupport, DeviceClass, DeviceFact, DeviceInfo, DeviceName, DeviceOptions, Origin,
 };
@@ -37,6 +38,7 @@ pub use launch::{Launch, Operand, Request};
 pub use layout::{Layout, MAX_RANK, Positions, element_count, merge_axes};
 pub use op::Op;
 pub use plugin::{Backend, BoxFuture, Kernel, Offer, Plugin, Replay, shared_scratch};
+pub use quant::BlockFormat;
 pub use region::Region;
 pub use registry::{plugins, register};
 pub use scalar::Scalar;

@@ -3,7 +3,7 @@
 //! The runtime validates, broadcasts, allocates outputs, pools buffers and caches kernels. A
 //! plugin finds devices, moves bytes and runs ops. It never prints, and never panics.
 
-use crate::{Buffer, DType, DeviceInfo, DeviceOptions, Launch, Region, Request, Result};
+use crate::{Buffer, DType, DeviceInfo, DeviceOptions, HostBytes, Launch, Region, Request, Result};
 use std::{any::Any, future::ready, ops::Range, pin::Pin, sync::Arc};
 
 /// A future on the heap. It is `Send` everywhere but in a browser.
@@ -104,6 +104,15 @@ pub unsafe trait Backend: Any + Send + Sync {
     /// What the device is like as it was opened, if options made that differ from what was probed.
     fn info(&self) -> Option<DeviceInfo> {
         None
+    }
+
+    /// A buffer that reads `bytes` where they lie, and keeps them alive. The runtime never writes
+    /// or reuses it. With `None`, the runtime allocates one and [writes](Self::write) it.
+    ///
+    /// # Safety
+    /// `bytes` holds whole and valid elements, at least one, and gives the same ones at every call.
+    unsafe fn map(&self, _dtype: DType, _bytes: &HostBytes) -> Result<Option<Buffer>> {
+        Ok(None)
     }
 
     /// [`read`](Self::read), without blocking. The read is queued before this returns.

@@ -44,9 +44,9 @@ pub use tensor::{ExportedBuffer, Tensor, untraced};
 pub use tensorport_core::graph::{self, Graph};
 pub use tensorport_core::op::{Activation, Attribute, Attributes, ReduceOp};
 pub use tensorport_core::{
-    Bindings, Content, DType, DTypeSupport, DeviceClass, DeviceFact, DeviceInfo, DeviceName,
-    DeviceOptions, Dim, Dims, Element, Error, Layout, Origin, Result, Scalar, TensorFact, bf16,
-    f16,
+    Bindings, BlockFormat, Content, DType, DTypeSupport, DeviceClass, DeviceFact, DeviceInfo,
+    DeviceName, DeviceOptions, Dim, Dims, Element, Error, Layout, Origin, Result, Scalar,
+    TensorFact, bf16, f16,
 };
 pub use trace::{GraphBuilder, Module};
 

@@ -25,9 +25,35 @@ impl fmt::Display for Op {
                 activation,
                 residual,
                 ..
+            } => vec![
+                flag("bias", bias),
+                word(*activation),
+                flag("residual", residual),
+            ],
+            Self::Dequantize(format) | Self::QuantizedRows(format) => vec![word(Some(format))],
+            Self::QuantizedLinear {
+                format,
+                bias,
+                activation,
+                residual,
             } => {
-                let activation = activation.map(|activation| format!("{activation:?}"));
-                vec![flag("bias", bias), activation, flag("residual", residual)]
+                vec![
+                    word(Some(format)),
+                    flag("bias", bias),
+                    word(*activation),
+                    flag("residual", residual),
+                ]
+            }
+            Self::GatedLinear { format, activation } => vec![word(*format), word(Some(activation))],
+            Self::ExpertLinear { format } => vec![word(*format)],
+            Self::Normed(op) => vec![Some(op.to_string())],
+            Self::DecoderAttention {
+                window,
+                softcap,
+                quantized,
+            } => {
+                let window = window.map(|keys| format!("window={keys}"));
+                vec![window, flag("softcap", softcap), flag("i8", quantized)]
             }
             Self::Softmax { log } => vec![flag("log", log)],
             Self::Norm { centered, .. } => vec![flag("rms", &!centered)],
@@ -52,6 +78,10 @@ impl fmt::Display for Op {
             details => write!(f, "{}({details})", self.name()),
         }
     }
+}
+
+fn word(setting: Option<impl fmt::Debug>) -> Option<String> {
+    setting.map(|it| format!("{it:?}"))
 }
 
 fn instructions(program: &Program) -> Vec<Option<String>> {

@@ -11,7 +11,7 @@ pub use crate::instruction::{Activation, BinaryOp, CompareOp, ReduceOp, UnaryOp}
 pub use program::{Program, Step, StepId};
 pub use window::{PoolOp, Window};
 
-use crate::{Layout, Scalar, merge_axes};
+use crate::{BlockFormat, Layout, Scalar, merge_axes};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -104,6 +104,52 @@ pub enum Op {
         residual: bool,
     },
 
+    /// Expands each row of blocks, from u8 `[rows, bytes]` to floats `[rows, k]`. The values are
+    /// those of [`BlockLayout::dequantize`](crate::quant::BlockLayout::dequantize), rounded to the
+    /// output's dtype.
+    Dequantize(BlockFormat),
+
+    /// From u8 `table [rows, bytes]` and `indices [m]`, the [dequantised](Self::Dequantize) rows
+    /// `[m, k]` that they pick. Indices are as for [`Gather`](Self::Gather).
+    QuantizedRows(BlockFormat),
+
+    /// A [`Linear`](Self::Linear) whose `weight` is u8 `[n, bytes]`.
+    ///
+    /// So that it can use integer dot products, a kernel may round `x` to multiples of 1/127 of the
+    /// largest magnitude in each run of up to 256. It may also round both operands to 16-bit floats.
+    QuantizedLinear {
+        /// The format of the weight's rows.
+        format: BlockFormat,
+        /// Whether there is a bias.
+        bias: bool,
+        /// What follows the bias.
+        activation: Option<Activation>,
+        /// Whether there is a residual.
+        residual: bool,
+    },
+
+    /// A gated linear unit, `activation(x · gateᵀ) × (x · upᵀ)`, from floats `x [m, k]`,
+    /// `gate [n, k]` and `up [n, k]`.
+    GatedLinear {
+        /// If there is one, both weights are as for [`QuantizedLinear`](Self::QuantizedLinear).
+        format: Option<BlockFormat>,
+        /// What the gate goes through.
+        activation: Activation,
+    },
+
+    /// A mixture of experts' linear layer: `out[t, s] = x[t, s] · weights[experts[t, s]]ᵀ`, from
+    /// floats `x [tokens, slots, k]`, indices `experts [tokens, slots]` and `weights [count, n, k]`.
+    /// Indices are as for [`Gather`](Self::Gather).
+    ExpertLinear {
+        /// If there is one, the weights are as for [`QuantizedLinear`](Self::QuantizedLinear).
+        format: Option<BlockFormat>,
+    },
+
+    /// A [`Linear`](Self::Linear), [`QuantizedLinear`](Self::QuantizedLinear) or
+    /// [`GatedLinear`](Self::GatedLinear) whose `x` first goes through an RMS [`Norm`](Self::Norm).
+    /// The norm's `weight [k]` is the last input, and the one scalar is epsilon.
+    Normed(Box<Op>),
+
     /// Softmax along the last axis of floats `[rows.., n]`. A row that is all -∞, or holds a NaN
     /// or +∞, gives NaN throughout.
     Softmax {
@@ -140,6 +186,21 @@ pub enum Op {
         causal: bool,
         /// Whether each batch entry has a length, clamped to `0..=t`, from which on keys are unseen.
         lengths: bool,
+    },
+
+    /// Causal [`Attention`](Self::Attention) with lengths and no mask, as a decoder runs it over
+    /// its cache. The inputs are `query`, `key`, `value`, their scales if present, and `lengths`.
+    /// The scalars are `scale`, and then `cap` if there is one.
+    ///
+    /// Neither a key nor a value before every query's window may change a result, even if it is NaN.
+    DecoderAttention {
+        /// A query sees only this many keys, which end with its own.
+        window: Option<usize>,
+        /// Whether each scaled score `x` becomes `cap × tanh(x / cap)`.
+        softcap: bool,
+        /// Whether `key` and `value` are i8. Each then has f32 scales `[b, g, t, groups]`, which
+        /// multiply equal runs of its last axis.
+        quantized: bool,
     },
 
     /// Rotates pairs `(a, b)` on the last axis of floats `x [rows.., d]` to
@@ -247,9 +308,16 @@ impl Op {
             Self::MapReduce { .. } => "map-reduce",
             Self::Variance { .. } => "variance",
             Self::Linear { .. } => "linear",
+            Self::Dequantize(_) => "dequantize",
+            Self::QuantizedRows(_) => "quantized-rows",
+            Self::QuantizedLinear { .. } => "quantized-linear",
+            Self::GatedLinear { .. } => "gated-linear",
+            Self::ExpertLinear { .. } => "expert-linear",
+            Self::Normed(_) => "normed",
             Self::Softmax { .. } => "softmax",
             Self::Norm { .. } => "norm",
             Self::Attention { .. } => "attention",
+            Self::DecoderAttention { .. } => "decoder-attention",
             Self::Rope { .. } => "rope",
             Self::Conv { .. } => "conv",
             Self::ConvTranspose { .. } => "conv-transpose",
@@ -276,10 +344,16 @@ impl Op {
         matches!(self, Self::Copy | Self::Scatter { .. })
     }
 
-    /// Whether the op reads indices, which may be out of range.
+    /// Whether the op's second input is indices, which may be out of range.
     #[inline]
     pub fn checks_indices(&self) -> bool {
-        matches!(self, Self::Gather { .. } | Self::Scatter { .. })
+        matches!(
+            self,
+            Self::Gather { .. }
+                | Self::Scatter { .. }
+                | Self::QuantizedRows(_)
+                | Self::ExpertLinear { .. }
+        )
     }
 
     /// Merges the axes of `all`, which are the inputs' layouts and then the outputs', into the
