@@ -3,6 +3,16 @@
 use crate::ops::map;
 use crate::{DType, ReduceOp, Result, Scalar, Tensor};
 
+/// Which keys a query sees, and how their scores are formed.
+struct Scoring<'a> {
+    scale: Scalar,
+    softcap: Option<Scalar>,
+    mask: Option<&'a Tensor>,
+    causal: bool,
+    lengths: Option<&'a Tensor>,
+    window: Option<usize>,
+}
+
 pub(super) fn attention(
     inputs: &[&Tensor],
     has_mask: bool,
@@ -10,7 +20,77 @@ pub(super) fn attention(
     has_lengths: bool,
     scale: Scalar,
 ) -> Result<Tensor> {
-    let (query, key, value) = (inputs[0], inputs[1], inputs[2]);
+    let scoring = Scoring {
+        scale,
+        softcap: None,
+        mask: has_mask.then(|| inputs[3]),
+        causal,
+        lengths: inputs.last().copied().filter(|_| has_lengths),
+        window: None,
+    };
+    attend(inputs[0], inputs[1], inputs[2], &scoring)
+}
+
+pub(super) fn decoder_attention(
+    inputs: &[&Tensor],
+    window: Option<usize>,
+    quantized: bool,
+    scalars: &[Scalar],
+) -> Result<Tensor> {
+    let scoring = Scoring {
+        scale: scalars[0],
+        softcap: scalars.get(1).copied(),
+        mask: None,
+        causal: true,
+        lengths: inputs.last().copied(),
+        window,
+    };
+    let wide = inputs[0].dtype().compute_dtype();
+    let floats = |at: usize| match quantized {
+        true => dequantize(inputs[at], inputs[at + 2], wide),
+        false => Ok(inputs[at].clone()),
+    };
+    attend(inputs[0], &floats(1)?, &floats(2)?, &scoring)
+}
+
+/// Whether these are the inputs of a decoder's attention whose output has the shape `out`.
+pub(super) fn is_over_cache(inputs: &[&Tensor], quantized: bool, out: &[usize]) -> bool {
+    let [query, key, value, scales @ .., lengths] = inputs else {
+        return false;
+    };
+    let (&[b, h, s, d], &[_, g, t, e]) = (query.shape(), value.shape()) else {
+        return false;
+    };
+    let is = |tensor: &Tensor, dtype, shape: &[usize]| {
+        tensor.dtype() == dtype && tensor.shape() == shape
+    };
+    let stored = if quantized { DType::I8 } else { query.dtype() };
+    let scales_runs_of = |(scales, size): (&&Tensor, usize)| {
+        matches!(*scales.shape(), [.., groups @ (1..)]
+            if size.is_multiple_of(groups) && is(scales, DType::F32, &[b, g, t, groups]))
+    };
+    (g > 0 && h.is_multiple_of(g) && out == [b, s, h, e])
+        && (is(key, stored, &[b, g, t, d]) && is(value, stored, &[b, g, t, e]))
+        && is(lengths, DType::I32, &[b])
+        && scales.len() == 2 * usize::from(quantized)
+        && scales.iter().zip([d, e]).all(scales_runs_of)
+}
+
+fn dequantize(values: &Tensor, scales: &Tensor, dtype: DType) -> Result<Tensor> {
+    let runs = [scales.shape(), &[values.shape()[3] / scales.shape()[3]]].concat();
+    let (runs, scales) = (values.reshaped(&runs)?, scales.unsqueeze(4)?);
+    let floats = runs.to_dtype(dtype)?.mul(scales.to_dtype(dtype)?)?;
+    floats.reshaped(values.shape())
+}
+
+fn attend(query: &Tensor, key: &Tensor, value: &Tensor, scoring: &Scoring<'_>) -> Result<Tensor> {
+    let Scoring {
+        scale,
+        mask,
+        causal,
+        lengths,
+        ..
+    } = *scoring;
     let [batch, heads, queries, size] = [0, 1, 2, 3].map(|axis| query.shape()[axis]);
     let [groups, keys, value_size] = [1, 2, 3].map(|axis| value.shape()[axis]);
     let (dtype, wide) = (query.dtype(), query.dtype().compute_dtype());
@@ -22,10 +102,13 @@ pub(super) fn attention(
         .reshaped(&[batch, groups, rows, size])?;
     let scores = grouped.matmul(&key.to_dtype(wide)?.t()?)?.mul(scale)?;
     let mut scores = scores.reshaped(&[batch, heads, queries, keys])?;
+    if let Some(cap) = scoring.softcap {
+        scores = scores.div(cap)?.tanh()?.mul(cap)?;
+    }
 
     // A hidden score is replaced, not added to, because it may be NaN.
-    if has_mask {
-        let args = [(&scores).into(), inputs[3].into()];
+    if let Some(mask) = mask {
+        let args = [(&scores).into(), mask.into()];
         scores = map("attention", &args, wide, |x| match x[1].dtype {
             DType::Bool => x[1].select(x[0], f64::NEG_INFINITY),
             _ => x[1]
@@ -33,16 +116,22 @@ pub(super) fn attention(
                 .select(x[0] + x[1], f64::NEG_INFINITY),
         })?;
     }
-    let lengths = inputs.last().copied().filter(|_| has_lengths);
     if let Some(seen) = keys_seen(query, keys, causal, lengths)? {
         let key_index = Tensor::iota(keys, DType::I32, query.device())?;
         let args = [(&scores).into(), (&key_index).into(), (&seen).into()];
         scores = map("attention", &args, wide, |x| {
             x[1].lt(x[2]).select(x[0], f64::NEG_INFINITY)
         })?;
+        if let Some(window) = scoring.window.filter(|&window| window < keys) {
+            let first = seen.sub(window as i64)?;
+            let args = [(&scores).into(), (&key_index).into(), (&first).into()];
+            scores = map("attention", &args, wide, |x| {
+                x[2].le(x[1]).select(x[0], f64::NEG_INFINITY)
+            })?;
+        }
     }
 
-    let value = match has_mask || has_lengths || causal && keys > queries {
+    let value = match mask.is_some() || lengths.is_some() || causal && keys > queries {
         true => without_padding(value, &scores.reshaped(&[batch, groups, rows, keys])?)?,
         false => value.to_dtype(wide)?,
     };

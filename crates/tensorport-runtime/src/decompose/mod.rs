@@ -70,6 +70,12 @@ impl Call<'_> {
                 },
                 _,
             ) => attention::attention(inputs, mask, causal, lengths, scalars[0]),
+            (
+                &Op::DecoderAttention {
+                    window, quantized, ..
+                },
+                _,
+            ) => attention::decoder_attention(inputs, window, quantized, scalars),
             (&Op::Rope { interleaved }, _) => attention::rope(x, inputs[1], inputs[2], interleaved),
             (
                 Op::Conv {
@@ -234,6 +240,18 @@ impl Call<'_> {
                     && are(rest, [(mask, &[b, h, s, t]), (lengths, &[b])])
                     && (!mask || [DType::Bool, dtype].contains(&inputs[3].dtype()))
                     && (!lengths || inputs[inputs.len() - 1].dtype() == DType::I32)
+            }
+            (
+                &Op::DecoderAttention {
+                    window,
+                    softcap,
+                    quantized,
+                },
+                _,
+            ) => {
+                (alike(1) && has_scalars(1 + usize::from(softcap)) && dtype.is_float())
+                    && window != Some(0)
+                    && attention::is_over_cache(inputs, quantized, out)
             }
             (Op::Rope { .. }, &[x @ [rows @ .., d], cos, sin]) => {
                 floats

@@ -8,6 +8,10 @@ use tensorport_core::Op;
 
 /// Which keys each query sees in [`Tensor::attention`], and how scores are scaled.
 ///
+/// [`window`](Self::window), [`softcap`](Self::softcap) and [`scales`](Self::scales) are for
+/// decoders. They need causal attention with no mask, and either [`lengths`](Self::lengths) or as
+/// many keys as queries.
+///
 /// ```
 /// # use tensorport_ndarray as _;
 /// use tensorport_runtime::{AttentionOptions, Device, Tensor};
@@ -24,6 +28,9 @@ pub struct AttentionOptions<'a> {
     lengths: Option<&'a Tensor>,
     causal: bool,
     scale: Option<f64>,
+    window: Option<usize>,
+    softcap: Option<f64>,
+    scales: Option<[&'a Tensor; 2]>,
 }
 
 impl<'a> AttentionOptions<'a> {
@@ -63,6 +70,58 @@ impl<'a> AttentionOptions<'a> {
             ..self
         }
     }
+
+    /// A sliding window: each query sees only this many keys, which end with its own. What lies
+    /// before every query's window may be anything, even NaN.
+    pub fn window(self, keys: usize) -> Self {
+        Self {
+            window: Some(keys),
+            ..self
+        }
+    }
+
+    /// Turns each scaled score `x` into `cap × tanh(x / cap)`, as Gemma 2 does.
+    pub fn softcap(self, cap: f64) -> Self {
+        Self {
+            softcap: Some(cap),
+            ..self
+        }
+    }
+
+    /// The scales of `i8` keys and values, as f32 of `[batch, key heads, keys, groups]`. Each
+    /// multiplies one of `groups` equal runs of its key or value.
+    pub fn scales(self, key_scales: &'a Tensor, value_scales: &'a Tensor) -> Self {
+        Self {
+            scales: Some([key_scales, value_scales]),
+            ..self
+        }
+    }
+
+    /// The op that serves these options.
+    fn op(&self) -> Result<Op> {
+        if self.window.is_none() && self.softcap.is_none() && self.scales.is_none() {
+            return Ok(Op::Attention {
+                mask: self.mask.is_some(),
+                causal: self.causal,
+                lengths: self.lengths.is_some(),
+            });
+        }
+        let refuse = |reason: &str| Err(Error::invalid_argument("attention", reason));
+        if self.mask.is_some() || !self.causal {
+            return refuse("a window, a soft cap or scales need causal attention with no mask");
+        }
+        if self.window == Some(0) {
+            return refuse("a window must hold at least one key");
+        }
+        if (self.softcap).is_some_and(|cap| cap < 0.0 || !(cap as f32).is_normal()) {
+            return refuse("a soft cap must be a positive number that f32 can hold");
+        }
+        Ok(Op::DecoderAttention {
+            window: self.window,
+            softcap: self.softcap.is_some(),
+            quantized: self.scales.is_some(),
+        })
+    }
 }
 
 #[tensorport_macros::tensor_ops]
@@ -80,8 +139,12 @@ impl Tensor {
     ) -> Result<Self> {
         let op = "attention";
         self.expect(op, DTypes::Floats)?;
-        self.expect_like(op, key)?;
-        self.expect_like(op, value)?;
+        for (at, cached) in [key, value].into_iter().enumerate() {
+            match options.scales {
+                Some(scales) => self.expect_quantized(cached, scales[at])?,
+                None => self.expect_like(op, cached)?,
+            }
+        }
         let axes = |tensor: &Self| {
             <[usize; 4]>::try_from(tensor.layout.shape()).map_err(|_| {
                 Error::invalid_shape(
@@ -118,26 +181,69 @@ impl Tensor {
             self.device().expect_same(op, lengths.device())?;
             lengths.as_lengths()?.expanded(std::slice::from_ref(&batch))
         });
-        let (mask, lengths) = (mask.transpose()?, lengths.transpose()?);
+        let (mask, mut lengths) = (mask.transpose()?, lengths.transpose()?);
+        let op = options.op()?;
+        if matches!(op, Op::DecoderAttention { .. }) && lengths.is_none() {
+            lengths = Some(self.whole_length(key)?);
+        }
         let mut inputs = Inputs::from_slice(&[self, key, value]);
+        inputs.extend(options.scales.into_iter().flatten());
         inputs.extend(mask.iter().chain(&lengths));
         let scale = options
             .scale
             .unwrap_or_else(|| (self.size_at(3).max(1) as f64).sqrt().recip());
-        let scale = Scalar::from(scale).cast(self.dtype().compute_dtype());
-        let op = Op::Attention {
-            mask: options.mask.is_some(),
-            causal: options.causal,
-            lengths: options.lengths.is_some(),
-        };
+        let scalars = [scale, options.softcap.unwrap_or_default()]
+            .map(|it| Scalar::from(it).cast(self.dtype().compute_dtype()));
         run(
             &op,
             &inputs,
-            &[scale],
+            &scalars[..1 + usize::from(options.softcap.is_some())],
             &[batch, queries, heads, value.dim_at(3)],
             self.dtype(),
         )?
         .permuted(&[0, 2, 1, 3])
+    }
+
+    /// Checks i8 keys or values and their scales, for these queries.
+    fn expect_quantized(&self, values: &Self, scales: &Self) -> Result<()> {
+        let op = "attention";
+        for (tensor, right) in [(values, DType::I8), (scales, DType::F32)] {
+            self.device().expect_same(op, tensor.device())?;
+            let left = tensor.dtype();
+            if left != right {
+                return Err(Error::DTypeMismatch { op, left, right });
+            }
+        }
+        match (values.layout.shape(), scales.layout.shape()) {
+            ([rows @ .., size], [same @ .., groups @ (1..)])
+                if rows == same && size.is_multiple_of(*groups) =>
+            {
+                Ok(())
+            }
+            _ => {
+                let rule = "scales differ only in their last size, which must divide the other's";
+                Err(Error::shape_mismatch(
+                    op,
+                    values.shape(),
+                    scales.shape(),
+                    rule,
+                ))
+            }
+        }
+    }
+
+    /// Lengths by which all of `key` is valid, and has one key for each of these queries.
+    fn whole_length(&self, key: &Self) -> Result<Self> {
+        if self.dim_at(2) != key.dim_at(2) {
+            let rule = "a window, a soft cap or scales need lengths, or as many keys as queries";
+            return Err(Error::shape_mismatch(
+                "attention",
+                self.shape(),
+                key.shape(),
+                rule,
+            ));
+        }
+        Self::full([1], i32::MAX, DType::I32, self.device())?.expanded(&[self.dim_at(0)])
     }
 
     /// These integers as i32, where those too large for it saturate.
