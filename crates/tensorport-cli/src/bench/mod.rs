@@ -1,5 +1,6 @@
 //! `tensorport bench`
 
+mod lengths;
 mod rows;
 mod work;
 
@@ -7,7 +8,7 @@ use crate::options::{DeviceOption, float};
 use crate::output::{note, print_json, print_line};
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use rows::{FIRST_LENGTH, Row, Setup};
+use rows::{Row, Setup};
 use serde::Serialize;
 use std::hint::black_box;
 use std::path::{Path, PathBuf};
@@ -153,15 +154,15 @@ fn measure(row: Row, data: Option<&Path>, device: &Device, args: &Args) -> Resul
     let result = work.call()?;
     device.sync()?;
     let first = start.elapsed();
-    if let Some(path) = data {
+    if let (Some(path), Some(result)) = (data, &result) {
         safetensors::save(
             path.with_extension("result.safetensors"),
-            [("result", &result)],
+            [("result", result)],
         )?;
     }
     drop(result);
-    let (mut batches, known, calls) = match work {
-        Work::Lengths(..) => new_and_known(&mut work, device)?,
+    let (mut batches, known, calls) = match &mut work {
+        Work::Lengths(model) => new_and_known(model)?,
         _ => {
             // Finding the size of a batch is also the warm-up.
             let mut calls = 1;
@@ -200,29 +201,21 @@ fn measure(row: Row, data: Option<&Path>, device: &Device, args: &Args) -> Resul
     })
 }
 
-/// Batches of first calls at the next lengths, the median of the same batches once their lengths
-/// are known, and the calls in a batch.
-fn new_and_known(
-    work: &mut Work,
-    device: &Device,
-) -> Result<(Vec<Duration>, Option<Duration>, u32)> {
-    // A GPU's decoder shares a plan among 16 lengths, so that each batch has to make one.
-    let calls = if device.info().synchronous { 1 } else { 16 };
-    let mut pass = |batch: usize| {
-        let lengths = (FIRST_LENGTH + 1 + batch * calls..).take(calls);
-        lengths
-            .map(|length| time(work.at_length(length), device, 1))
-            .sum::<Result<Duration>>()
-    };
+/// The first call at each of the next lengths, and the median call once they are known.
+fn new_and_known(model: &mut lengths::Model) -> Result<(Vec<Duration>, Option<Duration>, u32)> {
     let (mut new, mut known) = (Vec::new(), Vec::new());
-    for batch in 0..BATCHES {
-        new.push(pass(batch)?);
+    for batch in 1..=BATCHES {
+        let mut call = || {
+            let start = Instant::now();
+            model(lengths::FIRST + batch * lengths::STEP).map(|()| start.elapsed())
+        };
+        new.push(call()?);
         // A plan is recorded at its second call.
-        pass(batch)?;
-        known.push(pass(batch)?);
+        call()?;
+        known.push(call()?);
     }
     known.sort();
-    Ok((new, Some(known[BATCHES / 2]), calls as u32))
+    Ok((new, Some(known[BATCHES / 2]), 1))
 }
 
 /// How long the device takes to finish `calls` calls.

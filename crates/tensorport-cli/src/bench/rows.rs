@@ -1,15 +1,13 @@
 //! What each benchmark computes. `xtask/peers` does the same work with other libraries.
 
+use super::lengths;
 use super::work::{Decoding, Function, Work};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use std::collections::BTreeMap;
 use std::fmt;
-use tensorport::{DType, Device, Tensor, compile};
+use tensorport::{DType, Device, Tensor};
 use tensorport_models::{Bert, BertConfig, Llama, LlamaConfig, ResNet, ResNetConfig, Weights};
-
-/// The rows of new lengths start here, and go up a token at a time.
-pub const FIRST_LENGTH: usize = 96;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Row {
@@ -96,6 +94,8 @@ impl Row {
         };
         let (matrix, row): (&[usize], &[usize]) = (&[side, side], &[side]);
         let op = |shapes: &[&[usize]], function| setup.work(false, shapes, function);
+        let prompts =
+            |config| lengths::language_model(config, &setup.weights()?).map(Work::Lengths);
         match self {
             Self::Copy => op(&[matrix], Box::new(|x| x[0].copy())),
             Self::TinyAdd => op(&[&[16], &[16]], Box::new(|x| x[0].add(&x[1]))),
@@ -130,9 +130,9 @@ impl Row {
             }
             Self::Decode => setup.decoder(&LlamaConfig::SMOLLM2_135M, 256, 32, 1),
             Self::Prefill1b => setup.decoder(&LlamaConfig::LLAMA_3_2_1B, 4096, 0, 4096),
-            Self::NewLengthMinilm => setup.texts(),
-            Self::NewLength135m => setup.prompts(&LlamaConfig::SMOLLM2_135M),
-            Self::NewLength1b => setup.prompts(&LlamaConfig::LLAMA_3_2_1B),
+            Self::NewLengthMinilm => lengths::embedder(&setup.weights()?).map(Work::Lengths),
+            Self::NewLength135m => prompts(&LlamaConfig::SMOLLM2_135M),
+            Self::NewLength1b => prompts(&LlamaConfig::LLAMA_3_2_1B),
         }
     }
 }
@@ -205,32 +205,6 @@ impl Setup<'_> {
             inputs,
             Box::new(move |x| bert.forward(&x[0], Some(&x[1]))),
         ))
-    }
-
-    fn texts(&self) -> Result<Work> {
-        let bert = Bert::new(&BertConfig::MINILM_L6, &self.weights()?)?;
-        let network = compile(move |x| Ok(vec![bert.forward(&x[0], Some(&x[1]))?]));
-        let network = network.with_input_facts(["batch,seq,u32", "batch,i32"])?;
-        let device = self.device.clone();
-        let run = move |length| {
-            let tokens = Tensor::from_slice(&token_ids(length), [1, length], &device)?;
-            let lengths = Tensor::from_slice(&[length as i32], [1], &device)?;
-            network
-                .call([tokens, lengths])?
-                .pop()
-                .context("the plan gave no result")
-        };
-        Ok(Work::Lengths(Box::new(run), FIRST_LENGTH))
-    }
-
-    fn prompts(&self, config: &LlamaConfig) -> Result<Work> {
-        let llama = Llama::new(config, &self.weights()?)?;
-        let mut cache = llama.cache(256)?;
-        let run = move |length| {
-            cache.truncate(0);
-            Ok(llama.forward(&mut cache, &token_ids(length))?)
-        };
-        Ok(Work::Lengths(Box::new(run), FIRST_LENGTH))
     }
 
     fn decoder(

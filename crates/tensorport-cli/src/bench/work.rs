@@ -1,6 +1,7 @@
 //! One call of a benchmark, ready to be repeated.
 
-use anyhow::{Context, Result};
+use super::lengths;
+use anyhow::Result;
 use tensorport::{Compiled, Profile, Tensor, compile};
 use tensorport_models::{Decoder, KvCache, Llama};
 
@@ -10,8 +11,8 @@ pub enum Work {
     Eager(Function, Vec<Tensor>),
     Compiled(Compiled, Vec<Tensor>),
     Decoding(Box<Decoding>),
-    /// A model on an input of the given length, which `call` repeats.
-    Lengths(Box<dyn FnMut(usize) -> Result<Tensor>>, usize),
+    /// A whole model, which `call` runs at the first of its lengths.
+    Lengths(lengths::Model),
 }
 
 /// Steps of a language model, each of which waits for its token as generating must.
@@ -36,23 +37,14 @@ impl Work {
         }
     }
 
-    pub fn call(&mut self) -> Result<Tensor> {
+    /// Gives the result, if that is a tensor.
+    pub fn call(&mut self) -> Result<Option<Tensor>> {
         match self {
-            Self::Eager(function, inputs) => Ok(function(inputs)?),
-            Self::Compiled(plan, inputs) => plan
-                .call(inputs.iter().cloned())?
-                .pop()
-                .context("the plan gave no result"),
-            Self::Decoding(decoder) => decoder.step(),
-            Self::Lengths(run, length) => run(*length),
+            Self::Eager(function, inputs) => Ok(Some(function(inputs)?)),
+            Self::Compiled(plan, inputs) => Ok(plan.call(inputs.iter().cloned())?.pop()),
+            Self::Decoding(decoder) => decoder.step().map(Some),
+            Self::Lengths(model) => model(lengths::FIRST).map(|()| None),
         }
-    }
-
-    pub fn at_length(&mut self, length: usize) -> &mut Self {
-        if let Self::Lengths(_, current) = self {
-            *current = length;
-        }
-        self
     }
 
     pub fn is_compiled(&self) -> bool {
