@@ -5,6 +5,7 @@
 
 mod constants;
 mod graphs;
+mod slices;
 
 use crate::lower::{interpret, lower};
 use crate::plan::Instances;
@@ -214,6 +215,11 @@ impl Compiled {
             disabled.push(Pass::DeadCode);
         }
         let mut module = graphs::prepare(&module, inputs, &disabled)?;
+        if !disabled.contains(&Pass::Packing) {
+            slices::detach(&mut module, |it| {
+                lower(it, inputs, &bindings, &self.disabled)
+            })?;
+        }
         self.cache.constants.share(module.parameters.values_mut());
         let module = Arc::new(module);
         self.cache.graphs.keep(&module, inputs);

@@ -12,7 +12,7 @@ use crate::call_site;
 use crate::lower::{Call, run};
 use crate::tensor::Tensors;
 use crate::{DType, Error, ReduceOp, Result};
-use operands::{are, convolves, pools, runs_program};
+use operands::{are, convolves, has_result, pools, runs_program};
 use smallvec::SmallVec;
 use tensorport_core::Op;
 use tensorport_core::op::PoolOp;
@@ -190,7 +190,9 @@ impl Call<'_> {
                 runs_program(self, program, out) && all.iter().all(|&x| x == out)
             }
             (Op::Copy, &[x]) => plain && x == out,
-            (&Op::Reduce { op, axes }, &[x]) => plain && combines(op) && reduces(x, axes),
+            (&Op::Reduce { op, axes }, &[x]) => {
+                plain && combines(op) && reduces(x, axes) && has_result(op, dtype, &x[out.len()..])
+            }
             (Op::MatMul, [[batch @ .., m, k], [same @ .., rhs_k, n]]) => {
                 numbers && (batch, k) == (same, rhs_k) && out.strip_suffix(&[*m, *n]) == Some(batch)
             }

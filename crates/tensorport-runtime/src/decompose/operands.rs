@@ -1,8 +1,8 @@
 //! The longer rules on an op's operands.
 
-use crate::DType;
 use crate::lower::Call;
 use crate::ops::window_counts;
+use crate::{DType, ReduceOp};
 use tensorport_core::Op;
 use tensorport_core::op::{Program, Step, Window};
 
@@ -12,6 +12,11 @@ pub(super) fn are<const N: usize>(shapes: &[&[usize]], optional: [(bool, &[usize
         .iter()
         .copied()
         .eq(optional.into_iter().filter(|it| it.0).map(|it| it.1))
+}
+
+/// Whether reducing axes of these sizes has a result. No numbers have no largest or smallest.
+pub(super) fn has_result(op: ReduceOp, dtype: DType, reduced: &[usize]) -> bool {
+    !(matches!(op, ReduceOp::Max | ReduceOp::Min) && dtype != DType::Bool && reduced.contains(&0))
 }
 
 /// Whether the call has what `program` reads, over `shape`, and takes what it gives.
@@ -26,7 +31,12 @@ pub(super) fn runs_program(call: &Call<'_>, program: &Program, shape: &[usize]) 
         }
         _ => true,
     };
-    program.dtype() == call.outputs[0].dtype && program.steps().iter().all(has)
+    // `arange` would wrap around.
+    let overflows = matches!(
+        program.steps(),
+        [(Step::Index, _), (Step::Cast(_), DType::I32)]
+    ) && shape.iter().product::<usize>() > 1 << 31;
+    !overflows && program.dtype() == call.outputs[0].dtype && program.steps().iter().all(has)
 }
 
 /// Whether a convolution of `x` by `weight` has the shape `y`. Its transpose goes from `y` to `x`,

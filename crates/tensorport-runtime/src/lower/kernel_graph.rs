@@ -2,6 +2,7 @@
 
 use crate::call_site;
 use crate::device::Prepared;
+use crate::partition::Download;
 use crate::{DType, Device, Generator, Layout, Result, Scalar, Tensor};
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -47,7 +48,7 @@ pub(crate) enum Work {
         scalars: Scalars,
     },
     /// A copy of one whole value to another device.
-    Transfer,
+    Transfer(Download),
 }
 
 pub(crate) struct Node {
@@ -188,7 +189,7 @@ impl Node {
     pub(crate) fn op(&self) -> Option<&Op> {
         match &self.work {
             Work::Kernel { prepared, .. } => Some(&prepared.key.op),
-            Work::Transfer => None,
+            Work::Transfer(_) => None,
         }
     }
 

@@ -160,12 +160,15 @@ impl Lowering {
         }
         let (len, dtype) = (graph.values[from].len, tensor.dtype());
         let fact = TensorFact::new([len], dtype);
-        let to = residency.fetch(from, &fact, tensor.device(), device, |source| {
+        let to = residency.fetch(from, &fact, [tensor.device(), device], |source| {
             let to = graph.add_value(device, dtype, len, Provenance::Computed);
-            let (inputs, outputs) = (vec![graph.whole(source)?], vec![graph.whole(to)?]);
-            graph
-                .nodes
-                .push(Node::new(Work::Transfer, inputs, outputs, None));
+            let (inputs, outputs) = (vec![graph.whole(source.value)?], vec![graph.whole(to)?]);
+            graph.nodes.push(Node::new(
+                Work::Transfer(source.download()),
+                inputs,
+                outputs,
+                None,
+            ));
             Ok(to)
         })?;
         Ok(self.tensor(graph, to, tensor.layout.clone()))

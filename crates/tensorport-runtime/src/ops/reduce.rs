@@ -122,7 +122,8 @@ reductions! {
     logsumexp, logsumexp_keepdim = |x, op, axes| {
         x.expect(op, DTypes::Floats)?;
         let wide = x.dtype().compute_dtype();
-        let largest = x.reduce(ReduceOp::Max, axes, x.dtype())?;
+        // A graph refuses a plain maximum of nothing, which here is -∞.
+        let largest = map_reduce(ReduceOp::Max, axes, &[x.into()], wide, |x| x[0].abs().lt(f64::INFINITY).select(x[0], f64::NEG_INFINITY))?;
         let shift = map(op, &[(&largest).into()], wide, |x| x[0].abs().lt(f64::INFINITY).select(x[0], 0))?;
         let sum = map_reduce(ReduceOp::Sum, axes, &[x.into(), (&shift).into()], wide, |x| (x[0] - x[1]).exp())?;
         map(op, &[(&sum).into(), (&shift).into()], x.dtype(), |x| x[0].log() + x[1])

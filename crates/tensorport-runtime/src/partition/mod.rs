@@ -2,7 +2,7 @@
 
 mod residency;
 
-pub(crate) use residency::Residency;
+pub(crate) use residency::{Download, Residency};
 
 use crate::{Device, Module, Result};
 use tensorport_core::graph::{Node, Operation};
@@ -22,8 +22,8 @@ pub(crate) fn partition(module: &Module, inputs: &[Device]) -> Result<Module> {
         node.device = placed.number_of(device);
         for input in &mut node.inputs {
             let fact = graph.values()[*input].clone();
-            *input = residency.fetch(*input, &fact, &homes[*input], device, |source| {
-                let transfer = Node::new(Operation::Transfer, [source]).on(node.device);
+            *input = residency.fetch(*input, &fact, [&homes[*input], device], |source| {
+                let transfer = Node::new(Operation::Transfer, [source.value]).on(node.device);
                 Ok(graph.push(transfer, [fact.clone()])?[0])
             })?;
             homes.resize(graph.values().len(), device.clone());

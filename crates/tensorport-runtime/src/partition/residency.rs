@@ -1,4 +1,4 @@
-//! Where each value has a copy, which decides what must be transferred and waited for.
+//! The copies that a value has, whose facts decide what is transferred and what is waited for.
 
 use crate::{Content, Device, DeviceFact, Origin, Result, TensorFact};
 use rustc_hash::FxHashMap;
@@ -13,63 +13,75 @@ pub(crate) struct Residency {
     copies: FxHashMap<ValueId, Vec<Resident>>,
 }
 
-struct Resident {
-    value: ValueId,
-    /// Two devices that were opened apart have one name, so the fact cannot stand in for this.
-    device: Device,
+/// One copy of a value.
+#[derive(Clone)]
+pub(crate) struct Resident {
+    pub(crate) value: ValueId,
     fact: DeviceFact,
+    /// Devices that were opened apart have one name, and so one fact, but not one memory.
+    queue: Device,
 }
 
 impl Resident {
     fn new(value: ValueId, fact: &TensorFact, device: &Device, origin: Origin) -> Result<Self> {
         let fact = fact.clone().with_content(Content::Unknown);
-        let fact = DeviceFact::new(fact, device.name().clone(), origin)?;
         Ok(Self {
             value,
-            device: device.clone(),
-            fact,
+            fact: DeviceFact::new(fact, device.name().clone(), origin)?,
+            queue: device.clone(),
         })
     }
 
-    /// How much a reader waits for: nothing, an upload, or the kernels that compute it.
-    fn wait(&self) -> u8 {
+    fn stands_for(&self, wanted: &Self) -> bool {
+        self.fact.is_compatible(&wanted.fact) && self.queue == wanted.queue
+    }
+
+    /// How a transfer gets this copy's bytes.
+    pub(crate) fn download(&self) -> Download {
         match self.fact.origin() {
-            _ if self.device.info().synchronous => 0,
-            Origin::FromHost => 1,
-            _ => 2,
+            _ if self.queue.info().synchronous => Download::Ready,
+            Origin::FromHost => Download::Staged,
+            _ => Download::AfterWait,
         }
     }
 }
 
+/// How a transfer gets its bytes, from the cheapest way to the dearest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Download {
+    /// Their device has no queue.
+    Ready,
+    /// The host uploaded them in this call, and keeps them.
+    Staged,
+    /// Their device computes them, so its queue must drain first.
+    AfterWait,
+}
+
 impl Residency {
-    /// A value on `device` that equals `value`, which is on `home`. If there is none yet,
-    /// `transfer` makes one from the copy that is soonest ready.
+    /// A value on `device` that equals `value`, which is on `home`. If no copy has such a fact,
+    /// `transfer` makes one from the copy that is cheapest to read.
     pub(crate) fn fetch(
         &mut self,
         value: ValueId,
         fact: &TensorFact,
-        home: &Device,
-        device: &Device,
-        transfer: impl FnOnce(ValueId) -> Result<ValueId>,
+        [home, device]: [&Device; 2],
+        transfer: impl FnOnce(&Resident) -> Result<ValueId>,
     ) -> Result<ValueId> {
-        if home == device {
+        let given = Resident::new(value, fact, home, Origin::FromDevice)?;
+        let mut wanted = Resident::new(value, fact, device, Origin::FromHost)?;
+        if given.stands_for(&wanted) {
             return Ok(value);
         }
         let original = self.originals.get(&value).copied().unwrap_or(value);
-        let copies = self.copies.entry(original).or_default();
-        if copies.is_empty() {
-            copies.push(Resident::new(value, fact, home, Origin::FromDevice)?);
-        }
-        if let Some(copy) = copies.iter().find(|copy| copy.device == *device) {
+        let copies = self.copies.entry(original);
+        let copies = copies.or_insert_with(|| vec![given.clone()]);
+        if let Some(copy) = copies.iter().find(|copy| copy.stands_for(&wanted)) {
             return Ok(copy.value);
         }
-        let source = copies
-            .iter()
-            .min_by_key(|copy| copy.wait())
-            .map_or(value, |it| it.value);
-        let copy = transfer(source)?;
-        copies.push(Resident::new(copy, fact, device, Origin::FromHost)?);
-        self.originals.insert(copy, original);
-        Ok(copy)
+        let cheapest = copies.iter().min_by_key(|copy| copy.download());
+        wanted.value = transfer(cheapest.unwrap_or(&given))?;
+        self.originals.insert(wanted.value, original);
+        copies.push(wanted.clone());
+        Ok(wanted.value)
     }
 }

@@ -35,7 +35,10 @@ impl fmt::Display for Plan {
             if task.inputs.iter().any(|&slot| self.0.is_packed(slot)) {
                 f.write_str(", with packed weights")?;
             }
-            if self.0.waits(task) {
+            if let Some(reason) = task.inputs.iter().find_map(|&it| self.0.why_plain(it)) {
+                write!(f, ", with weights unpacked because {reason}")?;
+            }
+            if task.waits() {
                 f.write_str(", after a wait")?;
             }
             if let Some((device, reason)) = &task.declined {
@@ -61,6 +64,15 @@ impl Schedule {
             && tensor
                 .memory("plan")
                 .is_ok_and(|it| it.contents.is_packed())
+    }
+
+    /// Why a weight is not in the form that one of its kernels asks for.
+    fn why_plain(&self, slot: SlotId) -> Option<&'static str> {
+        match self.packers.get(slot)?.as_ref()? {
+            Err(reason) => Some(reason),
+            Ok(_) if self.is_packed(slot) => None,
+            Ok(packer) => packer.obstacle(),
+        }
     }
 
     /// What a task does, in a few words.

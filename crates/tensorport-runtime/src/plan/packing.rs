@@ -3,15 +3,18 @@
 use super::memory::{Role, Slot};
 use super::task::Task;
 use crate::device::{Allocation, Prepared};
-use crate::tensor::{Contents, Format, Held, Original, Packed};
-use crate::{Error, Layout, Result};
+use crate::tensor::{Contents, Format, Held, Original, Packed, covers};
+use crate::{Error, Result};
 use smallvec::SmallVec;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use tensorport_core::{Kernel, Region};
+use tensorport_core::{Kernel, Op, Region};
 
 /// A weight of so few bytes is packed whatever share of its function's weights it is.
 const SMALL: usize = 256 << 10;
+
+/// How a constant that some kernel can read packed gets that form, or why it does not.
+pub(super) type Packing = Result<Packer, &'static str>;
 
 /// Packs one constant of a plan, all of whose readers take one format.
 pub(super) struct Packer {
@@ -19,11 +22,13 @@ pub(super) struct Packer {
     input: usize,
     format: Format,
     /// If not, the plan still reads the form that another plan made.
-    may_pack: AtomicBool,
+    is_affordable: bool,
+    /// Cleared once the kernel has said that it does as well without.
+    is_wanted: AtomicBool,
 }
 
-/// The packer of each slot that has one. A weight of up to `room` bytes may be packed.
-pub(super) fn packers(slots: &[Slot], tasks: &[Task], room: usize) -> Result<Vec<Option<Packer>>> {
+/// The packing of each slot that could have one. A copy of up to `room` bytes is affordable.
+pub(super) fn packers(slots: &[Slot], tasks: &[Task], room: usize) -> Result<Vec<Option<Packing>>> {
     let mut readers = Vec::from_iter(slots.iter().map(|_| SmallVec::<[_; 1]>::new()));
     for task in tasks {
         for (input, &slot) in task.inputs.iter().enumerate() {
@@ -39,64 +44,67 @@ pub(super) fn packers(slots: &[Slot], tasks: &[Task], room: usize) -> Result<Vec
     Ok(packers)
 }
 
-fn format((task, input): (&Task, usize)) -> Option<Format> {
-    let ready = task.launch.as_ref()?;
-    Some((
-        ready.kernel.packing(input)?,
-        ready.prepared.request.inputs[input].layout.clone(),
-    ))
-}
-
-/// Whether `layout` names every one of `len` elements, each once or by broadcasting.
-fn covers(layout: &Layout, len: usize) -> Result<bool> {
-    let mut broadcast = (0..layout.rank()).filter(|&axis| layout.strides()[axis] == 0);
-    let once = broadcast.try_fold(layout.clone(), |once, axis| once.slice(axis, 0..1, 1))?;
-    Ok(once.numel() == len && !once.may_overlap())
-}
-
 /// The most elements that a packed form may take, with its padding.
 fn most_packed(len: usize) -> usize {
     len + len / 32 + 4096
 }
 
 impl Packer {
-    fn new(slot: &Slot, readers: &[(&Task, usize)], room: usize) -> Result<Option<Self>> {
-        let (Role::Constant(tensor), &[(task, input), ..]) = (&slot.role, readers) else {
+    fn new(slot: &Slot, readers: &[(&Task, usize)], room: usize) -> Result<Option<Packing>> {
+        let wish = |&(task, input): &(&Task, usize)| {
+            let ready = task.launch.as_ref()?;
+            let request = &ready.prepared.request;
+            // Kernels read these nearly as fast as they are, and a model's largest is one of them.
+            let can_do_without =
+                matches!(request.op, Op::Linear { .. }) && request.inputs[input].layout.is_dense();
+            let layout = request.inputs[input].layout.clone();
+            Some(Self {
+                format: (ready.kernel.packing(input)?, layout),
+                kernel: ready.kernel.clone(),
+                input,
+                is_affordable: slot.bytes() <= room || !can_do_without,
+                is_wanted: true.into(),
+            })
+        };
+        let (Role::Constant(tensor), Some(first)) = (&slot.role, readers.iter().find_map(wish))
+        else {
             return Ok(None);
         };
-        let (Some(ready), Some(wanted)) = (&task.launch, format((task, input))) else {
-            return Ok(None);
-        };
-        let is_agreed = readers[1..]
-            .iter()
-            .all(|&it| format(it).as_ref() == Some(&wanted));
-        if !is_agreed || !covers(&wanted.1, tensor.memory("compile")?.contents.len())? {
+        let agrees = |reader| wish(reader).is_some_and(|it| it.format == first.format);
+        let contents = &tensor.memory("compile")?.contents;
+        if let Contents::Small(_) = contents {
             return Ok(None);
         }
-        // A kernel that packs into scratch memory takes that room at each launch otherwise.
-        let scratch: usize = ready.kernel.scratch(false).iter().sum();
-        let may_pack = (slot.bytes() <= room.max(scratch)).into();
-        Ok(Some(Self {
-            kernel: ready.kernel.clone(),
-            input,
-            format: wanted,
-            may_pack,
+        Ok(Some(if contents.is_shared() {
+            Err("code outside the runtime may write them")
+        } else if readers.len() > 1 && !readers.iter().all(agrees) {
+            Err("another kernel reads them in another way")
+        } else if !covers(&first.format.1, contents.len())? {
+            Err("they are only part of a tensor")
+        } else {
+            Ok(first)
         }))
+    }
+
+    /// Why it has not packed the weight, unless its kernel saw no gain.
+    pub(super) fn obstacle(&self) -> Option<&'static str> {
+        self.is_wanted
+            .load(Relaxed)
+            .then_some(match self.is_affordable {
+                true => "they were read unpacked lately, or memory is short",
+                false => "a second copy would take too much memory",
+            })
     }
 
     /// The constant's `contents`, packed if they are or can be.
     pub(super) fn hold<'a>(&self, contents: &'a Contents) -> Result<Held<'a>> {
         contents.packed(&self.format, |plain| {
-            if !self.may_pack.load(Relaxed) {
+            if !(self.is_affordable && self.is_wanted.load(Relaxed)) {
                 return Ok(None);
             }
             match self.pack(plain) {
-                Ok(packed) => {
-                    self.may_pack.store(packed.is_some(), Relaxed);
-                    Ok(packed)
-                }
                 Err(Error::OutOfMemory { .. }) => Ok(None),
-                Err(error) => Err(error),
+                packed => packed.inspect(|it| self.is_wanted.store(it.is_some(), Relaxed)),
             }
         })
     }

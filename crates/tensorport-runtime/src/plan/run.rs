@@ -5,8 +5,10 @@ use super::schedule::Schedule;
 use super::status::Results;
 use super::task::{KernelLaunch, Task};
 use crate::device::{Allocation, Route, Scratch};
+use crate::partition::Download;
 use crate::tensor::{Faults, Held, Memory, Storage, host_vec};
 use crate::{Error, Layout, Result, Tensor};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::sync::atomic::Ordering::Relaxed;
 use tensorport_core::{Buffer, Launch};
@@ -17,6 +19,9 @@ pub(super) struct Frame<'a> {
     /// What is in each slot but the scratch ones, which depend on how the call is run.
     pub(super) held: Vec<Option<Held<'a>>>,
 }
+
+/// By slot, the bytes that a call has uploaded and that a later transfer wants too.
+type Staged = FxHashMap<SlotId, Vec<u8>>;
 
 /// The buffers of one launch.
 pub(super) struct Operands<'a> {
@@ -64,7 +69,7 @@ impl Frame<'_> {
     /// Gives `each` every task in turn, with a function that launches it.
     pub(super) fn launch_each(
         &self,
-        mut each: impl FnMut(&Task, &dyn Fn() -> Result<()>) -> Result<()>,
+        mut each: impl FnMut(&Task, &mut dyn FnMut() -> Result<()>) -> Result<()>,
     ) -> Result<()> {
         // The scratch memory is the pool's between calls, so all plans share it.
         let slots = self.schedule.slots.iter().zip(self.buffers());
@@ -85,10 +90,13 @@ impl Frame<'_> {
             other => other.transpose()?,
         };
         let shared = shared.as_ref().map_or(&[][..], Scratch::buffers);
-        self.schedule
-            .tasks
-            .iter()
-            .try_for_each(|task| each(task, &|| self.launch(task, &buffers, shared)))
+        let mut staged = Staged::default();
+        self.schedule.tasks.iter().try_for_each(|task| {
+            each(task, &mut || match &task.launch {
+                Some(ready) => self.launch(task, ready, &buffers, shared),
+                None => self.transfer(task, &buffers, &mut staged),
+            })
+        })
     }
 
     /// Scratch memory that serves every kernel of a plan that is all on one device.
@@ -98,11 +106,14 @@ impl Frame<'_> {
         self.schedule.slots[0].device.allocate_scratch(&sizes)
     }
 
-    fn launch(&self, task: &Task, buffers: &[&Buffer], scratch: &[Buffer]) -> Result<()> {
+    fn launch(
+        &self,
+        task: &Task,
+        ready: &KernelLaunch,
+        buffers: &[&Buffer],
+        scratch: &[Buffer],
+    ) -> Result<()> {
         let device = &self.schedule.slots[task.outputs[0]].device;
-        let Some(ready) = &task.launch else {
-            return self.transfer(task, buffers);
-        };
         if let Some((declining, reason)) = &task.declined {
             if declining.is_strict() {
                 let (op, device) = (
@@ -129,24 +140,30 @@ impl Frame<'_> {
         })
     }
 
-    fn transfer(&self, task: &Task, buffers: &[&Buffer]) -> Result<()> {
-        let [from, to] = [task.inputs[0], task.outputs[0]].map(|slot| &self.schedule.slots[slot]);
-        if task.shape[0] == 0 {
+    fn transfer(&self, task: &Task, buffers: &[&Buffer], staged: &mut Staged) -> Result<()> {
+        let (source, target) = (task.inputs[0], task.outputs[0]);
+        let [from, to] = [source, target].map(|slot| &self.schedule.slots[slot].device);
+        let len = buffers[source].dtype().bytes_for(task.shape[0]);
+        if len == 0 {
             return Ok(());
         }
-        from.device.count(Route::Download, 1);
-        to.device.count(Route::Upload, 1);
-        let bytes: Vec<u8> = host_vec(from.dtype.bytes_for(task.shape[0]), |bytes| {
-            // SAFETY: the slot holds that many elements, and nothing writes it now.
-            from.device.watch(unsafe {
-                from.device
-                    .backend()
-                    .read(buffers[task.inputs[0]], 0, bytes)
-            })
-        })?;
+        let bytes = match (task.download, staged.get(&source)) {
+            (Some(Download::Staged), Some(bytes)) => bytes.clone(),
+            _ => host_vec(len, |bytes| {
+                from.count(Route::Download, 1);
+                // SAFETY: the slot holds that many elements, and nothing writes it now.
+                from.watch(unsafe { from.backend().read(buffers[source], 0, bytes) })
+            })?,
+        };
+        to.count(Route::Upload, 1);
         // SAFETY: the slot has room for as many elements of the same dtype, and belongs to this call.
-        to.device
-            .watch(unsafe { to.device.backend().write(buffers[task.outputs[0]], &bytes) })
+        to.watch(unsafe { to.backend().write(buffers[target], &bytes) })?;
+        let wants_them =
+            |it: &Task| it.download == Some(Download::Staged) && it.inputs[0] == target;
+        if self.schedule.tasks.iter().any(wants_them) {
+            staged.insert(target, bytes);
+        }
+        Ok(())
     }
 }
 

@@ -1,7 +1,7 @@
 //! An optimised graph as a list of prepared kernels over numbered buffers.
 
 use super::memory::{Assignment, Role, Slot, SlotId, assign};
-use super::packing::{Packer, packers};
+use super::packing::{Packer, Packing, packers};
 use super::status::{Results, add_slots, dependents, error_of};
 use super::task::Task;
 use crate::lower::kernel_graph::{KernelGraph, Provenance};
@@ -32,7 +32,7 @@ pub(super) struct Schedule {
     pub(super) slots: Vec<Slot>,
     pub(super) tasks: Vec<Task>,
     /// By slot, for the constants that their kernels can read packed.
-    pub(super) packers: Vec<Option<Packer>>,
+    pub(super) packers: Vec<Option<Packing>>,
     pub(super) outputs: Vec<(SlotId, Layout)>,
     /// The random keys that follow the caller's inputs, in the order of their draws.
     pub(super) keys: Vec<(Generator, Device)>,
@@ -114,11 +114,7 @@ impl Plan {
 
     /// How many of a call's transfers wait for a device's queue.
     pub fn wait_count(&self) -> usize {
-        self.0
-            .tasks
-            .iter()
-            .filter(|task| self.0.waits(task))
-            .count()
+        self.0.tasks.iter().filter(|task| task.waits()).count()
     }
 
     /// How many values a call moves between devices.
@@ -140,10 +136,6 @@ impl Plan {
 }
 
 impl Schedule {
-    pub(super) fn waits(&self, task: &Task) -> bool {
-        task.launch.is_none() && !self.slots[task.inputs[0]].device.info().synchronous
-    }
-
     /// The bytes of each scratch buffer, when the kernels use the same ones in turn.
     pub(super) fn kernel_scratch(&self, is_packed: impl Fn(SlotId) -> bool) -> Vec<usize> {
         let mut most = Vec::new();
@@ -175,7 +167,7 @@ impl Schedule {
     }
 
     pub(super) fn packer(&self, slot: SlotId) -> Option<&Packer> {
-        self.packers.get(slot)?.as_ref()
+        self.packers.get(slot)?.as_ref()?.as_ref().ok()
     }
 
     /// Packs the weights now, so that the first call need not.
@@ -184,7 +176,7 @@ impl Schedule {
         let room = self.spare_bytes().saturating_add(self.call_bytes());
         self.packers = packers(&self.slots, &self.tasks, room)?;
         for (slot, packer) in self.slots.iter().zip(&self.packers) {
-            if let (Role::Constant(tensor), Some(packer)) = (&slot.role, packer) {
+            if let (Role::Constant(tensor), Some(Ok(packer))) = (&slot.role, packer) {
                 packer.hold(&tensor.memory("compile")?.contents)?;
             }
         }

@@ -3,6 +3,7 @@
 use super::memory::{Assignment, SlotId};
 use crate::device::Prepared;
 use crate::lower::kernel_graph::{Access, Node, Scalars, Work};
+use crate::partition::Download;
 use crate::{Device, Error, Result};
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -14,6 +15,8 @@ type Slots = SmallVec<[SlotId; 4]>;
 pub(super) struct Task {
     /// `None` moves the input to the output's device.
     pub(super) launch: Option<KernelLaunch>,
+    /// How such a transfer gets its bytes.
+    pub(super) download: Option<Download>,
     pub(super) inputs: Slots,
     pub(super) outputs: Slots,
     pub(super) shape: SmallVec<[usize; 4]>,
@@ -31,11 +34,15 @@ pub(super) struct KernelLaunch {
 }
 
 impl Task {
+    pub(super) fn waits(&self) -> bool {
+        self.download == Some(Download::AfterWait)
+    }
+
     pub(super) fn new(node: Node, memory: &Assignment) -> Result<Self> {
         let slots = |views: &[Access]| views.iter().map(|it| memory.slot_of[it.value]).collect();
         let (inputs, outputs): (Slots, Slots) = (slots(&node.inputs), slots(&node.outputs));
-        let launch = match node.work {
-            Work::Transfer => None,
+        let (launch, download) = match node.work {
+            Work::Transfer(download) => (None, Some(download)),
             Work::Kernel { prepared, scalars } => {
                 let kernel = prepared
                     .kernel
@@ -46,29 +53,26 @@ impl Task {
                         reason,
                     })?;
                 let status = node.status.map(|value| memory.slot_of[value]);
-                Some(KernelLaunch {
-                    kernel,
-                    prepared,
-                    scalars,
-                    status,
-                })
+                (
+                    Some(KernelLaunch {
+                        kernel,
+                        prepared,
+                        scalars,
+                        status,
+                    }),
+                    None,
+                )
             }
         };
-        let shape = SmallVec::from_slice(node.outputs[0].layout.shape());
-        let Node {
-            declined,
-            fused,
-            site,
-            ..
-        } = node;
         Ok(Self {
             launch,
+            download,
             inputs,
             outputs,
-            shape,
-            declined,
-            fused,
-            site,
+            shape: SmallVec::from_slice(node.outputs[0].layout.shape()),
+            declined: node.declined,
+            fused: node.fused,
+            site: node.site,
         })
     }
 }

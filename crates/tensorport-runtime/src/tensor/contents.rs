@@ -41,6 +41,13 @@ pub(crate) enum Form {
 /// A kernel's name for a packed form, and the view that it is made from.
 pub(crate) type Format = (&'static str, Layout);
 
+/// Whether `layout` names every one of `len` elements, each once or by broadcasting.
+pub(crate) fn covers(layout: &Layout, len: usize) -> Result<bool> {
+    let mut broadcast = (0..layout.rank()).filter(|&axis| layout.strides()[axis] == 0);
+    let once = broadcast.try_fold(layout.clone(), |once, axis| once.slice(axis, 0..1, 1))?;
+    Ok(once.numel() == len && !once.may_overlap())
+}
+
 pub(crate) struct Packed {
     pub(crate) format: Format,
     pub(crate) allocation: Allocation,

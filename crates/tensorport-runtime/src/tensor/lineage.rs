@@ -2,7 +2,7 @@
 //!
 //! Equal lineages on one device mean equal values.
 
-use super::{Storage, Tensor, is_recording};
+use super::is_recording;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -16,38 +16,30 @@ impl Lineage {
         self.0.get().map(|it| **it)
     }
 
-    /// That of what `recipe` makes on this thread, if it is tracing.
-    #[inline(always)]
-    pub(crate) fn of<R: Hash>(recipe: impl FnOnce() -> R) -> Self {
-        if is_recording() {
-            Self(Self::hash(recipe()).into())
-        } else {
-            Self::default()
-        }
+    /// It, or if there was none, a new one that nothing else has.
+    pub(super) fn get_or_unique(&self) -> u128 {
+        static UNRELATED: AtomicUsize = AtomicUsize::new(0);
+        let unique = || Box::new(UNRELATED.fetch_add(1, Relaxed) as u128);
+        **self.0.get_or_init(unique)
     }
 
+    /// That of what `recipe` makes.
     #[cold]
-    fn hash(recipe: impl Hash) -> Box<u128> {
+    pub(super) fn new(recipe: impl Hash) -> Self {
         let mut hasher = DefaultHasher::new();
         recipe.hash(&mut hasher);
         let high = hasher.finish();
         hasher.write_u8(0);
-        Box::new(u128::from(high) << 64 | u128::from(hasher.finish()))
+        Self(Box::new(u128::from(high) << 64 | u128::from(hasher.finish())).into())
     }
-}
 
-impl Tensor {
-    /// Names the contents of its storage, as an ingredient of a [`Lineage`].
-    pub(crate) fn lineage(&self) -> Option<u128> {
-        static UNRELATED: AtomicUsize = AtomicUsize::new(0);
-        let Storage::Real(memory) = &*self.storage else {
-            return None;
-        };
-        Some(
-            **memory
-                .lineage
-                .0
-                .get_or_init(|| Box::new(UNRELATED.fetch_add(1, Relaxed) as u128)),
-        )
+    /// That of what `recipe` makes on this thread, if it is tracing.
+    #[inline(always)]
+    pub(crate) fn of<R: Hash>(recipe: impl FnOnce() -> R) -> Self {
+        if is_recording() {
+            Self::new(recipe())
+        } else {
+            Self::default()
+        }
     }
 }

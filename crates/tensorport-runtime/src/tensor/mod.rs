@@ -9,7 +9,7 @@ mod placeholder;
 mod storage;
 mod transfer;
 
-pub(crate) use contents::{Contents, Format, Held, Original, Packed};
+pub(crate) use contents::{Contents, Format, Held, Original, Packed, covers};
 pub(crate) use faults::Faults;
 pub use interop::ExportedBuffer;
 pub(crate) use lineage::Lineage;

@@ -3,7 +3,7 @@
 use super::{Contents, Faults, Held, Lineage, Placeholder, Tensor};
 use crate::device::Allocation;
 use crate::{DType, Device, Error, Origin, Result};
-use std::sync::Arc;
+use std::{hash::Hash, sync::Arc};
 
 pub(crate) enum Storage {
     Real(Memory),
@@ -68,6 +68,22 @@ impl Tensor {
             Storage::Traced(placeholder) => Some(placeholder),
             Storage::Real(_) => None,
         }
+    }
+
+    /// Names the contents of its storage, as an ingredient of a [`Lineage`].
+    pub(crate) fn lineage(&self) -> Option<u128> {
+        match &*self.storage {
+            Storage::Real(memory) => Some(memory.lineage.get_or_unique()),
+            Storage::Traced(_) => None,
+        }
+    }
+
+    /// A new tensor, marked as what `recipe` makes.
+    pub(crate) fn with_lineage(mut self, recipe: impl Hash) -> Self {
+        if let Some(memory) = self.own_memory() {
+            memory.lineage = Lineage::new(recipe);
+        }
+        self
     }
 
     /// Whether code outside the runtime has seen its buffer, and so may write it.

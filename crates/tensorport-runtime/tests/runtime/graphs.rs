@@ -261,6 +261,57 @@ fn a_value_goes_to_a_device_once_and_comes_back_for_free() -> Result<()> {
 }
 
 #[test]
+fn what_the_host_uploaded_goes_to_another_gpu_with_no_wait() -> Result<()> {
+    let [first, second, third] = [(); 3].map(|()| gpu_like(|_| true));
+    let (there, beyond) = (second.clone(), third.clone());
+    let function = compile(move |x| {
+        let copy = x[0].neg()?.to_device(&there)?;
+        Ok(vec![copy.neg()?, copy.to_device(&beyond)?])
+    });
+    let x = [tensor(&[1f32, 2.], &[2], &first)];
+    let plan = function.plan(&x)?;
+    assert_eq!((plan.transfer_count(), plan.wait_count()), (2, 1), "{plan}");
+    let results = function.call(x)?;
+    assert_eq!([&first, &second].map(|it| it.counters().downloads), [1, 0]);
+    assert_eq!(results[1].device(), &third);
+    assert_eq!(
+        Vec::from_iter(results.iter().map(floats)),
+        [[1., 2.], [-1., -2.]]
+    );
+    Ok(())
+}
+
+#[test]
+fn a_graph_refuses_the_sizes_that_an_eager_op_refuses() -> Result<()> {
+    let call = |body: Function, size: usize| {
+        let examples = Bindings::new().with("n", 2);
+        let graph = GraphBuilder::build(&examples, |it| Ok(vec![body(&it.input("x", "n,f32")?)?]))?;
+        let function = Module::new(graph, &BTreeMap::new(), &plain())?.compile();
+        let x = tensor(&[1f32], &[1], &plain()).broadcast_to([size])?;
+        function.plan(std::slice::from_ref(&x))?;
+        Ok::<_, Error>(floats(&function.call([x])?[0].to_dtype(DType::F32)?))
+    };
+    assert_eq!(call(|x| x.max(0), 3)?, [1.]);
+    assert!(matches!(
+        call(|x| x.max(0), 0),
+        Err(Error::InvalidArgument { .. })
+    ));
+    assert!(matches!(
+        call(|x| x.min(0), 0),
+        Err(Error::InvalidArgument { .. })
+    ));
+    assert_eq!(call(|x| x.logsumexp(0), 0)?, [f32::NEG_INFINITY]);
+
+    let positions: Function = |x| Tensor::arange_symbolic(&x.dim(0)?, DType::I32, x.device());
+    assert_eq!(call(positions, 3)?, [0., 1., 2.]);
+    assert!(matches!(
+        call(positions, (1 << 31) + 1),
+        Err(Error::InvalidArgument { .. })
+    ));
+    Ok(())
+}
+
+#[test]
 fn a_plan_says_when_a_clone_made_it_copy_a_state() -> Result<()> {
     let step = compile(|mut x| Ok(vec![x.remove(0).slice_assign(&[..1], &x[0])?]));
     let (state, one) = (tensor(&[0f32; 4], &[4], &plain()), |it: &Tensor| {

@@ -109,22 +109,40 @@ fn a_weight_that_was_read_is_packed_again_once_such_reads_end() -> Result<()> {
 }
 
 #[test]
-fn a_tied_table_and_a_part_of_a_tensor_stay_plain() -> Result<()> {
+fn a_tied_table_stays_plain_and_the_plan_says_why() -> Result<()> {
     let device = cpu()?;
-    let (table, both) = (
-        seeded(0, &[64, 64], &device)?,
-        seeded(1, &[128, 64], &device)?,
-    );
-    let (function, ids) = (
-        compile(move |ids| {
-            let hidden = table
-                .index_select(0, &ids[0])?
-                .linear(&both.narrow(0, 0, 64)?, None)?;
-            Ok(vec![hidden.linear(&table, None)?])
-        }),
-        Tensor::arange(0, 16, 1, DType::I32, &device)?,
-    );
-    assert_eq!(packed_steps(&function, &ids)?, 0);
+    let table = seeded(0, &[64, 64], &device)?;
+    let function =
+        compile(move |ids| Ok(vec![table.index_select(0, &ids[0])?.linear(&table, None)?]));
+    let plan = function.plan(&[Tensor::arange(0, 16, 1, DType::I32, &device)?])?;
+    let reason = "with weights unpacked because another kernel reads them in another way";
+    assert!(plan.to_string().contains(reason), "{plan}");
+    Ok(())
+}
+
+#[test]
+fn a_weight_is_packed_whatever_its_strides_and_its_share_of_the_function() -> Result<()> {
+    let device = cpu()?;
+    let stored = seeded(0, &[512, 1536], &device)?.to_dtype(DType::BF16)?;
+    let x = seeded(1, &[8, 512], &device)?.to_dtype(DType::BF16)?;
+    let views: [fn(Tensor) -> Result<Tensor>; 4] = [
+        Ok,
+        |all| all.narrow(1, 512, 512),
+        |all| all.slice(1, .., 3),
+        |all| all.reshape([1536, 512])?.narrow(0, 512, 512),
+    ];
+    for view in views {
+        let weight = view(stored.copy()?)?;
+        let expected = x.matmul(&weight)?.to_bytes()?;
+        let function = compile(move |x| Ok(vec![x[0].matmul(&weight)?]));
+        assert_eq!(packed_steps(&function, &x)?, 1);
+        assert_eq!(call(&function, &x)?, expected);
+
+        // Another trace shares the copy.
+        let before = device.memory().live;
+        assert_eq!(packed_steps(&function, &x.narrow(0, 0, 7)?)?, 1);
+        assert_eq!(device.memory().live, before);
+    }
     Ok(())
 }
 

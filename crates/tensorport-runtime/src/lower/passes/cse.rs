@@ -34,7 +34,7 @@ pub(super) fn run(graph: &mut KernelGraph) -> Result<()> {
         // The device keeps one answer to each request, which so stands for the op and the layouts.
         let kernel = match &node.work {
             Work::Kernel { prepared, scalars } => Some((Arc::as_ptr(prepared), scalars.clone())),
-            Work::Transfer => None,
+            Work::Transfer(_) => None,
         };
         let (first, reads) = (
             node.outputs[0].value,
