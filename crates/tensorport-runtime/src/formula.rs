@@ -351,6 +351,18 @@ impl ops::Not for Expr<'_> {
 /// `add`. This and the activations are what an epilogue can take over.
 pub(crate) const SUM: Formula = |x| x[0] + x[1];
 
+/// `mul`, with which a gated linear unit ends.
+pub(crate) const PRODUCT: Formula = |x| x[0] * x[1];
+
+/// The activation that `program` is, if it is one.
+pub(crate) fn activation_of(program: &Program) -> Option<Activation> {
+    use Activation::*;
+    let dtype = Some(program.dtype()).filter(|it| it.is_float())?;
+    [Relu, Gelu, GeluTanh, Silu]
+        .into_iter()
+        .find(|&it| program_of_tensors(activation_formula(it), 1, dtype).as_ref() == Ok(program))
+}
+
 /// The one definition of each activation that a linear layer can apply.
 pub(crate) fn activation_formula(activation: Activation) -> Formula {
     match activation {

@@ -13,6 +13,7 @@ mod args;
 mod call_site;
 mod custom;
 mod formula;
+mod linear_op;
 mod pass;
 
 mod trace;
@@ -37,7 +38,9 @@ pub use compile::{Compiled, compile};
 pub use custom::{CustomOffer, CustomOp};
 pub use device::{Counters, Device, Generator, MemoryStats};
 pub use open::{DeviceList, FoundDevice, UnavailablePlugin};
-pub use ops::{AttentionOptions, ConvOptions, Interpolation, PadMode, PoolOptions};
+pub use ops::{
+    AttentionOptions, ConvOptions, Interpolation, PadMode, PoolOptions, QuantizedTensor,
+};
 pub use pass::Pass;
 pub use plan::{KernelTime, Plan, Profile};
 pub use tensor::{ExportedBuffer, Tensor, untraced};

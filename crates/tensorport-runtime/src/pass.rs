@@ -27,4 +27,8 @@ pub enum Pass {
     BufferReuse,
     /// Records the launches, and queues them as one.
     Replay,
+    /// Computes `activation(linear(x, gate)) × linear(x, up)` in one kernel.
+    GatedLinear,
+    /// Folds an RMS norm into the linear layers that read it.
+    NormedLinear,
 }

@@ -1,41 +1,9 @@
-//! Linear layers, softmax, norms and variance. Halves are computed in f32 and rounded at the end.
+//! Softmax, norms and variance. Halves are computed in f32 and rounded at the end.
 
 use crate::args::Arg;
 use crate::formula::Formula;
-use crate::lower::run;
 use crate::ops::{map, map_reduce};
-use crate::{Activation, ReduceOp, Result, Scalar, Tensor};
-use tensorport_core::Op;
-
-/// Takes off one part at a time, so that a plugin's kernel can still do the rest.
-pub(super) fn linear(
-    inputs: &[&Tensor],
-    bias: bool,
-    activation: Option<Activation>,
-    residual: bool,
-) -> Result<Tensor> {
-    let (x, weight, last) = (inputs[0], inputs[1], inputs.len() - 1);
-    let less = |inputs, activation| {
-        let op = Op::Linear {
-            bias,
-            activation,
-            residual: false,
-        };
-        run(
-            &op,
-            inputs,
-            &[],
-            &[x.shape()[0], weight.shape()[0]],
-            x.dtype(),
-        )
-    };
-    match activation {
-        _ if residual => less(&inputs[..last], activation)?.add(inputs[last]),
-        Some(activation) => less(inputs, None)?.activate(activation),
-        None if bias => x.matmul(&weight.t()?)?.add(inputs[2]),
-        None => x.matmul(&weight.t()?),
-    }
-}
+use crate::{ReduceOp, Result, Scalar, Tensor};
 
 pub(super) fn softmax(x: &Tensor, log: bool) -> Result<Tensor> {
     let (last, wide) = (&[x.rank() - 1], x.dtype().compute_dtype());

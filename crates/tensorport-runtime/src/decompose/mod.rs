@@ -3,12 +3,18 @@
 //! Decompositions are written in tensor ops, so dispatch recurses through them.
 
 mod attention;
+mod dequantize;
+mod experts;
 mod layers;
+mod linear;
 mod operands;
 mod order;
+mod slabs;
+mod weights;
 mod window;
 
 use crate::call_site;
+use crate::linear_op::{LinearOp, is_linear_layer};
 use crate::lower::{Call, run};
 use crate::tensor::Tensors;
 use crate::{DType, Error, ReduceOp, Result};
@@ -16,6 +22,7 @@ use operands::{are, convolves, has_result, pools, runs_program};
 use smallvec::SmallVec;
 use tensorport_core::Op;
 use tensorport_core::op::PoolOp;
+use weights::reads_weights;
 
 impl Call<'_> {
     /// The results of a composite, from simpler ops.
@@ -28,6 +35,9 @@ impl Call<'_> {
             self.outputs[0].layout.shape(),
             self.outputs[0].dtype,
         );
+        if let Some(layer) = LinearOp::of(self.op) {
+            return Ok([linear::linear(inputs, layer)?].into());
+        }
         let result = match (self.op, self.custom) {
             (_, Some(custom)) => {
                 let inputs = Vec::from_iter(inputs.iter().copied().cloned());
@@ -47,14 +57,15 @@ impl Call<'_> {
             (&Op::Variance { axes, root }, _) => {
                 layers::variance(x, axes, root, scalars[0])?.reshaped(shape)
             }
-            (
-                &Op::Linear {
-                    bias,
-                    activation,
-                    residual,
-                },
-                _,
-            ) => layers::linear(inputs, bias, activation, residual),
+            (&Op::Dequantize(format), _) => dequantize::dequantize(x, format, dtype),
+            (&Op::QuantizedRows(format), _) => {
+                dequantize::expanded(&x.index_select(0, inputs[1])?, format, shape[1], dtype)
+            }
+            (&Op::GatedLinear { format, activation }, _) => {
+                linear::gated(inputs, format, activation)
+            }
+            (&Op::ExpertLinear { format }, _) => experts::expert_linear(inputs, format),
+            (Op::Normed(layer), _) => linear::normed(inputs, layer, scalars[0]),
             (&Op::Softmax { log }, _) => layers::softmax(x, log),
             (
                 &Op::Norm {
@@ -216,12 +227,10 @@ impl Call<'_> {
                 is_aligned && runs_program(self, program, x) && combines(op) && reduces(x, axes)
             }
             (&Op::Variance { axes, .. }, &[x]) => scaled && reduces(x, axes),
-            (&Op::Linear { bias, residual, .. }, &[&[m, k], &[n, weight_k], ref rest @ ..]) => {
-                let row = [n];
-                floats
-                    && k == weight_k
-                    && out == [m, n]
-                    && are(rest, [(bias, &row), (residual, out)])
+            (Op::Normed(layer), [[_, k], .., weight]) => {
+                let (operands, last) = inputs.split_at(inputs.len() - 1);
+                (has_scalars(1) && *weight == [*k] && last[0].dtype() == dtype)
+                    && (is_linear_layer(layer) && reads_weights(layer, operands, out, dtype))
             }
             (Op::Softmax { .. }, &[x @ [_, ..]]) => floats && x == out,
             (&Op::Norm { weight, bias, .. }, [x @ [.., n], rest @ ..]) => {
@@ -300,7 +309,7 @@ impl Call<'_> {
                         .split_last()
                         .is_some_and(|(k, same)| k <= n && same == rows)
             }
-            _ => false,
+            _ => has_scalars(0) && reads_weights(op, inputs, out, dtype),
         }
     }
 }

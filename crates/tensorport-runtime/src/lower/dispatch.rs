@@ -324,20 +324,26 @@ impl Call<'_> {
         (self.op, self.scalars, inputs, self.outputs)
     }
 
-    /// The error for an index of this gather or scatter that is out of range.
-    fn index_error(&self, index: Option<i64>) -> Error {
-        let size = match *self.op {
+    /// The size of the axis that the op's indices point into, if it has any.
+    fn indexed_size(&self) -> Option<usize> {
+        Some(match *self.op {
             Op::Gather { axis } => self.inputs[0].shape()[axis],
             Op::Scatter { axis, .. } => self.outputs[0].layout.shape()[axis],
-            _ => return Faults::SOME_INDEX,
-        };
+            Op::QuantizedRows(_) => self.inputs[0].shape()[0],
+            Op::ExpertLinear { .. } => self.inputs[2].shape()[0],
+            _ => return None,
+        })
+    }
+
+    /// The error for an index of this op that is out of range.
+    fn index_error(&self, index: Option<i64>) -> Error {
         let op = call_site::current()
             .label(is_recording())
             .unwrap_or("an indexing op");
         Error::IndexOutOfRange {
             op,
             index,
-            size: Some(size),
+            size: self.indexed_size(),
         }
     }
 
@@ -347,7 +353,7 @@ impl Call<'_> {
         let output = &self.outputs[0];
         let fill =
             |value: Scalar| Tensor::full(output.layout.shape(), value, output.dtype, self.device);
-        if self.op.checks_indices() && self.inputs[1].numel() > 0 {
+        if self.indexed_size() == Some(0) && self.inputs[1].numel() > 0 {
             return Err(self.index_error(None));
         }
         let result = match (self.op, target) {

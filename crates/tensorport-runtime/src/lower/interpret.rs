@@ -2,7 +2,7 @@
 //!
 //! A graph may come from a file, or from a trace at other sizes, so nothing in it is trusted.
 
-use super::dispatch::Call;
+use super::dispatch::{Call, run};
 use crate::call_site;
 use crate::size::to_dims;
 use crate::tensor::{Inputs, Tensors};
@@ -190,6 +190,10 @@ impl Interpreter<'_> {
                 ));
             }
             Op::Copy => [operands[0].copy()?].into(),
+            Op::Dequantize(_) => {
+                let (bytes, dtype) = (operands[0].deferred()?, outputs[0].dtype);
+                [run(op, &[&bytes], scalars, shape, dtype)?].into()
+            }
             Op::Scatter { .. } => {
                 drop(operands);
                 let target = self.take(node.inputs[2])?;

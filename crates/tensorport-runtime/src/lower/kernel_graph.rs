@@ -39,6 +39,13 @@ pub(crate) struct Access {
     pub(crate) layout: Layout,
 }
 
+impl Access {
+    /// Whether this reads each element of a node's dense `result` once, in order.
+    pub(crate) fn is_whole(&self, result: &Self) -> bool {
+        self.layout.is_dense() && self.layout.numel() == result.layout.numel()
+    }
+}
+
 pub(crate) type Scalars = SmallVec<[Scalar; 1]>;
 
 pub(crate) enum Work {
@@ -193,14 +200,19 @@ impl Node {
         }
     }
 
-    /// This node in place of `first` and `second`, if its device has a kernel for it.
-    pub(crate) fn fusing(self, first: &Self, second: &Self) -> Option<Self> {
+    /// This node in place of `first` and `others`, if its device has a kernel for it.
+    pub(crate) fn fusing<'a>(
+        self,
+        first: &'a Self,
+        others: impl IntoIterator<Item = &'a Self, IntoIter: Clone>,
+    ) -> Option<Self> {
         let Work::Kernel { prepared, .. } = &self.work else {
             return None;
         };
+        let all = std::iter::once(first).chain(others);
         prepared.kernel.is_ok().then(|| Self {
-            declined: first.declined.clone().or_else(|| second.declined.clone()),
-            fused: first.fused + second.fused,
+            declined: all.clone().find_map(|node| node.declined.clone()),
+            fused: all.map(|node| node.fused).sum(),
             site: first.site,
             ..self
         })

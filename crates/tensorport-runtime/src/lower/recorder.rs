@@ -7,6 +7,7 @@ use super::kernel_graph::{Access, KernelGraph, Node, Provenance, Scalars, ValueI
 use crate::device::Prepared;
 use crate::partition::Residency;
 use crate::tensor::{self, Lineage, Memory, Placeholder, Recorder, Storage, Tensors};
+use crate::trace::Tracer;
 use crate::{DType, Device, Generator, Layout, Result, Scalar, Tensor, TensorFact};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
@@ -99,6 +100,17 @@ impl Lowering {
             DType::U32,
             device,
         )
+    }
+
+    /// A placeholder for a tensor that may be real.
+    fn capture(self: &Arc<Self>, tensor: &Tensor) -> Result<Tensor> {
+        let mut recording = self.recording()?;
+        let Access { value, layout } = self.view(&mut recording, tensor)?;
+        if let Storage::Real(memory) = &*tensor.storage {
+            // A transfer of the placeholder must serve later views too.
+            recording.graph.values[value].len = memory.contents.len();
+        }
+        Ok(self.tensor(&recording.graph, value, layout))
     }
 
     /// Records a kernel that `device` accepts.
@@ -237,6 +249,30 @@ impl Lowering {
 }
 
 impl Tensor {
+    /// This tensor as a placeholder, if this thread is recording. Ops on a real tensor alone run
+    /// at once and their results are kept, which must not happen to the floats of a quantised weight.
+    pub(crate) fn deferred(&self) -> Result<Self> {
+        if self.placeholder().is_some() {
+            return Ok(self.clone());
+        }
+        match (
+            tensor::current_recorder::<Tracer>(),
+            tensor::current_recorder::<Lowering>(),
+        ) {
+            (Some(tracer), _) => tracer.capture(self),
+            (_, Some(lowering)) => lowering.capture(self),
+            _ => Ok(self.clone()),
+        }
+    }
+
+    /// [`deferred`](Self::deferred), if an op on `operands` is being lowered.
+    pub(crate) fn deferred_beside(&self, operands: &[&Self]) -> Result<Self> {
+        match Lowering::of(operands.iter().copied()) {
+            Some(lowering) => lowering.capture(self),
+            None => Ok(self.clone()),
+        }
+    }
+
     /// A dense tensor that holds anything, for updates to fill from `sources`.
     pub(crate) fn unfilled<'a>(
         shape: &[usize],

@@ -1,7 +1,7 @@
 //! Arithmetic. Binary ops broadcast, and take a tensor of the same dtype or a scalar.
 
 use super::elementwise::{binary_ops, map, unary_ops};
-use crate::formula::{Expr, SUM};
+use crate::formula::{Expr, PRODUCT, SUM};
 use crate::tensor::DTypes;
 use crate::{Result, Tensor, TensorOrScalar};
 
@@ -13,7 +13,7 @@ binary_ops! { wrapping_partner:
     /// `other - self`.
     rsub: Numbers = |x| x[1] - x[0];
     /// `self × other`. Integers wrap, and for `bool` it is "and".
-    mul: All = |x| x[0] * x[1];
+    mul: All = PRODUCT;
 }
 
 binary_ops! { partner:

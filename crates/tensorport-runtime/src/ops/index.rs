@@ -208,7 +208,7 @@ impl Tensor {
         update(&op, operands, self, whole)
     }
 
-    fn expect_indices(&self, op: &'static str, indices: &Self) -> Result<()> {
+    pub(super) fn expect_indices(&self, op: &'static str, indices: &Self) -> Result<()> {
         self.device().expect_same(op, indices.device())?;
         indices.expect(op, DTypes::Indices)
     }

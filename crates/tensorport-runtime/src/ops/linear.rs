@@ -1,10 +1,11 @@
 //! Matmul and linear layers.
 
 use super::elementwise::broadcast_dims;
+use crate::linear_op::LinearOp;
 use crate::lower::run;
 use crate::size::{Size, spliced};
 use crate::tensor::DTypes;
-use crate::{Activation, Error, Result, Tensor};
+use crate::{Activation, BlockFormat, Error, QuantizedTensor, Result, Tensor};
 use tensorport_core::{Op, broadcast_shapes};
 
 #[tensorport_macros::tensor_ops]
@@ -97,7 +98,8 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn linear(&self, weight: &Self, bias: Option<&Self>) -> Result<Self> {
-        self.linear_layer(weight, bias, None)
+        self.expect_like("linear", weight)?;
+        self.linear_layer(weight, weight.layout.shape(), None, bias, None)
     }
 
     /// [`linear`](Self::linear) and then `activation`, in one pass where the device can.
@@ -108,45 +110,54 @@ impl Tensor {
         bias: Option<&Self>,
         activation: Activation,
     ) -> Result<Self> {
-        self.linear_layer(weight, bias, Some(activation))
+        self.expect_like("linear", weight)?;
+        self.linear_layer(weight, weight.layout.shape(), None, bias, Some(activation))
     }
 
+    /// [`linear`](Self::linear) with a quantised weight, which is never expanded as a whole.
+    ///
+    /// A device may round each run of up to 256 values of this tensor to 8 bits, and both operands
+    /// to 16-bit floats.
+    pub fn quantized_linear(&self, weight: &QuantizedTensor, bias: Option<&Self>) -> Result<Self> {
+        self.device().expect_same("linear", weight.device())?;
+        self.linear_layer(
+            &weight.bytes,
+            &weight.shape,
+            Some(weight.format()),
+            bias,
+            None,
+        )
+    }
+
+    /// `shape` is that of `weight`, counted in weights.
     fn linear_layer(
         &self,
         weight: &Self,
+        shape: &[usize],
+        format: Option<BlockFormat>,
         bias: Option<&Self>,
         activation: Option<Activation>,
     ) -> Result<Self> {
         self.expect("linear", DTypes::Floats)?;
-        self.expect_like("linear", weight)?;
-        let (Some((&k, rows)), &[n, width]) =
-            (self.layout.shape().split_last(), weight.layout.shape())
-        else {
-            return Err(Error::shape_mismatch(
-                "linear",
-                self.shape(),
-                weight.shape(),
-                "it takes [.., in] and [out, in]",
-            ));
+        let mismatch = |rule| Err(Error::shape_mismatch("linear", self.shape(), shape, rule));
+        let (Some((&k, rows)), &[n, width]) = (self.layout.shape().split_last(), shape) else {
+            return mismatch("it takes [.., in] and [out, in]");
         };
         if k != width {
-            return Err(Error::shape_mismatch(
-                "linear",
-                self.shape(),
-                weight.shape(),
-                "their last sizes must be equal",
-            ));
+            return mismatch("their last sizes must be equal");
         }
         let x = self.merged(0..rows.len())?;
         let inputs: &[_] = match self.parameter("linear", bias, n)? {
             Some(bias) => &[&x, weight, bias],
             None => &[&x, weight],
         };
-        let op = Op::Linear {
+        let op = LinearOp {
+            format,
             bias: bias.is_some(),
             activation,
             residual: false,
-        };
+        }
+        .op();
         match (self.symbolic_dims(), weight.symbolic_dims()) {
             ([], []) => over_rows(&op, inputs, rows, n),
             _ => over_rows(&op, inputs, &self.dims()[..rows.len()], weight.dim_at(0)),

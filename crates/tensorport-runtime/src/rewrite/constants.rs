@@ -2,6 +2,7 @@
 
 use super::dead_code;
 use crate::{Content, Graph, Result, TensorFact};
+use tensorport_core::Op;
 use tensorport_core::graph::{Node, Operation, ValueId};
 
 /// A graph in two parts.
@@ -80,6 +81,8 @@ fn constant_values(graph: &Graph) -> Vec<bool> {
             || node.operation.dims().any(|dim| dim.fixed().is_none());
         let verdict = match node.operation {
             Operation::Input(_) | Operation::RandomKey(_) => false,
+            // Folding it would keep the floats of a quantised weight.
+            Operation::Compute(Op::Dequantize(_), _) => false,
             Operation::Parameter(_) => facts().all(|fact| fact.content() != Content::Unknown),
             _ => node.inputs.iter().all(|&value| is_constant[value]),
         };

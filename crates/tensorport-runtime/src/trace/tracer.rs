@@ -233,6 +233,17 @@ impl Tracer {
         Ok(self.placeholder(value, &fact, layout, device))
     }
 
+    /// A placeholder for a real tensor.
+    pub(crate) fn capture(self: &Arc<Self>, tensor: &Tensor) -> Result<Tensor> {
+        let value = self.value(&mut *self.trace()?, tensor)?;
+        Ok(self.placeholder(
+            value,
+            &tensor.fact(),
+            tensor.layout.clone(),
+            tensor.device(),
+        ))
+    }
+
     pub(crate) fn random_key(
         self: &Arc<Self>,
         generator: &Generator,

@@ -5,6 +5,7 @@ use crate::lower::kernel_graph::{KernelGraph, Provenance, ValueId, Work};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 use std::sync::Arc;
+use tensorport_core::Op;
 
 pub(super) fn run(graph: &mut KernelGraph) -> Result<()> {
     let KernelGraph {
@@ -31,6 +32,10 @@ pub(super) fn run(graph: &mut KernelGraph) -> Result<()> {
             .iter_mut()
             .for_each(|input| input.value = earliest[input.value]);
         node.base = node.base.map(|base| earliest[base]);
+        // Sharing the slabs of a quantised weight would keep all of their floats at once.
+        if let Some(Op::Dequantize(_)) = node.op() {
+            return true;
+        }
         // The device keeps one answer to each request, which so stands for the op and the layouts.
         let kernel = match &node.work {
             Work::Kernel { prepared, scalars } => Some((Arc::as_ptr(prepared), scalars.clone())),

@@ -1,6 +1,7 @@
 //! Folds a bias, an activation and a residual into the matmul or convolution before them.
 
-use crate::formula::{SUM, activation_formula, program_of_tensors};
+use crate::formula::{SUM, activation_of, program_of_tensors};
+use crate::linear_op::LinearOp;
 use crate::lower::kernel_graph::{Access, KernelGraph, Node, Scalars};
 use crate::{Activation, Layout, Result};
 use tensorport_core::Op;
@@ -53,13 +54,13 @@ fn join(graph: &KernelGraph, gemm: &Node, map: &Node, input: usize) -> Result<Op
     };
     Ok(graph
         .kernel(&op, Scalars::new(), inputs, output)?
-        .fusing(gemm, map))
+        .fusing(gemm, [map]))
 }
 
 fn takes_an_epilogue(op: &Op, result: &Access) -> bool {
     match op {
         Op::MatMul => result.layout.rank() == 2,
-        Op::Linear { residual, .. } => !residual,
+        Op::Linear { residual, .. } | Op::QuantizedLinear { residual, .. } => !residual,
         Op::Conv { activation, .. } => activation.is_none(),
         _ => false,
     }
@@ -71,11 +72,11 @@ fn epilogue(
     map: &Node,
     input: usize,
 ) -> Result<Option<Epilogue>> {
-    let (dtype, read) = (graph.values[result.value].dtype, &map.inputs[input].layout);
+    let dtype = graph.values[result.value].dtype;
     let Some(Op::Map(program)) = map.op() else {
         return Ok(None);
     };
-    if !dtype.is_float() || !read.is_dense() || read.numel() != result.layout.numel() {
+    if !dtype.is_float() || !map.inputs[input].is_whole(result) {
         return Ok(None);
     }
     if *program == program_of_tensors(SUM, 2, dtype)? {
@@ -83,51 +84,33 @@ fn epilogue(
         let layout = layout.reshape(result.layout.shape())?;
         return Ok(layout.map(|layout| Epilogue::Add(Access { value, layout })));
     }
-    let is_it = |it: &Activation| {
-        program_of_tensors(activation_formula(*it), 1, dtype).as_ref() == Ok(program)
-    };
-    let all = [
-        Activation::Relu,
-        Activation::Gelu,
-        Activation::GeluTanh,
-        Activation::Silu,
-    ];
-    Ok(all.into_iter().find(is_it).map(Epilogue::Activate))
+    Ok(activation_of(program).map(Epilogue::Activate))
 }
 
 fn fuse_linear(op: &Op, epilogue: Epilogue, inputs: &mut Vec<Access>) -> Result<Option<Op>> {
-    let (mut bias, mut activation, mut residual) = (false, None, false);
-    match *op {
-        Op::Linear {
-            bias: had,
-            activation: old,
-            ..
-        } => (bias, activation) = (had, old),
-        _ => inputs[1].layout = inputs[1].layout.permute(&[1, 0])?,
+    if *op == Op::MatMul {
+        inputs[1].layout = inputs[1].layout.permute(&[1, 0])?;
     }
+    let mut layer = LinearOp::of(op).unwrap_or_default();
     match epilogue {
-        Epilogue::Activate(_) if activation.is_some() => return Ok(None),
-        Epilogue::Activate(new) => activation = Some(new),
+        Epilogue::Activate(_) if layer.activation.is_some() => return Ok(None),
+        Epilogue::Activate(new) => layer.activation = Some(new),
         Epilogue::Add(Access { value, mut layout }) => {
             let is_one_row = layout.shape()[0] == 1 || layout.strides()[0] == 0;
-            if is_one_row && !bias && activation.is_none() {
-                bias = true;
+            if is_one_row && !layer.bias && layer.activation.is_none() {
+                layer.bias = true;
                 layout = Layout::new(
                     &layout.shape()[1..],
                     &layout.strides()[1..],
                     layout.offset(),
                 )?;
             } else {
-                residual = true;
+                layer.residual = true;
             }
             inputs.push(Access { value, layout });
         }
     }
-    Ok(Some(Op::Linear {
-        bias,
-        activation,
-        residual,
-    }))
+    Ok(Some(layer.op()))
 }
 
 fn fuse_conv(op: &Op, epilogue: Epilogue, inputs: &mut Vec<Access>) -> Option<Op> {

@@ -109,10 +109,8 @@ fn fuse(
         return Ok(None);
     }
     let is_reduction = matches!(outer_op, Op::Reduce { .. } | Op::MapReduce { .. });
-    let keeps_positions =
-        |read: &Access| read.layout.is_dense() && read.layout.numel() == result.layout.numel();
     let counts_positions = inner.0.steps().iter().any(|(step, _)| *step == Step::Index);
-    if counts_positions && (is_reduction || !reads().all(keeps_positions)) {
+    if counts_positions && (is_reduction || !reads().all(|read| read.is_whole(result))) {
         return Ok(None);
     }
 
@@ -149,7 +147,7 @@ fn fuse(
     };
     Ok(graph
         .kernel(&op, scalars, inputs, consumer.outputs[0].clone())?
-        .fusing(consumer, producer))
+        .fusing(consumer, [producer]))
 }
 
 /// A program under construction, with its operands.

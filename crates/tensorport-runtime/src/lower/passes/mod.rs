@@ -6,6 +6,8 @@ mod cse;
 mod dead_code;
 mod epilogue;
 mod fusion;
+mod gated;
+mod normed;
 mod through_view;
 
 use crate::lower::kernel_graph::KernelGraph;
@@ -13,10 +15,12 @@ use crate::{Pass, Result};
 
 pub(super) fn optimise(graph: &mut KernelGraph, disabled: &[Pass]) -> Result<()> {
     type Rewrite = fn(&mut KernelGraph) -> Result<()>;
-    let rewrites: [(Pass, Rewrite); 4] = [
+    let rewrites: [(Pass, Rewrite); 6] = [
         (Pass::Repeats, cse::run),
         (Pass::DeadCode, dead_code::run),
+        (Pass::GatedLinear, gated::run),
         (Pass::Epilogue, epilogue::run),
+        (Pass::NormedLinear, normed::run),
         (Pass::Fusion, fusion::run),
     ];
     rewrites
