@@ -6,6 +6,7 @@ use indicatif::{HumanBytes, ProgressBar};
 use std::env;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
+use tensorport_gguf::{Cause, Error, Gguf};
 use tensorport_models::{DownloadProgress, ModelFiles};
 
 /// Which version of a model on the hub to use.
@@ -20,7 +21,7 @@ pub struct HubOptions {
 }
 
 impl HubOptions {
-    /// Calls `load` with the files of `model`, which is a folder or else an id on the hub.
+    /// Calls `load` with the files of `model`, which is a folder, a GGUF file, or else an id on the hub.
     pub fn load<T>(
         &self,
         model: &Path,
@@ -42,17 +43,33 @@ fn open(model: &Path) -> Result<ModelFiles<'static>> {
     if model.is_dir() {
         return Ok(ModelFiles::folder(model));
     }
+    // A mistyped `models/a.gguf` has the form of an id too, and must not be sent to the hub.
+    if model
+        .extension()
+        .is_some_and(|it| it.eq_ignore_ascii_case("gguf"))
+        && (model.exists() || !model.to_string_lossy().contains(':'))
+    {
+        return Ok(ModelFiles::gguf(model));
+    }
     if model.exists() {
-        bail!(
-            "{} is a file; give --model the folder that holds the model",
-            model.display()
-        );
+        // Other programs keep GGUF under names of their own, such as a hash.
+        if let Err(Error::File {
+            cause: Cause::NotGguf(why),
+            ..
+        }) = Gguf::open(model)
+        {
+            bail!(
+                "{} is a file, but not GGUF: {why}. A model is a GGUF file or a folder",
+                model.display()
+            );
+        }
+        return Ok(ModelFiles::gguf(model));
     }
     let files = ModelFiles::hub(model.to_string_lossy().trim())
         .ok()
         .with_context(|| {
             format!(
-                "`{}` is neither a folder nor a model id such as OWNER/NAME",
+                "`{}` is neither a folder nor a model id such as OWNER/NAME or OWNER/NAME:Q4_K_M",
                 model.display()
             )
         })?;

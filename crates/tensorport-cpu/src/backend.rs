@@ -1,13 +1,17 @@
 //! The device's [`Backend`]: host memory, and kernels that have finished when they return.
 
-use crate::memory::{Ptr, allocate};
+use crate::memory::{Ptr, allocate, map};
 use crate::{cpu::Cpu, kernels};
-use tensorport_core::{Backend, Buffer, DType, Offer, Request, Result};
+use tensorport_core::{Backend, Buffer, DType, HostBytes, Offer, Request, Result};
 
 // SAFETY: a buffer has room for its elements, and each kernel is built from its request.
 unsafe impl Backend for Cpu {
     fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer> {
         allocate(dtype, len)
+    }
+
+    unsafe fn map(&self, dtype: DType, bytes: &HostBytes) -> Result<Option<Buffer>> {
+        Ok(map(dtype, bytes))
     }
 
     unsafe fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {

@@ -3,7 +3,7 @@
 use crate::host::{NAME, total_memory};
 use std::alloc::{self, Layout};
 use std::{cell::RefCell, ptr::NonNull};
-use tensorport_core::{Buffer, DType, Element, Error, Result};
+use tensorport_core::{Buffer, DType, Element, Error, HostBytes, Result};
 
 pub const CACHE_LINE: usize = 64;
 #[cfg(target_os = "linux")]
@@ -72,17 +72,23 @@ impl Drop for Allocation {
 }
 
 /// The memory of a [`Buffer`].
-struct Pages(Allocation);
+enum Pages {
+    Owned(Allocation),
+    /// A read-only mapping of a file. The runtime never gives it to a kernel as an output.
+    Mapped(HostBytes),
+}
 
 impl Drop for Pages {
     fn drop(&mut self) {
         // The allocator would keep a freed weight resident, for a reuse that may never come.
         #[cfg(target_os = "linux")]
-        if self.0.layout.size() >= RETURNED_BYTES {
+        if let Self::Owned(allocation) = self
+            && allocation.layout.size() >= RETURNED_BYTES
+        {
             // SAFETY: it only reads a constant of the system.
             let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
             // SAFETY: nothing reads the memory again.
-            unsafe { self.0.advise(page, libc::MADV_DONTNEED) };
+            unsafe { allocation.advise(page, libc::MADV_DONTNEED) };
         }
     }
 }
@@ -91,8 +97,15 @@ pub fn allocate(dtype: DType, len: usize) -> Result<Buffer> {
     Ok(Buffer::new(
         dtype,
         len,
-        Pages(Allocation::new(dtype.bytes_for(len))?),
+        Pages::Owned(Allocation::new(dtype.bytes_for(len))?),
     ))
+}
+
+/// Kernels take views at any offset, so they need no more than the alignment of an element.
+pub fn map(dtype: DType, bytes: &HostBytes) -> Option<Buffer> {
+    let (slice, width) = ((**bytes).as_ref(), dtype.bytes_for(1));
+    let is_aligned = slice.as_ptr().addr().is_multiple_of(width);
+    is_aligned.then(|| Buffer::new(dtype, slice.len() / width, Pages::Mapped(bytes.clone())))
 }
 
 thread_local! {
@@ -157,10 +170,11 @@ impl Ptr {
 
     #[inline]
     pub fn start_of(buffer: &Buffer) -> Result<Self> {
-        Ok(Self::new(
-            buffer.downcast::<Pages>()?.0.start.as_ptr(),
-            buffer.dtype(),
-        ))
+        let start = match buffer.downcast()? {
+            Pages::Owned(allocation) => allocation.start.as_ptr(),
+            Pages::Mapped(bytes) => (**bytes).as_ref().as_ptr().cast_mut(),
+        };
+        Ok(Self::new(start, buffer.dtype()))
     }
 
     /// The bytes in one element.

@@ -83,6 +83,16 @@ impl Error {
     }
 }
 
+impl From<tensorport_gguf::Error> for Error {
+    fn from(error: tensorport_gguf::Error) -> Self {
+        match error {
+            tensorport_gguf::Error::File { path, cause } => Self::file(path, cause),
+            tensorport_gguf::Error::Key { path, key, reason } => Self::Config { path, key, reason },
+            other => Self::input(other),
+        }
+    }
+}
+
 impl From<tensorport_runtime::Error> for Error {
     fn from(error: tensorport_runtime::Error) -> Self {
         match error {

@@ -31,6 +31,8 @@ mod open;
 mod ops;
 
 mod decompose;
+pub mod file;
+
 pub mod safetensors;
 
 pub use args::{Axes, Axis, NewShape, PerAxis, TensorOrScalar};

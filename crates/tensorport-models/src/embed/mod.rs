@@ -68,6 +68,7 @@ impl Embedder {
         precision: impl Into<Precision>,
         device: &Device,
     ) -> Result<Self> {
+        files.expect_no_gguf("embedding")?;
         let pipeline = Pipeline::read(files)?;
         let settings = Settings::read(files, pipeline.is_some())?;
         let routes = match pipeline {

@@ -8,19 +8,33 @@ use std::path::PathBuf;
 /// The largest size that a config may give.
 const LARGEST_SIZE: usize = 1 << 24;
 
-/// A JSON file. Keys are paths such as `rope_scaling.factor`, and null counts as absent.
+/// A JSON file, or GGUF's metadata. Keys are paths such as `rope_scaling.factor`, and null counts as absent.
 #[derive(Clone, Debug)]
 pub struct Config {
     path: PathBuf,
     root: Value,
+    /// Whether dots are part of the keys, as in GGUF, where `a.b` and `a.b.c` may both have values.
+    is_flat: bool,
 }
 
 impl Config {
     pub(super) fn parse(text: &str, path: PathBuf) -> Result<Self> {
         match serde_json::from_str(text).or_else(|_| serde_json::from_str(&quote_non_finite(text)))
         {
-            Ok(root) => Ok(Self { path, root }),
+            Ok(root) => Ok(Self {
+                path,
+                root,
+                is_flat: false,
+            }),
             Err(error) => Err(Error::file(path, format!("it is not valid JSON: {error}"))),
+        }
+    }
+
+    pub(super) fn flat(settings: serde_json::Map<String, Value>, path: PathBuf) -> Self {
+        Self {
+            path,
+            root: settings.into(),
+            is_flat: true,
         }
     }
 
@@ -31,9 +45,11 @@ impl Config {
 
     /// The value at `key`.
     pub fn value(&self, key: &str) -> Option<&Value> {
-        self.root
-            .pointer(&format!("/{}", key.replace('.', "/")))
-            .filter(|it| !it.is_null())
+        let value = match self.is_flat {
+            true => self.root.get(key),
+            false => self.root.pointer(&format!("/{}", key.replace('.', "/"))),
+        };
+        value.filter(|it| !it.is_null())
     }
 
     /// The value at `key`, or an error if it is no `T`.

@@ -1,9 +1,12 @@
 //! Where a model's files are, and reading them.
 
+mod catalog;
 mod checkpoint;
 mod config;
+mod gguf;
 #[cfg(feature = "download")]
 mod hub;
+mod matrix;
 mod precision;
 mod text;
 mod weights;
@@ -11,6 +14,7 @@ mod weights;
 pub use config::Config;
 #[cfg(feature = "download")]
 pub use hub::*;
+pub use matrix::Matrix;
 pub use precision::Precision;
 #[cfg(feature = "image")]
 pub(crate) use text::read_bytes;
@@ -18,13 +22,15 @@ pub use text::text_reader;
 pub use weights::Weights;
 
 use crate::{Error, Result};
+use gguf::Opened;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
-/// A model's files under their usual names: `config.json`, `model.safetensors` and so on.
+/// A model's files under their usual names: `config.json`, `model.safetensors` and so on. Or a
+/// model in GGUF, which has all of those in one file.
 ///
 /// ```
 /// use tensorport_models::{ModelFiles, ResNetConfig};
@@ -39,11 +45,13 @@ pub struct ModelFiles<'a> {
     source: Location<'a>,
     /// The folder within the model that names start from: empty, or ending in a slash.
     prefix: String,
+    gguf: Opened<'a>,
 }
 
 #[derive(Clone)]
 enum Location<'a> {
     Folder(PathBuf),
+    Gguf(PathBuf),
     Bytes(BTreeMap<&'a str, &'a [u8]>),
     #[cfg(feature = "download")]
     Hub(hub::Repository),
@@ -62,6 +70,7 @@ impl<'a> ModelFiles<'a> {
 
     fn new(source: Location<'a>) -> Self {
         Self {
+            gguf: Opened::new(&source),
             source,
             prefix: String::new(),
         }
@@ -96,6 +105,7 @@ impl<'a> ModelFiles<'a> {
                 let path = folder.join(name);
                 is_present(&path)?.then(|| on_disk(path))
             }
+            Location::Gguf(_) => None,
             Location::Bytes(files) => files.get(name).map(|&bytes| File {
                 path: name.into(),
                 bytes: Some(bytes),
@@ -129,13 +139,9 @@ impl<'a> ModelFiles<'a> {
             Location::Folder(root) if !root.join(&folder).is_dir() => Some(Vec::new()),
             Location::Folder(root) => {
                 let path = root.join(&folder);
-                let name =
-                    |entry: std::fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
-                let names = path
-                    .read_dir()
-                    .and_then(|all| all.map(|it| it.map(name)).collect());
-                Some(names.map_err(|error| Error::file(&path, error))?)
+                Some(names_in(&path).map_err(|error| Error::file(&path, error))?)
             }
+            Location::Gguf(_) => Some(Vec::new()),
             Location::Bytes(files) => Some(files.keys().copied().filter_map(inside).collect()),
             #[cfg(feature = "download")]
             Location::Hub(repository) => repository
@@ -155,8 +161,8 @@ impl<'a> ModelFiles<'a> {
             return Err(Error::input(format!("`{folder}` is outside the model")));
         }
         Ok(Self {
-            source: self.source.clone(),
             prefix: format!("{}{folder}/", self.prefix),
+            ..self.clone()
         })
     }
 
@@ -189,7 +195,7 @@ impl<'a> ModelFiles<'a> {
 
     fn location(&self) -> &Path {
         match &self.source {
-            Location::Folder(folder) => folder,
+            Location::Folder(path) | Location::Gguf(path) => path,
             Location::Bytes(_) => Path::new(""),
             #[cfg(feature = "download")]
             Location::Hub(repository) => Path::new(repository.id()),
@@ -201,6 +207,11 @@ impl fmt::Debug for ModelFiles<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("ModelFiles").field(&self.location()).finish()
     }
+}
+
+fn names_in(folder: &Path) -> std::io::Result<Vec<String>> {
+    let name = |entry: std::fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
+    folder.read_dir()?.map(|it| it.map(name)).collect()
 }
 
 /// Whether `name` stays within the folder that it is joined to.

@@ -3,6 +3,7 @@
 use super::Config;
 use crate::{Error, Result};
 use std::str::FromStr;
+use tensorport_gguf::Gguf;
 use tensorport_runtime::{DType, DTypeSupport, Device, DeviceClass};
 
 /// The float in which a model runs. Loaders take this, or a plain [`DType`].
@@ -16,7 +17,8 @@ use tensorport_runtime::{DType, DTypeSupport, Device, DeviceClass};
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Precision {
-    /// The checkpoint's own float, or f32 on a device that runs that one badly.
+    /// The checkpoint's own float, or f32 on a device that runs that one badly. For quantised
+    /// weights it is bf16 on a GPU that prefers it, and f32 elsewhere.
     #[default]
     Auto,
     /// This float, whatever the checkpoint's is.
@@ -52,6 +54,28 @@ pub(super) fn declared(json: &Config) -> Result<Option<DType>> {
         Some("float64" | "double") => Ok(Some(DType::F64)),
         Some(_) => Err(json.unsupported(key, "float16, bfloat16, float32 or float64")),
     }
+}
+
+/// The float in which a GGUF model runs. llama.cpp's activations are f32 whatever the weights are,
+/// so a file's type is no promise that they fit in f16.
+pub(super) fn of_gguf(gguf: &Gguf<'_>, device: &Device) -> DType {
+    let tensors = gguf.tensors().iter();
+    if tensors
+        .clone()
+        .any(|it| it.tensor_type().format().is_some())
+    {
+        let info = device.info();
+        let is_fast = info.preferred_float == DType::BF16 && info.class != DeviceClass::Cpu;
+        return if is_fast { DType::BF16 } else { DType::F32 };
+    }
+    let architecture = gguf.get::<&str>("general.architecture").ok().flatten();
+    let largest = tensors.max_by_key(|it| it.numel());
+    let own = match largest.and_then(|it| it.tensor_type().dtype()) {
+        // Gemma is trained in bf16, and its activations overflow f16.
+        Some(DType::F16) if architecture.is_some_and(|it| it.starts_with("gemma")) => DType::BF16,
+        own => own.unwrap_or(DType::F32),
+    };
+    on_device(own, device)
 }
 
 /// `own` if the device runs it well, else f32. One half is never swapped for the other, since f16

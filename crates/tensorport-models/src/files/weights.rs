@@ -1,12 +1,13 @@
 //! A model's tensors by name, each checked and brought to the device when it is asked for.
 
-use super::checkpoint::Checkpoint;
-use super::{ModelFiles, Precision, precision};
+use super::checkpoint::{Checkpoint, Entry};
+use super::{Matrix, ModelFiles, Precision};
 use crate::{Error, Result};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Range;
-use tensorport_runtime::{self as runtime, Bindings, DType, Device, Generator, Tensor};
+use std::sync::Arc;
+use tensorport_runtime::{self as runtime, DType, Device, Generator, QuantizedTensor, Tensor};
 
 /// The tensors that a network is built from, and the dtype and device in which it runs.
 ///
@@ -22,7 +23,7 @@ use tensorport_runtime::{self as runtime, Bindings, DType, Device, Generator, Te
 /// # Ok::<(), tensorport_models::Error>(())
 /// ```
 pub struct Weights<'a> {
-    store: Store<'a>,
+    store: Arc<Store<'a>>,
     device: Device,
     dtype: DType,
 }
@@ -34,28 +35,19 @@ enum Store<'a> {
 }
 
 impl<'a> Weights<'a> {
-    /// The tensors of `model.safetensors`, or of the shards that its index lists. They are read
-    /// one at a time, so loading takes little more memory than the network itself.
+    /// The tensors of a GGUF model, of `model.safetensors`, or of the shards that its index lists.
+    /// They are loaded one at a time, so loading takes little more memory than the network itself.
+    ///
+    /// Files are memory-mapped, so nothing may write to them while the network is in use.
     pub fn open(
         files: &ModelFiles<'a>,
         precision: impl Into<Precision>,
         device: &Device,
     ) -> Result<Self> {
-        let config = files.config("config.json")?;
-        let checkpoint = Checkpoint::open(files, config.as_ref())?;
+        let checkpoint = Checkpoint::open(files)?;
         let dtype = match precision.into() {
             Precision::Exactly(dtype) => dtype,
-            Precision::Auto => {
-                let declared = config
-                    .as_ref()
-                    .map(precision::declared)
-                    .transpose()?
-                    .flatten();
-                precision::on_device(
-                    declared.or(checkpoint.dtype()).unwrap_or(DType::F32),
-                    device,
-                )
-            }
+            Precision::Auto => checkpoint.dtype(device)?,
         };
         Self::new(Store::Files(checkpoint), dtype, device)
     }
@@ -78,10 +70,19 @@ impl<'a> Weights<'a> {
     fn new(store: Store<'a>, dtype: DType, device: &Device) -> Result<Self> {
         expect_float(dtype)?;
         Ok(Self {
-            store,
+            store: store.into(),
             device: device.clone(),
             dtype,
         })
+    }
+
+    /// The same weights in the same dtype, for another device.
+    pub fn on(&self, device: &Device) -> Self {
+        Self {
+            store: self.store.clone(),
+            device: device.clone(),
+            dtype: self.dtype,
+        }
     }
 
     /// The float in which the network runs.
@@ -96,11 +97,47 @@ impl<'a> Weights<'a> {
 
     /// Whether a tensor is stored under this name. Random weights are made only when asked for.
     pub fn contains(&self, name: &str) -> bool {
-        match &self.store {
-            Store::Files(checkpoint) => checkpoint.shard_of(name).is_some(),
+        match &*self.store {
+            Store::Files(checkpoint) => checkpoint.contains(name),
             Store::Tensors(tensors) => tensors.contains_key(name),
             Store::Random(_) => false,
         }
+    }
+
+    /// The names of the stored tensors.
+    pub fn names(&self) -> Vec<String> {
+        match &*self.store {
+            Store::Files(checkpoint) => checkpoint.names(),
+            Store::Tensors(tensors) => tensors.keys().cloned().collect(),
+            Store::Random(_) => Vec::new(),
+        }
+    }
+
+    /// The shape of a stored tensor.
+    pub fn shape_of(&self, name: &str) -> Option<Vec<usize>> {
+        match &*self.store {
+            Store::Files(checkpoint) => Some(checkpoint.entry(name).ok()?.shape),
+            Store::Tensors(tensors) => Some(tensors.get(name)?.shape().into()),
+            Store::Random(_) => None,
+        }
+    }
+
+    /// The bytes that a stored tensor takes once it is loaded as a [`matrix`](Self::matrix).
+    pub fn bytes_of(&self, name: &str) -> Option<usize> {
+        if let Store::Files(checkpoint) = &*self.store
+            && let Ok(Entry {
+                data,
+                format: Some(_),
+                ..
+            }) = checkpoint.entry(name)
+        {
+            return Some(data.shape().iter().product());
+        }
+        let count = self
+            .shape_of(name)?
+            .into_iter()
+            .fold(1, usize::saturating_mul);
+        Some(self.dtype.bytes_for(count))
     }
 
     /// What the names of a base model's weights start with. Saved with a head, they lie under
@@ -114,7 +151,7 @@ impl<'a> Weights<'a> {
     /// Refuses a checkpoint that has `name`, the first weight after those that its config counts.
     pub fn expect_no(&self, name: &str) -> Result<()> {
         let reason = format!("it has `{name}`, and so more layers than its config says");
-        match &self.store {
+        match &*self.store {
             Store::Files(checkpoint) if self.contains(name) => {
                 Err(Error::file(&checkpoint.path, reason))
             }
@@ -150,10 +187,14 @@ impl<'a> Weights<'a> {
 
     /// Refuses a checkpoint that has any tensor but these.
     pub(crate) fn expect_only(&self, known: &BTreeSet<String>) -> Result<()> {
-        let Store::Files(checkpoint) = &self.store else {
+        let Store::Files(checkpoint) = &*self.store else {
             return Ok(());
         };
-        let Some(name) = checkpoint.names().find(|name| !known.contains(name)) else {
+        let Some(name) = checkpoint
+            .names()
+            .into_iter()
+            .find(|name| !known.contains(name))
+        else {
             return Ok(());
         };
         let reason = format!("it has `{name}`, which the network in its config does not use");
@@ -167,11 +208,37 @@ impl<'a> Weights<'a> {
 
     /// As [`get`](Self::get), in another dtype.
     pub fn get_as(&self, name: &str, shape: &[usize], dtype: DType) -> Result<Tensor> {
-        self.get_with(name, shape, |piece, _| piece.to_dtype(dtype))
+        match self.entry(name, shape)? {
+            Some(entry) if entry.data.dtype() == dtype => Ok(entry.data.load(&self.device)?),
+            _ => self.get_with(name, shape, |piece, _| piece.to_dtype(dtype)),
+        }
+    }
+
+    /// As [`get`](Self::get), but a quantised weight stays quantised.
+    pub fn matrix(&self, name: &str, shape: &[usize]) -> Result<Matrix> {
+        match self.entry(name, shape)? {
+            Some(Entry {
+                data,
+                format: Some(format),
+                ..
+            }) => {
+                let bytes = data.load(&self.device)?;
+                Ok(Matrix::Quantized(QuantizedTensor::new(bytes, format)?))
+            }
+            _ => self.get(name, shape).map(Matrix::Dense),
+        }
+    }
+
+    /// The checked entry of a weight, if the weights are in files.
+    fn entry<'s>(&'s self, name: &'s str, shape: &[usize]) -> Result<Option<Entry<'s>>> {
+        match &*self.store {
+            Store::Files(checkpoint) => checked_entry(checkpoint, name, shape).map(Some),
+            _ => Ok(None),
+        }
     }
 
     /// What `convert` makes of a weight, which it may get in pieces along the first axis, each
-    /// with its range. A file's weight is then never in memory twice.
+    /// with its range. A file's weight is then never in memory twice. A quantised one comes as f32.
     pub fn get_with(
         &self,
         name: &str,
@@ -179,14 +246,10 @@ impl<'a> Weights<'a> {
         convert: impl Fn(Tensor, Range<usize>) -> runtime::Result<Tensor>,
     ) -> Result<Tensor> {
         let missing = format!("the weight `{name}` is missing");
-        let whole = match &self.store {
+        let whole = match &*self.store {
             Store::Files(checkpoint) => {
-                let shard = checkpoint.shard_of(name);
-                let shard = shard.ok_or_else(|| Error::file(&checkpoint.path, missing))?;
-                let fact = shard.fact(name)?;
-                let checked = check(name, (&fact.shape(&Bindings::new())?, fact.dtype()), shape);
-                checked.map_err(|reason| Error::file(shard.path(), reason))?;
-                return Ok(shard.load_with(name, &self.device, convert)?);
+                let entry = checked_entry(checkpoint, name, shape)?;
+                return Ok(entry.load_with(&self.device, convert)?);
             }
             Store::Tensors(tensors) => {
                 let tensor = tensors.get(name).ok_or_else(|| Error::input(missing))?;
@@ -225,13 +288,24 @@ fn expect_float(dtype: DType) -> Result<()> {
     }
 }
 
+fn checked_entry<'a>(
+    checkpoint: &'a Checkpoint<'_>,
+    name: &'a str,
+    shape: &[usize],
+) -> Result<Entry<'a>> {
+    let entry = checkpoint.entry(name)?;
+    let dtype = entry.format.map_or(entry.data.dtype(), |_| DType::F32);
+    check(name, (&entry.shape, dtype), shape).map_err(|it| Error::file(entry.data.path(), it))?;
+    Ok(entry)
+}
+
 fn check(name: &str, found: (&[usize], DType), shape: &[usize]) -> Result<(), String> {
     match found {
         (found, _) if found != shape => Err(format!(
             "the weight `{name}` has shape {found:?}, but the config needs {shape:?}"
         )),
         (_, dtype) if !dtype.is_float() => Err(format!(
-            "the weight `{name}` is {dtype}; quantised weights are not supported"
+            "the weight `{name}` is {dtype}; quantised weights are not supported, except in GGUF"
         )),
         _ => Ok(()),
     }

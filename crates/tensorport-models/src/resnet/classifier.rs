@@ -52,6 +52,7 @@ impl Classifier {
         precision: impl Into<Precision>,
         device: &Device,
     ) -> Result<Self> {
+        files.expect_no_gguf("classifying")?;
         let timm = TimmConfig::read(files)?;
         let config = ResNetConfig::from_timm(&timm)?;
         let (preprocessing, labels) = (

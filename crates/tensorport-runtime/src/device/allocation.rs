@@ -22,10 +22,12 @@ pub(crate) struct Allocation {
 const POOLED: usize = 0;
 /// It is freed when it is dropped.
 const UNPOOLED: usize = 1;
-/// Code outside the runtime has seen it, so it is never overwritten either.
-const SHARED: usize = 2;
+/// It is a file's pages, which are never overwritten either.
+const MAPPED: usize = 2;
+/// Code outside the runtime has seen it, and may change it.
+const SHARED: usize = 3;
 /// It is somebody else's memory, which is not counted either.
-const IMPORTED: usize = 3;
+const IMPORTED: usize = 4;
 
 impl Allocation {
     /// `buffer` is counted as live already.
@@ -68,6 +70,21 @@ impl Allocation {
 
     pub(crate) fn is_shared(&self) -> bool {
         self.ownership.load(Relaxed) >= SHARED
+    }
+
+    pub(crate) fn mark_mapped(&self) {
+        self.ownership.fetch_max(MAPPED, Relaxed);
+    }
+
+    /// Whether it is a file's pages, which the system can take back and read again.
+    pub(crate) fn is_mapped(&self) -> bool {
+        self.ownership.load(Relaxed) == MAPPED
+    }
+
+    /// Whether the runtime may overwrite it.
+    #[inline]
+    pub(crate) fn is_writable(&self) -> bool {
+        !self.is_mapped() && !self.is_shared()
     }
 
     /// Keeps the buffer out of the pool.

@@ -25,7 +25,7 @@ const CACHE_FLOOR: usize = 2 << 20;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct MemoryStats {
-    /// Held by tensors, plans and running kernels.
+    /// Held by tensors, plans and running kernels. A mapped tensor counts in full.
     pub live: usize,
     /// Kept for reuse. [`Device::trim`] frees it.
     pub cached: usize,

@@ -17,22 +17,15 @@ mod save;
 
 pub use save::save;
 
-use crate::tensor::host_vec;
-use crate::{DType, Device, Error, Result, Tensor, TensorFact};
-use ::safetensors::tensor::{Dtype, Metadata, TensorInfo};
-use parking_lot::Mutex;
+use crate::file::{DataFile, StoredTensor, file_error};
+use crate::{DType, Device, Result, Tensor, TensorFact};
+use ::safetensors::tensor::{Dtype, Metadata};
 use std::collections::BTreeMap;
-use std::io::{Cursor, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::path::{Path, PathBuf};
-use std::slice;
-use tensorport_core::abridge;
+use std::path::Path;
 
 /// The format's own limit.
 const LARGEST_HEADER: u64 = 100_000_000;
-/// A tensor is read in pieces of at least so many bytes.
-const SMALLEST_PIECE: usize = 256 << 10;
-const MOST_PIECES: usize = 64;
 
 const DTYPES: [(DType, Dtype); 13] = [
     (DType::Bool, Dtype::BOOL),
@@ -50,12 +43,7 @@ const DTYPES: [(DType, Dtype); 13] = [
     (DType::F64, Dtype::F64),
 ];
 
-trait ReadSeek: Read + Seek + Send {}
-impl<T: Read + Seek + Send> ReadSeek for T {}
-
 /// A checked file whose tensors are read one at a time, so that loading needs little host memory.
-///
-/// It is read rather than mapped, so a file that changes meanwhile gives an error and no crash.
 ///
 /// ```
 /// # use {tensorport_ndarray as _, tensorport_runtime::{Device, Error, Tensor, safetensors}};
@@ -70,31 +58,36 @@ impl<T: Read + Seek + Send> ReadSeek for T {}
 /// # Ok::<(), Error>(())
 /// ```
 pub struct Reader<'a> {
-    path: PathBuf,
-    source: Mutex<Box<dyn ReadSeek + 'a>>,
+    file: DataFile<'a>,
     header: Metadata,
     data_start: u64,
 }
 
 impl<'a> Reader<'a> {
-    /// Opens a file, and checks its header against its size.
+    /// Opens a file, and checks its header against its size. Tensors are copied out of it, so a
+    /// file that changes gives at worst an error.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let file = std::fs::File::open(path).map_err(|error| file_error(path, error))?;
-        Self::new(path, Box::new(file))
+        Self::new(DataFile::open(path).map_err(|error| file_error(path, error))?)
+    }
+
+    /// As [`open`](Self::open), but tensors are [mapped](DataFile::map), so nothing may write to
+    /// the file while they are in use.
+    pub fn map(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        Self::new(DataFile::map(path).map_err(|error| file_error(path, error))?)
     }
 
     /// Reads from a file's contents. Errors call it `name`.
     pub fn from_bytes(name: impl AsRef<Path>, bytes: &'a [u8]) -> Result<Self> {
-        Self::new(name.as_ref(), Box::new(Cursor::new(bytes)))
+        Self::new(DataFile::from_bytes(name, bytes))
     }
 
-    fn new(path: &Path, mut source: Box<dyn ReadSeek + 'a>) -> Result<Self> {
+    fn new(file: DataFile<'a>) -> Result<Self> {
         let (header, data_start) =
-            read_header(&mut *source).map_err(|error| file_error(path, error))?;
+            read_header(&file).map_err(|error| file_error(file.path(), error))?;
         Ok(Self {
-            path: path.into(),
-            source: Mutex::new(source),
+            file,
             header,
             data_start,
         })
@@ -102,7 +95,7 @@ impl<'a> Reader<'a> {
 
     /// The file's path, or the name given for its bytes.
     pub fn path(&self) -> &Path {
-        &self.path
+        self.file.path()
     }
 
     /// The tensors' names, in the order of their data.
@@ -117,13 +110,13 @@ impl<'a> Reader<'a> {
 
     /// A tensor's shape and dtype, without reading it.
     pub fn fact(&self, name: &str) -> Result<TensorFact> {
-        let (info, dtype) = self.info(name)?;
-        Ok(TensorFact::new(info.shape.iter().copied(), dtype))
+        let data = self.data(name)?;
+        Ok(TensorFact::new(data.shape().iter().copied(), data.dtype()))
     }
 
     /// Reads one tensor onto `device`.
     pub fn load(&self, name: &str, device: &Device) -> Result<Tensor> {
-        self.load_with(name, device, |piece, _| Ok(piece))
+        self.data(name)?.load(device)
     }
 
     /// Reads one tensor onto `device` in pieces along its first axis, and joins what `convert`
@@ -144,90 +137,29 @@ impl<'a> Reader<'a> {
         &self,
         name: &str,
         device: &Device,
-        mut convert: impl FnMut(Tensor, Range<usize>) -> Result<Tensor>,
+        convert: impl FnMut(Tensor, Range<usize>) -> Result<Tensor>,
     ) -> Result<Tensor> {
-        let (info, dtype) = self.info(name)?;
-        let (bytes, rows) = (
-            info.data_offsets.1 - info.data_offsets.0,
-            first_size(&info.shape),
-        );
-        let mut piece = |rows: Range<usize>| convert(self.read(name, rows.clone(), device)?, rows);
-        // A copy that runs on the host would move the whole tensor for each piece.
-        if bytes <= SMALLEST_PIECE || device.info().host_dtypes.contains(&dtype) {
-            return piece(0..rows);
-        }
-        let step = rows.div_ceil((bytes / SMALLEST_PIECE).min(MOST_PIECES));
-        let first = piece(0..step)?;
-        if step == rows {
-            return Ok(first);
-        }
-        let shape = [&[rows], first.shape().get(1..).unwrap_or_default()].concat();
-        let whole = Tensor::unfilled(&shape, first.dtype(), device, slice::from_ref(&first))?;
-        let origin = first.device_fact()?.origin();
-        let mut whole = whole.slice_scatter(&first, 0, 0..step, 1)?;
-        drop(first);
-        for start in (step..rows).step_by(step) {
-            let range = start..rows.min(start + step);
-            whole = whole.slice_scatter(&piece(range.clone())?, 0, range, 1)?;
-        }
-        if let Some(memory) = whole.own_memory() {
-            memory.origin = origin;
-        }
-        Ok(whole)
+        self.data(name)?.load_with(device, convert)
     }
 
-    /// A range of a tensor's first axis.
-    fn read(&self, name: &str, rows: Range<usize>, device: &Device) -> Result<Tensor> {
-        let (info, dtype) = self.info(name)?;
-        let (start, end) = info.data_offsets;
-        let row_bytes = (end - start) / first_size(&info.shape).max(1);
-        let failed = |error: &dyn std::fmt::Display| {
-            file_error(&self.path, format!("cannot read `{name}`: {error}"))
+    /// A tensor's data, ready to load.
+    pub fn data<'s>(&'s self, name: &'s str) -> Result<StoredTensor<'s>> {
+        let invalid = |reason| file_error(self.path(), reason);
+        let info = self.header.info(name);
+        let info = info.ok_or_else(|| invalid(format!("it has no tensor `{name}`")))?;
+        let Some(&(dtype, _)) = DTYPES.iter().find(|(_, stored)| *stored == info.dtype) else {
+            let reason = format!("`{name}` is {}, a dtype that tensorport lacks", info.dtype);
+            return Err(invalid(reason));
         };
-        let bytes: Vec<u8> = host_vec(rows.len() * row_bytes, |bytes| {
-            let mut source = self.source.lock();
-            let place = self.data_start + (start + rows.start * row_bytes) as u64;
-            let sought = source.seek(SeekFrom::Start(place));
-            sought
-                .and_then(|_| source.read_exact(bytes))
-                .map_err(|error| failed(&error))
-        })?;
-        let mut shape = info.shape.clone();
-        if let Some(first) = shape.first_mut() {
-            *first = rows.len();
-        }
-        Tensor::from_bytes(&bytes, shape, dtype, device).map_err(|error| match error {
-            Error::InvalidShape { .. } => failed(&error),
-            other => other,
-        })
+        let offset = self.data_start + info.data_offsets.0 as u64;
+        Ok(self.file.tensor(name, offset, info.shape.clone(), dtype))
     }
-
-    fn info(&self, name: &str) -> Result<(&TensorInfo, DType)> {
-        let invalid = |reason| file_error(&self.path, reason);
-        let info = self
-            .header
-            .info(name)
-            .ok_or_else(|| invalid(format!("it has no tensor `{name}`")))?;
-        match DTYPES.iter().find(|(_, stored)| *stored == info.dtype) {
-            Some(&(dtype, _)) => Ok((info, dtype)),
-            None => Err(invalid(format!(
-                "`{name}` is {}, a dtype that tensorport lacks",
-                info.dtype
-            ))),
-        }
-    }
-}
-
-/// The size of the first axis. A scalar counts as one row.
-fn first_size(shape: &[usize]) -> usize {
-    shape.first().copied().unwrap_or(1)
 }
 
 /// The header, and where the data starts.
-fn read_header(source: &mut dyn ReadSeek) -> Result<(Metadata, u64), Box<dyn std::error::Error>> {
-    let mut start = Vec::new();
-    Read::take(&mut *source, 32).read_to_end(&mut start)?;
-    let size = source.seek(SeekFrom::End(0))?;
+fn read_header(file: &DataFile<'_>) -> Result<(Metadata, u64), Box<dyn std::error::Error>> {
+    let size = file.size();
+    let start = file.read(0, size.min(32) as usize)?;
     if start.starts_with(b"version https://git-lfs") {
         return Err(
             "it is a Git LFS pointer, not the weights; fetch them with `git lfs pull`".into(),
@@ -245,9 +177,7 @@ fn read_header(source: &mut dyn ReadSeek) -> Result<(Metadata, u64), Box<dyn std
     if data_start > size {
         return Err(truncated(data_start).into());
     }
-    let mut json = vec![0; length as usize];
-    source.seek(SeekFrom::Start(8))?;
-    source.read_exact(&mut json)?;
+    let json = file.read(8, length as usize)?;
     let header: Metadata =
         serde_json::from_slice(&json).map_err(|error| format!("its header is invalid: {error}"))?;
     match data_start.saturating_add(header.data_len() as u64) {
@@ -259,17 +189,9 @@ fn read_header(source: &mut dyn ReadSeek) -> Result<(Metadata, u64), Box<dyn std
     }
 }
 
-/// Reads every tensor of a file onto `device`.
+/// Copies every tensor of a file onto `device`.
 pub fn load(path: impl AsRef<Path>, device: &Device) -> Result<BTreeMap<String, Tensor>> {
     let reader = Reader::open(path)?;
     let load = |name: String| reader.load(&name, device).map(|tensor| (name, tensor));
     reader.names().into_iter().map(load).collect()
-}
-
-/// The reason may quote any part of a header, and other crates pass it on in their own errors.
-fn file_error(path: &Path, reason: impl std::fmt::Display) -> Error {
-    Error::File {
-        path: path.into(),
-        reason: abridge(reason, 400),
-    }
 }

@@ -1,6 +1,7 @@
 //! Writing a safetensors file.
 
-use super::{DTYPES, LARGEST_HEADER, file_error};
+use super::{DTYPES, LARGEST_HEADER};
+use crate::file::file_error;
 use crate::{Error, Result, Tensor};
 use ::safetensors::tensor::{Metadata, TensorInfo};
 use std::borrow::Borrow;

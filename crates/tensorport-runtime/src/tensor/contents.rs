@@ -109,6 +109,17 @@ impl Contents {
         }
     }
 
+    /// Whether an update may work in place. Packed elements are unpacked into a new buffer for it.
+    pub(crate) fn is_writable(&self) -> bool {
+        match self {
+            Self::Small(allocation) => allocation.is_writable(),
+            Self::Large(large) => {
+                let state = large.state.lock();
+                state.form.original().is_none_or(|it| it.is_writable())
+            }
+        }
+    }
+
     pub(crate) fn is_packed(&self) -> bool {
         matches!(self, Self::Large(large) if matches!(large.state.lock().form, Form::Packed(_)))
     }

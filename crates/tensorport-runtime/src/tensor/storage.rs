@@ -106,7 +106,7 @@ impl Tensor {
     /// The memory, if writing to it could be seen through no other handle.
     pub(crate) fn own_memory(&mut self) -> Option<&mut Memory> {
         match Arc::get_mut(&mut self.storage)? {
-            Storage::Real(memory) if !memory.contents.is_shared() => Some(memory),
+            Storage::Real(memory) if memory.contents.is_writable() => Some(memory),
             _ => None,
         }
     }

@@ -3,7 +3,9 @@
 use super::{Lineage, Memory, Storage, Tensor, untraced};
 use crate::device::Route;
 use crate::{DType, Device, Element, Error, Layout, Origin, Result};
-use tensorport_core::{BoxFuture, as_bytes};
+use memmap2::Mmap;
+use std::sync::Arc;
+use tensorport_core::{BoxFuture, HostBytes, as_bytes};
 
 /// A strided view within this many elements is put in order by the host, which saves a launch.
 const SMALL_SPAN: usize = 1 << 16;
@@ -73,6 +75,41 @@ impl Tensor {
             }),
             layout,
         ))
+    }
+
+    /// A tensor that reads a file's pages where they lie, if `device` can. `layout` is dense, and
+    /// has the size of `mapping`.
+    pub(crate) fn mapped(
+        mapping: Arc<Mmap>,
+        dtype: DType,
+        layout: Layout,
+        device: &Device,
+    ) -> Result<Option<Self>> {
+        if dtype == DType::Bool || mapping.is_empty() {
+            return Ok(None);
+        }
+        let (size, bytes): (_, HostBytes) = (mapping.len(), mapping);
+        // SAFETY: this is a read-only mapping of a file, and any bits are valid in this dtype.
+        let allocation = match device.adopt(size, || unsafe { device.backend().map(dtype, &bytes) })
+        {
+            Ok(Some(allocation)) => allocation,
+            // An ordinary allocation frees the device's caches before it gives up.
+            Ok(None) | Err(Error::OutOfMemory { .. }) => return Ok(None),
+            Err(error) => return Err(error),
+        };
+        if allocation.buffer().dtype() != dtype || allocation.len() != layout.numel() {
+            let reason = format!(
+                "it mapped {size} bytes of {dtype} as {:?}",
+                allocation.buffer()
+            );
+            return Err(Error::backend(device, reason));
+        }
+        allocation.mark_mapped();
+        let memory = Memory {
+            origin: Origin::FromHost,
+            ..Memory::new(allocation)
+        };
+        Ok(Some(Self::new(Storage::Real(memory), layout)))
     }
 
     /// Waits for the values, and gives them in row-major order. `T` must be the tensor's dtype.

@@ -84,7 +84,6 @@ impl Listing {
             && self.files.values().all(|file| is_hash(file.hash()))
     }
 
-    #[cfg(feature = "text")]
     pub(super) fn names(&self) -> impl Iterator<Item = &str> {
         self.files.keys().map(String::as_str)
     }

@@ -9,11 +9,12 @@ mod listing;
 mod repository;
 mod retry;
 mod snapshot;
+mod tags;
 mod transfer;
 
 pub(super) use repository::Repository;
 
-use super::{Location, ModelFiles};
+use super::{Location, ModelFiles, Opened};
 use crate::{Error, Result};
 use std::sync::Arc;
 
@@ -32,6 +33,9 @@ pub struct DownloadProgress<'a> {
 impl ModelFiles<'_> {
     /// The files of a model on the Hugging Face hub, such as `timm/resnet18.a1_in1k`.
     ///
+    /// A tag after a colon picks a GGUF model: a quantisation, as in `OWNER/NAME:Q4_K_M`, or a
+    /// file's whole name.
+    ///
     /// Each is downloaded when first needed, into the cache that other Hugging Face tools share,
     /// and all come from one commit. A cached model is used with no request.
     pub fn hub(id: &str) -> Result<Self> {
@@ -41,6 +45,7 @@ impl ModelFiles<'_> {
     /// Chooses a branch, a tag, a commit or a pull request such as `refs/pr/1`, in place of `main`.
     pub fn revision(mut self, revision: &str) -> Result<Self> {
         self.repository()?.choose(revision)?;
+        self.gguf = Opened::new(&self.source);
         Ok(self)
     }
 
@@ -63,6 +68,7 @@ impl ModelFiles<'_> {
         load: impl FnOnce(&Self) -> Result<T, E>,
     ) -> Result<T, E> {
         let latest = self.repository()?.pin_latest()?;
+        self.gguf = Opened::new(&self.source);
         let loaded = load(&self)?;
         self.repository()?.adopt(&latest)?;
         Ok(loaded)

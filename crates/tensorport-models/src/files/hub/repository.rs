@@ -10,6 +10,7 @@ use super::listing::Listing;
 use super::retry::Failure;
 use super::snapshot::{Entry, Snapshot};
 use super::transfer::Transfer;
+use crate::files::catalog::is_gguf;
 use crate::files::is_inside;
 use crate::{Error, Result};
 use std::path::{Path, PathBuf};
@@ -20,6 +21,7 @@ const NOT_CACHED: &str = "it is not in the cache";
 #[derive(Clone)]
 pub(in crate::files) struct Repository {
     id: String,
+    tag: Option<String>,
     revision: String,
     cache: Cache,
     pub(super) report: Arc<dyn Fn(DownloadProgress<'_>) + Send + Sync>,
@@ -38,6 +40,15 @@ struct Session {
 
 impl Repository {
     pub(super) fn open(id: &str) -> Result<Self> {
+        let is_tag = |tag: &str| {
+            !tag.is_empty()
+                && is_inside(tag)
+                && !tag.contains(|it: char| it.is_control() || it == '\\')
+        };
+        let (id, tag) = match id.split_once(':') {
+            Some((id, tag)) if is_tag(tag) => (id, Some(tag)),
+            _ => (id, None),
+        };
         // In the cache, `--` stands for the slash.
         let is_name = |part: &str| {
             part.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
@@ -48,11 +59,12 @@ impl Repository {
         };
         if !id.splitn(2, '/').all(is_name) {
             return Err(Error::input(format!(
-                "`{id}` is not a model id, which is OWNER/NAME"
+                "`{id}` is not a model id, which is OWNER/NAME or OWNER/NAME:TAG"
             )));
         }
         Ok(Self {
             id: id.into(),
+            tag: tag.map(String::from),
             revision: "main".into(),
             cache: Cache::of(id),
             report: Arc::new(|_| {}),
@@ -62,6 +74,19 @@ impl Repository {
 
     pub(in crate::files) fn id(&self) -> &str {
         &self.id
+    }
+
+    pub(super) fn tag(&self) -> Option<&str> {
+        self.tag.as_deref()
+    }
+
+    /// A file to ask about, to learn a commit. A repository of GGUF files may have no config.
+    fn probe(&self) -> &str {
+        match self.tag() {
+            Some(name) if is_gguf(name) => name,
+            Some(_) => ".gitattributes",
+            None => ALWAYS_PRESENT,
+        }
     }
 
     pub(super) fn choose(&mut self, revision: &str) -> Result<()> {
@@ -83,7 +108,7 @@ impl Repository {
     pub(super) fn pin_latest(&mut self) -> Result<String> {
         let latest = self
             .api()
-            .and_then(|api| api.commit(&self.revision, ALWAYS_PRESENT));
+            .and_then(|api| api.commit(&self.revision, self.probe()));
         let latest = latest.map_err(|failure| self.error("an update", failure))?;
         self.session = Arc::new(Session {
             commit: latest.clone().into(),
@@ -125,6 +150,35 @@ impl Repository {
     #[cfg(feature = "text")]
     pub(in crate::files) fn names(&self) -> Option<impl Iterator<Item = &str>> {
         Some(self.session.listing.get()?.as_ref()?.names())
+    }
+
+    /// The names of the model's files, and whether those are all. Without a listing they are the
+    /// cache's, and the hub is asked for one unless those `suffice`.
+    pub(super) fn known_names(
+        &self,
+        suffice: impl Fn(&[String]) -> bool,
+    ) -> Result<(Vec<String>, bool), Failure> {
+        let snapshot = self.snapshot(self.probe());
+        let snapshot = snapshot.map_err(|failure| failure.after(NOT_CACHED))?;
+        let (mut listing, mut cached) = (self.session.listing.get(), Vec::new());
+        if listing.is_none_or(Option::is_none) {
+            cached = snapshot.names();
+            if !suffice(&cached) && !is_offline() {
+                listing = Some(self.listing(&self.api()?, &snapshot));
+            }
+        }
+        Ok(match listing.and_then(Option::as_ref) {
+            Some(listing) => (listing.names().map(String::from).collect(), true),
+            None => (cached, false),
+        })
+    }
+
+    /// The hub is asked once.
+    fn listing(&self, api: &Api<'_>, snapshot: &Snapshot<'_>) -> &Option<Listing> {
+        self.session.listing.get_or_init(|| {
+            api.listing(snapshot.commit)
+                .inspect(|it| snapshot.note_listing(it))
+        })
     }
 
     fn find(&self, name: &str) -> Result<Option<PathBuf>, Failure> {
@@ -210,11 +264,7 @@ impl Repository {
         snapshot: &Snapshot<'_>,
         name: &str,
     ) -> Result<Option<Blob>, Failure> {
-        let list = || {
-            api.listing(snapshot.commit)
-                .inspect(|it| snapshot.note_listing(it))
-        };
-        if let Some(listing) = self.session.listing.get_or_init(list) {
+        if let Some(listing) = self.listing(api, snapshot) {
             return Ok(listing.blob(name));
         }
         match api.file(snapshot.commit, name)? {
@@ -239,7 +289,7 @@ impl Repository {
         *self.session.is_reachable.get_or_init(ask)
     }
 
-    fn error(&self, file: &str, failure: Failure) -> Error {
+    pub(super) fn error(&self, file: &str, failure: Failure) -> Error {
         let model = match &*self.revision {
             "main" => self.id.clone(),
             revision => format!("{}@{revision}", self.id),

@@ -70,6 +70,22 @@ impl Snapshot<'_> {
         note_json(&self.listing_path(NOTES), listing);
     }
 
+    /// The names of the files that are in the cache.
+    pub(super) fn names(&self) -> Vec<String> {
+        let (mut names, mut folders) = (Vec::new(), vec![String::new()]);
+        while let Some(folder) = folders.pop() {
+            let entries = fs::read_dir(self.path("snapshots", &folder));
+            for entry in entries.into_iter().flatten().flatten() {
+                let name = format!("{folder}{}", entry.file_name().to_string_lossy());
+                match entry.file_type().is_ok_and(|it| it.is_dir()) {
+                    true => folders.push(name + "/"),
+                    false => names.push(name),
+                }
+            }
+        }
+        names
+    }
+
     pub(super) fn note_absent(&self, name: &str) {
         let _ = cache::write(&self.path(".no_exist", name), CONFIRMED);
     }

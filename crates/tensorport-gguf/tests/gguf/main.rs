@@ -1,0 +1,6 @@
+//! Reading and writing files that the tests make.
+
+mod faults;
+mod reading;
+mod splits;
+mod support;

@@ -1,0 +1,12 @@
+//! A weight that may be quantised.
+
+use tensorport_runtime::{QuantizedTensor, Tensor};
+
+/// A weight as its file stores it.
+#[derive(Clone, Debug)]
+pub enum Matrix {
+    /// Floats, in the network's dtype.
+    Dense(Tensor),
+    /// Blocks, which stay quantised in memory.
+    Quantized(QuantizedTensor),
+}
