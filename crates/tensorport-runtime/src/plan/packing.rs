@@ -18,8 +18,8 @@ pub(super) type Packing = Result<Packer, &'static str>;
 
 /// Packs one constant of a plan, all of whose readers take one format.
 pub(super) struct Packer {
-    kernel: Arc<dyn Kernel>,
-    input: usize,
+    /// Each with its number for that input. Some may read the form, but not make it.
+    readers: SmallVec<[(Arc<dyn Kernel>, usize); 1]>,
     format: Format,
     /// If not, the plan still reads the form that another plan made.
     is_affordable: bool,
@@ -51,39 +51,48 @@ fn most_packed(len: usize) -> usize {
 
 impl Packer {
     fn new(slot: &Slot, readers: &[(&Task, usize)], room: usize) -> Result<Option<Packing>> {
-        let wish = |&(task, input): &(&Task, usize)| {
+        let format = |&(task, input): &(&Task, usize)| {
             let ready = task.launch.as_ref()?;
-            let request = &ready.prepared.request;
-            // Kernels read these nearly as fast as they are, and a model's largest is one of them.
-            let can_do_without =
-                matches!(request.op, Op::Linear { .. }) && request.inputs[input].layout.is_dense();
-            let layout = request.inputs[input].layout.clone();
-            Some(Self {
-                format: (ready.kernel.packing(input)?, layout),
-                kernel: ready.kernel.clone(),
-                input,
-                is_affordable: slot.bytes() <= room || !can_do_without,
-                is_wanted: true.into(),
-            })
+            Some((
+                ready.kernel.packing(input)?,
+                ready.prepared.request.inputs[input].layout.clone(),
+            ))
         };
-        let (Role::Constant(tensor), Some(first)) = (&slot.role, readers.iter().find_map(wish))
+        let (Role::Constant(tensor), Some(wanted)) = (&slot.role, readers.iter().find_map(format))
         else {
             return Ok(None);
         };
-        let agrees = |reader| wish(reader).is_some_and(|it| it.format == first.format);
-        let contents = &tensor.memory("compile")?.contents;
-        if let Contents::Small(_) = contents {
-            return Ok(None);
-        }
-        Ok(Some(if contents.is_shared() {
-            Err("code outside the runtime may write them")
-        } else if readers.len() > 1 && !readers.iter().all(agrees) {
-            Err("another kernel reads them in another way")
-        } else if !covers(&first.format.1, contents.len())? {
-            Err("they are only part of a tensor")
-        } else {
-            Ok(first)
-        }))
+        let obstacle = match &tensor.memory("compile")?.contents {
+            Contents::Small(_) => return Ok(None),
+            contents if contents.is_shared() => Some("code outside the runtime may write them"),
+            _ if readers
+                .iter()
+                .any(|it| format(it).as_ref() != Some(&wanted)) =>
+            {
+                Some("another kernel reads them in another way")
+            }
+            contents if !covers(&wanted.1, contents.len())? => {
+                Some("they are only part of a tensor")
+            }
+            _ => None,
+        };
+        let launches = || {
+            readers
+                .iter()
+                .filter_map(|&(task, input)| Some((task.launch.as_ref()?, input)))
+        };
+        // Kernels read such a weight nearly as fast as it is, and a model's largest is one.
+        let can_do_without = wanted.1.is_dense()
+            && launches().all(|(it, _)| matches!(it.prepared.request.op, Op::Linear { .. }));
+        let packer = Self {
+            readers: launches()
+                .map(|(it, input)| (it.kernel.clone(), input))
+                .collect(),
+            format: wanted,
+            is_affordable: slot.bytes() <= room || !can_do_without,
+            is_wanted: true.into(),
+        };
+        Ok(Some(obstacle.map_or(Ok(packer), Err)))
     }
 
     /// Why it has not packed the weight, unless its kernel saw no gain.
@@ -102,22 +111,29 @@ impl Packer {
             if !(self.is_affordable && self.is_wanted.load(Relaxed)) {
                 return Ok(None);
             }
-            match self.pack(plain) {
+            let pack =
+                |(kernel, input): &(Arc<_>, _)| self.pack(&**kernel, *input, plain).transpose();
+            match self.readers.iter().find_map(pack).transpose() {
                 Err(Error::OutOfMemory { .. }) => Ok(None),
                 packed => packed.inspect(|it| self.is_wanted.store(it.is_some(), Relaxed)),
             }
         })
     }
 
-    fn pack(&self, plain: &Arc<Allocation>) -> Result<Option<Packed>> {
+    fn pack(
+        &self,
+        kernel: &dyn Kernel,
+        input: usize,
+        plain: &Arc<Allocation>,
+    ) -> Result<Option<Packed>> {
         let (device, dtype) = (plain.device(), plain.buffer().dtype());
-        let regions = self.kernel.packed_regions(self.input)?;
+        let regions = kernel.packed_regions(input)?;
         let Some(original) = original(plain, &regions)? else {
             return Ok(None);
         };
         let made = device.adopt(dtype.bytes_for(most_packed(plain.len())), || {
             // SAFETY: the kernel was prepared for this buffer's dtype, and for a view of it.
-            unsafe { self.kernel.pack(self.input, plain.buffer()) }
+            unsafe { kernel.pack(input, plain.buffer()) }
         })?;
         let Some(allocation) = made else {
             return Ok(None);
