@@ -12,6 +12,7 @@ mod template;
 
 pub use message::{Message, ToolCall};
 pub use options::ChatOptions;
+pub(crate) use sources::gguf_metadata;
 
 use crate::{Error, ModelFiles, Result, Tokenizer};
 use stand_ins::StandIns;
@@ -75,10 +76,19 @@ impl ChatTemplate {
         }
         let text = template.render(messages, options, &StandIns::default())?;
         // This comes first, so that no more work is spent on a dialogue that is too long.
-        let ids = tokenizer.encode_prompt(&text, &[], false, limit)?;
-        match mask::protect(template, tokenizer, messages, options, text)? {
-            Some(prompt) => tokenizer.encode_prompt(&prompt.text, &prompt.literal, false, limit),
-            None => Ok(ids),
+        let mut ids = tokenizer.encode_prompt(&text, &[], false, limit)?;
+        if let Some(prompt) = mask::protect(template, tokenizer, messages, options, text)? {
+            ids = tokenizer.encode_prompt(&prompt.text, &prompt.literal, false, limit)?;
+        }
+        if let Some(start) = tokenizer
+            .dialogue_start()
+            .filter(|it| ids.first() != Some(it))
+        {
+            ids.insert(0, start);
+        }
+        match ids.len() {
+            needed if needed > limit => Err(Error::ContextFull { needed, limit }),
+            _ => Ok(ids),
         }
     }
 

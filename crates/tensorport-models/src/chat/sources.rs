@@ -5,8 +5,12 @@ use crate::{ModelFiles, Result};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use tensorport_gguf::{Gguf, Strings, Value};
 
 const FOLDER: &str = "additional_chat_templates";
+
+/// The key of a GGUF file's default template. The others have a dot and their names after it.
+const GGUF_KEY: &str = "tokenizer.chat_template";
 
 /// What a hub that gives no listing is asked for.
 const USUAL_FILES: [&str; 2] = ["tool_use.jinja", "rag.jinja"];
@@ -39,6 +43,9 @@ type Texts = BTreeMap<String, Result<(PathBuf, String)>>;
 
 /// Each template by its name. Any in a file of its own hides all those of `tokenizer_config.json`.
 pub(super) fn find(files: &ModelFiles<'_>) -> Result<BTreeMap<String, Result<TemplateFile>>> {
+    if let Some(gguf) = files.as_gguf()? {
+        return Ok(in_gguf(gguf));
+    }
     let (mut texts, mut control_tokens) = (in_own_files(files)?, Ok(None));
     if let Some(file) = files.find("tokenizer_config.json")? {
         let (path, config) = (file.path.clone(), file.config()?);
@@ -71,6 +78,41 @@ pub(super) fn find(files: &ModelFiles<'_>) -> Result<BTreeMap<String, Result<Tem
         .into_iter()
         .map(|(name, text)| (name, text.and_then(source)))
         .collect())
+}
+
+fn in_gguf(gguf: &Gguf<'_>) -> BTreeMap<String, Result<TemplateFile>> {
+    let read = |key| {
+        Ok(TemplateFile {
+            path: gguf.path().into(),
+            text: gguf.require::<&str>(key)?.into(),
+            control_tokens: None,
+        })
+    };
+    let templates = gguf.metadata().iter().filter_map(|(key, _)| {
+        let name = match key.strip_prefix(GGUF_KEY)? {
+            "" => "default",
+            rest => rest.strip_prefix('.')?,
+        };
+        Some((name.into(), read(key)))
+    });
+    templates.collect()
+}
+
+/// A folder's templates as the keys of a GGUF file.
+pub(crate) fn gguf_metadata(files: &ModelFiles<'_>) -> Result<Vec<(String, Value)>> {
+    let (mut metadata, mut names) = (Vec::new(), Strings::default());
+    for (name, file) in find(files)? {
+        let mut key = GGUF_KEY.to_owned();
+        if name != "default" {
+            key.extend([".", &name]);
+            names.push(name);
+        }
+        metadata.push((key, file?.text.into()));
+    }
+    if !names.is_empty() {
+        metadata.push(("tokenizer.chat_templates".into(), names.into()));
+    }
+    Ok(metadata)
 }
 
 fn in_own_files(files: &ModelFiles<'_>) -> Result<Texts> {

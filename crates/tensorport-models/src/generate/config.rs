@@ -1,38 +1,38 @@
-//! A model's `generation_config.json`, and a caller's options laid over it.
+//! A model's `generation_config.json` or `general.sampling` keys.
 
 use super::GenerateOptions;
 use super::processors::Processors;
 use super::sampling::Sampling;
+use super::settings::Settings;
 use crate::files::Config;
-use crate::{Error, ModelFiles, Result};
+use crate::{ModelFiles, Result, Tokenizer};
 use std::collections::BTreeMap;
 use std::ops::RangeBounds;
+use tensorport_gguf::Gguf;
 
-/// transformers stops after 20 tokens, which cuts almost every answer.
-const DEFAULT_MAX_TOKENS: usize = 256;
+/// How many of the last tokens llama.cpp penalises, where a file does not say.
+const GGUF_PENALTY_WINDOW: i64 = 64;
 
 /// The settings of a model's files.
 pub(super) struct GenerationConfig {
     pub(super) end_tokens: Vec<u32>,
     /// A setting that cannot be honoured stops only the generations that would follow it.
-    settings: Result<Settings>,
-}
-
-/// Everything that decides a generation's tokens, but its seed and its end tokens.
-#[derive(Clone, Default)]
-pub(super) struct Settings {
-    max_new_tokens: Option<usize>,
-    /// Counts the prompt too.
-    max_length: Option<usize>,
-    pub(super) do_sample: bool,
-    pub(super) sampling: Sampling,
-    pub(super) processors: Processors,
-    pub(super) stop_strings: Vec<String>,
+    pub(super) settings: Result<Settings>,
 }
 
 impl GenerationConfig {
     /// Older models keep these settings in `config.json`, which counts only if the other is absent.
-    pub(super) fn read(files: &ModelFiles<'_>, vocabulary: usize) -> Result<Self> {
+    pub(super) fn read(
+        files: &ModelFiles<'_>,
+        vocabulary: usize,
+        tokenizer: &Tokenizer,
+    ) -> Result<Self> {
+        if let Some(gguf) = files.as_gguf()? {
+            return Ok(Self {
+                end_tokens: tokenizer.end_tokens().into(),
+                settings: Settings::read_gguf(gguf, &files.gguf_config()?),
+            });
+        }
         let json = match files.config("generation_config.json")? {
             Some(json) => json,
             None => files.model_config()?,
@@ -53,34 +53,6 @@ impl GenerationConfig {
 }
 
 impl Settings {
-    pub(super) fn with(self, options: &GenerateOptions) -> Result<Self> {
-        options.validate()?;
-        let Self {
-            sampling,
-            processors,
-            ..
-        } = self;
-        Ok(Self {
-            max_new_tokens: options.max_tokens.or(self.max_new_tokens),
-            max_length: self.max_length,
-            do_sample: options.temperature.map_or(self.do_sample, |it| it > 0.0),
-            sampling: Sampling {
-                temperature: options.temperature.unwrap_or(sampling.temperature),
-                top_k: options.top_k.unwrap_or(sampling.top_k),
-                top_p: options.top_p.unwrap_or(sampling.top_p),
-                min_p: options.min_p.unwrap_or(sampling.min_p),
-                ..sampling
-            },
-            processors: Processors {
-                repetition_penalty: options.repetition_penalty.or(processors.repetition_penalty),
-                presence_penalty: options.presence_penalty,
-                frequency_penalty: options.frequency_penalty,
-                ..processors
-            },
-            stop_strings: options.stop.clone().unwrap_or(self.stop_strings),
-        })
-    }
-
     fn read(json: &Config, vocabulary: usize, end_tokens: &[u32]) -> Result<Self> {
         refuse_other_decoders(json)?;
         let stop_strings: Vec<String> = json.one_or_many("stop_strings")?;
@@ -98,17 +70,28 @@ impl Settings {
         })
     }
 
-    /// The most tokens that may follow a prompt of this length.
-    pub(super) fn max_tokens(&self, prompt: usize) -> Result<usize> {
-        match (self.max_new_tokens, self.max_length) {
-            (Some(tokens), _) => Ok(tokens),
-            (None, Some(length)) if length > prompt => Ok(length - prompt),
-            (None, Some(length)) => Err(Error::input(format!(
-                "the model's `max_length` of {length} leaves no room after a prompt of {prompt} \
-                 tokens; set the most tokens to generate"
-            ))),
-            (None, None) => Ok(DEFAULT_MAX_TOKENS),
-        }
+    /// GGUF has no `do_sample`, so tokens are drawn if the file says how.
+    fn read_gguf(gguf: &Gguf<'_>, keys: &Config) -> Result<Self> {
+        keys.expect(&gguf_key("mirostat"), 0)?;
+        keys.expect(&gguf_key("xtc_probability"), 0)?;
+        keys.expect(&gguf_key("sequence"), ())?;
+        let names = ["temp", "top_k", "top_p", "min_p"].map(gguf_key);
+        let sampling = read_common_sampling(keys, names.each_ref().map(String::as_str))?;
+        let window = keys.get::<i64>(&gguf_key("penalty_last_n"))?;
+        Ok(Self {
+            do_sample: sampling.temperature > 0.0
+                && names.iter().any(|it| keys.value(it).is_some()),
+            sampling,
+            processors: Processors {
+                repetition_penalty: read_penalty(keys, &gguf_key("penalty_repeat"))?,
+                repetition_window: window.unwrap_or(GGUF_PENALTY_WINDOW).try_into().ok(),
+                suppressed: gguf
+                    .get("tokenizer.ggml.suppress_tokens")?
+                    .unwrap_or_default(),
+                ..Processors::default()
+            },
+            ..Self::default()
+        })
     }
 }
 
@@ -146,26 +129,42 @@ fn refuse_other_decoders(json: &Config) -> Result<()> {
     }
 }
 
+pub(super) fn gguf_key(name: &str) -> String {
+    format!("general.sampling.{name}")
+}
+
 fn read_sampling(json: &Config) -> Result<Sampling> {
-    let (usual, share) = (Sampling::default(), |key| {
-        number(json, key, 0.0..=1.0, "from 0 to 1")
-    });
-    // Configs that were written for vLLM switch top-k off with -1.
-    let top_k = json
-        .get::<i64>("top_k")?
-        .map(|top_k| top_k.try_into().unwrap_or(0));
+    let common = read_common_sampling(json, ["temperature", "top_k", "top_p", "min_p"])?;
+    let cutoff = |key| share(json, key).map(|it| it.filter(|&it| it < 1.0).unwrap_or(0.0));
     Ok(Sampling {
-        temperature: number(json, "temperature", 0.0..=f32::MAX, "0 or more")?
-            .unwrap_or(usual.temperature),
-        top_k: top_k.unwrap_or(usual.top_k),
-        top_p: share("top_p")?.unwrap_or(usual.top_p),
-        min_p: share("min_p")?.unwrap_or(usual.min_p),
-        typical_p: share("typical_p")?.unwrap_or(usual.typical_p),
-        epsilon_cutoff: share("epsilon_cutoff")?
-            .filter(|&it| it < 1.0)
-            .unwrap_or(0.0),
-        eta_cutoff: share("eta_cutoff")?.filter(|&it| it < 1.0).unwrap_or(0.0),
+        typical_p: share(json, "typical_p")?.unwrap_or(common.typical_p),
+        epsilon_cutoff: cutoff("epsilon_cutoff")?,
+        eta_cutoff: cutoff("eta_cutoff")?,
+        ..common
     })
+}
+
+/// The settings that both kinds of file have, from these keys.
+fn read_common_sampling(json: &Config, keys: [&str; 4]) -> Result<Sampling> {
+    let (usual, [temperature, top_k, top_p, min_p]) = (Sampling::default(), keys);
+    let temperature = number(json, temperature, 0.0..=f32::MAX, "0 or more")?;
+    // Configs that were written for vLLM switch top-k off with -1.
+    let top_k = json.get::<i64>(top_k)?.map(|it| it.try_into().unwrap_or(0));
+    Ok(Sampling {
+        temperature: temperature.unwrap_or(usual.temperature),
+        top_k: top_k.unwrap_or(usual.top_k),
+        top_p: share(json, top_p)?.unwrap_or(usual.top_p),
+        min_p: share(json, min_p)?.unwrap_or(usual.min_p),
+        ..usual
+    })
+}
+
+fn share(json: &Config, key: &str) -> Result<Option<f32>> {
+    number(json, key, 0.0..=1.0, "from 0 to 1")
+}
+
+fn read_penalty(json: &Config, key: &str) -> Result<Option<f32>> {
+    number(json, key, f32::MIN_POSITIVE.., "above 0")
 }
 
 fn number(
@@ -205,7 +204,7 @@ fn read_processors(json: &Config, vocabulary: usize, end_tokens: &[u32]) -> Resu
     let min_new_tokens = json.get("min_new_tokens")?;
     Ok(Processors {
         sequence_bias,
-        repetition_penalty: number(json, "repetition_penalty", f32::MIN_POSITIVE.., "above 0")?,
+        repetition_penalty: read_penalty(json, "repetition_penalty")?,
         no_repeat_ngram_size: json.get("no_repeat_ngram_size")?.unwrap_or(0),
         bad_words,
         min_length: json

@@ -4,10 +4,8 @@ use super::{GenerateOptions, Generation, LanguageModel};
 use crate::{ChatOptions, Error, KvCache, Message, Result};
 use tensorport_runtime::{DeviceClass, Tensor};
 
-/// A cache's capacity is a multiple of this, so that conversations of like length share plans.
-const CAPACITY_STEP: usize = 256;
-/// The most room that is made for an answer before it begins. A longer one doubles the cache.
-const FIRST_ROOM: usize = 1024;
+/// The most room that is made for an answer before it begins. A longer one grows the cache.
+const FIRST_ROOM: usize = 512;
 
 /// A growing text with a cache of its own. A clone goes its own way from there.
 ///
@@ -45,6 +43,11 @@ impl Conversation {
             limit: tokens.min(self.model.context()),
             ..self
         }
+    }
+
+    /// The most tokens that it can have.
+    pub fn context_limit(&self) -> usize {
+        self.limit
     }
 
     /// Every token so far, of prompts and of the model.
@@ -125,10 +128,7 @@ impl Conversation {
     /// It may be smaller, since kernels split their work by its capacity, and an answer must not
     /// depend on how long an earlier one was.
     fn fitted_cache(&self, tokens: usize) -> Result<KvCache> {
-        let capacity = tokens
-            .min(self.limit)
-            .next_multiple_of(CAPACITY_STEP)
-            .min(self.limit);
+        let capacity = capacity_for(tokens).min(self.limit);
         let new = || self.model.decoder().cache(capacity);
         match &self.cache {
             Some(old) if old.capacity() == capacity => Ok(old.clone()),
@@ -150,8 +150,8 @@ impl Conversation {
         self.cache.as_ref().map_or(0, KvCache::len)
     }
 
-    /// The logits of the token after all of them, in a generation that may reach `max_len`.
-    pub(super) fn next_logits(&mut self, max_len: usize) -> Result<Tensor> {
+    /// The logits of the token after all of them.
+    pub(super) fn next_logits(&mut self) -> Result<Tensor> {
         let len = self.tokens.len();
         if len >= self.limit {
             return Err(Error::ContextFull {
@@ -167,7 +167,7 @@ impl Conversation {
             return Ok(logits.clone());
         }
         loop {
-            let logits = self.read_chunk(max_len)?;
+            let logits = self.read_chunk()?;
             if self.cached() == len {
                 return Ok(logits);
             }
@@ -175,17 +175,17 @@ impl Conversation {
     }
 
     /// Reads a chunk, and gives how many tokens are cached once the device has finished it.
-    pub(super) fn prefill_chunk_and_wait(&mut self, max_len: usize) -> Result<usize> {
-        self.read_chunk(max_len)?.device().sync()?;
+    pub(super) fn prefill_chunk_and_wait(&mut self) -> Result<usize> {
+        self.read_chunk()?.device().sync()?;
         Ok(self.cached())
     }
 
     /// Runs the next tokens that are not in the cache, and gives the logits after them.
-    fn read_chunk(&mut self, max_len: usize) -> Result<Tensor> {
+    fn read_chunk(&mut self) -> Result<Tensor> {
         let (decoder, len) = (self.model.decoder(), self.tokens.len());
         let cache = match &mut self.cache {
             Some(cache) if cache.capacity() >= len => cache,
-            _ => self.cache.insert(self.fitted_cache(max_len.min(2 * len))?),
+            _ => self.cache.insert(self.fitted_cache(len)?),
         };
         let end = len.min(cache.len() + chunk_size(decoder.spec().device.info().class));
         let logits = decoder.forward(cache, &self.tokens[cache.len()..end])?;
@@ -201,6 +201,12 @@ impl Conversation {
             (self.cache, self.prompt_logits) = (None, None);
         }
     }
+}
+
+/// The next of 256, 512, 768, 1,024, 1,536, 2,048, 3,072 and so on. Each capacity needs plans of its
+/// own, so there are few, and yet no more than a third of a large cache is spare.
+fn capacity_for(tokens: usize) -> usize {
+    tokens.next_multiple_of((tokens.next_power_of_two() / 4).max(256))
 }
 
 /// How many of a prompt's tokens run at once: enough to keep the device busy, and few enough that

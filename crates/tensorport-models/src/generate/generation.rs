@@ -1,9 +1,9 @@
 //! One answer, a token at a time.
 
 use super::Conversation;
-use super::config::Settings;
 use super::processors::Context;
 use super::sampler::Sampler;
+use super::settings::Settings;
 use super::stop::StopStrings;
 use crate::{Error, Result, TextStream};
 use std::fmt;
@@ -21,6 +21,7 @@ pub struct Generation<'a> {
     text: TextStream,
     stop: StopStrings,
     prompt_len: usize,
+    cached_len: usize,
     /// The conversation's length at which the generation ends.
     max_len: usize,
     state: State,
@@ -89,6 +90,7 @@ impl<'a> Generation<'a> {
             text: TextStream::after(tokenizer, prompt),
             stop: StopStrings::new(settings.stop_strings, tokenizer),
             prompt_len: prompt.len(),
+            cached_len: conversation.cached(),
             max_len,
             state: match is_empty {
                 true => State::Ended(Some(FinishReason::MaxTokens)),
@@ -101,6 +103,11 @@ impl<'a> Generation<'a> {
     /// How many tokens the prompt has, with all that came before it in the conversation.
     pub fn prompt_tokens(&self) -> usize {
         self.prompt_len
+    }
+
+    /// How many of the prompt's tokens were in the cache already, and so are not computed again.
+    pub fn cached_tokens(&self) -> usize {
+        self.cached_len
     }
 
     /// Why the answer ended. It is `None` until it has, and after a failure.
@@ -121,7 +128,7 @@ impl<'a> Generation<'a> {
             if !matches!(self.state, State::Running) || self.conversation.cached() >= total {
                 return None;
             }
-            let done = self.conversation.prefill_chunk_and_wait(self.max_len);
+            let done = self.conversation.prefill_chunk_and_wait();
             let done = done.inspect_err(|error| self.conversation.recover_from(error));
             let done = done.map_err(|error| self.fail(error));
             Some(done.map(|done| PrefillProgress { done, total }))
@@ -134,7 +141,7 @@ impl<'a> Generation<'a> {
     }
 
     fn try_choose(&mut self) -> Result<Choice> {
-        let logits = self.conversation.next_logits(self.max_len)?;
+        let logits = self.conversation.next_logits()?;
         let tokens = self.conversation.tokens();
         let context = Context {
             tokens,

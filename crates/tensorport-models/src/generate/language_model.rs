@@ -1,6 +1,7 @@
 //! A decoder with its tokenizer, end tokens and chat template.
 
-use super::config::{GenerationConfig, Settings};
+use super::config::GenerationConfig;
+use super::settings::Settings;
 use super::{Conversation, GenerateOptions};
 use crate::{
     ChatOptions, ChatTemplate, Decoder, Error, Llama, LlamaConfig, Message, ModelFiles, Precision,
@@ -64,7 +65,7 @@ impl LanguageModel {
     ) -> Result<Self> {
         let tokenizer = Tokenizer::load(files)?;
         let template = ChatTemplate::read(files, &tokenizer)?;
-        let generation = GenerationConfig::read(files, vocabulary)?;
+        let generation = GenerationConfig::read(files, vocabulary, &tokenizer)?;
         Ok(Self(Arc::new(Parts {
             decoder: decoder()?,
             tokenizer,

@@ -1,5 +1,6 @@
 //! Logits processors: penalties, biases and bans that follow from the tokens so far.
 
+use super::candidates::Candidate;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// They apply in transformers' order, which is that of the fields. The default changes nothing.
@@ -8,6 +9,8 @@ pub(super) struct Processors {
     /// What is added to a sequence's last token, once the others have come.
     pub(super) sequence_bias: BTreeMap<Vec<u32>, f32>,
     pub(super) repetition_penalty: Option<f32>,
+    /// How many of the last tokens the repetition penalty looks at, if not all.
+    pub(super) repetition_window: Option<usize>,
     pub(super) presence_penalty: f32,
     pub(super) frequency_penalty: f32,
     pub(super) no_repeat_ngram_size: usize,
@@ -38,11 +41,21 @@ impl Processors {
         *self
             == Self {
                 repetition_penalty,
+                repetition_window: self.repetition_window,
                 ..Self::default()
             }
     }
 
-    pub(super) fn apply(&self, logits: &mut [f32], context: Context<'_>) {
+    /// Whether a token may come out with a larger logit than it had.
+    pub(super) fn may_raise(&self) -> bool {
+        self.sequence_bias.values().any(|&bias| bias > 0.0)
+            || self.repetition_penalty.is_some_and(|it| it < 1.0)
+            || self.presence_penalty.min(self.frequency_penalty) < 0.0
+            || !(self.forced_first.is_empty() && self.forced_last.is_empty())
+    }
+
+    /// `logits` are those of any tokens, in the order of their ids.
+    pub(super) fn apply(&self, logits: &mut [Candidate], context: Context<'_>) {
         let Context {
             tokens,
             prompt_len,
@@ -61,12 +74,16 @@ impl Processors {
                     logit / penalty
                 }
             };
-            update(logits, BTreeSet::from_iter(tokens), shrink);
+            let window = self.repetition_window.unwrap_or(usize::MAX);
+            let recent = tokens.iter().rev().take(window);
+            update(logits, BTreeSet::from_iter(recent), shrink);
         }
-        update(logits, BTreeSet::from_iter(answer), |logit| {
-            logit - self.presence_penalty
-        });
-        update(logits, answer, |logit| logit - self.frequency_penalty);
+        if self.presence_penalty != 0.0 || self.frequency_penalty != 0.0 {
+            update(logits, BTreeSet::from_iter(answer), |logit| {
+                logit - self.presence_penalty
+            });
+            update(logits, answer, |logit| logit - self.frequency_penalty);
+        }
 
         if self.no_repeat_ngram_size > 0 {
             let ngrams = tokens.windows(self.no_repeat_ngram_size);
@@ -104,24 +121,26 @@ fn completion<'a>(sequence: &'a [u32], tokens: &[u32]) -> Option<&'a u32> {
 }
 
 fn update<'a>(
-    logits: &mut [f32],
+    logits: &mut [Candidate],
     tokens: impl IntoIterator<Item = &'a u32>,
     change: impl Fn(f32) -> f32,
 ) {
     for &token in tokens {
-        if let Some(logit) = logits.get_mut(token as usize) {
-            *logit = change(*logit).min(f32::MAX);
+        if let Ok(index) = logits.binary_search_by_key(&token, |it| it.token) {
+            logits[index].logit = change(logits[index].logit).min(f32::MAX);
         }
     }
 }
 
-fn ban<'a>(logits: &mut [f32], tokens: impl IntoIterator<Item = &'a u32>) {
+fn ban<'a>(logits: &mut [Candidate], tokens: impl IntoIterator<Item = &'a u32>) {
     update(logits, tokens, |_| f32::NEG_INFINITY);
 }
 
-fn force(logits: &mut [f32], tokens: &[u32]) {
+fn force(logits: &mut [Candidate], tokens: &[u32]) {
     if !tokens.is_empty() {
-        logits.fill(f32::NEG_INFINITY);
+        logits
+            .iter_mut()
+            .for_each(|it| it.logit = f32::NEG_INFINITY);
         update(logits, tokens, |_| 0.0);
     }
 }

@@ -1,14 +1,17 @@
 //! Choosing the next token from its logits.
 
 use super::GenerateOptions;
-use super::config::Settings;
+use super::candidates::{self, Candidate, Shortlist, likeliest_first};
 use super::processors::{Context, Processors};
-use super::sampling::{Candidate, Sampling, likeliest_first};
-use crate::layers::read_finite;
+use super::sampling::Sampling;
+use super::settings::Settings;
 use crate::{Error, Result};
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use tensorport_runtime::{DType, Generator, Tensor};
+
+/// The fewest tokens in a shortlist. Penalties seldom push so many below the top-k.
+const SHORTLIST: usize = 256;
 
 /// Chooses tokens as a [`Conversation`](crate::Conversation) does, for a loop of your own.
 pub struct Sampler {
@@ -59,25 +62,57 @@ impl Sampler {
                 .where_cond(logits.argmax(0)?, -1)?;
             return best.item::<i64>()?.try_into().map_err(|_| Error::NotFinite);
         }
-        let mut values = read_finite(logits)?;
-        self.processors.apply(&mut values, context);
-        let allowed = (0..).zip(values).filter(|(_, logit)| logit.is_finite());
-        let candidates = allowed.map(|(token, logit)| Candidate {
-            token,
-            logit: logit.into(),
-        });
+        let draw = self.generator.rand([1], DType::F32, logits.device())?;
+        if let Some(token) = self.choose_from_shortlist(logits, &draw, context)? {
+            return Ok(token);
+        }
+        let allowed = self.process(candidates::all(logits)?, f32::NEG_INFINITY, context);
         let chosen = match self.sampling {
-            None => candidates.min_by(likeliest_first).map(|it| it.token),
-            Some(sampling) => {
-                let draw: f32 = self
-                    .generator
-                    .rand([], DType::F32, logits.device())?
-                    .item()?;
-                sampling.pick(candidates.collect(), draw.into())
-            }
+            None => likeliest(allowed),
+            Some(sampling) => sampling.pick(allowed, draw.item::<f32>()?.into()),
         };
         chosen.ok_or_else(|| Error::input("the generation's settings ban every token"))
     }
+
+    /// The token that all the logits would give, if those that the device selects are enough to tell.
+    fn choose_from_shortlist(
+        &self,
+        logits: &Tensor,
+        draw: &Tensor,
+        context: Context<'_>,
+    ) -> Result<Option<u32>> {
+        let top_k = self.sampling.map_or(1, |it| it.top_k);
+        let count = top_k.saturating_mul(2).max(SHORTLIST);
+        // The device's total is that of the logits as they come.
+        let lacks_total = top_k == 0 && !self.processors.change_nothing();
+        if count >= logits.numel() || self.processors.may_raise() || lacks_total {
+            return Ok(None);
+        }
+        let temperature = self
+            .sampling
+            .filter(|_| top_k == 0)
+            .map(|it| it.temperature);
+        let list = Shortlist::read(logits, count, temperature, draw)?;
+        let allowed = self.process(list.candidates, list.least, context);
+        Ok(match self.sampling {
+            None => likeliest(allowed),
+            Some(sampling) => sampling.pick_from_likeliest(allowed, list.total, list.draw),
+        })
+    }
+
+    /// The candidates whose logits are above `floor` after the penalties and bans.
+    fn process(&self, mut all: Vec<Candidate>, floor: f32, context: Context<'_>) -> Vec<Candidate> {
+        self.processors.apply(&mut all, context);
+        all.retain(|it| it.logit > floor);
+        all
+    }
+}
+
+fn likeliest(candidates: Vec<Candidate>) -> Option<u32> {
+    candidates
+        .into_iter()
+        .min_by(likeliest_first)
+        .map(|it| it.token)
 }
 
 impl fmt::Debug for Sampler {

@@ -1,5 +1,7 @@
 //! Drawing a token from those that temperature, top-k, top-p and their kin leave.
 
+use super::candidates::{Candidate, likeliest_first};
+
 /// Which tokens may be drawn. Each step sees what the ones before it left, in transformers' order,
 /// which is that of the fields.
 #[derive(Clone, Copy)]
@@ -37,12 +39,10 @@ impl Sampling {
                 .logit;
             candidates.retain(|it| it.logit >= least);
         }
-        if self.top_k > 0 || self.top_p < 1.0 {
-            candidates.sort_unstable_by(likeliest_first);
-        }
-        let largest = candidates.iter().map(|it| it.logit).reduce(f64::max)?;
-        let weight = |it: &Candidate| ((it.logit - largest) / f64::from(self.temperature)).exp();
-        let mut left = Distribution(candidates.iter().map(|it| (it.token, weight(it))).collect());
+        candidates.sort_unstable_by(likeliest_first);
+        let largest = candidates.first()?.logit;
+        let weighed = |it: &Candidate| (it.token, self.weight(it.logit, largest));
+        let mut left = Distribution(candidates.iter().map(weighed).collect());
 
         left.keep_mass(self.top_p);
         left.keep_weights_from(self.min_p.into());
@@ -64,16 +64,33 @@ impl Sampling {
             .count();
         left.0.get(index).or(left.0.last()).map(|&(token, _)| token)
     }
-}
 
-#[derive(Clone, Copy)]
-pub(super) struct Candidate {
-    pub(super) token: u32,
-    pub(super) logit: f64,
-}
+    /// What [`pick`](Self::pick) gives for all tokens, if the `likeliest` of them are enough to tell.
+    /// With no top-k, that takes the `total` of all tokens' weights.
+    pub(super) fn pick_from_likeliest(
+        &self,
+        likeliest: Vec<Candidate>,
+        total: Option<f64>,
+        draw: f64,
+    ) -> Option<u32> {
+        if (1..=likeliest.len()).contains(&self.top_k) {
+            return self.pick(likeliest, draw);
+        }
+        let largest = likeliest.iter().map(|it| it.logit).reduce(f32::max)?;
+        let weights = || likeliest.iter().map(|it| self.weight(it.logit, largest));
+        let share = weights().sum::<f64>() / total?;
+        if f64::from(self.top_p) < share || weights().any(|it| it < self.min_p.into()) {
+            let top_p = (f64::from(self.top_p) / share).min(1.0) as f32;
+            return Self { top_p, ..*self }.pick(likeliest, draw);
+        }
+        let cutoffs = self.min_p + self.epsilon_cutoff + self.eta_cutoff;
+        let keeps_all = self.top_p == 1.0 && self.typical_p == 1.0 && cutoffs == 0.0;
+        (keeps_all && draw < share).then(|| self.pick(likeliest, draw / share))?
+    }
 
-pub(super) fn likeliest_first(a: &Candidate, b: &Candidate) -> std::cmp::Ordering {
-    b.logit.total_cmp(&a.logit).then(a.token.cmp(&b.token))
+    fn weight(&self, logit: f32, largest: f32) -> f64 {
+        ((f64::from(logit) - f64::from(largest)) / f64::from(self.temperature)).exp()
+    }
 }
 
 /// Tokens, each with a weight in proportion to its probability. The largest starts as 1.
@@ -140,7 +157,7 @@ mod tests {
 
     /// How often each token comes up in 1,000 evenly spaced draws.
     fn counts(sampling: Sampling) -> [usize; 4] {
-        let logits = (0..).zip([0.1f64, 0.4, 0.2, 0.3].map(f64::ln));
+        let logits = (0..).zip([0.1, 0.4, 0.2, 0.3].map(f32::ln));
         let candidates: Vec<_> = logits
             .map(|(token, logit)| Candidate { token, logit })
             .collect();

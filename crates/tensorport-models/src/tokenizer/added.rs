@@ -1,18 +1,21 @@
 //! Added tokens, which are found in a text before it is split into words.
 
+use super::model::Model;
 use super::normalizer::Normalizer;
 use aho_corasick::{AhoCorasick, Input, Match, MatchKind};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::iter;
 use std::ops::Range;
 use tokenizers::utils::SysRegex;
-use tokenizers::{AddedToken, Model, ModelWrapper, NormalizedString, Result};
+use tokenizers::{AddedToken, NormalizedString, Result};
 
 #[derive(Default)]
 pub(super) struct AddedTokens {
     pub(super) by_id: BTreeMap<u32, AddedToken>,
     /// The number of characters in the longest spelling.
     pub(super) longest: usize,
+    /// Whether `rstrip` swallows only ASCII's whitespace, as it does in llama.cpp.
+    pub(super) strips_ascii: bool,
     ids: HashMap<String, u32>,
     /// A spelling that was ever special stays so.
     special: HashSet<String>,
@@ -20,12 +23,12 @@ pub(super) struct AddedTokens {
 
 impl AddedTokens {
     /// A token keeps its id in the model's vocabulary, or takes the next after it.
-    pub(super) fn extend(&mut self, tokens: Vec<AddedToken>, model: &ModelWrapper) {
+    pub(super) fn extend(&mut self, tokens: Vec<AddedToken>, model: &Model) {
         let last = self
             .by_id
             .last_key_value()
             .map_or(0, |(id, _)| id.saturating_add(1));
-        let mut next = last.max(model.get_vocab_size() as u32);
+        let mut next = last.max(model.len() as u32);
         for token in tokens.into_iter().filter(|it| !it.content.is_empty()) {
             let id = self
                 .id(&token.content)
@@ -34,13 +37,17 @@ impl AddedTokens {
                 let after = next.saturating_add(1);
                 std::mem::replace(&mut next, after)
             });
-            if token.special {
-                self.special.insert(token.content.clone());
-            }
-            self.longest = self.longest.max(token.content.chars().count());
-            self.ids.insert(token.content.clone(), id);
-            self.by_id.insert(id, token);
+            self.insert(id, token);
         }
+    }
+
+    pub(super) fn insert(&mut self, id: u32, token: AddedToken) {
+        if token.special {
+            self.special.insert(token.content.clone());
+        }
+        self.longest = self.longest.max(token.content.chars().count());
+        self.ids.insert(token.content.clone(), id);
+        self.by_id.insert(id, token);
     }
 
     pub(super) fn id(&self, spelling: &str) -> Option<u32> {
@@ -67,6 +74,7 @@ pub(super) struct Matcher {
     /// For each pattern, its token. It is none where a match is passed over.
     tokens: Vec<Option<(u32, AddedToken)>>,
     word_character: SysRegex,
+    strips_ascii: bool,
 }
 
 impl Matcher {
@@ -98,6 +106,7 @@ impl Matcher {
             automaton,
             tokens,
             word_character: SysRegex::new(r"\w")?,
+            strips_ascii: added.strips_ascii,
         })
     }
 
@@ -133,7 +142,9 @@ impl Matcher {
                     start = covered + text[covered..start.max(covered)].trim_end().len();
                 }
                 if token.rstrip {
-                    end = text.len() - text[end..].trim_start().len();
+                    let is_space =
+                        |it: char| it.is_whitespace() && (it.is_ascii() || !self.strips_ascii);
+                    end = text.len() - text[end..].trim_start_matches(is_space).len();
                 }
                 covered = end;
                 [(gap_start..start, None), (start..end, Some(id))]

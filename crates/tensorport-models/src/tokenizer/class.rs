@@ -48,7 +48,7 @@ const CLASSES: [(Class, &[&str], &[&str]); 12] = [
 /// Model types that have no default class.
 const UNMAPPED_TYPES: [&str; 3] = ["", "llama", "smollm3"];
 
-const QWEN2_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+pub(super) const QWEN2_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
 impl Class {
     /// The class that `AutoTokenizer` takes. `is_byte_level` describes `tokenizer.json`.

@@ -255,3 +255,9 @@ fn byte_of(character: char) -> Option<u8> {
         _ => None,
     }
 }
+
+/// `text` as a byte-level token spells it.
+pub(super) fn in_byte_alphabet(text: &str) -> String {
+    let character = |byte| ('!'..='\u{143}').find(|&it| byte_of(it) == Some(byte));
+    text.bytes().filter_map(character).collect()
+}

@@ -8,9 +8,7 @@ use serde_json::Value;
 use std::ops::Range;
 use tokenizers::normalizer::Range::Normalized;
 use tokenizers::utils::SysRegex;
-use tokenizers::{
-    Model as _, NormalizedString, PreTokenizedString, PreTokenizer, PreTokenizerWrapper, Result,
-};
+use tokenizers::{NormalizedString, PreTokenizedString, PreTokenizer, PreTokenizerWrapper, Result};
 
 pub(super) struct Encoder {
     pub(super) added: AddedTokens,
@@ -165,7 +163,7 @@ impl Encoder {
         is_literal: bool,
         ids: &mut Vec<u32>,
     ) -> Result<()> {
-        for token in self.model.inner.tokenize(word)? {
+        for token in self.model.tokenize(word)? {
             let (start, end) = token.offsets;
             // A byte token and the unknown token stand for other text than their spellings.
             let is_spelled = match Some(token.id) == self.model.unknown {

@@ -90,11 +90,24 @@ pub(super) fn load(files: &ModelFiles<'_>, lowercase: bool) -> Result<Parts> {
             .named()
             .map(|(role, it)| (role.into(), it.content.clone()))
             .collect(),
+        dialogue_start: None,
+        end_tokens: Vec::new(),
         model_max_length: settings::model_max_length(&settings)?,
         truncates_left: is_left(&settings, "truncation_side", &definition.truncation, false)?,
         pads_left: is_left(&settings, "padding_side", &definition.padding, pads_left)?,
         path,
     })
+}
+
+/// The definition that the class makes, and the pre-tokenizer that was saved.
+pub(super) fn definition(files: &ModelFiles<'_>) -> Result<(Definition, Value)> {
+    let settings = settings::read(files, "tokenizer_config.json")?;
+    let saved = read(files, &settings, &settings::read(files, "config.json")?)?;
+    let pre_tokenizer = saved.definition.pre_tokenizer.clone();
+    let definition = saved
+        .class
+        .rebuild(saved.definition, &settings, &saved.tokens)?;
+    Ok((definition, pre_tokenizer))
 }
 
 fn read(files: &ModelFiles<'_>, settings: &Config, config: &Config) -> Result<Saved> {
@@ -184,13 +197,13 @@ fn added_tokens(
     let mut added = AddedTokens::default();
     let saved: Vec<_> = definition.added_tokens.iter().map(Token::resolve).collect();
     let missing = tokens.missing_from(&saved);
-    added.extend(saved, &model.inner);
-    added.extend(missing, &model.inner);
+    added.extend(saved, model);
+    added.extend(missing, model);
     if class == Class::Qwen2 {
         let plain = tokens
             .all()
             .map(|it| Token::new(&it.content, true).resolve());
-        added.extend(plain.collect(), &model.inner);
+        added.extend(plain.collect(), model);
     }
     added
 }

@@ -1,14 +1,16 @@
-//! Between texts and token ids, as transformers' `AutoTokenizer` goes.
+//! Between texts and token ids, as transformers' `AutoTokenizer` goes, or for a GGUF file, llama.cpp.
 //!
 //! The tokenizers crate supplies the normalizers, pre-tokenizers and models. They are put together
 //! here, so that a text can be encoded in part, hold literal ranges, and be decoded as it comes.
 
 mod added;
+mod bpe;
 mod class;
 mod decoder;
 mod definition;
 mod encoder;
 mod frame;
+mod gguf;
 mod load;
 mod long;
 mod model;
@@ -17,7 +19,9 @@ mod sentencepiece;
 mod settings;
 mod special;
 mod stream;
+mod token_list;
 
+pub(crate) use gguf::gguf_metadata;
 pub use stream::TextStream;
 
 use crate::{Error, ModelFiles, Result};
@@ -29,7 +33,7 @@ use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use tokenizers::{AddedToken, Model};
+use tokenizers::AddedToken;
 
 /// Turns texts into token ids and back. Clones share everything.
 ///
@@ -60,6 +64,10 @@ struct Parts {
     infilling: Option<u32>,
     vocabulary_size: usize,
     special_tokens_map: BTreeMap<String, String>,
+    /// The BOS that begins every dialogue, whether or not the template writes it.
+    dialogue_start: Option<u32>,
+    /// Those that end a generation, which a folder leaves to its generation config.
+    end_tokens: Vec<u32>,
     model_max_length: Option<usize>,
     truncates_left: bool,
     pads_left: bool,
@@ -73,7 +81,10 @@ impl Tokenizer {
 
     /// `lowercase` is sentence-transformers' `do_lower_case`, a first step of the normalizer.
     pub(crate) fn load_with(files: &ModelFiles<'_>, lowercase: bool) -> Result<Self> {
-        Ok(Self(Arc::new(load::load(files, lowercase)?)))
+        Ok(Self(Arc::new(match files.as_gguf()? {
+            Some(file) => gguf::read(file)?,
+            None => load::load(files, lowercase)?,
+        })))
     }
 
     /// A text's ids. With `add_special_tokens`, they include those that begin and end a text.
@@ -231,6 +242,14 @@ impl Tokenizer {
         &self.0.special_tokens_map
     }
 
+    pub(crate) fn dialogue_start(&self) -> Option<u32> {
+        self.0.dialogue_start
+    }
+
+    pub(crate) fn end_tokens(&self) -> &[u32] {
+        &self.0.end_tokens
+    }
+
     fn checked(&self, ids: tokenizers::Result<Vec<u32>>) -> Result<Vec<u32>> {
         let ids = ids.map_err(|error| invalid(&self.0.path, error))?;
         match self.0.infilling {
@@ -252,7 +271,7 @@ impl Tokenizer {
             added_spellings
                 .get(id)
                 .cloned()
-                .or_else(|| model.inner.id_to_token(*id))
+                .or_else(|| model.id_to_token(*id))
         };
         tokens
             .iter()

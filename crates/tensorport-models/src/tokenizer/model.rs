@@ -1,20 +1,26 @@
 //! The model, which splits one word into tokens.
 
+use super::bpe::Bpe;
 use super::definition::{Kind, Merges, ModelDefinition, Vocabulary};
 use tokenizers::models::bpe::{BPE, Vocab};
 use tokenizers::models::{unigram::Unigram, wordlevel::WordLevel, wordpiece::WordPiece};
-use tokenizers::{Model as _, ModelWrapper, Result};
+use tokenizers::{Model as _, ModelWrapper, Result, Token};
 
 /// The most bytes in a token. Unigram's trie is dropped by recursion, a level for each byte.
 pub(super) const LONGEST_TOKEN: usize = 4096;
 
 pub(super) struct Model {
-    pub(super) inner: ModelWrapper,
+    inner: Inner,
     /// One more than the largest id.
     pub(super) size: usize,
     /// The id that stands for text outside the vocabulary.
     pub(super) unknown: Option<u32>,
     longest_token: usize,
+}
+
+enum Inner {
+    Tokenizers(Box<ModelWrapper>),
+    Gguf(Bpe),
 }
 
 impl Model {
@@ -59,25 +65,70 @@ impl Model {
             }
         };
         Ok(Self {
-            inner,
+            inner: Inner::Tokenizers(Box::new(inner)),
             size,
             unknown,
             longest_token,
         })
     }
 
+    pub(super) fn of_gguf(bpe: Bpe) -> Self {
+        Self {
+            size: bpe.tokens.len(),
+            unknown: bpe.unknown(),
+            longest_token: bpe.tokens.iter().map(str::len).max().unwrap_or(0),
+            inner: Inner::Gguf(bpe),
+        }
+    }
+
+    /// The number of tokens.
+    pub(super) fn len(&self) -> usize {
+        match &self.inner {
+            Inner::Tokenizers(model) => model.get_vocab_size(),
+            Inner::Gguf(bpe) => bpe.tokens.len(),
+        }
+    }
+
+    pub(super) fn token_to_id(&self, token: &str) -> Option<u32> {
+        match &self.inner {
+            Inner::Tokenizers(model) => model.token_to_id(token),
+            Inner::Gguf(bpe) => bpe.tokens.id(token),
+        }
+    }
+
+    pub(super) fn id_to_token(&self, id: u32) -> Option<String> {
+        match &self.inner {
+            Inner::Tokenizers(model) => model.id_to_token(id),
+            Inner::Gguf(bpe) => bpe.tokens.get(id).map(String::from),
+        }
+    }
+
+    pub(super) fn tokenize(&self, word: &str) -> Result<Vec<Token>> {
+        match &self.inner {
+            Inner::Tokenizers(model) => model.tokenize(word),
+            Inner::Gguf(bpe) => bpe.tokenize(word),
+        }
+    }
+
+    fn wrapper(&self) -> Option<&ModelWrapper> {
+        match &self.inner {
+            Inner::Tokenizers(model) => Some(model),
+            Inner::Gguf(_) => None,
+        }
+    }
+
     /// The longest start of `word` whose tokens are the same however the word goes on. It ends
     /// between two known characters that no token of the vocabulary spans.
     pub(super) fn settled_start<'a>(&self, word: &'a str) -> &'a str {
-        let is_local = match &self.inner {
-            ModelWrapper::BPE(bpe) => {
+        let is_local = match self.wrapper() {
+            Some(ModelWrapper::BPE(bpe)) => {
                 bpe.continuing_subword_prefix.is_none() && bpe.end_of_word_suffix.is_none()
             }
-            ModelWrapper::Unigram(_) => true,
+            Some(ModelWrapper::Unigram(_)) | None => true,
             // One bad piece makes the whole word unknown.
-            ModelWrapper::WordPiece(_) | ModelWrapper::WordLevel(_) => false,
+            Some(ModelWrapper::WordPiece(_) | ModelWrapper::WordLevel(_)) => false,
         };
-        let is_token = |text: &str| self.inner.token_to_id(text).is_some();
+        let is_token = |text: &str| self.token_to_id(text).is_some();
         let is_seam = |&at: &usize| {
             let (start, end) = (
                 word.floor_char_boundary(at - 1),
@@ -101,9 +152,11 @@ impl Model {
 
     /// The most tokens that cutting a text in two can add.
     pub(super) fn cost_of_cut(&self) -> usize {
-        match &self.inner {
+        match self.wrapper() {
             // A word that was too long to know may become two that are not.
-            ModelWrapper::WordPiece(model) => model.max_input_chars_per_word.saturating_mul(2),
+            Some(ModelWrapper::WordPiece(model)) => {
+                model.max_input_chars_per_word.saturating_mul(2)
+            }
             _ => 16,
         }
     }

@@ -14,6 +14,7 @@ mod images;
 mod memory;
 mod outside;
 mod reference;
+mod sampler;
 mod support;
 mod timm;
 mod tokenizers;

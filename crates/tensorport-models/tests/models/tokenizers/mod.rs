@@ -1,6 +1,7 @@
 //! Tokenizers, as transformers loads them. `../../data/make_tokenizers.py` wrote the cases.
 
 mod faults;
+mod gguf;
 mod loading;
 mod long;
 mod prompts;
