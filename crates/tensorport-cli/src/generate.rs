@@ -1,17 +1,14 @@
 //! `tensorport generate`
 
-use crate::options::Placement;
-use crate::output::{note, print, print_json, progress_bar};
-use crate::source::HubOptions;
+use crate::language::{Decoding, ModelOptions, describe, watch_prefill};
+use crate::output::{note, print, print_json, print_untrusted};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use std::io::{self, Read};
 use std::path::PathBuf;
 use std::time::Instant;
 use tensorport::{Device, Tensor, safetensors};
-use tensorport_models::{
-    FinishReason, GenerateOptions, Generation, LanguageModel, Message, text_reader,
-};
+use tensorport_models::{Message, text_reader};
 
 /// Far more than any model's context holds.
 const LONGEST_PROMPT: u64 = 256 << 20;
@@ -30,15 +27,8 @@ pub struct Args {
     #[arg(long, requires = "chat", value_name = "TEXT")]
     system: Option<String>,
 
-    /// A folder, or an id on the Hugging Face hub
-    #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
-    model: PathBuf,
-
     #[command(flatten)]
-    hub: HubOptions,
-
-    #[command(flatten)]
-    placement: Placement,
+    model: ModelOptions,
 
     /// Add times and memory use to the JSON
     #[arg(long, requires = "json")]
@@ -50,83 +40,6 @@ pub struct Args {
 
     #[command(flatten)]
     decoding: Decoding,
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Decoding (the model's generation_config.json gives the defaults)")]
-struct Decoding {
-    /// Stop after this many tokens, if the model has not ended by then
-    #[arg(long, value_name = "N")]
-    max_tokens: Option<usize>,
-
-    /// Stop just before this string. Give it again for more
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    stop: Option<Vec<String>>,
-
-    /// How freely tokens are drawn. At 0, each is the likeliest
-    #[arg(long, value_name = "T")]
-    temperature: Option<f32>,
-
-    /// Draw only among the K likeliest tokens. 0 sets no limit
-    #[arg(long, value_name = "K")]
-    top_k: Option<usize>,
-
-    /// Draw only among the fewest tokens whose probabilities add up to P
-    #[arg(long, value_name = "P")]
-    top_p: Option<f32>,
-
-    /// Draw only among the tokens that are at least P times as likely as the likeliest
-    #[arg(long, value_name = "P")]
-    min_p: Option<f32>,
-
-    /// Above 1, make the tokens of the prompt and the answer less likely to come again
-    #[arg(long, value_name = "X")]
-    repetition_penalty: Option<f32>,
-
-    /// Subtract X from the logit of each token that is in the answer
-    #[arg(long, default_value_t = 0.0, value_name = "X")]
-    presence_penalty: f32,
-
-    /// Subtract X from a token's logit for each time that it is in the answer
-    #[arg(long, default_value_t = 0.0, value_name = "X")]
-    frequency_penalty: f32,
-
-    /// Make the draws the same on every run
-    #[arg(long)]
-    seed: Option<u64>,
-
-    /// Take nothing from generation_config.json but the end tokens
-    #[arg(long)]
-    ignore_generation_config: bool,
-}
-
-impl Decoding {
-    fn options(self) -> Result<GenerateOptions> {
-        type Options = GenerateOptions;
-        let mut options = Options::new()
-            .presence_penalty(self.presence_penalty)
-            .frequency_penalty(self.frequency_penalty)
-            .ignore_generation_config(self.ignore_generation_config);
-        options = self
-            .max_tokens
-            .into_iter()
-            .fold(options, Options::max_tokens);
-        options = self.stop.into_iter().fold(options, Options::stop);
-        options = self
-            .temperature
-            .into_iter()
-            .fold(options, Options::temperature);
-        options = self.top_k.into_iter().fold(options, Options::top_k);
-        options = self.top_p.into_iter().fold(options, Options::top_p);
-        options = self.min_p.into_iter().fold(options, Options::min_p);
-        options = self
-            .repetition_penalty
-            .into_iter()
-            .fold(options, Options::repetition_penalty);
-        options = self.seed.into_iter().fold(options, Options::seed);
-        options.validate()?;
-        Ok(options)
-    }
 }
 
 #[derive(Serialize)]
@@ -156,13 +69,10 @@ pub fn run(args: Args, json: bool) -> Result<()> {
     } else {
         args.prompt
     };
-    let device = args.placement.device.open()?;
-    let model = args.hub.load(&args.model, |files| {
-        Ok(LanguageModel::load(files, args.placement.dtype, &device)?)
-    })?;
+    let (model, device) = args.model.load()?;
     let loading_peak_bytes = device.memory().peak;
 
-    let (mut conversation, start) = (model.conversation(), Instant::now());
+    let (mut conversation, start) = (args.model.conversation(&model), Instant::now());
     let mut generation = match args.chat {
         true => {
             let system = args.system.map(Message::system);
@@ -171,7 +81,7 @@ pub fn run(args: Args, json: bool) -> Result<()> {
         }
         false => conversation.generate(&prompt, &options)?,
     };
-    watch_prefill(&mut generation)?;
+    watch_prefill(&mut generation, || false)?;
     let (mut tokens, mut text) = (Vec::new(), String::new());
     let (mut arrivals, mut logits) = (Vec::new(), Vec::new());
     let streamed = generation.try_for_each(|piece| -> Result<()> {
@@ -182,7 +92,11 @@ pub fn run(args: Args, json: bool) -> Result<()> {
         if args.logits.is_some() {
             logits.push(piece.logits.to_device(&Device::open("cpu")?)?);
         }
-        if json { Ok(()) } else { print(piece.text) }
+        if json {
+            Ok(())
+        } else {
+            print_untrusted(&piece.text)
+        }
     });
     if !json && !text.is_empty() {
         print("\n")?;
@@ -248,28 +162,6 @@ fn read_prompt() -> Result<String> {
         "standard input is not UTF-8 text: it holds NUL characters"
     );
     Ok(text.strip_suffix('\n').unwrap_or(&text).into())
-}
-
-fn watch_prefill(generation: &mut Generation<'_>) -> Result<()> {
-    let bar = progress_bar("{pos} of {len} tokens of the prompt");
-    for progress in generation.prefill() {
-        let progress = progress?;
-        if progress.done < progress.total {
-            bar.set_length(progress.total as u64);
-            bar.set_position(progress.done as u64);
-        }
-    }
-    Ok(())
-}
-
-/// The reason for the JSON, and for a person.
-fn describe(reason: &FinishReason) -> (&'static str, String) {
-    match reason {
-        FinishReason::EndToken => ("end_token", "the model ended its answer".into()),
-        FinishReason::StopString(string) => ("stop_string", format!("stopped at {string:?}")),
-        FinishReason::MaxTokens => ("max_tokens", "cut at the most tokens allowed".into()),
-        FinishReason::ContextFull => ("context_full", "cut at the end of the context".into()),
-    }
 }
 
 impl Stats {

@@ -1,11 +1,14 @@
 //! The `tensorport` command.
 
 mod bench;
+mod chat;
 mod check;
 mod classify;
 mod devices;
 mod embed;
 mod generate;
+mod language;
+mod lines;
 mod options;
 mod output;
 mod source;
@@ -33,6 +36,8 @@ enum Command {
     Embed(embed::Args),
     /// Continue a text with a language model, or ask it something
     Generate(generate::Args),
+    /// Hold a conversation with a language model
+    Chat(chat::Args),
     /// Name what an image shows
     Classify(classify::Args),
     /// Check that every op gives the right result on a device
@@ -58,6 +63,7 @@ fn main() -> ExitCode {
         Command::Devices => devices::run(json),
         Command::Embed(args) => embed::run(args, json),
         Command::Generate(args) => generate::run(args, json),
+        Command::Chat(args) => chat::run(args, json),
         Command::Classify(args) => classify::run(args, json),
         Command::Check(args) => check::run(args, json),
         Command::Bench(args) => bench::run(args, json),

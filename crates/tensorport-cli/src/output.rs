@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::fmt::{self, Display};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 
 /// Whoever read the results has stopped, as `head` does. The command ends quietly.
 #[derive(Debug)]
@@ -27,6 +27,24 @@ pub fn print(text: impl Display) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(PipeClosed.into()),
         written => written.context("cannot write the result"),
     }
+}
+
+/// Writes a model's text. A terminal would obey its control characters, so there they are escaped.
+pub fn print_untrusted(text: &str) -> Result<()> {
+    match io::stdout().is_terminal() {
+        true => print(escape_controls(text)),
+        false => print(text),
+    }
+}
+
+fn escape_controls(text: &str) -> String {
+    let escape = |character: char| match character {
+        '\n' | '\t' => character.into(),
+        '\r' => String::new(),
+        _ if character.is_control() => character.escape_default().to_string(),
+        _ => character.into(),
+    };
+    text.chars().map(escape).collect()
 }
 
 pub fn print_line(text: impl Display) -> Result<()> {
@@ -72,4 +90,15 @@ pub fn progress_bar(counts: &str) -> ProgressBar {
         ProgressStyle::with_template(&format!("{{msg}} {{wide_bar}} {counts}, {{eta}} left"));
     let bar = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
     bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_line_breaks_and_tabs_reach_a_terminal_raw() {
+        assert_eq!(
+            super::escape_controls("é\t\x1b]0;x\x07\u{9b}2J\x08\r\n"),
+            "é\t\\u{1b}]0;x\\u{7}\\u{9b}2J\\u{8}\n"
+        );
+    }
 }

@@ -1,7 +1,7 @@
 //! `--file`: its lines go through the model a chunk at a time.
 
-use super::lines::{LONGEST_LINE, Lines};
 use super::sink::Sink;
+use crate::lines::{LONGEST_LINE, Lines};
 use crate::output::progress_bar;
 use anyhow::{Context, Result, ensure};
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish};

@@ -1,7 +1,6 @@
 //! `tensorport embed`
 
 mod input;
-mod lines;
 mod matrix;
 mod sink;
 

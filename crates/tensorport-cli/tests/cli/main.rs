@@ -1,5 +1,6 @@
 //! The command as people and scripts use it. The published models are downloaded on first use.
 
+mod chat;
 mod classify;
 mod commands;
 mod embed;
