@@ -12,6 +12,9 @@ pub(crate) struct Answer {
     pub scale: f64,
     /// What one rounding to f16 or bf16 is worth here, for ops that may store a step on the way.
     pub stored: f64,
+    /// How far the rounding of operands that the op allows may move the result. It is not finite
+    /// if one of them is not, and then any result that is not finite will do.
+    pub slack: f64,
 }
 
 impl Answer {
@@ -21,6 +24,7 @@ impl Answer {
             value: Value::Float(value),
             scale: scale.max(value.abs()),
             stored: value.abs(),
+            slack: 0.0,
         }
     }
 
@@ -38,6 +42,7 @@ impl From<Value> for Answer {
             value,
             scale: value.float().abs(),
             stored: value.float().abs(),
+            slack: 0.0,
         }
     }
 }

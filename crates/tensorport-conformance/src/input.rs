@@ -1,10 +1,11 @@
 //! The description of an input: its shape, its values, and how they lie in memory.
 
-use crate::array::Array;
-use crate::random::Random;
+use crate::array::{Array, replaced};
+use crate::blocks::random_block;
+use crate::random::{Random, scramble};
 use crate::value::{Format, Value, integer_range, width};
 use std::fmt;
-use tensorport_core::DType;
+use tensorport_core::{BlockFormat, DType};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum View {
@@ -65,6 +66,12 @@ enum Fill {
     Spiked(usize),
     /// These values, repeated to fill the shape.
     Values(Vec<Value>),
+    /// In each row, 0 and both signs of one value, which 8 bits with a scale hold exactly.
+    Signs,
+    /// Typical floats, of which each run of 32 has a magnitude of its own.
+    Uneven,
+    /// The bytes of quantised weights, which are below 2 in size.
+    Blocks(BlockFormat),
 }
 
 #[derive(Clone, Debug)]
@@ -74,6 +81,8 @@ pub(crate) struct Input {
     pub view: View,
     has_own_view: bool,
     fill: Fill,
+    /// What multiplies signs and blocks.
+    scale: f64,
     /// For each of as many equal runs of elements, whether it holds `garbage` instead.
     spoiled: Vec<bool>,
     garbage: &'static [f64],
@@ -88,6 +97,7 @@ pub(crate) fn x(shape: &[usize]) -> Input {
         view,
         has_own_view: false,
         fill,
+        scale: 1.0,
         spoiled,
         garbage,
     }
@@ -97,6 +107,20 @@ pub(crate) fn x(shape: &[usize]) -> Input {
 pub(crate) fn list(values: impl IntoIterator<Item: Into<Value>>) -> Input {
     let values: Vec<Value> = values.into_iter().map(Into::into).collect();
     x(&[values.len()]).values(values)
+}
+
+/// The bytes of random weights of `shape`, whose last size is whole blocks.
+pub(crate) fn blocks(format: BlockFormat, shape: &[usize]) -> Input {
+    let (layout, last) = (format.layout(), shape.len() - 1);
+    Input {
+        fill: Fill::Blocks(format),
+        ..x(&replaced(
+            shape,
+            last,
+            shape[last] / layout.len * layout.bytes,
+        ))
+        .dtype(DType::U8)
+    }
 }
 
 pub(crate) fn mask(shape: &[usize]) -> Input {
@@ -167,6 +191,24 @@ impl Input {
         }
     }
 
+    pub fn signs(self) -> Self {
+        Self {
+            fill: Fill::Signs,
+            ..self
+        }
+    }
+
+    pub fn uneven(self) -> Self {
+        Self {
+            fill: Fill::Uneven,
+            ..self
+        }
+    }
+
+    pub fn scaled(self, scale: f64) -> Self {
+        Self { scale, ..self }
+    }
+
     pub fn spiked(self, one_in: usize) -> Self {
         Self {
             fill: Fill::Spiked(one_in),
@@ -199,8 +241,15 @@ impl Input {
         let dtype = self.dtype.unwrap_or(DType::F32);
         let count: usize = self.shape.iter().product();
         let run = count / self.spoiled.len().max(1);
-        let items = (0..count).map(|at| match self.spoiled.get(at / run) {
-            Some(true) => self.garbage[at % self.garbage.len()].into(),
+        let mut block = Vec::new().into_iter();
+        let items = (0..count).map(|at| match (self.spoiled.get(at / run), &self.fill) {
+            (Some(true), _) => self.garbage[at % self.garbage.len()].into(),
+            (_, Fill::Blocks(format)) => {
+                if block.len() == 0 {
+                    block = random_block(&format.layout(), self.scale, random).into_iter();
+                }
+                Value::Int(block.next().unwrap_or(0).into())
+            }
             _ => self.item(dtype, at, random),
         });
         let items = items.map(|value| value.cast(dtype)).collect();
@@ -225,6 +274,15 @@ impl Input {
             Fill::Whole(low, high) => whole(random, low, high),
             Fill::Wide if dtype.is_float() => {
                 (random.between(-1.0, 1.0) * random.between(-14.0, 8.0).exp2()).into()
+            }
+            Fill::Signs => {
+                let row = at / self.shape[self.shape.len() - 1];
+                let size = self.scale * 127.0 / f64::from(64 << (row % 3));
+                random.pick(&[-size, 0.0, size]).into()
+            }
+            Fill::Uneven => {
+                let halvings = scramble(at as u64 / 32) % 4;
+                (random.between(-2.0, 2.0) / f64::from(1 << halvings)).into()
             }
             Fill::Spiked(one_in) if random.size(1..=one_in) == 1 => match dtype.is_float() {
                 true => random

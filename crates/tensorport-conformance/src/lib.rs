@@ -24,8 +24,10 @@
 mod accumulator;
 mod answer;
 mod array;
+mod blocks;
 mod call;
 mod case;
+mod dot;
 mod guard;
 mod harness;
 mod input;

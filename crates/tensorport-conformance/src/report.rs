@@ -164,7 +164,7 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(
             f,
-            "{:<22}{:<12}native  decomposed  host  wrong",
+            "{:<25}{:<12}native  decomposed  host  wrong",
             "op", "route"
         )?;
         for (
@@ -180,7 +180,7 @@ impl fmt::Display for Report {
         {
             writeln!(
                 f,
-                "{op:<22}{route:<12}{native:>6}{decomposed:>12}{host:>6}{wrong:>7}"
+                "{op:<25}{route:<12}{native:>6}{decomposed:>12}{host:>6}{wrong:>7}"
             )?;
         }
         self.ops

@@ -33,7 +33,7 @@ impl Tolerance {
             working.epsilon
         };
         let arithmetic = f64::from(self.epsilons) * epsilon * answer.scale;
-        arithmetic + roundings * rounding + flushing
+        arithmetic + roundings * rounding + flushing + answer.slack
     }
 
     fn accepts(&self, found: Value, answer: Answer, dtype: DType) -> bool {
@@ -42,6 +42,8 @@ impl Tolerance {
         };
         if found == right || found == answer.value.cast(dtype).float() {
             return true;
+        } else if !answer.slack.is_finite() {
+            return !found.is_finite();
         } else if !right.is_finite() || found.is_nan() {
             return right.is_nan() && found.is_nan();
         }

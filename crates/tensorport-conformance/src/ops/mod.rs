@@ -7,10 +7,12 @@ pub(crate) mod conv;
 pub(crate) mod creation;
 pub(crate) mod elementwise;
 pub(crate) mod indexing;
+pub(crate) mod layers;
 pub(crate) mod matmul;
 pub(crate) mod movement;
 pub(crate) mod norm;
 pub(crate) mod pool;
+pub(crate) mod quantized;
 pub(crate) mod reduce;
 pub(crate) mod sort;
 pub(crate) mod unary;
@@ -43,6 +45,8 @@ families! {
     sort::SortCall,
     indexing::IndexingCall,
     matmul::MatMulCall,
+    quantized::QuantizedCall,
+    layers::LayerCall,
     norm::NormCall,
     attention::AttentionCall,
     conv::ConvCall,

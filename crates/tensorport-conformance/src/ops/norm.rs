@@ -10,7 +10,7 @@ use crate::value::Value;
 use tensorport_runtime::{DType, Device, Result, Tensor};
 
 /// The epsilon of every norm.
-const EPSILON: f64 = 1e-5;
+pub(super) const EPSILON: f64 = 1e-5;
 
 #[derive(Clone, Debug)]
 #[cfg_attr(test, derive(serde::Deserialize), serde(rename_all = "snake_case"))]

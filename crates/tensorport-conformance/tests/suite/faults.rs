@@ -1,5 +1,6 @@
 //! Plugins with planted faults, each a wrapper around the reference plugin. Each must fail.
 
+use crate::rounding::Rounding;
 use std::sync::Arc;
 use tensorport_conformance::{Report, Route, Suite};
 use tensorport_core::op::ReduceOp;
@@ -22,12 +23,15 @@ pub enum Fault {
     Panics,
     DeclinesEverything,
     DeclinesF64,
+    RoundsAsAllowed,
+    MisreadsAGroupScale,
+    SwapsTwoWeights,
 }
 
 #[derive(Clone)]
-struct Faulty {
+pub struct Faulty {
     inner: Arc<dyn Backend>,
-    fault: Fault,
+    pub fault: Fault,
 }
 
 pub fn device(fault: Fault) -> Device {
@@ -68,6 +72,13 @@ unsafe impl Backend for Faulty {
         if self.fault == Fault::DeclinesEverything || self.fault == Fault::DeclinesF64 && has_f64 {
             return Ok(Offer::decline("it would rather not"));
         }
+        if let (
+            Fault::RoundsAsAllowed | Fault::MisreadsAGroupScale | Fault::SwapsTwoWeights,
+            &Op::QuantizedLinear { format, .. },
+        ) = (self.fault, &request.op)
+        {
+            return Ok(Offer::kernel(Rounding(self.clone(), format)));
+        }
         let mut request = request.clone();
         for layout in request.inputs.iter_mut().map(|input| &mut input.layout) {
             if self.fault == Fault::IgnoresOffset && layout.is_contiguous() {
@@ -103,7 +114,14 @@ impl Faulty {
             .collect())
     }
 
-    fn overwrite(&self, buffer: &Buffer, start: usize, values: &[f32]) -> Result<()> {
+    /// An input's elements in row-major order.
+    pub fn input(&self, launch: &Launch<'_>, input: usize) -> Result<Vec<f32>> {
+        let values = self.values(launch.inputs()[input])?;
+        let positions = launch.request().inputs[input].layout.positions();
+        Ok(positions.map(|at| values[at]).collect())
+    }
+
+    pub fn overwrite(&self, buffer: &Buffer, start: usize, values: &[f32]) -> Result<()> {
         let dtype = buffer.dtype();
         let mut bytes = vec![0; dtype.bytes_for(buffer.capacity())];
         // SAFETY: the suite has poisoned the whole buffer, and `bytes` is exactly as long.
@@ -124,18 +142,8 @@ struct FaultyKernel {
 }
 
 impl FaultyKernel {
-    /// An input's elements in row-major order.
-    fn input(&self, launch: &Launch<'_>, input: usize) -> Result<Vec<f32>> {
-        let values = self.backend.values(launch.inputs()[input])?;
-        Ok(self.request.inputs[input]
-            .layout
-            .positions()
-            .map(|at| values[at])
-            .collect())
-    }
-
     fn reduce_rows(&self, launch: &Launch<'_>, combine: fn(f32, f32) -> f32) -> Result<Vec<f32>> {
-        let values = self.input(launch, 0)?;
+        let values = self.backend.input(launch, 0)?;
         let rows = values.chunks(values.len() / self.request.outputs[0].layout.numel());
         Ok(rows
             .filter_map(|row| row.iter().copied().reduce(combine))
@@ -143,7 +151,10 @@ impl FaultyKernel {
     }
 
     fn matmul_in_f16(&self, launch: &Launch<'_>) -> Result<Vec<f32>> {
-        let (lhs, rhs) = (self.input(launch, 0)?, self.input(launch, 1)?);
+        let (lhs, rhs) = (
+            self.backend.input(launch, 0)?,
+            self.backend.input(launch, 1)?,
+        );
         let &[.., k, n] = self.request.inputs[1].layout.shape() else {
             unreachable!()
         };

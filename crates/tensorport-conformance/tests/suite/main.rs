@@ -1,6 +1,7 @@
 //! The suite passes the reference plugin, and fails those with planted faults.
 
 mod faults;
+mod rounding;
 mod running;
 
 use tensorport_ndarray as _;
