@@ -1,8 +1,9 @@
-//! GPT-2, written on the crate's public API as a model of your own would be.
+//! A decoder of your own, on the crate's public API. This one is GPT-2, the shortest that has
+//! published weights, though `LanguageModel::load` reads that family too.
 //!
 //! `cargo run --release -p tensorport-models --example gpt2 -- "Once upon a time"`
 
-use tensorport::{Device, Tensor};
+use tensorport::{AttentionOptions, Device, Tensor};
 use tensorport_models::layers::{Activation, LayerNorm, Linear, merge_heads, split_heads};
 use tensorport_models::{
     Decoder, DecoderNetwork, DecoderSpec, DecoderStep, GenerateOptions, LanguageModel, ModelFiles,
@@ -28,7 +29,7 @@ struct Block {
 }
 
 impl DecoderNetwork for Gpt2 {
-    fn forward(&self, step: &mut DecoderStep) -> tensorport::Result<Tensor> {
+    fn forward(&self, step: &mut DecoderStep<'_>) -> tensorport::Result<Tensor> {
         let positions = self.positions.index_select(0, step.positions())?;
         let mut x = self.tokens.index_select(0, step.tokens())?.add(positions)?;
         for (layer, block) in self.blocks.iter().enumerate() {
@@ -36,8 +37,8 @@ impl DecoderNetwork for Gpt2 {
                 .query_key_value
                 .forward(&block.attention_norm.forward(&x)?)?;
             let parts = split_heads(&projected, self.head_size)?.chunk(3, 1)?;
-            let [keys, values] = step.update_cache(layer, &parts[1], &parts[2])?;
-            let attended = parts[0].attention(&keys, &values, &step.attention_options())?;
+            let query_key_value = [&parts[0], &parts[1], &parts[2]];
+            let attended = step.attend(layer, query_key_value, AttentionOptions::new())?;
             x = block
                 .attention_output
                 .forward(&merge_heads(&attended)?)?
@@ -48,7 +49,7 @@ impl DecoderNetwork for Gpt2 {
             x = block.down.forward(&hidden)?.add(x)?;
         }
         self.norm
-            .forward(&x.select(1, -1)?)?
+            .forward(&step.wanted(&x)?)?
             .linear(&self.tokens, None)
     }
 }
@@ -99,15 +100,15 @@ pub fn load(files: &ModelFiles<'_>, device: &Device) -> Result<LanguageModel> {
         head_size,
         activation: Activation::read(&config, "activation_function", Activation::GeluTanh)?,
     };
-    let (key_heads, rope) = (heads, None);
     let spec = DecoderSpec {
         vocabulary,
         context,
-        layers,
-        key_heads,
+        key_heads: heads,
         head_size,
-        rope,
+        ropes: Vec::new(),
         dtype,
+        quantized_cache: false,
+        layers: vec![device.clone(); layers],
         device,
     };
     LanguageModel::new(files, Decoder::new(network, spec)?)

@@ -1,30 +1,35 @@
 //! The key-value cache.
 
+use super::DecoderSpec;
 use crate::{Error, Result};
-use std::fmt;
-use tensorport_runtime::Tensor;
+use std::{fmt, mem};
+use tensorport_runtime::{self as runtime, Tensor};
 
 /// The keys and values of the tokens that a [`Decoder`](crate::Decoder) has seen. A clone goes its
 /// own way.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct KvCache {
-    /// Each layer's keys, then its values. A step that fails takes them with it.
+    /// Each layer's tensors, on its device. A step that fails takes them with it.
     pub(super) layers: Vec<Tensor>,
-    /// The rotary embedding's cosines and sines at each position, if the network has one.
-    pub(super) rotations: Option<Tensor>,
+    pub(super) tokens: Vec<u32>,
     pub(super) capacity: usize,
-    pub(super) len: usize,
+    /// Each rope's cosines and sines at each position.
+    pub(super) rotations: Vec<Tensor>,
+    /// The length of text for which those were worked out.
+    rotated_for: usize,
+    /// The length that the text is known to reach.
+    expected: usize,
 }
 
 impl KvCache {
     /// How many tokens it holds.
     pub fn len(&self) -> usize {
-        self.len
+        self.tokens.len()
     }
 
     /// Whether it holds no token.
     pub fn is_empty(&self) -> bool {
-        self.len == 0
+        self.tokens.is_empty()
     }
 
     /// How many tokens it has room for.
@@ -34,38 +39,78 @@ impl KvCache {
 
     /// Forgets all but the first `len` tokens.
     pub fn truncate(&mut self, len: usize) {
-        self.len = self.len.min(len);
+        self.tokens.truncate(len);
+        self.expected = 0;
     }
 
-    /// This cache, with the tokens of another of the same decoder's, which must fit.
-    pub fn filled_from(self, old: &Self) -> Result<Self> {
-        if old.is_empty() {
-            return Ok(self);
-        }
-        if self.layers.len() != old.layers.len() {
-            return Err(Error::input(
-                "the cache was emptied, or is another decoder's",
-            ));
-        }
-        let fill = |(new, part): (Tensor, &Tensor)| {
-            new.slice_scatter(&part.narrow(2, 0, old.len)?, 2, ..old.len, 1)
-        };
-        let layers = self
-            .layers
-            .into_iter()
-            .zip(&old.layers)
-            .map(fill)
-            .collect::<Result<_, _>>()?;
-        Ok(Self {
-            layers,
-            len: old.len,
-            ..self
-        })
+    /// Says that the text, which is given in pieces, has this many tokens. With
+    /// [LongRoPE](crate::RopeScaling::LongRope), that spares running its first pieces twice.
+    pub fn expect(&mut self, len: usize) {
+        self.expected = len;
     }
+
+    /// Moves one tensor at a time, so that the old and the new cache are never both in memory.
+    pub(super) fn resize(&mut self, spec: &DecoderSpec, capacity: usize) -> Result<()> {
+        let len = self.len();
+        for (needed, limit) in [(capacity, spec.context), (len, capacity)] {
+            if needed > limit {
+                return Err(Error::ContextFull { needed, limit });
+            }
+        }
+        if len > 0 && self.layers.len() != spec.layers.len() * spec.cache_parts().len() {
+            return Err(Error::input("the cache is another decoder's"));
+        }
+        let rotations = rotations(spec, capacity, self.rotated_for)?;
+        let tokens = mem::take(&mut self.tokens);
+        let mut old = mem::take(&mut self.layers).into_iter();
+        let fill = |new: runtime::Result<Tensor>| match old.next().filter(|_| len > 0) {
+            Some(old) => new?.slice_scatter(&old.narrow(2, 0, len)?, 2, ..len, 1),
+            None => new,
+        };
+        self.layers = zeros(spec, capacity).map(fill).collect::<Result<_, _>>()?;
+        (self.tokens, self.capacity, self.rotations) = (tokens, capacity, rotations);
+        Ok(())
+    }
+
+    /// Takes the angles for a text of `length`. If those are other angles, the keys that it holds
+    /// are of no use, so it gives up its tokens to be run again.
+    pub(super) fn rotate_for(&mut self, spec: &DecoderSpec, length: usize) -> Result<Vec<u32>> {
+        let length = length.max(self.expected);
+        let mut ropes = spec.ropes.iter();
+        if ropes.all(|rope| rope.is_long(length) == rope.is_long(self.rotated_for)) {
+            return Ok(Vec::new());
+        }
+        (self.rotations, self.rotated_for) = (rotations(spec, self.capacity, length)?, length);
+        Ok(mem::take(&mut self.tokens))
+    }
+
+    /// Gives up its tensors, which are new if a failed step took the last ones.
+    pub(super) fn take_layers(&mut self, spec: &DecoderSpec) -> runtime::Result<Vec<Tensor>> {
+        match self.layers.is_empty() {
+            true => zeros(spec, self.capacity).collect(),
+            false => Ok(mem::take(&mut self.layers)),
+        }
+    }
+}
+
+fn zeros(spec: &DecoderSpec, capacity: usize) -> impl Iterator<Item = runtime::Result<Tensor>> {
+    spec.layers.iter().flat_map(move |device| {
+        let zeros =
+            move |(size, dtype)| Tensor::zeros([1, spec.key_heads, capacity, size], dtype, device);
+        spec.cache_parts().into_iter().map(zeros)
+    })
+}
+
+fn rotations(spec: &DecoderSpec, capacity: usize, length: usize) -> runtime::Result<Vec<Tensor>> {
+    let tables = spec.ropes.iter().map(|rope| {
+        let table = rope.table(capacity, length);
+        Tensor::from_slice(&table, [capacity, rope.size], &spec.device)?.to_dtype(spec.dtype)
+    });
+    tables.collect()
 }
 
 impl fmt::Debug for KvCache {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "KvCache({} of {} tokens)", self.len, self.capacity)
+        write!(f, "KvCache({} of {} tokens)", self.len(), self.capacity)
     }
 }

@@ -1,21 +1,23 @@
 //! Running any decoder over a key-value cache.
 
 mod cache;
-mod network;
+mod placement;
 mod rope;
+mod spec;
+mod step;
 
 pub use cache::KvCache;
-pub use network::{DecoderNetwork, DecoderSpec, DecoderStep};
+pub use placement::{MemoryNeeds, Placement};
 pub use rope::{Rope, RopeScaling};
+pub(crate) use rope::{YARN_TURNS, yarn_attention_factor};
+pub use spec::{DecoderSpec, cache_bytes_per_head};
+pub use step::{DecoderNetwork, DecoderStep};
 
-use crate::layers::exactly;
 use crate::{Error, Result};
 use std::sync::Arc;
 use std::{fmt, iter, mem};
+use step::Wanted;
 use tensorport_runtime::{self as runtime, Compiled, Profile, Tensor, compile};
-
-/// The most tokens in one step, which bounds the memory that a long prompt takes.
-const LONGEST_STEP: usize = 2048;
 
 type Forward<'a> = dyn Fn(Vec<Tensor>) -> runtime::Result<Vec<Tensor>> + 'a;
 
@@ -25,66 +27,66 @@ type Forward<'a> = dyn Fn(Vec<Tensor>) -> runtime::Result<Vec<Tensor>> + 'a;
 pub struct Decoder {
     network: Arc<dyn DecoderNetwork>,
     spec: DecoderSpec,
+    longest_step: usize,
+    /// A step that gives the logits after its last token.
     step: Compiled,
+    /// One that gives them after each.
+    step_all: Compiled,
 }
 
 impl Decoder {
     /// A decoder around `network`, which `spec` describes.
     pub fn new(network: impl DecoderNetwork, spec: DecoderSpec) -> Result<Self> {
-        let DecoderSpec {
-            layers,
-            key_heads,
-            head_size,
-            dtype,
-            rope,
-            ..
-        } = spec;
-        let cache = format!("1,{key_heads},capacity,{head_size},{dtype}");
-        let facts = iter::once("2,tokens,i32".into())
-            .chain(iter::repeat_n(cache, 2 * layers))
-            .chain(rope.map(|_| format!("capacity,{head_size},{dtype}")));
+        if let Some(rope) = spec.ropes.iter().find(|it| !it.fits(spec.head_size)) {
+            let reason = format!("{rope:?} does not fit heads of {}", spec.head_size);
+            return Err(Error::input(reason));
+        }
+        let mut facts = vec!["2,tokens,i32".to_owned()];
+        for (size, dtype) in spec.cache_parts().repeat(spec.layers.len()) {
+            facts.push(format!("1,{},capacity,{size},{dtype}", spec.key_heads));
+        }
+        for rope in &spec.ropes {
+            facts.push(format!("capacity,{},{}", rope.size, spec.dtype));
+        }
         let network: Arc<dyn DecoderNetwork> = Arc::new(network);
-        let traced = (network.clone(), spec.clone());
-        let step = compile(move |inputs| DecoderStep::run(&*traced.0, &traced.1, inputs));
+        let step = |wanted| {
+            let (network, spec) = (network.clone(), spec.clone());
+            compile(move |inputs| DecoderStep::run(&*network, &spec, wanted, inputs))
+                .with_input_facts(&facts)
+        };
         Ok(Self {
+            longest_step: placement_of(&spec).longest_step(),
+            step: step(Wanted::Last)?,
+            step_all: step(Wanted::All)?,
             network,
             spec,
-            step: step.with_input_facts(facts)?,
         })
     }
 
-    /// Its sizes, its dtype and its device.
+    /// Its sizes, its dtype and its devices.
     pub fn spec(&self) -> &DecoderSpec {
         &self.spec
     }
 
+    /// Where its layers are.
+    pub fn placement(&self) -> Placement {
+        placement_of(&self.spec)
+    }
+
     /// An empty cache with room for `capacity` tokens. Caches of one capacity share their plans.
     pub fn cache(&self, capacity: usize) -> Result<KvCache> {
-        let DecoderSpec {
-            context,
-            head_size,
-            rope,
-            dtype,
-            ref device,
-            ..
-        } = self.spec;
-        if capacity > context {
-            return Err(Error::ContextFull {
-                needed: capacity,
-                limit: context,
-            });
+        let mut cache = KvCache::default();
+        cache.resize(&self.spec, capacity)?;
+        Ok(cache)
+    }
+
+    /// Gives `cache` room for `capacity` tokens, among them those that it holds. If the device
+    /// fails, the cache may be left empty.
+    pub fn resize(&self, cache: &mut KvCache, capacity: usize) -> Result<()> {
+        match capacity == cache.capacity {
+            true => Ok(()),
+            false => cache.resize(&self.spec, capacity),
         }
-        let layers = self.empty_layers(capacity)?;
-        let rotations = rope.map(|rope| {
-            let table = rope.table(capacity, head_size);
-            Tensor::from_slice(&table, [capacity, head_size], device)?.to_dtype(dtype)
-        });
-        Ok(KvCache {
-            layers,
-            rotations: rotations.transpose()?,
-            capacity,
-            len: 0,
-        })
     }
 
     /// Adds `tokens` to the cache, and gives the f32 logits of the token after them.
@@ -98,38 +100,71 @@ impl Decoder {
     /// As [`forward`](Self::forward), but op by op, with no plan.
     pub fn forward_eager(&self, cache: &mut KvCache, tokens: &[u32]) -> Result<Tensor> {
         self.advance(cache, tokens, &|inputs| {
-            DecoderStep::run(&*self.network, &self.spec, inputs)
+            DecoderStep::run(&*self.network, &self.spec, Wanted::Last, inputs)
+        })
+    }
+
+    /// As [`forward`](Self::forward), but with the logits after each token: `[tokens, vocabulary]`.
+    pub fn forward_all(&self, cache: &mut KvCache, tokens: &[u32]) -> Result<Tensor> {
+        self.make_ready(cache, tokens, &|inputs| self.step.call(inputs))?;
+        let mut pieces = Vec::new();
+        for tokens in tokens.chunks(self.longest_step) {
+            let padded = self.run(cache, tokens, &|inputs| self.step_all.call(inputs))?;
+            pieces.push(padded.narrow(0, padded.size(0)? - tokens.len(), tokens.len())?);
+        }
+        Ok(match &pieces[..] {
+            [whole] => whole.clone(),
+            _ => Tensor::cat(&pieces, 0)?,
         })
     }
 
     /// The time that each kernel takes in one step over `tokens`. It empties the cache.
     pub fn profile(&self, cache: &mut KvCache, tokens: &[u32]) -> Result<Profile> {
         self.check(cache, tokens)?;
-        Ok(self.step.profile(self.hand_over(cache, tokens)?)?)
+        let inputs = self.hand_over(cache, tokens)?;
+        cache.truncate(0);
+        Ok(self.step.profile(inputs)?)
     }
 
-    /// How often the network has been traced. More than once means that it reads a length as a
+    /// How often a step has been traced. More than once means that the network reads a length as a
     /// number, which makes each new length slow.
     pub fn traces(&self) -> usize {
-        self.step.traces()
+        self.step.traces().max(self.step_all.traces())
     }
 
     fn advance(&self, cache: &mut KvCache, tokens: &[u32], step: &Forward<'_>) -> Result<Tensor> {
+        self.make_ready(cache, tokens, step)?;
+        let last = (tokens.len() - 1) / self.longest_step * self.longest_step;
+        self.read(cache, &tokens[..last], step)?;
+        self.run(cache, &tokens[last..], step)
+    }
+
+    /// Checks `tokens`, and runs the cache's own again if they make the text take other angles.
+    fn make_ready(&self, cache: &mut KvCache, tokens: &[u32], step: &Forward<'_>) -> Result<()> {
         self.check(cache, tokens)?;
-        let mut logits = Vec::new();
-        for tokens in tokens.chunks(LONGEST_STEP) {
-            let len = cache.len + tokens.len();
-            let mut layers = step(self.hand_over(cache, tokens)?)?;
-            logits = layers.split_off(layers.len().saturating_sub(1));
-            (cache.layers, cache.len) = (layers, len);
-        }
-        let [logits] = exactly(logits)?;
+        let outdated = cache.rotate_for(&self.spec, cache.len() + tokens.len())?;
+        self.read(cache, &outdated, step)
+    }
+
+    fn read(&self, cache: &mut KvCache, tokens: &[u32], step: &Forward<'_>) -> Result<()> {
+        let mut steps = tokens.chunks(self.longest_step);
+        steps.try_for_each(|tokens| self.run(cache, tokens, step).map(drop))
+    }
+
+    /// One step, and its logits.
+    fn run(&self, cache: &mut KvCache, tokens: &[u32], step: &Forward<'_>) -> Result<Tensor> {
+        let inputs = self.hand_over(cache, tokens)?;
+        let mut held = mem::take(&mut cache.tokens);
+        let mut layers = step(inputs)?;
+        let logits = layers.remove(layers.len() - 1);
+        held.extend(tokens);
+        (cache.layers, cache.tokens) = (layers, held);
         Ok(logits)
     }
 
     fn check(&self, cache: &KvCache, tokens: &[u32]) -> Result<()> {
         self.check_tokens(tokens)?;
-        let (needed, limit) = (cache.len + tokens.len(), cache.capacity);
+        let (needed, limit) = (cache.len() + tokens.len(), cache.capacity);
         if needed > limit {
             Err(Error::ContextFull { needed, limit })
         } else {
@@ -150,7 +185,7 @@ impl Decoder {
 
     /// A step's inputs. They hold the only handles to the cache, so it is updated in place.
     fn hand_over(&self, cache: &mut KvCache, tokens: &[u32]) -> Result<Vec<Tensor>> {
-        let end = cache.len + tokens.len();
+        let end = cache.len() + tokens.len();
         let padding = match self.spec.device.info().synchronous {
             true => 0,
             false => (bucket(tokens.len()) - tokens.len()).min(cache.capacity - end),
@@ -158,40 +193,23 @@ impl Decoder {
         // Padding comes first, so that the last row is the last token's. Its keys and values go
         // beyond the cache's length, where attention never looks.
         let ids = iter::repeat_n(&tokens[0], padding).chain(tokens);
-        let positions = (end..end + padding).chain(cache.len..end);
+        let positions = (end..end + padding).chain(cache.len()..end);
         let ids = ids
             .map(|&id| id as i32)
             .chain(positions.map(|it| it as i32));
         let shape = [2, padding + tokens.len()];
         let ids = Tensor::from_slice(&Vec::from_iter(ids), shape, &self.spec.device)?;
-        if cache.layers.is_empty() {
-            cache.layers = self.empty_layers(cache.capacity)?;
-        }
-        cache.len = 0;
-        let layers = mem::take(&mut cache.layers);
         Ok(iter::once(ids)
-            .chain(layers)
+            .chain(cache.take_layers(&self.spec)?)
             .chain(cache.rotations.clone())
             .collect())
     }
+}
 
-    fn empty_layers(&self, capacity: usize) -> Result<Vec<Tensor>> {
-        let DecoderSpec {
-            layers,
-            key_heads,
-            head_size,
-            dtype,
-            ref device,
-            ..
-        } = self.spec;
-        let zeros = |_| {
-            Ok(Tensor::zeros(
-                [1, key_heads, capacity, head_size],
-                dtype,
-                device,
-            )?)
-        };
-        (0..2 * layers).map(zeros).collect()
+fn placement_of(spec: &DecoderSpec) -> Placement {
+    Placement {
+        embeddings: spec.device.clone(),
+        layers: spec.layers.clone(),
     }
 }
 

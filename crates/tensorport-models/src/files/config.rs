@@ -38,6 +38,25 @@ impl Config {
         }
     }
 
+    /// The object at `key` as a config of its own, which is empty if there is none.
+    pub fn section(&self, key: &str) -> Result<Self> {
+        Ok(Self {
+            path: self.path.clone(),
+            root: Value::Object(self.get(key)?.unwrap_or_default()),
+            is_flat: false,
+        })
+    }
+
+    /// This config, with a value for each top-level key that it lacks. A null stays null.
+    pub fn with_defaults(mut self, defaults: &serde_json::Map<String, Value>) -> Self {
+        if let Some(settings) = self.root.as_object_mut() {
+            for (key, value) in defaults {
+                settings.entry(key).or_insert_with(|| value.clone());
+            }
+        }
+        self
+    }
+
     /// The whole file.
     pub fn root(&self) -> &Value {
         &self.root
@@ -90,6 +109,14 @@ impl Config {
             Some(number) if number > 0.0 => Ok(number),
             Some(number) => Err(self.error(key, format!("is {number}, and must be above 0"))),
             None => Err(self.error(key, "is missing")),
+        }
+    }
+
+    /// A number above zero, or `None` if it is absent or 0.
+    pub fn positive_if_set(&self, key: &str) -> Result<Option<f64>> {
+        match self.get::<f64>(key)? {
+            None | Some(0.0) => Ok(None),
+            Some(_) => self.positive(key, None).map(Some),
         }
     }
 

@@ -10,3 +10,15 @@ pub enum Matrix {
     /// Blocks, which stay quantised in memory.
     Quantized(QuantizedTensor),
 }
+
+impl From<Tensor> for Matrix {
+    fn from(tensor: Tensor) -> Self {
+        Self::Dense(tensor)
+    }
+}
+
+impl From<QuantizedTensor> for Matrix {
+    fn from(blocks: QuantizedTensor) -> Self {
+        Self::Quantized(blocks)
+    }
+}

@@ -148,6 +148,11 @@ impl<'a> Weights<'a> {
         if is_bare { String::new() } else { prefix }
     }
 
+    /// Refuses a checkpoint that lacks this weight or has it in another shape, without reading it.
+    pub fn expect(&self, name: &str, shape: &[usize]) -> Result<()> {
+        self.entry(name, shape).map(drop)
+    }
+
     /// Refuses a checkpoint that has `name`, the first weight after those that its config counts.
     pub fn expect_no(&self, name: &str) -> Result<()> {
         let reason = format!("it has `{name}`, and so more layers than its config says");

@@ -127,14 +127,11 @@ impl Conversation {
     /// A cache with room for `tokens` and what the present one holds.
     /// It may be smaller, since kernels split their work by its capacity, and an answer must not
     /// depend on how long an earlier one was.
-    fn fitted_cache(&self, tokens: usize) -> Result<KvCache> {
+    fn fitted_cache(&mut self, tokens: usize) -> Result<KvCache> {
         let capacity = capacity_for(tokens).min(self.limit);
-        let new = || self.model.decoder().cache(capacity);
-        match &self.cache {
-            Some(old) if old.capacity() == capacity => Ok(old.clone()),
-            Some(old) => new()?.filled_from(old),
-            None => new(),
-        }
+        let mut cache = self.cache.take().unwrap_or_default();
+        self.model.decoder().resize(&mut cache, capacity)?;
+        Ok(cache)
     }
 
     pub(super) fn model(&self) -> &LanguageModel {
@@ -182,11 +179,16 @@ impl Conversation {
 
     /// Runs the next tokens that are not in the cache, and gives the logits after them.
     fn read_chunk(&mut self) -> Result<Tensor> {
-        let (decoder, len) = (self.model.decoder(), self.tokens.len());
+        let len = self.tokens.len();
         let cache = match &mut self.cache {
             Some(cache) if cache.capacity() >= len => cache,
-            _ => self.cache.insert(self.fitted_cache(len)?),
+            _ => {
+                let larger = self.fitted_cache(len)?;
+                self.cache.insert(larger)
+            }
         };
+        cache.expect(len);
+        let decoder = self.model.decoder();
         let end = len.min(cache.len() + chunk_size(decoder.spec().device.info().class));
         let logits = decoder.forward(cache, &self.tokens[cache.len()..end])?;
         if end == self.prompt_len {

@@ -4,8 +4,8 @@ use super::config::GenerationConfig;
 use super::settings::Settings;
 use super::{Conversation, GenerateOptions};
 use crate::{
-    ChatOptions, ChatTemplate, Decoder, Error, Llama, LlamaConfig, Message, ModelFiles, Precision,
-    Result, Tokenizer, Weights,
+    ChatOptions, ChatTemplate, Decoder, Error, Llama, LlamaConfig, LoadOptions, Message,
+    ModelFiles, Precision, Result, Tokenizer, Weights,
 };
 use std::fmt;
 use std::sync::Arc;
@@ -38,18 +38,31 @@ struct Parts {
 }
 
 impl LanguageModel {
-    /// Loads a Llama-style checkpoint, such as SmolLM2's or Llama 3's.
+    /// Loads a GGUF file or a checkpoint of any family that [`Llama`] describes.
     pub fn load(
         files: &ModelFiles<'_>,
         precision: impl Into<Precision>,
         device: &Device,
     ) -> Result<Self> {
-        // Other families' weights have the same names, so only this key tells them apart.
-        files.model_config()?.require::<String>("model_type")?;
+        Self::load_with(files, precision, device, &LoadOptions::new())
+    }
+
+    /// As [`load`](Self::load), with a choice of cache and of further devices.
+    pub fn load_with(
+        files: &ModelFiles<'_>,
+        precision: impl Into<Precision>,
+        device: &Device,
+        options: &LoadOptions,
+    ) -> Result<Self> {
+        if files.as_gguf()?.is_none() {
+            // Other families' weights have the same names, so only this key tells them apart.
+            files.model_config()?.require::<String>("model_type")?;
+        }
         let config = LlamaConfig::read(files)?;
         // The small files come first, so that a fault in one is found before the weights download.
         Self::assemble(files, config.vocabulary(), || {
-            Ok(Llama::new(&config, &Weights::open(files, precision, device)?)?.into())
+            let weights = Weights::open(files, precision, device)?;
+            Ok(Llama::with_options(&config, &weights, options)?.into())
         })
     }
 

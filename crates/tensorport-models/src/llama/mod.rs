@@ -1,15 +1,23 @@
-//! Llama-style decoders.
+//! One decoder for Llama and the families like it, which a config describes.
 
 mod config;
+mod export;
+mod family;
 mod network;
+mod options;
+mod part;
+mod store;
 
 pub use config::LlamaConfig;
+pub use options::LoadOptions;
 
 use crate::{Decoder, DecoderSpec, Result, Weights};
 use network::Network;
 use std::ops::Deref;
+use store::Store;
 
-/// A Llama-style [`Decoder`], whose methods it has.
+/// A Llama, Mistral, Mixtral, Qwen2, Qwen3, Qwen3-MoE, Gemma 2, Gemma 3, Phi-3, SmolLM3 or GPT-2. It is a
+/// [`Decoder`], whose methods it has.
 ///
 /// ```
 /// use tensorport::{DType, Device};
@@ -32,28 +40,33 @@ use std::ops::Deref;
 pub struct Llama(Decoder);
 
 impl Llama {
-    /// Builds the network from its weights.
+    /// Builds the network from its weights. Layers that their device has no room for go to the CPU.
     pub fn new(config: &LlamaConfig, weights: &Weights<'_>) -> Result<Self> {
-        let LlamaConfig {
-            vocabulary,
-            context,
-            layers,
-            key_heads,
-            head_size,
-            ..
-        } = *config;
-        let (rope, dtype, device) = (Some(config.rope), weights.dtype(), weights.device().clone());
+        Self::with_options(config, weights, &LoadOptions::new())
+    }
+
+    /// As [`new`](Self::new), with a choice of cache and of further devices.
+    pub fn with_options(
+        config: &LlamaConfig,
+        weights: &Weights<'_>,
+        options: &LoadOptions,
+    ) -> Result<Self> {
+        let store = Store::new(config, weights);
+        store.check()?;
+        let placement = options.place(store)?;
+        let network = Network::load(store, &placement)?;
         let spec = DecoderSpec {
-            vocabulary,
-            context,
-            layers,
-            key_heads,
-            head_size,
-            rope,
-            dtype,
-            device,
+            vocabulary: config.sizes.vocabulary,
+            context: config.sizes.context,
+            key_heads: config.sizes.key_heads,
+            head_size: config.sizes.head_size,
+            ropes: config.ropes(),
+            dtype: weights.dtype(),
+            quantized_cache: options.quantized_cache,
+            device: placement.embeddings,
+            layers: placement.layers,
         };
-        Decoder::new(Network::load(config, weights)?, spec).map(Self)
+        Decoder::new(network, spec).map(Self)
     }
 }
 

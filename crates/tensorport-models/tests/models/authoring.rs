@@ -64,14 +64,15 @@ fn a_loop_of_ones_own_draws_what_a_conversation_draws() {
 }
 
 #[test]
-fn a_cache_that_a_profile_emptied_cannot_be_filled_from_another() {
+fn a_cache_that_a_profile_emptied_can_be_resized_and_used() {
     let model = TinyLlama::new().load().unwrap();
     let decoder = model.decoder();
-    let [mut old, mut emptied] = [4, 8].map(|capacity| decoder.cache(capacity).unwrap());
-    decoder.forward(&mut old, &[3, 14]).unwrap();
+    let [mut fresh, mut emptied] = [8, 4].map(|capacity| decoder.cache(capacity).unwrap());
+    decoder.forward(&mut emptied, &[9]).unwrap();
     decoder.profile(&mut emptied, &[3]).unwrap();
-    let error = emptied.filled_from(&old).unwrap_err();
-    assert!(error.to_string().contains("emptied"), "{error}");
+    decoder.resize(&mut emptied, 8).unwrap();
+    let logits = |cache| decoder.forward(cache, &[3, 14]).unwrap().to_vec::<f32>();
+    assert_eq!(logits(&mut emptied), logits(&mut fresh));
 }
 
 #[test]

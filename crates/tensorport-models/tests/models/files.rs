@@ -236,7 +236,10 @@ fn a_config_that_cannot_be_honoured_is_refused_by_name() {
         ("quantization_config", json!({"bits": 4})),
         ("rope_interleaved", json!(true)),
         ("partial_rotary_factor", json!(0.5)),
-        ("rope_scaling", json!({"rope_type": "yarn", "factor": 4})),
+        (
+            "rope_scaling",
+            json!({"rope_type": "longrope", "factor": 4}),
+        ),
         ("rope_scaling", json!({"type": "dynamic", "factor": 4})),
         ("rope_scaling", json!({"rope_type": "llama3"})),
         ("rope_scaling", json!({"factor": 4})),

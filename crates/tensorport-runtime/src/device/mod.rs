@@ -5,6 +5,7 @@ mod counters;
 mod generator;
 mod kernels;
 mod pool;
+mod room;
 
 pub(crate) use allocation::{Allocation, Scratch};
 pub use counters::Counters;

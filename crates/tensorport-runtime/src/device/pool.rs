@@ -161,8 +161,13 @@ impl Device {
         self.trim();
     }
 
+    /// The cap that [`set_memory_limit`](Self::set_memory_limit) set.
+    pub fn memory_limit(&self) -> Option<usize> {
+        self.0.pool.0.lock().limit
+    }
+
     pub(crate) fn has_memory_limit(&self) -> bool {
-        self.0.pool.0.lock().limit.is_some()
+        self.memory_limit().is_some()
     }
 
     /// Turns the reuse of buffers on or off. Off, each has its exact size and is freed at once,

@@ -68,6 +68,12 @@ impl StoredTensor<'_> {
         }
     }
 
+    /// Its elements' little-endian bytes, which need no device.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        let bytes = self.file.read(self.offset, self.bytes()?);
+        Ok(bytes.map_err(|error| self.unreadable(error))?.to_vec())
+    }
+
     /// Loads the tensor in pieces along its first axis, and joins what `convert` makes of each
     /// piece and its range. So a large tensor never exists in both forms.
     pub fn load_with(
