@@ -19,6 +19,7 @@
 // In layers: each module imports only from those above it.
 mod tensor_type;
 
+mod encode;
 mod error;
 mod value;
 
@@ -33,6 +34,7 @@ mod writer;
 
 mod reader;
 
+pub use encode::{EncodeError, encode};
 pub use error::{Cause, Error, Result};
 pub use reader::Gguf;
 pub use split::PartName;

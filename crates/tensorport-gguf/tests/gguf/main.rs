@@ -1,5 +1,6 @@
 //! Reading and writing files that the tests make.
 
+mod encoding;
 mod faults;
 mod reading;
 mod splits;
