@@ -1,17 +1,15 @@
 //! `tensorport generate`
 
+use crate::input::read_text;
 use crate::language::{Decoding, ModelOptions, describe, watch_prefill};
 use crate::output::{note, print, print_json, print_untrusted};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::Serialize;
-use std::io::{self, Read};
+use std::io;
 use std::path::PathBuf;
 use std::time::Instant;
 use tensorport::{Device, Tensor, safetensors};
-use tensorport_models::{Message, text_reader};
-
-/// Far more than any model's context holds.
-const LONGEST_PROMPT: u64 = 256 << 20;
+use tensorport_models::Message;
 
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
@@ -65,7 +63,7 @@ struct Stats {
 pub fn run(args: Args, json: bool) -> Result<()> {
     let options = args.decoding.options()?;
     let prompt = if args.prompt == "-" {
-        read_prompt()?
+        read_text(io::stdin(), "standard input")?
     } else {
         args.prompt
     };
@@ -144,24 +142,6 @@ pub fn run(args: Args, json: bool) -> Result<()> {
         safetensors::save(path, [("logits", Tensor::stack(&logits, 0)?)])?;
     }
     streamed
-}
-
-/// Standard input, without the line ending that `echo` and editors add.
-fn read_prompt() -> Result<String> {
-    let mut input = text_reader(io::stdin()).take(LONGEST_PROMPT);
-    let text = io::read_to_string(&mut input);
-    ensure!(
-        input.limit() > 0,
-        "the prompt is longer than the limit of 256 MiB"
-    );
-    let text = text
-        .context("cannot read the prompt from standard input")?
-        .replace("\r\n", "\n");
-    ensure!(
-        !text.contains('\0'),
-        "standard input is not UTF-8 text: it holds NUL characters"
-    );
-    Ok(text.strip_suffix('\n').unwrap_or(&text).into())
 }
 
 impl Stats {

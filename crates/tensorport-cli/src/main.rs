@@ -7,10 +7,13 @@ mod classify;
 mod devices;
 mod embed;
 mod generate;
+mod input;
 mod language;
 mod lines;
 mod options;
 mod output;
+mod perplexity;
+mod quantize;
 mod source;
 
 use clap::{Parser, Subcommand};
@@ -40,6 +43,10 @@ enum Command {
     Chat(chat::Args),
     /// Name what an image shows
     Classify(classify::Args),
+    /// Turn a language model's checkpoint into a quantised GGUF file
+    Quantize(quantize::Args),
+    /// Measure how well a language model predicts a text
+    Perplexity(perplexity::Args),
     /// Check that every op gives the right result on a device
     Check(check::Args),
     /// Time ops and models on a device
@@ -65,6 +72,8 @@ fn main() -> ExitCode {
         Command::Generate(args) => generate::run(args, json),
         Command::Chat(args) => chat::run(args, json),
         Command::Classify(args) => classify::run(args, json),
+        Command::Quantize(args) => quantize::run(args, json),
+        Command::Perplexity(args) => perplexity::run(args, json),
         Command::Check(args) => check::run(args, json),
         Command::Bench(args) => bench::run(args, json),
     };

@@ -40,10 +40,14 @@ mod files;
 mod generate;
 pub mod layers;
 mod llama;
+#[cfg(feature = "text")]
+mod perplexity;
+#[cfg(feature = "text")]
+mod quantize;
 mod resnet;
 #[cfg(feature = "text")]
 mod tokenizer;
 
 pub use {bert::*, decoder::*, error::*, files::*, llama::*, resnet::*};
 #[cfg(feature = "text")]
-pub use {chat::*, embed::*, generate::*, tokenizer::*};
+pub use {chat::*, embed::*, generate::*, perplexity::*, quantize::*, tokenizer::*};

@@ -1,19 +1,24 @@
 //! `tensorport bench`
 
 mod lengths;
+mod model;
 mod rows;
 mod work;
 
 use crate::options::{DeviceOption, float};
 use crate::output::{note, print_json, print_line};
+use crate::source::HubOptions;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use model::ModelRows;
 use rows::{Row, Setup};
 use serde::Serialize;
+use std::fmt;
 use std::hint::black_box;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use tensorport::{DType, Device, DeviceClass, safetensors};
+use tensorport_models::Precision;
 use work::Work;
 
 const BATCHES: usize = 7;
@@ -50,6 +55,12 @@ pub struct Args {
     /// Save each compiled row's profile in this folder, as a Chrome trace
     #[arg(long, value_name = "FOLDER", conflicts_with = "eager")]
     traces: Option<PathBuf>,
+
+    #[command(flatten)]
+    model: ModelRows,
+
+    #[command(flatten)]
+    hub: HubOptions,
 }
 
 #[derive(Serialize)]
@@ -82,41 +93,26 @@ pub fn run(args: Args, json: bool) -> Result<()> {
         "{named} rows need as many --data files, not {files}"
     );
     let device = args.device.open()?;
-    let quick = || {
-        Row::value_variants()
-            .iter()
-            .copied()
-            .filter(|row| row.is_quick())
-            .collect()
-    };
     let mut rows = Vec::new();
-    let wanted: Vec<_> = if args.rows.is_empty() {
-        quick()
-    } else {
-        args.rows.clone()
-    };
-    for (at, row) in wanted.into_iter().enumerate() {
-        let data = args.data.get(at).map(PathBuf::as_path);
-        let timing = measure(row, data, &device, &args).with_context(|| row.to_string())?;
+    let mut add = |timing: Timing| {
         device.trim();
-        if !json {
-            let form = if timing.compiled { "compiled" } else { "eager" };
-            let Timing {
-                name,
-                median_us,
-                batches_us,
-                dtype,
-                ..
-            } = &timing;
-            let known = timing
-                .known_us
-                .map_or(String::new(), |it| format!("; {it:.2} µs once known"));
-            let spread = 50.0 * (batches_us[BATCHES - 2] - batches_us[1]) / median_us;
-            print_line(format!(
-                "{name:<17} {median_us:>12.2} µs ±{spread:>3.0}%  {dtype:<4}  {form}{known}"
-            ))?;
-        }
+        let printed = if json { Ok(()) } else { print_line(&timing) };
         rows.push(timing);
+        printed
+    };
+    let precision = args.dtype.map_or(Precision::Auto, Precision::from);
+    if let Some(llama) = args.model.load(&args.hub, precision, &device)? {
+        for row in args.model.rows() {
+            let (name, dtype) = (row.to_string(), llama.spec().dtype);
+            let work = row.prepare(&llama, !args.eager);
+            let timing = work.and_then(|work| measure(&name, work, dtype, None, &device, &args));
+            add(timing.context(name)?)?;
+        }
+    } else {
+        for (at, row) in args.wanted().into_iter().enumerate() {
+            let data = args.data.get(at).map(PathBuf::as_path);
+            add(measure_row(row, data, &device, &args).with_context(|| row.to_string())?)?;
+        }
     }
     if json {
         print_json(&Output {
@@ -128,11 +124,45 @@ pub fn run(args: Args, json: bool) -> Result<()> {
     }
 }
 
-fn measure(row: Row, data: Option<&Path>, device: &Device, args: &Args) -> Result<Timing> {
-    let large = !matches!(
+impl Args {
+    fn wanted(&self) -> Vec<Row> {
+        let all = Row::value_variants().iter().copied();
+        match self.rows.is_empty() {
+            true => all.filter(|row| row.is_quick()).collect(),
+            false => self.rows.clone(),
+        }
+    }
+}
+
+impl fmt::Display for Timing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            name,
+            median_us,
+            batches_us,
+            dtype,
+            ..
+        } = self;
+        let form = if self.compiled { "compiled" } else { "eager" };
+        let spread = 50.0 * (batches_us[BATCHES - 2] - batches_us[1]) / median_us;
+        write!(
+            f,
+            "{name:<17} {median_us:>12.2} µs ±{spread:>3.0}%  {dtype:<4}  {form}"
+        )?;
+        self.known_us
+            .map_or(Ok(()), |it| write!(f, "; {it:.2} µs once known"))
+    }
+}
+
+fn is_large(device: &Device) -> bool {
+    !matches!(
         device.info().class,
         DeviceClass::Cpu | DeviceClass::SoftwareGpu
-    );
+    )
+}
+
+fn measure_row(row: Row, data: Option<&Path>, device: &Device, args: &Args) -> Result<Timing> {
+    let large = is_large(device);
     let dtype = args.dtype.unwrap_or(match large {
         true => device.info().preferred_float,
         false if row.is_language_model() => DType::BF16,
@@ -141,13 +171,24 @@ fn measure(row: Row, data: Option<&Path>, device: &Device, args: &Args) -> Resul
     let given = data
         .map(|path| safetensors::load(path, device))
         .transpose()?;
-    let mut work = row.prepare(&Setup {
+    let work = row.prepare(&Setup {
         device,
         dtype,
         large,
         compiled: !args.eager,
         given,
     })?;
+    measure(&row.to_string(), work, dtype, data, device, args)
+}
+
+fn measure(
+    name: &str,
+    mut work: Work,
+    dtype: DType,
+    data: Option<&Path>,
+    device: &Device,
+    args: &Args,
+) -> Result<Timing> {
     device.sync()?;
 
     let start = Instant::now();
@@ -164,7 +205,8 @@ fn measure(row: Row, data: Option<&Path>, device: &Device, args: &Args) -> Resul
     let (mut batches, known, calls) = match &mut work {
         Work::Lengths(model) => new_and_known(model)?,
         _ => {
-            // Finding the size of a batch is also the warm-up.
+            // The second call records a plan. Finding the size of a batch is the rest of the warm-up.
+            time(&mut work, device, 1)?;
             let mut calls = 1;
             while time(&mut work, device, calls)? < BATCH_TIME {
                 calls *= 2;
@@ -180,24 +222,24 @@ fn measure(row: Row, data: Option<&Path>, device: &Device, args: &Args) -> Resul
         && let Some(profile) = work.profile()?
     {
         if args.profile {
-            note(format!("{row}\n{profile}"));
+            note(format!("{name}\n{profile}"));
         }
         if let Some(folder) = &args.traces {
-            let path = folder.join(format!("{row}.json"));
+            let path = folder.join(format!("{name}.json"));
             std::fs::create_dir_all(folder)
                 .and_then(|()| std::fs::write(&path, profile.chrome_trace()))
                 .with_context(|| path.display().to_string())?;
         }
     }
     Ok(Timing {
-        name: row.to_string(),
+        name: name.into(),
         median_us: per_call(batches[BATCHES / 2]),
         batches_us: batches.into_iter().map(per_call).collect(),
         known_us: known.map(per_call),
         first_us: first.as_secs_f64() * 1e6,
         dtype,
         compiled: work.is_compiled(),
-        large,
+        large: is_large(device),
     })
 }
 

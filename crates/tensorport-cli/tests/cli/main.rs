@@ -1,9 +1,13 @@
 //! The command as people and scripts use it. The published models are downloaded on first use.
 
+mod bench;
 mod chat;
 mod classify;
 mod commands;
 mod embed;
 mod generate;
 mod hub;
+mod perplexity;
+mod quantize;
 mod support;
+mod tiny;
