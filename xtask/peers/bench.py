@@ -19,7 +19,6 @@ from measure import (
     DTYPES,
     Hardware,
     Job,
-    Timing,
     allowed_error,
     configure_torch,
     save,
@@ -29,6 +28,7 @@ from measure import (
 from report import Result
 from rows import Setup, work_of
 from targets import LINES, Line
+from timing import Timing
 
 Contenders = dict[str, Callable[[], Timing]]
 

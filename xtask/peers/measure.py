@@ -2,16 +2,16 @@
 
 import json
 import os
-import statistics
-import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
+from programs import is_gpu, open_device, output_of
+from timing import Timing
 
 Call = Callable[[], Any]
 
@@ -19,33 +19,6 @@ DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 BATCHES = 7
 # Idle threads of OpenMP and ONNX Runtime spin for this long, and would slow whoever runs next.
 SPIN_SECONDS = 0.25
-
-
-@dataclass
-class Timing:
-    """One contender on one row."""
-
-    batches_us: list[float] = field(default_factory=list)
-    first_us: float = 0.0
-    peak_bytes: int = 0
-    # How far its result is from the reference, as a share of that one's length.
-    error: float = 0.0
-
-    @property
-    def median(self) -> float:
-        return statistics.median(self.batches_us)
-
-    @property
-    def spread(self) -> float:
-        """Half of the range of the middle half, as a share of the median."""
-        low, _, high = statistics.quantiles(self.batches_us, n=4)
-        return (high - low) / 2 / self.median
-
-    def add(self, other: "Timing") -> None:
-        self.batches_us += other.batches_us
-        self.first_us = self.first_us or other.first_us
-        self.peak_bytes = other.peak_bytes
-        self.error = max(self.error, other.error)
 
 
 def configure_torch() -> None:
@@ -108,11 +81,7 @@ def time_program(
     if not jobs[0].reference.is_cuda:
         time.sleep(SPIN_SECONDS)
     words = [word for job in jobs for word in ("--data", str(job.data), job.row)]
-    done = subprocess.run(
-        [*command, *words], env=os.environ | environment, capture_output=True, check=False
-    )
-    if done.returncode:
-        raise RuntimeError(done.stderr.decode().strip() or f"exit status {done.returncode}")
+    output = output_of([*command, *words], **environment)
 
     def timing(job: Job, row: dict[str, Any]) -> Timing:
         path = job.data.with_suffix(".result.safetensors")
@@ -120,7 +89,7 @@ def time_program(
         path.unlink()
         return Timing(row["batches_us"], row["first_us"], row.get("peak_bytes", 0), error)
 
-    return [timing(*pair) for pair in zip(jobs, json.loads(done.stdout)["rows"], strict=True)]
+    return [timing(*pair) for pair in zip(jobs, json.loads(output)["rows"], strict=True)]
 
 
 @dataclass
@@ -133,15 +102,8 @@ class Hardware:
 
     @classmethod
     def open(cls, tensorport: Path, name: str) -> "Hardware":
-        chosen = os.environ | {"TENSORPORT_DEVICE": name}
-        listing = json.loads(subprocess.check_output([tensorport, "devices", "--json"], env=chosen))
-        device = next((device for device in listing["devices"] if device["auto"]), None)
-        if device is None:
-            raise SystemExit(f"`{name}` opens no device; `tensorport devices` says why")
-        if device["name"].partition(":")[2] not in ("", "0"):
-            raise SystemExit("the peers use the first card; hide the others from all of them")
-        is_gpu = device["class"] not in ("cpu", "software-gpu")
-        return cls(device["name"], device["description"], is_gpu)
+        device = open_device(tensorport, name)
+        return cls(device["name"], device["description"], is_gpu(device))
 
     @property
     def plugin(self) -> str:

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from measure import Timing
 from targets import COPY, FASTEST, Line
+from timing import Timing
 
 MANUAL = Path(__file__).resolve().parents[2] / "docs"
 

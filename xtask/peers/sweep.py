@@ -17,7 +17,6 @@ from measure import (
     DTYPES,
     Hardware,
     Job,
-    Timing,
     allowed_error,
     configure_torch,
     save,
@@ -25,6 +24,7 @@ from measure import (
     time_program,
 )
 from sweep_cases import CASES, GROWTH, Case
+from timing import Timing
 from torch import Tensor
 from torch.nn import functional
 

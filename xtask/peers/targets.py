@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 FASTEST = "the fastest peer"
 COPY = "`copy`"
+LLAMA_CPP = "llama.cpp"
 
 
 @dataclass(frozen=True)
@@ -72,4 +73,40 @@ LINES = {
         Line("encoder-b1", 0.5, "Burn", form="Burn"),
         Line("encoder-b64", 0.6, "Burn"),
     ],
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelLine(Line):
+    """A row of `tensorport bench --model`, or a cost of `generate`, on a seeded GGUF file."""
+
+    file: str
+    of: str = LLAMA_CPP
+
+    @property
+    def title(self) -> str:
+        return f"{self.file}, " + (
+            self.row if self.row in (FIRST_TOKEN, MEMORY) else f"`{self.row}`"
+        )
+
+
+DECODE, PROMPT, LONG_DECODE = "decode-128", "prompt-512", "decode-16384"
+FIRST_TOKEN, MEMORY = "start to first token", "peak resident MB"
+
+
+def on_files(files: str, limits: dict[str, float]) -> list[ModelLine]:
+    return [ModelLine(*pair, file=file) for file in files.split() for pair in limits.items()]
+
+
+MODEL_LINES = {
+    "cpu": on_files(
+        "1b-Q4_K_M 1b-Q4_0 1b-Q8_0", {DECODE: 0.9, PROMPT: 0.7, FIRST_TOKEN: 1, MEMORY: 1.05}
+    ),
+    "cuda": [
+        *on_files("1b-Q4_K_M 1b-Q8_0 1b-BF16", {DECODE: 0.7, PROMPT: 0.7}),
+        *on_files("8b-Q4_K_M", {DECODE: 0.7, PROMPT: 0.7, LONG_DECODE: 0.9}),
+        *on_files("8b-Q8_0", {DECODE: 0.7, PROMPT: 0.7}),
+        *on_files("8b-BF16", {DECODE: 0.9, PROMPT: 0.7}),
+    ],
+    "wgpu": on_files("1b-Q4_K_M 8b-Q4_K_M", {DECODE: 1.25, PROMPT: 2.5}),
 }

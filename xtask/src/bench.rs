@@ -8,6 +8,11 @@ use std::process::Command;
 
 /// Times the rows that `args` name beside each peer, and prints the table.
 pub fn run(args: &[String]) -> Result<()> {
+    if let [first, rest @ ..] = args
+        && first == "language-models"
+    {
+        return shell::run(script("language_models.py")?.args(rest));
+    }
     let after = |flag| {
         args.windows(2)
             .filter(move |it| it[0] == flag)
@@ -43,6 +48,11 @@ pub fn sweep(args: &[String]) -> Result<()> {
 /// Compares seeded models' results and memory with those of transformers and timm.
 pub fn agree(args: &[String]) -> Result<()> {
     shell::run(script("agree.py")?.args(args))
+}
+
+/// Compares `perplexity` and `quantize` with llama.cpp's programs.
+pub fn perplexity(args: &[String]) -> Result<()> {
+    shell::run(script("perplexity.py")?.args(args))
 }
 
 /// Builds the CLI, and gives it to a script, which runs in the Python that `PYTHON` names.

@@ -24,7 +24,7 @@ const TASKS: &[(&str, Task, &str)] = &[
     (
         "bench",
         bench::run,
-        "time ops and models beside PyTorch, Burn, candle and ONNX Runtime",
+        "time ops and models beside PyTorch, Burn, candle, ONNX Runtime and llama.cpp",
     ),
     (
         "browser",
@@ -61,6 +61,11 @@ const TASKS: &[(&str, Task, &str)] = &[
         "package",
         package::run,
         "package, install and depend on the crates from outside",
+    ),
+    (
+        "perplexity",
+        bench::perplexity,
+        "compare perplexities and quantised files with llama.cpp's",
     ),
     (
         "soak",

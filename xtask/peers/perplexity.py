@@ -1,0 +1,68 @@
+"""Compare `tensorport perplexity` and `tensorport quantize` with llama.cpp's programs.
+
+For each kind of file, both programs quantise the model, and both score the text on llama.cpp's
+file. llama.cpp also scores tensorport's file, whose tensors must have the same types as its own.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import gguf
+import llama_tools
+from llama_tools import LlamaCpp
+from programs import output_of, run
+
+KINDS = ["Q8_0", "Q4_0", "Q4_K_M"]
+CONTEXT = 512
+# Between two programs on one file, and between two files in one program.
+PROGRAMS_APART, FILES_APART = 0.005, 0.01
+
+
+def tensor_types(path: Path) -> dict[str, int]:
+    return {tensor.name: tensor.tensor_type for tensor in gguf.GGUFReader(path).tensors}
+
+
+def compare(args: argparse.Namespace, peer: LlamaCpp, kind: str, folder: Path) -> bool:
+    """Prints a row of the table, and says whether it is within the limits."""
+    ours, theirs = folder / "ours.gguf", folder / "theirs.gguf"
+    peer.quantize(args.converted, theirs, kind)
+    run([args.tensorport, "quantize", "--type", kind, args.model, ours])
+    reference, _ = peer.perplexity(theirs, args.text, CONTEXT, args.chunks)
+    of_our_file, _ = peer.perplexity(ours, args.text, CONTEXT, args.chunks)
+    options = f"--json --device {args.device} --context {CONTEXT} --chunks {args.chunks}".split()
+    output = output_of([args.tensorport, "perplexity", *options, "--model", theirs, args.text])
+    programs = json.loads(output)["perplexity"] / reference - 1
+    files = of_our_file / reference - 1
+    has_same_types = tensor_types(ours) == tensor_types(theirs)
+    types = "the same" if has_same_types else "**other**"
+    print(f"| {kind} | {reference:.3f} | {programs:+.2%} | {files:+.2%} | {types} |", flush=True)
+    return abs(programs) <= PROGRAMS_APART and abs(files) <= FILES_APART and has_same_types
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("model", help="a folder, or an id on the hub")
+    parser.add_argument("converted", type=Path, help="the same, from llama.cpp's converter")
+    parser.add_argument("text", type=Path)
+    parser.add_argument("--type", action="append", choices=KINDS, help="(default: all)")
+    parser.add_argument("--chunks", type=int, default=8)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--tensorport", type=Path, required=True, metavar="PROGRAM")
+    parser.add_argument(
+        "--llama-cpp", type=Path, metavar="FOLDER", help="its programs (default: build them)"
+    )
+    args = parser.parse_args()
+
+    peer = LlamaCpp(args.llama_cpp or llama_tools.build(on_gpu=False))
+    print("| Type | llama.cpp on its file | tensorport on that file | llama.cpp on ours | Types |")
+    print("|---|--:|--:|--:|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        passed = [compare(args, peer, kind, Path(folder)) for kind in args.type or KINDS]
+    sys.exit(not all(passed))
+
+
+if __name__ == "__main__":
+    main()
