@@ -21,6 +21,7 @@ mod kernels;
 mod matrix;
 mod memory;
 mod plugin;
+mod qgemm;
 mod simd;
 mod threads;
 mod transfer;

@@ -2,7 +2,7 @@
 
 use crate::host::{NAME, total_memory};
 use std::alloc::{self, Layout};
-use std::{cell::RefCell, ptr::NonNull};
+use std::{cell::RefCell, ops::Range, ptr::NonNull};
 use tensorport_core::{Buffer, DType, Element, Error, HostBytes, Result};
 
 pub const CACHE_LINE: usize = 64;
@@ -40,28 +40,34 @@ impl Allocation {
         #[cfg(target_os = "linux")]
         if bytes >= HUGE_PAGE {
             // SAFETY: this advice changes no contents.
-            unsafe { allocation.advise(HUGE_PAGE, libc::MADV_HUGEPAGE) };
+            unsafe { advise(allocation.bytes(), HUGE_PAGE, libc::MADV_HUGEPAGE) };
         }
         Ok(allocation)
     }
 
-    /// Advises the system on the whole pages within the allocation. A refusal is harmless.
-    ///
-    /// # Safety
-    /// Nothing needs contents that the advice may discard.
     #[cfg(target_os = "linux")]
-    unsafe fn advise(&self, page: usize, advice: libc::c_int) {
-        let skipped = self.start.align_offset(page);
-        let length = self.layout.size().saturating_sub(skipped) / page * page;
-        // SAFETY: the range lies within this allocation.
-        unsafe {
-            libc::madvise(
-                self.start.as_ptr().wrapping_add(skipped).cast(),
-                length,
-                advice,
-            )
-        };
+    fn bytes(&self) -> *const [u8] {
+        std::ptr::slice_from_raw_parts(self.start.as_ptr(), self.layout.size())
     }
+}
+
+#[cfg(target_os = "linux")]
+fn page_size() -> usize {
+    // SAFETY: it only reads a constant of the system.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// Advises the system on the whole pages within `bytes`. A refusal is harmless.
+///
+/// # Safety
+/// Nothing needs contents that the advice may discard.
+#[cfg(target_os = "linux")]
+unsafe fn advise(bytes: *const [u8], page: usize, advice: libc::c_int) {
+    let start = bytes.cast::<u8>().cast_mut();
+    let skipped = start.align_offset(page);
+    let length = bytes.len().saturating_sub(skipped) / page * page;
+    // SAFETY: the range lies within `bytes`.
+    unsafe { libc::madvise(start.wrapping_add(skipped).cast(), length, advice) };
 }
 
 impl Drop for Allocation {
@@ -85,10 +91,8 @@ impl Drop for Pages {
         if let Self::Owned(allocation) = self
             && allocation.layout.size() >= RETURNED_BYTES
         {
-            // SAFETY: it only reads a constant of the system.
-            let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
             // SAFETY: nothing reads the memory again.
-            unsafe { allocation.advise(page, libc::MADV_DONTNEED) };
+            unsafe { advise(allocation.bytes(), page_size(), libc::MADV_DONTNEED) };
         }
     }
 }
@@ -106,6 +110,19 @@ pub fn map(dtype: DType, bytes: &HostBytes) -> Option<Buffer> {
     let (slice, width) = ((**bytes).as_ref(), dtype.bytes_for(1));
     let is_aligned = slice.as_ptr().addr().is_multiple_of(width);
     is_aligned.then(|| Buffer::new(dtype, slice.len() / width, Pages::Mapped(bytes.clone())))
+}
+
+/// Lets go of the pages under some bytes of a mapped buffer, which are then read from the file again
+/// if they are needed. Any other buffer stays as it is.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+pub fn release(buffer: &Buffer, bytes: Range<usize>) {
+    #[cfg(target_os = "linux")]
+    if let Ok(Pages::Mapped(mapped)) = buffer.downcast()
+        && let Some(bytes) = (**mapped).as_ref().get(bytes)
+    {
+        // SAFETY: a read-only mapping of a file has no contents but the file's.
+        unsafe { advise(bytes, page_size(), libc::MADV_DONTNEED) };
+    }
 }
 
 thread_local! {

@@ -9,8 +9,8 @@ use tensorport_core::{
 
 const MAX_THREADS: usize = 1024;
 
-/// The values of the option `simd` that this processor can run, fastest first: some of `avx512`,
-/// `avx2` and `neon`, and then `portable`.
+/// The values of the option `simd` that this processor can run, fastest first: some of
+/// `avx512-vnni`, `avx512`, `avx-vnni`, `avx2`, `neon-dotprod` and `neon`, and then `portable`.
 pub fn simd_levels() -> Vec<&'static str> {
     Level::available().map(Level::name).collect()
 }
@@ -48,7 +48,7 @@ fn level_named(text: &str) -> Result<Level> {
         .ok_or_else(|| {
             let present = format!("this processor runs {}", simd_levels().join(", "));
             match name.as_str() {
-                "avx512" | "avx2" | "neon" => {
+                "avx512-vnni" | "avx512" | "avx-vnni" | "avx2" | "neon-dotprod" | "neon" => {
                     Error::unavailable(format!("{NAME} with {name}"), present)
                 }
                 _ => Error::parse("SIMD level", text, present),

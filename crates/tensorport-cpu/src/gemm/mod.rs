@@ -16,5 +16,5 @@ mod panels;
 
 pub use blocked::{BAND_ROWS, Gemm};
 pub use macrokernel::Macrokernel;
-pub use operands::{ImplicitRhs, Operands, Rhs};
+pub use operands::{ImplicitRhs, Operands, Rhs, add};
 pub use panels::{Panels, Tiling};

@@ -83,12 +83,7 @@ impl<'a> Operands<'a> {
 ///
 /// # Safety
 /// Both hold `size`, written, and `sums` has dense rows in the tiling's dtype.
-pub(super) unsafe fn add(
-    tiling: Tiling,
-    sums: Matrix,
-    terms: Option<Matrix>,
-    size: Size,
-) -> Result<()> {
+pub unsafe fn add(tiling: Tiling, sums: Matrix, terms: Option<Matrix>, size: Size) -> Result<()> {
     let (Tiling { level, dtype, .. }, Some(terms)) = (tiling, terms) else {
         return Ok(());
     };

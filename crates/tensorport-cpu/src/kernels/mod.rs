@@ -10,12 +10,15 @@ mod arg_reduce;
 mod attention;
 mod conv;
 mod depthwise;
+mod dequantize;
+mod experts;
 mod gather_scatter;
 mod map;
 mod matmul;
 mod norm;
 mod operands;
 mod pool;
+mod quantized_linear;
 mod reduce;
 mod rope;
 mod rows;
@@ -29,7 +32,7 @@ mod window;
 
 use crate::cpu::Cpu;
 use tensorport_core::op::Step;
-use tensorport_core::{DType, Offer, Op, Request, Result};
+use tensorport_core::{DType, Kernel, Offer, Op, Request, Result};
 
 pub fn prepare(cpu: Cpu, request: &Request) -> Result<Offer> {
     let (inputs, outputs) = (&request.inputs[..], &request.outputs[..]);
@@ -41,6 +44,9 @@ pub fn prepare(cpu: Cpu, request: &Request) -> Result<Offer> {
         | Op::Norm { .. }
         | Op::Attention { .. }
         | Op::Rope { .. }
+        | Op::QuantizedLinear { .. }
+        | Op::GatedLinear { .. }
+        | Op::ExpertLinear { format: Some(_) }
         | Op::Linear {
             activation: Some(_),
             ..
@@ -65,6 +71,22 @@ pub fn prepare(cpu: Cpu, request: &Request) -> Result<Offer> {
             None => Offer::kernel(matmul::MatMul::new(cpu, request)),
         },
         Op::Linear { .. } => Offer::kernel(matmul::MatMul::new(cpu, request)),
+        Op::Dequantize(format) | Op::QuantizedRows(format) => {
+            on_dense_blocks(dequantize::Dequantize::new(cpu, request, format))
+        }
+        // Two views of one joined weight would keep it from being packed.
+        Op::GatedLinear { .. } if inputs[1..].iter().any(|it| it.layout.offset() > 0) => {
+            Offer::decline("a weight is part of a larger one")
+        }
+        Op::QuantizedLinear { format, .. }
+        | Op::GatedLinear {
+            format: Some(format),
+            ..
+        } => on_dense_blocks(quantized_linear::QuantizedLinear::new(cpu, request, format)),
+        Op::ExpertLinear { format: None } => Offer::kernel(experts::FloatExperts(cpu)),
+        Op::ExpertLinear {
+            format: Some(format),
+        } => on_dense_blocks(experts::QuantizedExperts::new(cpu, request, format)),
         Op::Gather { axis } => Offer::kernel(gather_scatter::Gather::new(cpu, request, axis)?),
         Op::Scatter {
             axis,
@@ -108,4 +130,11 @@ pub fn prepare(cpu: Cpu, request: &Request) -> Result<Offer> {
         } => Offer::kernel(sort::Sort::new(cpu, request, descending)),
         _ => Offer::decline("it has no kernel of its own"),
     })
+}
+
+fn on_dense_blocks(kernel: Option<impl Kernel>) -> Offer {
+    kernel.map_or_else(
+        || Offer::decline("a block's bytes lie apart"),
+        Offer::kernel,
+    )
 }

@@ -13,8 +13,6 @@ pub trait Isa: pulp::Simd {
     /// How many vectors wide the GEMM microkernel's tile can be and still fit the registers.
     const TILE_VECTORS: usize;
 
-    fn name(self) -> &'static str;
-
     /// Calls `body` in a function of its own, compiled with these instructions.
     #[inline(never)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
@@ -85,20 +83,12 @@ pub trait Isa: pulp::Simd {
 impl Isa for Portable {
     const FUSED: bool = false;
     const TILE_VECTORS: usize = 2;
-
-    fn name(self) -> &'static str {
-        "portable"
-    }
 }
 
 /// NEON is part of every AArch64 target, so the defaults already use it.
 #[cfg(target_arch = "aarch64")]
 impl Isa for pulp::aarch64::Neon {
     const TILE_VECTORS: usize = 4;
-
-    fn name(self) -> &'static str {
-        "neon"
-    }
 }
 
 /// # Safety

@@ -9,10 +9,6 @@ use std::arch::x86_64::*;
 impl Isa for V3 {
     const TILE_VECTORS: usize = 2;
 
-    fn name(self) -> &'static str {
-        "avx2"
-    }
-
     #[inline(always)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {
         #[target_feature(enable = "avx2,fma,f16c,bmi1,bmi2,lzcnt,popcnt")]
@@ -83,10 +79,6 @@ impl Isa for V3 {
 
 impl Isa for V4 {
     const TILE_VECTORS: usize = 4;
-
-    fn name(self) -> &'static str {
-        "avx512"
-    }
 
     #[inline(always)]
     fn enter<R>(self, body: impl FnOnce() -> R) -> R {

@@ -24,13 +24,28 @@ fn conforms(level: &str) {
 }
 
 #[test]
+fn avx512_vnni() {
+    conforms("avx512-vnni");
+}
+
+#[test]
 fn avx512() {
     conforms("avx512");
 }
 
 #[test]
+fn avx_vnni() {
+    conforms("avx-vnni");
+}
+
+#[test]
 fn avx2() {
     conforms("avx2");
+}
+
+#[test]
+fn neon_dotprod() {
+    conforms("neon-dotprod");
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod blocks;
 mod conformance;
 mod device;
 mod packing;
+mod quantized;
 mod superinstructions;
 
 use tensorport_runtime::{Device, DeviceOptions};

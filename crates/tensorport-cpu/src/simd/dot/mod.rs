@@ -1,0 +1,90 @@
+//! Dot products of bytes: each 32-bit lane multiplies four pairs, and adds them up.
+
+#[cfg(target_arch = "aarch64")]
+mod neon;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+#[cfg(target_arch = "aarch64")]
+pub use neon::DotProd;
+#[cfg(target_arch = "x86_64")]
+pub use x86::Vnni;
+
+use super::{Isa, Portable};
+use bytemuck::cast;
+use pulp::Simd;
+
+/// A vector of 32-bit lanes, each of which is an i32, two i16s or four bytes.
+pub type Words<D> = <<D as Dot>::Isa as Simd>::u32s;
+pub type Floats<D> = <<D as Dot>::Isa as Simd>::f32s;
+
+/// The integer instructions of a level. A value proves that the processor has them.
+pub trait Dot: Copy + Send + Sync + 'static {
+    type Isa: Isa;
+    const LANES: usize = <Self::Isa as Simd>::F32_LANES;
+    /// Whether these are vector instructions. Plain loops take too long to compile to be unrolled.
+    const IS_VECTOR: bool = true;
+    /// Whether a lane's sum is two i16s, which must be [widened](Self::widen) before they overflow.
+    const SUMS_PAIRS: bool = false;
+    /// Whether codes may be any u8. If not, they are below 128, or go to [`Self::signed_dot`].
+    const UNSIGNED: bool = false;
+
+    fn simd(self) -> Self::Isa;
+
+    /// Calls `body` in a function of its own, compiled with these instructions.
+    #[inline(always)]
+    fn compiled<R>(self, body: impl FnOnce() -> R) -> R {
+        self.simd().enter(body)
+    }
+
+    /// `sums + codes · x`, where the bytes of `x` are from -127 to 127.
+    fn dot(self, sums: Words<Self>, codes: Words<Self>, x: Words<Self>) -> Words<Self>;
+
+    /// [`dot`](Self::dot) for codes that are i8s, unless this level is [`UNSIGNED`](Self::UNSIGNED).
+    #[inline(always)]
+    fn signed_dot(self, sums: Words<Self>, codes: Words<Self>, x: Words<Self>) -> Words<Self> {
+        self.dot(sums, codes, x)
+    }
+
+    /// Adds each lane's sum to an i32.
+    #[inline(always)]
+    fn widen(self, totals: Words<Self>, sums: Words<Self>) -> Words<Self> {
+        self.simd().add_u32s(totals, sums)
+    }
+
+    /// The entry of `table` for each byte, which is below 16.
+    fn lookup(self, table: [u8; 16], indices: Words<Self>) -> Words<Self>;
+
+    /// Converts i32s.
+    fn to_floats(self, integers: Words<Self>) -> Floats<Self>;
+}
+
+impl Dot for Portable {
+    type Isa = Self;
+    const IS_VECTOR: bool = false;
+
+    #[inline(always)]
+    fn simd(self) -> Self {
+        self
+    }
+
+    #[inline]
+    fn dot(self, sums: Words<Self>, codes: Words<Self>, x: Words<Self>) -> Words<Self> {
+        let (mut sums, codes, x): ([i32; 4], [i8; 16], [i8; 16]) =
+            (cast(sums), cast(codes), cast(x));
+        for at in 0..16 {
+            sums[at / 4] += i32::from(codes[at]) * i32::from(x[at]);
+        }
+        cast(sums)
+    }
+
+    #[inline]
+    fn lookup(self, table: [u8; 16], indices: Words<Self>) -> Words<Self> {
+        cast(cast::<_, [u8; 16]>(indices).map(|index| table[usize::from(index % 16)]))
+    }
+
+    #[inline]
+    fn to_floats(self, integers: Words<Self>) -> Floats<Self> {
+        cast(cast::<_, [i32; 4]>(integers).map(|integer| integer as f32))
+    }
+}
