@@ -72,6 +72,7 @@ pub(crate) enum Refusal {
     Shape,
     Index,
     DType,
+    Argument,
 }
 
 impl Refusal {
@@ -81,6 +82,7 @@ impl Refusal {
             Error::AxisOutOfRange { .. } => Some(Self::Shape),
             Error::IndexOutOfRange { .. } => Some(Self::Index),
             Error::DTypeMismatch { .. } | Error::InvalidDType { .. } => Some(Self::DType),
+            Error::InvalidArgument { .. } => Some(Self::Argument),
             _ => None,
         }
     }

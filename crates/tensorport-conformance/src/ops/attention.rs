@@ -17,7 +17,7 @@ pub(crate) enum AttentionCall {
     Rope { interleaved: bool },
 }
 
-/// The inputs are query, key and value, then the mask and the lengths if there are any.
+/// The inputs are query, key and value, then the scales, the mask and the lengths if there are any.
 #[derive(Clone, Copy, Debug, Default)]
 #[cfg_attr(test, derive(serde::Deserialize), serde(default))]
 pub(crate) struct Attention {
@@ -25,6 +25,9 @@ pub(crate) struct Attention {
     pub causal: bool,
     pub lengths: bool,
     pub scale: Option<f64>,
+    pub window: Option<usize>,
+    pub softcap: Option<f64>,
+    pub scales: bool,
 }
 
 impl Call for AttentionCall {
@@ -62,12 +65,33 @@ fn invoke_attention(inputs: &[Tensor], settings: Attention) -> Result<Tensor> {
     if let Some(scale) = settings.scale {
         options = options.scale(scale);
     }
+    if let Some(keys) = settings.window {
+        options = options.window(keys);
+    }
+    if let Some(cap) = settings.softcap {
+        options = options.softcap(cap);
+    }
+    if settings.scales {
+        options = options.scales(&inputs[3], &inputs[4]);
+    }
     inputs[0].attention(&inputs[1], &inputs[2], &options)
+}
+
+fn dequantized(values: &Array, scales: &Array) -> Array {
+    let run = values.shape[3] / scales.shape[3];
+    Array::build(F64, &values.shape, |index| {
+        let scale = scales.float(&[&index[..3], &[index[3] / run]].concat());
+        (values.at(index).int() as f64 * scale).into()
+    })
 }
 
 /// From `query [b, h, s, d]`, `key [b, g, t, d]` and `value [b, g, t, e]`, gives `[b, h, s, e]`.
 fn attention(inputs: &[Array], settings: Attention) -> Array<Answer> {
-    let (query, key, value) = (&inputs[0], &inputs[1], &inputs[2]);
+    let floats = |at: usize| match settings.scales {
+        true => dequantized(&inputs[at], &inputs[at + 2]),
+        false => inputs[at].clone(),
+    };
+    let (query, key, value) = (&inputs[0], floats(1), floats(2));
     let mask = inputs.get(3).filter(|_| settings.mask);
     let lengths = inputs.last().filter(|_| settings.lengths);
     let (heads, queries, head_dim) = (query.shape[1], query.shape[2], query.shape[3]);
@@ -91,8 +115,9 @@ fn attention(inputs: &[Array], settings: Attention) -> Array<Answer> {
                 Some(Value::Float(added)) => added,
                 _ => 0.0,
             };
-            if added == f64::NEG_INFINITY {
-                return added;
+            let is_forgotten = |window| visible - column as i128 > window as i128;
+            if added == f64::NEG_INFINITY || settings.window.is_some_and(is_forgotten) {
+                return f64::NEG_INFINITY;
             }
             let key_row = &key.items[key.position(&[batch, kv_head, column, 0])..];
             let dot: Sum = query_row
@@ -101,7 +126,9 @@ fn attention(inputs: &[Array], settings: Attention) -> Array<Answer> {
                 .map(|(q, k)| q.float() * k.float())
                 .collect();
             largest_terms = largest_terms.max(dot.magnitude * factor.abs());
-            dot.total() * factor + added
+            let scaled = dot.total() * factor;
+            let capped = settings.softcap.map(|cap| cap * (scaled / cap).tanh());
+            capped.unwrap_or(scaled) + added
         };
         let scores: Vec<_> = (0..visible.max(0) as usize).map(score).collect();
         let all_masked = scores.iter().all(|&score| score == f64::NEG_INFINITY);

@@ -2,6 +2,7 @@
 
 mod behaviour;
 mod compiled;
+mod decoder_attention;
 mod edge;
 mod hidden_keys;
 mod random;
@@ -11,6 +12,7 @@ use crate::case::Cases;
 
 pub(crate) fn add(cases: &mut Cases, seed: u64) {
     hidden_keys::add(cases);
+    decoder_attention::add(cases);
     random::add(cases, seed);
     edge::add(cases);
     behaviour::add(cases);

@@ -195,7 +195,7 @@ fn attention(random: &mut Random) -> Drawn {
             mask: has_mask,
             causal,
             lengths,
-            scale: None,
+            ..Attention::default()
         })
         .into(),
         FLOATS,

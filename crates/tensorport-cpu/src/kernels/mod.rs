@@ -43,6 +43,7 @@ pub fn prepare(cpu: Cpu, request: &Request) -> Result<Offer> {
         Op::Softmax { .. }
         | Op::Norm { .. }
         | Op::Attention { .. }
+        | Op::DecoderAttention { .. }
         | Op::Rope { .. }
         | Op::QuantizedLinear { .. }
         | Op::GatedLinear { .. }
@@ -101,13 +102,9 @@ pub fn prepare(cpu: Cpu, request: &Request) -> Result<Offer> {
             weight,
             bias,
         } => Offer::kernel(norm::Norm::new(cpu, request, centered, weight, bias)),
-        Op::Attention {
-            mask,
-            causal,
-            lengths,
-        } => Offer::kernel(attention::Attention::new(
-            cpu, inputs, mask, causal, lengths,
-        )),
+        Op::Attention { .. } | Op::DecoderAttention { .. } => {
+            Offer::kernel(attention::Attention::new(cpu, request))
+        }
         Op::Rope { interleaved } => Offer::kernel(rope::Rope::new(cpu, request, interleaved)),
         Op::Conv {
             ref windows,

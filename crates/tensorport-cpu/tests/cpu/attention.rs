@@ -1,6 +1,8 @@
-//! On the CPU, a value that is not finite reaches only the queries that see its key.
+//! The CPU has a kernel for a decoder's attention, and a value that is not finite reaches only the
+//! queries that see its key.
 
 use crate::open;
+use tensorport_conformance::Suite;
 use tensorport_cpu::simd_levels;
 use tensorport_runtime::{AttentionOptions, DType, Result, Tensor};
 
@@ -19,7 +21,11 @@ fn a_hidden_value_changes_no_bit() -> Result<()> {
         let earlier = positions.le(positions.unsqueeze(1)?)?;
         let is_spoiled = positions.eq(SPOILED as i64)?.unsqueeze(1)?;
         let plain = AttentionOptions::new();
-        for options in [plain.causal(true), plain.mask(&earlier)] {
+        for options in [
+            plain.causal(true),
+            plain.mask(&earlier),
+            plain.causal(true).window(40),
+        ] {
             let attend = |spoiled: f32| {
                 let value = value.masked_fill(&is_spoiled, spoiled)?;
                 query
@@ -43,5 +49,18 @@ fn a_hidden_value_changes_no_bit() -> Result<()> {
             }
         }
     }
+    Ok(())
+}
+
+#[test]
+fn the_suites_decoder_attention_runs_natively() -> Result<()> {
+    let suite =
+        Suite::new()
+            .cases(["attention/*/decoder-*"])
+            .dtypes([DType::F16, DType::BF16, DType::F32]);
+    let device = open(simd_levels()[0], 3);
+    let report = suite.run(&device)?;
+    assert_eq!(report.ops["attention"].native, report.passed, "{report}");
+    assert_eq!(report.failed, 0, "{report}");
     Ok(())
 }

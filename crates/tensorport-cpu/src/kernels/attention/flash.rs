@@ -7,7 +7,7 @@
 //! again, with such values kept out of the GEMM and added only to the rows that see them.
 
 use super::items::{Attention, Item};
-use super::softmax::{HIDDEN, OnlineSoftmax, apply_mask, scale};
+use super::softmax::{HIDDEN, OnlineSoftmax, apply_mask, scale, soft_cap};
 use crate::axes::chunks;
 use crate::block::floats::sum;
 use crate::gemm::{BAND_ROWS, Macrokernel, Panels, gemv};
@@ -71,7 +71,7 @@ impl Attention {
             ..
         } = *self;
         let (level, rows) = (tiling.level, item.queries * group);
-        let length = self.visible(item, item.queries - 1, &(0..item.length));
+        let length = self.visible(item, item.queries - 1, &(0..item.length)).end;
         let tile_keys = length.clamp(1, TILE_KEYS).next_multiple_of(tiling.lanes);
         let floats = |len| Scratch::new(DType::F32, len);
         let queries = floats(rows * head_dim)?;
@@ -108,7 +108,7 @@ impl Attention {
             with_level!(level, _simd => scale(all, factor));
 
             self.accumulate(item, &work, false)?;
-            if self.causal || item.mask.is_some() {
+            if self.variant.causal || item.mask.is_some() {
                 let all = output.ptr.slice(rows * value_dim);
                 if !with_level!(level, simd => sum(simd, all)).is_finite() {
                     self.accumulate(item, &work, true)?;
@@ -140,7 +140,6 @@ impl Attention {
             ..
         } = *self;
         let Workspace { rows, scores, .. } = *work;
-        let is_gemv = gemv::suits(rows, head_dim, item.key.dtype(), item.key.col_stride);
         // SAFETY: tiles end at `work.length`, which is at most the item's, and bands at `rows`. The
         // scores and the panels have room for a tile that is padded to whole vectors, and the first
         // GEMM and `weigh` write the `seen` scores that the second GEMM reads.
@@ -148,12 +147,17 @@ impl Attention {
             clear(tiling.level, work.output, (rows, value_dim));
             (0..rows).for_each(|row| work.softmax.add(row).write(OnlineSoftmax::EMPTY));
             for keys in chunks(work.length, TILE_KEYS) {
-                let key = item.key.at(keys.start, 0).transposed();
+                let key_floats = item.key.floats(tiling.level, &keys)?;
+                let value_floats = item.value.floats(tiling.level, &keys)?;
+                let key = key_floats.matrix.transposed();
+                let is_gemv = gemv::suits(rows, head_dim, key.dtype(), key.row_stride);
                 let key_panels =
                     (!is_gemv).then(|| tiling.pack(work.keys, key, (head_dim, keys.len())));
-                let tile = self.load_values(item, work, keys, has_non_finite);
+                let tile = self.load_values(value_floats.matrix, work, keys, has_non_finite);
                 for band in chunks(rows, BAND_ROWS) {
-                    let seen = self.visible(item, (band.end - 1) / self.group, &tile.keys);
+                    let seen = self
+                        .visible(item, (band.end - 1) / self.group, &tile.keys)
+                        .end;
                     if seen == 0 {
                         continue;
                     }
@@ -193,10 +197,10 @@ impl Attention {
     }
 
     /// # Safety
-    /// `work` is the workspace of `item`, and `keys` are at most a tile, before its length.
+    /// `source` holds the values of `keys`, which are at most a tile.
     unsafe fn load_values(
         &self,
-        item: &Item,
+        source: Matrix,
         work: &Workspace,
         keys: Range<usize>,
         has_non_finite: bool,
@@ -204,9 +208,9 @@ impl Attention {
         let Self {
             tiling, value_dim, ..
         } = *self;
-        let (source, size) = (item.value.at(keys.start, 0), (keys.len(), value_dim));
+        let size = (keys.len(), value_dim);
         if !has_non_finite {
-            // SAFETY: the item has these keys' values, and `work.values` has room for a tile.
+            // SAFETY: `source` has `size`, and `work.values` has room for a tile.
             let values = unsafe { tiling.arrange(work.values, source, size, work.rows) };
             return Tile {
                 keys,
@@ -218,7 +222,7 @@ impl Attention {
         let dense =
             |floats: &mut [f32]| Ptr::new(floats.as_mut_ptr(), DType::F32).pitched(value_dim);
         let (mut finite, mut non_finite) = (vec![0f32; keys.len() * value_dim], Vec::new());
-        // SAFETY: the item has these keys' values, and `finite` is a new vector of their size.
+        // SAFETY: `source` has `size`, and `finite` is a new vector of that size.
         unsafe { transfer(tiling.level, dense(&mut finite), source, size) };
         for (key, value) in finite.chunks_exact_mut(value_dim).enumerate() {
             if value.iter().any(|x| !x.is_finite()) {
@@ -254,9 +258,13 @@ impl Attention {
         scores: &mut [f32],
     ) -> Result<()> {
         let (level, query, head) = (self.cpu.level, row / self.group, row % self.group);
-        let len = self.visible(item, query, &tile.keys);
+        let Range { start, end: len } = self.visible(item, query, &tile.keys);
         // Up to a whole vector, hidden keys get their weight of 0 along with the others.
         let (scores, hidden) = scores.split_at_mut(len.next_multiple_of(self.tiling.lanes));
+        if let Some(cap) = item.softcap {
+            soft_cap(level, scores, cap);
+        }
+        scores[..start].fill(HIDDEN);
         scores[len..].fill(HIDDEN);
         hidden.fill(0.0);
         if len == 0 {

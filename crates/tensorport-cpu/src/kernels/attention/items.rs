@@ -1,23 +1,57 @@
 //! Cutting a launch into items, for threads to share.
 
+use super::cached::Cached;
 use crate::cpu::Cpu;
 use crate::gemm::Tiling;
 use crate::kernels::operands::last;
 use crate::matrix::Matrix;
 use crate::memory::Ptr;
 use std::ops::Range;
-use tensorport_core::{DType, Launch, Operand};
+use tensorport_core::{DType, Launch, Op, Request};
 
 /// The most rows in an item, unless one query has more.
 const ITEM_ROWS: usize = 192;
 
+/// What an attention op asks for.
+#[derive(Clone, Copy)]
+pub(super) struct Variant {
+    mask: bool,
+    pub(super) causal: bool,
+    lengths: bool,
+    window: Option<usize>,
+    quantized: bool,
+}
+
+impl Variant {
+    fn of(op: &Op) -> Self {
+        let (mask, causal, lengths) = match *op {
+            Op::Attention {
+                mask,
+                causal,
+                lengths,
+            } => (mask, causal, lengths),
+            _ => (false, true, true),
+        };
+        let (window, quantized) = match *op {
+            Op::DecoderAttention {
+                window, quantized, ..
+            } => (window, quantized),
+            _ => (None, false),
+        };
+        Self {
+            mask,
+            causal,
+            lengths,
+            window,
+            quantized,
+        }
+    }
+}
+
 pub struct Attention {
     pub(super) cpu: Cpu,
     pub(super) tiling: Tiling,
-    /// Which inputs these are.
-    pub(super) mask: Option<usize>,
-    pub(super) lengths: Option<usize>,
-    pub(super) causal: bool,
+    pub(super) variant: Variant,
     pub(super) batch: usize,
     pub(super) key_heads: usize,
     /// How many heads share a key head.
@@ -30,17 +64,19 @@ pub struct Attention {
     pub(super) cycles: usize,
 }
 
-/// The operands of one item, from its first query on. Each matrix has a row for every query of the
-/// item, or for every key before `length`, and `out` belongs to this item alone.
+/// The operands of one item, from its first query on and from the first key that this one sees.
+/// Each matrix has a row for every query of the item, or for every key before `length`, and `out`
+/// belongs to this item alone.
 pub(super) struct Item {
     /// For the first head of the group, each with the stride to the next head.
     pub(super) query: (Matrix, isize),
     pub(super) mask: Option<(Matrix, isize)>,
-    pub(super) key: Matrix,
-    pub(super) value: Matrix,
+    pub(super) key: Cached,
+    pub(super) value: Cached,
     pub(super) out: Matrix,
     pub(super) queries: usize,
     pub(super) scale: f32,
+    pub(super) softcap: Option<f32>,
     /// How many keys are valid. Nothing beyond them is read.
     pub(super) length: usize,
     /// How many keys the first query sees under a causal mask.
@@ -48,12 +84,13 @@ pub(super) struct Item {
 }
 
 impl Attention {
-    pub fn new(cpu: Cpu, inputs: &[Operand], mask: bool, causal: bool, lengths: bool) -> Self {
+    pub fn new(cpu: Cpu, request: &Request) -> Self {
+        let (inputs, variant) = (&request.inputs, Variant::of(&request.op));
         let [batch, heads, queries, head_dim] = last(inputs[0].layout.shape(), 1);
         let [key_heads, keys, value_dim] = last(inputs[2].layout.shape(), 1);
         let group = heads / key_heads;
         let per_query = group
-            .saturating_mul(keys)
+            .saturating_mul(keys.min(variant.window.unwrap_or(keys)))
             .saturating_mul(head_dim + value_dim + 48)
             / 16;
         let threads = cpu
@@ -66,9 +103,7 @@ impl Attention {
         Self {
             tiling: Tiling::new(cpu.level, DType::F32),
             cpu,
-            mask: mask.then_some(3),
-            lengths: lengths.then_some(3 + usize::from(mask)),
-            causal,
+            variant,
             batch,
             key_heads,
             group,
@@ -95,33 +130,51 @@ impl Attention {
             let start = firsts[input].offset(entry as isize * per_entry + head as isize * per_head);
             (start.strided(down, across).at(row, 0), per_head)
         };
-        let length = self.lengths.map(|input| {
+        let length = self.variant.lengths.then(|| {
+            let input = inputs.len() - 1;
             let length = firsts[input].offset(entry as isize * inputs[input].layout.strides()[0]);
             // SAFETY: the lengths are an i32 for each batch entry, and `entry` is below `batch`.
             (unsafe { *length.cast::<i32>() }.max(0) as usize).min(self.keys)
         });
         let past = length.map_or(0, |length| length as isize - self.queries as isize);
+        let diagonal = past + first as isize + 1;
+        let skipped = self.window_start(diagonal);
+        let cached = |input: usize, dim| Cached {
+            rows: part(input, key_head, skipped).0,
+            scales: self.variant.quantized.then(|| {
+                let [groups] = last(inputs[input + 2].layout.shape(), 1);
+                (part(input + 2, key_head, skipped).0, groups)
+            }),
+            dim,
+        };
         let out = firsts[inputs.len()].pitched(self.key_heads * self.group * self.value_dim);
         Item {
             query: part(0, head, first),
-            mask: self.mask.map(|input| part(input, head, first)),
-            key: part(1, key_head, 0).0,
-            value: part(2, key_head, 0).0,
+            mask: self.variant.mask.then(|| part(3, head, first)),
+            key: cached(1, self.head_dim),
+            value: cached(2, self.value_dim),
             out: out.at(entry * self.queries + first, head * self.value_dim),
             queries: self.queries_per_item.min(self.queries - first),
             scale: launch.scalars()[0].get(),
-            length: length.unwrap_or(self.keys),
-            diagonal: past + first as isize + 1,
+            softcap: launch.scalars().get(1).map(|cap| cap.get()),
+            length: length.unwrap_or(self.keys) - skipped,
+            diagonal: diagonal - skipped as isize,
         }
     }
 
-    /// How many of `keys`, from their start, a query may see but for the mask.
-    pub(super) fn visible(&self, item: &Item, query: usize, keys: &Range<usize>) -> usize {
-        let end = if self.causal {
-            (item.diagonal + query as isize).max(0) as usize
-        } else {
-            keys.end
-        };
-        end.clamp(keys.start, keys.end) - keys.start
+    /// The first key of a query that sees the keys before `end`.
+    fn window_start(&self, end: isize) -> usize {
+        let window = self.variant.window.unwrap_or(usize::MAX);
+        (end.max(0) as usize).saturating_sub(window)
+    }
+
+    /// Which of `keys`, counted from their start, a query may see but for the mask.
+    pub(super) fn visible(&self, item: &Item, query: usize, keys: &Range<usize>) -> Range<usize> {
+        if !self.variant.causal {
+            return 0..keys.len();
+        }
+        let end = item.diagonal + query as isize;
+        let within = |key: usize| key.clamp(keys.start, keys.end) - keys.start;
+        within(self.window_start(end))..within(end.max(0) as usize)
     }
 }

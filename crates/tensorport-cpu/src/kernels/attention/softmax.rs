@@ -1,13 +1,20 @@
-//! The online softmax of one row, and the mask that comes before it.
+//! The online softmax of one row, and the soft cap and the mask that come before it.
 
 use crate::block::floats::{largest, sum};
 use crate::matrix::Matrix;
-use crate::simd::{Isa, Level, math::exp_normal, with_level};
+use crate::simd::{Isa, Level, math::exp_normal, math::tanh, with_level};
 use crate::transfer::Staged;
 use tensorport_core::{DType, Result};
 
 /// The score of a key that the row does not see.
 pub const HIDDEN: f32 = f32::NEG_INFINITY;
+
+pub fn soft_cap(level: Level, scores: &mut [f32], cap: f32) {
+    let inverse = cap.recip();
+    with_level!(level, simd => for score in scores {
+        *score = cap * tanh(simd, *score * inverse);
+    });
+}
 
 /// Applies a boolean or an additive mask. A hidden score is replaced, because it may be NaN.
 ///
