@@ -23,6 +23,7 @@ pages! {
     images: "docs/images.md",
     models: "docs/models.md",
     pytorch: "docs/pytorch.md",
+    quantization: "docs/quantization.md",
     tokenizers: "docs/tokenizers.md",
     wgpu: "docs/wgpu.md",
     writing_a_plugin: "docs/writing-a-plugin.md",

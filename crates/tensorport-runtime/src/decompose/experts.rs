@@ -66,7 +66,7 @@ fn by_tiles(
     format: Option<BlockFormat>,
 ) -> Result<Tensor> {
     let (n, k) = (weights.size_at(1), x.size_at(2));
-    by_slabs(0, x.size_at(0), n * k, |first, tiles| {
+    by_slabs(0, x.size_at(0), n.saturating_mul(k), |first, tiles| {
         let (x, experts) = (x.narrow(0, first, tiles)?, experts.narrow(0, first, tiles)?);
         by_slabs(2, n, tiles * k, |start, rows| {
             let slab = weights.narrow(1, start, rows)?.index_select(0, &experts)?;

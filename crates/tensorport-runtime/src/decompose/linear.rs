@@ -4,8 +4,8 @@ use super::dequantize::expanded;
 use super::slabs::by_slabs;
 use crate::linear_op::LinearOp;
 use crate::lower::run;
-use crate::{Activation, BlockFormat, Result, Scalar, Tensor};
-use tensorport_core::Op;
+use crate::{Activation, BlockFormat, DType, Layout, Result, Scalar, Tensor};
+use tensorport_core::{Op, Operand};
 
 /// Takes off one part at a time, so that a plugin's kernel can still do the rest.
 pub(super) fn linear(inputs: &[&Tensor], mut layer: LinearOp) -> Result<Tensor> {
@@ -21,14 +21,35 @@ pub(super) fn linear(inputs: &[&Tensor], mut layer: LinearOp) -> Result<Tensor> 
         (None, false) => x.matmul(&weight.t()?),
         (None, true) => x.matmul(&weight.t()?)?.add(last[0]),
         (Some(_), true) => apply(LinearOp::plain(layer.format), rest)?.add(last[0]),
-        (Some(format), false) => {
-            let (weight, k) = (weight.deferred_beside(inputs)?, x.size_at(1));
-            by_slabs(1, weight.size_at(0), k, |start, rows| {
-                let slab = expanded(&weight.narrow(0, start, rows)?, format, k, x.dtype())?;
-                x.linear(&slab, None)
-            })
-        }
+        (Some(format), false) => quantized(x, &weight.deferred_beside(inputs)?, format),
     }
+}
+
+fn quantized(x: &Tensor, weight: &Tensor, format: BlockFormat) -> Result<Tensor> {
+    let (n, k, dtype) = (weight.size_at(0), x.size_at(1), x.dtype());
+    let times = |slab: &Tensor| x.linear(&expanded(slab, format, k, dtype)?, None);
+    if expands_whole(weight, format, k, dtype)? {
+        return times(weight);
+    }
+    by_slabs(1, n, k, |start, rows| {
+        times(&weight.narrow(0, start, rows)?)
+    })
+}
+
+/// A device's own kernel needs no memory but its output, and a weight stays packed only while it
+/// is read whole.
+fn expands_whole(weight: &Tensor, format: BlockFormat, k: usize, dtype: DType) -> Result<bool> {
+    const MOST_BYTES: usize = 512 << 20;
+    let floats = Layout::dense(&[weight.size_at(0), k])?;
+    if dtype.bytes_for(floats.numel()) > MOST_BYTES {
+        return Ok(false);
+    }
+    let (inputs, outputs) = ([(DType::U8, &weight.layout)], [Operand::new(dtype, floats)]);
+    let op = Op::Dequantize(format);
+    let prepared = weight
+        .device()
+        .prepare(&op, inputs.into_iter(), &outputs, None)?;
+    Ok(prepared.kernel.is_ok())
 }
 
 pub(super) fn gated(

@@ -2,11 +2,13 @@
 
 use crate::lower::update;
 use crate::size::resized;
-use crate::{Result, Tensor};
+use crate::{Error, Result, Tensor};
 use tensorport_core::Op;
 
 /// The most weights in a slab of more than one item.
 const SLAB: usize = 1 << 21;
+/// More slabs than any model's layer has. A broadcast weight could have endless ones.
+const MOST_SLABS: usize = 1 << 15;
 
 /// Joins along `axis` what `piece(start, length)` gives for each slab of `count` items, each of
 /// which has so many `weights`.
@@ -19,6 +21,14 @@ pub(super) fn by_slabs(
     let length = (SLAB / weights.max(1)).max(1);
     if count <= length || weights == 0 {
         return piece(0, count);
+    }
+    if count.saturating_mul(weights) / SLAB > MOST_SLABS {
+        let reason = format!("it would expand more than {MOST_SLABS} slabs of {SLAB} weights");
+        return Err(Error::invalid_shape(
+            "decomposition",
+            &[count, weights],
+            reason,
+        ));
     }
     let place = |joined: Tensor, start: usize, piece: Tensor| {
         let end = start + piece.size_at(axis);

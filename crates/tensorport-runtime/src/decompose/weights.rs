@@ -1,6 +1,5 @@
 //! The rules on the operands of the ops whose weights may be quantised.
 
-use super::operands::are;
 use crate::linear_op::LinearOp;
 use crate::tensor::DTypes;
 use crate::{BlockFormat, DType, Tensor};
@@ -47,4 +46,12 @@ pub(super) fn reads_weights(op: &Op, inputs: &[&Tensor], out: &[usize], dtype: D
             }
             _ => false,
         }
+}
+
+/// Whether `shapes` are those of the optional operands whose flag is set, in order.
+pub(super) fn are<const N: usize>(shapes: &[&[usize]], optional: [(bool, &[usize]); N]) -> bool {
+    shapes
+        .iter()
+        .copied()
+        .eq(optional.into_iter().filter(|it| it.0).map(|it| it.1))
 }

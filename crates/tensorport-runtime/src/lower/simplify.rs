@@ -18,9 +18,12 @@ impl Call<'_> {
             return Ok(None);
         }
         if !self.inputs.iter().all(|input| input.layout.is_dense()) {
-            return self
-                .run_with(self.device, Tensor::dense, target.take())
-                .map(Some);
+            // A plan keeps the copy of a constant, unless broadcasting would make that larger.
+            let dense = |input: &Tensor| match input.layout.may_overlap() {
+                true => input.deferred_beside(self.inputs)?.dense(),
+                false => input.dense(),
+            };
+            return self.run_with(self.device, dense, target.take()).map(Some);
         }
         Ok(self.widened(target)?.map(|result| [result].into()))
     }

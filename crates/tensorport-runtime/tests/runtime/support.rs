@@ -1,5 +1,6 @@
 //! Devices made for tests.
 
+use crate::one_op::Composite;
 use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -29,9 +30,19 @@ pub fn buffer_id(tensor: &Tensor) -> usize {
 
 /// A device that behaves as a GPU does: it reports bad indices late, and records launches.
 pub fn gpu_like(accepts: fn(&Request) -> bool) -> Device {
+    double(accepts, |_| false)
+}
+
+/// A [`gpu_like`] device that also has kernels for these composites.
+pub fn with_composites(composites: fn(&Request) -> bool) -> Device {
+    double(|_| true, composites)
+}
+
+fn double(accepts: fn(&Request) -> bool, composites: fn(&Request) -> bool) -> Device {
     let backend = GpuLike {
         inner: plain().backend().clone(),
         accepts,
+        composites,
         allocations: 0.into(),
         shortages: Arc::default(),
     };
@@ -75,6 +86,7 @@ fn find_scratch(shortages: &AtomicUsize) -> Result<()> {
 pub struct GpuLike {
     inner: Arc<dyn Backend>,
     accepts: fn(&Request) -> bool,
+    composites: fn(&Request) -> bool,
     allocations: AtomicUsize,
     shortages: Arc<AtomicUsize>,
 }
@@ -101,12 +113,18 @@ unsafe impl Backend for GpuLike {
     }
 
     fn prepare(&self, request: &Request) -> Result<Offer> {
-        Ok(match self.inner.prepare(request)? {
-            Offer::Kernel(kernel) if (self.accepts)(request) => {
-                Offer::kernel(Late(kernel, self.inner.clone(), self.shortages.clone()))
+        let kernel = match self.inner.prepare(request)? {
+            Offer::Kernel(kernel) if (self.accepts)(request) => kernel,
+            Offer::Declined(_) if (self.composites)(request) => {
+                Arc::new(Composite(self.inner.clone()))
             }
-            _ => Offer::decline("the test says so"),
-        })
+            _ => return Ok(Offer::decline("the test says so")),
+        };
+        Ok(Offer::kernel(Late(
+            kernel,
+            self.inner.clone(),
+            self.shortages.clone(),
+        )))
     }
 
     unsafe fn record(
