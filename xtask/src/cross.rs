@@ -13,7 +13,8 @@ const TARGETS: [&str; 3] = ["aarch64-apple-darwin", "x86_64-pc-windows-msvc", WA
 /// The others build C code, for which a cross compiler would be needed.
 const NATIVE_CRATES: &str =
     "--workspace --exclude xtask --exclude tensorport-cli --exclude tensorport-models";
-const BROWSER_CRATES: &str = "--package tensorport --features wgpu-30";
+const BROWSER_CRATES: &str =
+    "--package tensorport --package tensorport-gguf --features tensorport/wgpu-30";
 
 pub fn run(args: &[String]) -> Result<()> {
     let mut targets: Vec<&str> = args.iter().map(String::as_str).collect();

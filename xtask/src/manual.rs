@@ -19,6 +19,7 @@ pages! {
     embeddings: "docs/embeddings.md",
     frameworks: "docs/frameworks.md",
     generation: "docs/generation.md",
+    gguf: "docs/gguf.md",
     graphs: "docs/graphs.md",
     images: "docs/images.md",
     models: "docs/models.md",

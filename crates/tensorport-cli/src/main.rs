@@ -8,6 +8,7 @@ mod devices;
 mod embed;
 mod generate;
 mod input;
+mod inspect;
 mod language;
 mod lines;
 mod options;
@@ -47,6 +48,8 @@ enum Command {
     Quantize(quantize::Args),
     /// Measure how well a language model predicts a text
     Perplexity(perplexity::Args),
+    /// List what a model holds, the memory that it needs, and whether it can run here
+    Inspect(inspect::Args),
     /// Check that every op gives the right result on a device
     Check(check::Args),
     /// Time ops and models on a device
@@ -74,6 +77,7 @@ fn main() -> ExitCode {
         Command::Classify(args) => classify::run(args, json),
         Command::Quantize(args) => quantize::run(args, json),
         Command::Perplexity(args) => perplexity::run(args, json),
+        Command::Inspect(args) => inspect::run(args, json),
         Command::Check(args) => check::run(args, json),
         Command::Bench(args) => bench::run(args, json),
     };

@@ -3,6 +3,7 @@
 
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
+use tensorport_gguf::{Gguf, Writer};
 use tensorport_models::{BertConfig, LlamaConfig, ModelFiles, ResNetConfig, Weights};
 use tensorport_ndarray as _;
 use tensorport_runtime::safetensors::Reader;
@@ -24,6 +25,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         .position(|&byte| byte == 0)
         .unwrap_or(bytes.len());
     load_tensors(&[&(header as u64).to_le_bytes(), bytes].concat(), &device);
+    load_gguf(bytes, &device);
 
     let files = ModelFiles::bytes([
         ("config.json", bytes),
@@ -40,6 +42,35 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 fn round_trip<T: FromStr + Display + Debug + PartialEq>(text: &str) {
     if let Ok(value) = text.parse::<T>() {
         assert_eq!(value.to_string().parse().ok(), Some(value));
+    }
+}
+
+/// The input is every part of a split model too. What is read must survive being written again.
+fn load_gguf(file: &[u8], device: &Device) {
+    let files = ModelFiles::bytes([("input.gguf", file)]);
+    drop((
+        LlamaConfig::read(&files),
+        Weights::open(&files, DType::F32, device),
+    ));
+    let Ok(gguf) = Gguf::from_parts("input-00001-of-00002.gguf", |_| Some(file)) else {
+        return;
+    };
+    for info in gguf.tensors() {
+        if let Ok(Ok(tensor)) = gguf.data(info.name()).map(|data| data.load(device)) {
+            assert_eq!(tensor.to_bytes().unwrap().len(), info.bytes());
+        }
+    }
+    // A file without tensors may claim any alignment, and padding to that would be slow.
+    if gguf.get::<u16>("general.alignment").is_ok() {
+        let mut writer = Writer::new(Vec::new(), gguf.metadata(), gguf.tensors()).unwrap();
+        for info in gguf.tensors() {
+            writer.write(&vec![0; info.bytes()]).unwrap();
+        }
+        let copy = writer.finish().unwrap();
+        assert_eq!(
+            Gguf::from_bytes("copy", &copy).unwrap().tensors(),
+            gguf.tensors()
+        );
     }
 }
 

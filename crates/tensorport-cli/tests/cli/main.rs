@@ -7,6 +7,7 @@ mod commands;
 mod embed;
 mod generate;
 mod hub;
+mod inspect;
 mod perplexity;
 mod quantize;
 mod support;

@@ -27,7 +27,7 @@ impl Catalog {
 
     /// The models that count when no tag or file is named: none, beside a checkpoint of another kind.
     pub(super) fn by_default(names: &[impl AsRef<str>]) -> Self {
-        let is_checkpoint = |name: &str| name.ends_with(".safetensors");
+        let is_checkpoint = |name: &str| name.ends_with(".safetensors") || name == "modules.json";
         match names.iter().map(AsRef::as_ref).any(is_checkpoint) {
             true => Self(BTreeSet::new()),
             false => Self::new(names),

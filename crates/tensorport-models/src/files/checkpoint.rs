@@ -124,6 +124,15 @@ impl<'a> Checkpoint<'a> {
         })
     }
 
+    /// The weight of this name, which must have this shape and hold floats or blocks.
+    pub(super) fn checked_entry<'s>(&'s self, name: &'s str, shape: &[usize]) -> Result<Entry<'s>> {
+        let entry = self.entry(name)?;
+        let dtype = entry.format.map_or(entry.data.dtype(), |_| DType::F32);
+        check(name, (&entry.shape, dtype), shape)
+            .map_err(|it| Error::file(entry.data.path(), it))?;
+        Ok(entry)
+    }
+
     pub(super) fn names(&self) -> Vec<String> {
         match &self.format {
             Format::Safetensors { shards, .. } => shards.iter().flat_map(Reader::names).collect(),
@@ -140,6 +149,31 @@ impl<'a> Checkpoint<'a> {
         let declared = config.as_ref().map(precision::declared).transpose()?;
         let own = declared.flatten().or_else(|| first_float(shards.first()?));
         Ok(precision::on_device(own.unwrap_or(DType::F32), device))
+    }
+}
+
+impl ModelFiles<'_> {
+    /// The files that hold the model's weights, after downloading them if need be. Those in memory
+    /// are given by name.
+    pub fn weight_paths(&self) -> Result<Vec<PathBuf>> {
+        Ok(match Checkpoint::open(self)?.format {
+            Format::Safetensors { shards, .. } => {
+                shards.iter().map(|it| it.path().into()).collect()
+            }
+            Format::Gguf(gguf) => gguf.paths().map(Into::into).collect(),
+        })
+    }
+}
+
+pub(super) fn check(name: &str, found: (&[usize], DType), shape: &[usize]) -> Result<(), String> {
+    match found {
+        (found, _) if found != shape => Err(format!(
+            "the weight `{name}` has shape {found:?}, but the config needs {shape:?}"
+        )),
+        (_, dtype) if !dtype.is_float() => Err(format!(
+            "the weight `{name}` is {dtype}; quantised weights are not supported, except in GGUF"
+        )),
+        _ => Ok(()),
     }
 }
 

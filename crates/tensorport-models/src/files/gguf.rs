@@ -1,42 +1,15 @@
 //! A model that is one GGUF file, or the parts of one.
 
 use super::catalog::Catalog;
+use super::opened::Opened;
 use super::{Config, Location, ModelFiles, names_in};
 use crate::{Error, Result};
-use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use tensorport_gguf::{Gguf, Value};
 
 /// No setting is a longer array, and JSON takes far more memory than GGUF.
 const LONGEST_SETTING: usize = 1 << 14;
-
-/// The opened model, which clones of the files share.
-#[derive(Clone)]
-pub(super) enum Opened<'a> {
-    /// It is opened at once, since a cell for borrowed bytes would make `'a` invariant.
-    InMemory(Result<Option<Arc<Gguf<'a>>>>),
-    OnDisk(Arc<OnceLock<Arc<Gguf<'static>>>>),
-}
-
-impl<'a> Opened<'a> {
-    pub(super) fn new(location: &Location<'a>) -> Self {
-        match location {
-            Location::Bytes(files) => Self::InMemory(open_bytes(files)),
-            _ => Self::OnDisk(Arc::default()),
-        }
-    }
-}
-
-fn open_bytes<'a>(files: &BTreeMap<&str, &'a [u8]>) -> Result<Option<Arc<Gguf<'a>>>> {
-    let catalog = Catalog::by_default(&Vec::from_iter(files.keys()));
-    let Some(name) = catalog.only().map_err(Error::input)? else {
-        return Ok(None);
-    };
-    let find = |part: &Path| files.iter().find(|it| Path::new(it.0) == part);
-    let gguf = Gguf::from_parts(name, |part| find(part).map(|it| *it.1))?;
-    Ok(Some(gguf.into()))
-}
 
 impl<'a> ModelFiles<'a> {
     /// One GGUF file, or any part of a split model. The files beside it are no part of the model.

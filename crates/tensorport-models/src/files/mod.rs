@@ -7,6 +7,7 @@ mod gguf;
 #[cfg(feature = "download")]
 mod hub;
 mod matrix;
+mod opened;
 mod precision;
 mod text;
 mod weights;
@@ -22,7 +23,7 @@ pub use text::text_reader;
 pub use weights::Weights;
 
 use crate::{Error, Result};
-use gguf::Opened;
+use opened::Opened;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -70,7 +71,10 @@ impl<'a> ModelFiles<'a> {
 
     fn new(source: Location<'a>) -> Self {
         Self {
-            gguf: Opened::new(&source),
+            gguf: match &source {
+                Location::Bytes(files) => Opened::in_memory(files),
+                _ => Opened::not_yet(),
+            },
             source,
             prefix: String::new(),
         }

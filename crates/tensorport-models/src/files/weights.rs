@@ -1,6 +1,6 @@
 //! A model's tensors by name, each checked and brought to the device when it is asked for.
 
-use super::checkpoint::{Checkpoint, Entry};
+use super::checkpoint::{Checkpoint, Entry, check};
 use super::{Matrix, ModelFiles, Precision};
 use crate::{Error, Result};
 use std::collections::{BTreeMap, BTreeSet};
@@ -237,7 +237,7 @@ impl<'a> Weights<'a> {
     /// The checked entry of a weight, if the weights are in files.
     fn entry<'s>(&'s self, name: &'s str, shape: &[usize]) -> Result<Option<Entry<'s>>> {
         match &*self.store {
-            Store::Files(checkpoint) => checked_entry(checkpoint, name, shape).map(Some),
+            Store::Files(checkpoint) => checkpoint.checked_entry(name, shape).map(Some),
             _ => Ok(None),
         }
     }
@@ -253,7 +253,7 @@ impl<'a> Weights<'a> {
         let missing = format!("the weight `{name}` is missing");
         let whole = match &*self.store {
             Store::Files(checkpoint) => {
-                let entry = checked_entry(checkpoint, name, shape)?;
+                let entry = checkpoint.checked_entry(name, shape)?;
                 return Ok(entry.load_with(&self.device, convert)?);
             }
             Store::Tensors(tensors) => {
@@ -290,29 +290,6 @@ fn expect_float(dtype: DType) -> Result<()> {
         false => Err(Error::input(format!(
             "a model runs in f16, bf16, f32 or f64, not {dtype}"
         ))),
-    }
-}
-
-fn checked_entry<'a>(
-    checkpoint: &'a Checkpoint<'_>,
-    name: &'a str,
-    shape: &[usize],
-) -> Result<Entry<'a>> {
-    let entry = checkpoint.entry(name)?;
-    let dtype = entry.format.map_or(entry.data.dtype(), |_| DType::F32);
-    check(name, (&entry.shape, dtype), shape).map_err(|it| Error::file(entry.data.path(), it))?;
-    Ok(entry)
-}
-
-fn check(name: &str, found: (&[usize], DType), shape: &[usize]) -> Result<(), String> {
-    match found {
-        (found, _) if found != shape => Err(format!(
-            "the weight `{name}` has shape {found:?}, but the config needs {shape:?}"
-        )),
-        (_, dtype) if !dtype.is_float() => Err(format!(
-            "the weight `{name}` is {dtype}; quantised weights are not supported, except in GGUF"
-        )),
-        _ => Ok(()),
     }
 }
 

@@ -11,7 +11,7 @@ mod store;
 pub use config::LlamaConfig;
 pub use options::LoadOptions;
 
-use crate::{Decoder, DecoderSpec, Result, Weights};
+use crate::{Decoder, DecoderSpec, MemoryNeeds, Placement, Result, Weights};
 use network::Network;
 use std::ops::Deref;
 use store::Store;
@@ -51,10 +51,8 @@ impl Llama {
         weights: &Weights<'_>,
         options: &LoadOptions,
     ) -> Result<Self> {
-        let store = Store::new(config, weights);
-        store.check()?;
-        let placement = options.place(store)?;
-        let network = Network::load(store, &placement)?;
+        let (_, placement) = Self::plan(config, weights, options)?;
+        let network = Network::load(Store::new(config, weights), &placement)?;
         let spec = DecoderSpec {
             vocabulary: config.sizes.vocabulary,
             context: config.sizes.context,
@@ -67,6 +65,18 @@ impl Llama {
             layers: placement.layers,
         };
         Decoder::new(network, spec).map(Self)
+    }
+
+    /// Checks the weights' names and shapes, and says what memory they need and where they would go.
+    /// It loads none of them.
+    pub fn plan(
+        config: &LlamaConfig,
+        weights: &Weights<'_>,
+        options: &LoadOptions,
+    ) -> Result<(MemoryNeeds, Placement)> {
+        let store = Store::new(config, weights);
+        store.check()?;
+        options.place(store)
     }
 }
 

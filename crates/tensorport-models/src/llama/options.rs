@@ -52,7 +52,7 @@ impl LoadOptions {
         Self { overflow, ..self }
     }
 
-    pub(super) fn place(&self, store: Store<'_>) -> Result<Placement> {
+    pub(super) fn place(&self, store: Store<'_>) -> Result<(MemoryNeeds, Placement)> {
         let device = store.weights.device();
         let overflow = match &self.overflow {
             Some(devices) => devices.clone(),
@@ -60,7 +60,9 @@ impl LoadOptions {
             // A program need not link the CPU's plugin.
             None => Vec::from_iter(Device::open("cpu")),
         };
-        Placement::fit(&self.needs(store), device, &overflow)
+        let needs = self.needs(store);
+        let placement = Placement::fit(&needs, device, &overflow)?;
+        Ok((needs, placement))
     }
 
     fn needs(&self, store: Store<'_>) -> MemoryNeeds {

@@ -9,6 +9,7 @@ mod embedding;
 mod faults;
 mod files;
 mod generation;
+mod gguf_files;
 mod hub;
 mod images;
 mod memory;

@@ -43,6 +43,20 @@ const DTYPES: [(DType, Dtype); 13] = [
     (DType::F64, Dtype::F64),
 ];
 
+/// What a header says of one tensor, which may be of a dtype that cannot be loaded.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Entry {
+    /// Its name.
+    pub name: String,
+    /// The format's name for its dtype, such as `BF16` or `F8_E4M3`.
+    pub dtype: String,
+    /// Its shape.
+    pub shape: Vec<usize>,
+    /// The size of its data.
+    pub bytes: usize,
+}
+
 /// A checked file whose tensors are read one at a time, so that loading needs little host memory.
 ///
 /// ```
@@ -101,6 +115,30 @@ impl<'a> Reader<'a> {
     /// The tensors' names, in the order of their data.
     pub fn names(&self) -> Vec<String> {
         self.header.offset_keys()
+    }
+
+    /// What the header says of each tensor, in the order of their data.
+    pub fn entries(&self) -> Vec<Entry> {
+        let entry = |name: String| {
+            let info = self.header.info(&name)?;
+            Some(Entry {
+                dtype: info.dtype.to_string(),
+                shape: info.shape.clone(),
+                bytes: info.data_offsets.1 - info.data_offsets.0,
+                name,
+            })
+        };
+        self.names().into_iter().filter_map(entry).collect()
+    }
+
+    /// The texts under the header's `__metadata__`.
+    pub fn metadata(&self) -> BTreeMap<String, String> {
+        self.header
+            .metadata()
+            .clone()
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     /// Whether a tensor has this name.

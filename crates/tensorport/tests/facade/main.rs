@@ -5,6 +5,7 @@ mod across_devices;
 mod chaos;
 mod compiled_equals_eager;
 mod limits;
+mod mapping;
 mod packing;
 mod scratch;
 mod threads;

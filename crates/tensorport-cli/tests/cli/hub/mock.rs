@@ -61,6 +61,11 @@ pub struct Hub {
 
 impl Hub {
     pub fn start(dialect: Dialect) -> Self {
+        Self::serving(dialect, FILES.clone())
+    }
+
+    /// A hub whose two commits have these files.
+    pub fn serving(dialect: Dialect, files: [Files; 2]) -> Self {
         let state = Arc::new(Mutex::new(State {
             main: 0,
             tamper: Box::new(|_, reply| reply),
@@ -68,7 +73,7 @@ impl Hub {
         let shared = state.clone();
         let server = Server::start(move |request| {
             let mut state = shared.lock().unwrap();
-            let reply = answer(dialect, state.main, request);
+            let reply = answer(dialect, &files, state.main, request);
             (state.tamper)(request, reply)
         });
         Self {
@@ -107,9 +112,16 @@ impl Hub {
         self.tamper(|_, reply| reply);
     }
 
-    /// `embed` of the model, with none of this machine's settings for downloads.
+    /// `embed` of the model.
     pub fn embed(&self, words: &str) -> Command {
-        let mut command = tensorport(&format!("embed --model a/b {words}"));
+        let mut command = self.command(&format!("embed --model a/b {words}"));
+        command.arg(TEXT);
+        command
+    }
+
+    /// The binary, with none of this machine's settings for downloads.
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = tensorport(words);
         for (name, _) in std::env::vars_os() {
             let upper = name.to_string_lossy().to_uppercase();
             let words = ["HF_", "HUGGING", "TRANSFORMERS_", "XDG_CACHE", "_PROXY"];
@@ -118,7 +130,6 @@ impl Hub {
             }
         }
         command
-            .arg(TEXT)
             .env("HF_ENDPOINT", &self.server.url)
             .env("HF_HOME", self.home.path());
         command
@@ -178,7 +189,7 @@ pub fn etag(name: &str, bytes: &[u8]) -> String {
     hash.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-fn answer(dialect: Dialect, main: usize, request: &Request) -> Reply {
+fn answer(dialect: Dialect, files: &[Files; 2], main: usize, request: &Request) -> Reply {
     let missing = |code, commit: Option<&str>| match (dialect.explains, commit) {
         (false, _) => Reply::new(404),
         (true, None) => Reply::new(404).header("x-error-code", code),
@@ -196,7 +207,7 @@ fn answer(dialect: Dialect, main: usize, request: &Request) -> Reply {
             .strip_suffix("?recursive=true")
             .and_then(find)
             .filter(|_| dialect.lists);
-        return index.map_or(Reply::new(404), |index| listing(&FILES[index]));
+        return index.map_or(Reply::new(404), |index| listing(&files[index]));
     }
     let Some(rest) = request.path.strip_prefix("/a/b/resolve/") else {
         return missing("RepoNotFound", None);
@@ -206,7 +217,7 @@ fn answer(dialect: Dialect, main: usize, request: &Request) -> Reply {
         return missing("RevisionNotFound", None);
     };
     let name = &*percent_decode_str(name).decode_utf8().unwrap();
-    let Some(bytes) = FILES[index].get(name) else {
+    let Some(bytes) = files[index].get(name) else {
         return missing("EntryNotFound", Some(COMMITS[index]));
     };
     let reply = match request.header("range") {

@@ -7,6 +7,7 @@ mod mock;
 mod model;
 mod revisions;
 mod server;
+mod tags;
 mod transfers;
 
 use crate::support::{embed, succeeds};

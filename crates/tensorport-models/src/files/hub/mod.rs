@@ -14,7 +14,8 @@ mod transfer;
 
 pub(super) use repository::Repository;
 
-use super::{Location, ModelFiles, Opened};
+use super::opened::Opened;
+use super::{Location, ModelFiles};
 use crate::{Error, Result};
 use std::sync::Arc;
 
@@ -45,7 +46,7 @@ impl ModelFiles<'_> {
     /// Chooses a branch, a tag, a commit or a pull request such as `refs/pr/1`, in place of `main`.
     pub fn revision(mut self, revision: &str) -> Result<Self> {
         self.repository()?.choose(revision)?;
-        self.gguf = Opened::new(&self.source);
+        self.gguf = Opened::not_yet();
         Ok(self)
     }
 
@@ -68,7 +69,7 @@ impl ModelFiles<'_> {
         load: impl FnOnce(&Self) -> Result<T, E>,
     ) -> Result<T, E> {
         let latest = self.repository()?.pin_latest()?;
-        self.gguf = Opened::new(&self.source);
+        self.gguf = Opened::not_yet();
         let loaded = load(&self)?;
         self.repository()?.adopt(&latest)?;
         Ok(loaded)
