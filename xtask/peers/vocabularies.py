@@ -10,6 +10,7 @@ pre-tokenizer instead of its own, and with `--gemma`, a SentencePiece file is gi
 import argparse
 import ctypes
 import json
+import logging
 import random
 import subprocess
 import sys
@@ -106,6 +107,7 @@ def main() -> None:
     parser.add_argument("--gemma", action="store_true")
     parser.add_argument("files", type=Path, nargs="+")
     args = parser.parse_args()
+    logging.getLogger("llama-cpp-python").setLevel(logging.CRITICAL)
     total = 0
     for source in args.files:
         with tempfile.TemporaryDirectory() as folder:

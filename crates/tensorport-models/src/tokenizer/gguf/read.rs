@@ -2,7 +2,9 @@
 
 use super::keys::{self, BYTE, CONTROL, NORMAL, UNKNOWN, USER_DEFINED};
 use super::pre::PreTokenizer;
-use super::special::{END_OR_TAG, END_ROLES, END_SPELLINGS, PHI3_NAMES, PHI3_UNSTRIPPED};
+use super::special::{
+    END_OR_TAG, END_ROLES, END_SPELLINGS, INFILL_SPELLINGS, PHI3_NAMES, PHI3_UNSTRIPPED,
+};
 use crate::Result;
 use crate::tokenizer::added::AddedTokens;
 use crate::tokenizer::bpe::Bpe;
@@ -162,7 +164,8 @@ where
 
 fn token_types(gguf: &Gguf<'_>, tokens: &TokenList) -> Result<Vec<i32>> {
     let mut types = per_token(gguf, keys::TYPES, tokens, NORMAL)?;
-    for id in END_SPELLINGS.iter().filter_map(|it| tokens.id(it)) {
+    let controls = END_SPELLINGS.iter().chain(&INFILL_SPELLINGS);
+    for id in controls.filter_map(|it| tokens.id(it)) {
         types[id as usize] = CONTROL;
     }
     if let Some(id) = tokens

@@ -32,6 +32,14 @@ pub(super) const END_SPELLINGS: [&str; 26] = [
     "<|file_sep|>",
 ];
 
+/// The other tokens that are control tokens whatever the file says.
+#[rustfmt::skip]
+pub(super) const INFILL_SPELLINGS: [&str; 9] = [
+    "<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>",
+    "<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>",
+    "▁<PRE>", "▁<SUF>", "▁<MID>",
+];
+
 /// Llama 2's end token. It is an HTML tag to Gemma and Qwen, so it ends only as a control token.
 pub(super) const END_OR_TAG: &str = "</s>";
 

@@ -44,7 +44,7 @@ fn pieces_merge_by_their_scores_and_fall_back_to_bytes() {
     assert_eq!(file.split("ab</s> c"), "<s>|▁|ab|</s>|▁|▁|c");
     assert_eq!(file.split(""), "<s>");
 
-    let mut scores = vec![-1.0f32; file.tokens.len()];
+    let mut scores = vec![-1.0f32; file.tokens.len() + 2];
     (scores[259], scores[260]) = (0.5, 2.0);
     let gemma = (file.set("tokenizer.ggml.scores", scores))
         .with(["  ", "\n\n"], USER_DEFINED)
