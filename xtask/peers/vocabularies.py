@@ -24,7 +24,20 @@ import llama_cpp
 FRAGMENTS = [
     *" \t\n\r\x0b\x0c\x00\x04\x1c\x7f\x85\u00a0\u2003\u2028\u3000\u200b\u200d\ufeff\ufffd▁Ġ",
     *"aAzZ059.,!?'\"/\\<>|$+=^~`_-éÉßİǅяЯΩ中あア한ก١²Ⅷ½€©—…。🙂🦙𝒜\u0301\u093f\ufe0f\ue000",
-    *["  ", "    ", " " * 37, "\r\n", "\n\n", "\n" * 33, "\t\t", "'s", "'RE", "'Ll", "1234567", "3.14"],
+    *[
+        "  ",
+        "    ",
+        " " * 37,
+        "\r\n",
+        "\n\n",
+        "\n" * 33,
+        "\t\t",
+        "'s",
+        "'RE",
+        "'Ll",
+        "1234567",
+        "3.14",
+    ],
     *["the", " quick", "Hello", " WORLD", "camelCase", "приВет", " Việt", "naïve", "नमस्ते", "مرحبا"],
     *["<s>", "<0x41>", "<table>", "</td>", "http://a.b/c", "fn main() {", "=" * 70, "a" * 100],
 ]
@@ -34,7 +47,9 @@ TAG = "</s>"
 def rewrite(source: Path, target: Path, pre: str | None, gemma: bool) -> None:
     """Writes the vocabulary of `source` with the changes that the flags ask for."""
     fields = gguf.GGUFReader(source).fields
-    keys = {name: field.contents() for name, field in fields.items() if not name.startswith("GGUF.")}
+    keys = {
+        name: field.contents() for name, field in fields.items() if not name.startswith("GGUF.")
+    }
     if pre:
         keys["tokenizer.ggml.pre"] = pre
     if gemma:

@@ -7,7 +7,9 @@ use anyhow::Result;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use tensorport::Device;
-use tensorport_models::{Conversation, FinishReason, GenerateOptions, Generation, LanguageModel};
+use tensorport_models::{
+    Conversation, FinishReason, GenerateOptions, Generation, LanguageModel, LoadOptions,
+};
 
 #[derive(clap::Args)]
 pub struct ModelOptions {
@@ -24,14 +26,51 @@ pub struct ModelOptions {
     /// Hold the context to this many tokens [default: the model's own limit]
     #[arg(long, value_name = "N")]
     context: Option<NonZeroUsize>,
+
+    /// How the key-value cache is stored
+    #[arg(long, value_enum, default_value_t = Cache::Float)]
+    cache: Cache,
+
+    /// The most memory to use on the device, such as 6GiB or 500MB
+    #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_size::parse_size(text))]
+    memory_limit: Option<u64>,
+
+    /// The devices that take, in turn, the layers that do not fit, or `none` [default: cpu]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    overflow: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Cache {
+    /// In the model's dtype
+    Float,
+    /// In 8 bits, with a scale for every 32 values
+    #[value(name = "q8_0")]
+    Q8_0,
 }
 
 impl ModelOptions {
     /// The model, and the device that was asked for.
     pub fn load(&self) -> Result<(LanguageModel, Device)> {
         let device = self.placement.device.open()?;
+        if let Some(bytes) = self.memory_limit {
+            device.set_memory_limit(bytes.try_into().ok());
+        }
+        let mut options = LoadOptions::new().quantized_cache(self.cache == Cache::Q8_0);
+        if let Some(tokens) = self.context {
+            options = options.context(tokens.get());
+        }
+        if let Some(names) = &self.overflow {
+            let devices = names.iter().filter(|it| *it != "none").map(Device::open);
+            options = options.overflow_to(devices.collect::<Result<Vec<_>, _>>()?);
+        }
         let model = self.hub.load(&self.model, |files| {
-            Ok(LanguageModel::load(files, self.placement.dtype, &device)?)
+            Ok(LanguageModel::load_with(
+                files,
+                self.placement.dtype,
+                &device,
+                &options,
+            )?)
         })?;
         Ok((model, device))
     }

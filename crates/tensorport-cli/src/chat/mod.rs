@@ -23,6 +23,9 @@ const HELP: &str = "\
 /help         Show this
 Ctrl-C stops an answer. A line that ends in \\ goes on in the next.";
 
+/// A model may repeat itself without end, and in a script nobody is there to stop it.
+const LONGEST_UNWATCHED_ANSWER: usize = 4096;
+
 /// Whether Ctrl-C was pressed since the answer began.
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -71,9 +74,14 @@ struct Chat<'a> {
 }
 
 pub fn run(mut args: Args, json: bool) -> Result<()> {
-    args.decoding.max_tokens.get_or_insert(usize::MAX);
-    let options = args.decoding.options()?;
     let mut input = Input::open(args.history)?;
+    let longest = if input.is_terminal() {
+        usize::MAX
+    } else {
+        LONGEST_UNWATCHED_ANSWER
+    };
+    args.decoding.max_tokens.get_or_insert(longest);
+    let options = args.decoding.options()?;
     let (model, device) = args.model.load()?;
     let template = model.chat_template();
     let mut chat = Chat {

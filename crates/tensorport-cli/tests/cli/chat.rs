@@ -35,7 +35,7 @@ fn a_turn_reuses_the_cache_and_clear_keeps_only_the_system_message() {
         counts(&output, "cached_tokens"),
     );
     assert_eq!(cached[..2], [0, prompts[0] + 2]);
-    assert_eq!(prompts[2..], [prompts[0], prompts[1] + 1]);
+    assert_eq!(prompts[2..], [prompts[0], prompts[1] + 2]);
     assert_eq!(output["answers"][2]["text"], output["answers"][0]["text"]);
 }
 

@@ -4,8 +4,8 @@ use crate::{Error, Result};
 
 /// How long a generation may be, and how its tokens are chosen.
 ///
-/// Whatever is not set here follows the model's `generation_config.json`, and what that leaves
-/// out is as in transformers.
+/// Whatever is not set here follows the model's `generation_config.json`, or a GGUF file's keys,
+/// and what those leave out is as in transformers.
 ///
 /// ```
 /// use tensorport_models::GenerateOptions;
@@ -124,7 +124,7 @@ impl GenerateOptions {
         }
     }
 
-    /// Takes nothing from the model's `generation_config.json` but its end tokens.
+    /// Takes nothing from the model's settings but its end tokens.
     pub fn ignore_generation_config(self, ignore: bool) -> Self {
         Self {
             ignore_generation_config: ignore,

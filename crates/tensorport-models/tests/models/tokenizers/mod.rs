@@ -31,15 +31,18 @@ fn files(base: &str, changes: &Value) -> Map<String, Value> {
     files
 }
 
-fn load(base: &str, changes: &Value) -> Result<Tokenizer> {
-    let bytes = |name: &str, file| match file {
+fn file_bytes(name: &str, file: Value) -> Vec<u8> {
+    match file {
         Value::String(text) if name.ends_with(".model") => BASE64_STANDARD.decode(text).unwrap(),
         Value::String(text) => text.into(),
         json => json.to_string().into(),
-    };
+    }
+}
+
+fn load(base: &str, changes: &Value) -> Result<Tokenizer> {
     let files: Vec<_> = files(base, changes)
         .into_iter()
-        .map(|(name, file)| (bytes(&name, file), name))
+        .map(|(name, file)| (file_bytes(&name, file), name))
         .collect();
     Tokenizer::load(&ModelFiles::bytes(
         files.iter().map(|(bytes, name)| (&**name, &**bytes)),

@@ -3,6 +3,7 @@
 mod generation;
 mod llama_cpp;
 mod reading;
+mod writing;
 
 use std::collections::BTreeMap;
 use tensorport_gguf::{Strings, Value, Writer};
