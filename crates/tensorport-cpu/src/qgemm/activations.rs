@@ -34,11 +34,14 @@ impl Run {
             0.0
         };
         let (mut codes, mut halves) = ([0i8; RUN], [0i32; 2]);
+        let mut integers = [0i32; RUN];
         for at in 0..RUN {
-            codes[at] = simd.fma(x[at], factor, ROUNDER).to_bits() as i8;
+            let rounded = simd.fma(x[at], factor, ROUNDER).to_bits();
+            integers[at] = rounded.wrapping_sub(ROUNDER.to_bits()) as i32;
+            codes[at] = integers[at] as i8;
         }
-        for (sum, half) in halves.iter_mut().zip(codes.as_chunks::<{ RUN / 2 }>().0) {
-            *sum = half.iter().map(|&code| i32::from(code)).sum();
+        for (sum, half) in halves.iter_mut().zip(integers.as_chunks::<{ RUN / 2 }>().0) {
+            *sum = half.iter().fold(0, |sum, &code| sum.wrapping_add(code));
         }
         let sums = match group {
             RUN => [halves[0] + halves[1], 0],

@@ -14,7 +14,7 @@ use bytemuck::{Zeroable, cast};
 use tensorport_core::{BlockFormat, quant::BlockLayout};
 
 /// How many bytes ahead of its use GEMV prefetches a panel.
-const PREFETCH_DISTANCE: usize = 2048;
+const PREFETCH_DISTANCE: usize = 768;
 
 /// The kernels of one format at one level.
 pub trait Macrokernel: Send + Sync {
@@ -114,7 +114,7 @@ impl<D: Dot, const FORMAT: usize> Specialized<D, FORMAT> {
                     block,
                     #[inline(always)]
                     |index, group| {
-                        let ahead = block.wrapping_add(PREFETCH_DISTANCE + index * share);
+                        let ahead = block.wrapping_add(Self::BLOCK_BYTES + PREFETCH_DISTANCE + index * share);
                         for line in 0..share.div_ceil(CACHE_LINE) {
                             prefetch::<true>(ahead.wrapping_add(line * CACHE_LINE));
                         }
