@@ -6,8 +6,7 @@ use std::{cell::RefCell, ops::Range, ptr::NonNull};
 use tensorport_core::{Buffer, DType, Element, Error, HostBytes, Result};
 
 pub const CACHE_LINE: usize = 64;
-#[cfg(target_os = "linux")]
-const HUGE_PAGE: usize = 2 << 20;
+pub const HUGE_PAGE: usize = 2 << 20;
 /// A buffer of this size gives its pages back to the system when it is freed.
 #[cfg(target_os = "linux")]
 const RETURNED_BYTES: usize = 64 << 10;
@@ -26,13 +25,13 @@ unsafe impl Send for Allocation {}
 unsafe impl Sync for Allocation {}
 
 impl Allocation {
-    fn new(bytes: usize) -> Result<Self> {
+    fn new(bytes: usize, alignment: usize) -> Result<Self> {
         let exhausted = || Error::out_of_memory(NAME, bytes);
         // A system that overcommits would grant this, and kill the process when it is touched.
         if total_memory().is_some_and(|total| bytes as u64 > total) {
             return Err(exhausted());
         }
-        let layout = Layout::from_size_align(bytes.max(1), CACHE_LINE).map_err(|_| exhausted())?;
+        let layout = Layout::from_size_align(bytes.max(1), alignment).map_err(|_| exhausted())?;
         // SAFETY: the size is not zero.
         let start = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or_else(exhausted)?;
         let allocation = Self { start, layout };
@@ -101,8 +100,19 @@ pub fn allocate(dtype: DType, len: usize) -> Result<Buffer> {
     Ok(Buffer::new(
         dtype,
         len,
-        Pages::Owned(Allocation::new(dtype.bytes_for(len))?),
+        Pages::Owned(Allocation::new(dtype.bytes_for(len), CACHE_LINE)?),
     ))
+}
+
+/// Bytes that start on a huge page if they can fill one, so that few small pages are left over.
+pub fn allocate_weight(bytes: usize) -> Result<Buffer> {
+    let alignment = if bytes < HUGE_PAGE {
+        CACHE_LINE
+    } else {
+        HUGE_PAGE
+    };
+    let pages = Pages::Owned(Allocation::new(bytes, alignment)?);
+    Ok(Buffer::new(DType::U8, bytes, pages))
 }
 
 /// Kernels take views at any offset, so they need no more than the alignment of an element.
@@ -144,7 +154,7 @@ impl Scratch {
             .flatten();
         let allocation = match spare.filter(|spare| spare.layout.size() >= bytes) {
             Some(spare) => spare,
-            None => Allocation::new(bytes)?,
+            None => Allocation::new(bytes, CACHE_LINE)?,
         };
         Ok(Self {
             ptr: Ptr::new(allocation.start.as_ptr(), dtype),

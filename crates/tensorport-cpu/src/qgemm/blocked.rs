@@ -3,7 +3,7 @@
 //! The rows of x are taken an m block at a time. Threads first share the rounding of that block to
 //! 8 bits, and then the weights' panels, so k is never split among them.
 
-use super::activations::{RUN, Run};
+use super::activations::{RUN, Run, round};
 use super::macrokernel::{Macrokernel, macrokernel};
 use super::{
     tiles::tiles,
@@ -126,14 +126,22 @@ impl MBlock<'_> {
         cpu.threads.run(tiles.len(), cycles, &|items| {
             for tile in &tiles[items] {
                 for row in tile.clone() {
-                    let (to, height) = (self.runs_from(tile.start).wrapping_add(row - tile.start), tile.len());
+                    let (to, height) = (
+                        self.runs_from(tile.start).wrapping_add(row - tile.start),
+                        tile.len(),
+                    );
                     // SAFETY: the row has so many runs, and its places in the tile are this item's.
                     unsafe {
-                        let x = Staged::load(level, (self.operands.x)(row), DType::F32, (1, runs * RUN))?;
-                        let x = x.matrix.start.slice::<f32>(runs * RUN).as_chunks().0;
-                        with_level!(level, simd => for (at, x) in x.iter().enumerate() {
-                            to.add(at * height).write(Run::new(simd, x, arithmetic.group, arithmetic.zero));
+                        let x = Staged::load(
+                            level,
+                            (self.operands.x)(row),
+                            DType::F32,
+                            (1, runs * RUN),
+                        )?;
+                        let (x, store) = (x.matrix.start.slice(runs * RUN), |at: usize, run| {
+                            to.add(at * height).write(run)
                         });
+                        with_level!(level, simd => round(simd, x, arithmetic, store));
                     }
                 }
             }

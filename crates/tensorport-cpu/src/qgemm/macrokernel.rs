@@ -13,7 +13,7 @@ use crate::{matrix::Matrix, memory::CACHE_LINE};
 use bytemuck::{Zeroable, cast};
 use tensorport_core::{BlockFormat, quant::BlockLayout};
 
-/// How many bytes ahead of its use GEMV prefetches a panel.
+/// GEMV prefetches this many bytes ahead, and a block more, since a block is read out of order.
 const PREFETCH_DISTANCE: usize = 768;
 
 /// The kernels of one format at one level.
@@ -27,6 +27,7 @@ pub trait Macrokernel: Send + Sync {
     unsafe fn multiply(&self, x: &[Run], rows: usize, panel: *const u8, out: Matrix);
 }
 
+/// There is none for a format that this file does not know, or for big-endian words.
 pub fn macrokernel(level: Level, format: BlockFormat) -> Option<Box<dyn Macrokernel>> {
     fn of<D: Dot>(dot: D, index: usize) -> Option<Box<dyn Macrokernel>> {
         macro_rules! among {
@@ -40,7 +41,7 @@ pub fn macrokernel(level: Level, format: BlockFormat) -> Option<Box<dyn Macroker
         among!(0 1 2 3 4 5 6 7 8 9 10 11 12)
     }
     let index = BlockFormat::ALL.iter().position(|&it| it == format)?;
-    for_dot!(level, dot => of(dot, index))
+    for_dot!(level, dot => of(dot, index)).filter(|_| cfg!(target_endian = "little"))
 }
 
 #[derive(Clone, Copy)]
@@ -114,7 +115,8 @@ impl<D: Dot, const FORMAT: usize> Specialized<D, FORMAT> {
                     block,
                     #[inline(always)]
                     |index, group| {
-                        let ahead = block.wrapping_add(Self::BLOCK_BYTES + PREFETCH_DISTANCE + index * share);
+                        let ahead = block
+                            .wrapping_add(Self::BLOCK_BYTES + PREFETCH_DISTANCE + index * share);
                         for line in 0..share.div_ceil(CACHE_LINE) {
                             prefetch::<true>(ahead.wrapping_add(line * CACHE_LINE));
                         }

@@ -2,13 +2,10 @@
 
 use super::microkernel::VECTORS;
 use super::panels::{Panel, Units};
-use crate::memory::{Ptr, allocate, release};
+use crate::memory::{HUGE_PAGE, Ptr, allocate_weight, release};
 use crate::{axes::chunks, cpu::Cpu, gemm::Tiling};
 use std::sync::LazyLock;
 use tensorport_core::{BlockFormat, Buffer, DType, Launch, Layout, Region, Request, Result};
-
-/// Packing hands out about a huge page at a time.
-const SLAB_BYTES: usize = 2 << 20;
 
 /// Some matrices of `n` rows. Each is packed into whole panels.
 pub struct Weight {
@@ -98,15 +95,15 @@ impl Weight {
     /// `buffer` holds the plain weight.
     pub unsafe fn pack(&self, cpu: &Cpu, buffer: &Buffer) -> Result<Buffer> {
         let (panels, bytes) = (self.count() * self.panels(), self.panel.bytes());
-        let packed = allocate(DType::U8, panels * bytes)?;
+        let packed = allocate_weight(panels * bytes)?;
         let to = Ptr::start_of(&packed)?;
         let plain = Bound {
             weight: self,
             start: Ptr::start_of(buffer)?,
             is_packed: false,
         };
-        let slabs = Vec::from_iter(chunks(panels, SLAB_BYTES.div_ceil(bytes)));
-        cpu.threads.run(slabs.len(), SLAB_BYTES, &|items| {
+        let slabs = Vec::from_iter(chunks(panels, HUGE_PAGE.div_ceil(bytes)));
+        cpu.threads.run(slabs.len(), HUGE_PAGE, &|items| {
             for slab in &slabs[items] {
                 for at in slab.clone() {
                     let (matrix, index) = (at / self.panels(), at % self.panels());

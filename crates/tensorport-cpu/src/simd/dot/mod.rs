@@ -70,10 +70,12 @@ impl Dot for Portable {
 
     #[inline]
     fn dot(self, sums: Words<Self>, codes: Words<Self>, x: Words<Self>) -> Words<Self> {
-        let (mut sums, codes, x): ([i32; 4], [i8; 16], [i8; 16]) =
-            (cast(sums), cast(codes), cast(x));
-        for at in 0..16 {
-            sums[at / 4] += i32::from(codes[at]) * i32::from(x[at]);
+        let [mut sums, codes, x]: [[i32; 4]; 3] = cast([sums, codes, x]);
+        for shift in [0, 8, 16, 24] {
+            for lane in 0..4 {
+                let product = (codes[lane] << shift >> 24) * (x[lane] << shift >> 24);
+                sums[lane] = sums[lane].wrapping_add(product);
+            }
         }
         cast(sums)
     }
