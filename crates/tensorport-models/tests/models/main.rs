@@ -6,6 +6,7 @@ mod authoring;
 mod chat;
 mod decoding;
 mod embedding;
+mod families;
 mod faults;
 mod files;
 mod generation;
