@@ -1,7 +1,6 @@
 """Check each family of decoders against transformers and llama.cpp, on tiny seeded models.
 
-    cargo build --release --workspace --bin tensorport --example logits
-    python families.py --programs target/release --llama-source DIR --llama-programs DIR [CASE...]
+    cargo xtask families --llama-source DIR --llama-programs DIR [--device NAME] [CASE...]
 
 A prompt and then single steps pass every sliding window and every rope's trained context. Our
 logits from the folder are compared with transformers', and those from the converter's GGUF files
@@ -14,7 +13,6 @@ import contextlib
 import io
 import json
 import logging
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -28,6 +26,7 @@ import tokenizers
 import torch
 import transformers
 from family_cases import CASES, VOCABULARY, Case, Json
+from programs import output_of, run
 
 PROMPT = 20
 TOKENS = [(index * index * 7 + index * 3 + 1) % VOCABULARY for index in range(44)]
@@ -53,15 +52,8 @@ def seeded(name: str, shape: list[int], gain: float = 1.0) -> Any:
     return uniform * np.float32(0.3) + np.float32(gain * name.endswith("weight"))
 
 
-def output_of(*command: object) -> str:
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise RuntimeError(done.stderr.strip()[-600:])
-    return done.stdout
-
-
-def logits_of(*command: object) -> Logits:
-    return np.array([json.loads(line) for line in output_of(*command, *STEPS).splitlines()])
+def logits_of(*command: str | Path) -> Logits:
+    return np.array([json.loads(line) for line in output_of([*command, *STEPS]).splitlines()])
 
 
 def save_tokenizer(folder: Path) -> None:
@@ -109,7 +101,7 @@ class LlamaCpp:
         includes = [f"-I{source}/include", f"-I{source}/ggml/include"]
         library = [f"-L{programs}", f"-Wl,-rpath,{programs}", "-lllama"]
         program = Path(__file__).with_name("llama_logits.c")
-        output_of("cc", program, "-o", scratch / "llama_logits", *includes, *library)
+        run(["cc", program, "-o", scratch / "llama_logits", *includes, *library])
         return LlamaCpp(programs, scratch / "llama_logits")
 
     def convert(self, case: Case, folder: Path) -> Path:
@@ -129,14 +121,15 @@ class LlamaCpp:
 
     def quantize(self, file: Path, kind: str) -> Path:
         quantized = file.with_stem(kind)
-        output_of(self.programs / "llama-quantize", "--pure", file, quantized, kind, 1)
+        run([self.programs / "llama-quantize", "--pure", file, quantized, kind, "1"])
         return quantized
 
     def fixture(self, file: Path) -> Json:
         """Seeds the file's weights by their own names, so that a test needs no converter."""
         import gguf
 
-        reader, tensors = gguf.GGUFReader(file, "r+"), {}
+        reader = gguf.GGUFReader(file, "r+")
+        tensors: Json = {}
         for tensor in reader.tensors:
             if tensor.name.startswith("rope_"):
                 tensors[tensor.name] = {"values": tensor.data.tolist()}
@@ -163,7 +156,7 @@ def kept(logits: Logits) -> list[list[float]]:
 def differences(
     case: Case, folder: Path, exact: Logits, peer: LlamaCpp, args: argparse.Namespace
 ) -> Iterator[tuple[str, float]]:
-    ours = [args.programs / "examples/logits", args.device]
+    ours = [args.program, args.device]
     yield "folder", abs(logits_of(*ours, folder) - exact).max()
     shared = slice(max(0, case.agrees_beyond + 1 - PROMPT), None)
     if case.converts:
@@ -173,7 +166,7 @@ def differences(
             yield file.stem, error.max() if file == whole else typical(error)
     if case.exports:
         file = folder / "ours.gguf"
-        output_of(args.programs / "tensorport", "quantize", folder, file, "--type", "Q8_0")
+        run([args.tensorport, "quantize", folder, file, "--type", "Q8_0"])
         yield "our Q8_0", typical(abs(logits_of(peer.logits, file) - exact)[shared])
 
 
@@ -186,7 +179,8 @@ def typical(error: Logits) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}")
-    parser.add_argument("--programs", type=Path, required=True, help="Cargo's output folder")
+    parser.add_argument("--tensorport", type=Path, required=True, help="the binary")
+    parser.add_argument("--program", type=Path, required=True, help="the `logits` example")
     parser.add_argument("--llama-source", type=Path, required=True)
     parser.add_argument("--llama-programs", type=Path, required=True, help="with libllama")
     parser.add_argument("--device", default="cpu")
@@ -195,7 +189,8 @@ def main() -> None:
     transformers.logging.disable_progress_bar()
     logging.disable(logging.WARNING)
 
-    passed, cases = True, {}
+    passed = True
+    cases: Json = {}
     with tempfile.TemporaryDirectory() as scratch:
         peer = LlamaCpp.build(args.llama_source, args.llama_programs.resolve(), Path(scratch))
         for name in args.cases or CASES:

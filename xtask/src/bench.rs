@@ -50,6 +50,17 @@ pub fn agree(args: &[String]) -> Result<()> {
     shell::run(script("agree.py")?.args(args))
 }
 
+/// Compares each family of decoders with transformers and llama.cpp.
+pub fn families(args: &[String]) -> Result<()> {
+    let program = shell::example("logits")?;
+    shell::run(
+        script("families.py")?
+            .arg("--program")
+            .arg(program)
+            .args(args),
+    )
+}
+
 /// Compares `perplexity` and `quantize` with llama.cpp's programs.
 pub fn perplexity(args: &[String]) -> Result<()> {
     shell::run(script("perplexity.py")?.args(args))

@@ -46,6 +46,11 @@ const TASKS: &[(&str, Task, &str)] = &[
         cross::run,
         "type-check the libraries for macOS, Windows and the browser",
     ),
+    (
+        "families",
+        bench::families,
+        "compare each family of decoders with transformers and llama.cpp",
+    ),
     ("fuzz", fuzz::run, "fuzz the parsers"),
     (
         "kernels",

@@ -15,6 +15,7 @@ pages! {
     chat: "docs/chat.md",
     compile: "docs/compile.md",
     conformance: "docs/conformance.md",
+    decoders: "docs/decoders.md",
     downloads: "docs/downloads.md",
     embeddings: "docs/embeddings.md",
     frameworks: "docs/frameworks.md",

@@ -1,6 +1,6 @@
 //! Reading a decoder's settings from GGUF's metadata.
 
-use super::{Experts, LlamaConfig, Sizes, Window, experts_used, is_every};
+use super::description::{Experts, LlamaConfig, Sizes, Window, experts_used, is_every};
 use crate::decoder::{YARN_TURNS, yarn_attention_factor};
 use crate::files::Config;
 use crate::layers::Activation;
@@ -219,9 +219,11 @@ impl Reader<'_> {
     }
 
     fn layers_without_rope(&self, sizes: Sizes) -> Result<BTreeSet<usize>> {
+        if self.family != Family::SmolLm3 {
+            return Ok(BTreeSet::new());
+        }
         let key = self.key("attention.rope_pattern");
         match self.metadata.get::<Vec<bool>>(&key)? {
-            _ if self.family != Family::SmolLm3 => Ok(BTreeSet::new()),
             Some(list) => sizes.layers_listed(self.metadata, &key, &list, false),
             None => Ok(sizes.layers_where(|layer| is_every(4, layer))),
         }

@@ -1,7 +1,7 @@
 //! Reading a decoder's `config.json` as transformers does.
 
 use super::defaults::defaults;
-use super::{Biases, Experts, LlamaConfig, Sizes, Window, experts_used, is_every};
+use super::description::{Biases, Experts, LlamaConfig, Sizes, Window, experts_used, is_every};
 use crate::files::Config;
 use crate::layers::Activation;
 use crate::llama::family::Family;
@@ -120,6 +120,9 @@ impl Reader {
     /// The rope, and that of the sliding layers if they have their own.
     fn ropes(&self, sizes: Sizes) -> Result<(Rope, Option<Rope>)> {
         let (json, head_size, context) = (&self.json, sizes.head_size, sizes.context);
+        if !head_size.is_multiple_of(2) {
+            return Err(json.error("head_dim", format!("is {head_size}, and must be even")));
+        }
         let from =
             |sections: &[&str], theta| Rope::read_from(json, sections, theta, head_size, context);
         let (rope, sliding) = match self.family {
