@@ -1,6 +1,7 @@
 //! One decoder for Llama and the families like it, which a config describes.
 
 mod config;
+#[cfg(feature = "text")]
 mod export;
 mod family;
 mod network;

@@ -1,7 +1,8 @@
 //! GGUF as a model's files: its settings and its weights.
 
 use crate::support::cpu;
-use tensorport::{BlockFormat, DType, Device, f16};
+use tensorport::{BlockFormat, DType, DeviceOptions, f16};
+use tensorport_conformance::open_or_skip;
 use tensorport_gguf::{Strings, TensorInfo, TensorType, Value, Writer};
 use tensorport_models::{Error, Matrix, ModelFiles, Precision, Weights};
 
@@ -90,11 +91,15 @@ fn a_weight_comes_quantised_or_as_floats_on_any_device() {
         let error = weights.matrix("q", &[1024, 544]).unwrap_err().to_string();
         assert!(error.contains("`q` has shape [1024, 512]"), "{error}");
 
-        let other = Device::open("ndarray").unwrap();
-        let Ok(Matrix::Quantized(matrix)) = weights.on(&other).matrix("q", &SHAPE) else {
-            panic!("it was dequantised");
-        };
-        assert_eq!((matrix.shape(), matrix.device()), (&SHAPE[..], &other));
+        let open = |name| open_or_skip(name, &DeviceOptions::new());
+        for other in ["ndarray", "wgpu", "cuda"].into_iter().filter_map(open) {
+            let Ok(Matrix::Quantized(matrix)) = weights.on(&other).matrix("q", &SHAPE) else {
+                panic!("it was dequantised");
+            };
+            assert_eq!((matrix.shape(), matrix.device()), (&SHAPE[..], &other));
+            let floats = matrix.to_device(&cpu()).unwrap().dequantize(DType::F32);
+            assert!(floats.unwrap().to_vec::<f32>().unwrap() == expected);
+        }
     }
 }
 
