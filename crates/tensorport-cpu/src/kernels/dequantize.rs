@@ -61,7 +61,7 @@ impl Kernel for Dequantize {
     }
 
     fn packing(&self, input: usize) -> Option<&'static str> {
-        self.table.packing(input)
+        (input == self.table.input).then_some(self.table.packing)
     }
 }
 

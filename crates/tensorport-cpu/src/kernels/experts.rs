@@ -126,8 +126,7 @@ pub struct QuantizedExperts(QGemm);
 
 impl QuantizedExperts {
     pub fn new(cpu: Cpu, request: &Request, format: BlockFormat) -> Option<Self> {
-        let weights = Weight::new(&cpu, format, request, WEIGHTS)?;
-        QGemm::new(cpu, format, vec![weights]).map(Self)
+        QGemm::new(cpu, format, request, WEIGHTS..WEIGHTS + 1).map(Self)
     }
 }
 
@@ -152,15 +151,16 @@ impl Kernel for QuantizedExperts {
     }
 
     fn packing(&self, input: usize) -> Option<&'static str> {
-        self.0.weights[0].packing(input)
+        Some(self.0.weight(input)?.packing)
     }
 
-    unsafe fn pack(&self, _input: usize, buffer: &Buffer) -> Result<Option<Buffer>> {
-        // SAFETY: `buffer` suits the weights, which are the only input with a packed form.
-        unsafe { self.0.weights[0].pack(&self.0.cpu, buffer) }.map(Some)
+    unsafe fn pack(&self, input: usize, buffer: &Buffer) -> Result<Option<Buffer>> {
+        // SAFETY: `buffer` suits this input.
+        let pack = |weight: &Weight| unsafe { weight.pack(&self.0.cpu, buffer) };
+        self.0.weight(input).map(pack).transpose()
     }
 
-    fn packed_regions(&self, _input: usize) -> Result<Vec<Region>> {
-        self.0.weights[0].regions()
+    fn packed_regions(&self, input: usize) -> Result<Vec<Region>> {
+        self.0.weight(input).map_or(Ok(Vec::new()), Weight::regions)
     }
 }

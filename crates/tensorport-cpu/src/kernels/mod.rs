@@ -131,7 +131,7 @@ pub fn prepare(cpu: Cpu, request: &Request) -> Result<Offer> {
 
 fn on_dense_blocks(kernel: Option<impl Kernel>) -> Offer {
     kernel.map_or_else(
-        || Offer::decline("a block's bytes lie apart"),
+        || Offer::decline("it reads only dense little-endian blocks"),
         Offer::kernel,
     )
 }

@@ -29,10 +29,8 @@ impl QuantizedLinear {
             Op::GatedLinear { activation, .. } => (1..3, false, Some(activation), false),
             _ => return None,
         };
-        let weights = inputs.map(|input| Weight::new(&cpu, format, request, input));
-        let weights = weights.collect::<Option<_>>()?;
         Some(Self {
-            gemm: QGemm::new(cpu, format, weights)?,
+            gemm: QGemm::new(cpu, format, request, inputs)?,
             bias: bias.then_some(2),
             residual: residual.then_some(2 + usize::from(bias)),
             activation,
@@ -85,15 +83,18 @@ impl Kernel for QuantizedLinear {
     }
 
     fn packing(&self, input: usize) -> Option<&'static str> {
-        self.gemm.weights.iter().find_map(|it| it.packing(input))
+        Some(self.gemm.weight(input)?.packing)
     }
 
     unsafe fn pack(&self, input: usize, buffer: &Buffer) -> Result<Option<Buffer>> {
-        // SAFETY: `buffer` suits this input, which is a weight since it has a packed form.
-        unsafe { self.gemm.weights[input - 1].pack(&self.gemm.cpu, buffer) }.map(Some)
+        // SAFETY: `buffer` suits this input.
+        let pack = |weight: &Weight| unsafe { weight.pack(&self.gemm.cpu, buffer) };
+        self.gemm.weight(input).map(pack).transpose()
     }
 
     fn packed_regions(&self, input: usize) -> Result<Vec<Region>> {
-        self.gemm.weights[input - 1].regions()
+        self.gemm
+            .weight(input)
+            .map_or(Ok(Vec::new()), Weight::regions)
     }
 }

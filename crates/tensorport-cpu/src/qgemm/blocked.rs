@@ -5,15 +5,13 @@
 
 use super::activations::{RUN, Run, round};
 use super::macrokernel::{Macrokernel, macrokernel};
-use super::{
-    tiles::tiles,
-    weight::{Bound, Weight},
-};
+use super::tiles::{TILE_ROWS, tiles};
+use super::weight::{Bound, Weight};
 use crate::memory::{Ptr, Scratch};
 use crate::{axes::chunks, cpu::Cpu, matrix::Matrix, simd::with_level, transfer::Staged};
 use smallvec::SmallVec;
 use std::ops::Range;
-use tensorport_core::{BlockFormat, DType, Launch, Result};
+use tensorport_core::{BlockFormat, DType, Launch, Request, Result};
 
 /// The size of an m block once it is rounded. Every panel reads all of it, from L2 or L3.
 const M_BLOCK_BYTES: usize = 1 << 20;
@@ -42,20 +40,33 @@ pub struct Operands<'a> {
 /// A plan for multiplying one x with one or more weights of one shape.
 pub struct QGemm {
     pub cpu: Cpu,
-    pub weights: Vec<Weight>,
+    weights: Vec<Weight>,
     kernel: Box<dyn Macrokernel>,
     /// The runs in a row of x.
     runs: usize,
 }
 
 impl QGemm {
-    pub fn new(cpu: Cpu, format: BlockFormat, weights: Vec<Weight>) -> Option<Self> {
+    /// The weights are these inputs of `request`.
+    pub fn new(
+        cpu: Cpu,
+        format: BlockFormat,
+        request: &Request,
+        inputs: Range<usize>,
+    ) -> Option<Self> {
+        let weights = inputs.map(|input| Weight::new(&cpu, format, request, input));
+        let weights: Vec<_> = weights.collect::<Option<_>>()?;
         Some(Self {
             kernel: macrokernel(cpu.level, format)?,
             runs: weights.first()?.panel().blocks * format.layout().len / RUN,
             cpu,
             weights,
         })
+    }
+
+    /// The weight that is this input, if one is.
+    pub fn weight(&self, input: usize) -> Option<&Weight> {
+        self.weights.iter().find(|weight| weight.input == input)
     }
 
     /// # Safety
@@ -66,7 +77,7 @@ impl QGemm {
         let m = operands.segments.last().map_or(0, |last| last.rows.end);
         let row_bytes = self.runs * size_of::<Run>();
         let blocks = (m * row_bytes).div_ceil(M_BLOCK_BYTES).max(1);
-        let m_block = m.div_ceil(blocks).next_multiple_of(4);
+        let m_block = m.div_ceil(blocks).next_multiple_of(TILE_ROWS);
         let rounded = Scratch::new(DType::U8, m_block * row_bytes)?;
         for rows in chunks(m, m_block) {
             let within = |it: &Segment| Segment {
@@ -111,42 +122,35 @@ impl MBlock<'_> {
     /// # Safety
     /// As for [`QGemm::run`], and `rounded` has room for the rows.
     unsafe fn round(&self) -> Result<()> {
-        let QGemm {
-            ref cpu,
-            ref kernel,
-            runs,
-            ..
-        } = *self.gemm;
-        let (level, arithmetic) = (cpu.level, kernel.arithmetic());
         let tiles = self.segments.iter().flat_map(|Segment { rows, .. }| {
             tiles(rows.len()).map(|tile| rows.start + tile.start..rows.start + tile.end)
         });
         let tiles: SmallVec<[_; 8]> = tiles.collect();
-        let cycles = self.rows.len() * runs * RUN / tiles.len();
-        cpu.threads.run(tiles.len(), cycles, &|items| {
-            for tile in &tiles[items] {
-                for row in tile.clone() {
-                    let (to, height) = (
-                        self.runs_from(tile.start).wrapping_add(row - tile.start),
-                        tile.len(),
-                    );
-                    // SAFETY: the row has so many runs, and its places in the tile are this item's.
-                    unsafe {
-                        let x = Staged::load(
-                            level,
-                            (self.operands.x)(row),
-                            DType::F32,
-                            (1, runs * RUN),
-                        )?;
-                        let (x, store) = (x.matrix.start.slice(runs * RUN), |at: usize, run| {
-                            to.add(at * height).write(run)
-                        });
-                        with_level!(level, simd => round(simd, x, arithmetic, store));
-                    }
-                }
+        let cycles = self.rows.len() * self.gemm.runs * RUN / tiles.len();
+        // SAFETY: each tile is within the block, and belongs to one item.
+        let task = |items: Range<usize>| {
+            tiles[items]
+                .iter()
+                .try_for_each(|tile| unsafe { self.round_tile(tile) })
+        };
+        self.gemm.cpu.threads.run(tiles.len(), cycles, &task)
+    }
+
+    /// # Safety
+    /// As for [`round`](Self::round), and no other thread has this tile.
+    unsafe fn round_tile(&self, tile: &Range<usize>) -> Result<()> {
+        let (level, arithmetic) = (self.gemm.cpu.level, self.gemm.kernel.arithmetic());
+        let (to, height, k) = (self.runs_from(tile.start), tile.len(), self.gemm.runs * RUN);
+        for (index, row) in tile.clone().enumerate() {
+            // SAFETY: the row holds `k` activations, and the tile has a place for each of its runs.
+            unsafe {
+                let x = Staged::load(level, (self.operands.x)(row), DType::F32, (1, k))?;
+                let store = |at: usize, run| to.add(at * height + index).write(run);
+                let x = x.matrix.start.slice(k);
+                with_level!(level, simd => round(simd, x, arithmetic, store));
             }
-            Ok(())
-        })
+        }
+        Ok(())
     }
 
     /// # Safety

@@ -27,7 +27,8 @@ pub struct Arithmetic {
     pub group: usize,
     /// What decoding adds to each code, to suit the instruction.
     pub zero: i32,
-    /// How many steps a sum can take before it must be widened. With 1, codes are i8s.
+    /// How many steps a sum can take before it must be widened. With 1, codes are i8s and
+    /// `zero` is 0.
     pub chain: usize,
     pub has_min: bool,
 }
@@ -41,15 +42,14 @@ impl Arithmetic {
             Meaning::Table(table) => bounds(table),
             _ => (-128, 127),
         };
-        let steps = layout.group / WORD;
         // Each step adds two products to an i16.
         let room = (i16::MAX as i32 / (2 * 127 * (most - least))) as usize;
-        let (zero, chain) = match room {
-            _ if D::UNSIGNED => (-least, steps),
-            _ if !D::SUMS_PAIRS => (if room < 2 { 0 } else { -least }, steps),
-            0 | 1 => (0, 1),
-            _ if room < steps => (-least, 1 << room.ilog2()),
-            _ => (-least, steps),
+        let (steps, is_wide) = (layout.group / WORD, room < 2);
+        let zero = if is_wide && !D::UNSIGNED { 0 } else { -least };
+        let chain = match room {
+            _ if !D::SUMS_PAIRS || room >= steps => steps,
+            _ if is_wide => 1,
+            _ => 1 << room.ilog2(),
         };
         Self {
             group: layout.group,
@@ -108,29 +108,25 @@ pub fn accumulate<D: Dot, G: Group<D>, const ROWS: usize>(
     sums: &mut [[Floats<D>; VECTORS]; ROWS],
 ) {
     let simd = dot.simd();
-    let corrections = |row: usize| simd.splat_u32s(x[row].corrections[part] as u32);
     let mut partials = [[Words::<D>::zeroed(); VECTORS]; ROWS];
-    if !D::SUMS_PAIRS {
-        for row in 0..ROWS {
-            partials[row] = [corrections(row); VECTORS];
-        }
-    }
     let mut totals = partials;
     unrolled!(step < G::STEPS => {
         let codes = [weights.codes(step, 0), weights.codes(step, 1)];
         for row in 0..ROWS {
+            let correction = simd.splat_u32s(x[row].corrections[part] as u32);
             let x = simd.splat_u32s(x[row].codes[part * G::STEPS + step]);
             for vector in 0..VECTORS {
                 let (partial, total) = (&mut partials[row][vector], &mut totals[row][vector]);
-                *partial = match G::CHAIN {
-                    1 => dot.signed_dot(*partial, codes[vector], x),
-                    _ => dot.dot(*partial, codes[vector], x),
-                };
                 if !D::SUMS_PAIRS {
-                    *total = *partial;
-                } else if (step + 1).is_multiple_of(G::CHAIN) {
-                    *total = dot.widen(if step < G::CHAIN && G::CHAIN > 1 { corrections(row) } else { *total }, *partial);
-                    *partial = Zeroable::zeroed();
+                    *total = dot.dot(if step == 0 { correction } else { *total }, codes[vector], x);
+                } else if G::CHAIN == 1 {
+                    *total = dot.widen(*total, dot.signed_dot(codes[vector], x));
+                } else {
+                    *partial = dot.dot(*partial, codes[vector], x);
+                    if (step + 1).is_multiple_of(G::CHAIN) {
+                        let so_far = if step < G::CHAIN { correction } else { *total };
+                        (*total, *partial) = (dot.widen(so_far, *partial), Zeroable::zeroed());
+                    }
                 }
             }
         }

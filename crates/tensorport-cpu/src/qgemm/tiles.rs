@@ -11,7 +11,7 @@ use crate::{matrix::Matrix, simd::prefetch_bytes};
 use bytemuck::{Zeroable, cast};
 use std::{mem::MaybeUninit, ops::Range};
 
-const TILE_ROWS: usize = 4;
+pub const TILE_ROWS: usize = 4;
 /// The runs in a k block, which is whole blocks of every format.
 pub const K_BLOCK: usize = 16;
 

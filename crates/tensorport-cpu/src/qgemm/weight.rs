@@ -9,8 +9,9 @@ use tensorport_core::{BlockFormat, Buffer, DType, Launch, Layout, Region, Reques
 
 /// Some matrices of `n` rows. Each is packed into whole panels.
 pub struct Weight {
-    input: usize,
-    packing: &'static str,
+    pub input: usize,
+    /// The name of its packed form.
+    pub packing: &'static str,
     /// `[count, n, bytes]`.
     plain: Layout,
     panel: Panel,
@@ -57,7 +58,7 @@ impl Weight {
         })
     }
 
-    pub fn count(&self) -> usize {
+    fn count(&self) -> usize {
         self.plain.shape()[0]
     }
 
@@ -80,11 +81,6 @@ impl Weight {
     /// Where the rows of a panel start in the plain buffer. Panels are numbered across matrices.
     fn panel_position(&self, at: usize) -> usize {
         self.position(at / self.panels(), at % self.panels() * self.panel.width)
-    }
-
-    /// The name of the packed form, if this is that input.
-    pub fn packing(&self, input: usize) -> Option<&'static str> {
-        (input == self.input).then_some(self.packing)
     }
 
     pub fn regions(&self) -> Result<Vec<Region>> {

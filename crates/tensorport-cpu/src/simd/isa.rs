@@ -89,6 +89,13 @@ impl Isa for Portable {
 #[cfg(target_arch = "aarch64")]
 impl Isa for pulp::aarch64::Neon {
     const TILE_VECTORS: usize = 4;
+
+    #[inline(always)]
+    unsafe fn load_f16s(self, from: *const f16) -> Self::f32s {
+        use std::arch::aarch64::{float16x4_t, vcvt_f32_f16};
+        // SAFETY: the token proves NEON, and the caller promises 4 elements.
+        bytemuck::cast(unsafe { vcvt_f32_f16(from.cast::<float16x4_t>().read_unaligned()) })
+    }
 }
 
 /// # Safety

@@ -11,7 +11,7 @@ pub use neon::DotProd;
 pub use x86::Vnni;
 
 use super::{Isa, Portable};
-use bytemuck::cast;
+use bytemuck::{Zeroable, cast};
 use pulp::Simd;
 
 /// A vector of 32-bit lanes, each of which is an i32, two i16s or four bytes.
@@ -26,7 +26,8 @@ pub trait Dot: Copy + Send + Sync + 'static {
     const IS_VECTOR: bool = true;
     /// Whether a lane's sum is two i16s, which must be [widened](Self::widen) before they overflow.
     const SUMS_PAIRS: bool = false;
-    /// Whether codes may be any u8. If not, they are below 128, or go to [`Self::signed_dot`].
+    /// Whether codes may be any u8. If not, they are i8s, of which a level that sums pairs takes
+    /// negative ones only in [`signed_dot`](Self::signed_dot).
     const UNSIGNED: bool = false;
 
     fn simd(self) -> Self::Isa;
@@ -40,10 +41,10 @@ pub trait Dot: Copy + Send + Sync + 'static {
     /// `sums + codes · x`, where the bytes of `x` are from -127 to 127.
     fn dot(self, sums: Words<Self>, codes: Words<Self>, x: Words<Self>) -> Words<Self>;
 
-    /// [`dot`](Self::dot) for codes that are i8s, unless this level is [`UNSIGNED`](Self::UNSIGNED).
+    /// `codes · x` for codes that are i8s, unless this level is [`UNSIGNED`](Self::UNSIGNED).
     #[inline(always)]
-    fn signed_dot(self, sums: Words<Self>, codes: Words<Self>, x: Words<Self>) -> Words<Self> {
-        self.dot(sums, codes, x)
+    fn signed_dot(self, codes: Words<Self>, x: Words<Self>) -> Words<Self> {
+        self.dot(Zeroable::zeroed(), codes, x)
     }
 
     /// Adds each lane's sum to an i32.

@@ -15,7 +15,13 @@ macro_rules! opaque {
             #[target_feature(enable = $feature)]
             fn opaque(mut vector: $Vector) -> $Vector {
                 // SAFETY: there is no instruction.
-                unsafe { asm!("/* {} */", inout($register) vector, options(nomem, nostack, preserves_flags)) };
+                unsafe {
+                    asm!(
+                        "/* {} */",
+                        inout($register) vector,
+                        options(nomem, nostack, preserves_flags),
+                    );
+                }
                 vector
             }
             // SAFETY: the token proves the feature.
@@ -43,9 +49,10 @@ impl Dot for V3 {
     }
 
     #[inline(always)]
-    fn signed_dot(self, sums: Words<Self>, codes: Words<Self>, x: Words<Self>) -> Words<Self> {
+    fn signed_dot(self, codes: Words<Self>, x: Words<Self>) -> Words<Self> {
         let x = self.avx2._mm256_sign_epi8(cast(x), cast(codes));
-        self.dot(sums, cast(self.avx2._mm256_abs_epi8(cast(codes))), cast(x))
+        let magnitudes = self.avx2._mm256_abs_epi8(cast(codes));
+        cast(self.avx2._mm256_maddubs_epi16(magnitudes, x))
     }
 
     #[inline(always)]
@@ -84,10 +91,10 @@ impl Dot for V4 {
     }
 
     #[inline(always)]
-    fn signed_dot(self, sums: Words<Self>, codes: Words<Self>, x: Words<Self>) -> Words<Self> {
+    fn signed_dot(self, codes: Words<Self>, x: Words<Self>) -> Words<Self> {
         let (bw, codes, x) = (self.avx512bw, cast(codes), cast(x));
         let x = bw._mm512_mask_sub_epi8(x, bw._mm512_movepi8_mask(codes), cast([0u8; 64]), x);
-        self.dot(sums, cast(bw._mm512_abs_epi8(codes)), cast(x))
+        cast(bw._mm512_maddubs_epi16(bw._mm512_abs_epi8(codes), x))
     }
 
     #[inline(always)]
