@@ -22,7 +22,7 @@ import llama_tools
 import report
 import seeded_gguf
 from llama_tools import CORES, LlamaCpp
-from programs import Command, is_gpu, open_device, output_of
+from programs import Command, add_programs, is_gpu, open_device, output_of
 from report import Result
 from targets import FIRST_TOKEN, LLAMA_CPP, MEMORY, MODEL_LINES, ModelLine
 from timing import Timing
@@ -144,10 +144,7 @@ def main() -> None:
     parser.add_argument("--device", action="append", help="may be repeated (default: cpu)")
     parser.add_argument("--rounds", type=int, help="(default: 3 on a CPU, 1 on a GPU)")
     parser.add_argument("--publish", action="store_true", help="write the manual's table")
-    parser.add_argument("--tensorport", type=Path, required=True, metavar="PROGRAM")
-    parser.add_argument(
-        "--llama-cpp", type=Path, metavar="FOLDER", help="its programs (default: build them)"
-    )
+    add_programs(parser)
     parser.add_argument(
         "--gguf",
         type=Path,

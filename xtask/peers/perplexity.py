@@ -13,7 +13,7 @@ from pathlib import Path
 import gguf
 import llama_tools
 from llama_tools import LlamaCpp
-from programs import output_of, run
+from programs import add_programs, output_of, run
 
 KINDS = ["Q8_0", "Q4_0", "Q4_K_M"]
 CONTEXT = 512
@@ -50,10 +50,7 @@ def main() -> None:
     parser.add_argument("--type", action="append", choices=KINDS, help="(default: all)")
     parser.add_argument("--chunks", type=int, default=8)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--tensorport", type=Path, required=True, metavar="PROGRAM")
-    parser.add_argument(
-        "--llama-cpp", type=Path, metavar="FOLDER", help="its programs (default: build them)"
-    )
+    add_programs(parser)
     args = parser.parse_args()
 
     peer = LlamaCpp(args.llama_cpp or llama_tools.build(on_gpu=False))

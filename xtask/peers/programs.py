@@ -1,5 +1,6 @@
 """Running tensorport and its peers' programs."""
 
+import argparse
 import json
 import os
 import subprocess
@@ -43,3 +44,15 @@ def open_device(tensorport: Path, name: str) -> dict[str, Any]:
 
 def is_gpu(device: dict[str, Any]) -> bool:
     return device["class"] not in ("cpu", "software-gpu")
+
+
+def add_programs(parser: argparse.ArgumentParser) -> None:
+    """The options that say where tensorport and llama.cpp are."""
+
+    def absolute(text: str) -> Path:
+        return Path(text).absolute()
+
+    parser.add_argument("--tensorport", type=absolute, required=True, metavar="PROGRAM")
+    parser.add_argument(
+        "--llama-cpp", type=absolute, metavar="FOLDER", help="its programs (default: build them)"
+    )

@@ -2,10 +2,17 @@
 
 use crate::support::{assert_fails, json_of, succeeds};
 use crate::tiny::Tiny;
-use serde_json::json;
+use std::collections::BTreeSet;
 use std::fs;
-use tensorport::{Device, safetensors};
-use tensorport_gguf::Gguf;
+use tensorport::{DType, Device, safetensors};
+use tensorport_gguf::{Gguf, TensorInfo};
+use tensorport_models::{ModelFiles, Weights};
+
+/// As a share of the length of `expected`.
+fn distance(found: &[f32], expected: &[f32]) -> f32 {
+    let squares = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2));
+    (squares.sum::<f32>() / expected.iter().map(|it| it * it).sum::<f32>()).sqrt()
+}
 
 #[test]
 fn a_quantised_file_tokenises_and_answers_as_its_checkpoint_does() {
@@ -18,18 +25,40 @@ fn a_quantised_file_tokenises_and_answers_as_its_checkpoint_does() {
         (output["prompt_tokens"].clone(), logits)
     };
     let (tokens, logits) = ask("model");
+    succeeds(&mut tiny.run("quantize model tiny.gguf --type q8_0"));
+    let (found_tokens, found) = ask("tiny.gguf");
+    assert_eq!(found_tokens, tokens);
+    assert!(distance(&found, &logits) < 0.03);
+}
+
+#[test]
+fn four_bits_lose_no_more_than_rounding_must() {
+    let (tiny, cpu) = (Tiny::new(), Device::open("cpu").unwrap());
     // Each file replaces the one before it.
-    for (kind, allowed) in [("Q8_0", 0.03), ("q4_0", 0.25), ("Q4_K_M", 0.2)] {
-        succeeds(&mut tiny.run(&format!("quantize model tiny.gguf --type {kind}")));
-        let (found_tokens, found) = ask("tiny.gguf");
-        assert_eq!(found_tokens, tokens);
-        let error: f32 = found
-            .iter()
-            .zip(&logits)
-            .map(|(a, b)| (a - b).powi(2))
-            .sum();
-        let error = (error / logits.iter().map(|it| it * it).sum::<f32>()).sqrt();
-        assert!(error < allowed, "{kind}: {error}");
+    let [fine, coarse @ ..] = ["Q8_0", "Q4_0", "Q4_K_M"].map(|kind| {
+        succeeds(&mut tiny.run(&format!("quantize model out --type {kind}")));
+        let files = ModelFiles::gguf(tiny.0.path().join("out"));
+        let weights = Weights::open(&files, DType::F32, &cpu).unwrap();
+        let values = |it: &TensorInfo| {
+            weights
+                .get(it.name(), it.shape())
+                .unwrap()
+                .to_vec()
+                .unwrap()
+        };
+        Vec::from_iter(
+            files
+                .as_gguf()
+                .unwrap()
+                .unwrap()
+                .tensors()
+                .iter()
+                .map(values),
+        )
+    });
+    for (found, expected) in coarse.iter().flat_map(|it| it.iter().zip(&fine)) {
+        // Rounding uniform weights to 15 steps is off by a fifteenth.
+        assert!(distance(found, expected) < 0.07);
     }
 }
 
@@ -45,7 +74,7 @@ fn each_tensor_gets_the_type_that_llama_quantize_gives_it() {
     ] {
         let tiny = Tiny::with(width, hidden, |_| ());
         let output = json_of(&mut tiny.run(&format!("quantize model out --type {kind}")));
-        assert_eq!(output["tensors"]["F32"], json!(5));
+        assert_eq!(output["tensors"]["F32"], 5);
         let gguf = Gguf::open(tiny.0.path().join("out")).unwrap();
         let type_of = |name| {
             gguf.tensor(&format!("{name}.weight"))
@@ -74,7 +103,7 @@ fn a_failure_leaves_every_file_as_it_was() {
     let contents = || {
         let folders = ["", "model"].map(|it| fs::read_dir(tiny.0.path().join(it)).unwrap());
         let paths = folders.into_iter().flatten().map(|it| it.unwrap().path());
-        std::collections::BTreeSet::from_iter(paths.map(|path| (fs::read(&path).ok(), path)))
+        BTreeSet::from_iter(paths.map(|path| (fs::read(&path).ok(), path)))
     };
     let before = contents();
     for (words, cause) in [

@@ -20,10 +20,14 @@ impl Grid {
     pub(super) fn scale_for(self, values: &[f32]) -> f32 {
         let larger = |most: f32, &it: &f32| if it.abs() > most.abs() { it } else { most };
         let extreme = values.iter().fold(0.0, larger);
-        match self.lowest + self.highest {
-            0.0 => extreme.abs() / self.highest,
-            _ => extreme / self.far_end(),
+        match self.is_symmetric() {
+            true => extreme.abs() / self.highest,
+            false => extreme / self.far_end(),
         }
+    }
+
+    fn is_symmetric(self) -> bool {
+        self.lowest == -self.highest
     }
 
     fn far_end(self) -> f32 {
@@ -33,8 +37,11 @@ impl Grid {
         }
     }
 
-    /// The nearest integer, and the higher one at a tie.
+    /// The nearest integer, with ties as in llama.cpp: weights that were bf16 have many.
     pub(super) fn round(self, value: f32) -> i32 {
+        if self.is_symmetric() {
+            return value.round().clamp(self.lowest, self.highest) as i32;
+        }
         let above_lowest = (value + (0.5 - self.lowest)).min(self.highest - self.lowest);
         above_lowest as u8 as i32 + self.lowest as i32
     }
@@ -79,7 +86,8 @@ pub(super) fn fit(weights: &[f32], grid: Grid, has_min: bool) -> Line {
     let mut best = span(weights, grid, has_min);
     let far = best.scale * grid.far_end() + best.min;
     let mut best_gain = group.sums(best).gain(best);
-    for tenths in -10..=10 {
+    let reach = if has_min { 10 } else { 9 };
+    for tenths in -reach..=reach {
         let scale = (far - best.min) / (grid.far_end() + 0.1 * tenths as f32);
         let sums = group.sums(Line { scale, ..best });
         let line = sums.solve(has_min);
