@@ -71,4 +71,4 @@ class LlamaCpp:
         return float(found[1]), float(found[2])
 
     def quantize(self, model: Path, output: Path, kind: str) -> None:
-        run([self.folder / "llama-quantize", model, output, kind])
+        run([self.folder / "llama-quantize", "--allow-requantize", model, output, kind])

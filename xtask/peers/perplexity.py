@@ -10,7 +10,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import gguf
 import llama_tools
 from llama_tools import LlamaCpp
 from programs import add_programs, output_of, run
@@ -21,8 +20,9 @@ CONTEXT = 512
 PROGRAMS_APART, FILES_APART = 0.005, 0.01
 
 
-def tensor_types(path: Path) -> dict[str, int]:
-    return {tensor.name: tensor.tensor_type for tensor in gguf.GGUFReader(path).tensors}
+def tensor_types(tensorport: Path, model: Path) -> dict[str, str]:
+    contents = json.loads(output_of([tensorport, "inspect", "--json", "--device", "cpu", model]))
+    return {tensor["name"]: tensor["type"] for tensor in contents["tensors"]}
 
 
 def compare(args: argparse.Namespace, peer: LlamaCpp, kind: str, folder: Path) -> bool:
@@ -36,9 +36,15 @@ def compare(args: argparse.Namespace, peer: LlamaCpp, kind: str, folder: Path) -
     output = output_of([args.tensorport, "perplexity", *options, "--model", theirs, args.text])
     programs = json.loads(output)["perplexity"] / reference - 1
     files = of_our_file / reference - 1
-    has_same_types = tensor_types(ours) == tensor_types(theirs)
+    has_same_types = tensor_types(args.tensorport, ours) == tensor_types(args.tensorport, theirs)
     types = "the same" if has_same_types else "**other**"
     print(f"| {kind} | {reference:.3f} | {programs:+.2%} | {files:+.2%} | {types} |", flush=True)
+    if abs(programs) > PROGRAMS_APART:
+        # With floats for weights, llama.cpp rounds no activation, which shows who is further off.
+        floats = folder / "floats.gguf"
+        peer.quantize(theirs, floats, "F32")
+        exact, _ = peer.perplexity(floats, args.text, CONTEXT, args.chunks)
+        print(f"{kind}: llama.cpp gives {exact:.3f} with those weights as F32", file=sys.stderr)
     return abs(programs) <= PROGRAMS_APART and abs(files) <= FILES_APART and has_same_types
 
 

@@ -25,7 +25,7 @@ pub struct ModelOptions {
 
     /// Hold the context to this many tokens [default: the model's own limit]
     #[arg(long, value_name = "N")]
-    context: Option<NonZeroUsize>,
+    pub context: Option<NonZeroUsize>,
 
     /// How the key-value cache is stored
     #[arg(long, value_enum, default_value_t = Cache::Float)]

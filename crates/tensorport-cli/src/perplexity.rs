@@ -1,35 +1,28 @@
 //! `tensorport perplexity`
 
 use crate::input::read_text;
-use crate::options::Placement;
+use crate::language::ModelOptions;
 use crate::output::{print_json, print_line, progress_bar};
-use crate::source::HubOptions;
 use anyhow::{Context, Result};
 use serde_json::json;
 use std::fs::File;
 use std::io;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use tensorport_models::{LanguageModel, LoadOptions};
+
+/// llama-perplexity's.
+const CONTEXT: usize = 512;
 
 #[derive(clap::Args)]
+#[command(mut_arg("context", |it| {
+    it.help(format!("The tokens in a chunk, whose second half is scored [default: {CONTEXT}]"))
+}))]
 pub struct Args {
     /// The text to score. `-` reads standard input
     file: PathBuf,
 
-    /// A GGUF file, a folder, or an id on the Hugging Face hub
-    #[arg(long)]
-    model: PathBuf,
-
     #[command(flatten)]
-    hub: HubOptions,
-
-    #[command(flatten)]
-    placement: Placement,
-
-    /// The tokens in a chunk, whose second half is scored
-    #[arg(long, default_value_t = 512, value_name = "N")]
-    context: usize,
+    model: ModelOptions,
 
     /// Stop after this many chunks
     #[arg(long, value_name = "N")]
@@ -44,18 +37,10 @@ pub fn run(args: Args, json: bool) -> Result<()> {
         let file = File::open(&args.file).with_context(|| format!("cannot read {name}"))?;
         read_text(file, &name)?
     };
-    let device = args.placement.device.open()?;
-    let model = args.hub.load(&args.model, |files| {
-        let (precision, options) = (
-            args.placement.dtype,
-            LoadOptions::new().context(args.context),
-        );
-        Ok(LanguageModel::load_with(
-            files, precision, &device, &options,
-        )?)
-    })?;
+    let (model, device) = args.model.load()?;
 
-    let estimates = model.perplexity(&text, args.context)?;
+    let context = args.model.context.map_or(CONTEXT, usize::from);
+    let estimates = model.perplexity(&text, context)?;
     let estimates = estimates.take(args.chunks.map_or(usize::MAX, usize::from));
     let (chunks, mut last) = (estimates.len(), None);
     let bar = progress_bar("{pos} of {len} chunks");
