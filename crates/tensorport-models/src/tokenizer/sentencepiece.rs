@@ -10,7 +10,7 @@ use crate::{Error, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use prost::Message;
 use serde_json::json;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 /// The fields of `sentencepiece_model.proto` that transformers reads.
 #[derive(Message)]
@@ -122,6 +122,13 @@ impl ModelProto {
             self.follow_specs(&mut definition, flag(settings, "legacy", true)?, tokens);
         }
         Ok(definition)
+    }
+
+    pub(super) fn scores(self) -> HashMap<String, f32> {
+        self.pieces
+            .into_iter()
+            .map(|it| (it.text, it.score))
+            .collect()
     }
 
     fn of_kind(&self, kind: i32) -> impl Iterator<Item = &Piece> {

@@ -6,8 +6,11 @@ use super::special::{END_OR_TAG, END_SPELLINGS, PHI3_NAMES, PHI3_UNSTRIPPED};
 use crate::tokenizer::bpe::byte_token;
 use crate::tokenizer::definition::{Definition, Kind, Merges, steps};
 use crate::tokenizer::encoder::{Content, NO_LITERAL};
+use crate::tokenizer::model::Model;
+use crate::tokenizer::sentencepiece::ModelProto;
 use crate::tokenizer::{Parts, Tokenizer, invalid, load};
 use crate::{Error, ModelFiles, Result};
+use std::collections::BTreeMap;
 use tensorport_gguf::{Strings, Value};
 
 type Metadata = Vec<(String, Value)>;
@@ -41,7 +44,7 @@ pub(crate) fn gguf_metadata(
         .unwrap_or_default();
     let has_pieces = definition.model.byte_fallback == Some(true);
     let mut metadata = match has_pieces {
-        true => sentencepiece(parts, &merges, size)?,
+        true => sentencepiece(parts, scores(files, &parts.encoder.model, &merges, size)?)?,
         false => byte_pairs(parts, &definition, &saved_pre_tokenizer, &merges)?,
     };
     metadata.extend(tokens(parts, size, has_pieces));
@@ -81,15 +84,32 @@ fn byte_pairs(
     ])
 }
 
-fn sentencepiece(parts: &Parts, merges: &[(String, String)], size: usize) -> Result<Metadata> {
-    let Parts { encoder, .. } = parts;
-    // A token's score follows the first merge that gives it.
-    let mut scores = vec![-1e9f32; size];
-    for (rank, (left, right)) in merges.iter().enumerate().rev() {
-        if let Some(id) = encoder.model.token_to_id(&format!("{left}{right}")) {
-            scores[id as usize] = -(rank as f32);
+/// Each token's score: SentencePiece's own, if its file has every token that merges give, and else
+/// one that follows the first merge that gives the token.
+fn scores(
+    files: &ModelFiles<'_>,
+    model: &Model,
+    merges: &[(String, String)],
+    size: usize,
+) -> Result<Vec<f32>> {
+    let merged = Vec::from_iter(merges.iter().map(|(left, right)| format!("{left}{right}")));
+    let file = files.find("tokenizer.model")?;
+    let own = file
+        .map(|it| ModelProto::read(&it))
+        .transpose()?
+        .map(ModelProto::scores);
+    let own = own.filter(|own| merged.iter().all(|it| own.contains_key(it)));
+    let mut scores = vec![-1e9; size];
+    for (rank, token) in merged.iter().enumerate().rev() {
+        if let Some(id) = model.token_to_id(token) {
+            scores[id as usize] = own.as_ref().map_or(-(rank as f32), |own| own[token]);
         }
     }
+    Ok(scores)
+}
+
+fn sentencepiece(parts: &Parts, scores: Vec<f32>) -> Result<Metadata> {
+    let Parts { encoder, .. } = parts;
     let mut metadata: Metadata = vec![
         (keys::MODEL.into(), "llama".into()),
         (keys::PRE.into(), "default".into()),
@@ -155,7 +175,7 @@ fn roles(parts: &Parts, end_tokens: &[u32]) -> Result<Metadata> {
     let ids = keys::ROLES
         .iter()
         .filter_map(|&(variable, name)| Some((name, id_of(variable)?)));
-    let mut ids = std::collections::BTreeMap::from_iter(ids);
+    let mut ids = BTreeMap::from_iter(ids);
     for (name, around) in [("bos", &frame.before), ("eos", &frame.after)] {
         match around[..] {
             [] => {}

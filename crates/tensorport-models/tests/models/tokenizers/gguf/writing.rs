@@ -2,6 +2,7 @@
 
 use crate::support::{TinyLlama, cpu, expected};
 use crate::tokenizers::{DATA, JSON, SETTINGS, file_bytes, files};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use tensorport_gguf::{Gguf, Strings};
@@ -68,6 +69,44 @@ fn the_file_gives_the_folders_tokens() {
             assert_eq!(ours.encode(text, true).unwrap(), ids, "{changes}: {text}");
             assert_eq!(ours.decode(&ids), theirs.decode(&ids), "{changes}");
         }
+    }
+}
+
+#[test]
+fn scores_are_sentencepieces_own_or_else_follow_the_merges() {
+    /// The fields of SentencePiece's model that hold the scores.
+    #[derive(prost::Message)]
+    struct Model {
+        #[prost(message, repeated, tag = "1")]
+        pieces: Vec<Piece>,
+    }
+    #[derive(prost::Message)]
+    struct Piece {
+        #[prost(string, tag = "1")]
+        text: String,
+        #[prost(float, tag = "2")]
+        score: f32,
+    }
+    let piece = |text: &str, score| Piece {
+        text: text.into(),
+        score,
+    };
+    let pieces = vec![
+        piece("a", 0.0),
+        piece("b", 0.0),
+        piece("ab", -9.0),
+        piece("ba", -5.0),
+    ];
+    let proto = BASE64_STANDARD.encode(prost::Message::encode_to_vec(&Model { pieces }));
+    let vocab = json!({"a": 0, "b": 1, "ab": 2, "ba": 3});
+    let model =
+        json!({"type": "BPE", "vocab": vocab, "merges": ["a b", "b a"], "byte_fallback": true});
+    for (proto, expected) in [(json!(proto), [-9.0, -5.0]), (Value::Null, [0.0, -1.0])] {
+        let changes =
+            json!({JSON: {"model": model, "post_processor": null}, "tokenizer.model": proto});
+        let (_tiny, file) = convert("llama", &changes).unwrap();
+        let scores: Vec<f32> = keys(&file).require("tokenizer.ggml.scores").unwrap();
+        assert_eq!(scores[2..4], expected);
     }
 }
 
