@@ -62,3 +62,21 @@ fn a_dash_takes_the_prompt_from_standard_input_and_the_dtype_is_the_checkpoints(
     assert_eq!(output["text"], "The capital of France is");
     assert_eq!(output["dtype"], "bf16");
 }
+
+#[test]
+fn the_models_options_take_effect() {
+    let peak = |flags: &str| {
+        let flags = format!("--stats --dtype f32 --max-tokens 600 --stop primary {flags}");
+        json_of(&mut generate(&flags, PROMPT))["stats"]["peak_bytes"]
+            .as_u64()
+            .unwrap()
+    };
+    // The cache of 768 tokens has 35 MB in f32.
+    assert!(peak("--cache q8_0") + 20_000_000 < peak(""));
+    assert_fails(&mut generate("--context 4", PROMPT), "it holds 4 tokens");
+    assert_fails(
+        &mut generate("--memory-limit 1MB --dtype f32", PROMPT),
+        "out of memory",
+    );
+    assert_fails(&mut generate("--overflow cpu,abacus", PROMPT), "abacus");
+}

@@ -3,7 +3,7 @@
 use crate::layers::read_finite;
 use crate::{Error, Result};
 use std::cmp::Ordering;
-use tensorport_runtime::{DType, Tensor};
+use tensorport_runtime::{DType, DeviceClass, Tensor};
 
 #[derive(Clone, Copy)]
 pub(super) struct Candidate {
@@ -17,13 +17,16 @@ pub(super) fn likeliest_first(a: &Candidate, b: &Candidate) -> Ordering {
 
 /// Every token, in the order of their ids.
 pub(super) fn all(logits: &Tensor) -> Result<Vec<Candidate>> {
-    let all = (0..).zip(read_finite(logits)?);
-    Ok(all
-        .map(|(token, logit)| Candidate { token, logit })
-        .collect())
+    Ok(numbered(&read_finite(logits)?).collect())
 }
 
-/// The likeliest tokens. The device selects them, and one small read brings all of this.
+fn numbered(logits: &[f32]) -> impl Iterator<Item = Candidate> {
+    (0..)
+        .zip(logits)
+        .map(|(token, &logit)| Candidate { token, logit })
+}
+
+/// The likeliest tokens, with all else that a choice among them needs.
 pub(super) struct Shortlist {
     /// In the order of their ids.
     pub(super) candidates: Vec<Candidate>,
@@ -35,7 +38,39 @@ pub(super) struct Shortlist {
 }
 
 impl Shortlist {
-    pub(super) fn read(
+    /// A CPU's logits are at hand, and a plain plugin's decomposed top-k would take seconds.
+    pub(super) fn select(
+        logits: &Tensor,
+        count: usize,
+        temperature: Option<f32>,
+        draw: &Tensor,
+    ) -> Result<Self> {
+        if logits.device().info().class != DeviceClass::Cpu {
+            return Self::select_on_device(logits, count, temperature, draw);
+        }
+        let values = read_finite(logits)?;
+        let least = *values
+            .clone()
+            .select_nth_unstable_by(count, |a, b| b.total_cmp(a))
+            .1;
+        let candidates = Vec::from_iter(numbered(&values).filter(|it| it.logit > least));
+        let total = temperature.map(|temperature| {
+            let largest = candidates.iter().map(|it| it.logit).fold(least, f32::max);
+            values
+                .iter()
+                .map(|it| f64::from(((it - largest) / temperature).exp()))
+                .sum()
+        });
+        Ok(Self {
+            candidates,
+            least,
+            total,
+            draw: draw.item::<f32>()?.into(),
+        })
+    }
+
+    /// One small read brings everything.
+    fn select_on_device(
         logits: &Tensor,
         count: usize,
         temperature: Option<f32>,

@@ -74,7 +74,7 @@ impl Sampler {
         chosen.ok_or_else(|| Error::input("the generation's settings ban every token"))
     }
 
-    /// The token that all the logits would give, if those that the device selects are enough to tell.
+    /// The token that all the logits would give, if the likeliest are enough to tell.
     fn choose_from_shortlist(
         &self,
         logits: &Tensor,
@@ -92,7 +92,7 @@ impl Sampler {
             .sampling
             .filter(|_| top_k == 0)
             .map(|it| it.temperature);
-        let list = Shortlist::read(logits, count, temperature, draw)?;
+        let list = Shortlist::select(logits, count, temperature, draw)?;
         let allowed = self.process(list.candidates, list.least, context);
         Ok(match self.sampling {
             None => likeliest(allowed),

@@ -15,23 +15,22 @@ mod load;
 mod long;
 mod model;
 mod normalizer;
+mod parts;
 mod sentencepiece;
 mod settings;
 mod special;
 mod stream;
 mod token_list;
 
-pub(crate) use gguf::gguf_metadata;
 pub use stream::TextStream;
 
 use crate::{Error, ModelFiles, Result};
-use decoder::{Decoder, Flush};
+use decoder::Flush;
 use encoder::{Content, Encoder};
-use frame::Frame;
+use parts::{Parts, invalid};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use tokenizers::AddedToken;
 
@@ -51,27 +50,6 @@ use tokenizers::AddedToken;
 /// ```
 #[derive(Clone)]
 pub struct Tokenizer(Arc<Parts>);
-
-struct Parts {
-    /// The file that holds the vocabulary.
-    path: PathBuf,
-    encoder: Encoder,
-    decoder: Decoder,
-    frame: Frame,
-    /// How each added token is decoded.
-    added_spellings: BTreeMap<u32, String>,
-    /// Code Llama's `<FILL_ME>`, around which transformers rearranges a text.
-    infilling: Option<u32>,
-    vocabulary_size: usize,
-    special_tokens_map: BTreeMap<String, String>,
-    /// The BOS that begins every dialogue, whether or not the template writes it.
-    dialogue_start: Option<u32>,
-    /// Those that end a generation, which a folder leaves to its generation config.
-    end_tokens: Vec<u32>,
-    model_max_length: Option<usize>,
-    truncates_left: bool,
-    pads_left: bool,
-}
 
 impl Tokenizer {
     /// Reads a model's tokenizer. A class, file or setting that is not supported is an error.
@@ -242,6 +220,16 @@ impl Tokenizer {
         &self.0.special_tokens_map
     }
 
+    /// Its keys in a GGUF file, for a model with `size` embeddings. It was loaded from `files`.
+    pub(crate) fn gguf_metadata(
+        &self,
+        files: &ModelFiles<'_>,
+        size: usize,
+        end_tokens: &[u32],
+    ) -> Result<gguf::Metadata> {
+        gguf::write(files, &self.0, size, end_tokens)
+    }
+
     pub(crate) fn dialogue_start(&self) -> Option<u32> {
         self.0.dialogue_start
     }
@@ -285,10 +273,6 @@ impl fmt::Debug for Tokenizer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Tokenizer({} tokens)", self.vocabulary_size())
     }
-}
-
-fn invalid(path: &Path, error: tokenizers::Error) -> Error {
-    Error::file(path, format!("it is no valid tokenizer: {error}"))
 }
 
 /// A test for whether a range overlaps any of `ranges`, by binary search.

@@ -7,4 +7,4 @@ mod special;
 mod write;
 
 pub(super) use read::read;
-pub(crate) use write::gguf_metadata;
+pub(super) use write::{Metadata, write};

@@ -6,23 +6,22 @@ use super::special::{END_OR_TAG, END_SPELLINGS, PHI3_NAMES, PHI3_UNSTRIPPED};
 use crate::tokenizer::bpe::byte_token;
 use crate::tokenizer::definition::{Definition, Kind, Merges, steps};
 use crate::tokenizer::encoder::{Content, NO_LITERAL};
+use crate::tokenizer::load;
 use crate::tokenizer::model::Model;
+use crate::tokenizer::parts::{Parts, invalid};
 use crate::tokenizer::sentencepiece::ModelProto;
-use crate::tokenizer::{Parts, Tokenizer, invalid, load};
 use crate::{Error, ModelFiles, Result};
 use std::collections::BTreeMap;
 use tensorport_gguf::{Strings, Value};
 
-type Metadata = Vec<(String, Value)>;
+pub(crate) type Metadata = Vec<(String, Value)>;
 
-/// The keys of `tokenizer`, which was loaded from `files`, for a model with `size` embeddings.
-pub(crate) fn gguf_metadata(
+pub(in crate::tokenizer) fn write(
     files: &ModelFiles<'_>,
-    tokenizer: &Tokenizer,
+    parts: &Parts,
     size: usize,
     end_tokens: &[u32],
 ) -> Result<Metadata> {
-    let parts = &*tokenizer.0;
     let (mut definition, saved_pre_tokenizer) = load::definition(files)?;
     if definition.model.kind() != Kind::Bpe {
         return Err(refusal(parts, "its model is not BPE"));
