@@ -15,6 +15,7 @@ mod hub;
 mod images;
 mod memory;
 mod outside;
+mod primitives;
 mod reference;
 mod sampler;
 mod support;

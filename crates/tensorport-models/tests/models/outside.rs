@@ -1,5 +1,6 @@
-//! A plugin from outside the workspace passes the suite and runs MiniLM, when built with LTO.
+//! A plugin from outside the workspace passes the suite and runs models, when built with LTO.
 
+use crate::primitives::{STEPS, save_quantized_llama};
 use crate::support::{cpu, expected, published};
 use std::path::{Path, PathBuf};
 use std::{fs, process::Command};
@@ -23,6 +24,8 @@ fn an_outside_plugin_passes_its_own_tests() {
     // With the workspace's versions, nothing more is downloaded.
     fs::copy(crates.join("../Cargo.lock"), copy.join("Cargo.lock")).unwrap();
     fs::write(copy.join("minilm.json"), minilm_cases().to_string()).unwrap();
+    let llama = serde_json::json!([STEPS, save_quantized_llama(&copy)]);
+    fs::write(copy.join("llama.json"), llama.to_string()).unwrap();
 
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args([
@@ -41,7 +44,7 @@ fn an_outside_plugin_passes_its_own_tests() {
         .unwrap();
     let [report, errors] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
     assert!(
-        output.status.success() && report.contains("5 passed"),
+        output.status.success() && report.contains("6 passed"),
         "{report}\n{errors}"
     );
 }

@@ -2,7 +2,7 @@
 
 use abacus as _;
 use tensorport_conformance::assert_conforms;
-use tensorport_models::{Bert, BertConfig, ModelFiles, Weights};
+use tensorport_models::{Bert, BertConfig, Llama, LlamaConfig, ModelFiles, Weights};
 use tensorport_ndarray as _;
 use tensorport_runtime::{DType, Device, DeviceOptions, Error, Result, Tensor, compile};
 
@@ -68,13 +68,36 @@ fn it_runs_minilm_in_strict_mode() -> Result<(), Box<dyn std::error::Error>> {
     for (tokens, expected) in texts {
         let tokens = Tensor::from_slice(&tokens, [1, tokens.len()], &device)?;
         let found = embed.call([tokens])?[0].to_vec::<f32>()?;
-        assert_eq!(found.len(), expected.len());
-        assert!(
-            found
-                .iter()
-                .zip(expected)
-                .all(|(found, it)| (found - it).abs() <= 1e-4)
-        );
+        assert_close(&found, &expected);
     }
     Ok(())
+}
+
+#[test]
+fn it_runs_a_quantized_gguf_file_in_strict_mode() -> Result<(), Box<dyn std::error::Error>> {
+    let (steps, expected): (Vec<Vec<u32>>, Vec<f32>) =
+        serde_json::from_slice(&std::fs::read("llama.json")?)?;
+    let (files, device) = (ModelFiles::gguf("quantized.gguf"), Device::auto()?);
+    device.set_strict(true);
+    let llama = Llama::new(
+        &LlamaConfig::read(&files)?,
+        &Weights::open(&files, DType::F32, &device)?,
+    )?;
+    let (mut cache, mut found) = (llama.cache(8)?, Vec::new());
+    for tokens in steps {
+        found.extend(llama.forward(&mut cache, &tokens)?.to_vec::<f32>()?);
+    }
+    assert_close(&found, &expected);
+    Ok(())
+}
+
+#[track_caller]
+fn assert_close(found: &[f32], expected: &[f32]) {
+    assert!(!found.is_empty() && found.len() == expected.len());
+    for (found, expected) in found.iter().zip(expected) {
+        assert!(
+            (found - expected).abs() <= 1e-4,
+            "{found} is not {expected}"
+        );
+    }
 }
