@@ -150,3 +150,32 @@ impl Format {
         }
     }
 }
+
+/// The values of `dtype` at which functions change their behaviour. No float is denormal in f32.
+pub(crate) fn special_values(dtype: DType) -> Vec<Value> {
+    if !dtype.is_float() {
+        let ((low, high), bits) = (integer_range(dtype), i128::from(width(dtype)));
+        let middle = 1 << (bits / 2);
+        let small = [0, 1, 2, 3, 7, -1, -2, -5, bits - 1, bits, bits + 1];
+        let large = [
+            middle - 1,
+            middle,
+            -middle,
+            high / 2 + 1,
+            low,
+            low + 1,
+            high - 1,
+            high,
+        ];
+        return small.into_iter().chain(large).map(Value::Int).collect();
+    }
+    let huge = Format::of(dtype).greatest.min(1e30);
+    let sizes = [
+        0.0, 1e-20, 1e-4, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 10.5, 45.0, 100.0, 1e4, huge,
+    ];
+    let signed = sizes
+        .into_iter()
+        .chain([f64::INFINITY])
+        .flat_map(|size| [size, -size]);
+    signed.chain([f64::NAN]).map(Value::Float).collect()
+}

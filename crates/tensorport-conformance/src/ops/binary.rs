@@ -5,8 +5,8 @@ use crate::answer::{Answer, pointwise};
 use crate::array::Array;
 use crate::call::{Call, Spec, methods};
 use crate::case::{ALL, BITS, Cases, FLOATS, INTEGERS, NUMBERS, SHAPE, WIDTHS, label};
-use crate::input::{Input, View, list, special_values, x};
-use crate::value::{Value, width};
+use crate::input::{Input, View, list, x};
+use crate::value::{Value, special_values, width};
 use tensorport_core::DType::{self, *};
 use tensorport_runtime::{Device, Result, Tensor, TensorOrScalar};
 

@@ -6,8 +6,8 @@ use crate::answer::{Answer, pointwise};
 use crate::array::Array;
 use crate::call::{Call, Spec};
 use crate::case::{ALL, Cases, FLOATS, NUMBERS, SHAPE};
-use crate::input::{list, mask, special_values, x};
-use crate::value::{Format, Value, width};
+use crate::input::{list, mask, x};
+use crate::value::{Format, Value, special_values, width};
 use tensorport_core::DType::{self, *};
 use tensorport_runtime::{Device, Result, Tensor};
 

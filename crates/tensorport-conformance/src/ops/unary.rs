@@ -5,8 +5,8 @@ use crate::answer::{Answer, pointwise};
 use crate::array::Array;
 use crate::call::{Call, Spec, methods};
 use crate::case::{ALL, BITS, Cases, FLOATS, NUMBERS, SHAPE};
-use crate::input::{Input, list, special_values, x};
-use crate::value::Value;
+use crate::input::{Input, list, x};
+use crate::value::{Value, special_values};
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use tensorport_runtime::{DType, Device, Result, Tensor};
 

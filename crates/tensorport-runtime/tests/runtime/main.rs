@@ -13,6 +13,7 @@ mod memory;
 mod misuse;
 mod one_op;
 mod quantized;
+mod quantized_graphs;
 mod saved_graphs;
 mod support;
 mod tensors;

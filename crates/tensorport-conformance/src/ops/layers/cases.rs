@@ -1,51 +1,36 @@
 //! Cases labelled `exact` have an `x` that a kernel's rounding leaves alone, so one misread weight
 //! shows. The others have runs of unequal magnitudes, so a misplaced scale of `x` shows.
 
-use super::LayerCall::{self, Experts, Tied};
-use super::{Gate, Layer};
+use super::call::LayerCall::{self, Experts, Tied};
+use super::call::{Gate, Layer};
+use super::inputs::{name, weights, whole};
 use crate::call::Call;
 use crate::case::{Cases, FLOATS, MODEL_FLOATS, Refusal, label};
-use crate::input::{Input, View, blocks, indices, list, x};
+use crate::input::{Input, View, blocks, indices, x};
 use crate::ops::unary::UnaryOp::{self, Gelu, GeluTanh, Relu, Silu};
 use tensorport_core::BlockFormat::{self, *};
 use tensorport_core::DType::{self, *};
 
 const ACTIVATIONS: [UnaryOp; 4] = [Silu, GeluTanh, Gelu, Relu];
 
-pub(crate) fn add(cases: &mut Cases) {
+pub(super) fn add(cases: &mut Cases) {
     for (number, &format) in BlockFormat::ALL.iter().enumerate() {
         sizes(cases, format, number);
         let dtype = MODEL_FLOATS[number % 3];
         epilogues(cases, format, dtype, ACTIVATIONS[number % 4]);
         fused(cases, Some(format), &[dtype], ACTIVATIONS[number % 2]);
-        experts(cases, Some(format), &[dtype]);
     }
     for activation in ACTIVATIONS {
         fused(cases, None, MODEL_FLOATS, activation);
     }
-    experts(cases, None, MODEL_FLOATS);
     views(cases);
     edges(cases);
-    expert_edges(cases);
 }
 
 impl From<Layer> for Box<dyn Call> {
     fn from(layer: Layer) -> Self {
         LayerCall::Layer(layer).into()
     }
-}
-
-fn weights(format: Option<BlockFormat>, shape: &[usize]) -> Input {
-    format.map_or_else(|| x(shape).between(-0.5, 0.5), |it| blocks(it, shape))
-}
-
-/// `k`, rounded up to whole blocks.
-fn whole(format: Option<BlockFormat>, k: usize) -> usize {
-    format.map_or(k + 3, |it| k.next_multiple_of(it.layout().len))
-}
-
-fn name(format: Option<BlockFormat>) -> String {
-    format.map_or("float".into(), |it| it.to_string())
 }
 
 /// Sizes `[m, k, n]` for GEMV, small batches and tiles, with and without tails.
@@ -162,35 +147,6 @@ fn fused(cases: &mut Cases, format: Option<BlockFormat>, dtypes: &[DType], activ
     }
 }
 
-/// Sizes `[tokens, slots, count, k, n]`, from one token to more than each expert has rows in a tile.
-fn experts(cases: &mut Cases, format: Option<BlockFormat>, dtypes: &[DType]) {
-    let sizes = [[1, 3, 5, 288, 19], [4, 2, 9, 32, 16], [75, 2, 3, 256, 21]];
-    for [tokens, slots, count, k, n] in sizes {
-        let k = whole(format, k);
-        let name = |kind| {
-            format!(
-                "{kind}-{}-{}",
-                name(format),
-                label(&[tokens, slots, count, k, n])
-            )
-        };
-        let inputs = |x| {
-            [
-                x,
-                weights(format, &[count, n, k]),
-                indices(&[tokens, slots], count),
-            ]
-        };
-        let shared = inputs(x(&[tokens, 1, k]).signs());
-        cases.add(&[F32], &name("exact"), Experts(format), &shared);
-        let mut own = inputs(x(&[tokens, slots, k]).uneven());
-        own[2] = own[2].clone().dtype(I32);
-        cases
-            .add(dtypes, &name("compiled"), Experts(format), &own)
-            .compiled();
-    }
-}
-
 fn views(cases: &mut Cases) {
     for view in View::ALL {
         // Equal bytes throughout a block would give scales that overflow.
@@ -262,49 +218,5 @@ fn edges(cases: &mut Cases) {
             layer,
             &[one_nan, weight],
         );
-    }
-}
-
-fn expert_edges(cases: &mut Cases) {
-    for format in [None, Some(Q4_0)] {
-        let call = Experts(format);
-        let inputs = |[tokens, count, n, k]: [usize; 4], experts: Input| {
-            [
-                x(&[tokens, 1, k]),
-                weights(format, &[count, n, k]),
-                experts.shaped(&[tokens, 2]),
-            ]
-        };
-        for (label, sizes) in [
-            ("empty", [0, 3, 4, 32]),
-            ("empty-weight", [2, 3, 0, 32]),
-            ("no-features", [2, 3, 4, 0]),
-        ] {
-            cases.add(&[F32], label, call, &inputs(sizes, indices(&[], 3)));
-        }
-        let one = inputs([70, 6, 5, 64], list([4]).dtype(U32));
-        cases.add(&[F32], "one-expert", call, &one);
-        for tokens in [1, 40] {
-            let [x, weights, experts] = inputs([tokens, 3, 4, 64], indices(&[], 3));
-            let special = [x.spiked(50), weights, experts];
-            cases.add(&[F32], &format!("special-{tokens}"), call, &special);
-            for (label, index, count) in [
-                ("large", 3, 3),
-                ("negative", -1, 3),
-                ("huge", 1 << 32, 3),
-                ("any", 0, 0),
-            ] {
-                let inputs = inputs([tokens, count, 4, 32], list([0i128, index]).dtype(I64));
-                let label = format!("refuses-{label}-index-{tokens}");
-                cases
-                    .add(&[F32], &label, call, &inputs)
-                    .refused(Refusal::Index);
-            }
-        }
-        let [_, weights, experts] = inputs([2, 3, 4, 32], indices(&[], 3));
-        let slots = [x(&[2, 3, 32]), weights, experts];
-        cases
-            .add(&[F32], "refuses-slots", call, &slots)
-            .refused(Refusal::Shape);
     }
 }
