@@ -23,38 +23,26 @@ impl Graph {
         own_kernels: Option<Arc<dyn OwnKernels>>,
         launch: impl FnOnce(Handle) -> Result<()>,
     ) -> Result<Self> {
-        let _no_freeing = CAPTURES.read();
-        let stream = queue.new_stream()?;
-        let (mut graph, mut instance) = (Handle::NULL, Handle::NULL);
-        let captured = (|| {
-            // The relaxed mode forbids nothing to other threads, nor to a library on this one.
-            // SAFETY: the stream is new, and this thread's alone.
-            queue.call("starting a capture", |calls| unsafe {
-                (calls.capture_begin)(stream, api::CAPTURE_RELAXED)
-            })?;
-            let launched = launch(stream);
-            // SAFETY: the capture began above. It is ended even if a launch failed.
-            let ended = queue.call("ending a capture", |calls| unsafe {
-                (calls.capture_end)(stream, &mut graph)
-            });
-            launched.and(ended)?;
+        let mut instance = Handle::NULL;
+        capture(queue, launch, |graph| {
             // SAFETY: the capture gave this graph.
             queue.call("building a graph", |calls| unsafe {
                 (calls.instance_create)(&mut instance, graph, 0)
             })
-        })();
-        // SAFETY: nothing ran on the stream, and an instance does not need its graph.
-        queue.in_context(|| unsafe {
-            if graph != Handle::NULL {
-                (queue.calls().graph_destroy)(graph);
-            }
-            (queue.calls().stream_destroy)(stream);
-        });
-        captured.map(|()| Self {
+        })?;
+        Ok(Self {
             queue: queue.clone(),
             instance,
             _own_kernels: own_kernels,
         })
+    }
+}
+
+impl Queue {
+    /// Has `launch` queue work on a stream where it never runs. A library that loads each kernel
+    /// at its first launch then has it loaded.
+    pub fn rehearse(self: &Arc<Self>, launch: impl FnOnce(Handle) -> Result<()>) -> Result<()> {
+        capture(self, launch, |_| Ok(()))
     }
 }
 
@@ -75,4 +63,37 @@ impl Drop for Graph {
         self.queue
             .release(|| unsafe { (self.queue.calls().instance_destroy)(self.instance) });
     }
+}
+
+/// Captures `launch` on a private stream, and lends the graph to `build`.
+fn capture(
+    queue: &Queue,
+    launch: impl FnOnce(Handle) -> Result<()>,
+    build: impl FnOnce(Handle) -> Result<()>,
+) -> Result<()> {
+    let _no_freeing = CAPTURES.read();
+    let stream = queue.new_stream()?;
+    let mut graph = Handle::NULL;
+    let captured = (|| {
+        // The relaxed mode forbids nothing to other threads, nor to a library on this one.
+        // SAFETY: the stream is new, and this thread's alone.
+        queue.call("starting a capture", |calls| unsafe {
+            (calls.capture_begin)(stream, api::CAPTURE_RELAXED)
+        })?;
+        let launched = launch(stream);
+        // SAFETY: the capture began above. It is ended even if a launch failed.
+        let ended = queue.call("ending a capture", |calls| unsafe {
+            (calls.capture_end)(stream, &mut graph)
+        });
+        launched.and(ended)?;
+        build(graph)
+    })();
+    // SAFETY: nothing ran on the stream, and an instance does not need its graph.
+    queue.in_context(|| unsafe {
+        if graph != Handle::NULL {
+            (queue.calls().graph_destroy)(graph);
+        }
+        (queue.calls().stream_destroy)(stream);
+    });
+    captured
 }

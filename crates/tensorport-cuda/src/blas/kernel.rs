@@ -5,7 +5,8 @@ use super::problem::{Matrix, Problem};
 use super::session::{Descriptor, Session, WORKSPACE_BYTES};
 use parking_lot::Mutex;
 use std::ffi::{c_int, c_void};
-use std::{ptr, slice, sync::Arc};
+use std::sync::{Arc, Once};
+use std::{ptr, slice};
 use tensorport_core::{Buffer, DType, Kernel, Launch, Result};
 use tensorport_cuhip::{Handle, Memory};
 
@@ -20,6 +21,7 @@ pub(crate) struct Gemm {
     operation: Mutex<Descriptor>,
     layouts: [Descriptor; 4],
     choice: Heuristic,
+    loaded: Once,
 }
 
 impl Gemm {
@@ -75,6 +77,7 @@ impl Gemm {
             operation,
             layouts,
             choice,
+            loaded: Once::new(),
         }))
     }
 
@@ -88,20 +91,25 @@ impl Gemm {
     /// # Safety
     /// As for [`Kernel::launch`], and the launch has the scratch memory that this asks for.
     pub(crate) unsafe fn launch_on(&self, launch: &Launch<'_>, stream: Handle) -> Result<()> {
-        let Self {
-            session,
-            problem,
-            choice,
-            ..
-        } = self;
         let input = |index: usize| Memory::address_of(launch.inputs()[index]);
-        let (a, b, d) = (
-            input(1)?,
-            input(0)?,
-            Memory::address_of(launch.outputs()[0])?,
-        );
-        let c = problem.residual.map_or(Ok(d), input)?;
+        let d = Memory::address_of(launch.outputs()[0])?;
         let workspace = launch.scratch().first().map_or(Ok(0), Memory::address_of)?;
+        // SAFETY: these are the addresses of a launch that suits this kernel.
+        unsafe { self.matmul(&input, d, workspace, stream) }
+    }
+
+    /// # Safety
+    /// The addresses are those of a launch that suits it, unless `stream` never runs.
+    unsafe fn matmul(
+        &self,
+        input: &dyn Fn(usize) -> Result<u64>,
+        d: u64,
+        workspace: u64,
+        stream: Handle,
+    ) -> Result<()> {
+        let (session, problem, choice) = (&self.session, &self.problem, &self.choice);
+        let (a, b) = (input(1)?, input(0)?);
+        let c = problem.residual.map_or(Ok(d), input)?;
         let (alpha, beta) = (
             self.alpha_or_beta(true),
             self.alpha_or_beta(problem.residual.is_some()),
@@ -155,6 +163,21 @@ impl Kernel for Gemm {
         };
         // SAFETY: the launch has the request that the descriptors were made for, and a workspace.
         unsafe { self.launch_on(&launch, queue.stream()) }
+    }
+
+    /// The library loads an algorithm's code at its first launch, which takes about 2 ms.
+    fn compile(&self) -> Result<()> {
+        self.loaded.call_once(|| {
+            const ALIGNED: u64 = 1 << 20;
+            // SAFETY: a rehearsal runs nothing, so no address is followed.
+            let launch =
+                |stream| unsafe { self.matmul(&|_| Ok(ALIGNED), ALIGNED, ALIGNED, stream) };
+            // The first launch then loads the code, or reports the cause.
+            if let Err(error) = self.session.queue.rehearse(launch) {
+                log::debug!("a kernel could not be loaded ahead: {error}");
+            }
+        });
+        Ok(())
     }
 
     fn scratch(&self, _is_packed: bool) -> &[usize] {

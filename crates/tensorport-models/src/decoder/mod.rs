@@ -17,7 +17,7 @@ use crate::{Error, Result};
 use std::sync::Arc;
 use std::{fmt, iter, mem};
 use step::Wanted;
-use tensorport_runtime::{self as runtime, Compiled, Profile, Tensor, compile};
+use tensorport_runtime::{self as runtime, Compiled, DType, Profile, Tensor, compile};
 
 type Forward<'a> = dyn Fn(Vec<Tensor>) -> runtime::Result<Vec<Tensor>> + 'a;
 
@@ -126,6 +126,48 @@ impl Decoder {
         Ok(self.step.profile(inputs)?)
     }
 
+    /// Compiles and loads the kernels that steps of any length take on a GPU, on all cores, so that
+    /// no new length has to wait for one. [`LanguageModel`](crate::LanguageModel) does this as it loads.
+    pub fn precompile(&self) {
+        if !self.pads() {
+            return;
+        }
+        let (context, longest) = (self.spec.context, self.longest_step.min(self.spec.context));
+        let lengths = iter::successors(Some(1), |&it| {
+            (it < longest).then(|| bucket(it + 1).min(longest))
+        });
+        // Attention takes other kernels for a few tokens in a long cache.
+        let in_short_cache = lengths.clone().map(|it| (it, it.next_multiple_of(256)));
+        let in_long_cache = lengths.take_while(|&it| it <= 64).map(|it| (it, 4096));
+        let examples = in_short_cache
+            .chain(in_long_cache)
+            .map(|(tokens, capacity)| self.example(tokens, capacity.min(context)));
+        self.step.precompile(examples.flatten());
+    }
+
+    /// Tensors like a step's inputs, each broadcast from one element.
+    fn example(&self, tokens: usize, capacity: usize) -> runtime::Result<Vec<Tensor>> {
+        let like =
+            |shape: &[usize], dtype, device| Tensor::zeros([], dtype, device)?.broadcast_to(shape);
+        let (spec, parts) = (&self.spec, self.spec.cache_parts());
+        let mut inputs = vec![like(&[2, tokens], DType::I32, &spec.device)];
+        for device in &spec.layers {
+            let part =
+                |&(size, dtype): &_| like(&[1, spec.key_heads, capacity, size], dtype, device);
+            inputs.extend(parts.iter().map(part));
+        }
+        let table = |rope: &Rope| like(&[capacity, rope.size], spec.dtype, &spec.device);
+        inputs
+            .into_iter()
+            .chain(spec.ropes.iter().map(table))
+            .collect()
+    }
+
+    /// Whether steps are padded to a [`bucket`], as they are where the host only queues the work.
+    fn pads(&self) -> bool {
+        self.spec.layers.iter().any(|it| !it.info().synchronous)
+    }
+
     /// How often a step has been traced. More than once means that the network reads a length as a
     /// number, which makes each new length slow.
     pub fn traces(&self) -> usize {
@@ -186,9 +228,9 @@ impl Decoder {
     /// A step's inputs. They hold the only handles to the cache, so it is updated in place.
     fn hand_over(&self, cache: &mut KvCache, tokens: &[u32]) -> Result<Vec<Tensor>> {
         let end = cache.len() + tokens.len();
-        let padding = match self.spec.device.info().synchronous {
-            true => 0,
-            false => (bucket(tokens.len()) - tokens.len()).min(cache.capacity - end),
+        let padding = match self.pads() {
+            true => (bucket(tokens.len()) - tokens.len()).min(cache.capacity - end),
+            false => 0,
         };
         // Padding comes first, so that the last row is the last token's. Its keys and values go
         // beyond the cache's length, where attention never looks.
@@ -217,7 +259,7 @@ fn placement_of(spec: &DecoderSpec) -> Placement {
 /// It adds less than a GEMM's tile of 64 rows.
 fn bucket(tokens: usize) -> usize {
     match tokens {
-        ..=16 => tokens,
+        ..=16 => tokens.next_power_of_two(),
         _ => tokens.next_multiple_of((tokens.next_power_of_two() / 16).clamp(16, 64)),
     }
 }

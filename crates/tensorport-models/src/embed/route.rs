@@ -14,6 +14,12 @@ const BATCH_TEXTS: usize = 32;
 const BATCH_TOKENS: usize = 8192;
 /// Batches are padded to a multiple of this, so that few plans serve every length.
 const LENGTH_STEP: usize = 8;
+/// Longer texts take the kernels of shorter ones.
+const LONGEST_PRECOMPILED: usize = 512;
+
+fn batch_size(longest: usize) -> usize {
+    (BATCH_TOKENS / longest.max(1)).clamp(1, BATCH_TEXTS)
+}
 
 #[derive(Clone)]
 pub(super) struct Route {
@@ -49,12 +55,43 @@ impl Route {
             Encoder::Static(_) => &["batch,width,f32"],
             Encoder::Transformer { .. } => &["batch,seq,i32", "batch,i32", "1,i32"],
         };
-        Ok(Self {
+        let route = Self {
             input,
             network: network.with_input_facts(facts)?,
             device: device.clone(),
             width,
-        })
+        };
+        route.precompile();
+        Ok(route)
+    }
+
+    /// Loads a GPU's kernels for small, middling and full batches of every length.
+    fn precompile(&self) {
+        let Encoder::Transformer { positions, .. } = self.input.encoder else {
+            return;
+        };
+        if self.device.info().synchronous {
+            return;
+        }
+        let longest = self
+            .input
+            .max_tokens(None)
+            .unwrap_or(positions)
+            .min(LONGEST_PRECOMPILED);
+        let zeros =
+            |shape: &[usize]| Tensor::zeros([], DType::I32, &self.device)?.broadcast_to(shape);
+        let examples = (1..=longest.div_ceil(LENGTH_STEP)).flat_map(|steps| {
+            let length = (steps * LENGTH_STEP).min(positions);
+            let sizes = [1, 8, batch_size(length)];
+            sizes.map(|size| {
+                [&[size, length][..], &[size], &[1]]
+                    .into_iter()
+                    .map(zeros)
+                    .collect()
+            })
+        });
+        self.network
+            .precompile(examples.filter_map(runtime::Result::ok));
     }
 
     pub(super) fn traces(&self) -> usize {
@@ -73,7 +110,7 @@ impl Route {
         order.sort_by_key(|&index| Reverse(rows[index].len()));
         let (mut vectors, mut waiting) = (vec![Vec::new(); rows.len()], &order[..]);
         while let [longest, ..] = *waiting {
-            let size = (BATCH_TOKENS / rows[longest].len().max(1)).clamp(1, BATCH_TEXTS);
+            let size = batch_size(rows[longest].len());
             let (batch, rest) = waiting.split_at(size.min(waiting.len()));
             let ids = Vec::from_iter(batch.iter().map(|&index| &rows[index][..]));
             let [results] = exactly(self.network.call(self.tensors(&ids, prompt_length)?)?)?;

@@ -79,8 +79,10 @@ impl LanguageModel {
         let tokenizer = Tokenizer::load(files)?;
         let template = ChatTemplate::read(files, &tokenizer)?;
         let generation = GenerationConfig::read(files, vocabulary, &tokenizer)?;
+        let decoder = decoder()?;
+        decoder.precompile();
         Ok(Self(Arc::new(Parts {
-            decoder: decoder()?,
+            decoder,
             tokenizer,
             template,
             generation,

@@ -1,5 +1,6 @@
 //! Each model gives PyTorch's results on every device here, with no trip to the host.
 
+use crate::embedding::tiny::TinyEmbedder;
 use crate::images::patterned;
 use crate::support::{TinyLlama, assert_close, cpu, expected, published, tokens_and_text};
 use serde_json::json;
@@ -23,6 +24,7 @@ macro_rules! on_devices {
 }
 
 on_devices! {
+    no_length_compiles_a_kernel: cuda, wgpu;
     minilm_f32: cpu, ndarray, cuda, wgpu;
     minilm_halves: cpu, ndarray, cuda, wgpu;
     smollm2: cpu, cuda, wgpu;
@@ -129,6 +131,31 @@ fn resnet18(device: &Device) {
     let logits: Vec<f32> = predictions.iter().map(|it| it.logit).collect();
     assert_close(&logits, &expected::<Vec<f32>>("resnet18", "/logits"), 1e-3);
     assert_eq!(predictions[281].label, "tabby, tabby cat");
+}
+
+fn no_length_compiles_a_kernel(device: &Device) {
+    let gpu = (&**device.backend() as &dyn Any)
+        .downcast_ref::<GpuBackend>()
+        .unwrap();
+    let model = TinyLlama::new().load_on(device).unwrap();
+    let embedder = TinyEmbedder::new("mean").load_on(device).unwrap();
+    let options = GenerateOptions::new().max_tokens(1);
+    let run = |length: usize| {
+        let text = "w1 ".repeat(length);
+        assert_eq!(
+            tokens_and_text(model.conversation().generate(&text, &options))
+                .0
+                .len(),
+            1
+        );
+        assert_eq!(embedder.embed(&[text]).unwrap()[0].len(), embedder.width());
+        gpu.compiled_kernels()
+    };
+    // The first calls also clear a cache, choose a token and copy to a recording.
+    let [_, first] = [20, 20].map(run);
+    for length in [1, 2, 3, 7, 9, 17, 40, 65, 130, 200, 300, 590] {
+        assert_eq!(run(length), first, "{length} tokens");
+    }
 }
 
 fn many_lengths(device: &Device) {

@@ -7,20 +7,21 @@ mod constants;
 mod graphs;
 mod slices;
 
+use crate::lower::kernel_graph::KernelGraph;
 use crate::lower::{interpret, lower};
-use crate::plan::Instances;
-use crate::tensor::is_recording;
+use crate::plan::{Instances, precompile};
+use crate::tensor::{Faults, is_recording};
 use crate::trace::Tracer;
 use crate::{Bindings, Error, Module, Pass, Plan, Profile, Result, Tensor, TensorFact, untraced};
 use graphs::{Graphs, bind};
 use lru::LruCache;
 use parking_lot::Mutex;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::fmt;
 use std::num::NonZero;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use tensorport_core::graph::Operation;
+use tensorport_core::{Op, graph::Operation};
 
 /// A function keeps the plans of this many signatures, and drops the one unused for longest.
 const MOST_PLANS: NonZero<usize> = NonZero::new(64).unwrap();
@@ -183,12 +184,44 @@ impl Compiled {
         if let Some(plan) = self.cache.plans.0.lock().get(&signature) {
             return Ok(plan.clone());
         }
-        let plan = untraced(|| self.new_plan(inputs))?;
+        let plan = untraced(|| {
+            let mut kernels = self.kernels(inputs)?;
+            self.cache.constants.share(kernels.constants());
+            Plan::new(kernels, &self.disabled)
+        })?;
         let _evicted = self.cache.plans.0.lock().push(signature, plan.clone());
         Ok(plan)
     }
 
-    fn new_plan(&self, inputs: &[Tensor]) -> Result<Plan> {
+    /// Compiles and loads, on all cores, the kernels that calls on inputs like these would launch.
+    /// A first call at such sizes then only makes its plan. Only the inputs' shapes, dtypes and
+    /// devices matter, so they may be broadcast from one element.
+    ///
+    /// It reports no failure, which a call at those sizes does. It stops at the first inputs that
+    /// need a second trace, as they do if the function reads a size as a number.
+    pub fn precompile(&self, examples: impl IntoIterator<Item = Vec<Tensor>>) {
+        let (mut all, traces) = (FxHashMap::default(), self.traces().max(1));
+        let mut indexing = None;
+        for inputs in examples.into_iter().take_while(|_| self.traces() <= traces) {
+            let graph = untraced(|| self.kernels(&inputs)).unwrap_or_default();
+            if let Some(node) = graph
+                .nodes
+                .iter()
+                .find(|it| it.op().is_some_and(Op::checks_indices))
+            {
+                indexing = Some(graph.device(node).clone());
+            }
+            let kernels = graph.nodes.iter().filter_map(|node| node.kernel());
+            all.extend(kernels.map(|it| (Arc::as_ptr(it).addr(), it.clone())));
+        }
+        let merging = indexing.map_or(Ok(()), |it| untraced(|| Faults::precompile(&it)));
+        if let Err(error) = precompile(all.values()).and(merging) {
+            log::debug!("a kernel could not be compiled ahead: {error}");
+        }
+    }
+
+    /// The function's kernels for these inputs, from a graph that it has or from a new one.
+    fn kernels(&self, inputs: &[Tensor]) -> Result<KernelGraph> {
         let is_traced = matches!(self.definition, Definition::Function(_));
         // A trace holds for sizes above 0 only.
         let is_usable = |bindings: &Bindings| !is_traced || bindings.sizes().all(|it| it.1 > 0);
@@ -196,7 +229,7 @@ impl Compiled {
             && is_usable(&bindings)
         {
             self.bind_declared(inputs)?;
-            match self.plan_of(&module, inputs, &bindings) {
+            match lower(&module, inputs, &bindings, &self.disabled) {
                 // The function may do something else at these sizes, or say better why it cannot.
                 Err(
                     Error::InvalidArgument { .. }
@@ -223,13 +256,7 @@ impl Compiled {
         self.cache.constants.share(module.parameters.values_mut());
         let module = Arc::new(module);
         self.cache.graphs.keep(&module, inputs);
-        self.plan_of(&module, inputs, &bindings)
-    }
-
-    fn plan_of(&self, module: &Module, inputs: &[Tensor], bindings: &Bindings) -> Result<Plan> {
-        let mut kernels = lower(module, inputs, bindings, &self.disabled)?;
-        self.cache.constants.share(kernels.constants());
-        Plan::new(kernels, &self.disabled)
+        lower(&module, inputs, &bindings, &self.disabled)
     }
 
     /// Traces the function on inputs like these, and gives its graph with the tensors that it

@@ -2,7 +2,7 @@
 //!
 //! Packing replaces a whole storage, so a slice that a kernel would pack first gets its own.
 
-use crate::lower::kernel_graph::{KernelGraph, Provenance, Work};
+use crate::lower::kernel_graph::{KernelGraph, Provenance};
 use crate::tensor::covers;
 use crate::{Module, Result, Tensor};
 use std::cmp::Reverse;
@@ -34,14 +34,11 @@ fn is_slice(weight: &Tensor) -> bool {
 
 fn would_pack(graph: &KernelGraph, weight: &Tensor) -> bool {
     graph.nodes.iter().any(|node| {
-        let Work::Kernel { prepared, .. } = &node.work else {
-            return false;
-        };
         node.inputs.iter().enumerate().any(|(at, input)| {
             let is_weight = matches!(&graph.values[input.value].provenance,
                 Provenance::Constant(it) if Arc::ptr_eq(&it.storage, &weight.storage));
             (is_weight && input.layout.span() == weight.layout.span())
-                && (prepared.kernel.as_ref()).is_ok_and(|it| it.packing(at).is_some())
+                && node.kernel().is_some_and(|it| it.packing(at).is_some())
         })
     })
 }

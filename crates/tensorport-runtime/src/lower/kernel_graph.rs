@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use std::sync::Arc;
 use tensorport_core::graph::CallSite;
 pub(crate) use tensorport_core::graph::ValueId;
-use tensorport_core::{Op, Operand};
+use tensorport_core::{Kernel, Op, Operand};
 
 /// The contents of one buffer. They never change: an update makes a new value.
 pub(crate) struct Value {
@@ -200,17 +200,22 @@ impl Node {
         }
     }
 
+    /// Its kernel, unless it is a transfer or was declined.
+    pub(crate) fn kernel(&self) -> Option<&Arc<dyn Kernel>> {
+        match &self.work {
+            Work::Kernel { prepared, .. } => prepared.kernel.as_ref().ok(),
+            Work::Transfer(_) => None,
+        }
+    }
+
     /// This node in place of `first` and `others`, if its device has a kernel for it.
     pub(crate) fn fusing<'a>(
         self,
         first: &'a Self,
         others: impl IntoIterator<Item = &'a Self, IntoIter: Clone>,
     ) -> Option<Self> {
-        let Work::Kernel { prepared, .. } = &self.work else {
-            return None;
-        };
         let all = std::iter::once(first).chain(others);
-        prepared.kernel.is_ok().then(|| Self {
+        self.kernel().is_some().then(|| Self {
             declined: all.clone().find_map(|node| node.declined.clone()),
             fused: all.map(|node| node.fused).sum(),
             site: first.site,

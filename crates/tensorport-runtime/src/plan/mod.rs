@@ -6,6 +6,7 @@
 mod explain;
 mod memory;
 mod packing;
+mod precompile;
 mod profile;
 mod replay;
 mod run;
@@ -13,6 +14,7 @@ mod schedule;
 mod status;
 mod task;
 
+pub(crate) use precompile::precompile;
 pub use profile::{KernelTime, Profile};
 pub(crate) use replay::Instances;
 pub use schedule::Plan;

@@ -2,15 +2,13 @@
 
 use super::memory::{Assignment, Role, Slot, SlotId, assign};
 use super::packing::{Packer, Packing, packers};
+use super::precompile::precompile;
 use super::status::{Results, add_slots, dependents, error_of};
 use super::task::Task;
 use crate::lower::kernel_graph::{KernelGraph, Provenance};
 use crate::{Device, Error, Generator, Layout, Pass, Result};
-use parking_lot::Mutex;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, LazyLock};
-use std::thread::{self, Scope};
-use tensorport_core::Kernel;
 
 /// What a [`Compiled`](crate::Compiled) function does for one set of input shapes.
 ///
@@ -66,7 +64,11 @@ impl Plan {
         }
         let Assignment { slots, slot_of } = memory;
         if slots.iter().any(|slot| !slot.device.info().synchronous) {
-            compile_kernels(&tasks)?;
+            precompile(
+                tasks
+                    .iter()
+                    .filter_map(|it| Some(&it.launch.as_ref()?.kernel)),
+            )?;
         }
 
         let (mut keys, mut sources) = (Vec::new(), Vec::new());
@@ -182,45 +184,4 @@ impl Schedule {
         }
         Ok(())
     }
-}
-
-/// Has every kernel do its slow work now, on all cores.
-fn compile_kernels(tasks: &[Task]) -> Result<()> {
-    let mut seen = rustc_hash::FxHashSet::default();
-    let launches = tasks.iter().filter_map(|task| task.launch.as_ref());
-    let kernels: Vec<_> = launches
-        .map(|it| &it.kernel)
-        .filter(|it| seen.insert(Arc::as_ptr(it).addr()))
-        .collect();
-    // Where threads cannot be counted, as in a browser, there are none.
-    static CORES: LazyLock<usize> =
-        LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
-    let queue = Mutex::new(kernels);
-    match *CORES {
-        1 => drain(&queue),
-        cores => thread::scope(|scope| share(scope, &queue, cores - 1)),
-    }
-}
-
-type Queue<'a> = Mutex<Vec<&'a Arc<dyn Kernel>>>;
-
-/// Each thread starts the next only if work is left, so kernels that are compiled already cost one.
-fn share<'a>(scope: &'a Scope<'a, '_>, queue: &'a Queue<'_>, helpers: usize) -> Result<()> {
-    let spawn = || {
-        let builder = thread::Builder::new().stack_size(8 << 20);
-        builder
-            .spawn_scoped(scope, move || share(scope, queue, helpers - 1))
-            .ok()
-    };
-    let is_needed = helpers > 0 && queue.lock().len() > 1;
-    let (helper, own) = (is_needed.then(spawn).flatten(), drain(queue));
-    let joined = helper.map(|it| {
-        it.join()
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    });
-    own.and(joined.unwrap_or(Ok(())))
-}
-
-fn drain(queue: &Queue<'_>) -> Result<()> {
-    std::iter::from_fn(|| queue.lock().pop()).try_for_each(|kernel| kernel.compile())
 }

@@ -110,6 +110,12 @@ impl Faults {
         Ok(())
     }
 
+    /// Has `device` compile the kernel that merges slots, which only a chain of calls needs.
+    pub(crate) fn precompile(device: &Device) -> Result<()> {
+        let clear = Tensor::zeros([1], DType::U32, device)?;
+        clear.bitwise_or(&clear).map(drop)
+    }
+
     /// Waits for the slots, and reports the first that is set.
     pub(crate) fn check(&self) -> Result<()> {
         self.open()

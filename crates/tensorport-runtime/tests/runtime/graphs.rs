@@ -312,6 +312,26 @@ fn a_graph_refuses_the_sizes_that_an_eager_op_refuses() -> Result<()> {
 }
 
 #[test]
+fn precompiling_traces_once_and_stops_at_a_function_that_reads_its_sizes() -> Result<()> {
+    let device = gpu_like(|_| true);
+    let one = tensor(&[1f32], &[1], &device);
+    let examples = || (1..50).map(|size| vec![one.broadcast_to([size]).unwrap()]);
+    let doubled = compile(|x| Ok(vec![x[0].mul(2)?])).with_input_facts(["n,f32"])?;
+    let scaled =
+        compile(|x| Ok(vec![x[0].mul(x[0].numel() as f64)?])).with_input_facts(["n,f32"])?;
+    let launched = device.counters().native;
+    doubled.precompile(examples());
+    scaled.precompile(examples());
+    assert_eq!((doubled.traces(), scaled.traces()), (1, 2));
+    assert_eq!(device.counters().native, launched);
+    assert_eq!(
+        floats(&doubled.call([one.broadcast_to([2])?])?[0]),
+        [2., 2.]
+    );
+    Ok(())
+}
+
+#[test]
 fn a_plan_says_when_a_clone_made_it_copy_a_state() -> Result<()> {
     let step = compile(|mut x| Ok(vec![x.remove(0).slice_assign(&[..1], &x[0])?]));
     let (state, one) = (tensor(&[0f32; 4], &[4], &plain()), |it: &Tensor| {

@@ -1,7 +1,7 @@
 //! Embedders, as sentence-transformers runs them. `make_embedders.py` wrote the expected values.
 
 mod refusals;
-mod tiny;
+pub mod tiny;
 
 use crate::support::{assert_close, cpu, expected, published};
 use serde_json::{Map, Value, json};
