@@ -1,6 +1,6 @@
 //! Rounding the activations to 8 bits.
 
-use super::microkernel::Arithmetic;
+use super::arithmetic::Arithmetic;
 use crate::simd::Isa;
 use bytemuck::{cast, cast_slice, pod_read_unaligned};
 

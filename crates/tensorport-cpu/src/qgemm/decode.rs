@@ -3,7 +3,8 @@
 //! The format is a constant, and so is the group once a loop is unrolled. Every offset, shift and
 //! `match` here then folds away.
 
-use super::microkernel::{Arithmetic, Group, VECTORS};
+use super::arithmetic::Arithmetic;
+use super::microkernel::{Group, VECTORS};
 use super::panels::{Units, WORD};
 use crate::simd::Isa;
 use crate::simd::dot::{Dot, Floats, Words};

@@ -4,8 +4,9 @@
 //! they are decoded into memory, for the register [`tiles`].
 
 use super::activations::{RUN, Run};
+use super::arithmetic::Arithmetic;
 use super::decode::PackedGroup;
-use super::microkernel::{Arithmetic, Group, VECTORS, accumulate, unrolled};
+use super::microkernel::{Group, VECTORS, accumulate, unrolled};
 use super::tiles::{self, K_BLOCK, Line, Weights, group_lines};
 use crate::simd::dot::{Dot, Floats};
 use crate::simd::{Level, for_dot, prefetch};

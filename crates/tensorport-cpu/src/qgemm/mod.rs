@@ -5,6 +5,7 @@
 //! loop over one panel, [`decode`] reads its bits, and [`microkernel`] multiplies one group.
 
 mod activations;
+mod arithmetic;
 mod blocked;
 mod decode;
 mod macrokernel;

@@ -4,7 +4,8 @@
 //! of group.
 
 use super::activations::{RUN, Run};
-use super::microkernel::{Arithmetic, Group, VECTORS, accumulate};
+use super::arithmetic::Arithmetic;
+use super::microkernel::{Group, VECTORS, accumulate};
 use super::panels::WORD;
 use crate::simd::dot::{Dot, Floats, Words};
 use crate::{matrix::Matrix, simd::prefetch_bytes};
