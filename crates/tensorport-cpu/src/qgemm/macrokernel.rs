@@ -14,9 +14,6 @@ use crate::{matrix::Matrix, memory::CACHE_LINE};
 use bytemuck::{Zeroable, cast};
 use tensorport_core::{BlockFormat, quant::BlockLayout};
 
-/// GEMV prefetches this many bytes ahead, and a block more, since a block is read out of order.
-const PREFETCH_DISTANCE: usize = 768;
-
 /// The kernels of one format at one level.
 pub trait Macrokernel: Send + Sync {
     fn arithmetic(&self) -> Arithmetic;
@@ -86,6 +83,9 @@ impl<D: Dot, const FORMAT: usize> Specialized<D, FORMAT> {
     const PARTS: usize = RUN / Self::LAYOUT.group;
     /// The size of a block of each column.
     const BLOCK_BYTES: usize = VECTORS * D::LANES * Self::LAYOUT.bytes;
+    /// A block is read out of order, so GEMV prefetches all of the next into L1, and into L2 the
+    /// bytes this far beyond it. Servers, which have the widest vectors, wait longest for memory.
+    const PREFETCH_DISTANCE: usize = if D::LANES > 8 { 4096 } else { 1024 };
 
     /// Calls `visit` with each group of a block and its number, unrolled.
     ///
@@ -116,10 +116,11 @@ impl<D: Dot, const FORMAT: usize> Specialized<D, FORMAT> {
                     block,
                     #[inline(always)]
                     |index, group| {
-                        let ahead = block
-                            .wrapping_add(Self::BLOCK_BYTES + PREFETCH_DISTANCE + index * share);
+                        let next = block.wrapping_add(Self::BLOCK_BYTES + index * share);
                         for line in 0..share.div_ceil(CACHE_LINE) {
-                            prefetch::<true>(ahead.wrapping_add(line * CACHE_LINE));
+                            let line = next.wrapping_add(line * CACHE_LINE);
+                            prefetch::<false>(line.wrapping_add(Self::PREFETCH_DISTANCE));
+                            prefetch::<true>(line);
                         }
                         let run = std::array::from_ref(&x[index / Self::PARTS]);
                         accumulate(self.0, (run, index % Self::PARTS), group, &mut sums);

@@ -4,6 +4,7 @@
 //! sum crosses lanes. It holds one block of every row, then the next. Within that, each *unit* of a
 //! block lies beside the same unit of the other rows. A unit is a 32-bit word, or a narrower scale.
 
+use crate::simd::prefetch_bytes;
 use std::{ops::Range, ptr::copy_nonoverlapping};
 use tensorport_core::quant::{BlockLayout, Packing, Scale};
 use tensorport_core::{Layout, Region, Result};
@@ -89,6 +90,9 @@ impl Panel {
             let row = |index: usize| (first + index).min(rows - 1) as isize;
             let from: [_; 4] = std::array::from_fn(|it| from.wrapping_offset(row(it) * stride));
             for block in (0..self.blocks).map(|block| block * self.units.bytes) {
+                // Rows are too short for the processor to prefetch the next four by itself.
+                let ahead = from[0].wrapping_offset(4 * stride).wrapping_add(4 * block);
+                prefetch_bytes(ahead, 4 * self.units.bytes);
                 let from = from.map(|row| row.wrapping_add(block));
                 let place = |at: usize, unit| to.wrapping_add((block + at) * width + first * unit);
                 // SAFETY: each unit lies within its block, and its place within the panel.
