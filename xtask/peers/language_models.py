@@ -29,8 +29,8 @@ from timing import Timing
 
 PROMPT = "the quick brown fox jumps over the lazy dog, and then it runs away"
 ANSWER_TOKENS = 16
-# The programs score the same few tokens. With other weights, perplexities lie about 15% apart.
-CONTEXT, CHUNKS, ALLOWED_DIFFERENCE = 64, 2, 0.02
+# The programs score the same few tokens, whose perplexity differs far more with other weights.
+CONTEXT, CHUNKS, ALLOWED_DIFFERENCE = 256, 2, 0.02
 
 Timings = dict[str, Timing]
 
@@ -80,7 +80,7 @@ class Run:
         with tempfile.TemporaryDirectory() as folder:
             text = Path(folder) / "text"
             text.write_text(
-                "".join(random.Random(0).choices(string.ascii_lowercase + "   ", k=2000))
+                "".join(random.Random(0).choices(string.ascii_lowercase + "   ", k=4000))
             )
             words = f"perplexity --json --context {CONTEXT} --chunks {CHUNKS}"
             ours = json.loads(output_of([*self.command(words, model), text]))["perplexity"]
