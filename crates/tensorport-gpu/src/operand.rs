@@ -147,6 +147,16 @@ impl Matrix {
         self.origin + row * self.row_stride + column * self.column_stride
     }
 
+    /// The part from this row on.
+    pub fn below(&self, row: usize) -> Matrix {
+        Matrix {
+            memory: self.memory,
+            origin: self.position(row, 0usize),
+            row_stride: self.row_stride,
+            column_stride: self.column_stride,
+        }
+    }
+
     pub fn transposed(&self) -> Matrix {
         Matrix {
             memory: self.memory,

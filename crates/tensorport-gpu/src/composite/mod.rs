@@ -38,6 +38,7 @@ pub(crate) fn prepare(plan: &mut Plan<'_>) -> Planned {
             activation,
             residual,
         } => matmul::linear(plan, bias, activation, residual),
+        Op::GatedLinear { .. } | Op::Normed(_) => matmul::fused_gemv(plan),
         Op::Variance { axes, root } => variance::variance(plan, axes, root),
         Op::Softmax { log } => normalize::normalize(plan, Form::Softmax { log }),
         Op::Norm {
@@ -52,11 +53,7 @@ pub(crate) fn prepare(plan: &mut Plan<'_>) -> Planned {
                 bias,
             },
         ),
-        Op::Attention {
-            mask,
-            causal,
-            lengths,
-        } => attention::attention(plan, mask, causal, lengths),
+        Op::Attention { .. } | Op::DecoderAttention { .. } => attention::attention(plan),
         Op::Rope { interleaved } => rope::rope(plan, interleaved),
         Op::Conv {
             ref windows,

@@ -78,8 +78,11 @@ impl Memory {
     }
 
     pub fn load_bits(&self, position: usize) -> Sequence<Bits> {
+        self.unpack(&self.load_words(position))
+    }
+
+    fn unpack(&self, words: &Sequence<u32>) -> Sequence<Bits> {
         let dtype = self.dtype().comptime();
-        let words = self.load_words(position);
         let mut values = Sequence::<Bits>::new();
         #[unroll]
         for i in 0..comptime![self.format.vec_size] {
@@ -169,7 +172,13 @@ impl Memory {
 
     /// A vector, as numbers.
     pub fn load_vector<E: CubePrimitive>(&self, position: usize) -> Array<E> {
-        let values = self.load_bits(position);
+        self.numbers::<E>(&self.load_words(position))
+    }
+
+    /// The numbers in what [`load_words`](Self::load_words) gave. With the two apart, a kernel can
+    /// start several loads before it waits for one.
+    pub fn numbers<E: CubePrimitive>(&self, words: &Sequence<u32>) -> Array<E> {
+        let values = self.unpack(words);
         let mut numbers = Array::<E>::new(comptime![self.format.vec_size]);
         #[unroll]
         for i in 0..comptime![self.format.vec_size] {

@@ -14,7 +14,7 @@ static REFERENCE: LazyLock<Device> = LazyLock::new(|| Device::open("ndarray").un
 
 /// The second has no subgroups. Its bindings and its dispatches are so small that the larger cases
 /// are split. One check at a time has them, so that their counters count only its ops.
-static DEVICES: LazyLock<Mutex<Vec<Device>>> = LazyLock::new(|| {
+pub static DEVICES: LazyLock<Mutex<Vec<Device>>> = LazyLock::new(|| {
     let cramped = DeviceOptions::new()
         .with("limits", "webgpu")
         .with("max-binding-bytes", CRAMPED_BINDING)
@@ -31,6 +31,10 @@ static DEVICES: LazyLock<Mutex<Vec<Device>>> = LazyLock::new(|| {
     devices.iter().for_each(|device| device.set_strict(true));
     Mutex::new(devices)
 });
+
+pub fn is_cramped(device: &Device) -> bool {
+    device.info().limits.get("binding-bytes") == Some(&(CRAMPED_BINDING as u64))
+}
 
 /// A tensor whose elements are a function of their numbers.
 pub fn tensor(shape: &[usize], dtype: DType, value: impl Fn(usize) -> f32) -> Tensor {
@@ -75,9 +79,6 @@ pub fn check(inputs: &[Tensor], function: impl Fn(&[Tensor]) -> Result<Tensor>) 
 #[track_caller]
 pub fn check_unsplit(inputs: &[Tensor], function: impl Fn(&[Tensor]) -> Result<Tensor>) {
     let is_large = |x: &Tensor| x.dtype().bytes_for(x.numel()) > CRAMPED_BINDING / 2;
-    let is_cramped = |device: &Device| {
-        device.info().limits.get("binding-bytes") == Some(&(CRAMPED_BINDING as u64))
-    };
     compare(inputs, function, |it| {
         is_cramped(it) && inputs.iter().any(is_large)
     });

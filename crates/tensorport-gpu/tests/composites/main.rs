@@ -1,5 +1,6 @@
 //! The paths of matmul and the composites that only some sizes take.
 
+mod decoders;
 mod harness;
 
 use harness::{check, check_epilogue, check_unsplit, noise, tensor};

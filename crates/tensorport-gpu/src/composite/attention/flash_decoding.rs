@@ -1,279 +1,304 @@
-//! Flash decoding, for a few queries. It is bound by memory, so a long cache is split along the
-//! keys (split-K) until the GPU is full, and a second pass combines the splits by their softmax's
-//! state.
+//! Flash decoding, for a few queries on any device. It is bound by latency in a short cache, and by
+//! memory in a long one, which is [split](super::splits).
 //!
-//! A thread group has one query and one split. For each tile of keys, every thread scores one key
-//! from global memory, and puts its weight in shared memory. The threads then form a grid of value
-//! columns by keys, whose sums stay in registers and are reduced along the keys at the end.
+//! A thread group has up to four queries of one head. Its threads form a grid of slots by lanes: a
+//! slot takes a few keys of each tile, and each of its lanes has eight columns of those keys, of
+//! their values, and of the queries and their outputs. A thread starts all of a tile's loads at
+//! once, straight from global memory, and dequantises i8 in registers. Each slot keeps an online
+//! softmax of its own, and the slots meet in shared memory only at the end.
 
-use super::operands::{Attention, Head, Operands, is_hidden, normalizer};
-use crate::operand::{Lines, Matrices, vec_size_or_one, widest_vector};
+use super::head::{Attention, Head};
+use super::operands::Operands;
+use super::splits::{self, Destination};
+use crate::Capabilities;
 use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, arguments};
-use crate::rows::{reduce_f32, reduce_sums};
-use crate::shader::{Memory, Shape, prefetch};
+use crate::rows::reduce_sums;
 use cubecl::prelude::*;
-use tensorport_core::{DType, op::ReduceOp};
 
+/// The columns that a lane has.
+const COLUMNS: usize = 8;
 const MOST_QUERIES: usize = 4;
-/// The loads that a thread has in flight.
-const IN_FLIGHT: usize = 4;
-/// Up to this many keys, a second pass costs more than splitting them saves.
-const UNSPLIT_KEYS: usize = 2 * GROUP_SIZE;
-/// Stands for the weight of a hidden key, whose value is skipped.
-const SKIPPED: f32 = -1.0;
+/// The groups that keep a multiprocessor busy.
+const BUSY_GROUPS: usize = 2;
 
-pub(super) fn suits(operands: &Operands<'_>) -> bool {
-    let vectors = operands.value_dim() / widest_vector([operands.value]);
-    operands.queries() <= MOST_QUERIES && vectors <= GROUP_SIZE
+pub(super) fn suits(operands: &Operands) -> bool {
+    operands.widest_dim() <= COLUMNS * GROUP_SIZE
 }
 
-pub(super) fn run(plan: &mut Plan<'_>, operands: &Operands<'_>) -> Planned {
-    let (rows, value_dim) = (operands.heads() * operands.queries(), operands.value_dim());
-    let splits = match operands.keys() {
-        ..=UNSPLIT_KEYS => 1,
-        keys => keys
-            .div_ceil(GROUP_SIZE)
-            .min((4 * plan.target.compute_units as usize).div_ceil(rows)),
+/// Whether the GPU has room for a group for each query and each tile. That reads a key once for each
+/// of its queries, but is the quickest.
+pub(super) fn is_one_wave(device: &Capabilities, operands: &Operands) -> bool {
+    let tiles = operands
+        .keys_seen()
+        .div_ceil(Config::new(device, operands, 1).tile_keys());
+    let splits = if splits::is_long(operands) { tiles } else { 1 };
+    operands.heads() * operands.queries() * splits <= BUSY_GROUPS * device.compute_units as usize
+}
+
+pub(super) fn run(plan: &mut Plan<'_>, operands: &Operands) -> Planned {
+    let queries = match is_one_wave(plan.target, operands) {
+        true => 1,
+        false => operands.queries().min(MOST_QUERIES),
     };
-    let key_vec_size = widest_vector([operands.query, operands.key]);
-    let vec_size = widest_vector([operands.value]);
-    let column_threads = (value_dim / vec_size).next_power_of_two().max(IN_FLIGHT);
-    let pass = |output, partials| {
-        let attention = operands.attention([key_vec_size, key_vec_size, vec_size]);
+    let config = Config::new(plan.target, operands, queries);
+    let busy = BUSY_GROUPS * plan.target.compute_units as usize;
+    let groups = operands.heads() * operands.queries().div_ceil(queries);
+    let tiles = operands.keys_seen().div_ceil(config.tile_keys());
+    let wanted = if splits::is_long(operands) {
+        tiles.min(busy / groups)
+    } else {
+        1
+    };
+    splits::run(plan, operands, [groups, wanted], 1, |destination| {
         let args = DecodingArgs {
-            attention,
-            splits,
-            column_threads,
-            output,
-            partials,
+            attention: operands.attention([config.vec_size; 3]),
+            destination,
+            config,
         };
         Pass::new("flash_decoding", flash_decoding::expand, GROUP_SIZE, args)
-            .multiply_adds(operands.work())
-    };
-    if splits == 1 {
-        let output = operands
-            .output
-            .write(vec_size_or_one([operands.output], vec_size));
-        return plan.run(pass(Some(output.matrices()), None), rows);
+    })
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Config {
+    /// The threads that share a key.
+    lanes: usize,
+    /// The queries that a group has.
+    queries: usize,
+    /// The keys of a tile that a slot has.
+    keys: usize,
+    vec_size: usize,
+}
+
+impl Config {
+    fn new(device: &Capabilities, operands: &Operands, queries: usize) -> Self {
+        // The reduction across lanes may take 1 KiB of shared memory for each of a thread's scores.
+        let scores = if device.max_shared_bytes < 32 << 10 {
+            4
+        } else {
+            16
+        };
+        let lanes = operands.widest_dim().div_ceil(COLUMNS);
+        Self {
+            lanes: lanes.next_power_of_two().max(8),
+            queries,
+            keys: (scores / queries).min(16 / operands.key.width()).min(8),
+            vec_size: operands.vec_size(),
+        }
     }
 
-    let partials = plan.scratch(DType::F32, &[rows, splits, value_dim + 2])?;
-    plan.run(pass(None, Some(partials.write(1))), rows * splits)?;
-    let args = CombineArgs {
-        rows: operands.output.shape()[..3].into(),
-        value_dim,
-        splits,
-        partials: partials.read(1),
-        output: operands.output.write(1).lines(),
-    };
-    let combine = Pass::new("combine_splits", combine_splits::expand, GROUP_SIZE, args);
-    plan.run(combine, (rows * value_dim).div_ceil(GROUP_SIZE))
+    fn slots(self) -> usize {
+        GROUP_SIZE / self.lanes
+    }
+
+    fn tile_keys(self) -> usize {
+        self.slots() * self.keys
+    }
+
+    fn vectors(self) -> usize {
+        COLUMNS / self.vec_size
+    }
 }
 
 arguments! {
     struct Decoding from DecodingArgs {
         attention: Attention,
-        splits: usize,
-        column_threads: usize,
-        /// Present if a group has all of the keys.
-        output: ComptimeOption<Matrices>,
-        /// Present if it has only some, and so writes its [`Partial`].
-        partials: ComptimeOption<Memory>,
+        destination: Destination,
+    } comptime {
+        config: Config,
+    }
+}
+
+/// The column at which one of a lane's vectors starts.
+#[cube]
+fn column_of(lane: usize, vector: usize, #[comptime] config: Config) -> usize {
+    (vector * config.lanes + lane) * config.vec_size
+}
+
+/// A thread's share of its slot's online softmax, for each query.
+#[derive(CubeType)]
+struct Slot {
+    first_query: usize,
+    queries: Array<f32>,
+    row_max: Array<f32>,
+    row_sum: Array<f32>,
+    output: Array<f32>,
+    #[cube(comptime)]
+    config: Config,
+}
+
+#[cube]
+impl Slot {
+    fn new(
+        attention: &Attention,
+        head: &Head,
+        first_query: usize,
+        #[comptime] config: Config,
+    ) -> Slot {
+        let mut queries = Array::<f32>::new(config.queries * COLUMNS);
+        let mut row_max = Array::<f32>::new(config.queries);
+        #[unroll]
+        for row in 0..config.queries {
+            row_max[row] = f32::MIN;
+            #[unroll]
+            for vector in 0..config.vectors() {
+                let column = column_of(UNIT_POS as usize % config.lanes, vector, config);
+                let loaded = head.query.load(
+                    min(first_query + row, attention.queries - 1usize),
+                    min(column, attention.head_dim - config.vec_size),
+                );
+                #[unroll]
+                for i in 0..config.vec_size {
+                    queries[row * COLUMNS + vector * config.vec_size + i] = loaded[i];
+                }
+            }
+        }
+        Slot {
+            first_query,
+            queries,
+            row_max,
+            row_sum: Array::<f32>::new(config.queries),
+            output: Array::<f32>::new(config.queries * COLUMNS),
+            config,
+        }
+    }
+
+    /// Takes in this slot's keys of a tile, from `first_key` on. No query sees one from `end` on.
+    fn attend(&mut self, attention: &Attention, head: &Head, first_key: usize, end: usize) {
+        let config = comptime![self.config];
+        let mut dots = Array::<f32>::new(config.queries * config.keys);
+        let mut values = Array::<f32>::new(config.keys * COLUMNS);
+        #[unroll]
+        for own in 0..config.keys {
+            let key = first_key + own * config.slots();
+            let is_seen = key < end && !attention.is_padding(head, key);
+            let loaded = min(key, end - 1usize);
+            #[unroll]
+            for vector in 0..config.vectors() {
+                let first = comptime![vector * config.vec_size];
+                let column = column_of(UNIT_POS as usize % config.lanes, vector, config);
+                let key_column = min(column, attention.head_dim - config.vec_size);
+                let value_column = min(column, attention.value_dim - config.vec_size);
+                let key_part = attention.load_key(head, loaded, key_column);
+                let value_part = attention.load_value(head, loaded, value_column);
+                #[unroll]
+                for i in 0..config.vec_size {
+                    values[own * COLUMNS + first + i] = select(is_seen, value_part[i], 0f32);
+                }
+                #[unroll]
+                for row in 0..config.queries {
+                    let mut dot = 0f32;
+                    #[unroll]
+                    for i in 0..config.vec_size {
+                        dot = fma(self.queries[row * COLUMNS + first + i], key_part[i], dot);
+                    }
+                    dots[row * config.keys + own] += select(column < attention.head_dim, dot, 0f32);
+                }
+            }
+        }
+        reduce_sums(
+            &mut dots,
+            config.lanes,
+            1usize,
+            config.queries * config.keys,
+        );
+
+        #[unroll]
+        for row in 0..config.queries {
+            let mut scores = Array::<f32>::new(config.keys);
+            let mut new_max = self.row_max[row];
+            #[unroll]
+            for own in 0..config.keys {
+                let key = first_key + own * config.slots();
+                let dot = dots[row * config.keys + own];
+                scores[own] = attention.score(head, self.first_query + row, key, dot);
+                new_max = max(new_max, scores[own]);
+            }
+            self.rescale(row, new_max);
+            #[unroll]
+            for own in 0..config.keys {
+                let weight = (scores[own] - new_max).exp();
+                self.row_sum[row] += weight;
+                #[unroll]
+                for i in 0..COLUMNS {
+                    let at = row * COLUMNS + i;
+                    self.output[at] = fma(weight, values[own * COLUMNS + i], self.output[at]);
+                }
+            }
+        }
+    }
+
+    fn rescale(&mut self, #[comptime] row: usize, new_max: f32) {
+        let factor = (self.row_max[row] - new_max).exp();
+        self.row_max[row] = new_max;
+        self.row_sum[row] *= factor;
+        #[unroll]
+        for i in 0..COLUMNS {
+            self.output[row * COLUMNS + i] *= factor;
+        }
+    }
+
+    /// Adds up the slots, a query at a time, and writes the results.
+    fn finish(&mut self, attention: &Attention, head: &Head, destination: &Destination) {
+        let config = comptime![self.config];
+        let thread = UNIT_POS as usize;
+        // Each thread's first columns, then their second ones, padded to spread over the banks.
+        let pitch = comptime![GROUP_SIZE + config.lanes % 32];
+        let mut outputs = Shared::<[f32]>::new_slice(COLUMNS * pitch);
+        let mut maxima = Shared::<[f32]>::new_slice(config.slots());
+        let mut sums = Shared::<[f32]>::new_slice(config.slots());
+        #[unroll]
+        for row in 0..config.queries {
+            if thread % config.lanes == 0usize {
+                maxima[thread / config.lanes] = self.row_max[row];
+            }
+            sync_cube();
+            let mut row_max = self.row_max[row];
+            for slot in 0..config.slots() {
+                row_max = max(row_max, maxima[slot]);
+            }
+            self.rescale(row, row_max);
+            if thread % config.lanes == 0usize {
+                sums[thread / config.lanes] = self.row_sum[row];
+            }
+            #[unroll]
+            for i in 0..COLUMNS {
+                outputs[thread + i * pitch] = self.output[row * COLUMNS + i];
+            }
+            sync_cube();
+
+            for element in range_stepped(thread, COLUMNS * config.lanes, GROUP_SIZE) {
+                let i = element / config.lanes;
+                let lane = element % config.lanes;
+                let mut row_sum = 0f32;
+                let mut sum = 0f32;
+                for slot in 0..config.slots() {
+                    row_sum += sums[slot];
+                    sum += outputs[i * pitch + slot * config.lanes + lane];
+                }
+                let query = self.first_query + row;
+                let column = column_of(lane, i / config.vec_size, config) + i % config.vec_size;
+                if query < attention.queries && column < attention.value_dim {
+                    destination.store(attention, head, (query, column), (row_max, row_sum), sum);
+                }
+            }
+        }
     }
 }
 
 #[cube]
 fn flash_decoding(args: &Decoding) {
-    let partial = attend_split(&args.attention, args.splits, args.column_threads);
-    #[comptime]
-    if let ComptimeOption::Some(output) = &args.output {
-        write_output(&partial, output);
+    let attention = &args.attention;
+    let config = comptime![args.config];
+    let splits = args.destination.splits();
+    let tile = attention.query_tile(CUBE_POS / splits, config.queries);
+    let start = CUBE_POS % splits * config.tile_keys();
+    let slot_index = UNIT_POS as usize / config.lanes;
+    let head = attention.head(tile.0);
+    let end = attention.visible(&head, tile.1 + (config.queries - 1));
+    let mut slot = Slot::new(attention, &head, tile.1, config);
+    for first_key in range_stepped(start, end, splits * config.tile_keys()) {
+        slot.attend(attention, &head, first_key + slot_index, end);
     }
-    #[comptime]
-    if let ComptimeOption::Some(partials) = &args.partials {
-        write_partial(&args.attention, &partial, partials);
-    }
-}
-
-/// The online softmax of a group's keys.
-#[derive(CubeType)]
-struct Partial {
-    head: Head,
-    query: usize,
-    row_max: f32,
-    row_sum: f32,
-    /// The weighted sums from `column` on.
-    output: Array<f32>,
-    column: usize,
-    /// Whether this is the one thread that writes those.
-    writes: bool,
-}
-
-#[cube]
-fn dot(attention: &Attention, head: &Head, query: usize, key: usize) -> f32 {
-    let vec_size = head.key.memory.vec_size().comptime();
-    let mut sum = 0f32;
-    for start in range_stepped(0usize, attention.head_dim, IN_FLIGHT * vec_size) {
-        #[unroll]
-        for vector in 0..IN_FLIGHT {
-            let at = min(start + vector * vec_size, attention.head_dim - vec_size);
-            let left = head.query.load(query, at);
-            let right = head.key.load(key, at);
-            let mut part = 0f32;
-            #[unroll]
-            for i in 0..vec_size {
-                part = fma(left[i], right[i], part);
-            }
-            sum += select(start + vector * vec_size < attention.head_dim, part, 0f32);
-        }
-    }
-    sum
-}
-
-/// The splits of a query take tiles of keys in turn, so a short length spreads as well.
-#[cube]
-fn attend_split(attention: &Attention, splits: usize, column_threads: usize) -> Partial {
-    let head = attention.head(CUBE_POS / splits / attention.queries);
-    let query = CUBE_POS / splits % attention.queries;
-    let end = attention.visible(&head, query);
-    let vec_size = head.value.memory.vec_size().comptime();
-    let thread = UNIT_POS as usize;
-    let column = thread % column_threads * vec_size;
-    let key_threads = GROUP_SIZE / column_threads;
-    let has_mask = comptime![attention.masking.mask.is_some()];
-
-    let mut weights = Shared::<[f32]>::new_slice(GROUP_SIZE);
-    let mut row_max = f32::MIN.runtime();
-    let mut row_sum = 0f32;
-    let mut output = Array::<f32>::new(vec_size);
-    for start in range_stepped(CUBE_POS % splits * GROUP_SIZE, end, splits * GROUP_SIZE) {
-        let count = min(end - start, GROUP_SIZE);
-        let own = min(start + thread, end - 1usize);
-        prefetch(&head.value.memory, head.value.position(own, 0usize));
-        let unscaled = dot(attention, &head, query, own);
-        let score = attention.score(&head, query, start + thread, unscaled);
-        let new_max = reduce_f32(max(row_max, score), GROUP_SIZE, ReduceOp::Max);
-        let rescale = (row_max - new_max).exp();
-        let weight = (score - new_max).exp();
-        row_max = new_max;
-        row_sum = row_sum * rescale + weight;
-        weights[thread] = if has_mask {
-            select(is_hidden(score), SKIPPED, weight)
-        } else {
-            weight
-        };
-        sync_cube();
-
-        #[unroll]
-        for i in 0..vec_size {
-            output[i] *= rescale;
-        }
-        for first in range_stepped(thread / column_threads, count, key_threads * IN_FLIGHT) {
-            #[unroll]
-            for vector in 0..IN_FLIGHT {
-                let key = first + key_threads * vector;
-                let row = start + min(key, count - 1usize);
-                let values = head
-                    .value
-                    .load(row, min(column, attention.value_dim - vec_size));
-                let key_weight = weights[key];
-                let is_seen = if has_mask {
-                    key_weight != SKIPPED
-                } else {
-                    key < count
-                };
-                #[unroll]
-                for i in 0..vec_size {
-                    output[i] = select(is_seen, fma(key_weight, values[i], output[i]), output[i]);
-                }
-            }
-        }
-        sync_cube();
-    }
-    reduce_sums(&mut output, key_threads, column_threads, vec_size);
-    row_sum = reduce_f32(row_sum, GROUP_SIZE, ReduceOp::Sum);
-    let writes = thread < column_threads && column < attention.value_dim;
-    Partial {
-        head,
-        query,
-        row_max,
-        row_sum,
-        output,
-        column,
-        writes,
-    }
-}
-
-#[cube]
-fn write_output(partial: &Partial, output: &Matrices) {
-    let matrix = output.at(&partial.head.at);
-    let vec_size = matrix.memory.vec_size().comptime();
-    let count = partial.output.len().comptime();
-    if partial.writes {
-        let factor = normalizer(partial.row_sum);
-        #[unroll]
-        for vector in 0..count / vec_size {
-            let mut outputs = Array::<f32>::new(vec_size);
-            #[unroll]
-            for i in 0..vec_size {
-                outputs[i] = partial.output[vector * vec_size + i] * factor;
-            }
-            let position = matrix.position(partial.query, partial.column + vector * vec_size);
-            matrix.memory.store_vector::<f32>(position, &outputs);
-        }
-    }
-}
-
-/// Writes the maximum, the sum and then the output.
-#[cube]
-fn write_partial(attention: &Attention, partial: &Partial, partials: &Memory) {
-    let first = CUBE_POS * (attention.value_dim + 2usize);
-    let count = partial.output.len().comptime();
-    if UNIT_POS == 0u32 {
-        partials.store::<f32>(first, partial.row_max);
-        partials.store::<f32>(first + 1usize, partial.row_sum);
-    }
-    if partial.writes {
-        #[unroll]
-        for i in 0..count {
-            partials.store::<f32>(first + partial.column + (2 + i), partial.output[i]);
-        }
-    }
-}
-
-arguments! {
-    struct Combine from CombineArgs {
-        rows: Shape,
-        value_dim: usize,
-        splits: usize,
-        partials: Memory,
-        output: Lines,
-    }
-}
-
-/// A thread has one element of the output.
-#[cube]
-fn combine_splits(args: &Combine) {
-    let partials = &args.partials;
-    let row = ABSOLUTE_POS / args.value_dim;
-    let column = ABSOLUTE_POS % args.value_dim;
-    if row < args.rows.count {
-        let mut row_max = f32::MIN.runtime();
-        let mut row_sum = 0f32;
-        let mut sum = 0f32;
-        for split in 0..args.splits {
-            let first = (row * args.splits + split) * (args.value_dim + 2usize);
-            let split_max = partials.load::<f32>(first);
-            let new_max = max(row_max, split_max);
-            let rescale = (row_max - new_max).exp();
-            let weight = (split_max - new_max).exp();
-            row_sum = row_sum * rescale + partials.load::<f32>(first + 1usize) * weight;
-            sum = sum * rescale + partials.load::<f32>(first + 2usize + column) * weight;
-            row_max = new_max;
-        }
-        let position = args.output.position(&args.rows.coordinates(row), column);
-        args.output
-            .memory
-            .store::<f32>(position, sum * normalizer(row_sum));
-    }
+    slot.finish(attention, &head, &args.destination);
 }

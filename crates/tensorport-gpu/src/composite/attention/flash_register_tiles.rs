@@ -5,7 +5,8 @@
 //! thread keeps 4 × 4 of `S`, and one or two 4 × 4 of `O`, in registers. Wider values take more
 //! groups, each of which computes `S` again.
 
-use super::operands::{Attention, Head, Operands, normalizer};
+use super::head::{Attention, Head, normalizer};
+use super::operands::Operands;
 use crate::composite::register_tiles::{BlockCoord, BlockLoader, BlockLoaderExpand, Major, Panel};
 use crate::composite::register_tiles::{Quad, Stage, THREADS_PER_SIDE, TileSize};
 use crate::composite::register_tiles::{block_coord, fetcher, gemm_mainloop, store_quad};
@@ -16,18 +17,25 @@ use tensorport_core::op::ReduceOp;
 
 const TILE: TileSize = TileSize::SMALL;
 
-pub(super) fn run(plan: &mut Plan<'_>, operands: &Operands<'_>) -> Planned {
-    let [query, key, value] =
-        [operands.query, operands.key, &transposed(operands.value)?].map(Major::of);
+pub(super) fn run(plan: &mut Plan<'_>, operands: &Operands) -> Planned {
+    let [query, key, value] = [
+        &operands.query,
+        &operands.key,
+        &transposed(&operands.value)?,
+    ]
+    .map(Major::of);
     // A vector along the keys could reach past a length, where a weight of 0 would not hide a NaN.
     let value_vec_size = if value.0 == Major::K { 1 } else { value.1 };
+    // Nor would it be aligned at the start of a window.
+    let is_shifted = key.0 == Major::Mn && operands.window.is_some();
+    let key_vec_size = if is_shifted { 1 } else { key.1 };
     let value_tiles = if operands.value_dim() > TILE.0 { 2 } else { 1 };
     let slices = operands.value_dim().div_ceil(value_tiles * TILE.0);
     let args = FlashAttentionArgs {
-        attention: operands.attention([query.1, key.1, value_vec_size]),
+        attention: operands.attention([query.1, key_vec_size, value_vec_size]),
         output: operands
             .output
-            .write(vec_size_or_one([operands.output], 4))
+            .write(vec_size_or_one([&operands.output], 4))
             .matrices(),
         slices,
         query_major: query.0,
@@ -175,7 +183,8 @@ fn flash_attention(args: &FlashAttention) {
     let mut row_sum = Quad::new(0f32);
     let mut first_output = Array::<Quad>::new(4usize);
     let mut second_output = Array::<Quad>::new(4usize);
-    for start in range_stepped(0usize, end, TILE.0) {
+    let first_key = attention.first_tile(&head, first_query, TILE.0);
+    for start in range_stepped(first_key, end, TILE.0) {
         let keys = Panel::new(head.key, start, head.length, head_dim, key_coord, key_major);
         let dots =
             gemm_mainloop::<Panel, Panel>(&mut stage, &queries, &keys, head_dim.div_ceil(4usize));

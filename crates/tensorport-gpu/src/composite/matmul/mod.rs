@@ -9,9 +9,10 @@ mod problem;
 use super::epilogue::Terms;
 use super::register_tiles::TileSize;
 use crate::operand::{broadcast, round_rank, transposed};
-use crate::plan::{Plan, Planned, View};
+use crate::plan::{Plan, Planned, View, decline};
+use gemv_split_k::Fused;
 use problem::Problem;
-use tensorport_core::{DType, op::Activation};
+use tensorport_core::{DType, Op, op::Activation};
 
 /// With m or n no larger than this, reading the other operand is all the work.
 const MOST_GEMV_ROWS: usize = 8;
@@ -41,8 +42,56 @@ pub(super) fn linear(
     activation: Option<Activation>,
     residual: bool,
 ) -> Planned {
-    let stacked = |view: View| broadcast(&view, &[&[1], view.shape()].concat());
-    let output = stacked(plan.output(0))?;
+    let problem = layer(plan, bias, activation, residual)?;
+    run(plan, problem)
+}
+
+/// A gated linear unit, or a layer of floats after an RMS norm, for one row. With more, the passes
+/// that this saves are a small part of the time.
+pub(super) fn fused_gemv(plan: &mut Plan<'_>) -> Planned {
+    let inputs = plan.inputs();
+    let (op, norm) = match &plan.request.op {
+        Op::Normed(op) => (&**op, inputs.last().cloned()),
+        op => (op, None),
+    };
+    let (problem, up) = match *op {
+        Op::Linear {
+            bias,
+            activation,
+            residual,
+        } => (layer(plan, bias, activation, residual)?, None),
+        Op::GatedLinear {
+            format: None,
+            activation,
+        } => (
+            layer(plan, false, Some(activation), false)?,
+            Some(stacked(&inputs[2])?),
+        ),
+        _ => return decline("there is no portable kernel for it"),
+    };
+    let fused = Fused { norm, up };
+    let mut weights = [&problem.rhs]
+        .into_iter()
+        .chain(&fused.norm)
+        .chain(&fused.up);
+    if problem.sizes()[1] > 1 || weights.any(|view| view.strides()[view.rank() - 1] != 1) {
+        return decline("it is fused only for one row, and weights with contiguous rows");
+    }
+    gemv_split_k::run(plan, &problem, &fused)
+}
+
+fn stacked(view: &View) -> Planned<View> {
+    broadcast(view, &[&[1], view.shape()].concat())
+}
+
+/// The linear layer whose operands are the plan's first inputs.
+fn layer(
+    plan: &Plan<'_>,
+    bias: bool,
+    activation: Option<Activation>,
+    residual: bool,
+) -> Planned<Problem> {
+    let output = stacked(&plan.output(0))?;
     let term = |at| broadcast(&plan.input(at), output.shape());
     let terms = Terms {
         bias: bias.then(|| term(2)).transpose()?,
@@ -50,16 +99,12 @@ pub(super) fn linear(
         activation,
         residual_first: false,
     };
-    let (lhs, rhs) = (stacked(plan.input(0))?, stacked(plan.input(1))?);
-    run(
-        plan,
-        Problem {
-            lhs,
-            rhs,
-            terms,
-            output,
-        },
-    )
+    Ok(Problem {
+        lhs: stacked(&plan.input(0))?,
+        rhs: stacked(&plan.input(1))?,
+        terms,
+        output,
+    })
 }
 
 fn run(plan: &mut Plan<'_>, problem: Problem) -> Planned {
@@ -80,7 +125,7 @@ fn run(plan: &mut Plan<'_>, problem: Problem) -> Planned {
     } else if m.min(n) > MOST_GEMV_ROWS && !needs_split_k {
         gemm_register_tiles::run(plan, &problem)
     } else if m <= n {
-        gemv_split_k::run(plan, &problem)
+        gemv_split_k::run(plan, &problem, &Fused::default())
     } else {
         let swapped = problem.map_results(transposed)?;
         gemv_split_k::run(
@@ -90,6 +135,7 @@ fn run(plan: &mut Plan<'_>, problem: Problem) -> Planned {
                 rhs: problem.lhs,
                 ..swapped
             },
+            &Fused::default(),
         )
     }
 }

@@ -4,16 +4,12 @@ use crate::composite::ptx::{self, Fragment, VEC_SIZE, WARP};
 use cubecl::prelude::*;
 use tensorport_core::DType;
 
-pub(super) const WARPS: usize = 4;
-pub(super) const THREADS: usize = WARPS * WARP;
-pub(super) const TILE_KEYS: usize = 64;
-/// The scores that a thread has for one m-tile.
-pub(super) const SCORES: usize = TILE_KEYS / 2;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Config {
     /// The head dimension in shared memory and in registers.
     pub padded_dim: usize,
+    pub warps: usize,
+    pub tile_keys: usize,
     /// The tiles of 16 queries that a warp has.
     pub m_tiles: usize,
     pub dtype: DType,
@@ -28,7 +24,21 @@ impl Config {
     }
 
     pub fn queries(self) -> usize {
-        16 * WARPS * self.m_tiles
+        16 * self.warps * self.m_tiles
+    }
+
+    pub fn threads(self) -> usize {
+        self.warps * WARP
+    }
+
+    /// A tile of keys, and one of values, through which the queries pass first.
+    pub fn shared_bytes(self) -> usize {
+        (self.tile_keys + self.tile_keys.max(self.queries())) * self.pitch()
+    }
+
+    /// The scores that a thread has for one m-tile.
+    pub fn scores(self) -> usize {
+        self.tile_keys / 2
     }
 
     /// The outputs that a thread has for one m-tile.

@@ -1,78 +1,119 @@
 //! FlashAttention-2 on NVIDIA's tensor cores, for f16 and bf16.
 //!
-//! A thread group of four warps has 64 or 128 queries of one head. Each warp keeps one or two
-//! m-tiles of 16 queries in registers, as `mma` fragments. Tiles of 64 keys and values reach shared
-//! memory by `cp.async`: the values while `S = Q·Kᵀ` is computed, and the next keys during
-//! `O += P·V`. The copy writes zeros in place of padding, which it never reads.
+//! For a prompt, a thread group of four warps has 64 or 128 queries of one head. For decoding over a
+//! long cache it is one warp, with the heads of a GQA group as its queries and one
+//! [split](super::splits) of their keys. Each warp keeps one or two m-tiles of 16 queries in
+//! registers, as `mma` fragments. Tiles of keys and values reach shared memory by `cp.async`: the
+//! values while `S = Q·Kᵀ` is computed, and the next keys during `O += P·V`. The copy writes zeros in
+//! place of padding, which it never reads.
 
 mod accumulator;
 mod config;
 
-use super::operands::{Attention, Head, Operands};
+use super::head::{Attention, Head};
+use super::operands::Operands;
+use super::splits::{self, Destination};
 use crate::Capabilities;
 use crate::composite::ptx::{self, Fragment, VEC_SIZE};
-use crate::operand::{Matrices, Matrix, vec_size_or_one};
+use crate::operand::{Matrix, vec_size_or_one};
 use crate::plan::{Pass, Plan, Planned, arguments};
 use accumulator::Accumulator;
-use config::{Config, SCORES, THREADS, TILE_KEYS, WARPS, load_block};
+use config::{Config, load_block};
 use cubecl::prelude::*;
 use tensorport_core::DType;
 
-const MAX_HEAD_DIM: usize = 128;
+const MAX_HEAD_DIM: usize = 256;
+/// The decoding warps that keep a multiprocessor's share of the memory's bandwidth busy.
+const BUSY_WARPS: usize = 6;
 
-pub(super) fn suits(device: &Capabilities, operands: &Operands<'_>) -> bool {
-    ptx::has_mma(device, operands.query.dtype)
-        && operands.head_dim().max(operands.value_dim()) <= MAX_HEAD_DIM
-        && vec_size_or_one(
-            [
-                operands.query,
-                operands.key,
-                operands.value,
-                operands.output,
-            ],
-            VEC_SIZE,
-        ) == VEC_SIZE
+pub(super) fn suits(device: &Capabilities, operands: &Operands) -> bool {
+    let views = [
+        &operands.query,
+        &operands.key,
+        &operands.value,
+        &operands.output,
+    ];
+    ptx::has_mma(device, operands.key.dtype)
+        && operands.widest_dim() <= MAX_HEAD_DIM
+        && vec_size_or_one(views, VEC_SIZE) == VEC_SIZE
+        && config(operands).shared_bytes() <= device.max_shared_bytes as usize
 }
 
-pub(super) fn run(plan: &mut Plan<'_>, operands: &Operands<'_>) -> Planned {
-    let padded_dim = operands
-        .head_dim()
-        .max(operands.value_dim())
-        .next_power_of_two()
-        .max(32);
-    let groups =
-        |m_tiles: usize| operands.heads() * operands.queries().div_ceil(16 * WARPS * m_tiles);
-    // Two m-tiles halve the reads of shared memory, if there are registers and groups to spare.
-    let long = operands.queries() >= 1024 && groups(2) >= 2 * plan.target.compute_units as usize;
-    let config = Config {
+fn config(operands: &Operands) -> Config {
+    let padded_dim = operands.widest_dim().next_power_of_two().max(32);
+    Config {
         padded_dim,
-        m_tiles: if long && padded_dim < MAX_HEAD_DIM {
-            2
-        } else {
-            1
-        },
+        warps: 4,
+        // The widest heads leave few registers for scores.
+        tile_keys: if padded_dim < MAX_HEAD_DIM { 64 } else { 32 },
+        m_tiles: 1,
         dtype: operands.query.dtype,
-        additive: operands.mask.is_some_and(|mask| mask.dtype != DType::Bool),
+        additive: (operands.mask.as_ref()).is_some_and(|mask| mask.dtype != DType::Bool),
+    }
+}
+
+fn groups(operands: &Operands, config: Config) -> usize {
+    operands.heads() * operands.queries().div_ceil(config.queries())
+}
+
+pub(super) fn run(plan: &mut Plan<'_>, operands: &Operands) -> Planned {
+    let single = config(operands);
+    let double = Config {
+        m_tiles: 2,
+        ..single
     };
-    let attention = operands.attention([VEC_SIZE; 3]);
-    let args = FlashAttentionArgs {
-        attention,
-        output: operands.output.write(2).matrices(),
+    // Two m-tiles halve the reads of shared memory, if there are registers and groups to spare.
+    let is_long = operands.queries() >= 1024
+        && groups(operands, double) >= 2 * plan.target.compute_units as usize;
+    let config = if is_long && single.padded_dim <= 64 {
+        double
+    } else {
+        single
+    };
+    run_split(plan, operands, config, 1)
+}
+
+pub(super) fn decode(plan: &mut Plan<'_>, operands: &Operands) -> Planned {
+    let config = Config {
+        warps: 1,
+        ..config(operands)
+    };
+    let busy = BUSY_WARPS * plan.target.compute_units as usize;
+    let tiles = operands.keys_seen().div_ceil(config.tile_keys);
+    run_split(
+        plan,
+        operands,
         config,
-    };
-    let pass = Pass::new(
-        "flash_attention_tensor_cores",
-        flash_attention::expand,
-        THREADS,
-        args,
-    );
-    plan.run(pass.multiply_adds(operands.work()), groups(config.m_tiles))
+        tiles.min(busy / groups(operands, config)),
+    )
+}
+
+fn run_split(plan: &mut Plan<'_>, operands: &Operands, config: Config, splits: usize) -> Planned {
+    splits::run(
+        plan,
+        operands,
+        [groups(operands, config), splits],
+        2,
+        |destination| {
+            let args = FlashAttentionArgs {
+                attention: operands.attention([VEC_SIZE; 3]),
+                destination,
+                config,
+            };
+            Pass::new(
+                "flash_attention_tensor_cores",
+                flash_attention::expand,
+                config.threads(),
+                args,
+            )
+        },
+    )
 }
 
 arguments! {
     struct FlashAttention from FlashAttentionArgs {
         attention: Attention,
-        output: Matrices,
+        destination: Destination,
     } comptime {
         config: Config,
     }
@@ -95,8 +136,8 @@ fn copy_tile(
     let column = UNIT_POS as usize % vectors * VEC_SIZE;
     let address = to + (row * config.pitch() + column * 2usize) as u32;
     #[unroll]
-    for round in 0..count * vectors / THREADS {
-        let below = round * THREADS / vectors;
+    for round in 0..count * vectors / config.threads() {
+        let below = round * config.threads() / vectors;
         let at = first + row + below;
         let is_kept = (skipped & comptime![1u32 << round]) == 0u32;
         let present = at < ends.0 && column < ends.1 && is_kept;
@@ -123,8 +164,8 @@ fn padding_bits(
     if comptime![attention.masking.has_key_padding()] {
         let vectors = config.padded_dim / VEC_SIZE;
         #[unroll]
-        for round in 0..TILE_KEYS * vectors / THREADS {
-            let key = first + UNIT_POS as usize / vectors + round * THREADS / vectors;
+        for round in 0..config.tile_keys * vectors / config.threads() {
+            let key = first + UNIT_POS as usize / vectors + round * config.threads() / vectors;
             bits |= u32::cast_from(attention.is_padding(head, key)) << comptime![round as u32];
         }
     }
@@ -134,15 +175,15 @@ fn padding_bits(
 /// `Q·Kᵀ` for this warp's queries and a tile of keys.
 #[cube]
 fn qk_gemm(queries: &Sequence<Fragment>, keys: u32, #[comptime] config: Config) -> Array<f32> {
-    let mut scores = Array::<f32>::new(config.m_tiles * SCORES);
+    let mut scores = Array::<f32>::new(config.m_tiles * config.scores());
     #[unroll]
     for k_block in 0..config.padded_dim / 16 {
         #[unroll]
-        for down in 0..TILE_KEYS / 16 {
+        for down in 0..config.tile_keys / 16 {
             let rhs = load_block(keys, down, k_block, false, config);
             #[unroll]
             for part in 0..2 * config.m_tiles {
-                let at = part / 2 * SCORES + 8 * down + part % 2 * 4;
+                let at = part / 2 * config.scores() + 8 * down + part % 2 * 4;
                 let lhs = queries[k_block * config.m_tiles + part / 2];
                 ptx::multiply_add(&mut scores, at, lhs, rhs, part % 2, config.dtype);
             }
@@ -155,15 +196,19 @@ fn qk_gemm(queries: &Sequence<Fragment>, keys: u32, #[comptime] config: Config) 
 fn flash_attention(args: &FlashAttention) {
     let attention = &args.attention;
     let config = comptime![args.config];
-    let tile = attention.query_tile(CUBE_POS, config.queries());
+    let splits = args.destination.splits();
+    let tile = attention.query_tile(CUBE_POS / splits, config.queries());
     let head = attention.head(tile.0);
     let first_query = tile.1;
     let end = attention.visible(&head, first_query + (config.queries() - 1));
+    let first_tile = attention.first_tile(&head, first_query, config.tile_keys);
+    let first_key = first_tile + CUBE_POS % splits * config.tile_keys;
+    let step = splits * config.tile_keys;
     let pitch = config.pitch() as u32;
     // `keys` and `values` are byte addresses in shared memory.
-    let keys = ptx::reserve((TILE_KEYS + config.queries()) * config.pitch());
+    let keys = ptx::reserve(config.shared_bytes());
     // The queries pass through here first.
-    let values = keys + TILE_KEYS as u32 * pitch;
+    let values = keys + config.tile_keys as u32 * pitch;
     let query_ends = (attention.queries, attention.head_dim);
     let key_ends = (end, attention.head_dim);
     let value_ends = (end, attention.value_dim);
@@ -176,7 +221,15 @@ fn flash_attention(args: &FlashAttention) {
         config.queries(),
         config,
     );
-    copy_tile(keys, &head.key, 0usize, key_ends, 0u32, TILE_KEYS, config);
+    copy_tile(
+        keys,
+        &head.key,
+        first_key,
+        key_ends,
+        0u32,
+        config.tile_keys,
+        config,
+    );
 
     // Each lane's row address for `ldmatrix.x4`, with the four 8×8 matrices in column-major or
     // row-major order.
@@ -199,7 +252,7 @@ fn flash_attention(args: &FlashAttention) {
     }
 
     let mut accumulator = Accumulator::new(first_query + (warp_row + lane / 4u32) as usize, config);
-    for start in range_stepped(0usize, end, TILE_KEYS) {
+    for start in range_stepped(first_key, end, step) {
         let padding = padding_bits(attention, &head, start, config);
         ptx::finish_copies();
         copy_tile(
@@ -208,26 +261,27 @@ fn flash_attention(args: &FlashAttention) {
             start,
             value_ends,
             padding,
-            TILE_KEYS,
+            config.tile_keys,
             config,
         );
         let mut scores = qk_gemm(&queries, keys + across_first, config);
-        let is_edge = start + TILE_KEYS > attention.visible(&head, first_query);
+        let is_edge = start + config.tile_keys > attention.visible(&head, first_query)
+            || start < attention.window_start(end);
         accumulator.score(attention, &head, start, is_edge, &mut scores);
         ptx::finish_copies();
-        if start + TILE_KEYS < end {
+        if start + step < end {
             copy_tile(
                 keys,
                 &head.key,
-                start + TILE_KEYS,
+                start + step,
                 key_ends,
                 0u32,
-                TILE_KEYS,
+                config.tile_keys,
                 config,
             );
         }
         accumulator.softmax(&mut scores);
         accumulator.accumulate(&scores, values + down_first);
     }
-    accumulator.write(attention, &args.output.at(&head.at));
+    accumulator.finish(attention, &head, &args.destination);
 }
