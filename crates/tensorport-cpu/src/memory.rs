@@ -122,8 +122,8 @@ pub fn map(dtype: DType, bytes: &HostBytes) -> Option<Buffer> {
     is_aligned.then(|| Buffer::new(dtype, slice.len() / width, Pages::Mapped(bytes.clone())))
 }
 
-/// Lets go of the pages under some bytes of a mapped buffer, which are then read from the file again
-/// if they are needed. Any other buffer stays as it is.
+/// Lets go of the pages under some bytes of a mapped buffer, which are then read from the file
+/// again if they are needed. Any other buffer stays as it is.
 #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
 pub fn release(buffer: &Buffer, bytes: Range<usize>) {
     #[cfg(target_os = "linux")]

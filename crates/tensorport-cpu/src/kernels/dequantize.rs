@@ -70,7 +70,9 @@ fn expand(format: BlockFormat, blocks: &[u8], weights: &mut [f32]) {
     macro_rules! among {
         ($($name:ident)*) => {
             match format {
-                $(BlockFormat::$name => const { BlockFormat::$name.layout() }.dequantize(blocks, weights),)*
+                $(BlockFormat::$name => {
+                    const { BlockFormat::$name.layout() }.dequantize(blocks, weights)
+                })*
                 _ => format.layout().dequantize(blocks, weights),
             }
         };

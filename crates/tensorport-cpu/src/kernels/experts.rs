@@ -1,5 +1,5 @@
-//! `ExpertLinear`, as a grouped GEMM: the tokens are sorted by expert, so that each expert's weights
-//! are read once, for all of its tokens.
+//! `ExpertLinear`, as a grouped GEMM: the tokens are sorted by expert, so that each expert's
+//! weights are read once, for all of its tokens.
 
 use super::operands::{first_element, last, read_indices};
 use crate::gemm::{self, Gemm, Rhs};

@@ -20,7 +20,7 @@ pub fn first_element(buffer: &Buffer, operand: &Operand) -> Result<Ptr> {
     Ok(Ptr::start_of(buffer)?.skip(operand.layout.offset()))
 }
 
-/// The second input's indices in row-major order, or an error for the first that is not below `size`.
+/// The second input's indices in row-major order, or an error for the first outside `0..size`.
 ///
 /// # Safety
 /// That input is indices, written.

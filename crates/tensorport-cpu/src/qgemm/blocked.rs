@@ -70,7 +70,7 @@ impl QGemm {
     }
 
     /// # Safety
-    /// `launch` has the weights, with every segment's matrix, and each row of x is as long as theirs.
+    /// `launch` has the weights, with every segment's matrix, and x has rows of their length.
     pub unsafe fn run(&self, launch: &Launch<'_>, operands: &Operands<'_>) -> Result<()> {
         let weights = self.weights.iter().map(|weight| weight.bind(launch));
         let weights: SmallVec<[_; 2]> = weights.collect::<Result<_>>()?;
@@ -127,11 +127,12 @@ impl MBlock<'_> {
         });
         let tiles: SmallVec<[_; 8]> = tiles.collect();
         let cycles = self.rows.len() * self.gemm.runs * RUN / tiles.len();
-        // SAFETY: each tile is within the block, and belongs to one item.
         let task = |items: Range<usize>| {
-            tiles[items]
-                .iter()
-                .try_for_each(|tile| unsafe { self.round_tile(tile) })
+            for tile in &tiles[items] {
+                // SAFETY: the tile is within the block, and belongs to this item.
+                unsafe { self.round_tile(tile)? };
+            }
+            Ok(())
         };
         self.gemm.cpu.threads.run(tiles.len(), cycles, &task)
     }

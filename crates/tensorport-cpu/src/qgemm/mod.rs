@@ -1,8 +1,9 @@
 //! GEMM and GEMV on block-quantised weights, by integer dot products.
 //!
 //! From the outside in: [`blocked`] rounds the [`activations`] to 8 bits and shares the columns
-//! among threads, [`weight`] finds each of their [`panels`] or packs it, [`macrokernel`] and [`tiles`]
-//! loop over one panel, [`decode`] reads its bits, and [`microkernel`] multiplies one group.
+//! among threads, [`weight`] finds each of their [`panels`] or packs it, [`macrokernel`] and
+//! [`tiles`] loop over one panel, [`decode`] reads its bits, and [`microkernel`] multiplies one
+//! group, in the [`arithmetic`] that suits its format.
 
 mod activations;
 mod arithmetic;
