@@ -49,7 +49,7 @@ fn fused(x: &[Tensor], function: fn(&[Tensor]) -> Result<Tensor>) -> Result<Tens
 
 #[test]
 fn one_row_takes_its_norm_and_its_gate_into_the_gemv() {
-    for [k, n] in [[576, 71], [4096, 9], [37, 130]] {
+    for [k, n] in [[576, 73], [4096, 9], [37, 130], [8, 4501]] {
         for dtype in sampled([F32, BF16]) {
             let inputs = [
                 noise(&[1, k], dtype),

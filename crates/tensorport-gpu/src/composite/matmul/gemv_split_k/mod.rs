@@ -46,9 +46,9 @@ fn choose_tile(device: &Capabilities, problem: &Problem, weights: usize) -> (Til
     let [_, m, n, k] = problem.sizes();
     // The vectors of the rhs lie along n or along k, whichever is contiguous.
     let along_n = Major::of(&problem.rhs) == (Major::Mn, 4);
-    if m == 1 && !along_n {
-        // Memory is quickest when many lanes read along a few columns. Wider tiles load the lhs
-        // less often, if there are still enough of them.
+    if m == 1 && !along_n && k / 8 <= n {
+        // A layer has threads enough to keep memory busy with one step each, which is quickest.
+        // Wider tiles load the lhs less often, if there are still enough of them.
         let is_wide = n * weights >= 64 * device.compute_units as usize;
         let loads = if is_wide { IN_FLIGHT } else { 2 };
         let tile = Tile {
@@ -67,15 +67,13 @@ fn choose_tile(device: &Capabilities, problem: &Problem, weights: usize) -> (Til
     } else {
         (8 / columns).min(4)
     };
-    (
-        Tile {
-            rows,
-            columns,
-            along_n,
-            steps: IN_FLIGHT,
-        },
-        8,
-    )
+    let tile = Tile {
+        rows,
+        columns,
+        along_n,
+        steps: IN_FLIGHT,
+    };
+    (tile, 8)
 }
 
 pub(super) fn run(plan: &mut Plan<'_>, problem: &Problem, fused: &Fused) -> Planned {
