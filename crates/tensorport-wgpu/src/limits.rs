@@ -148,6 +148,8 @@ pub(crate) fn capabilities(
         .max_compute_invocations_per_workgroup
         .min(limits.max_compute_workgroup_size_x);
     capabilities.max_shared_bytes = limits.max_compute_workgroup_storage_size;
+    // wgpu's own compiler has it for every adapter, and a browser's may not.
+    capabilities.packed_dot = !cfg!(target_family = "wasm");
     if features.contains(Features::SUBGROUP) {
         // For any GPU under Metal wgpu says 4 to 64, which covers Intel's and AMD's too.
         capabilities.subgroup_sizes = Some(match is_apple_silicon(adapter) {

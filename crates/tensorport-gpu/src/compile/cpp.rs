@@ -1,7 +1,7 @@
 //! CUDA C++ and HIP.
 
 use crate::Source;
-use crate::shader::CallOp;
+use crate::shader::{CallOp, TernaryCallOp};
 use cubecl::ir::prelude::{Context, OneResultInterface, op_interface_impl};
 use cubecl::prelude::KernelDefinition;
 use cubecl::{CompilationError, Compiler};
@@ -16,6 +16,16 @@ impl OpToCPP<target::Shared> for CallOp {
             self.input(ctx).name(ctx),
         );
         format!("{result} = {}({input});\n", self.function(ctx).as_str())
+    }
+}
+
+#[op_interface_impl]
+impl OpToCPP<target::Shared> for TernaryCallOp {
+    fn to_cpp(&self, ctx: &Context) -> String {
+        let result = self.get_result(ctx).fmt_left(ctx);
+        let [a, b, c] = [self.a(ctx), self.b(ctx), self.c(ctx)].map(|input| input.name(ctx));
+        let function = self.function(ctx);
+        format!("{result} = {}({a}, {b}, {c});\n", function.as_str())
     }
 }
 

@@ -48,3 +48,21 @@ __device__ __forceinline__ unsigned narrow_bf16(float value) {
     __builtin_assume((bits & 0xffffu) == 0);
     return bits >> 16;
 }
+
+// Adds the products of four signed bytes to a sum.
+__device__ __forceinline__ unsigned dot_bytes(unsigned a, unsigned b, unsigned sum) {
+#if __CUDA_ARCH__ >= 610
+    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+#else
+    for (int bit = 0; bit < 32; bit += 8) sum += (signed char)(a >> bit) * (signed char)(b >> bit);
+#endif
+    return sum;
+}
+
+// Each byte of `picks` names one of eight bytes. The instruction wants a nibble for each.
+__device__ __forceinline__ unsigned pick_bytes(unsigned low, unsigned high, unsigned picks) {
+    unsigned bytes;
+    asm("{ .reg .b32 nibbles; prmt.b32 nibbles, %3, 0, 0x20; prmt.b32 %0, %1, %2, nibbles; }"
+        : "=r"(bytes) : "r"(low), "r"(high), "r"(picks | picks >> 4));
+    return bytes;
+}

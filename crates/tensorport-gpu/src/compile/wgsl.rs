@@ -4,6 +4,14 @@ use crate::Source;
 use cubecl::{Compiler, prelude::KernelDefinition};
 use cubecl_wgpu::WgslCompiler;
 
+/// CubeCL cannot call `dot4I8Packed`, so kernels keep `dot` for it: see
+/// [`dot_bytes`](crate::shader::dot_bytes).
+const DOT_BYTES: &str = "fn dot_bytes(a: vec4<u32>, b: vec4<u32>) -> u32 {
+    return bitcast<u32>(dot4I8Packed(a.x, b.x) + dot4I8Packed(a.y, b.y)
+        + dot4I8Packed(a.z, b.z) + dot4I8Packed(a.w, b.w));
+}
+";
+
 /// CubeCL declares every buffer as written, which forbids binding one twice, and passes the
 /// parameters in one more storage buffer. This declares both as [`Source`] promises.
 pub(super) fn emit(kernel: KernelDefinition, source: Source) -> Result<Source, String> {
@@ -13,6 +21,9 @@ pub(super) fn emit(kernel: KernelDefinition, source: Source) -> Result<Source, S
     for line in shader.to_string().lines() {
         text += &rewrite(line, &source).unwrap_or_else(|| line.into());
         text.push('\n');
+    }
+    if text.contains("= dot(") {
+        text = text.replace("= dot(", "= dot_bytes(") + DOT_BYTES;
     }
     Ok(Source {
         text,

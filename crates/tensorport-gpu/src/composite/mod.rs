@@ -3,9 +3,12 @@
 mod arg_reduce;
 mod attention;
 mod epilogue;
+mod experts;
+mod layer;
 mod matmul;
 mod normalize;
 mod ptx;
+mod quantized;
 mod register_tiles;
 mod rope;
 mod scan;
@@ -38,6 +41,13 @@ pub(crate) fn prepare(plan: &mut Plan<'_>) -> Planned {
             activation,
             residual,
         } => matmul::linear(plan, bias, activation, residual),
+        Op::Dequantize(format) => quantized::dequantize(plan, format),
+        Op::QuantizedRows(format) => quantized::rows(plan, format),
+        Op::ExpertLinear { format: None } => experts::linear(plan),
+        Op::ExpertLinear {
+            format: Some(format),
+        } => quantized::expert_linear(plan, format),
+        ref op if quantized::is_linear(op) => quantized::linear(plan),
         Op::GatedLinear { .. } | Op::Normed(_) => matmul::fused_gemv(plan),
         Op::Variance { axes, root } => variance::variance(plan, axes, root),
         Op::Softmax { log } => normalize::normalize(plan, Form::Softmax { log }),

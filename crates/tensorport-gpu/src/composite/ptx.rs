@@ -19,7 +19,12 @@ pub(super) type Fragment = Vector<u32, Const<4>>;
 
 /// Whether the device's tensor cores multiply this dtype.
 pub(super) fn has_mma(device: &Capabilities, dtype: DType) -> bool {
-    dtype.is_half() && device.language == Language::Cuda && device.compute_capability >= 80
+    dtype.is_half() && has_tensor_cores(device)
+}
+
+/// Whether it has the instructions here, [`mma_bytes`] among them.
+pub(super) fn has_tensor_cores(device: &Capabilities) -> bool {
+    device.language == Language::Cuda && device.compute_capability >= 80
 }
 
 /// An instruction whose inputs are `$1` and so on, or start at `$0` if it has no result.
@@ -197,6 +202,21 @@ fn mma(lhs: Fragment, near: u32, far: u32, sums: Quad, #[comptime] dtype: DType)
         );
         let [near, far] = [near, far].map(|word| word.read_value(scope));
         let inputs = [lhs.read_value(scope), near, far, sums.read_value(scope)];
+        result_of(scope, instruction(scope, text, &inputs).nomem())
+    })
+}
+
+/// The sums of [`mma_bytes`], which stand as those of [`multiply_add`] do.
+pub(super) type Dots = Vector<i32, Const<4>>;
+
+/// Adds 16 × 16 signed bytes times 16 × 8 to `sums`. A thread has the four bytes from
+/// `lane % 4 × 4` on along k: of row `lane / 4`, of the row 8 below, and of column `lane / 4`.
+#[cube]
+pub(super) fn mma_bytes(upper: u32, lower: u32, rhs: u32, sums: Dots) -> Dots {
+    intrinsic!(|scope| {
+        let text = "mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 $0, {$1, $2}, {$3}, $4;";
+        let [upper, lower, rhs] = [upper, lower, rhs].map(|word| word.read_value(scope));
+        let inputs = [upper, lower, rhs, sums.read_value(scope)];
         result_of(scope, instruction(scope, text, &inputs).nomem())
     })
 }

@@ -50,6 +50,8 @@ pub struct Capabilities {
     pub compute_units: u32,
     /// NVIDIA's compute capability, as 90 for 9.0. Elsewhere it is 0.
     pub compute_capability: u32,
+    /// Whether WGSL may call `dot4I8Packed`.
+    pub packed_dot: bool,
 }
 
 impl Capabilities {
@@ -69,6 +71,7 @@ impl Capabilities {
             max_work: u64::MAX,
             compute_units: 64,
             compute_capability: 0,
+            packed_dot: false,
         };
         let native = Self {
             max_bindings: 256,

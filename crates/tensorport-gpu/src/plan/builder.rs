@@ -16,7 +16,7 @@ pub(crate) struct Plan<'a> {
     pub target: &'a Capabilities,
     pub(super) dispatches: Vec<PlannedDispatch>,
     pub(super) scratch_bytes: Vec<usize>,
-    pub(super) packing: Option<Packing>,
+    pub(super) packings: Vec<Packing>,
 }
 
 /// Dispatches that only rearrange one input into one scratch buffer. For a constant, they run once.
@@ -28,6 +28,25 @@ pub(super) struct Packing {
     pub dtype: DType,
     pub len: usize,
     pub regions: Vec<Region>,
+    /// See [`Plan::unless_packed`].
+    pub plain_only: Range<usize>,
+    pub packed_only: Range<usize>,
+}
+
+impl Packing {
+    /// Takes its buffer out of the sizes of a launch's scratch.
+    pub fn free(&self, scratch_bytes: &mut [usize]) {
+        if let Slot::Scratch(at) = self.scratch {
+            scratch_bytes[at] = 0;
+        }
+    }
+
+    pub fn skips(&self, dispatch: usize, is_packed: bool) -> bool {
+        match is_packed {
+            true => self.dispatches.contains(&dispatch) || self.plain_only.contains(&dispatch),
+            false => self.packed_only.contains(&dispatch),
+        }
+    }
 }
 
 impl<'a> Plan<'a> {
@@ -37,7 +56,7 @@ impl<'a> Plan<'a> {
             target,
             dispatches: Vec::new(),
             scratch_bytes: Vec::new(),
-            packing: None,
+            packings: Vec::new(),
         }
     }
 
@@ -96,9 +115,11 @@ impl<'a> Plan<'a> {
         let first = self.dispatches.len();
         let (view, regions) = fill(self)?;
         let (dispatches, len) = (first..self.dispatches.len(), view.layout.numel());
-        self.packing = Some(Packing {
+        self.packings.push(Packing {
             input,
             form,
+            plain_only: 0..0,
+            packed_only: 0..0,
             dispatches,
             scratch: view.slot,
             dtype: view.dtype,
@@ -106,6 +127,20 @@ impl<'a> Plan<'a> {
             regions,
         });
         Ok(view)
+    }
+
+    /// For a kernel that reads too little of an input to pack it at each launch. A launch that has
+    /// the last [`packed`](Self::packed) input runs the passes that were added since, and any
+    /// other runs those of `instead`.
+    pub fn unless_packed(&mut self, instead: impl FnOnce(&mut Self) -> Planned) -> Planned {
+        let first = self.dispatches.len();
+        instead(self)?;
+        if let Some(packing) = self.packings.last_mut() {
+            packing.plain_only = first..self.dispatches.len();
+            packing.packed_only = packing.dispatches.start..first;
+            packing.free(&mut self.scratch_bytes);
+        }
+        Ok(())
     }
 
     /// Appends a pass of `groups` groups, or declines if it is over one of the device's limits.

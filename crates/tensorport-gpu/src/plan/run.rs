@@ -40,9 +40,9 @@ pub(crate) struct PlanKernel {
     context: Arc<Context>,
     dispatches: Vec<PlannedDispatch>,
     scratch_bytes: Vec<usize>,
-    /// The same, less the buffer that a packed input stands in for.
+    /// The same, less the buffers that packed inputs stand in for.
     scratch_bytes_if_packed: Vec<usize>,
-    packing: Option<Packing>,
+    packings: Vec<Packing>,
 }
 
 /// A dispatch with one launch's buffers and scalars.
@@ -76,19 +76,15 @@ impl Bound<'_> {
 impl PlanKernel {
     pub fn new(context: Arc<Context>, plan: Plan<'_>) -> Self {
         let mut scratch_bytes_if_packed = plan.scratch_bytes.clone();
-        if let Some(Packing {
-            scratch: Slot::Scratch(at),
-            ..
-        }) = plan.packing
-        {
-            scratch_bytes_if_packed[at] = 0;
+        for packing in &plan.packings {
+            packing.free(&mut scratch_bytes_if_packed);
         }
         Self {
             context,
             dispatches: plan.dispatches,
             scratch_bytes_if_packed,
             scratch_bytes: plan.scratch_bytes,
-            packing: plan.packing,
+            packings: plan.packings,
         }
     }
 
@@ -106,11 +102,15 @@ impl PlanKernel {
         Ok(planned.pipeline.get_or_init(|| pipeline))
     }
 
-    /// The packed input of a launch, if it has one, and how that was made.
+    fn packing_of(&self, input: usize) -> Option<&Packing> {
+        self.packings.iter().find(|packing| packing.input == input)
+    }
+
+    /// Whether a launch has one input packed and not another. It was then lent no room for that one.
     #[inline]
-    fn packed<'a>(&self, launch: &Launch<'a>) -> Option<(&Packing, &'a Buffer)> {
-        let packing = self.packing.as_ref()?;
-        Some((packing, launch.packed(packing.input)?))
+    fn is_partly_packed(&self, launch: &Launch<'_>) -> bool {
+        let is_plain = |packing: &Packing| launch.packed(packing.input).is_none();
+        self.packings.iter().any(is_plain) && launch.is_packed()
     }
 
     /// The dispatches that a launch needs, each with its buffers.
@@ -119,20 +119,23 @@ impl PlanKernel {
         &'a self,
         launch: Launch<'a>,
     ) -> impl Iterator<Item = Result<Bound<'a>>> {
-        let packed = self.packed(&launch);
-        let buffer = move |slot| match (slot, packed) {
-            (_, Some((packing, buffer))) if slot == packing.scratch => Some(buffer),
-            (Slot::Input(at), _) => launch.inputs().get(at).copied(),
-            (Slot::Output(at), _) => launch.outputs().get(at).copied(),
-            (Slot::Scratch(at), _) => launch.scratch().get(at),
-            (Slot::Status, _) => launch.status(),
-            (Slot::Positions, _) => None,
+        let buffer = move |slot| match slot {
+            Slot::Input(at) => launch.inputs().get(at).copied(),
+            Slot::Output(at) => launch.outputs().get(at).copied(),
+            Slot::Scratch(at) => (self.packings.iter().find(|it| it.scratch == slot))
+                .and_then(|packing| launch.packed(packing.input))
+                .or(launch.scratch().get(at)),
+            Slot::Status => launch.status(),
+            Slot::Positions => None,
         };
-        let done = packed.map_or(0..0, |(packing, _)| packing.dispatches.clone());
-        let dispatches = self.dispatches[..done.start]
-            .iter()
-            .chain(&self.dispatches[done.end..]);
-        dispatches.map(move |planned| self.bind(planned, buffer, launch.scalars()))
+        let is_needed = move |at| {
+            let skips = |it: &Packing| it.skips(at, launch.packed(it.input).is_some());
+            !self.packings.iter().any(skips)
+        };
+        let dispatches = self.dispatches.iter().enumerate();
+        dispatches
+            .filter(move |&(at, _)| is_needed(at))
+            .map(move |(_, planned)| self.bind(planned, buffer, launch.scalars()))
     }
 
     #[inline]
@@ -169,9 +172,10 @@ impl PlanKernel {
 
 impl Kernel for PlanKernel {
     unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
-        let needs = self.scratch(launch.is_packed());
+        let is_partly_packed = self.is_partly_packed(launch);
+        let needs = self.scratch(launch.is_packed() && !is_partly_packed);
         let own;
-        let launch = if launch.scratch().len() < needs.len() {
+        let launch = if is_partly_packed || launch.scratch().len() < needs.len() {
             own = self.context.scratch(needs)?;
             launch.with_scratch(&own)
         } else {
@@ -199,18 +203,11 @@ impl Kernel for PlanKernel {
     }
 
     fn packing(&self, input: usize) -> Option<&'static str> {
-        self.packing
-            .as_ref()
-            .filter(|packing| packing.input == input)
-            .map(|packing| packing.form)
+        self.packing_of(input).map(|packing| packing.form)
     }
 
     unsafe fn pack(&self, input: usize, buffer: &Buffer) -> Result<Option<Buffer>> {
-        let Some(packing) = self
-            .packing
-            .as_ref()
-            .filter(|packing| packing.input == input)
-        else {
+        let Some(packing) = self.packing_of(input) else {
             return Ok(None);
         };
         let packed = self.context.driver.alloc(packing.dtype, packing.len)?;
@@ -233,10 +230,9 @@ impl Kernel for PlanKernel {
         Ok(Some(packed))
     }
 
-    fn packed_regions(&self, _input: usize) -> Result<Vec<Region>> {
+    fn packed_regions(&self, input: usize) -> Result<Vec<Region>> {
         Ok(self
-            .packing
-            .as_ref()
+            .packing_of(input)
             .map(|packing| packing.regions.clone())
             .unwrap_or_default())
     }
@@ -266,6 +262,12 @@ pub(crate) unsafe fn record(
 ) -> Result<Option<Box<dyn Replay>>> {
     fn plan_of(kernel: &dyn Kernel) -> Option<&PlanKernel> {
         (kernel as &dyn Any).downcast_ref()
+    }
+    let allocates = |(kernel, launch): &(&dyn Kernel, Launch<'_>)| {
+        plan_of(*kernel).is_some_and(|kernel| kernel.is_partly_packed(launch))
+    };
+    if launches.iter().any(allocates) {
+        return Ok(None);
     }
     let lent_none = launches
         .iter()

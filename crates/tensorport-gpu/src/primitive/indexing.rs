@@ -124,7 +124,7 @@ impl Table {
 
 /// The index at `position`, or `entries` if it is out of range.
 #[cube]
-pub(super) fn entry_at(indices: &Memory, position: usize, entries: usize) -> usize {
+pub(crate) fn entry_at(indices: &Memory, position: usize, entries: usize) -> usize {
     let index: Bits = cast(
         indices.get(position),
         indices.dtype().comptime(),

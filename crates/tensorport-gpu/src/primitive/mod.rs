@@ -11,6 +11,7 @@ mod sort_indices;
 mod transpose;
 
 pub(crate) use gather::gather;
+pub(crate) use indexing::entry_at;
 pub(crate) use map::{copy, map};
 pub(crate) use reduce::reduce;
 pub(crate) use scatter::scatter;

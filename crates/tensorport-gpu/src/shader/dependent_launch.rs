@@ -41,3 +41,25 @@ fn prefetch_unit(#[comptime] format: Format, unit: usize) {
         }
     })
 }
+
+/// Brings whole 16-byte vectors into the L2 cache, from the one at `position` on. One thread asks
+/// for all of them.
+#[cube]
+pub(crate) fn prefetch_bytes(memory: &Memory, position: usize, bytes: usize) {
+    let format = comptime![memory.format];
+    let unit = (memory.offset + position) / comptime![format.unit / format.dtype.bytes_for(1)];
+    prefetch_units(format, unit, u32::cast_from(bytes));
+}
+
+#[cube]
+fn prefetch_units(#[comptime] format: Format, unit: usize, bytes: u32) {
+    intrinsic!(|scope| {
+        if is_possible(scope) {
+            let at = NativeExpand::<u32>::from(address(scope, format, unit));
+            BuildAsmExpand::new("cp.async.bulk.prefetch.L2.global [$0], $1;".into())
+                .push_input(scope, at, InputKind::In, RegSpec::Inferred)
+                .push_input(scope, bytes, InputKind::In, RegSpec::Inferred)
+                .register(scope);
+        }
+    })
+}

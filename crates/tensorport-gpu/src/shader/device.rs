@@ -4,7 +4,7 @@ use crate::{Capabilities, Language};
 use cubecl::ir::{ContextExt, dialect::general::ReadScalarOp};
 use cubecl::prelude::*;
 
-pub(crate) use call_op::CallOp;
+pub(crate) use call_op::{CallOp, TernaryCallOp};
 
 mod call_op {
     use cubecl::ir::{CanMaterialize, Pure, prelude::*};
@@ -19,6 +19,20 @@ mod call_op {
     #[op_traits(Pure, CanMaterialize)]
     pub struct CallOp {
         pub input: Value,
+        pub function: StringAttr,
+    }
+
+    /// A call of a C++ function of three values.
+    #[cube_op(
+        name = "tensorport.ternary_call",
+        format = "attr($function, $StringAttr) `(` $0 `, ` $1 `, ` $2 `)`"
+    )]
+    #[result_ty(argument)]
+    #[op_traits(Pure, CanMaterialize)]
+    pub struct TernaryCallOp {
+        pub a: Value,
+        pub b: Value,
+        pub c: Value,
         pub function: StringAttr,
     }
 }
@@ -59,6 +73,17 @@ pub(crate) fn call<In: CubePrimitive, Out: CubePrimitive>(
     intrinsic!(|scope| {
         let (ty, input) = (Out::__expand_as_type(scope), input.read_value(scope));
         let call = CallOp::new(scope.ctx_mut(), ty, input, function.to_string());
+        scope.register_with_result(&call).into()
+    })
+}
+
+/// [`call`] for a function of three words.
+#[cube]
+pub(super) fn call_ternary(#[comptime] function: &'static str, a: u32, b: u32, c: u32) -> u32 {
+    intrinsic!(|scope| {
+        let ty = u32::__expand_as_type(scope);
+        let [a, b, c] = [a, b, c].map(|word| word.read_value(scope));
+        let call = TernaryCallOp::new(scope.ctx_mut(), ty, a, b, c, function.to_string());
         scope.register_with_result(&call).into()
     })
 }

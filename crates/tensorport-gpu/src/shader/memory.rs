@@ -52,6 +52,18 @@ impl Memory {
         words
     }
 
+    /// [`load_words`](Self::load_words) so many vectors further on. Loads from one position then
+    /// share its address, and differ by an immediate offset.
+    pub fn load_words_ahead(&self, position: usize, #[comptime] vectors: usize) -> Sequence<u32> {
+        let format = comptime![self.format];
+        if comptime![format.bytes() == format.unit && !format.is_atomic()] {
+            let unit = (self.offset + position) / comptime![format.vec_size];
+            read_unit(format, unit + vectors)
+        } else {
+            self.load_words(position + comptime![vectors * format.vec_size])
+        }
+    }
+
     /// The reverse of [`load_words`](Self::load_words). A word's spare bits must be 0.
     pub fn store_words(&self, position: usize, words: &Sequence<u32>) {
         let format = comptime![self.format];

@@ -4,6 +4,7 @@
 //! no NaN, and it collapses `x as A as B` to `x as B`.
 
 mod bits;
+mod bytes;
 mod convert;
 mod dependent_launch;
 mod device;
@@ -20,8 +21,9 @@ mod pair;
 mod reduce;
 
 pub(crate) use bits::*;
+pub(crate) use bytes::*;
 pub(crate) use convert::cast;
-pub(crate) use dependent_launch::{prefetch, wait_for_inputs};
+pub(crate) use dependent_launch::{prefetch, prefetch_bytes, wait_for_inputs};
 pub(crate) use device::*;
 pub(crate) use format::Format;
 pub(crate) use index::*;

@@ -90,6 +90,19 @@ pub fn check_epilogue(inputs: &[Tensor], function: impl Fn(&[Tensor]) -> Result<
     compare(inputs, function, |it| it.name().backend() == "cuda");
 }
 
+/// As [`check`], for a quantised layer. On CUDA, many rows of halves meet the dequantised weight.
+#[track_caller]
+pub fn check_quantized(inputs: &[Tensor], function: impl Fn(&[Tensor]) -> Result<Tensor>) {
+    let is_for_tensor_cores = inputs[0].dtype().is_half() && inputs[0].shape()[0] > 48;
+    compare(inputs, function, |it| {
+        is_for_tensor_cores && it.name().backend() == "cuda"
+    });
+}
+
+pub fn is_reference(tensor: &Tensor) -> bool {
+    *tensor.device() == *REFERENCE
+}
+
 #[track_caller]
 fn compare(
     inputs: &[Tensor],

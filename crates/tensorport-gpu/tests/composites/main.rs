@@ -2,6 +2,7 @@
 
 mod decoders;
 mod harness;
+mod quantized;
 
 use harness::{check, check_epilogue, check_unsplit, noise, tensor};
 use tensorport_conformance::Sample;
