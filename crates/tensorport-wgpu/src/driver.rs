@@ -4,7 +4,12 @@ use crate::batch::{Batch, Recording};
 use crate::limits::{self, Settings};
 use crate::platform::{self, Watcher};
 use crate::{
-    adapters, health::Health, memory::Memory, pipeline::Compiled, queue::Queue, read::Reading,
+    adapters,
+    health::Health,
+    memory::Memory,
+    pipeline::Compiled,
+    queue::{BATCH_COMMANDS, Queue},
+    read::Reading,
 };
 use std::{ops::Range, sync::Arc};
 use tensorport_core::{BoxFuture, Buffer, DType, DeviceInfo, Error, Replay, Result};
@@ -139,7 +144,9 @@ unsafe impl Driver for WgpuDriver {
     unsafe fn record(&self, commands: &[Command<'_>]) -> Result<Option<Box<dyn Replay>>> {
         let (queue, mut batch, mut parts) = (&self.queue, Batch::default(), Vec::new());
         let mut make_room = |batch: &mut Batch, work| {
-            if !batch.has_room(work, queue.safeguards.max_work) {
+            // The device runs each part while the host encodes the next.
+            let is_full = batch.commands >= BATCH_COMMANDS;
+            if is_full || !batch.has_room(work, queue.safeguards.max_work) {
                 parts.push(std::mem::take(batch));
             }
         };
@@ -172,7 +179,7 @@ unsafe impl Driver for WgpuDriver {
 
 struct Replayer {
     queue: Arc<Queue>,
-    /// Each has as much work as one submission may.
+    /// Each has as many commands or as much work as one submission may.
     parts: Vec<Arc<Recording>>,
 }
 

@@ -11,7 +11,7 @@ use tensorport_core::Result;
 use wgpu::SubmissionIndex;
 
 /// Enough commands to spread a submission's cost, and few enough that the device starts early.
-const BATCH_COMMANDS: usize = 64;
+pub(crate) const BATCH_COMMANDS: usize = 64;
 const MAX_BATCHES_IN_FLIGHT: usize = 8;
 /// A write up to this size travels in the batch's data. A larger one ends the batch.
 const SMALL_WRITE: usize = PARAMETER_WINDOW as usize;

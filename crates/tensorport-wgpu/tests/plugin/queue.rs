@@ -44,7 +44,7 @@ fn launches_are_batched_and_keep_their_own_parameters() -> Result<()> {
 }
 
 #[test]
-fn a_light_replay_is_one_submission() -> Result<()> {
+fn a_light_replay_is_submitted_64_kernels_at_a_time() -> Result<()> {
     [DeviceOptions::new(), default_limits()]
         .into_iter()
         .try_for_each(|options| {
@@ -63,7 +63,7 @@ fn a_light_replay_is_one_submission() -> Result<()> {
                         [0., 1.].map(|start| start + 150. * call as f32)
                     );
                     assert!(
-                        call < 3 || count == 1,
+                        call < 3 || count == 300 / 64,
                         "call {call} took {count} submissions"
                     );
                 }
