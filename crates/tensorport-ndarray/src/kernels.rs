@@ -1,7 +1,7 @@
 //! The six primitives. [`Layout::positions`] walks any view in row-major order, so none of them
 //! needs to know about offsets, broadcasting or transposes.
 
-use crate::memory::{Memory, ReadGuard, WriteGuard};
+use crate::memory::{self, ReadGuard, WriteGuard};
 use ndarray::{Array2, ArrayView2, LinalgScalar};
 use std::num::Wrapping;
 use tensorport_core::op::{Program, ReduceOp, Step};
@@ -9,14 +9,14 @@ use tensorport_core::{DType, Error, Launch, Layout, Result, Scalar};
 
 fn input<'a>(launch: &Launch<'a>, index: usize) -> Result<(ReadGuard<'a>, &'a Layout)> {
     Ok((
-        Memory::of(launch.inputs()[index])?.read(),
+        memory::read(launch.inputs()[index])?,
         &launch.request().inputs[index].layout,
     ))
 }
 
 fn output<'a>(launch: &Launch<'a>) -> Result<(WriteGuard<'a>, &'a Layout)> {
     Ok((
-        Memory::of(launch.outputs()[0])?.write(),
+        memory::write(launch.outputs()[0])?,
         &launch.request().outputs[0].layout,
     ))
 }

@@ -8,7 +8,6 @@ mod memory;
 #[cfg(feature = "ndarray-0-17")]
 pub mod ndarray_0_17;
 
-use memory::Memory;
 use std::sync::Arc;
 use tensorport_core::{
     Backend, Buffer, DType, DeviceClass, DeviceInfo, DeviceOptions, Kernel, Launch, Offer, Op,
@@ -52,17 +51,17 @@ struct NdarrayBackend;
 // SAFETY: its kernels check every access.
 unsafe impl Backend for NdarrayBackend {
     fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer> {
-        Ok(Buffer::new(dtype, len, Memory::new(dtype, len)?))
+        memory::alloc(dtype, len)
     }
 
     unsafe fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
-        Memory::of(buffer)?.write().bytes()[..bytes.len()].copy_from_slice(bytes);
+        memory::write(buffer)?.bytes[..bytes.len()].copy_from_slice(bytes);
         Ok(())
     }
 
     unsafe fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
         let start = buffer.dtype().bytes_for(start);
-        bytes.copy_from_slice(&Memory::of(buffer)?.read().bytes()[start..][..bytes.len()]);
+        bytes.copy_from_slice(&memory::read(buffer)?.bytes[start..][..bytes.len()]);
         Ok(())
     }
 
