@@ -79,18 +79,6 @@ impl<T: Copy> Array<T> {
         })
     }
 
-    /// Writes `piece` into this array, with its first element at `corner`.
-    pub fn paste(mut self, corner: &[usize], piece: &Self) -> Self {
-        for_each_index(&piece.shape, |index| {
-            let axes = self.shape.iter().zip(index).zip(corner);
-            let position = axes.fold(0, |position, ((size, at), start)| {
-                position * size + start + at
-            });
-            self.items[position] = piece.at(index);
-        });
-        self
-    }
-
     /// Replaces each line along `axis` by `new(line)`, which has `length` elements.
     pub fn map_lines<U: Copy>(
         &self,

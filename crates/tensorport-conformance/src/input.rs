@@ -35,16 +35,6 @@ impl View {
             Contiguous, Offset, Transposed, Permuted, Sliced, Strided, Broadcast, Expanded, Flipped,
         ]
     };
-
-    /// The axis with stride 0, if there is one.
-    pub fn repeated_axis(self, rank: usize) -> Option<usize> {
-        let last = rank.checked_sub(1)?;
-        match self {
-            Self::Broadcast => Some(0),
-            Self::Expanded => Some(last),
-            _ => None,
-        }
-    }
 }
 
 impl fmt::Display for View {
@@ -258,10 +248,12 @@ impl Input {
             shape: self.shape.clone(),
             items,
         };
-        match self.view.repeated_axis(array.rank()) {
-            Some(axis) => array.rearrange(&self.shape, |index| index[axis] = 0),
-            None => array,
-        }
+        let repeated_axis = match (self.view, array.rank()) {
+            (View::Broadcast, 1..) => 0,
+            (View::Expanded, rank @ 1..) => rank - 1,
+            _ => return array,
+        };
+        array.rearrange(&self.shape, |index| index[repeated_axis] = 0)
     }
 
     fn item(&self, dtype: DType, at: usize, random: &mut Random) -> Value {

@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-/// A SplitMix64 generator.
-pub(crate) struct Random(u64);
+/// A SplitMix64 generator, with its state.
+pub(crate) struct Random(pub u64);
 
 pub(crate) fn scramble(state: u64) -> u64 {
     let steps = [
@@ -22,10 +22,6 @@ impl Random {
         name.bytes().fold(Self(seed), |mut random, byte| {
             Self(random.bits() ^ u64::from(byte))
         })
-    }
-
-    pub fn from_state(state: u64) -> Self {
-        Self(state)
     }
 
     pub fn bits(&mut self) -> u64 {

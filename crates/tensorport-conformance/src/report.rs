@@ -24,12 +24,7 @@ pub enum Route {
 
 impl fmt::Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Native => "native",
-            Self::Decomposed => "decomposed",
-            Self::Host => "host",
-            Self::Wrong => "wrong",
-        })
+        f.pad(&format!("{self:?}").to_lowercase())
     }
 }
 

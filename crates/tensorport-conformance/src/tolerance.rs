@@ -1,7 +1,7 @@
 //! How far a result may be from the oracle's answer.
 
 use crate::answer::Answer;
-use crate::array::{Array, for_each_index};
+use crate::array::Array;
 use crate::value::{Format, Value};
 use tensorport_core::DType;
 
@@ -66,12 +66,8 @@ impl Tolerance {
         let Some(first) = wrong.next() else {
             return Ok(());
         };
-        let mut place = Vec::new();
-        for_each_index(shape, |index| {
-            if found.position(index) == first {
-                place = index.to_vec();
-            }
-        });
+        let stride = |axis: usize| shape[axis + 1..].iter().product::<usize>();
+        let place = Vec::from_iter((0..shape.len()).map(|axis| first / stride(axis) % shape[axis]));
         let (count, total, answer) = (1 + wrong.count(), found.items.len(), right.items[first]);
         let mut message = format!(
             "{count} of {total} elements are wrong; at {place:?} it gave {}, not {}",

@@ -65,17 +65,12 @@ impl Call for AssignCall {
 }
 
 fn cat(pieces: &[Array], axis: usize) -> Array {
-    let (first, length) = (
-        &pieces[0],
-        pieces.iter().map(|piece| piece.shape[axis]).sum(),
-    );
-    let mut joined = Array::build(first.dtype, &replaced(&first.shape, axis, length), |_| {
-        0.into()
-    });
-    let mut corner = vec![0; first.rank()];
+    let length = pieces.iter().map(|piece| piece.shape[axis]).sum();
+    let shape = replaced(&pieces[0].shape, axis, length);
+    let (mut joined, mut start) = (Array::build(pieces[0].dtype, &shape, |_| 0.into()), 0);
     for piece in pieces {
-        joined = joined.paste(&corner, piece);
-        corner[axis] += piece.shape[axis];
+        joined = assign(&joined, axis, start, 1, piece);
+        start += piece.shape[axis];
     }
     joined
 }

@@ -102,7 +102,7 @@ impl Call for CreationCall {
 }
 
 fn draw(distribution: Distribution, seed: u64, count: usize, dtype: DType) -> Array<Answer> {
-    let key = Random::from_state(scramble(seed)).bits();
+    let key = Random(scramble(seed)).bits();
     Array::build(dtype, &[count], |at| {
         let [high, low] = threefry([key as u32, (key >> 32) as u32], [at[0] as u32, 0]);
         let bits = u64::from(high) << 32 | u64::from(low);

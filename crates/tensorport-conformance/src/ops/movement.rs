@@ -232,9 +232,15 @@ fn pad_with(x: &Array, widths: &[(usize, usize)], border: Border) -> Array {
 }
 
 fn pad(x: &Array, widths: &[(usize, usize)], value: Value) -> Array {
-    let shape = padded_shape(x, widths);
-    let corner: Vec<_> = widths.iter().map(|&(before, _)| before).collect();
-    Array::build(x.dtype, &shape, |_| value).paste(&corner, x)
+    Array::build(x.dtype, &padded_shape(x, widths), |index| {
+        let inside = |axis: usize| {
+            index[axis]
+                .checked_sub(widths[axis].0)
+                .filter(|&at| at < x.shape[axis])
+        };
+        let source: Option<Vec<_>> = (0..x.rank()).map(inside).collect();
+        source.map_or(value, |source| x.at(&source))
+    })
 }
 
 /// Keeps the elements for which `keep(column - row)` holds, and zeroes the others.

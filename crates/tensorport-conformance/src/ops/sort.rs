@@ -7,7 +7,6 @@ use crate::call::{Call, Spec};
 use crate::case::{ALL, Cases, FLOATS, NUMBERS, SHAPE, WIDTHS, label};
 use crate::input::{mask, x};
 use crate::value::Value;
-use std::cmp::Ordering;
 use tensorport_core::DType::{self, *};
 use tensorport_runtime::{Device, Result, Tensor};
 
@@ -63,7 +62,7 @@ fn sort(x: &Array, axis: usize, descending: bool, keep: usize) -> Vec<Array> {
     let ascending = |a: Value, b: Value| a.partial_cmp(&b).unwrap_or(a.is_nan().cmp(&b.is_nan()));
     let sorted = x.map_lines(x.dtype, axis, keep, |line| {
         let mut pairs: Vec<_> = line.iter().copied().zip(0..).collect();
-        pairs.sort_by(|a, b| -> Ordering {
+        pairs.sort_by(|a, b| {
             if descending {
                 ascending(b.0, a.0)
             } else {
