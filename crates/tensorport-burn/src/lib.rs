@@ -17,6 +17,7 @@
 //! the device, such as exhausted memory, travels with the tensor and with all that is computed
 //! from it, and comes back from `try_into_data` or [`from_burn`].
 
+mod backend;
 mod compile;
 mod convert;
 mod device;
@@ -26,13 +27,13 @@ mod primitive;
 mod tensors;
 mod traits;
 
+pub use backend::Tensorport;
 pub use compile::{Compiled, compile};
 pub use convert::{Kind, from_burn, to_burn};
 pub use device::Device;
 pub use tensors::Tensors;
-pub use traits::Tensorport;
 
-// Other crates reach these only as Burn's associated types.
-use primitive::{Primitive, QuantizedPrimitive};
+// Other crates reach this only as Burn's associated type.
+use primitive::Primitive;
 
 type BurnTensor<const D: usize, K = burn_tensor::Float> = burn_tensor::Tensor<Tensorport, D, K>;

@@ -2,10 +2,8 @@
 
 mod data;
 mod hollow;
-mod quantized;
 
 pub(crate) use data::execution_error;
-pub use quantized::QuantizedPrimitive;
 
 use crate::{Device, dtype};
 use burn_backend::{Shape, TensorMetadata};

@@ -1,14 +1,13 @@
 //! Activations, and the layers of neural networks.
 
-use super::Tensorport;
 use super::macros::ops;
-use crate::Primitive;
 use crate::dtype::ours;
 use crate::meaning::ctc::Paths;
 use crate::meaning::deform::Deformation;
 use crate::meaning::pool::Pooling;
 use crate::meaning::{attention, conv, fft, resize};
 use crate::primitive::{apply, apply_list, apply_many, apply_optional};
+use crate::{Primitive, Tensorport};
 use burn_backend::ops::attention::attention_fallback;
 use burn_backend::ops::{
     ActivationOps, AttentionModuleOptions, ConvOptions, ConvTransposeOptions, DeformConv2dBackward,

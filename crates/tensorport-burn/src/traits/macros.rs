@@ -22,36 +22,115 @@ macro_rules! ops {
     };
 }
 
-/// Defines the ops that move data and that make or join tensors, which are alike for each kind.
-macro_rules! storage_ops {
-    ($Kind:ty: $from_data:ident, $into_data:ident, $device:ident, $to_device:ident, $cat:ident,
-     $($fill:ident = $value:literal),*) => {
-        fn $from_data(data: burn_backend::TensorData, device: &Device) -> Primitive {
+/// Defines the ops that make, move and rearrange tensors, which are alike for each kind. Their names
+/// begin with the kind, as `float_reshape` does.
+macro_rules! common_ops {
+    ($kind:ident: $DType:ty) => { pastey::paste! {
+        fn [<$kind _from_data>](data: burn_backend::TensorData, device: &Device) -> Primitive {
             Primitive::from_data(data, device)
         }
 
-        async fn $into_data(
+        async fn [<$kind _into_data>](
             x: Primitive,
         ) -> Result<burn_backend::TensorData, burn_backend::ExecutionError> {
             x.into_data().map_err($crate::primitive::execution_error)
         }
 
-        fn $device(x: &Primitive) -> Device {
+        fn [<$kind _device>](x: &Primitive) -> Device {
             x.device()
         }
 
-        fn $to_device(x: Primitive, device: &Device) -> Primitive {
+        fn [<$kind _to_device>](x: Primitive, device: &Device) -> Primitive {
             x.move_to(device)
         }
 
-        fn $cat(pieces: Vec<Primitive>, dim: usize) -> Primitive {
+        fn [<$kind _cat>](pieces: Vec<Primitive>, dim: usize) -> Primitive {
             $crate::primitive::apply_list(pieces, |pieces| Tensor::cat(&pieces, dim))
         }
 
-        $(fn $fill(shape: Shape, device: &Device, dtype: $Kind) -> Primitive {
-            Primitive::create(device, |device| Tensor::full(&shape[..], $value, ours(dtype)?, device))
-        })*
-    };
+        fn [<$kind _empty>](shape: Shape, device: &Device, dtype: $DType) -> Primitive {
+            Self::[<$kind _zeros>](shape, device, dtype)
+        }
+
+        fn [<$kind _zeros>](shape: Shape, device: &Device, dtype: $DType) -> Primitive {
+            Primitive::create(device, |on| Tensor::zeros(&shape[..], ours(dtype)?, on))
+        }
+
+        fn [<$kind _ones>](shape: Shape, device: &Device, dtype: $DType) -> Primitive {
+            Primitive::create(device, |on| Tensor::ones(&shape[..], ours(dtype)?, on))
+        }
+
+        ops! {
+            [<$kind _mask_where>](x, mask, value) = mask.where_cond(value, x);
+            [<$kind _reshape>](x, shape: Shape) = x.reshape(&shape[..]);
+            [<$kind _expand>](x, shape: Shape) = x.broadcast_to(&shape[..]);
+            [<$kind _swap_dims>](x, first: usize, second: usize) = x.transpose(first, second);
+            [<$kind _permute>](x, axes: &[usize]) = x.permute(axes);
+            [<$kind _flip>](x, axes: &[usize]) = x.flip(axes);
+            [<$kind _repeat_dim>](x, dim: usize, times: usize) = shape::repeat(&x, dim, times);
+            [<$kind _unfold>](x, dim: usize, size: usize, step: usize) = shape::unfold(&x, dim, size, step);
+            [<$kind _slice>](x, slices: &[Slice]) = shape::slice(x, slices);
+            [<$kind _slice_assign>](x, slices: &[Slice], value) = shape::slice_assign(x, slices, &value);
+            [<$kind _gather>](dim: usize, x, at) = x.gather(dim, &index::usable(&at)?);
+            [<$kind _select>](x, dim: usize, at) = x.index_select(dim, &index::usable(&at)?);
+        }
+    }};
+}
+
+/// Defines the ops that are alike for floats and integers, with names such as `int_add`.
+macro_rules! numeric_ops {
+    ($kind:ident: $DType:ty) => { pastey::paste! {
+        arithmetic! {
+            [<$kind _add>], [<$kind _add_scalar>] = add;
+            [<$kind _sub>], [<$kind _sub_scalar>] = sub;
+            [<$kind _mul>], [<$kind _mul_scalar>] = mul;
+            [<$kind _div>], [<$kind _div_scalar>] = div;
+            [<$kind _remainder>], [<$kind _remainder_scalar>] = remainder;
+        }
+
+        comparisons! {
+            [<$kind _equal>], [<$kind _equal_elem>] = eq;
+            [<$kind _not_equal>], [<$kind _not_equal_elem>] = ne;
+            [<$kind _greater>], [<$kind _greater_elem>] = gt;
+            [<$kind _greater_equal>], [<$kind _greater_equal_elem>] = ge;
+            [<$kind _lower>], [<$kind _lower_elem>] = lt;
+            [<$kind _lower_equal>], [<$kind _lower_equal_elem>] = le;
+        }
+
+        ops! {
+            [<$kind _cast>](x, dtype: $DType) = x.to_dtype(ours(dtype)?);
+            [<$kind _neg>](x) = x.neg();
+            [<$kind _abs>](x) = x.abs();
+            [<$kind _sign>](x) = x.sign();
+            [<$kind _clamp>](x, min: Scalar, max: Scalar) = x.clamp(scalar(min), scalar(max));
+            [<$kind _clamp_min>](x, min: Scalar) = x.clamp_min(scalar(min));
+            [<$kind _clamp_max>](x, max: Scalar) = x.clamp_max(scalar(max));
+            [<$kind _mask_fill>](x, mask, value: Scalar) = x.masked_fill(&mask, scalar(value));
+            [<$kind _matmul>](x, y) = x.matmul(&y);
+
+            [<$kind _scatter_add>](dim: usize, x, at, value) = x.scatter_add(dim, &index::usable(&at)?, &value);
+            [<$kind _select_add>](x, dim: usize, at, value) = x.index_add(dim, &index::usable(&at)?, &value);
+            [<$kind _gather_nd>](x, at) = index::gather_nd(&x, &at);
+            [<$kind _scatter_nd>](x, at, value, how: IndexingUpdateOp) = index::scatter_nd(x, &at, &value, how);
+
+            [<$kind _max>](x) = x.max(..)?.unsqueeze(0);
+            [<$kind _min>](x) = x.min(..)?.unsqueeze(0);
+            [<$kind _any>](x, _store: BoolDType) = x.any(..)?.unsqueeze(0);
+            [<$kind _all>](x, _store: BoolDType) = x.all(..)?.unsqueeze(0);
+            [<$kind _max_dim>](x, dim: usize) = x.max_keepdim(dim);
+            [<$kind _min_dim>](x, dim: usize) = x.min_keepdim(dim);
+            [<$kind _any_dim>](x, dim: usize, _store: BoolDType) = x.any_keepdim(dim);
+            [<$kind _all_dim>](x, dim: usize, _store: BoolDType) = x.all_keepdim(dim);
+            [<$kind _cummax>](x, dim: usize) = x.cummax(dim);
+            [<$kind _cummin>](x, dim: usize) = x.cummin(dim);
+            [<$kind _sort>](x, dim: usize, descending: bool) = Ok(x.sort(dim, descending)?.0);
+            [<$kind _topk>](x, dim: usize, k: usize) = Ok(x.topk(k, dim, true)?.0);
+        }
+
+        fn [<$kind _full>](shape: Shape, value: Scalar, on: &Device, dtype: $DType) -> Primitive {
+            Primitive::create(on, |on| Tensor::full(&shape[..], scalar(value), ours(dtype)?, on))
+        }
+    }};
 }
 
 /// Defines each comparison with a tensor, and with a scalar.
@@ -74,4 +153,4 @@ macro_rules! arithmetic {
     };
 }
 
-pub(super) use {arithmetic, comparisons, ops, storage_ops};
+pub(super) use {arithmetic, common_ops, comparisons, numeric_ops, ops};
