@@ -1,12 +1,10 @@
 //! An open candle device.
 
+use crate::hardware::Hardware;
 use crate::kernels::{self, Failure};
-use crate::plugin::Hardware;
 use crate::{memory, support};
 use candle_core::{Device, Tensor};
-use tensorport_core::{
-    Backend, Buffer, DType, Error, Kernel, Launch, Offer, Plugin, Request, Result,
-};
+use tensorport_core::{Backend, Buffer, DType, Error, Kernel, Launch, Offer, Request, Result};
 
 /// Each of its buffers is a flat candle tensor.
 #[derive(Clone)]
@@ -20,7 +18,7 @@ impl CandleBackend {
     }
 
     fn name(&self) -> &'static str {
-        Hardware::of(&self.device).0.name()
+        Hardware::of(&self.device).0.plugin_name()
     }
 
     /// candle's error as ours, from a call that needed at least `bytes` of new memory.
@@ -76,23 +74,20 @@ unsafe impl Backend for CandleBackend {
 
     fn prepare(&self, request: &Request) -> Result<Offer> {
         Ok(match support::check(&self.device, request) {
-            Ok(()) => Offer::kernel(CandleKernel(self.clone())),
+            Ok(()) => Offer::kernel(self.clone()),
             Err(reason) => Offer::decline(reason),
         })
     }
 }
 
-/// candle prepares nothing ahead, so one kernel serves every request.
-struct CandleKernel(CandleBackend);
-
-impl Kernel for CandleKernel {
+// candle prepares nothing ahead, so one kernel serves every request.
+impl Kernel for CandleBackend {
     unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
         kernels::run(launch).map_err(|failure| match failure {
             Failure::Ours(error) => error,
             Failure::Candle(error) => {
                 let output = &launch.request().outputs[0];
-                self.0
-                    .error(error, output.dtype.bytes_for(output.layout.numel()))
+                self.error(error, output.dtype.bytes_for(output.layout.numel()))
             }
         })
     }

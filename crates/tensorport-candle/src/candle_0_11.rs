@@ -18,8 +18,9 @@
 pub use candle_core;
 
 use crate::backend::CandleBackend;
+use crate::hardware::Hardware;
 use crate::memory;
-use crate::plugin::{Hardware, describe};
+use crate::plugin::describe;
 use candle_core::DType as CandleDType;
 use std::{any::Any, sync::Arc};
 use tensorport_core::{Buffer, DType, DeviceName, Error, Layout, Plugin, Result};

@@ -25,6 +25,7 @@
 mod backend;
 #[cfg(feature = "candle-0-11")]
 pub mod candle_0_11;
+mod hardware;
 mod kernels;
 mod memory;
 mod plugin;

@@ -2,19 +2,13 @@
 //! CPU touches no GPU.
 
 use crate::backend::CandleBackend;
+use crate::hardware::Hardware;
 use crate::support::computes;
-use candle_core::{Device, DeviceLocation};
+use candle_core::Device;
 use std::sync::Arc;
 use tensorport_core::{
-    Backend, DType, DeviceClass, DeviceInfo, DeviceOptions, Error, Plugin, Result, register_plugin,
+    Backend, DType, DeviceClass, DeviceInfo, DeviceOptions, Plugin, Result, register_plugin,
 };
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Hardware {
-    Cpu,
-    Cuda,
-    Metal,
-}
 
 register_plugin!(Hardware::Cpu);
 #[cfg(feature = "cuda")]
@@ -22,36 +16,9 @@ register_plugin!(Hardware::Cuda);
 #[cfg(feature = "metal")]
 register_plugin!(Hardware::Metal);
 
-impl Hardware {
-    /// The hardware behind `device`, and the device's index unless it is the CPU.
-    pub(crate) fn of(device: &Device) -> (Self, Option<usize>) {
-        match device.location() {
-            DeviceLocation::Cpu => (Self::Cpu, None),
-            DeviceLocation::Cuda { gpu_id } => (Self::Cuda, Some(gpu_id)),
-            // Its id is the system's, and no index.
-            DeviceLocation::Metal { .. } => (Self::Metal, Some(0)),
-        }
-    }
-
-    fn device(self, index: usize) -> Result<Device> {
-        let device = match (self, index) {
-            (Self::Cpu, 0) => Ok(Device::Cpu),
-            // candle's default is a stream for each thread, which would not be one queue.
-            (Self::Cuda, _) => Device::new_cuda_with_stream(index),
-            (Self::Metal, 0) => Device::new_metal(0),
-            _ => return Err(Error::unavailable(self.name(), "it has only one device")),
-        };
-        device.map_err(|error| Error::unavailable(self.name(), error))
-    }
-}
-
 impl Plugin for Hardware {
     fn name(&self) -> &'static str {
-        match self {
-            Self::Cpu => "candle",
-            Self::Cuda => "candle-cuda",
-            Self::Metal => "candle-metal",
-        }
+        self.plugin_name()
     }
 
     fn aliases(&self) -> &'static [&'static str] {

@@ -1,6 +1,7 @@
 //! Gathers and scatters. candle sees each operand as `[before, axis, after]`.
 
-use super::{Array, Failure, map, value};
+use super::array::{Array, Failure};
+use super::{map, value};
 use candle_core::{DType as CandleDType, Result, Tensor};
 use tensorport_core::op::ReduceOp;
 use tensorport_core::{DType, Error};

@@ -3,38 +3,10 @@
 //! candle's CPU kernels panic on a division by zero, and in a debug build on an overflow, so no
 //! step here may cause either. Narrow integers have room to spare; an i64 is cut into two words.
 
-use super::value::{constant, either, replace};
+use super::value::{WORD, constant, either, low_word, replace, wrap};
 use candle_core::{DType as CandleDType, Result, Tensor, bail};
 use tensorport_core::DType;
 use tensorport_core::op::{BinaryOp, UnaryOp};
-
-const WORD: i64 = 1 << 32;
-
-/// The value of `dtype` that has the low bits of `x`.
-pub(super) fn wrap(x: &Tensor, dtype: DType) -> Result<Tensor> {
-    let (unsigned, modulus) = match dtype.bytes_for(1) {
-        1 => (
-            x.to_dtype(CandleDType::U8)?.to_dtype(CandleDType::I64)?,
-            1 << 8,
-        ),
-        2 => {
-            let (word, modulus) = (low_word(x)?, constant(x, 1i64 << 16)?);
-            ((&word - ((&word / &modulus)? * &modulus)?)?, 1 << 16)
-        }
-        4 => (low_word(x)?, WORD),
-        _ => return Ok(x.clone()),
-    };
-    if !dtype.is_signed() {
-        return Ok(unsigned);
-    }
-    unsigned
-        .lt(modulus / 2)?
-        .where_cond(&unsigned, &(&unsigned - constant(x, modulus)?)?)
-}
-
-fn low_word(x: &Tensor) -> Result<Tensor> {
-    x.to_dtype(CandleDType::U32)?.to_dtype(CandleDType::I64)
-}
 
 /// The signed high word and the unsigned low one.
 fn split(x: &Tensor) -> Result<(Tensor, Tensor)> {

@@ -1,6 +1,7 @@
 //! Scalar programs, one whole tensor for each step.
 
-use super::{Array, float, integer, value};
+use super::array::Array;
+use super::{float, integer, value};
 use candle_core::nditer::MAX_DIMS;
 use candle_core::{DType as CandleDType, Result, Tensor, bail};
 use tensorport_core::op::{BinaryOp, CompareOp, Program, Step, UnaryOp};

@@ -1,6 +1,7 @@
 //! Matmul and convolutions.
 
-use super::{Array, value};
+use super::array::Array;
+use super::value;
 use candle_core::{Result, Tensor};
 use tensorport_core::op::Window;
 

@@ -1,6 +1,7 @@
 //! Each op, from candle's kernels. They allocate their results, which are then copied to the
 //! buffer that the runtime chose.
 
+mod array;
 mod float;
 mod index;
 mod integer;
@@ -10,74 +11,14 @@ mod reduce;
 mod sort;
 mod value;
 
-use crate::view;
-use candle_core::{Result, Tensor};
-use tensorport_core::{Buffer, DType, Error, Launch, Layout, Op, Operand};
+pub(crate) use array::Failure;
 
-pub(crate) enum Failure {
-    Candle(candle_core::Error),
-    Ours(Error),
-}
-
-impl From<candle_core::Error> for Failure {
-    fn from(error: candle_core::Error) -> Self {
-        Self::Candle(error)
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::Ours(error)
-    }
-}
-
-/// An operand and its buffer.
-struct Array<'a> {
-    flat: &'a Tensor,
-    dtype: DType,
-    layout: &'a Layout,
-}
-
-impl<'a> Array<'a> {
-    fn new((buffer, operand): (&&'a Buffer, &'a Operand)) -> tensorport_core::Result<Self> {
-        Ok(Self {
-            flat: buffer.downcast()?,
-            dtype: operand.dtype,
-            layout: &operand.layout,
-        })
-    }
-
-    fn shape(&self) -> &[usize] {
-        self.layout.shape()
-    }
-
-    /// The elements in their [carrier](crate::memory::carrier), to be moved.
-    fn stored(&self) -> Result<Tensor> {
-        view::read(self.flat, self.layout)?.broadcast_as(self.shape())
-    }
-
-    /// The elements as [values](value), with size 1 on each broadcast axis.
-    fn distinct_values(&self) -> Result<Tensor> {
-        value::load(&view::read(self.flat, self.layout)?, self.dtype)
-    }
-
-    fn values(&self) -> Result<Tensor> {
-        self.distinct_values()?.broadcast_as(self.shape())
-    }
-
-    /// The same, with halves widened to f32.
-    fn wide_values(&self) -> Result<Tensor> {
-        value::widen_half(&self.distinct_values()?)?.broadcast_as(self.shape())
-    }
-
-    /// Takes stored elements, values or wide values.
-    fn store(&self, result: &Tensor) -> Result<()> {
-        view::write(self.flat, self.layout, &result.to_dtype(self.flat.dtype())?)
-    }
-}
+use array::Array;
+use candle_core::Tensor;
+use tensorport_core::{Buffer, Error, Launch, Op, Operand, Result};
 
 /// Runs a request that [`support::check`](crate::support::check) accepted.
-pub(crate) fn run(launch: &Launch<'_>) -> std::result::Result<(), Failure> {
+pub(crate) fn run(launch: &Launch<'_>) -> Result<(), Failure> {
     // Each step of a map or a reduction makes a temporary, which may be wider than the operands.
     // Working on about this many elements at a time bounds them, and keeps them in a CPU's cache.
     let is_cpu = launch.outputs()[0].downcast::<Tensor>()?.device().is_cpu();
@@ -105,20 +46,16 @@ pub(crate) fn run(launch: &Launch<'_>) -> std::result::Result<(), Failure> {
             .inputs
             .iter()
             .map(slab)
-            .collect::<tensorport_core::Result<Vec<_>>>()?;
+            .collect::<Result<Vec<_>>>()?;
         run_part(launch, &inputs, &slab(&request.outputs[0])?)?;
     }
     Ok(())
 }
 
 /// Runs the launch's op on these views of its buffers.
-fn run_part(
-    launch: &Launch<'_>,
-    inputs: &[Operand],
-    output: &Operand,
-) -> std::result::Result<(), Failure> {
+fn run_part(launch: &Launch<'_>, inputs: &[Operand], output: &Operand) -> Result<(), Failure> {
     let inputs = launch.inputs().iter().zip(inputs).map(Array::new);
-    let inputs = &inputs.collect::<tensorport_core::Result<Vec<_>>>()?[..];
+    let inputs = &inputs.collect::<Result<Vec<_>>>()?[..];
     let output = &Array::new((&launch.outputs()[0], output))?;
     let status = launch
         .status()

@@ -1,6 +1,7 @@
 //! Reducing the last axes.
 
-use super::{Array, integer, map, value};
+use super::array::Array;
+use super::{integer, map, value};
 use candle_core::{Result, Tensor};
 use tensorport_core::DType;
 use tensorport_core::op::{BinaryOp, ReduceOp};

@@ -1,6 +1,7 @@
 //! Sorting rows, on the CPU. On a GPU candle's sort is not stable.
 
-use super::{Array, value};
+use super::array::Array;
+use super::value;
 use candle_core::{Result, Tensor};
 
 /// The sorted elements and their positions.

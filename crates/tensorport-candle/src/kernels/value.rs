@@ -1,9 +1,10 @@
 //! Values as they are computed on: a `bool` is a u8, every integer an i64, and a float is itself.
 
-use super::integer;
 use crate::{memory, support};
 use candle_core::{DType as CandleDType, Device, Result, Tensor, WithDType};
 use tensorport_core::{DType, Scalar};
+
+pub(super) const WORD: i64 = 1 << 32;
 
 /// Stored elements as values.
 pub(super) fn load(stored: &Tensor, dtype: DType) -> Result<Tensor> {
@@ -13,7 +14,7 @@ pub(super) fn load(stored: &Tensor, dtype: DType) -> Result<Tensor> {
     let flat = stored
         .to_dtype(CandleDType::I64)?
         .reshape(stored.elem_count())?;
-    integer::wrap(&flat, dtype)?.reshape(stored.shape())
+    wrap(&flat, dtype)?.reshape(stored.shape())
 }
 
 pub(super) fn from_scalar(scalar: Scalar, device: &Device) -> Result<Tensor> {
@@ -80,9 +81,35 @@ pub(super) fn cast(x: &Tensor, to: DType) -> Result<Tensor> {
             .to_dtype(carrier(to));
     }
     if x.dtype().is_int() {
-        return integer::wrap(&x.to_dtype(CandleDType::I64)?, to);
+        return wrap(&x.to_dtype(CandleDType::I64)?, to);
     }
     let limit = |infinity: f64| Scalar::from(infinity).cast(to).get::<i64>();
     let whole = replace(&x, &is_nan(&x)?, 0.0)?.to_dtype(CandleDType::I64)?;
     whole.clamp(limit(f64::NEG_INFINITY), limit(f64::INFINITY))
+}
+
+/// The value of `dtype` that has the low bits of `x`.
+pub(super) fn wrap(x: &Tensor, dtype: DType) -> Result<Tensor> {
+    let (unsigned, modulus) = match dtype.bytes_for(1) {
+        1 => (
+            x.to_dtype(CandleDType::U8)?.to_dtype(CandleDType::I64)?,
+            1 << 8,
+        ),
+        2 => {
+            let (word, modulus) = (low_word(x)?, constant(x, 1i64 << 16)?);
+            ((&word - ((&word / &modulus)? * &modulus)?)?, 1 << 16)
+        }
+        4 => (low_word(x)?, WORD),
+        _ => return Ok(x.clone()),
+    };
+    if !dtype.is_signed() {
+        return Ok(unsigned);
+    }
+    unsigned
+        .lt(modulus / 2)?
+        .where_cond(&unsigned, &(&unsigned - constant(x, modulus)?)?)
+}
+
+pub(super) fn low_word(x: &Tensor) -> Result<Tensor> {
+    x.to_dtype(CandleDType::U32)?.to_dtype(CandleDType::I64)
 }
