@@ -220,13 +220,7 @@ impl<'a> Beside<'a> for Expr<'a> {
     }
 }
 
-impl<'a> Beside<'a> for f64 {
-    fn beside(self, other: Expr<'a>) -> Expr<'a> {
-        other.constant(self)
-    }
-}
-
-impl<'a> Beside<'a> for u32 {
+impl<'a, T: Into<Scalar>> Beside<'a> for T {
     fn beside(self, other: Expr<'a>) -> Expr<'a> {
         other.constant(self)
     }

@@ -17,7 +17,7 @@ use crate::call_site;
 use crate::linear_op::LinearOp;
 use crate::lower::{Call, run};
 use crate::tensor::Tensors;
-use crate::{Error, Result};
+use crate::{Error, Result, Tensor};
 use tensorport_core::Op;
 
 impl Call<'_> {
@@ -34,76 +34,56 @@ impl Call<'_> {
         if let Some(layer) = LinearOp::of(self.op) {
             return Ok([linear::linear(inputs, layer)?].into());
         }
-        let result = match (self.op, self.custom) {
-            (_, Some(custom)) => {
-                let inputs = Vec::from_iter(inputs.iter().copied().cloned());
-                return Ok(call_site::outside(|| custom.decompose(&inputs))?.into());
-            }
-            (
-                &Op::MapReduce {
-                    ref program,
-                    op,
-                    axes,
-                },
-                _,
-            ) => {
+        if let Some(custom) = self.custom {
+            let inputs = Vec::from_iter(inputs.iter().copied().cloned());
+            return Ok(call_site::outside(|| custom.decompose(&inputs))?.into());
+        }
+        let result = match *self.op {
+            Op::MapReduce {
+                ref program,
+                op,
+                axes,
+            } => {
                 let mapped = run(&Op::Map(program.clone()), inputs, scalars, x.shape(), dtype)?;
                 run(&Op::Reduce { op, axes }, &[&mapped], &[], shape, dtype)
             }
-            (&Op::Variance { axes, root }, _) => {
+            Op::Variance { axes, root } => {
                 layers::variance(x, axes, root, scalars[0])?.reshaped(shape)
             }
-            (&Op::Dequantize(format), _) => dequantize::dequantize(x, format, dtype),
-            (&Op::QuantizedRows(format), _) => {
+            Op::Dequantize(format) => dequantize::dequantize(x, format, dtype),
+            Op::QuantizedRows(format) => {
                 dequantize::expanded(&x.index_select(0, inputs[1])?, format, shape[1], dtype)
             }
-            (&Op::GatedLinear { format, activation }, _) => {
-                linear::gated(inputs, format, activation)
-            }
-            (&Op::ExpertLinear { format }, _) => experts::expert_linear(inputs, format),
-            (Op::Normed(layer), _) => linear::normed(inputs, layer, scalars[0]),
-            (&Op::Softmax { log }, _) => layers::softmax(x, log),
-            (
-                &Op::Norm {
-                    centered, weight, ..
-                },
-                _,
-            ) => layers::norm(inputs, centered, weight, scalars[0]),
-            (
-                &Op::Attention {
-                    mask,
-                    causal,
-                    lengths,
-                },
-                _,
-            ) => attention::attention(inputs, mask, causal, lengths, scalars[0]),
-            (
-                &Op::DecoderAttention {
-                    window, quantized, ..
-                },
-                _,
-            ) => attention::decoder_attention(inputs, window, quantized, scalars),
-            (&Op::Rope { interleaved }, _) => attention::rope(x, inputs[1], inputs[2], interleaved),
-            (
-                Op::Conv {
-                    windows,
-                    groups,
-                    residual: false,
-                    activation: None,
-                    ..
-                },
-                _,
-            ) => window::conv(inputs, windows, *groups, shape),
-            (
-                &Op::Conv {
-                    ref windows,
-                    groups,
-                    bias,
-                    residual,
-                    activation,
-                },
-                _,
-            ) => {
+            Op::GatedLinear { format, activation } => linear::gated(inputs, format, activation),
+            Op::ExpertLinear { format } => experts::expert_linear(inputs, format),
+            Op::Normed(ref layer) => linear::normed(inputs, layer, scalars[0]),
+            Op::Softmax { log } => layers::softmax(x, log),
+            Op::Norm {
+                centered, weight, ..
+            } => layers::norm(inputs, centered, weight, scalars[0]),
+            Op::Attention {
+                mask,
+                causal,
+                lengths,
+            } => attention::attention(inputs, mask, causal, lengths, scalars[0]),
+            Op::DecoderAttention {
+                window, quantized, ..
+            } => attention::decoder_attention(inputs, window, quantized, scalars),
+            Op::Rope { interleaved } => attention::rope(x, inputs[1], inputs[2], interleaved),
+            Op::Conv {
+                ref windows,
+                groups,
+                residual: false,
+                activation: None,
+                ..
+            } => window::conv(inputs, windows, groups, shape),
+            Op::Conv {
+                ref windows,
+                groups,
+                bias,
+                residual,
+                activation,
+            } => {
                 let (operands, term) = inputs.split_at(inputs.len() - usize::from(residual));
                 let plain = Op::Conv {
                     windows: windows.clone(),
@@ -112,35 +92,27 @@ impl Call<'_> {
                     residual: false,
                     activation: None,
                 };
-                let sum = term
-                    .iter()
-                    .try_fold(run(&plain, operands, &[], shape, dtype)?, |y, &it| {
-                        y.add(it)
-                    });
-                activation
-                    .into_iter()
-                    .try_fold(sum?, |y, it| y.activate(it))
+                let y = run(&plain, operands, &[], shape, dtype)?;
+                let sum = term.iter().try_fold(y, |y, &it| y.add(it))?;
+                activation.into_iter().try_fold(sum, |y, it| y.activate(it))
             }
-            (
-                Op::ConvTranspose {
-                    windows, groups, ..
-                },
-                _,
-            ) => window::conv_transpose(inputs, windows, *groups, shape),
-            (Op::Pool { op, windows }, _) => window::pool(x, *op, windows, shape),
-            (&Op::ArgReduce { largest }, _) => order::arg_reduce(x, largest),
-            (&Op::Scan(op), _) => order::scan(x, op),
-            (&Op::Sort { descending }, _) => {
+            Op::ConvTranspose {
+                ref windows,
+                groups,
+                ..
+            } => window::conv_transpose(inputs, windows, groups, shape),
+            Op::Pool { op, ref windows } => window::pool(x, op, windows, shape),
+            Op::ArgReduce { largest } => order::arg_reduce(x, largest),
+            Op::Scan(op) => order::scan(x, op),
+            Op::Sort { descending } => {
                 return Ok(order::sort(x, descending)?.into_iter().collect());
             }
-            (&Op::TopK { largest }, _) => {
+            Op::TopK { largest } => {
                 let (values, positions) = x.sort(-1, largest)?;
-                return [values, positions]
-                    .iter()
-                    .map(|it| it.narrow(-1, 0, shape[x.rank() - 1]))
-                    .collect();
+                let first = |it: &Tensor| it.narrow(-1, 0, shape[x.rank() - 1]);
+                return [values, positions].iter().map(first).collect();
             }
-            (op, _) => Err(Error::invalid_argument(
+            ref op => Err(Error::invalid_argument(
                 "decomposition",
                 format!("{} has none", op.name()),
             )),

@@ -2,10 +2,11 @@
 
 use crate::{Device, DeviceClass, DeviceInfo, DeviceName, Error, Result};
 use parking_lot::Mutex;
+use pollster::block_on;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use tensorport_core::{Plugin, plugins};
 
 /// Every device that the linked plugins find, and why the other plugins find none.
@@ -50,21 +51,9 @@ pub struct UnavailablePlugin {
 /// Which of a plugin's two forms of probing and opening to call.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Waiting {
+    /// The future never yields, so it may be blocked on even in a browser.
     Block,
     Yield,
-}
-
-/// The result of a future that was made with [`Waiting::Block`], and so never yields.
-pub(super) fn blocking<T>(future: impl Future<Output = T>) -> T {
-    let mut future = std::pin::pin!(future);
-    loop {
-        if let Poll::Ready(value) = future
-            .as_mut()
-            .poll(&mut Context::from_waker(Waker::noop()))
-        {
-            return value;
-        }
-    }
 }
 
 /// A device of a plugin, before it is opened.
@@ -153,7 +142,7 @@ pub(super) async fn contain_panic<T>(
 impl Device {
     /// Probes every plugin, and opens no device.
     pub fn list() -> DeviceList {
-        blocking(list(Waiting::Block))
+        block_on(list(Waiting::Block))
     }
 
     /// [`list`](Self::list), without blocking.

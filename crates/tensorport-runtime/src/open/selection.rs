@@ -1,9 +1,10 @@
 //! From the names that people type to open devices.
 
-use super::discovery::{Candidate, Waiting, answers_to, blocking, contain_panic, probe};
+use super::discovery::{Candidate, Waiting, answers_to, contain_panic, probe};
 use super::trial::try_out;
 use crate::{Device, DeviceClass, DeviceName, DeviceOptions, Error, Result};
 use parking_lot::Mutex;
+use pollster::block_on;
 use std::collections::{BTreeMap, BTreeSet};
 use tensorport_core::plugins;
 
@@ -24,7 +25,7 @@ impl Device {
     /// A name is `backend`, `backend:index`, `gpu` for the best real GPU, or `auto`. Only the
     /// plugins named are probed. Every call for one device gives the same instance.
     pub fn open(names: impl AsRef<str>) -> Result<Self> {
-        blocking(
+        block_on(
             Opener {
                 options: None,
                 waiting: Waiting::Block,
@@ -47,7 +48,7 @@ impl Device {
     /// # Ok::<(), tensorport_runtime::Error>(())
     /// ```
     pub fn open_with(names: impl AsRef<str>, options: &DeviceOptions) -> Result<Self> {
-        blocking(
+        block_on(
             Opener {
                 options: Some(options),
                 waiting: Waiting::Block,
@@ -90,7 +91,7 @@ impl Device {
         };
         let hosts = plugins().into_iter().filter(|plugin| plugin.is_host());
         let mut others = hosts.filter(|plugin| plugin.name() != self.name().backend());
-        others.find_map(|plugin| blocking(opener.first_of(plugin.name())).ok())
+        others.find_map(|plugin| block_on(opener.first_of(plugin.name())).ok())
     }
 }
 
