@@ -1,7 +1,7 @@
 //! The calls that CUDA's driver and HIP's runtime have in common, from `cuda.h` and
 //! `hip_runtime_api.h`.
 
-use crate::{Library, Vendor, function_table, pdl, text};
+use crate::{Library, Vendor, function_table, text};
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::{ptr, sync::OnceLock};
 
@@ -117,7 +117,6 @@ pub(crate) struct Api {
     pub(crate) calls: Calls,
     /// As the vendor counts: 13,000 for CUDA 13.0, and 60,342,134 for HIP 6.3.42134.
     pub(crate) version: u32,
-    pub(crate) launch_pdl: Option<pdl::Launch>,
 }
 
 impl Api {
@@ -139,7 +138,6 @@ impl Api {
             library,
             calls,
             version: 0,
-            launch_pdl: None,
         };
         let mut version = 0;
         // SAFETY: the flags must be 0.
@@ -151,10 +149,6 @@ impl Api {
         api.version = version.unsigned_abs();
         if api.releases().is_empty() {
             return Err(format!("{} is too old; {}", search.title, search.remedy));
-        }
-        if vendor == Vendor::Nvidia && api.version >= pdl::FIRST_VERSION {
-            // SAFETY: the type states the function's signature as `cuda.h` does.
-            api.launch_pdl = unsafe { api.library.function("cuLaunchKernelEx") }.ok();
         }
         Ok(api)
     }

@@ -2,14 +2,12 @@
 
 use crate::cache::Cache;
 use crate::graph::Graph;
-use crate::{Handle, Memory, Queue, Vendor, pdl};
+use crate::{Handle, Memory, OwnKernels, Queue, Vendor, pdl};
 use smallvec::SmallVec;
 use std::ffi::{CString, c_int, c_void};
 use std::ptr;
 use std::sync::{Arc, LazyLock};
-use tensorport_core::{
-    Backend, Buffer, DType, Error, Kernel, Launch, Offer, Replay, Request, Result,
-};
+use tensorport_core::{Backend, Buffer, DType, Error, Offer, Replay, Request, Result};
 use tensorport_gpu::{Capabilities, Command, Dispatch, Driver, GpuBackend, Pipeline, Source};
 
 /// `CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES`.
@@ -18,24 +16,6 @@ const MAX_DYNAMIC_SHARED_BYTES: c_int = 8;
 const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
 
 static CACHE: LazyLock<Cache> = LazyLock::new(Cache::from_environment);
-
-/// Kernels from a vendor's library, which are preferred to the portable ones.
-pub trait OwnKernels: Send + Sync {
-    /// The final answer to a request, or `None` to leave it to the portable kernels.
-    fn prepare(&self, request: &Request) -> Result<Option<Offer>>;
-
-    /// Launches one of its kernels on a stream that is being captured. The launch has the scratch
-    /// memory that the kernel asks for.
-    ///
-    /// # Safety
-    /// As for [`Kernel::launch`].
-    unsafe fn capture(
-        &self,
-        kernel: &dyn Kernel,
-        launch: &Launch<'_>,
-        stream: Handle,
-    ) -> Result<()>;
-}
 
 /// A backend that runs on `queue`.
 pub fn open(queue: Arc<Queue>, own_kernels: Option<Arc<dyn OwnKernels>>) -> Arc<dyn Backend> {
@@ -237,7 +217,7 @@ impl Module {
             (calls.module_load)(&mut handle, binary.as_ptr())
         })?;
         let (group_size, shared_bytes) = (source.group_size, source.shared_bytes);
-        let launch_pdl = queue.gpu.api.launch_pdl.filter(|_| source.dependent_launch);
+        let launch_pdl = pdl::launcher(queue.gpu.api).filter(|_| source.dependent_launch);
         let mut module = Self {
             queue: queue.clone(),
             handle,

@@ -2,11 +2,11 @@
 
 use crate::api::{Api, Status};
 use crate::library::text_in;
-use crate::{Compiler, Vendor};
+use crate::{Compiler, Target, Vendor};
 use std::ffi::c_int;
 use std::sync::OnceLock;
 use tensorport_core::{DType, DeviceClass, DeviceInfo, Error, Result};
-use tensorport_gpu::{Capabilities, Language};
+use tensorport_gpu::Capabilities;
 
 /// A `CUdevice_attribute`, and the `hipDeviceAttribute_t` that means the same.
 type Attribute = [c_int; 2];
@@ -29,15 +29,6 @@ struct HipProperties {
     before: [u8; 1160],
     architecture: [u8; 256],
     after: [u8; 56],
-}
-
-/// The processor that kernels are compiled for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Target {
-    /// A compute capability, as 90 for 9.0.
-    Nvidia(u32),
-    /// An architecture and its features, as `gfx90a:sramecc+:xnack-`.
-    Amd(String),
 }
 
 /// One GPU, not yet opened.
@@ -254,28 +245,5 @@ impl Query {
                 .insert("compute-capability".into(), capability.into());
         }
         Ok(info)
-    }
-}
-
-impl Target {
-    /// What every GPU with this processor can do.
-    pub fn capabilities(&self) -> Capabilities {
-        match self {
-            Self::Nvidia(capability) => {
-                let mut capabilities = Capabilities::new(Language::Cuda);
-                capabilities.compute_capability = *capability;
-                capabilities
-            }
-            Self::Amd(_) => Capabilities::new(Language::Hip),
-        }
-    }
-}
-
-impl std::fmt::Display for Target {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Nvidia(capability) => write!(f, "sm_{capability}"),
-            Self::Amd(name) => f.write_str(name),
-        }
     }
 }

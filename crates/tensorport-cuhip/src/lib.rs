@@ -22,17 +22,21 @@ mod folders;
 mod gpu;
 mod graph;
 mod library;
+mod own_kernels;
 mod pdl;
 mod queue;
+mod target;
 mod vendor;
 
 #[doc(hidden)]
 pub use {
     api::Handle,
     compiler::Compiler,
-    driver::{OwnKernels, open},
-    gpu::{Gpu, Target},
+    driver::open,
+    gpu::Gpu,
     library::{Library, Search, text},
+    own_kernels::OwnKernels,
     queue::{Memory, Queue},
+    target::Target,
     vendor::Vendor,
 };
