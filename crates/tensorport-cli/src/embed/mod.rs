@@ -10,7 +10,7 @@ use crate::source::HubOptions;
 use anyhow::{Context, Result, ensure};
 use input::Input;
 use matrix::MatrixFile;
-use sink::{Sink, Target, note_truncated};
+use sink::{Sink, Target, cannot_write, note_truncated};
 use std::path::{Path, PathBuf};
 use tensorport_models::Embedder;
 
@@ -92,10 +92,6 @@ fn create(output: &Path, input: Option<&Input>) -> Result<MatrixFile> {
         "it is the input"
     );
     Ok(file)
-}
-
-fn cannot_write(output: &Path) -> String {
-    format!("cannot write {}", output.display())
 }
 
 fn print_similarities(texts: &[String], embedder: &Embedder) -> Result<()> {

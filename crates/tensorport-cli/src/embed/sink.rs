@@ -4,7 +4,7 @@ use super::matrix::MatrixFile;
 use crate::output::{note, print, print_json, print_line};
 use anyhow::{Context, Result};
 use serde_json::json;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use tensorport::Device;
 use tensorport_models::{Embedder, Embeddings};
 
@@ -63,8 +63,7 @@ impl<'a> Sink<'a> {
                 }
             }
             Target::File { path, file, .. } => {
-                file.push(&vectors)
-                    .with_context(|| super::cannot_write(path))?;
+                file.push(&vectors).with_context(|| cannot_write(path))?;
             }
         }
         self.rows += vectors.len() as u64;
@@ -94,7 +93,7 @@ impl<'a> Sink<'a> {
             Target::File { path, file, json } => {
                 let width = embedder.width();
                 file.finish(rows, width)
-                    .with_context(|| super::cannot_write(&path))?;
+                    .with_context(|| cannot_write(&path))?;
                 note(format!(
                     "Wrote a matrix of {rows} × {width} to {}",
                     path.display()
@@ -123,4 +122,8 @@ pub fn note_truncated(truncated: u64, texts: u64, embedder: &Embedder) {
             "{truncated} of {texts} texts {verb} cut at the model's limit of {limit} tokens"
         ));
     }
+}
+
+pub fn cannot_write(output: &Path) -> String {
+    format!("cannot write {}", output.display())
 }

@@ -1,6 +1,6 @@
 //! A model's first module, which tokenizes texts and gives their first embeddings.
 
-use super::static_embedding::EmbeddingBag;
+use super::embedding_bag::EmbeddingBag;
 use crate::{Bert, Error, ModelFiles, Result, Tokenizer};
 
 pub(super) struct Input {

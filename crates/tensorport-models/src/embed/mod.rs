@@ -1,6 +1,7 @@
 //! Sentence embeddings, as sentence-transformers computes them.
 
 mod batch;
+mod embedding_bag;
 mod head;
 mod input;
 mod modules;

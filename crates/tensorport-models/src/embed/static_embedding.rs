@@ -1,5 +1,6 @@
-//! The StaticEmbedding module: the mean of a table's rows, one for each token.
+//! Loading the StaticEmbedding module: its tokenizer, and the table of its [`EmbeddingBag`].
 
+use super::embedding_bag::EmbeddingBag;
 use super::input::{Encoder, Input, Limits, expect_rows};
 use crate::{Error, ModelFiles, Result, Tokenizer};
 use serde_json::Value;
@@ -8,12 +9,6 @@ use tensorport_runtime::{self as runtime, DType, Device, Tensor};
 
 const TOKENIZER: &str = "tokenizer.json";
 const WEIGHTS: &str = "model.safetensors";
-/// How many of the table's rows are gathered at a time, since a text may have any length.
-const CHUNK: usize = 4096;
-
-/// A table of `[vocabulary, width]`, in the dtype that it was saved in.
-#[derive(Clone)]
-pub(super) struct EmbeddingBag(Tensor);
 
 pub(super) fn load(files: &ModelFiles<'_>, device: &Device) -> Result<Input> {
     let (tokenizer, limit) = read_tokenizer(files)?;
@@ -71,26 +66,4 @@ fn read_table(reader: &Reader<'_>, device: &Device) -> runtime::Result<Tensor> {
             .mul(load("weights")?.to_dtype(DType::F32)?.unsqueeze(1)?)?;
     }
     Ok(table)
-}
-
-impl EmbeddingBag {
-    /// Each text's mean, `[texts, width]`. It is zero for a text with no tokens.
-    pub(super) fn means(&self, rows: &[&[u32]]) -> runtime::Result<Tensor> {
-        let (table, device) = (&self.0, self.0.device());
-        let indices = |values: Vec<i32>| Tensor::from_slice(&values, [values.len()], device);
-        let mut tokens = (0..)
-            .zip(rows)
-            .flat_map(|(text, ids)| ids.iter().map(move |&id| (text, id as i32)))
-            .peekable();
-        let mut sums = Tensor::zeros([rows.len(), table.size(1)?], DType::F32, device)?;
-        while tokens.peek().is_some() {
-            let (texts, ids) = tokens.by_ref().take(CHUNK).unzip();
-            let gathered = table
-                .index_select(0, &indices(ids)?)?
-                .to_dtype(DType::F32)?;
-            sums = sums.index_add(0, &indices(texts)?, &gathered)?;
-        }
-        let counts = Vec::from_iter(rows.iter().map(|ids| ids.len().max(1) as f32));
-        sums.div(Tensor::from_slice(&counts, [rows.len(), 1], device)?)
-    }
 }

@@ -1,7 +1,8 @@
 //! Compiles a template to MiniJinja's instructions, with Python's operators in place of its own.
 
+use super::calls::{Result, invalid};
 use super::source::{self, Literals};
-use super::{ENVIRONMENT, Result, invalid, macros, methods};
+use super::{ENVIRONMENT, macros, methods};
 use minijinja::machinery::Instruction::*;
 use minijinja::machinery::{self, CodeGenerator, Instruction, Instructions};
 use minijinja::{AutoEscape, Value};

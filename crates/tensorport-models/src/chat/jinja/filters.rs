@@ -1,10 +1,8 @@
 //! Jinja's filters and tests, where MiniJinja lacks them or means something else.
 
+use super::calls::{Result, add_filter, bind, given, integer, invalid, is_dict, repeat, string};
 use super::operators::eager;
-use super::{
-    Result, add_filter, bind, format, given, integer, invalid, is_dict, print, repeat, string,
-    strings,
-};
+use super::{format, print, strings};
 use minijinja::value::{Kwargs, Rest, ValueKind, ValueOrKwargs, from_args};
 use minijinja::{Environment, ErrorKind, State, Value, filters as builtin};
 use minijinja_contrib::filters as contrib;

@@ -1,7 +1,8 @@
 //! Python's two ways to format a string. MiniJinja fills in the fields, but it would print a list
 //! or a dict in its own way.
 
-use super::{Result, invalid, is_dict, map_arguments, pay_for_bytes, print, string};
+use super::calls::{Result, invalid, is_dict, map_arguments, pay_for_bytes, string};
+use super::print;
 use minijinja::value::{Rest, ValueOrKwargs};
 use minijinja::{State, Value, filters};
 use minijinja_contrib::pycompat;

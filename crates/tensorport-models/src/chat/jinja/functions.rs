@@ -1,6 +1,7 @@
 //! The functions that Jinja and transformers give a template.
 
-use super::{Result, invalid, is_dict, print};
+use super::calls::{Result, invalid, is_dict};
+use super::print;
 use jiff::ZonedDateTime;
 use jiff::fmt::strtime::{BrokenDownTime, Config, PosixCustom};
 use minijinja::value::{Kwargs, Rest};

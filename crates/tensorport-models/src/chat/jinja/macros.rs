@@ -1,7 +1,7 @@
 //! A macro's arguments. In Jinja a default replaces only one that is absent, whereas MiniJinja's
 //! replaces one that is undefined too.
 
-use super::{Result, invalid, map_arguments};
+use super::calls::{Result, invalid, map_arguments};
 use minijinja::machinery::Instruction::{self, *};
 use minijinja::value::Object;
 use minijinja::{Environment, State, Value};

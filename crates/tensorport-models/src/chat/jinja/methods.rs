@@ -1,6 +1,7 @@
 //! The methods of Python's strings, lists and dicts. The sandbox forbids those that change them.
 
-use super::{Result, bind, invalid, is_dict, strings};
+use super::calls::{Result, bind, invalid, is_dict};
+use super::strings;
 use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
 use minijinja::{ErrorKind, State, Value};
 use minijinja_contrib::pycompat;

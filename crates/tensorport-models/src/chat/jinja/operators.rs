@@ -1,6 +1,7 @@
 //! Python's operators, as filters with names that no template can write.
 
-use super::{Result, format, invalid, methods, print};
+use super::calls::{Result, invalid};
+use super::{format, methods, print};
 use minijinja::value::{Tuple, ValueKind};
 use minijinja::{Environment, Error, State, Value, filters, tests};
 use std::cmp::Ordering;
@@ -67,10 +68,6 @@ pub(super) fn register(jinja: &mut Environment<'static>) {
 
 fn is_list(value: &Value) -> bool {
     value.kind() == ValueKind::Seq && !value.is_tuple()
-}
-
-fn is_number(value: &Value) -> bool {
-    tests::is_number(value)
 }
 
 fn integers(a: &Value, b: &Value) -> Option<(i128, i128)> {
@@ -153,7 +150,7 @@ fn narrowed(integer: i128) -> Value {
 
 fn compare(a: &Value, b: &Value) -> Result<Ordering> {
     let alike = a.kind() == b.kind() && matches!(a.kind(), ValueKind::String | ValueKind::Seq);
-    match alike || (is_number(a) && is_number(b)) {
+    match alike || (tests::is_number(a) && tests::is_number(b)) {
         true => Ok(a.cmp(b)),
         false => Err(unsupported("compare", a, b)),
     }

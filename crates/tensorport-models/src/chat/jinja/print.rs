@@ -1,6 +1,6 @@
 //! Values as text: Python's `str`, `repr` and `json.dumps`, and Jinja's `escape`.
 
-use super::{Result, bind, given, integer, invalid, is_dict, pay_for_bytes, repeat, string};
+use super::calls::{Result, bind, given, integer, invalid, is_dict, pay_for_bytes, repeat, string};
 use crate::chat::stand_ins::StandIns;
 use minijinja::value::ValueKind;
 use minijinja::{State, Value};

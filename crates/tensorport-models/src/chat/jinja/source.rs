@@ -1,6 +1,6 @@
 //! A template's text, before it is compiled.
 
-use super::Result;
+use super::calls::Result;
 use minijinja::machinery::{Span, Token, tokenize};
 use minijinja::syntax::SyntaxConfig;
 use std::collections::BTreeSet;

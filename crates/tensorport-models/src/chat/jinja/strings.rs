@@ -1,6 +1,7 @@
 //! The methods of Python's `str`.
 
-use super::{Result, bind, format, given, integer, invalid, pay_for_bytes, repeat, string};
+use super::calls::{Result, bind, given, integer, invalid, pay_for_bytes, repeat, string};
+use super::format;
 use minijinja::value::Tuple;
 use minijinja::{State, Value};
 use minijinja_contrib::pycompat;
