@@ -4,6 +4,7 @@ mod control;
 mod jinja;
 mod mask;
 mod message;
+mod named;
 mod options;
 mod sources;
 mod spellings;

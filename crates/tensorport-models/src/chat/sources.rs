@@ -1,5 +1,6 @@
 //! Where a model keeps its chat templates.
 
+use super::named;
 use crate::files::File;
 use crate::{ModelFiles, Result};
 use serde::Deserialize;
@@ -84,7 +85,7 @@ fn in_gguf(gguf: &Gguf<'_>) -> BTreeMap<String, Result<TemplateFile>> {
     let read = |key| {
         Ok(TemplateFile {
             path: gguf.path().into(),
-            text: gguf.require::<&str>(key)?.into(),
+            text: named::jinja(gguf.require(key)?).map_err(|it| gguf.key_error(key, it))?,
             control_tokens: None,
         })
     };

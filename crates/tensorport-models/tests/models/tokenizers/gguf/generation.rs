@@ -133,3 +133,40 @@ fn sampling_keys_are_the_defaults() {
         greedy
     );
 }
+
+#[test]
+fn a_template_that_is_only_a_name_keeps_the_dialogue_or_is_refused() {
+    let file = Vocabulary::sentencepiece(&["▁", "a"]).with(["[INST]", "[/INST]"], CONTROL);
+    let named = |name: &str| file.clone().set("tokenizer.chat_template", name);
+    let render = |name, messages: &[Message]| {
+        let template = named(name).open(|files| ChatTemplate::read(files, &file.tokenizer()))?;
+        template.unwrap().render(messages, &ChatOptions::new())
+    };
+    let (system, question) = (Message::system("S"), Message::user("Q"));
+    let talk = [system, question.clone(), Message::assistant("A"), question];
+    for (name, first, expected) in [
+        (
+            "chatml",
+            3,
+            "<|im_start|>user\nQ<|im_end|>\n<|im_start|>assistant\n",
+        ),
+        ("mistral-v1", 1, "[INST] Q [/INST] A</s>[INST] Q [/INST]"),
+        ("mistral-v3-tekken", 1, "[INST]Q[/INST]A</s>[INST]Q[/INST]"),
+        (
+            "mistral-v7",
+            0,
+            "[SYSTEM_PROMPT]S[/SYSTEM_PROMPT][INST]Q[/INST]A</s>[INST]Q[/INST]",
+        ),
+    ] {
+        assert_eq!(render(name, &talk[first..]).unwrap(), expected);
+    }
+    let tokens = prompt(&named("mistral-v3"), "a", &ChatOptions::new());
+    assert_eq!(tokens, "<s>|[INST]|▁|a|[/INST]");
+    for (name, cause) in [
+        ("mistral-v3", "no role system"),
+        ("vicuna", "no Jinja template"),
+    ] {
+        let error = render(name, &talk).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
