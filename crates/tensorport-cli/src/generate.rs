@@ -1,7 +1,7 @@
 //! `tensorport generate`
 
 use crate::input::read_text;
-use crate::language::{Decoding, ModelOptions, describe, watch_prefill};
+use crate::language::{Decoding, ModelOptions, describe, takes_system, watch_prefill, with_system};
 use crate::output::{note, print, print_json, print_untrusted};
 use anyhow::{Result, ensure};
 use serde::Serialize;
@@ -73,8 +73,9 @@ pub fn run(args: Args, json: bool) -> Result<()> {
     let (mut conversation, start) = (args.model.conversation(&model), Instant::now());
     let mut generation = match args.chat {
         true => {
-            let system = args.system.map(Message::system);
-            let messages = Vec::from_iter(system.into_iter().chain([Message::user(prompt)]));
+            let has_role = model.chat_template().is_some_and(takes_system);
+            let turns = vec![Message::user(prompt)];
+            let messages = with_system(args.system.as_deref(), has_role, turns);
             conversation.chat(&messages, &options)?
         }
         false => conversation.generate(&prompt, &options)?,

@@ -8,7 +8,8 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use tensorport::Device;
 use tensorport_models::{
-    Conversation, FinishReason, GenerateOptions, Generation, LanguageModel, LoadOptions,
+    ChatOptions, ChatTemplate, Conversation, FinishReason, GenerateOptions, Generation,
+    LanguageModel, LoadOptions, Message,
 };
 
 #[derive(clap::Args)]
@@ -156,6 +157,28 @@ impl Decoding {
         options.validate()?;
         Ok(options)
     }
+}
+
+/// Whether a system message reaches the prompt. Gemma 2's template refuses one, and the first
+/// Phi-3's leaves it out.
+pub fn takes_system(template: &ChatTemplate) -> bool {
+    const PROBE: &str = "System1";
+    let messages = [Message::system(PROBE), Message::user("Question1")];
+    let prompt = template.render(&messages, &ChatOptions::new());
+    prompt.is_ok_and(|it| it.contains(PROBE))
+}
+
+/// `turns` after a system message. Where there is no such role, its text opens the first question,
+/// as in llama.cpp.
+pub fn with_system(system: Option<&str>, has_role: bool, mut turns: Vec<Message>) -> Vec<Message> {
+    match (system, turns.first_mut()) {
+        (Some(system), Some(first)) if !has_role => {
+            *first = Message::user(format!("{system}\n{}", first.content()));
+        }
+        (Some(system), _) => turns.insert(0, Message::system(system)),
+        (None, _) => {}
+    }
+    turns
 }
 
 /// Reads the prompt, with a progress bar if it is long.

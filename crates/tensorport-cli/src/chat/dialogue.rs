@@ -1,20 +1,25 @@
 //! What has been said, as far as it fits the context.
 
-use tensorport_models::{Error, Message, Result};
+use crate::language::{takes_system, with_system};
+use tensorport_models::{ChatTemplate, Error, Message, Result};
 
 /// The room that an answer is sure to have, unless that is more than a quarter of the context.
 const ANSWER_ROOM: usize = 2048;
 
 pub struct Dialogue {
     pub system: Option<String>,
+    has_system_role: bool,
     /// Each question with its answer.
     exchanges: Vec<[Message; 2]>,
 }
 
 impl Dialogue {
-    pub fn new(system: Option<String>) -> Self {
-        let exchanges = Vec::new();
-        Self { system, exchanges }
+    pub fn new(system: Option<String>, template: &ChatTemplate) -> Self {
+        Self {
+            system,
+            has_system_role: takes_system(template),
+            exchanges: Vec::new(),
+        }
     }
 
     pub fn clear(&mut self) {
@@ -57,11 +62,8 @@ impl Dialogue {
     }
 
     fn without_oldest(&self, skipped: usize, question: &str) -> Vec<Message> {
-        let system = self.system.clone().map(Message::system).into_iter();
         let earlier = self.exchanges[skipped..].iter().flatten().cloned();
-        system
-            .chain(earlier)
-            .chain([Message::user(question)])
-            .collect()
+        let turns = earlier.chain([Message::user(question)]).collect();
+        with_system(self.system.as_deref(), self.has_system_role, turns)
     }
 }

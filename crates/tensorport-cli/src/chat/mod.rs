@@ -84,11 +84,12 @@ pub fn run(mut args: Args, json: bool) -> Result<()> {
     let options = args.decoding.options()?;
     let (model, device) = args.model.load()?;
     let template = model.chat_template();
+    let template = template.context("the model has no chat template; `generate` needs none")?;
     let mut chat = Chat {
         model: &model,
-        template: template.context("the model has no chat template; `generate` needs none")?,
+        template,
         conversation: args.model.conversation(&model),
-        dialogue: Dialogue::new(args.system),
+        dialogue: Dialogue::new(args.system, template),
         options,
         answers: json.then(Vec::new),
     };

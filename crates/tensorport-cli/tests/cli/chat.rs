@@ -1,7 +1,9 @@
 //! `tensorport chat`, with piped input.
 
 use crate::support::{assert_fails, column, json_of, succeeds, tensorport};
+use crate::tiny::Tiny;
 use serde_json::Value;
+use std::fs::File;
 use std::io::{Seek, Write};
 use std::process::Command;
 
@@ -65,4 +67,28 @@ fn bad_input_is_an_error_that_names_it() {
     );
     assert_fails(&mut chat("", "/claer"), "no command /claer");
     assert_fails(&mut chat("", b"caf\xe9"), "line 1");
+}
+
+#[test]
+fn a_system_message_opens_the_question_if_the_template_drops_or_refuses_it() {
+    let tiny = Tiny::new();
+    tiny.write("input", "Hi");
+    for otherwise in ["", "{{ raise_exception('no such role') }}"] {
+        let start =
+            "{% for it in messages %}{% if it.role == 'user' %}[{{ it.content }}]{% else %}";
+        let template = [start, otherwise, "{% endif %}{% endfor %}"].concat();
+        tiny.write("model/chat_template.jinja", template);
+        let run = |words| tiny.run(&format!("{words} --model model --max-tokens 4"));
+        let expected = json_of(run("generate --chat").arg("Sing\nHi"));
+        assert_eq!(expected["prompt_tokens"], "[Sing\nHi]".len());
+        let generated = json_of(&mut run("generate --chat --system Sing Hi"));
+        let input = File::open(tiny.0.path().join("input")).unwrap();
+        let chatted = json_of(run("chat --system Sing").stdin(input));
+        for key in ["prompt_tokens", "tokens"] {
+            assert_eq!(
+                [&generated[key], &chatted["answers"][0][key]],
+                [&expected[key]; 2]
+            );
+        }
+    }
 }
