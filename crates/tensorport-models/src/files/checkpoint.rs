@@ -140,6 +140,14 @@ impl<'a> Checkpoint<'a> {
         }
     }
 
+    /// The float in which a network that runs in `dtype` keeps a matrix of floats.
+    pub(super) fn matrix_dtype(&self, name: &str, dtype: DType, device: &Device) -> DType {
+        match (&self.format, dtype) {
+            (Format::Gguf(gguf), DType::F32) => precision::of_gguf_matrix(gguf, name, device),
+            _ => dtype,
+        }
+    }
+
     /// What [`Precision::Auto`](super::Precision::Auto) means on `device`.
     pub(super) fn dtype(&self, device: &Device) -> Result<DType> {
         let (shards, config) = match &self.format {

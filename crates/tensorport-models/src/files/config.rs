@@ -92,9 +92,24 @@ impl Config {
 
     /// A size from 1 to 2²⁴, which must be there.
     pub fn size(&self, key: &str) -> Result<usize> {
-        match self.require(key)? {
-            size @ 1..=LARGEST_SIZE => Ok(size),
-            size => Err(self.error(key, format!("is {size}, outside 1 to {LARGEST_SIZE}"))),
+        self.checked_size(key, self.require(key)?)
+    }
+
+    /// A [size](Self::size), or a list that gives each layer the same one.
+    pub(crate) fn common_size(&self, key: &str) -> Result<usize> {
+        match self.one_or_many::<usize>(key)?[..] {
+            [] => self.size(key),
+            [size, ref rest @ ..] if rest.iter().all(|&it| it == size) => {
+                self.checked_size(key, size)
+            }
+            _ => Err(self.unsupported(key, "the same for every layer")),
+        }
+    }
+
+    fn checked_size(&self, key: &str, size: usize) -> Result<usize> {
+        match size {
+            1..=LARGEST_SIZE => Ok(size),
+            _ => Err(self.error(key, format!("is {size}, outside 1 to {LARGEST_SIZE}"))),
         }
     }
 

@@ -5,7 +5,7 @@ use tensorport_runtime::{QuantizedTensor, Tensor};
 /// A weight as its file stores it.
 #[derive(Clone, Debug)]
 pub enum Matrix {
-    /// Floats, in the network's dtype.
+    /// Floats, in the network's dtype or a narrower one.
     Dense(Tensor),
     /// Blocks, which stay quantised in memory.
     Quantized(QuantizedTensor),

@@ -59,23 +59,38 @@ pub(super) fn declared(json: &Config) -> Result<Option<DType>> {
 /// The float in which a GGUF model runs. llama.cpp's activations are f32 whatever the weights are,
 /// so a file's type is no promise that they fit in f16.
 pub(super) fn of_gguf(gguf: &Gguf<'_>, device: &Device) -> DType {
-    let tensors = gguf.tensors().iter();
-    if tensors
-        .clone()
-        .any(|it| it.tensor_type().format().is_some())
-    {
+    if is_quantized(gguf) {
         let info = device.info();
         let is_fast = info.preferred_float == DType::BF16 && info.class != DeviceClass::Cpu;
         return if is_fast { DType::BF16 } else { DType::F32 };
     }
     let architecture = gguf.get::<&str>("general.architecture").ok().flatten();
-    let largest = tensors.max_by_key(|it| it.numel());
+    let largest = gguf.tensors().iter().max_by_key(|it| it.numel());
     let own = match largest.and_then(|it| it.tensor_type().dtype()) {
         // Gemma is trained in bf16, and its activations overflow f16.
         Some(DType::F16) if architecture.is_some_and(|it| it.starts_with("gemma")) => DType::BF16,
         own => own.unwrap_or(DType::F32),
     };
     on_device(own, device)
+}
+
+/// The float in which a GGUF model that runs in f32 keeps a matrix.
+///
+/// Some quantised files leave the embeddings or the head in 16 bits, and as f32 those could be larger
+/// than all the rest. Logits fit in f16, which another layer's outputs may not.
+pub(super) fn of_gguf_matrix(gguf: &Gguf<'_>, name: &str, device: &Device) -> DType {
+    let is_table = matches!(name, "token_embd.weight" | "output.weight");
+    match gguf.tensor(name).and_then(|it| it.tensor_type().dtype()) {
+        Some(half @ (DType::F16 | DType::BF16)) if is_table && is_quantized(gguf) => {
+            on_device(half, device)
+        }
+        _ => DType::F32,
+    }
+}
+
+fn is_quantized(gguf: &Gguf<'_>) -> bool {
+    let mut tensors = gguf.tensors().iter();
+    tensors.any(|it| it.tensor_type().format().is_some())
 }
 
 /// `own` if the device runs it well, else f32. One half is never swapped for the other, since f16

@@ -137,7 +137,7 @@ impl<'a> Weights<'a> {
             .shape_of(name)?
             .into_iter()
             .fold(1, usize::saturating_mul);
-        Some(self.dtype.bytes_for(count))
+        Some(self.matrix_dtype(name).bytes_for(count))
     }
 
     /// What the names of a base model's weights start with. Saved with a head, they lie under
@@ -219,7 +219,8 @@ impl<'a> Weights<'a> {
         }
     }
 
-    /// As [`get`](Self::get), but a quantised weight stays quantised.
+    /// As [`get`](Self::get), but a quantised weight stays quantised, and a quantised file's 16-bit
+    /// embeddings and head stay in 16 bits.
     pub fn matrix(&self, name: &str, shape: &[usize]) -> Result<Matrix> {
         match self.entry(name, shape)? {
             Some(Entry {
@@ -230,7 +231,14 @@ impl<'a> Weights<'a> {
                 let bytes = data.load(&self.device)?;
                 Ok(Matrix::Quantized(QuantizedTensor::new(bytes, format)?))
             }
-            _ => self.get(name, shape).map(Matrix::Dense),
+            _ => Ok(self.get_as(name, shape, self.matrix_dtype(name))?.into()),
+        }
+    }
+
+    fn matrix_dtype(&self, name: &str) -> DType {
+        match &*self.store {
+            Store::Files(checkpoint) => checkpoint.matrix_dtype(name, self.dtype, &self.device),
+            _ => self.dtype,
         }
     }
 

@@ -101,16 +101,23 @@ impl Linear {
     /// The layer and then `activation`, in one kernel where the device has one.
     pub fn activated(&self, x: &Tensor, activation: Activation) -> runtime::Result<Tensor> {
         match (&self.weight, activation.epilogue()) {
-            (Matrix::Dense(weight), Some(epilogue)) => {
+            (Matrix::Dense(weight), Some(epilogue)) if weight.dtype() == x.dtype() => {
                 x.linear_activated(weight, self.bias.as_ref(), epilogue)
             }
             _ => activation.apply(&self.forward(x)?),
         }
     }
 
-    /// The layer, over the last axis of `x`.
+    /// The layer, over the last axis of `x`. An f32 `x` may meet a weight in 16 bits.
     pub fn forward(&self, x: &Tensor) -> runtime::Result<Tensor> {
         match &self.weight {
+            Matrix::Dense(weight) if x.dtype() == DType::F32 && weight.dtype() != DType::F32 => {
+                let product = x.to_dtype(weight.dtype())?.linear(weight, None)?;
+                let product = product.to_dtype(x.dtype())?;
+                self.bias
+                    .iter()
+                    .try_fold(product, |sum, bias| sum.add(bias))
+            }
             Matrix::Dense(weight) => x.linear(weight, self.bias.as_ref()),
             Matrix::Quantized(weight) => x.quantized_linear(weight, self.bias.as_ref()),
         }

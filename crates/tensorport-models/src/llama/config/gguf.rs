@@ -58,11 +58,12 @@ impl Reader<'_> {
     }
 
     fn size(&self, name: &str) -> Result<usize> {
-        self.metadata.size(&self.key(name))
+        self.metadata.common_size(&self.key(name))
     }
 
     fn size_or(&self, name: &str, default: usize) -> Result<usize> {
-        self.metadata.size_or(&self.key(name), default)
+        let value = self.metadata.value(&self.key(name));
+        value.map_or(Ok(default), |_| self.size(name))
     }
 
     /// A number above 0. In GGUF, 0 stands for an absent one.

@@ -3,7 +3,7 @@
 use super::*;
 use tensorport::{DeviceClass, DeviceOptions};
 use tensorport_conformance::{Sample, open_or_skip};
-use tensorport_models::{GenerateOptions, LanguageModel, Quantization, quantize};
+use tensorport_models::{GenerateOptions, LanguageModel, Matrix, Quantization, quantize};
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 
 /// llama.cpp looks GELU up in f16.
@@ -75,6 +75,34 @@ fn on_cuda() {
 #[test]
 fn on_wgpu() {
     assert_agree("wgpu");
+}
+
+#[test]
+fn a_quantised_files_16_bit_tables_stay_in_16_bits() {
+    for name in ["gemma3", "llama"] {
+        let gguf = case(name).gguf.unwrap();
+        let run = |tables| {
+            let saved = gguf.save_with_tables(Some(BlockFormat::Q8_0), tables);
+            let weights = Weights::open(&saved.files(), DType::F32, &cpu()).unwrap();
+            let table = "token_embd.weight";
+            let matrix = weights.matrix(table, &weights.shape_of(table).unwrap());
+            let Ok(Matrix::Dense(floats)) = matrix else {
+                panic!("{matrix:?}");
+            };
+            assert_eq!(Some(floats.dtype()), tables.dtype());
+            assert_eq!(
+                weights.bytes_of(table),
+                Some(floats.dtype().bytes_for(floats.numel()))
+            );
+            logits(&saved.load(&cpu()).unwrap())
+        };
+        assert_within(
+            QUANTIZED_TOLERANCE,
+            name,
+            &run(TensorType::F16),
+            &run(TensorType::F32),
+        );
+    }
 }
 
 #[test]

@@ -106,15 +106,23 @@ impl Case {
 impl GgufCase {
     /// With a format, the tensors that llama.cpp would quantise have it.
     fn save(&self, format: Option<BlockFormat>) -> Saved {
+        self.save_with_tables(format, format.map_or(TensorType::F32, Into::into))
+    }
+
+    /// `tables` is the type of the embeddings and the head.
+    fn save_with_tables(&self, format: Option<BlockFormat>, tables: TensorType) -> Saved {
         let tensor = |(name, stored): (&String, &Stored)| {
             let (shape, values) = match stored {
                 Stored::Seeded(shape) => (shape.clone(), seeded(name, shape, 1.0)),
                 Stored::Given { values } => (vec![values.len()], values.clone()),
             };
             let stays = shape.len() == 1 || name.contains("gate_inp") || name.contains("position");
-            let kind = format
-                .filter(|_| !stays)
-                .map_or(TensorType::F32, Into::into);
+            let kind = match &**name {
+                "token_embd.weight" | "output.weight" => tables,
+                _ => format
+                    .filter(|_| !stays)
+                    .map_or(TensorType::F32, Into::into),
+            };
             (
                 TensorInfo::new(name, shape, kind).unwrap(),
                 encode(&values, kind).unwrap(),
@@ -138,6 +146,7 @@ fn gguf_value(json: &Json) -> Value {
     match json {
         Json::Bool(flag) => (*flag).into(),
         Json::String(text) => text.as_str().into(),
+        Json::Array(items) if items[0].is_number() => Vec::<i32>::deserialize(json).unwrap().into(),
         Json::Array(_) => Vec::<bool>::deserialize(json).unwrap().into(),
         _ => match json.as_u64() {
             Some(count) => u32::try_from(count).unwrap().into(),

@@ -236,3 +236,21 @@ fn a_gguf_tensor_that_is_missing_or_unused() {
         assert_refused(&gguf.save(None), &format!("it has `{name}`"));
     }
 }
+
+#[test]
+fn a_gguf_size_may_be_listed_for_each_layer_but_may_not_vary() {
+    let mut gguf = case("llama").gguf.unwrap();
+    let read = |gguf: &GgufCase| LlamaConfig::read(&gguf.save(None).files()).unwrap();
+    let expected = read(&gguf);
+    for name in [
+        "attention.head_count",
+        "attention.head_count_kv",
+        "feed_forward_length",
+    ] {
+        let size = &mut gguf.metadata[&format!("llama.{name}")];
+        *size = json!([size, size]);
+    }
+    assert_eq!(read(&gguf), expected);
+    gguf.metadata["llama.attention.head_count_kv"] = json!([1, 2]);
+    assert_refused(&gguf.save(None), "the same for every layer");
+}
