@@ -18,7 +18,7 @@ use tensorport_runtime::{DType, DTypeSupport, Device, DeviceClass};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Precision {
     /// The checkpoint's own float, or f32 on a device that runs that one badly. For quantised
-    /// weights it is bf16 on a GPU that prefers it, and f32 elsewhere.
+    /// weights it is bf16 on a GPU that prefers it, and f32 elsewhere and for GPT-2.
     #[default]
     Auto,
     /// This float, whatever the checkpoint's is.
@@ -59,12 +59,18 @@ pub(super) fn declared(json: &Config) -> Result<Option<DType>> {
 /// The float in which a GGUF model runs. llama.cpp's activations are f32 whatever the weights are,
 /// so a file's type is no promise that they fit in f16.
 pub(super) fn of_gguf(gguf: &Gguf<'_>, device: &Device) -> DType {
+    let architecture = gguf.get::<&str>("general.architecture").ok().flatten();
     if is_quantized(gguf) {
         let info = device.info();
         let is_fast = info.preferred_float == DType::BF16 && info.class != DeviceClass::Cpu;
-        return if is_fast { DType::BF16 } else { DType::F32 };
+        // GPT-2's logits lie near -100, where bf16 has steps of 0.5.
+        let suits = architecture != Some("gpt2");
+        return if is_fast && suits {
+            DType::BF16
+        } else {
+            DType::F32
+        };
     }
-    let architecture = gguf.get::<&str>("general.architecture").ok().flatten();
     let largest = gguf.tensors().iter().max_by_key(|it| it.numel());
     let own = match largest.and_then(|it| it.tensor_type().dtype()) {
         // Gemma is trained in bf16, and its activations overflow f16.

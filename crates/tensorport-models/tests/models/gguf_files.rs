@@ -117,3 +117,15 @@ fn a_file_of_floats_runs_in_its_own_unless_that_overflows() {
         );
     }
 }
+
+#[test]
+fn a_quantised_gpt2_runs_in_f32_even_where_bf16_is_faster() {
+    let metadata = [("general.architecture", "gpt2".into())];
+    let bytes = file(&metadata, &[("w", &[32], Q8_0)]);
+    let files = ModelFiles::bytes([("m.gguf", &bytes[..])]);
+    let open = |name| open_or_skip(name, &DeviceOptions::new());
+    for device in ["cpu", "cuda"].into_iter().filter_map(open) {
+        let weights = Weights::open(&files, Precision::Auto, &device).unwrap();
+        assert_eq!(weights.dtype(), DType::F32, "{device}");
+    }
+}
