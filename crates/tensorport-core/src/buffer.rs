@@ -4,7 +4,7 @@ use crate::{DType, Error, Result};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{any::Any, fmt, sync::Arc};
 
-/// Bytes in the host's memory that never change, such as part of a memory-mapped file.
+/// Part of a file, mapped read-only into the host's memory.
 pub type HostBytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
 /// Room for some elements of one dtype, around a handle that only its plugin understands.

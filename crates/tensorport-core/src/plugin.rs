@@ -111,6 +111,7 @@ pub unsafe trait Backend: Any + Send + Sync {
     ///
     /// # Safety
     /// `bytes` holds whole and valid elements, at least one, and gives the same ones at every call.
+    /// They are a read-only mapping of a file, so the backend may drop their pages.
     unsafe fn map(&self, _dtype: DType, _bytes: &HostBytes) -> Result<Option<Buffer>> {
         Ok(None)
     }

@@ -116,7 +116,8 @@ pub enum Op {
     /// A [`Linear`](Self::Linear) whose `weight` is u8 `[n, bytes]`.
     ///
     /// So that it can use integer dot products, a kernel may round `x` to multiples of 1/127 of the
-    /// largest magnitude in each run of up to 256. It may also round both operands to 16-bit floats.
+    /// largest magnitude in each run of up to 256. It may also round both operands to 16-bit floats,
+    /// as long as neither overflows.
     QuantizedLinear {
         /// The format of the weight's rows.
         format: BlockFormat,

@@ -106,6 +106,7 @@ pub struct Bits {
 impl Bits {
     const NONE: Self = Self::new(0, 0, 0);
 
+    #[inline(always)]
     const fn new(byte: usize, shift: usize, width: usize) -> Self {
         Self { byte, shift, width }
     }
