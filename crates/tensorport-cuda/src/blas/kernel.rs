@@ -81,6 +81,18 @@ impl Gemm {
         }))
     }
 
+    /// Queues a launch on a stream that never runs.
+    fn rehearse(&self) -> Result<()> {
+        let (queue, bytes) = (&self.session.queue, self.choice.workspace_bytes);
+        // Any aligned addresses do for the operands, but the driver checks one that is cleared.
+        let workspace = (bytes > 0).then(|| Memory::new(queue, bytes)).transpose()?;
+        let workspace_address = workspace.as_ref().map_or(0, Memory::address);
+        let operand = |index: usize| Ok((index as u64 + 2) << 40);
+        // SAFETY: nothing runs, so no address is followed.
+        queue
+            .rehearse(|stream| unsafe { self.matmul(&operand, 1 << 40, workspace_address, stream) })
+    }
+
     fn alpha_or_beta(&self, one: bool) -> *const c_void {
         match self.problem.dtype {
             DType::F64 => ptr::from_ref(&DOUBLE[usize::from(one)]).cast(),
@@ -168,12 +180,8 @@ impl Kernel for Gemm {
     /// The library loads an algorithm's code at its first launch, which takes about 2 ms.
     fn compile(&self) -> Result<()> {
         self.loaded.call_once(|| {
-            const ALIGNED: u64 = 1 << 20;
-            // SAFETY: a rehearsal runs nothing, so no address is followed.
-            let launch =
-                |stream| unsafe { self.matmul(&|_| Ok(ALIGNED), ALIGNED, ALIGNED, stream) };
             // The first launch then loads the code, or reports the cause.
-            if let Err(error) = self.session.queue.rehearse(launch) {
+            if let Err(error) = self.rehearse() {
                 log::debug!("a kernel could not be loaded ahead: {error}");
             }
         });
