@@ -20,7 +20,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::fmt;
 use std::num::NonZero;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use tensorport_core::{Op, graph::Operation};
 
 /// A function keeps the plans of this many signatures, and drops the one unused for longest.
@@ -80,6 +80,7 @@ struct Cache {
     constants: constants::Constants,
     instances: Arc<Instances>,
     traces: AtomicUsize,
+    is_precompiled: AtomicBool,
 }
 
 /// By [`signature`].
@@ -187,7 +188,11 @@ impl Compiled {
         let plan = untraced(|| {
             let mut kernels = self.kernels(inputs)?;
             self.cache.constants.share(kernels.constants());
-            Plan::new(kernels, &self.disabled)
+            Plan::new(
+                kernels,
+                &self.disabled,
+                self.cache.is_precompiled.load(Relaxed),
+            )
         })?;
         let _evicted = self.cache.plans.0.lock().push(signature, plan.clone());
         Ok(plan)
@@ -215,7 +220,8 @@ impl Compiled {
             all.extend(kernels.map(|it| (Arc::as_ptr(it).addr(), it.clone())));
         }
         let merging = indexing.map_or(Ok(()), |it| untraced(|| Faults::precompile(&it)));
-        if let Err(error) = precompile(all.values()).and(merging) {
+        self.cache.is_precompiled.store(true, Relaxed);
+        if let Err(error) = precompile(all.values(), false).and(merging) {
             log::debug!("a kernel could not be compiled ahead: {error}");
         }
     }

@@ -6,7 +6,11 @@ use std::sync::{Arc, LazyLock};
 use std::thread::{self, Scope};
 use tensorport_core::Kernel;
 
-pub(crate) fn precompile<'a>(kernels: impl Iterator<Item = &'a Arc<dyn Kernel>>) -> Result<()> {
+/// Starting threads takes a tenth of a plan's time, so none is started if the work `is_likely_done`.
+pub(crate) fn precompile<'a>(
+    kernels: impl Iterator<Item = &'a Arc<dyn Kernel>>,
+    is_likely_done: bool,
+) -> Result<()> {
     let mut seen = rustc_hash::FxHashSet::default();
     let kernels = Vec::from_iter(kernels.filter(|it| seen.insert(Arc::as_ptr(it).addr())));
     // Where threads cannot be counted, as in a browser, there are none.
@@ -14,7 +18,7 @@ pub(crate) fn precompile<'a>(kernels: impl Iterator<Item = &'a Arc<dyn Kernel>>)
         LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
     let queue = Mutex::new(kernels);
     match *CORES {
-        1 => drain(&queue),
+        cores if cores == 1 || is_likely_done => drain(&queue),
         cores => thread::scope(|scope| share(scope, &queue, cores - 1)),
     }
 }

@@ -47,7 +47,11 @@ pub(super) struct Schedule {
 }
 
 impl Plan {
-    pub(crate) fn new(mut graph: KernelGraph, disabled: &[Pass]) -> Result<Self> {
+    pub(crate) fn new(
+        mut graph: KernelGraph,
+        disabled: &[Pass],
+        is_precompiled: bool,
+    ) -> Result<Self> {
         let dependents = dependents(&graph);
         let statuses = add_slots(&mut graph, &dependents)?;
         let returned = graph.outputs.iter().map(|output| output.value);
@@ -64,11 +68,8 @@ impl Plan {
         }
         let Assignment { slots, slot_of } = memory;
         if slots.iter().any(|slot| !slot.device.info().synchronous) {
-            precompile(
-                tasks
-                    .iter()
-                    .filter_map(|it| Some(&it.launch.as_ref()?.kernel)),
-            )?;
+            let launches = tasks.iter().filter_map(|it| it.launch.as_ref());
+            precompile(launches.map(|it| &it.kernel), is_precompiled)?;
         }
 
         let (mut keys, mut sources) = (Vec::new(), Vec::new());
