@@ -148,6 +148,17 @@ fn load_shared<T: CubePrimitive>(from: u32, #[comptime] text: &'static str) -> T
     intrinsic!(|scope| result_of(scope, instruction(scope, text, &[from.read_value(scope)])))
 }
 
+/// The four words of a vector, or zeros if it is not `present`.
+#[cube]
+pub(super) fn fragment_of(words: &Sequence<u32>, present: bool) -> Fragment {
+    let mut vector = Fragment::new(0u32);
+    #[unroll]
+    for word in 0..4usize {
+        vector.insert(word, select(present, words[word], 0u32));
+    }
+    vector
+}
+
 /// Reads four matrices. Thread `8 × i + j` gives the address of row `j` of matrix `i`.
 #[cube]
 pub(super) fn load_fragment(row: u32, #[comptime] transposed: bool) -> Fragment {

@@ -57,12 +57,7 @@ fn load_vector(lines: &Lines, line: &Sequence<usize>, at: usize, k: usize) -> Fr
     let words = lines
         .memory
         .load_words(lines.position(line, min(at, k - VEC_SIZE)));
-    let mut vector = Fragment::new(0u32);
-    #[unroll]
-    for word in 0..4usize {
-        vector.insert(word, select(at < k, words[word], 0u32));
-    }
-    vector
+    ptx::fragment_of(&words, at < k)
 }
 
 #[cube]

@@ -82,12 +82,7 @@ fn load_vectors(
         let words = matrix
             .memory
             .load_words(matrix.position(line, min(at_k, k - VEC_SIZE)));
-        let mut vector = Fragment::new(0u32);
-        #[unroll]
-        for word in 0..4usize {
-            vector.insert(word, select(at_k < k, words[word], 0u32));
-        }
-        vectors.push(vector);
+        vectors.push(ptx::fragment_of(&words, at_k < k));
     }
     vectors
 }
