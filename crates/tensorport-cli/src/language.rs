@@ -51,7 +51,7 @@ enum Cache {
 }
 
 impl ModelOptions {
-    /// The model, and the device that was asked for.
+    /// The model, and the device of its first layer.
     pub fn load(&self) -> Result<(LanguageModel, Device)> {
         let device = self.placement.device.open()?;
         if let Some(bytes) = self.memory_limit {
@@ -73,7 +73,8 @@ impl ModelOptions {
                 &options,
             )?)
         })?;
-        Ok((model, device))
+        let first = model.decoder().spec().layers.first().cloned();
+        Ok((model, first.unwrap_or(device)))
     }
 
     pub fn conversation(&self, model: &LanguageModel) -> Conversation {
