@@ -3,6 +3,7 @@
 
 use naga::back::msl;
 use naga::valid::{self, ValidationFlags, Validator};
+use std::{iter, sync::Mutex, thread};
 use tensorport_conformance::Suite;
 use tensorport_gpu::{Capabilities, DryRun, Language, Source};
 use tensorport_ndarray as _;
@@ -46,17 +47,20 @@ fn translate(source: &Source) -> Result<(), String> {
 #[test]
 fn every_kernel_of_the_suite_translates_to_msl() -> Result<()> {
     let dry_run = DryRun::new(apple_silicon());
-    let (mut count, mut faults) = (0, Vec::new());
-    for request in Suite::from_env()?.requests(&Device::open("ndarray")?)? {
-        for source in dry_run.sources(&request)? {
-            count += 1;
-            faults.extend(
-                translate(&source)
-                    .err()
-                    .map(|fault| format!("{request:?}\n{fault}")),
-            );
+    let requests = Suite::from_env()?.requests(&Device::open("ndarray")?)?;
+    let (waiting, results) = (Mutex::new(requests), Mutex::new(Vec::new()));
+    let next = || waiting.lock().unwrap().pop();
+    let work = || {
+        for source in iter::from_fn(next).flat_map(|it| dry_run.sources(&it).unwrap()) {
+            let result = translate(&source).map_err(|fault| format!("{}: {fault}", source.entry));
+            results.lock().unwrap().push(result);
         }
-    }
+    };
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    thread::scope(|scope| (0..cores).for_each(|_| _ = scope.spawn(work)));
+    let results = results.into_inner().unwrap();
+    let count = results.len();
+    let faults = Vec::from_iter(results.into_iter().filter_map(Result::err));
     println!(
         "{count} kernels, of which {} did not translate",
         faults.len()
