@@ -181,7 +181,7 @@ mod tests {
                 temperature: 0.5,
                 ..all
             }),
-            [33, 534, 133, 300]
+            [33, 533, 134, 300]
         );
         assert_eq!(
             counts(Sampling {

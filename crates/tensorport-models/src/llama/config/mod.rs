@@ -7,9 +7,9 @@ mod transformers;
 
 pub(super) use description::Experts;
 pub use description::LlamaConfig;
-pub(super) use gguf::{
-    LONG_FACTORS, ROPE_FACTORS, SHORT_FACTORS, gguf_activation, gguf_query_scalar,
-};
+pub(super) use gguf::{LONG_FACTORS, ROPE_FACTORS, SHORT_FACTORS};
+#[cfg(feature = "text")]
+pub(super) use gguf::{gguf_activation, gguf_query_scalar};
 
 use crate::{ModelFiles, Result, Rope, RopeScaling};
 
