@@ -46,7 +46,8 @@ fn choose_tile(device: &Capabilities, problem: &Problem, weights: usize) -> (Til
     let [_, m, n, k] = problem.sizes();
     // The vectors of the rhs lie along n or along k, whichever is contiguous.
     let along_n = Major::of(&problem.rhs) == (Major::Mn, 4);
-    if m == 1 && !along_n && k / 8 <= n {
+    let is_by_row = m == 1 || problem.rhs.dtype.bytes_for(n * k) <= CACHED_BYTES;
+    if is_by_row && !along_n && k / 8 <= n {
         // A layer has threads enough to keep memory busy with one step each, which is quickest.
         // Wider tiles load the lhs less often, if there are still enough of them.
         let is_wide = n * weights >= 64 * device.compute_units as usize;
@@ -60,13 +61,8 @@ fn choose_tile(device: &Capabilities, problem: &Problem, weights: usize) -> (Til
         return (tile, 32 * loads);
     }
     let columns = if along_n { 4 } else { 1 };
-    let is_cached = problem.rhs.dtype.bytes_for(n * k) <= CACHED_BYTES;
     // The reduction's partial sums must fit in half of the shared memory that every GPU has.
-    let rows = if m == 1 || is_cached {
-        1
-    } else {
-        (8 / columns).min(4)
-    };
+    let rows = if is_by_row { 1 } else { (8 / columns).min(4) };
     let tile = Tile {
         rows,
         columns,
