@@ -17,7 +17,7 @@ use crate::{Error, Result};
 use std::sync::Arc;
 use std::{fmt, iter, mem};
 use step::Wanted;
-use tensorport_runtime::{self as runtime, Compiled, DType, Profile, Tensor, compile};
+use tensorport_runtime::{self as runtime, Compiled, Profile, Tensor, compile};
 
 type Forward<'a> = dyn Fn(Vec<Tensor>) -> runtime::Result<Vec<Tensor>> + 'a;
 
@@ -128,9 +128,9 @@ impl Decoder {
 
     /// Compiles and loads the kernels that steps of any length take on a GPU, on all cores, so that
     /// no new length has to wait for one. [`LanguageModel`](crate::LanguageModel) does this as it loads.
-    pub fn precompile(&self) {
+    pub fn precompile(&self) -> Result<()> {
         if !self.pads() {
-            return;
+            return Ok(());
         }
         let (context, longest) = (self.spec.context, self.longest_step.min(self.spec.context));
         let lengths = iter::successors(Some(1), |&it| {
@@ -139,28 +139,27 @@ impl Decoder {
         // Attention takes other kernels for a few tokens in a long cache.
         let in_short_cache = lengths.clone().map(|it| (it, it.next_multiple_of(256)));
         let in_long_cache = lengths.take_while(|&it| it <= 64).map(|it| (it, 4096));
-        let examples = in_short_cache
-            .chain(in_long_cache)
-            .map(|(tokens, capacity)| self.example(tokens, capacity.min(context)));
-        self.step.precompile(examples.flatten());
+        let smallest = self.smallest_inputs()?;
+        let example = |(tokens, capacity): (usize, usize)| {
+            let with_size = |(at, input): (usize, &Tensor)| {
+                let mut shape = input.shape().to_vec();
+                match at {
+                    0 => shape[1] = tokens,
+                    _ => shape[input.rank() - 2] = capacity.min(context),
+                }
+                input.broadcast_to(shape)
+            };
+            smallest.iter().enumerate().map(with_size).collect()
+        };
+        let examples = in_short_cache.chain(in_long_cache).map(example);
+        Ok(self
+            .step
+            .precompile(examples.collect::<runtime::Result<Vec<_>>>()?)?)
     }
 
-    /// Tensors like a step's inputs, each broadcast from one element.
-    fn example(&self, tokens: usize, capacity: usize) -> runtime::Result<Vec<Tensor>> {
-        let like =
-            |shape: &[usize], dtype, device| Tensor::zeros([], dtype, device)?.broadcast_to(shape);
-        let (spec, parts) = (&self.spec, self.spec.cache_parts());
-        let mut inputs = vec![like(&[2, tokens], DType::I32, &spec.device)];
-        for device in &spec.layers {
-            let part =
-                |&(size, dtype): &_| like(&[1, spec.key_heads, capacity, size], dtype, device);
-            inputs.extend(parts.iter().map(part));
-        }
-        let table = |rope: &Rope| like(&[capacity, rope.size], spec.dtype, &spec.device);
-        inputs
-            .into_iter()
-            .chain(spec.ropes.iter().map(table))
-            .collect()
+    /// The inputs of a step of one token, over a cache with room for no other.
+    fn smallest_inputs(&self) -> Result<Vec<Tensor>> {
+        self.hand_over(&mut self.cache(1)?, &[0])
     }
 
     /// Whether steps are padded to a [`bucket`], as they are where the host only queues the work.

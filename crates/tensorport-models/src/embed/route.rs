@@ -61,25 +61,25 @@ impl Route {
             device: device.clone(),
             width,
         };
-        route.precompile();
+        route.precompile()?;
         Ok(route)
     }
 
     /// Loads a GPU's kernels for small, middling and full batches of every length.
-    fn precompile(&self) {
+    fn precompile(&self) -> runtime::Result<()> {
         let Encoder::Transformer { positions, .. } = self.input.encoder else {
-            return;
+            return Ok(());
         };
         if self.device.info().synchronous {
-            return;
+            return Ok(());
         }
         let longest = self
             .input
             .max_tokens(None)
             .unwrap_or(positions)
             .min(LONGEST_PRECOMPILED);
-        let zeros =
-            |shape: &[usize]| Tensor::zeros([], DType::I32, &self.device)?.broadcast_to(shape);
+        let zero = Tensor::zeros([], DType::I32, &self.device)?;
+        let zeros = |shape: &[usize]| zero.broadcast_to(shape);
         let examples = (1..=longest.div_ceil(LENGTH_STEP)).flat_map(|steps| {
             let length = (steps * LENGTH_STEP).min(positions);
             let sizes = [1, 8, batch_size(length)];
@@ -91,7 +91,7 @@ impl Route {
             })
         });
         self.network
-            .precompile(examples.filter_map(runtime::Result::ok));
+            .precompile(examples.collect::<runtime::Result<Vec<_>>>()?)
     }
 
     pub(super) fn traces(&self) -> usize {

@@ -80,7 +80,7 @@ impl LanguageModel {
         let template = ChatTemplate::read(files, &tokenizer)?;
         let generation = GenerationConfig::read(files, vocabulary, &tokenizer)?;
         let decoder = decoder()?;
-        decoder.precompile();
+        decoder.precompile()?;
         Ok(Self(Arc::new(Parts {
             decoder,
             tokenizer,

@@ -202,28 +202,27 @@ impl Compiled {
     /// A first call at such sizes then only makes its plan. Only the inputs' shapes, dtypes and
     /// devices matter, so they may be broadcast from one element.
     ///
-    /// It reports no failure, which a call at those sizes does. It stops at the first inputs that
-    /// need a second trace, as they do if the function reads a size as a number.
-    pub fn precompile(&self, examples: impl IntoIterator<Item = Vec<Tensor>>) {
+    /// It passes over inputs that the function refuses, or that are too large for the device. It stops
+    /// at the first that need a second trace, as they do if the function reads a size as a number.
+    pub fn precompile(&self, examples: impl IntoIterator<Item = Vec<Tensor>>) -> Result<()> {
         let (mut all, traces) = (FxHashMap::default(), self.traces().max(1));
         let mut indexing = None;
         for inputs in examples.into_iter().take_while(|_| self.traces() <= traces) {
-            let graph = untraced(|| self.kernels(&inputs)).unwrap_or_default();
-            if let Some(node) = graph
-                .nodes
-                .iter()
-                .find(|it| it.op().is_some_and(Op::checks_indices))
-            {
-                indexing = Some(graph.device(node).clone());
+            let graph = match untraced(|| self.kernels(&inputs)) {
+                Err(Error::OutOfMemory { .. }) => continue,
+                Err(error) if is_refusal(&error) => continue,
+                other => other?,
+            };
+            for node in &graph.nodes {
+                all.extend(node.kernel().map(|it| (Arc::as_ptr(it).addr(), it.clone())));
+                if node.op().is_some_and(Op::checks_indices) {
+                    indexing = Some(graph.device(node).clone());
+                }
             }
-            let kernels = graph.nodes.iter().filter_map(|node| node.kernel());
-            all.extend(kernels.map(|it| (Arc::as_ptr(it).addr(), it.clone())));
         }
-        let merging = indexing.map_or(Ok(()), |it| untraced(|| Faults::precompile(&it)));
         self.cache.is_precompiled.store(true, Relaxed);
-        if let Err(error) = precompile(all.values(), false).and(merging) {
-            log::debug!("a kernel could not be compiled ahead: {error}");
-        }
+        precompile(all.values(), false)?;
+        indexing.map_or(Ok(()), |it| untraced(|| Faults::precompile(&it)))
     }
 
     /// The function's kernels for these inputs, from a graph that it has or from a new one.
@@ -237,11 +236,7 @@ impl Compiled {
             self.bind_declared(inputs)?;
             match lower(&module, inputs, &bindings, &self.disabled) {
                 // The function may do something else at these sizes, or say better why it cannot.
-                Err(
-                    Error::InvalidArgument { .. }
-                    | Error::InvalidShape { .. }
-                    | Error::ShapeMismatch { .. },
-                ) if is_traced => {}
+                Err(error) if is_traced && is_refusal(&error) => {}
                 result => return result,
             }
         }
@@ -310,6 +305,14 @@ impl Compiled {
             .as_ref()
             .map_or(Ok(Bindings::new()), |facts| bind(facts.iter(), inputs))
     }
+}
+
+/// Whether an op refused its operands, which it might not at other sizes.
+fn is_refusal(error: &Error) -> bool {
+    matches!(
+        error,
+        Error::InvalidArgument { .. } | Error::InvalidShape { .. } | Error::ShapeMismatch { .. }
+    )
 }
 
 fn bind_inputs(module: &Module, inputs: &[Tensor]) -> Result<Bindings> {

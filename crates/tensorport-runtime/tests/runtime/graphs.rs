@@ -320,8 +320,8 @@ fn precompiling_traces_once_and_stops_at_a_function_that_reads_its_sizes() -> Re
     let scaled =
         compile(|x| Ok(vec![x[0].mul(x[0].numel() as f64)?])).with_input_facts(["n,f32"])?;
     let launched = device.counters().native;
-    doubled.precompile(examples());
-    scaled.precompile(examples());
+    doubled.precompile(examples())?;
+    scaled.precompile(examples())?;
     assert_eq!((doubled.traces(), scaled.traces()), (1, 2));
     assert_eq!(device.counters().native, launched);
     assert_eq!(
