@@ -229,13 +229,11 @@ pub trait Replay: Send + Sync {
     unsafe fn replay(&self) -> Result<()>;
 }
 
-/// The bytes of each [scratch](Kernel::scratch) buffer, when launches use the same ones in turn.
-pub fn shared_scratch<'a>(
-    launches: impl IntoIterator<Item = &'a (&'a dyn Kernel, Launch<'a>)>,
-) -> Vec<usize> {
+/// The bytes of each [scratch](Kernel::scratch) buffer, when launches with these needs use the same
+/// ones in turn.
+pub fn shared_scratch<'a>(launches: impl IntoIterator<Item = &'a [usize]>) -> Vec<usize> {
     let mut most = Vec::new();
-    for (kernel, launch) in launches {
-        let needs = kernel.scratch(launch.is_packed());
+    for needs in launches {
         most.resize(most.len().max(needs.len()), 0);
         most.iter_mut()
             .zip(needs)

@@ -271,7 +271,8 @@ pub(crate) unsafe fn record(
     }
     let lent_none = launches
         .iter()
-        .filter(|(_, launch)| launch.scratch().is_empty());
+        .filter(|(_, launch)| launch.scratch().is_empty())
+        .map(|(kernel, launch)| kernel.scratch(launch.is_packed()));
     let scratch = context.scratch(&shared_scratch(lent_none))?;
     let launches = Vec::from_iter(launches.iter().map(|&(kernel, launch)| {
         (

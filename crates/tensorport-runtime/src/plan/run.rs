@@ -83,9 +83,11 @@ impl Frame<'_> {
             .filter_map(|buffer| buffer.or_else(|| spare.next()))
             .collect();
         // Kernels that each borrowed their own would leave every size of it in the pool.
-        let slots = &self.schedule.slots;
-        let on_one_device = slots.iter().all(|slot| slot.device == slots[0].device);
-        let shared = match (on_one_device && !slots.is_empty()).then(|| self.kernel_scratch()) {
+        let shared = match self
+            .schedule
+            .is_on_one_device
+            .then(|| self.kernel_scratch())
+        {
             Some(Err(Error::OutOfMemory { .. })) => None,
             other => other.transpose()?,
         };
@@ -158,9 +160,7 @@ impl Frame<'_> {
         to.count(Route::Upload, 1);
         // SAFETY: the slot has room for as many elements of the same dtype, and belongs to this call.
         to.watch(unsafe { to.backend().write(buffers[target], &bytes) })?;
-        let wants_them =
-            |it: &Task| it.download == Some(Download::Staged) && it.inputs[0] == target;
-        if self.schedule.tasks.iter().any(wants_them) {
+        if self.schedule.staged.contains(&target) {
             staged.insert(target, bytes);
         }
         Ok(())

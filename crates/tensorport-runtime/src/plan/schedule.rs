@@ -6,9 +6,12 @@ use super::precompile::precompile;
 use super::status::{Results, add_slots, dependents, error_of};
 use super::task::Task;
 use crate::lower::kernel_graph::{KernelGraph, Provenance};
+use crate::partition::Download;
 use crate::{Device, Error, Generator, Layout, Pass, Result};
+use rustc_hash::FxHashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use tensorport_core::shared_scratch;
 
 /// What a [`Compiled`](crate::Compiled) function does for one set of input shapes.
 ///
@@ -38,6 +41,9 @@ pub(super) struct Schedule {
     pub(super) sources: Vec<(SlotId, Results)>,
     /// The results that each status slot speaks for, and the error that it stands for.
     pub(super) statuses: Vec<(SlotId, Results, Error)>,
+    pub(super) is_on_one_device: bool,
+    /// The slots whose uploaded bytes a later transfer wants too.
+    pub(super) staged: FxHashSet<SlotId>,
     /// Set until the plan's device turns out to record nothing.
     pub(super) recordable: AtomicBool,
     /// How many more calls are launched step by step before the plan is recorded.
@@ -84,9 +90,12 @@ impl Plan {
                 _ => {}
             }
         }
-        let on_one_queue = slots
+        let is_on_one_device =
+            !slots.is_empty() && slots.iter().all(|it| it.device == slots[0].device);
+        let is_on_one_queue = is_on_one_device && !slots[0].device.info().synchronous;
+        let staged = tasks
             .iter()
-            .all(|slot| slot.device == slots[0].device && !slot.device.info().synchronous);
+            .filter(|it| it.download == Some(Download::Staged));
         let mut schedule = Schedule {
             outputs: graph
                 .outputs
@@ -95,8 +104,10 @@ impl Plan {
                 .collect(),
             statuses,
             // One launch is no slower than a replay with the copies around it.
-            recordable: (on_one_queue && tasks.len() > 1).into(),
+            recordable: (is_on_one_queue && tasks.len() > 1).into(),
             calls_to_recording: 1.into(),
+            is_on_one_device,
+            staged: staged.map(|it| it.inputs[0]).collect(),
             packers: Vec::new(),
             copies: slots.iter().map(|_| 0.into()).collect(),
             slots,
@@ -141,18 +152,10 @@ impl Plan {
 impl Schedule {
     /// The bytes of each scratch buffer, when the kernels use the same ones in turn.
     pub(super) fn kernel_scratch(&self, is_packed: impl Fn(SlotId) -> bool) -> Vec<usize> {
-        let mut most = Vec::new();
-        for task in &self.tasks {
-            let Some(ready) = &task.launch else { continue };
-            let needs = ready
-                .kernel
-                .scratch(task.inputs.iter().any(|&slot| is_packed(slot)));
-            most.resize(most.len().max(needs.len()), 0);
-            most.iter_mut()
-                .zip(needs)
-                .for_each(|(most, &bytes)| *most = bytes.max(*most));
-        }
-        most
+        shared_scratch(self.tasks.iter().filter_map(|task| {
+            let is_packed = task.inputs.iter().any(|&slot| is_packed(slot));
+            Some(task.launch.as_ref()?.kernel.scratch(is_packed))
+        }))
     }
 
     pub(super) fn call_bytes(&self) -> usize {
