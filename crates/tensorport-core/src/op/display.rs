@@ -20,6 +20,11 @@ impl fmt::Display for Op {
                 activation,
                 residual,
             }
+            | Self::DynamicQuantizedLinear {
+                bias,
+                activation,
+                residual,
+            }
             | Self::Conv {
                 bias,
                 activation,
@@ -44,6 +49,7 @@ impl fmt::Display for Op {
                     flag("residual", residual),
                 ]
             }
+            Self::WeightOnlyLinear { bits } => vec![Some(format!("{bits}-bit"))],
             Self::GatedLinear { format, activation } => vec![word(*format), word(Some(activation))],
             Self::ExpertLinear { format } => vec![word(*format)],
             Self::Normed(op) => vec![Some(op.to_string())],

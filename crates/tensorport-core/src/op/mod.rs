@@ -129,6 +129,36 @@ pub enum Op {
         residual: bool,
     },
 
+    /// `(x - x_zero) · (weight - zero)ᵀ` as i32 `[m, n]`, exactly, from `x [m, k]`, `weight [n, k]`,
+    /// `x_zero [m]` and `zero [n]`. Each matrix is u8 or i8, and its zero points have its dtype.
+    /// A sum beyond i32 wraps around.
+    IntegerLinear,
+
+    /// A [`Linear`](Self::Linear) through an [`IntegerLinear`](Self::IntegerLinear), from f32
+    /// `x [m, k]`, u8 or i8 `weight [n, k]` and `zero [n]`, and f32 `scales [n]`, then `bias [n]` and
+    /// `residual [m, n]` if present.
+    ///
+    /// All of `x` is quantised to u8 with one scale. With `low = min(x, 0)` and `high = max(x, 0)`,
+    /// `step` is `(high - low) / 255`, or 1 if they are equal, and `x_zero` is `round(-low / step)`.
+    /// A code is `round(x / step) + x_zero`, clamped, with ties to even. Each sum is multiplied
+    /// by `step × scales`. If `x` has a NaN or an infinity, no such product is finite.
+    DynamicQuantizedLinear {
+        /// Whether there is a bias.
+        bias: bool,
+        /// What follows the bias.
+        activation: Option<Activation>,
+        /// Whether there is a residual.
+        residual: bool,
+    },
+
+    /// `x · ((codes - zeros) × scales)ᵀ` in floats, from `x [m, k]`, u8 `codes [n, groups, bytes]`,
+    /// `scales [n, groups]` and `zeros [n, groups]`, which are u8 or floats. The groups are equal
+    /// runs of `k`. Unlike [`QuantizedLinear`](Self::QuantizedLinear), it never rounds `x`.
+    WeightOnlyLinear {
+        /// The width of a code: 2, 4 or 8. A byte's first code is in its lowest bits.
+        bits: usize,
+    },
+
     /// A gated linear unit, `activation(x · gateᵀ) × (x · upᵀ)`, from floats `x [m, k]`,
     /// `gate [n, k]` and `up [n, k]`.
     GatedLinear {
@@ -312,6 +342,9 @@ impl Op {
             Self::Dequantize(_) => "dequantize",
             Self::QuantizedRows(_) => "quantized-rows",
             Self::QuantizedLinear { .. } => "quantized-linear",
+            Self::IntegerLinear => "integer-linear",
+            Self::DynamicQuantizedLinear { .. } => "dynamic-quantized-linear",
+            Self::WeightOnlyLinear { .. } => "weight-only-linear",
             Self::GatedLinear { .. } => "gated-linear",
             Self::ExpertLinear { .. } => "expert-linear",
             Self::Normed(_) => "normed",
