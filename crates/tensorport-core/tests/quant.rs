@@ -23,11 +23,6 @@ fn every_format_gives_the_bits_that_pythons_gguf_does() {
         assert_eq!(weights.len(), expected.len(), "{format}");
         for (at, (weight, &expected)) in weights.iter().zip(expected).enumerate() {
             let expected = f32::from_le_bytes(expected);
-            // gguf subtracts a minimum where the layout adds its negative, which for the integer 0
-            // can change the sign of a zero.
-            if format.layout().group_mins.is_some() && (*weight, expected) == (0.0, 0.0) {
-                continue;
-            }
             assert_eq!(
                 weight.to_bits(),
                 expected.to_bits(),

@@ -166,6 +166,17 @@ impl Integers {
             Meaning::Table(table) => table[bits as usize].into(),
         }
     }
+
+    /// The same as a float. A negated 0 is -0, so that adding a negated minimum gives the bits
+    /// that subtracting the minimum does.
+    #[inline(always)]
+    pub fn read_f32(self, block: &[u8], i: usize) -> f32 {
+        let value = self.read(block, i) as f32;
+        match self.meaning {
+            Meaning::Negated => value.copysign(-1.0),
+            _ => value,
+        }
+    }
 }
 
 impl Scale {
@@ -189,12 +200,12 @@ impl BlockLayout {
         let blocks = blocks.chunks_exact(self.bytes);
         for (block, weights) in blocks.zip(weights.chunks_exact_mut(self.len)) {
             for (g, group) in weights.chunks_exact_mut(self.group).enumerate() {
-                let factor = |it: Option<Integers>| it.map_or(1.0, |it| it.read(block, g) as f32);
+                let factor = |it: Option<Integers>| it.map_or(1.0, |it| it.read_f32(block, g));
                 let scale = self.scale.read(block) * factor(self.group_scales);
                 let min = self.min.map(|at| Scale::F16(at).read(block));
                 let min = min.map(|min| min * factor(self.group_mins));
                 for (i, weight) in (g * self.group..).zip(group) {
-                    let scaled = scale * self.codes.read(block, i) as f32;
+                    let scaled = scale * self.codes.read_f32(block, i);
                     *weight = min.map_or(scaled, |min| scaled + min);
                 }
             }

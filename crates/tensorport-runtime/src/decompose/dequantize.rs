@@ -101,7 +101,7 @@ fn read_integers(blocks: &Tensor, integers: Integers, count: usize) -> Result<Te
     let [low, high] = places[0];
     let mask = u8::MAX >> (8 - low.width - high.width);
     look_up(&read_bits(blocks, &places)?, |byte| {
-        unpacked.read(&[byte & mask], 0) as f32
+        unpacked.read_f32(&[byte & mask], 0)
     })
 }
 

@@ -138,12 +138,14 @@ impl Block {
                 }
                 let integer = if comptime![integers.meaning == Meaning::Signed] {
                     signed_byte(bits, 0usize)
-                } else if comptime![integers.meaning == Meaning::Negated] {
-                    -i32::cast_from(bits)
                 } else {
                     i32::cast_from(bits) - comptime![i32::from(zero_point(integers))]
                 };
-                value * f32::cast_from(integer)
+                if comptime![integers.meaning == Meaning::Negated] {
+                    -value * f32::cast_from(integer)
+                } else {
+                    value * f32::cast_from(integer)
+                }
             }
             None => value,
         }
