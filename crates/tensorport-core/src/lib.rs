@@ -28,7 +28,7 @@ pub use buffer::{Buffer, HostBytes};
 pub use device::{
     DTypeSupport, DeviceClass, DeviceFact, DeviceInfo, DeviceName, DeviceOptions, Origin,
 };
-pub use dim::{Bindings, Dim, Dims, Polynomial};
+pub use dim::{Bindings, Dim, Dims, Polynomial, SymInt};
 pub use dtype::DType;
 pub use element::{Element, as_bytes};
 pub use error::{Error, Result, abridge};

@@ -1,6 +1,7 @@
 //! The sizes that symbols stand for.
 
-use super::{Dim, Terms, add, multiply};
+use super::Dim;
+use super::terms::{Terms, add, multiply};
 use crate::layout::PerAxis;
 use crate::{Error, Result};
 use std::collections::BTreeMap;

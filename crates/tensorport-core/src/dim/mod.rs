@@ -1,20 +1,20 @@
 //! The size of an axis, which may depend on symbols.
 
 mod bindings;
+mod sym_int;
+mod terms;
 
 pub use bindings::Bindings;
+pub use sym_int::SymInt;
 
 use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
-use std::collections::BTreeMap;
 use std::iter::{Product, Sum};
 use std::ops::{Add, Mul};
 use std::str::FromStr;
 use std::{fmt, sync::Arc};
-
-/// The most terms in a polynomial, and the most symbols in a term.
-const MOST_PARTS: usize = 64;
+use terms::{Term, Terms, add, divide, multiply, subtract};
 
 /// The dims of a tensor, which need no allocation unless they are many.
 pub type Dims = SmallVec<[Dim; 5]>;
@@ -46,12 +46,6 @@ pub enum Dim {
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Polynomial(Arc<[Term]>);
-
-/// Sorted symbols, and the coefficient of their product, which is not zero.
-type Term = (Vec<Arc<str>>, i64);
-
-/// Terms under construction.
-type Terms = BTreeMap<Vec<Arc<str>>, i64>;
 
 impl Dim {
     /// The size, if it has no symbol.
@@ -93,7 +87,7 @@ impl Dim {
     pub fn evaluate(&self, bindings: &Bindings) -> Option<usize> {
         match self {
             Self::Fixed(size) => Some(*size),
-            Self::Symbolic(polynomial) => polynomial.evaluate(bindings),
+            Self::Symbolic(polynomial) => polynomial.evaluate(bindings)?.try_into().ok(),
         }
     }
 
@@ -102,11 +96,10 @@ impl Dim {
         if let (Self::Fixed(left), Self::Fixed(right)) = (self, other) {
             return left.checked_sub(*right).map(Self::Fixed);
         }
-        let negated = multiply(&other.terms()?, &Terms::from([(Vec::new(), -1)]))?;
-        Self::from_terms(add(self.terms()?, negated)?)
+        Self::from_terms(subtract(self.terms()?, &other.terms()?)?)
     }
 
-    /// The quotient, if dividing by `other`, a single product, never leaves a remainder.
+    /// The quotient, if dividing by `other` never leaves a remainder.
     pub fn exact_div(&self, other: &Self) -> Option<Self> {
         if let (Self::Fixed(left), Self::Fixed(right)) = (self, other) {
             return left
@@ -114,20 +107,7 @@ impl Dim {
                 .filter(|it| it * right == *left)
                 .map(Self::Fixed);
         }
-        let mut divisor = other.terms()?;
-        let (factors, by) = divisor.pop_first().filter(|_| divisor.is_empty())?;
-        let divide = |(mut symbols, coefficient): Term| {
-            for factor in &factors {
-                symbols.remove(symbols.binary_search(factor).ok()?);
-            }
-            (coefficient.checked_rem(by)? == 0).then(|| (symbols, coefficient / by))
-        };
-        Self::from_terms(
-            self.terms()?
-                .into_iter()
-                .map(divide)
-                .collect::<Option<_>>()?,
-        )
+        Self::from_terms(divide(self.terms()?, &other.terms()?)?)
     }
 
     fn polynomial(&self) -> Option<&[Term]> {
@@ -170,40 +150,15 @@ impl Dim {
 }
 
 impl Polynomial {
-    fn evaluate(&self, bindings: &Bindings) -> Option<usize> {
+    fn evaluate(&self, bindings: &Bindings) -> Option<i64> {
         let times =
             |term: i64, name: &Arc<str>| term.checked_mul(bindings.get(name)?.try_into().ok()?);
-        let total = self
-            .0
+        self.0
             .iter()
             .try_fold(0i64, |total, (symbols, coefficient)| {
                 total.checked_add(symbols.iter().try_fold(*coefficient, times)?)
-            });
-        total?.try_into().ok()
+            })
     }
-}
-
-fn add(mut sum: Terms, terms: impl IntoIterator<Item = Term>) -> Option<Terms> {
-    for (symbols, coefficient) in terms {
-        let total = sum.remove(&symbols).unwrap_or(0).checked_add(coefficient)?;
-        if total != 0 {
-            sum.insert(symbols, total);
-        }
-    }
-    let fits = sum.len() <= MOST_PARTS && sum.keys().all(|symbols| symbols.len() <= MOST_PARTS);
-    fits.then_some(sum)
-}
-
-fn multiply(left: &Terms, right: &Terms) -> Option<Terms> {
-    let pairs = left
-        .iter()
-        .flat_map(|left| right.iter().map(move |right| (left, right)));
-    let products = pairs.map(|((left, first), (right, second))| {
-        let mut symbols = [&left[..], right].concat();
-        symbols.sort();
-        Some((symbols, first.checked_mul(*second)?))
-    });
-    add(Terms::new(), products.collect::<Option<Vec<_>>>()?)
 }
 
 impl Add for &Dim {

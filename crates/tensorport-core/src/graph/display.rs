@@ -5,6 +5,9 @@ use std::fmt;
 
 impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for guard in &self.guards {
+            writeln!(f, "guard {guard} >= 0")?;
+        }
         for node in &self.nodes {
             let results = node
                 .outputs
@@ -37,6 +40,7 @@ impl fmt::Display for Operation {
             Self::Input(name) => write!(f, "input {name}"),
             Self::Parameter(name) => write!(f, "parameter {name}"),
             Self::RandomKey(generator) => write!(f, "random-key[{generator}]"),
+            Self::Size(size) => write!(f, "size[{size}]"),
             Self::View(view) => view.fmt(f),
             Self::Compute(op, scalars) => {
                 op.fmt(f)?;

@@ -2,6 +2,7 @@
 
 mod call_site;
 mod display;
+mod stored;
 mod view;
 
 pub use call_site::CallSite;
@@ -9,9 +10,7 @@ pub use view::{Slice, View};
 
 use crate::{Bindings, Dim, Error, Op, Result, Scalar, TensorFact};
 use serde::{Deserialize, Serialize};
-
-/// The version of the serialised form. A release reads its own and every earlier one.
-const FORMAT_VERSION: u32 = 1;
+use stored::Stored;
 
 /// A position in [`Graph::values`].
 pub type ValueId = usize;
@@ -38,6 +37,7 @@ pub struct Graph {
     values: Vec<TensorFact>,
     nodes: Vec<Node>,
     outputs: Vec<ValueId>,
+    guards: Vec<Dim>,
 }
 
 /// One operation, with the values that it reads and defines.
@@ -68,6 +68,8 @@ pub enum Operation {
     Parameter(String),
     /// Two `u32`, drawn anew at each call from this one of the graph's generators.
     RandomKey(usize),
+    /// This size, as a tensor with no axes.
+    Size(Dim),
     /// The input's elements in another arrangement, with no copy where that is possible.
     View(View),
     /// An op and its scalars. A scatter's last input is the tensor that it gives an update of.
@@ -85,13 +87,15 @@ pub enum Operation {
 impl Operation {
     /// The dims that it names.
     pub fn dims(&self) -> impl Iterator<Item = &Dim> {
-        let (view, part) = match self {
-            Self::View(view) => (Some(view), &[][..]),
-            Self::Assign(part) => (None, &part[..]),
-            _ => (None, &[][..]),
+        let (view, part, size) = match self {
+            Self::View(view) => (Some(view), &[][..], None),
+            Self::Assign(part) => (None, &part[..], None),
+            Self::Size(size) => (None, &[][..], Some(size)),
+            _ => (None, &[][..], None),
         };
         view.into_iter()
             .flat_map(View::dims)
+            .chain(size)
             .chain(part.iter().flat_map(|it| [&it.start, &it.end]))
     }
 }
@@ -119,9 +123,10 @@ impl Node {
         let inputs = self.inputs.len();
         match self.operation {
             Operation::Compute(..) => results > 0,
-            Operation::Input(_) | Operation::Parameter(_) | Operation::RandomKey(_) => {
-                (inputs, results) == (0, 1)
-            }
+            Operation::Input(_)
+            | Operation::Parameter(_)
+            | Operation::RandomKey(_)
+            | Operation::Size(_) => (inputs, results) == (0, 1),
             Operation::View(_) | Operation::Contiguous | Operation::Transfer => {
                 (inputs, results) == (1, 1)
             }
@@ -162,6 +167,21 @@ impl Graph {
         self.expect_defined(&outputs)?;
         self.outputs = outputs;
         Ok(())
+    }
+
+    /// Limits the graph to the sizes at which none of `guards` is negative.
+    pub fn set_guards(&mut self, guards: Vec<Dim>) {
+        self.guards = guards;
+    }
+
+    /// The polynomials that must not be negative, for the graph to hold.
+    pub fn guards(&self) -> &[Dim] {
+        &self.guards
+    }
+
+    /// The first of its [guards](Self::guards) that these sizes fail.
+    pub fn failed_guard(&self, bindings: &Bindings) -> Option<&Dim> {
+        self.guards.iter().find(|guard| !holds(guard, bindings))
     }
 
     fn expect_defined(&self, values: &[ValueId]) -> Result<()> {
@@ -210,8 +230,13 @@ impl Graph {
         self.values
             .iter_mut()
             .for_each(|fact| *fact = fact.resolved(bindings));
+        for guard in &mut self.guards {
+            *guard = bindings.resolve(guard);
+        }
+        self.guards.retain(|guard| !holds(guard, Bindings::NONE));
         for node in &mut self.nodes {
             match &mut node.operation {
+                Operation::Size(size) => *size = bindings.resolve(size),
                 Operation::View(view) => *view = view.resolved(bindings),
                 Operation::Assign(part) => {
                     part.iter_mut().for_each(|it| *it = it.resolved(bindings))
@@ -229,6 +254,7 @@ impl Graph {
         mut visit: impl FnMut(&mut Self, Node, &[TensorFact]) -> Result<Option<Vec<ValueId>>>,
     ) -> Result<Self> {
         let (mut graph, mut moved) = (Self::new(), Vec::<ValueId>::new());
+        graph.guards = self.guards.clone();
         for node in &self.nodes {
             let facts = &self.values[moved.len()..][..node.outputs.len()];
             let inputs = node.inputs.iter().map(|&value| moved[value]).collect();
@@ -251,59 +277,7 @@ impl Graph {
     }
 }
 
-/// The serialised form, which is checked as it is read.
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    version: u32,
-    values: Vec<TensorFact>,
-    nodes: Vec<Node>,
-    outputs: Vec<ValueId>,
-}
-
-impl From<Graph> for Stored {
-    fn from(
-        Graph {
-            values,
-            nodes,
-            outputs,
-        }: Graph,
-    ) -> Self {
-        Self {
-            version: FORMAT_VERSION,
-            values,
-            nodes,
-            outputs,
-        }
-    }
-}
-
-impl TryFrom<Stored> for Graph {
-    type Error = Error;
-
-    fn try_from(
-        Stored {
-            version,
-            values,
-            nodes,
-            outputs,
-        }: Stored,
-    ) -> Result<Self> {
-        let invalid = |reason| Error::invalid_argument("graph", reason);
-        if version != FORMAT_VERSION {
-            return Err(invalid(format!(
-                "its format is version {version}, not {FORMAT_VERSION}"
-            )));
-        }
-        let (mut graph, mut facts) = (Self::new(), values.into_iter());
-        for (at, node) in nodes.into_iter().enumerate() {
-            let stated = node.outputs.clone();
-            if graph.push(node, facts.by_ref().take(stated.len()))? != stated {
-                return Err(invalid(format!(
-                    "node {at} does not define the next values in order"
-                )));
-            }
-        }
-        graph.set_outputs(outputs)?;
-        Ok(graph)
-    }
+/// A guard that was resolved to a negative number has become `usize::MAX`.
+fn holds(guard: &Dim, bindings: &Bindings) -> bool {
+    guard.evaluate(bindings).is_some_and(|it| it != usize::MAX)
 }
