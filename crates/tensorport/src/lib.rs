@@ -20,6 +20,7 @@
 //! | `wgpu-30` | Sharing a device and buffers with an application that uses wgpu 30 |
 //! | `candle`, `candle-0-11` | candle as a plugin, and conversion to and from its tensors |
 //! | `candle-cuda`, `candle-metal`, `candle-accelerate` | candle's own features |
+//! | `onnx` | Running ONNX models |
 //! | `burn` | A Burn 0.21 backend over every linked plugin |
 
 #[cfg(feature = "burn")]
@@ -28,6 +29,8 @@ pub use tensorport_burn as burn;
 pub use tensorport_candle::candle_0_11;
 #[cfg(feature = "ndarray-0-17")]
 pub use tensorport_ndarray::ndarray_0_17;
+#[cfg(feature = "onnx")]
+pub use tensorport_onnx as onnx;
 pub use tensorport_runtime::*;
 #[cfg(feature = "wgpu-30")]
 pub use tensorport_wgpu::wgpu_30;
