@@ -6,4 +6,21 @@ mod error;
 #[doc(hidden)]
 pub mod file;
 
+mod value;
+
+mod node;
+
+mod op;
+
+mod ops;
+mod segment;
+
+mod program;
+
+mod model;
+
 pub use error::{Error, Result, UnsupportedOp};
+pub use model::{Model, Options, OutputKey, Outputs, Port};
+pub use node::{FromAttribute, Node};
+pub use ops::supported_ops;
+pub use value::Value;

@@ -50,10 +50,10 @@ pub use tensorport_core::graph::{self, Graph};
 pub use tensorport_core::op::{Activation, Attribute, Attributes, ReduceOp};
 pub use tensorport_core::{
     Bindings, BlockFormat, Content, DType, DTypeSupport, DeviceClass, DeviceFact, DeviceInfo,
-    DeviceName, DeviceOptions, Dim, Dims, Element, Error, Layout, Origin, Result, Scalar,
+    DeviceName, DeviceOptions, Dim, Dims, Element, Error, Layout, Origin, Result, Scalar, SymInt,
     TensorFact, bf16, f16,
 };
-pub use trace::{GraphBuilder, Module};
+pub use trace::{GraphBuilder, Module, guard};
 
 /// What a backend, or a custom op's kernel, is written against.
 pub use tensorport_core as plugin;

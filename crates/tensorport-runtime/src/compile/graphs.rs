@@ -3,7 +3,7 @@
 use crate::lower::interpret;
 use crate::partition::partition;
 use crate::rewrite::{Folding, fold_constants, rewrite};
-use crate::{Bindings, Device, Error, Module, Pass, Result, Tensor, TensorFact, untraced};
+use crate::{Bindings, Device, Dim, Error, Module, Pass, Result, Tensor, TensorFact, untraced};
 use lru::LruCache;
 use parking_lot::Mutex;
 use rustc_hash::FxBuildHasher;
@@ -13,10 +13,10 @@ use std::sync::Arc;
 /// A function keeps this many graphs with symbols, and drops the one unused for longest.
 const MOST_GRAPHS: NonZero<usize> = NonZero::new(16).unwrap();
 
-/// Rewritten and partitioned modules, by the facts and devices of their inputs.
+/// Rewritten and partitioned modules, by the facts and devices of their inputs, and their guards.
 pub(super) struct Graphs(Mutex<LruCache<Arc<Signature>, Arc<Module>, FxBuildHasher>>);
 
-type Signature = (Vec<TensorFact>, Vec<Device>);
+type Signature = (Vec<TensorFact>, Vec<Device>, Vec<Dim>);
 
 impl Default for Graphs {
     fn default() -> Self {
@@ -29,12 +29,18 @@ impl Default for Graphs {
 
 impl Graphs {
     /// The latest module that admits these inputs, and what its symbols then stand for.
-    pub(super) fn find(&self, inputs: &[Tensor]) -> Option<(Arc<Module>, Bindings)> {
+    pub(super) fn find(
+        &self,
+        inputs: &[Tensor],
+        is_usable: impl Fn(&Bindings) -> bool,
+    ) -> Option<(Arc<Module>, Bindings)> {
         let mut graphs = self.0.lock();
-        let (key, bindings) = graphs.iter().find_map(|(key, _)| {
-            let (facts, devices) = &**key;
+        let (key, bindings) = graphs.iter().find_map(|(key, module)| {
+            let (facts, devices, _) = &**key;
             let is_placed = devices.iter().eq(inputs.iter().map(Tensor::device));
-            Some((key, bind(facts.iter(), inputs).ok().filter(|_| is_placed)?))
+            let bindings = bind(facts.iter(), inputs).ok().filter(|_| is_placed)?;
+            let holds = is_usable(&bindings) && module.graph.failed_guard(&bindings).is_none();
+            holds.then_some((key, bindings))
         })?;
         let key = key.clone();
         Some((graphs.get(&key)?.clone(), bindings))
@@ -48,10 +54,8 @@ impl Graphs {
             .flat_map(TensorFact::dims)
             .any(|dim| dim.fixed().is_none())
         {
-            let _evicted = self
-                .0
-                .lock()
-                .push(Arc::new((facts, devices_of(inputs))), module.clone());
+            let signature = (facts, devices_of(inputs), module.graph.guards().into());
+            let _evicted = self.0.lock().push(Arc::new(signature), module.clone());
         }
     }
 }
@@ -101,4 +105,16 @@ pub(super) fn bind<'a>(
         }
     }
     Ok(bindings)
+}
+
+/// What the module's symbols stand for in `inputs`, or an error if its graph does not hold there.
+pub(super) fn bind_inputs(module: &Module, inputs: &[Tensor]) -> Result<Bindings> {
+    let bindings = bind(module.graph.inputs().map(|(_, fact)| fact), inputs)?;
+    match module.graph.failed_guard(&bindings) {
+        None => Ok(bindings),
+        Some(guard) => {
+            let reason = format!("the graph holds only where {guard} >= 0");
+            Err(Error::invalid_argument("call", reason))
+        }
+    }
 }

@@ -13,7 +13,7 @@ use crate::plan::{Instances, precompile};
 use crate::tensor::{Faults, is_recording};
 use crate::trace::Tracer;
 use crate::{Bindings, Error, Module, Pass, Plan, Profile, Result, Tensor, TensorFact, untraced};
-use graphs::{Graphs, bind};
+use graphs::{Graphs, bind, bind_inputs};
 use lru::LruCache;
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -230,9 +230,7 @@ impl Compiled {
         let is_traced = matches!(self.definition, Definition::Function(_));
         // A trace holds for sizes above 0 only.
         let is_usable = |bindings: &Bindings| !is_traced || bindings.sizes().all(|it| it.1 > 0);
-        if let Some((module, bindings)) = self.cache.graphs.find(inputs)
-            && is_usable(&bindings)
-        {
+        if let Some((module, bindings)) = self.cache.graphs.find(inputs, is_usable) {
             self.bind_declared(inputs)?;
             match lower(&module, inputs, &bindings, &self.disabled) {
                 // The function may do something else at these sizes, or say better why it cannot.
@@ -313,10 +311,6 @@ fn is_refusal(error: &Error) -> bool {
         error,
         Error::InvalidArgument { .. } | Error::InvalidShape { .. } | Error::ShapeMismatch { .. }
     )
-}
-
-fn bind_inputs(module: &Module, inputs: &[Tensor]) -> Result<Bindings> {
-    bind(module.graph.inputs().map(|(_, fact)| fact), inputs)
 }
 
 impl fmt::Debug for Compiled {

@@ -133,6 +133,9 @@ impl Interpreter<'_> {
                 .get(*number)
                 .unwrap_or(device.generator())
                 .key(device),
+            Operation::Size(size) => {
+                Tensor::from_dim(&bindings.size_of(size)?.into(), facts[0].dtype(), device)
+            }
             Operation::View(view) => self.get(inputs[0])?.rearranged_at(view, bindings),
             Operation::Compute(op, scalars) => return self.compute(node, op, scalars, facts),
             Operation::Assign(part) => {

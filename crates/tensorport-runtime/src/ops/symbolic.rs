@@ -4,9 +4,10 @@
 //! the graph serves any size. Anywhere else they do what their namesakes do.
 
 use super::generate;
+use crate::graph::{Operation, Slice};
 use crate::tensor::DTypes;
-use crate::{Axis, graph::Slice};
-use crate::{DType, Device, Dim, Error, Result, Tensor};
+use crate::trace::Tracer;
+use crate::{Axis, Bindings, DType, Device, Dim, Error, Result, Tensor, TensorFact};
 
 #[tensorport_macros::tensor_ops]
 impl Tensor {
@@ -42,6 +43,17 @@ impl Tensor {
             end: start + length,
             step: 1,
         })
+    }
+
+    /// A tensor with no axes whose value is `size`, which may have symbols.
+    pub fn from_dim(size: &Dim, dtype: DType, device: &Device) -> Result<Self> {
+        match Tracer::of_op(device, &[], std::slice::from_ref(size)) {
+            Some(tracer) => {
+                let fact = TensorFact::new([0; 0], dtype);
+                tracer.record_one(Operation::Size(size.clone()), [], device, fact)
+            }
+            None => Self::full([], Bindings::NONE.size_of(size)? as u64, dtype, device),
+        }
     }
 
     /// The numbers from 0 up to `count`, which may have symbols, as i32, u32, i64 or u64.

@@ -135,6 +135,11 @@ impl Tensor {
             && axes.all(|(dim, &size)| dim.evaluate(bindings) == Some(size))
     }
 
+    /// Whether it is a trace's placeholder, which has no values to read.
+    pub fn is_traced(&self) -> bool {
+        self.placeholder().is_some()
+    }
+
     /// The number of axes.
     #[inline]
     pub fn rank(&self) -> usize {

@@ -1,6 +1,7 @@
 //! The first stage: from a function of tensors to a [`Graph`](crate::Graph) of logical ops.
 
 mod builder;
+pub mod guard;
 mod module;
 mod tracer;
 

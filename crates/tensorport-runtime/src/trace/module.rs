@@ -63,7 +63,8 @@ impl Module {
     }
 
     /// The same module around another graph, without the parameters that this one does not need.
-    pub(crate) fn with_graph(&self, graph: Graph) -> Self {
+    pub(crate) fn with_graph(&self, mut graph: Graph) -> Self {
+        graph.set_guards(self.graph.guards().into());
         let value = |(name, _)| self.parameters.get_key_value::<str>(name);
         let parameters = graph.parameters().filter_map(value);
         Self {

@@ -10,8 +10,8 @@ use crate::call_site;
 use crate::size::{Size, has_symbols, to_dims};
 use crate::tensor::{self, Placeholder, Recorder, Storage, Tensors};
 use crate::{
-    Bindings, Content, CustomOp, DType, Device, Dim, Generator, Layout, Result, Scalar, Tensor,
-    TensorFact,
+    Bindings, Content, CustomOp, DType, Device, Dim, Generator, Layout, Result, Scalar, SymInt,
+    Tensor, TensorFact,
 };
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
@@ -34,6 +34,7 @@ struct Trace {
     module: Module,
     /// The parameter that each captured tensor became, by its storage's address and its layout.
     captured: FxHashMap<(usize, Layout), ValueId>,
+    guards: Vec<Dim>,
 }
 
 impl Recorder for Tracer {
@@ -80,6 +81,7 @@ impl Tracer {
             .collect::<Result<_>>()?;
         let (mut module, specialized) = (trace.module, this.specialized.lock().clone());
         module.graph.set_outputs(outputs)?;
+        module.graph.set_guards(trace.guards);
         module.graph.specialize(&specialized);
         Ok((module, specialized))
     }
@@ -125,6 +127,21 @@ impl Tracer {
     pub(crate) fn example_of(dim: &Dim) -> Option<usize> {
         dim.fixed()
             .or_else(|| dim.evaluate(&tensor::current_recorder::<Self>()?.examples))
+    }
+
+    pub(crate) fn examples(&self) -> &Bindings {
+        &self.examples
+    }
+
+    /// Notes that what is recorded holds only where `margin` is not negative.
+    pub(crate) fn guard(&self, margin: Dim) -> Result<()> {
+        let margin = self.specialized.lock().resolve(&margin);
+        let is_certain = SymInt::from(&margin).lower_bound() >= Some(0);
+        let guards = &mut self.trace()?.guards;
+        if !is_certain && !guards.contains(&margin) {
+            guards.push(margin);
+        }
+        Ok(())
     }
 
     /// Records an op that has a result of `dims` for each of `dtypes`.
@@ -193,8 +210,15 @@ impl Tracer {
             View::Reshape(new) | View::Broadcast(new) if *new == dims => return Ok(tensor.clone()),
             View::Reshape(new) => {
                 let count = |dims: &[Dim]| self.specialized.lock().resolve(&dims.iter().product());
-                if count(new) != count(&dims) {
-                    dims.iter().chain(new).for_each(|dim| self.specialize(dim));
+                let (after, before) = (count(new), count(&dims));
+                // One size may go by two names, as `total` and `past+seq` do.
+                match (after.checked_sub(&before), before.checked_sub(&after)) {
+                    _ if after == before => {}
+                    (Some(more), Some(less)) if after.is_symbolic() && before.is_symbolic() => {
+                        self.guard(more)?;
+                        self.guard(less)?;
+                    }
+                    _ => dims.iter().chain(new).for_each(|dim| self.specialize(dim)),
                 }
                 dims = new.clone();
             }

@@ -1,0 +1,43 @@
+//! The built-in ops. Each family has a file, whose `OPS` has a line for each op.
+
+mod control;
+pub(crate) mod host;
+mod sequence;
+mod shape;
+mod slice;
+pub(crate) mod view;
+
+use crate::op::Op;
+use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+/// Each family, with its domain. ONNX's own is empty.
+const FAMILIES: &[(&str, &[Op])] = &[
+    ("", control::OPS),
+    ("", sequence::OPS),
+    ("", shape::OPS),
+    ("", slice::OPS),
+    ("", view::OPS),
+];
+
+fn all() -> impl Iterator<Item = (&'static str, &'static Op)> {
+    (FAMILIES.iter()).flat_map(|&(domain, ops)| ops.iter().map(move |op| (domain, op)))
+}
+
+pub(crate) fn find(domain: &str, name: &str, opset: i64) -> Option<&'static Op> {
+    static BY_NAME: LazyLock<FxHashMap<&str, Vec<(&str, &Op)>>> = LazyLock::new(|| {
+        let mut table = FxHashMap::<_, Vec<_>>::default();
+        all().for_each(|(domain, op)| table.entry(op.name).or_default().push((domain, op)));
+        table
+    });
+    let lines = BY_NAME.get(name)?.iter();
+    let serving = lines.filter(|line| line.0 == domain && line.1.since <= opset);
+    serving.map(|line| line.1).max_by_key(|op| op.since)
+}
+
+/// The domain and the name of each built-in op, in order. ONNX's own domain is `ai.onnx`.
+pub fn supported_ops() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let named = |domain: &'static str| if domain.is_empty() { "ai.onnx" } else { domain };
+    BTreeSet::from_iter(all().map(|(domain, op)| (named(domain), op.name))).into_iter()
+}
