@@ -16,6 +16,7 @@ mod block;
 mod cpu;
 mod gemm;
 mod host;
+mod igemm;
 mod interpreter;
 mod kernels;
 mod matrix;

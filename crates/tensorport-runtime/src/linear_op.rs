@@ -36,6 +36,35 @@ impl LinearOp {
         })
     }
 
+    /// One with the epilogue that `op` has so far, which may be any kind of matmul.
+    pub(crate) fn epilogue_of(op: &Op) -> Self {
+        match *op {
+            Op::DynamicQuantizedLinear {
+                bias,
+                activation,
+                residual,
+            } => Self {
+                format: None,
+                bias,
+                activation,
+                residual,
+            },
+            _ => Self::of(op).unwrap_or_default(),
+        }
+    }
+
+    /// The op that does the matmul of `op`, and then this epilogue.
+    pub(crate) fn in_place_of(self, op: &Op) -> Op {
+        match op {
+            Op::DynamicQuantizedLinear { .. } => Op::DynamicQuantizedLinear {
+                bias: self.bias,
+                activation: self.activation,
+                residual: self.residual,
+            },
+            _ => self.op(),
+        }
+    }
+
     /// One with no epilogue.
     pub(crate) fn plain(format: Option<BlockFormat>) -> Self {
         Self {

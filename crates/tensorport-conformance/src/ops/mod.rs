@@ -7,6 +7,7 @@ pub(crate) mod conv;
 pub(crate) mod creation;
 pub(crate) mod elementwise;
 pub(crate) mod indexing;
+pub(crate) mod integer;
 pub(crate) mod layers;
 pub(crate) mod matmul;
 pub(crate) mod movement;
@@ -46,6 +47,7 @@ families! {
     indexing::IndexingCall,
     matmul::MatMulCall,
     quantized::QuantizedCall,
+    integer::IntegerCall,
     layers::LayerCall,
     norm::NormCall,
     attention::AttentionCall,

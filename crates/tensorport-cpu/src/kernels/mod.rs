@@ -13,6 +13,7 @@ mod depthwise;
 mod dequantize;
 mod experts;
 mod gather_scatter;
+mod integer_linear;
 mod map;
 mod matmul;
 mod norm;
@@ -28,6 +29,7 @@ mod small_matmul;
 mod softmax;
 mod sort;
 mod transpose;
+mod weight_only;
 mod window;
 
 use crate::cpu::Cpu;
@@ -84,6 +86,14 @@ pub fn prepare(cpu: Cpu, request: &Request) -> Result<Offer> {
             format: Some(format),
             ..
         } => on_dense_blocks(quantized_linear::QuantizedLinear::new(cpu, request, format)),
+        Op::IntegerLinear | Op::DynamicQuantizedLinear { .. } => {
+            Offer::kernel(integer_linear::IntegerLinear::new(cpu, request))
+        }
+        Op::WeightOnlyLinear { bits } => weight_only::WeightOnlyLinear::new(cpu, request, bits)
+            .map_or_else(
+                || Offer::decline("it takes few rows, and groups of whole vectors"),
+                Offer::kernel,
+            ),
         Op::ExpertLinear { format: None } => Offer::kernel(experts::FloatExperts(cpu)),
         Op::ExpertLinear {
             format: Some(format),

@@ -7,8 +7,8 @@ use super::arithmetic::Arithmetic;
 use super::microkernel::{Group, VECTORS};
 use super::panels::{Units, WORD};
 use crate::simd::Isa;
-use crate::simd::dot::{Dot, Floats, Words};
-use bytemuck::{Zeroable, cast_slice_mut};
+use crate::simd::dot::{Dot, Floats, Words, widen};
+use bytemuck::Zeroable;
 use pulp::Simd;
 use tensorport_core::BlockFormat;
 use tensorport_core::quant::{BitField, BlockLayout, Integers, Meaning, Packing, Scale};
@@ -227,16 +227,4 @@ impl<D: Dot, const FORMAT: usize> Group<D> for PackedGroup<D, FORMAT> {
 #[inline(always)]
 const fn ones(width: u32) -> u32 {
     (1 << width) - 1
-}
-
-/// # Safety
-/// `from` points to one integer for each lane.
-#[inline(always)]
-unsafe fn widen<D: Dot, T: Copy + Into<u32>>(from: *const T) -> Words<D> {
-    let mut vector = [Words::<D>::zeroed()];
-    for (lane, value) in cast_slice_mut::<_, u32>(&mut vector).iter_mut().enumerate() {
-        // SAFETY: `lane` is below the number of lanes.
-        *value = unsafe { from.add(lane).read_unaligned() }.into();
-    }
-    vector[0]
 }

@@ -5,6 +5,7 @@
 mod attention;
 mod dequantize;
 mod experts;
+mod integer;
 mod layers;
 mod linear;
 mod operands;
@@ -54,6 +55,11 @@ impl Call<'_> {
             Op::QuantizedRows(format) => {
                 dequantize::expanded(&x.index_select(0, inputs[1])?, format, shape[1], dtype)
             }
+            Op::IntegerLinear => integer::integer_linear(inputs),
+            Op::DynamicQuantizedLinear {
+                bias, activation, ..
+            } => integer::dynamic_quantized_linear(inputs, bias, activation),
+            Op::WeightOnlyLinear { bits } => integer::weight_only_linear(inputs, bits),
             Op::GatedLinear { format, activation } => linear::gated(inputs, format, activation),
             Op::ExpertLinear { format } => experts::expert_linear(inputs, format),
             Op::Normed(ref layer) => linear::normed(inputs, layer, scalars[0]),

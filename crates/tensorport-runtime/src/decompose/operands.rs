@@ -1,7 +1,7 @@
 //! The rules on each op's operands.
 
-use super::attention;
 use super::weights::{are, reads_weights};
+use super::{attention, integer};
 use crate::linear_op::is_linear_layer;
 use crate::lower::Call;
 use crate::ops::window_counts;
@@ -168,7 +168,11 @@ impl Call<'_> {
                         .split_last()
                         .is_some_and(|(k, same)| k <= n && same == rows)
             }
-            _ => has_scalars(0) && reads_weights(op, inputs, out, dtype),
+            _ => {
+                has_scalars(0)
+                    && (reads_weights(op, inputs, out, dtype)
+                        || integer::is_layer(op, inputs, out, dtype))
+            }
         }
     }
 }

@@ -10,6 +10,7 @@ mod custom;
 mod elementwise;
 mod experts;
 mod index;
+mod integer;
 mod interpolate;
 mod join;
 mod linear;

@@ -37,14 +37,7 @@ impl QuantizedTensor {
     /// The weights that u8 `bytes` hold. Its last axis is one row of whole blocks.
     pub fn new(bytes: Tensor, format: BlockFormat) -> Result<Self> {
         let op = "QuantizedTensor::new";
-        if bytes.dtype() != DType::U8 {
-            let (dtype, expected) = (bytes.dtype(), "u8");
-            return Err(Error::InvalidDType {
-                op,
-                dtype,
-                expected,
-            });
-        }
+        bytes.expect(op, DTypes::U8)?;
         let row = |last| Some((last, format.row_len(bytes.size_at(last))?));
         let Some((last, len)) = bytes.rank().checked_sub(1).and_then(row) else {
             let size = format.layout().bytes;

@@ -218,6 +218,9 @@ pub(crate) enum DTypes {
     Bits,
     Indices,
     Bool,
+    Bytes,
+    U8,
+    F32,
 }
 
 impl DTypes {
@@ -234,6 +237,9 @@ impl DTypes {
                 "i64, i32 or u32 indices",
             ),
             Self::Bool => (dtype == DType::Bool, "bool"),
+            Self::Bytes => (matches!(dtype, DType::U8 | DType::I8), "u8 or i8"),
+            Self::U8 => (dtype == DType::U8, "u8"),
+            Self::F32 => (dtype == DType::F32, "f32"),
         };
         if allowed {
             Ok(())

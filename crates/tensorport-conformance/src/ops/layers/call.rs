@@ -142,23 +142,23 @@ impl Layer {
             let term = |at: usize| rest.get(at).map_or(0.0, |it| it.float(index));
             let y = x.dot(i, &weight, j);
             match up {
-                Some((up, first)) => times(self.activated(y), x.dot(i, up, first + j)),
-                None => plus(self.activated(plus(y, term(1))), term(2)),
+                Some((up, first)) => times(activated(self.activation, y), x.dot(i, up, first + j)),
+                None => plus(activated(self.activation, plus(y, term(1))), term(2)),
             }
-        })
-    }
-
-    fn activated(self, y: Answer) -> Answer {
-        self.activation.map_or(y, |op| Answer {
-            value: of_float(op, y.value.float()).value,
-            scale: y.scale * STEEPEST,
-            slack: y.slack * STEEPEST,
-            ..y
         })
     }
 }
 
-fn plus(y: Answer, term: f64) -> Answer {
+pub(crate) fn activated(activation: Option<UnaryOp>, y: Answer) -> Answer {
+    activation.map_or(y, |op| Answer {
+        value: of_float(op, y.value.float()).value,
+        scale: y.scale * STEEPEST,
+        slack: y.slack * STEEPEST,
+        ..y
+    })
+}
+
+pub(crate) fn plus(y: Answer, term: f64) -> Answer {
     let sum = Answer::scaled(y.value.float() + term, y.scale + term.abs());
     Answer {
         slack: y.slack,

@@ -7,6 +7,7 @@ mod inputs;
 
 #[cfg(test)]
 pub(crate) use call::LayerCall;
+pub(super) use call::{activated, plus};
 
 pub(super) fn add(cases: &mut crate::case::Cases) {
     cases::add(cases);

@@ -11,8 +11,9 @@ pub use neon::DotProd;
 pub use x86::Vnni;
 
 use super::{Isa, Portable};
-use bytemuck::{Zeroable, cast};
+use bytemuck::{Zeroable, cast, cast_slice_mut};
 use pulp::Simd;
+use tensorport_core::DType;
 
 /// A vector of 32-bit lanes, each of which is an i32, two i16s or four bytes.
 pub type Words<D> = <<D as Dot>::Isa as Simd>::u32s;
@@ -29,6 +30,8 @@ pub trait Dot: Copy + Send + Sync + 'static {
     /// Whether codes may be any u8. If not, they are i8s, of which a level that sums pairs takes
     /// negative ones only in [`signed_dot`](Self::signed_dot).
     const UNSIGNED: bool = false;
+    /// The dtypes of the values in the two operands of [`exact_dot`](Self::exact_dot).
+    const EXACT: [DType; 2] = [DType::I8; 2];
 
     fn simd(self) -> Self::Isa;
 
@@ -45,6 +48,12 @@ pub trait Dot: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn signed_dot(self, codes: Words<Self>, x: Words<Self>) -> Words<Self> {
         self.dot(Zeroable::zeroed(), codes, x)
+    }
+
+    /// `totals + a · b` as i32s, for any values that 8 bits and a sign can hold.
+    #[inline(always)]
+    fn exact_dot(self, totals: Words<Self>, a: Words<Self>, b: Words<Self>) -> Words<Self> {
+        self.dot(totals, a, b)
     }
 
     /// Adds each lane's sum to an i32.
@@ -90,4 +99,16 @@ impl Dot for Portable {
     fn to_floats(self, integers: Words<Self>) -> Floats<Self> {
         cast(cast::<_, [i32; 4]>(integers).map(|integer| integer as f32))
     }
+}
+
+/// # Safety
+/// `from` points to one integer for each lane.
+#[inline(always)]
+pub unsafe fn widen<D: Dot, T: Copy + Into<u32>>(from: *const T) -> Words<D> {
+    let mut vector = [Words::<D>::zeroed()];
+    for (lane, value) in cast_slice_mut::<_, u32>(&mut vector).iter_mut().enumerate() {
+        // SAFETY: `lane` is below the number of lanes.
+        *value = unsafe { from.add(lane).read_unaligned() }.into();
+    }
+    vector[0]
 }

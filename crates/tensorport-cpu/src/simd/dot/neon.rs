@@ -24,6 +24,18 @@ impl Dot for Neon {
         })
     }
 
+    /// Two products of -128 would overflow an i16, so each is widened by itself.
+    #[inline(always)]
+    fn exact_dot(self, totals: Words<Self>, a: Words<Self>, b: Words<Self>) -> Words<Self> {
+        let (a, b) = (cast(a), cast(b));
+        // SAFETY: the token proves NEON.
+        cast(unsafe {
+            let low = vpaddlq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)));
+            let high = vpaddlq_s16(vmull_high_s8(a, b));
+            vaddq_s32(cast(totals), vpaddq_s32(low, high))
+        })
+    }
+
     #[inline(always)]
     fn widen(self, totals: Words<Self>, sums: Words<Self>) -> Words<Self> {
         // SAFETY: the token proves NEON.

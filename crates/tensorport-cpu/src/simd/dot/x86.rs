@@ -1,9 +1,11 @@
 //! `vpmaddubsw` on AVX2 and AVX-512, and VNNI's `vpdpbusd`. Both multiply u8s by i8s.
+//! The first saturates, so exact sums without VNNI take i16s and `vpmaddwd`.
 
 use super::{Dot, Floats, Words};
 use bytemuck::cast;
 use pulp::x86::{V3, V4};
 use std::arch::{asm, x86_64::*};
+use tensorport_core::DType;
 
 /// Defines an identity that the compiler cannot see through. Without it, the compiler reorders a
 /// register tile's integer additions, and spills most of their terms.
@@ -36,6 +38,7 @@ opaque!(opaque_512, V4, __m512i, "avx512f", zmm_reg);
 impl Dot for V3 {
     type Isa = Self;
     const SUMS_PAIRS: bool = true;
+    const EXACT: [DType; 2] = [DType::I16; 2];
 
     #[inline(always)]
     fn simd(self) -> Self {
@@ -57,7 +60,12 @@ impl Dot for V3 {
 
     #[inline(always)]
     fn widen(self, totals: Words<Self>, sums: Words<Self>) -> Words<Self> {
-        let sums = self.avx2._mm256_madd_epi16(cast(sums), cast([1i16; 16]));
+        self.exact_dot(totals, sums, cast([1i16; 16]))
+    }
+
+    #[inline(always)]
+    fn exact_dot(self, totals: Words<Self>, a: Words<Self>, b: Words<Self>) -> Words<Self> {
+        let sums = self.avx2._mm256_madd_epi16(cast(a), cast(b));
         opaque_256(self, self.avx2._mm256_add_epi32(cast(totals), sums))
     }
 
@@ -78,6 +86,7 @@ impl Dot for V3 {
 impl Dot for V4 {
     type Isa = Self;
     const SUMS_PAIRS: bool = true;
+    const EXACT: [DType; 2] = [DType::I16; 2];
 
     #[inline(always)]
     fn simd(self) -> Self {
@@ -99,9 +108,12 @@ impl Dot for V4 {
 
     #[inline(always)]
     fn widen(self, totals: Words<Self>, sums: Words<Self>) -> Words<Self> {
-        let sums = self
-            .avx512bw
-            ._mm512_madd_epi16(cast(sums), cast([1i16; 32]));
+        self.exact_dot(totals, sums, cast([1i16; 32]))
+    }
+
+    #[inline(always)]
+    fn exact_dot(self, totals: Words<Self>, a: Words<Self>, b: Words<Self>) -> Words<Self> {
+        let sums = self.avx512bw._mm512_madd_epi16(cast(a), cast(b));
         opaque_512(self, self.avx512f._mm512_add_epi32(cast(totals), sums))
     }
 
@@ -132,6 +144,7 @@ macro_rules! vnni {
         impl Dot for Vnni<$Isa> {
             type Isa = $Isa;
             const UNSIGNED: bool = true;
+            const EXACT: [DType; 2] = [DType::U8, DType::I8];
 
             #[inline(always)]
             fn simd(self) -> $Isa {

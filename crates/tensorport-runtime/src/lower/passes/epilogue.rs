@@ -60,7 +60,9 @@ fn join(graph: &KernelGraph, gemm: &Node, map: &Node, input: usize) -> Result<Op
 fn takes_an_epilogue(op: &Op, result: &Access) -> bool {
     match op {
         Op::MatMul => result.layout.rank() == 2,
-        Op::Linear { residual, .. } | Op::QuantizedLinear { residual, .. } => !residual,
+        Op::Linear { residual, .. }
+        | Op::QuantizedLinear { residual, .. }
+        | Op::DynamicQuantizedLinear { residual, .. } => !residual,
         Op::Conv { activation, .. } => activation.is_none(),
         _ => false,
     }
@@ -91,7 +93,7 @@ fn fuse_linear(op: &Op, epilogue: Epilogue, inputs: &mut Vec<Access>) -> Result<
     if *op == Op::MatMul {
         inputs[1].layout = inputs[1].layout.permute(&[1, 0])?;
     }
-    let mut layer = LinearOp::of(op).unwrap_or_default();
+    let mut layer = LinearOp::epilogue_of(op);
     match epilogue {
         Epilogue::Activate(_) if layer.activation.is_some() => return Ok(None),
         Epilogue::Activate(new) => layer.activation = Some(new),
@@ -110,7 +112,7 @@ fn fuse_linear(op: &Op, epilogue: Epilogue, inputs: &mut Vec<Access>) -> Result<
             inputs.push(Access { value, layout });
         }
     }
-    Ok(Some(layer.op()))
+    Ok(Some(layer.in_place_of(op)))
 }
 
 fn fuse_conv(op: &Op, epilogue: Epilogue, inputs: &mut Vec<Access>) -> Option<Op> {

@@ -1,0 +1,214 @@
+//! The loops around the microkernel, and how threads share them.
+//!
+//! Threads first share the conversion of many rows of x, and then the pairs of an m block and a
+//! panel, so k is never split among them.
+
+use super::microkernel::{Microkernel, TILE_ROWS, Tiling, microkernel};
+use super::rows::{Source, Totals};
+use super::weight::{Bound, Weight};
+use crate::memory::{Ptr, Scratch};
+use crate::transfer::{Staged, fill};
+use crate::{axes::chunks, cpu::Cpu, matrix::Matrix, simd::with_level};
+use std::ops::Range;
+use tensorport_core::{Buffer, DType, Launch, Region, Request, Result, Scalar};
+
+/// The input that is the weight.
+const WEIGHT: usize = 1;
+/// How much of x is converted at a time.
+const CONVERTED_BYTES: usize = 1 << 20;
+/// The most of that which a panel meets in one go, and reads from L2.
+const M_BLOCK_BYTES: usize = 256 << 10;
+const M_BLOCK_ROWS: usize = 24 * TILE_ROWS;
+/// About how many sums get their epilogue in one go.
+const EPILOGUE_SUMS: usize = 16 << 10;
+
+/// Takes these rows and columns of the product, as i32s that it may overwrite. The rows follow one
+/// another, and any padding between them is written.
+pub type Epilogue<'a> = dyn Fn(Range<usize>, Range<usize>, Matrix) -> Result<()> + Sync + 'a;
+
+/// A plan for multiplying a request's first input with its second.
+pub struct IGemm {
+    pub cpu: Cpu,
+    kernel: Box<dyn Microkernel>,
+    weight: Weight,
+    m: usize,
+}
+
+/// Some converted rows of x, in one launch.
+struct Converted<'a> {
+    gemm: &'a IGemm,
+    rows: Range<usize>,
+    values: Matrix,
+    totals: Ptr,
+    /// A row whose product with a panel is the sum of each column.
+    ones: Matrix,
+    weight: Bound,
+    /// The weight's zero points.
+    zeros: &'a [i32],
+    epilogue: &'a Epilogue<'a>,
+}
+
+impl IGemm {
+    pub fn new(cpu: Cpu, request: &Request) -> Self {
+        let kernel = microkernel(cpu.level);
+        Self {
+            weight: Weight::new(cpu.level, kernel.tiling(), &request.inputs[WEIGHT]),
+            m: request.inputs[0].layout.shape()[0],
+            kernel,
+            cpu,
+        }
+    }
+
+    pub fn packing(&self, input: usize) -> Option<&'static str> {
+        (input == WEIGHT).then_some("8-bit panels")
+    }
+
+    /// # Safety
+    /// `buffer` holds the plain weight.
+    pub unsafe fn pack(&self, buffer: &Buffer) -> Result<Buffer> {
+        // SAFETY: the caller promises the buffer, and the weight has this kernel's tiling.
+        unsafe { self.weight.pack(&self.cpu, &*self.kernel, buffer) }
+    }
+
+    pub fn packed_regions(&self) -> Result<Vec<Region>> {
+        self.weight.regions()
+    }
+
+    /// # Safety
+    /// `launch` is for this request, `x` has its first input's shape, and `zeros` is a row with a
+    /// zero point for each column.
+    pub unsafe fn run(
+        &self,
+        launch: &Launch<'_>,
+        x: Source,
+        zeros: Matrix,
+        epilogue: &Epilogue<'_>,
+    ) -> Result<()> {
+        let (level, tiling) = (self.cpu.level, self.kernel.tiling());
+        let (Weight { n, k, .. }, steps) = (&self.weight, self.weight.steps());
+        let pitch = steps * tiling.depth;
+        let most = (CONVERTED_BYTES / (4 * steps)).max(M_BLOCK_ROWS);
+        let most = self.m.div_ceil(self.m.div_ceil(most));
+        let values = Scratch::new(tiling.x, (most + 1) * pitch)?;
+        let totals = Scratch::new(DType::U8, most * size_of::<Totals>())?;
+        let (values, totals) = (values.ptr.pitched(pitch), totals.ptr);
+        let (ones, number) = (values.at(most, 0), |it: u8| Scalar::from(it).cast(tiling.x));
+        let weight = match launch.packed(WEIGHT) {
+            Some(packed) => Bound::Packed(Ptr::start_of(packed)?),
+            None => Bound::Plain(Ptr::start_of(launch.inputs()[WEIGHT])?),
+        };
+        // SAFETY: the scratch memory has room for `most` rows and the ones, each item converts rows
+        // of its own, and all are converted before any is multiplied.
+        unsafe {
+            fill(level, ones, number(0), (1, pitch));
+            fill(level, ones, number(1), (1, *k));
+            let zeros = Staged::load(level, zeros, DType::I32, (1, *n))?;
+            for rows in chunks(self.m, most) {
+                self.cpu.threads.run(rows.len(), *k / 2, &|part| {
+                    let own = rows.start + part.start..rows.start + part.end;
+                    let totals = totals.cast::<Totals>().add(part.start);
+                    x.convert(level, (own, *k), values.at(part.start, 0), totals)
+                })?;
+                let converted = Converted {
+                    gemm: self,
+                    rows,
+                    values,
+                    totals,
+                    ones,
+                    weight,
+                    zeros: zeros.matrix.start.slice(*n),
+                    epilogue,
+                };
+                converted.multiply()?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Converted<'_> {
+    /// # Safety
+    /// The rows, their totals and the ones are written, and `weight` holds the weight.
+    unsafe fn multiply(&self) -> Result<()> {
+        let (m, weight) = (self.rows.len(), &self.gemm.weight);
+        let (panels, steps) = (weight.panels(), weight.steps());
+        let blocks = m.div_ceil((M_BLOCK_BYTES / (4 * steps)).clamp(4 * TILE_ROWS, M_BLOCK_ROWS));
+        let m_block = m.div_ceil(blocks).next_multiple_of(TILE_ROWS);
+        let task = |items: Range<usize>| {
+            for block in items.start / panels..items.end.div_ceil(panels) {
+                let first = block * panels;
+                let own = items.start.max(first) - first..(items.end - first).min(panels);
+                let rows = block * m_block..m.min((block + 1) * m_block);
+                // SAFETY: these rows are among the converted, and the weight has these panels.
+                unsafe { self.multiply_block(rows, own)? };
+            }
+            Ok(())
+        };
+        let (items, cycles) = (m.div_ceil(m_block) * panels, (m_block.min(m) + 4) * steps);
+        self.gemm.cpu.threads.run(items, cycles, &task)
+    }
+
+    /// # Safety
+    /// As for [`multiply`](Self::multiply), and there are such converted rows and such panels.
+    unsafe fn multiply_block(&self, rows: Range<usize>, panels: Range<usize>) -> Result<()> {
+        let IGemm { kernel, weight, .. } = self.gemm;
+        let (Tiling { width, .. }, steps, height) = (kernel.tiling(), weight.steps(), rows.len());
+        let most = (EPILOGUE_SUMS / height / width).clamp(1, panels.len());
+        let room = weight.room()?;
+        let scratch = Scratch::new(DType::I32, (height + 1) * most * width)?;
+        let words = |it: Matrix| it.start.typed(DType::U32).pitched(steps);
+        let (x, ones) = (words(self.values.at(rows.start, 0)), words(self.ones));
+        // SAFETY: these rows' totals are written, and nothing writes them meanwhile.
+        let totals = unsafe {
+            std::slice::from_raw_parts(self.totals.cast::<Totals>().add(rows.start), height)
+        };
+        let has_zeros = totals.iter().any(|row| row.zero != 0);
+        for part in chunks(panels.len(), most) {
+            let (first, pitch) = (panels.start + part.start, part.len() * width);
+            let cols = first * width..weight.n.min(first * width + pitch);
+            let sums = scratch.ptr.pitched(pitch);
+            // SAFETY: `sums` has the width of these panels, and a last row for their columns' sums.
+            unsafe {
+                for at in 0..part.len() {
+                    let panel = weight.panel(&**kernel, self.weight, first + at, &room);
+                    kernel.multiply(x, height, panel, steps, sums.at(0, at * width));
+                    if has_zeros {
+                        kernel.multiply(ones, 1, panel, steps, sums.at(height, at * width));
+                    }
+                }
+                self.subtract_zero_points(sums, totals, &self.zeros[cols.clone()]);
+            }
+            let own = self.rows.start + rows.start..self.rows.start + rows.end;
+            (self.epilogue)(own, cols, sums)?;
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// `sums` has a row for each of `rows` and a column for each of `zeros`. Unless each row's zero
+    /// point is 0, one more row holds the sums of the weight's columns.
+    unsafe fn subtract_zero_points(&self, sums: Matrix, rows: &[Totals], zeros: &[i32]) {
+        let shift = self.gemm.weight.shift();
+        let is_centred = zeros.iter().all(|zero| zero + shift == 0);
+        with_level!(self.gemm.cpu.level, _simd => {
+            for (at, row) in rows.iter().enumerate() {
+                let subtract = |terms: &[i32], shift: i32, factor: i32| {
+                    // SAFETY: `sums` has this row, which lies apart from the terms.
+                    let sums = unsafe {
+                        std::slice::from_raw_parts_mut(sums.typed_row::<i32>(at), zeros.len())
+                    };
+                    for (sum, term) in sums.iter_mut().zip(terms) {
+                        *sum = sum.wrapping_sub((term + shift).wrapping_mul(factor));
+                    }
+                };
+                if row.zero != 0 {
+                    // SAFETY: with a zero point, the columns' sums follow the rows.
+                    subtract(unsafe { sums.row(rows.len()).slice(zeros.len()) }, 0, row.zero);
+                }
+                if !is_centred {
+                    subtract(zeros, shift, row.sum);
+                }
+            }
+        });
+    }
+}
