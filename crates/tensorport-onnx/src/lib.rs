@@ -19,6 +19,9 @@ mod program;
 
 mod model;
 
+#[doc(hidden)]
+pub mod cases;
+
 pub use error::{Error, Result, UnsupportedOp};
 pub use model::{Model, Options, OutputKey, Outputs, Port};
 pub use node::{FromAttribute, Node};

@@ -18,10 +18,12 @@ mod scope;
 mod tensors;
 
 mod resolve;
+mod stored;
 
 mod document;
 
 pub use document::{Document, NEWEST_OPSET};
 pub use graph::{Attribute, Graph, Node, Port, ValueId};
 pub use initializer::Initializer;
+pub use stored::Stored;
 pub use types::{ElementType, Size, Type};
