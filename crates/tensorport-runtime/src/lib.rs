@@ -41,7 +41,9 @@ pub use custom::{CustomOffer, CustomOp};
 pub use device::{Counters, Device, Generator, MemoryStats};
 pub use open::{DeviceList, FoundDevice, UnavailablePlugin};
 pub use ops::{
-    AttentionOptions, ConvOptions, Interpolation, PadMode, PoolOptions, QuantizedTensor,
+    AttentionOptions, ConvOptions, Coordinates, Filter, GateFunction, GridMode, GridPadding,
+    Interpolation, PadMode, PoolOptions, QuantizedTensor, RecurrentOptions, ResizeOptions,
+    Rounding,
 };
 pub use pass::Pass;
 pub use plan::{KernelTime, Plan, Profile};

@@ -5,7 +5,9 @@ pub(crate) mod attention;
 pub(crate) mod binary;
 pub(crate) mod conv;
 pub(crate) mod creation;
+pub(crate) mod einsum;
 pub(crate) mod elementwise;
+pub(crate) mod fourier;
 pub(crate) mod indexing;
 pub(crate) mod integer;
 pub(crate) mod layers;
@@ -14,7 +16,9 @@ pub(crate) mod movement;
 pub(crate) mod norm;
 pub(crate) mod pool;
 pub(crate) mod quantized;
+pub(crate) mod recurrent;
 pub(crate) mod reduce;
+pub(crate) mod sampling;
 pub(crate) mod sort;
 pub(crate) mod unary;
 
@@ -53,4 +57,8 @@ families! {
     attention::AttentionCall,
     conv::ConvCall,
     pool::PoolCall,
+    sampling::SamplingCall,
+    einsum::EinsumCall,
+    fourier::FourierCall,
+    recurrent::RecurrentCall,
 }

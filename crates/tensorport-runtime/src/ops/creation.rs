@@ -4,8 +4,9 @@ use super::generate;
 use crate::args::{Arg, fit_scalar};
 use crate::formula::index_dtype;
 use crate::size::Size;
-use crate::tensor::DTypes;
-use crate::{DType, Device, Error, Result, Scalar, Tensor};
+use crate::tensor::{DTypes, host_vec};
+use crate::{DType, Device, Element, Error, Result, Scalar, Tensor};
+use tensorport_core::element_count;
 
 #[tensorport_macros::tensor_ops]
 impl Tensor {
@@ -169,4 +170,34 @@ fn exact(whole: Scalar) -> i128 {
 fn fill(dims: &[impl Size], value: Scalar, dtype: DType, device: &Device) -> Result<Tensor> {
     let value = fit_scalar("full", value, dtype)?;
     generate(dims, dtype, device, &[Arg::Scalar(value)], |x| x.stored(0))
+}
+
+/// A tensor whose elements the host works out from their row-major positions.
+pub(super) fn table<T: Element>(
+    shape: &[usize],
+    device: &Device,
+    entry: impl Fn(usize) -> T,
+) -> Result<Tensor> {
+    let count = element_count("table", shape)?;
+    // The host should not fill a table that the device has no room for.
+    drop(device.allocate(T::DTYPE, count)?);
+    let mut entries = host_vec::<T>(count, |_| Ok(()))?;
+    entries
+        .iter_mut()
+        .enumerate()
+        .for_each(|(at, slot)| *slot = entry(at));
+    Tensor::from_slice(&entries, shape, device)
+}
+
+/// A [`table`] in the dtype that the floats `dtype` are computed in.
+pub(super) fn float_table(
+    shape: &[usize],
+    dtype: DType,
+    device: &Device,
+    entry: impl Fn(usize) -> f64,
+) -> Result<Tensor> {
+    match dtype {
+        DType::F64 => table(shape, device, entry),
+        _ => table(shape, device, |at| entry(at) as f32),
+    }
 }

@@ -1,8 +1,8 @@
-//! Resizing images, one axis at a time: each output is a weighted sum of a few inputs.
+//! PyTorch's ways of resizing images, one axis at a time.
 
-use super::map_reduce;
-use crate::tensor::{DTypes, host_vec};
-use crate::{DType, Device, Element, Error, ReduceOp, Result, Tensor};
+use super::{Coordinates, Filter, ResizeOptions};
+use crate::tensor::DTypes;
+use crate::{Error, Result, Tensor};
 use tensorport_core::element_count;
 
 /// Fewer elements than this are made too quickly to be worth a trial allocation.
@@ -30,68 +30,6 @@ pub enum Interpolation {
     Area,
 }
 
-impl Interpolation {
-    /// The most taps that an output has.
-    fn width(self, from: usize, to: usize) -> usize {
-        match self {
-            Self::Nearest | Self::NearestExact => 1,
-            Self::Linear { .. } => 2,
-            Self::Cubic { .. } => 4,
-            Self::Area => from.div_ceil(to) + usize::from(!from.is_multiple_of(to)),
-        }
-    }
-
-    /// The input position and the weight of one tap of one output.
-    fn tap(self, from: usize, to: usize, output: usize, tap: usize) -> (usize, f64) {
-        let scaled = |edge: usize| edge as u128 * from as u128;
-        let centre = |align_corners: bool| match align_corners {
-            true => output as f64 * (from - 1) as f64 / (to - 1).max(1) as f64,
-            false => (output as f64 + 0.5) * from as f64 / to as f64 - 0.5,
-        };
-        // PyTorch scales in f32, whose rounding can pick the neighbour of the exact sample.
-        let nearest = |at: f64| f64::from(at as f32 * (from as f32 / to as f32));
-        let (position, weight) = match self {
-            Self::Nearest if to == 2 * from => ((output / 2) as f64, 1.0),
-            Self::Nearest => (nearest(output as f64), 1.0),
-            Self::NearestExact => (nearest(output as f64 + 0.5), 1.0),
-            Self::Linear { align_corners } => {
-                let at = centre(align_corners).max(0.0);
-                let position = at.floor() + tap as f64;
-                (position, 1.0 - (position - at).abs())
-            }
-            Self::Cubic { align_corners } => {
-                let at = centre(align_corners);
-                let position = at.floor() - 1.0 + tap as f64;
-                (position, cubic((position - at).abs()))
-            }
-            Self::Area => {
-                let (start, end) = (
-                    scaled(output) / to as u128,
-                    scaled(output + 1).div_ceil(to as u128),
-                );
-                let position = start + tap as u128;
-                (
-                    position as f64,
-                    if position < end {
-                        1.0 / (end - start) as f64
-                    } else {
-                        0.0
-                    },
-                )
-            }
-        };
-        ((position as usize).min(from - 1), weight)
-    }
-}
-
-fn cubic(distance: f64) -> f64 {
-    const A: f64 = -0.75;
-    match distance <= 1.0 {
-        true => ((A + 2.0) * distance - (A + 3.0)) * distance * distance + 1.0,
-        false => ((distance - 5.0) * distance + 8.0) * distance * A - 4.0 * A,
-    }
-}
-
 #[tensorport_macros::tensor_ops]
 impl Tensor {
     /// Resizes `[n, channels, space..]` so that its spatial axes have `sizes`.
@@ -104,24 +42,29 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn interpolate(&self, sizes: impl AsRef<[usize]>, mode: Interpolation) -> Result<Self> {
-        self.resize("interpolate", sizes.as_ref(), mode)
+        self.resize_images("interpolate", sizes.as_ref(), mode)
     }
 
     /// Averages `[n, channels, space..]` over windows chosen so that its spatial axes have `sizes`.
     pub fn adaptive_avg_pool(&self, sizes: impl AsRef<[usize]>) -> Result<Self> {
-        self.resize("adaptive_avg_pool", sizes.as_ref(), Interpolation::Area)
+        self.resize_images("adaptive_avg_pool", sizes.as_ref(), Interpolation::Area)
     }
 
-    fn resize(&self, op: &'static str, sizes: &[usize], mode: Interpolation) -> Result<Self> {
+    fn resize_images(
+        &self,
+        op: &'static str,
+        sizes: &[usize],
+        mode: Interpolation,
+    ) -> Result<Self> {
         self.expect_images(op, sizes.len())?;
         if sizes.contains(&0) {
             return Err(Error::invalid_shape(op, sizes, "no new size may be 0"));
         }
         let blends = !matches!(mode, Interpolation::Nearest | Interpolation::NearestExact);
         self.expect(op, if blends { DTypes::Floats } else { DTypes::All })?;
-        let shape = [&self.shape()[..2], sizes].concat();
-        let count = element_count(op, &shape)?;
+        let count = element_count(op, &[&self.layout.shape()[..2], sizes].concat())?;
         if count == 0 {
+            let shape = [&self.shape()[..2], sizes].concat();
             return Self::zeros(shape, self.dtype(), self.device());
         }
         // A result that has no room must fail before the first axes are done, and not after.
@@ -130,65 +73,68 @@ impl Tensor {
         }
         let mut resized = self.clone();
         for (axis, &to) in (2..).zip(sizes) {
-            resized = resized.resize_axis(op, axis, to, mode)?;
+            resized = resized.interpolate_axis(op, axis, to, mode)?;
         }
         resized.to_dtype(self.dtype())
     }
 
-    /// Halves come back in f32 when they are blended, so that they are rounded only once.
-    fn resize_axis(
+    fn interpolate_axis(
         &self,
         op: &'static str,
         axis: usize,
         to: usize,
         mode: Interpolation,
     ) -> Result<Self> {
-        let (from, wide) = (self.shape()[axis], self.dtype().compute_dtype());
-        let width = mode.width(from, to);
-        if from == to {
-            return Ok(self.clone());
-        } else if from > 1 && self.layout().strides()[axis] == 0 {
+        let from = self.size_at(axis);
+        let filtered = |filter, align_corners| {
+            let coordinates = match align_corners {
+                true => Coordinates::AlignCorners,
+                false => Coordinates::HalfPixel,
+            };
+            self.filtered(axis, to, &ResizeOptions::new(filter, coordinates))
+        };
+        // PyTorch multiplies in f32, whose rounding can pick the neighbour of the exact sample.
+        let nearest = |offset: f64| {
+            let scale = from as f32 / to as f32;
+            self.picked(axis, to, &|output| {
+                ((output as f64 + offset) as f32 * scale) as usize
+            })
+        };
+        match mode {
+            _ if from == to => Ok(self.clone()),
+            Interpolation::Nearest if to == 2 * from => self.picked(axis, to, &|output| output / 2),
+            Interpolation::Nearest => nearest(0.0),
+            Interpolation::NearestExact => nearest(0.5),
+            Interpolation::Linear { align_corners } => filtered(Filter::Linear, align_corners),
+            Interpolation::Cubic { align_corners } => {
+                filtered(Filter::Cubic { a: -0.75 }, align_corners)
+            }
+            Interpolation::Area => self.area_means(op, axis, to),
+        }
+    }
+
+    /// The mean of the samples that each of `to` outputs covers, in f32 for halves.
+    fn area_means(&self, op: &'static str, axis: usize, to: usize) -> Result<Self> {
+        let from = self.size_at(axis);
+        if from > 1 && self.layout.strides()[axis] == 0 {
             // One sample stands for a broadcast axis, whose taps could be any number.
-            return self.narrow(axis, 0, 1)?.resize_axis(op, axis, to, mode);
-        } else if mode == Interpolation::Area && from.is_multiple_of(to) {
-            return self
-                .unfold(axis, width, width)?
-                .mean_as(op, &[self.rank()], wide)?
+            return self.narrow(axis, 0, 1)?.area_means(op, axis, to);
+        } else if from.is_multiple_of(to) {
+            let windows = self.unfold(axis, from / to, from / to)?;
+            return windows
+                .mean_as(op, &[self.rank()], self.dtype().compute_dtype())?
                 .squeeze(-1);
         }
-        let tap = |at: usize| mode.tap(from, to, at / width, at % width);
-        let positions = table(&[to, width], self.device(), |at| tap(at).0 as i64)?;
-        let taps = self.index_select(axis, &positions)?;
-        if width == 1 {
-            return taps.squeeze(axis + 1);
-        }
-        let shape = [&[to, width], &vec![1; self.rank() - axis - 1][..]].concat();
-        let weights = match wide {
-            DType::F64 => table(&shape, self.device(), |at| tap(at).1)?,
-            _ => table(&shape, self.device(), |at| tap(at).1 as f32)?,
-        };
-        // A tap of no weight must not bring in a neighbour's NaN.
-        let args = [(&taps).into(), (&weights).into()];
-        map_reduce(ReduceOp::Sum, &[axis + 1], &args, wide, |x| {
-            x[1].ne(0).select(x[0] * x[1], 0)
-        })?
-        .squeeze(axis + 1)
+        let (positions, weights) = self.taps(axis, to, from.div_ceil(to) + 1, &|output, tap| {
+            let scaled = |edge: usize| edge as u128 * from as u128;
+            let start = (scaled(output) / to as u128) as usize;
+            let count = scaled(output + 1).div_ceil(to as u128) as usize - start;
+            (
+                start + tap,
+                if tap < count { 1.0 / count as f64 } else { 0.0 },
+            )
+        })?;
+        self.index_select(axis, &positions)?
+            .weighted_sum(axis, &weights)
     }
-}
-
-/// A tensor whose elements the host works out from their row-major positions.
-fn table<T: Element>(
-    shape: &[usize],
-    device: &Device,
-    entry: impl Fn(usize) -> T,
-) -> Result<Tensor> {
-    let count = element_count("interpolate", shape)?;
-    // The host should not fill a table that the device has no room for.
-    drop(device.allocate(T::DTYPE, count)?);
-    let mut entries = host_vec::<T>(count, |_| Ok(()))?;
-    entries
-        .iter_mut()
-        .enumerate()
-        .for_each(|(at, slot)| *slot = entry(at));
-    Tensor::from_slice(&entries, shape, device)
 }

@@ -1,0 +1,138 @@
+//! The settings that the recurrent layers share.
+
+use crate::{Result, Tensor};
+
+/// An element-wise function in a recurrent cell, such as `&Tensor::relu`.
+pub type GateFunction<'a> = &'a dyn Fn(&Tensor) -> Result<Tensor>;
+
+/// The settings of [`Tensor::lstm`], [`Tensor::gru`] and [`Tensor::rnn`], which each run one layer in
+/// one direction. The defaults are PyTorch's, and the others are those that ONNX has.
+///
+/// ```
+/// # use tensorport_ndarray as _;
+/// use tensorport_runtime::{DType, Device, RecurrentOptions, Tensor};
+///
+/// let device = Device::auto()?;
+/// let x = Tensor::ones([3, 1, 1], DType::F32, &device)?;
+/// let weight = Tensor::ones([1, 1], DType::F32, &device)?;
+/// let options = RecurrentOptions::new().activation(&Tensor::relu).reverse(true);
+/// let (outputs, _last) = x.rnn(&weight, &weight, &options)?;
+/// assert_eq!(outputs.to_vec::<f32>()?, [3., 2., 1.]);
+/// # Ok::<(), tensorport_runtime::Error>(())
+/// ```
+#[derive(Clone, Copy)]
+pub struct RecurrentOptions<'a> {
+    pub(super) biases: Option<[&'a Tensor; 2]>,
+    pub(super) hidden: Option<&'a Tensor>,
+    pub(super) cell: Option<&'a Tensor>,
+    pub(super) lengths: Option<&'a Tensor>,
+    pub(super) reverse: bool,
+    pub(super) gate: GateFunction<'a>,
+    pub(super) activation: GateFunction<'a>,
+    pub(super) cell_activation: GateFunction<'a>,
+    pub(super) peepholes: Option<&'a Tensor>,
+    pub(super) coupled: bool,
+    pub(super) reset_before: bool,
+}
+
+impl Default for RecurrentOptions<'_> {
+    fn default() -> Self {
+        Self {
+            biases: None,
+            hidden: None,
+            cell: None,
+            lengths: None,
+            reverse: false,
+            gate: &Tensor::sigmoid,
+            activation: &Tensor::tanh,
+            cell_activation: &Tensor::tanh,
+            peepholes: None,
+            coupled: false,
+            reset_before: false,
+        }
+    }
+}
+
+impl<'a> RecurrentOptions<'a> {
+    /// Forwards through every step, with no bias, from states of zeros.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The biases that go with `weight_ih` and `weight_hh`.
+    pub fn biases(self, bias_ih: &'a Tensor, bias_hh: &'a Tensor) -> Self {
+        Self {
+            biases: Some([bias_ih, bias_hh]),
+            ..self
+        }
+    }
+
+    /// The hidden state `[batch, hidden]` to start from.
+    pub fn hidden(self, hidden: &'a Tensor) -> Self {
+        Self {
+            hidden: Some(hidden),
+            ..self
+        }
+    }
+
+    /// The cell state `[batch, hidden]` that an LSTM starts from.
+    pub fn cell(self, cell: &'a Tensor) -> Self {
+        Self {
+            cell: Some(cell),
+            ..self
+        }
+    }
+
+    /// How many steps of each sequence are valid, as integers `[batch]`. The others give zeros, and
+    /// leave the states as they are.
+    pub fn lengths(self, lengths: &'a Tensor) -> Self {
+        Self {
+            lengths: Some(lengths),
+            ..self
+        }
+    }
+
+    /// Whether to run from the last valid step to the first. Each output stays beside its input.
+    pub fn reverse(self, reverse: bool) -> Self {
+        Self { reverse, ..self }
+    }
+
+    /// What the gates go through, in place of the sigmoid.
+    pub fn gate_activation(self, gate: GateFunction<'a>) -> Self {
+        Self { gate, ..self }
+    }
+
+    /// What the candidate state goes through, in place of `tanh`.
+    pub fn activation(self, activation: GateFunction<'a>) -> Self {
+        Self { activation, ..self }
+    }
+
+    /// What an LSTM's cell state goes through on its way out, in place of `tanh`.
+    pub fn cell_activation(self, cell_activation: GateFunction<'a>) -> Self {
+        Self {
+            cell_activation,
+            ..self
+        }
+    }
+
+    /// The weights `[3 × hidden]` by which an LSTM's input, forget and output gates see its cell state.
+    pub fn peepholes(self, peepholes: &'a Tensor) -> Self {
+        Self {
+            peepholes: Some(peepholes),
+            ..self
+        }
+    }
+
+    /// Whether an LSTM's forget gate is 1 less its input gate.
+    pub fn coupled(self, coupled: bool) -> Self {
+        Self { coupled, ..self }
+    }
+
+    /// Whether a GRU resets its hidden state before `weight_hh`, as in the first paper, and not after.
+    pub fn reset_before(self, reset_before: bool) -> Self {
+        Self {
+            reset_before,
+            ..self
+        }
+    }
+}
