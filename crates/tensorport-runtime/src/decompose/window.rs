@@ -51,50 +51,107 @@ pub(super) fn conv(
     }
 }
 
-/// A plain convolution of the input, spread out with zeros, by the mirrored weight.
+/// A plain convolution by the mirrored weight.
+///
+/// Where the stride divides the window it is a sub-pixel convolution: each phase of the output has
+/// filters of its own, and the phases are then interleaved. On other axes the input is spread out with zeros.
 pub(super) fn conv_transpose(
     inputs: &[&Tensor],
     windows: &[Window],
     groups: usize,
     shape: &[usize],
 ) -> Result<Tensor> {
-    let (x, weight) = (inputs[0], inputs[1]);
-    let mut spread = x.clone();
-    for (axis, window) in (2..).zip(windows) {
-        let (lead, needed) = (window.extent() - 1, shape[axis] + window.extent() - 1);
-        let end = lead + (x.shape()[axis] - 1) * window.stride + 1;
-        let mut sizes = spread.shape().to_vec();
-        sizes[axis] = end.max(window.padding + needed);
-        let zeros = Tensor::unfilled(&sizes, x.dtype(), x.device(), inputs.iter().copied())?;
-        let zeros = zeros.copy_from(&Tensor::zeros([], x.dtype(), x.device())?)?;
-        spread = zeros
-            .slice_scatter(&spread, axis, lead..end, window.stride)?
-            .narrow(axis, window.padding, needed)?;
+    let (mut x, axes) = (inputs[0].clone(), windows.len());
+    let (mut plain, mut phases, mut counts, mut starts) = (vec![], vec![], vec![], vec![]);
+    for (axis, &window) in (2..).zip(windows) {
+        let size = window.size / window.stride;
+        let count = x.shape()[axis] - 1 + size;
+        let has_phases = window.dilation == 1
+            && window.size.is_multiple_of(window.stride)
+            && window.padding + shape[axis] <= count * window.stride;
+        if has_phases {
+            plain.push(Window {
+                size,
+                stride: 1,
+                dilation: 1,
+                padding: size - 1,
+            });
+        } else {
+            x = spread(&x, inputs, axis, window, shape[axis])?;
+            plain.push(Window {
+                stride: 1,
+                padding: 0,
+                ..window
+            });
+        }
+        phases.push(if has_phases { window.stride } else { 1 });
+        counts.push(if has_phases { count } else { shape[axis] });
+        starts.push(if has_phases { window.padding } else { 0 });
     }
 
-    let (inward, taps) = (x.shape()[1] / groups, &weight.shape()[2..]);
-    let mirrored = weight.flip(Vec::from_iter(2..weight.rank()))?;
-    let mirrored = mirrored
-        .reshaped(&[&[groups, inward, shape[1] / groups], taps].concat())?
-        .transpose(1, 2)?;
-    let mirrored = mirrored.reshaped(&[&[shape[1], inward], taps].concat())?;
-    let operands = [&[&spread, &mirrored], &inputs[2..]].concat();
-    let windows = windows
+    // `[groups, in, out, tap, phase, tap, phase..]` becomes `[groups × out × phases.., in, taps..]`.
+    let (inward, all_phases) = (x.shape()[1] / groups, phases.iter().product::<usize>());
+    let taps = Vec::from_iter(plain.iter().map(|window| window.size));
+    let split = taps
         .iter()
-        .map(|&window| Window {
-            stride: 1,
-            padding: 0,
-            ..window
-        })
-        .collect();
+        .zip(&phases)
+        .flat_map(|(&taps, &phases)| [taps, phases]);
+    let split = Vec::from_iter([groups, inward, shape[1] / groups].into_iter().chain(split));
+    let every_other = |first: usize| Vec::from_iter((first..).step_by(2).take(axes));
+    let weight = inputs[1].reshaped(&split)?.flip(every_other(3))?;
+    let weight = weight.permute([vec![0, 2], every_other(4), vec![1], every_other(3)].concat())?;
+    let weight = weight.reshaped(&[&[shape[1] * all_phases, inward], &taps[..]].concat())?;
+    let bias = inputs
+        .get(2)
+        .map(|bias| bias.repeat_interleave(all_phases, 0))
+        .transpose()?;
+
     let op = Op::Conv {
-        windows,
+        windows: plain,
         groups,
-        bias: inputs.len() > 2,
+        bias: bias.is_some(),
         residual: false,
         activation: None,
     };
-    run(&op, &operands, &[], shape, x.dtype())
+    let operands = Vec::from_iter([&x, &weight].into_iter().chain(&bias));
+    let y = run(
+        &op,
+        &operands,
+        &[],
+        &[&[shape[0], shape[1] * all_phases], &counts[..]].concat(),
+        x.dtype(),
+    )?;
+    let interleaved = (2..2 + axes).flat_map(|phase| [phase + axes, phase]);
+    let y = y
+        .reshaped(&[&shape[..2], &phases, &counts].concat())?
+        .permute(Vec::from_iter((0..2).chain(interleaved)))?;
+    let full = counts
+        .iter()
+        .zip(&phases)
+        .map(|(count, phases)| count * phases);
+    let y = y.reshaped(&Vec::from_iter(shape[..2].iter().copied().chain(full)))?;
+    (2..)
+        .zip(starts)
+        .try_fold(y, |y, (axis, start)| y.narrow(axis, start, shape[axis]))
+}
+
+/// `x` with zeros between and around the elements of `axis`, so that `outputs` windows fit.
+fn spread(
+    x: &Tensor,
+    inputs: &[&Tensor],
+    axis: usize,
+    window: Window,
+    outputs: usize,
+) -> Result<Tensor> {
+    let (lead, needed) = (window.extent() - 1, outputs + window.extent() - 1);
+    let end = lead + (x.shape()[axis] - 1) * window.stride + 1;
+    let mut sizes = x.shape().to_vec();
+    sizes[axis] = end.max(window.padding + needed);
+    let zeros = Tensor::unfilled(&sizes, x.dtype(), x.device(), inputs.iter().copied())?;
+    let zeros = zeros.copy_from(&Tensor::zeros([], x.dtype(), x.device())?)?;
+    zeros
+        .slice_scatter(x, axis, lead..end, window.stride)?
+        .narrow(axis, window.padding, needed)
 }
 
 pub(super) fn pool(x: &Tensor, op: PoolOp, windows: &[Window], shape: &[usize]) -> Result<Tensor> {

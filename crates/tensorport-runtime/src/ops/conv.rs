@@ -108,6 +108,23 @@ pub(super) fn windows(
     Ok((0..axes).map(window).collect())
 }
 
+/// The size of a convolution's output, or with its `output_padding`, of a transpose's. It is `None`
+/// if there is no output, or no polynomial for it.
+fn output_size(size: &Dim, window: &Window, output_padding: Option<usize>) -> Option<Dim> {
+    let (stride, padding) = (Dim::from(window.stride), Dim::from(2 * window.padding));
+    let last = match output_padding {
+        Some(extra) => {
+            let reach = Dim::from(window.extent().saturating_add(extra) - 1);
+            (&(&size.checked_sub(&1.into())? * &stride) + &reach).checked_sub(&padding)?
+        }
+        None => match (size + &padding).checked_sub(&window.extent().into())? {
+            Dim::Fixed(room) => (room / window.stride).into(),
+            room => room.exact_div(&stride)?,
+        },
+    };
+    Some(&last + &1.into())
+}
+
 macro_rules! convolutions {
     ($($(#[$doc:meta])* $name:ident: $axes:literal, $transposed:literal;)*) => {
         #[tensorport_macros::tensor_ops]
@@ -139,7 +156,7 @@ convolutions! {
 impl Tensor {
     /// An error unless this is `[n, channels, space..]` with `axes` spatial axes, none empty.
     pub(super) fn expect_images(&self, op: &'static str, axes: usize) -> Result<()> {
-        if self.rank() != axes + 2 || (2..self.rank()).any(|axis| self.size_at(axis) == 0) {
+        if self.rank() != axes + 2 || self.layout.shape()[2..].contains(&0) {
             let reason = format!(
                 "it needs a batch axis, a channel axis and {axes} more, none of those empty"
             );
@@ -182,30 +199,18 @@ impl Tensor {
             .output_padding
             .expand(name, "output_padding", axes, 0)?;
         let mut shape = Dims::from(&[self.dim_at(0), outward.into()][..]);
-        for ((window, &size), extra) in windows.iter().zip(&self.layout.shape()[2..]).zip(extra) {
+        for ((axis, window), extra) in (2..).zip(&windows).zip(extra) {
             if extra > 0 && (!transposed || extra >= window.stride.max(window.dilation)) {
                 let reason = "output_padding is for a transpose, and must be below its stride or its dilation";
                 return Err(Error::invalid_argument(name, reason));
             }
-            shape.push(Dim::from(match transposed {
-                false => {
-                    let room = size
-                        .saturating_add(2 * window.padding)
-                        .checked_sub(window.extent());
-                    room.ok_or_else(|| mismatch("the window is wider than the padded input"))?
-                        / window.stride
-                        + 1
-                }
-                true => {
-                    let full = (size - 1)
-                        .saturating_mul(window.stride)
-                        .saturating_add(window.extent() + extra);
-                    let left = full
-                        .checked_sub(2 * window.padding)
-                        .filter(|&left| left > 0);
-                    left.ok_or_else(|| mismatch("the padding leaves no output"))?
-                }
-            }));
+            // The size stays a polynomial in the input's, unless a stride leaves a remainder.
+            let output = |size: Dim| output_size(&size, window, transposed.then_some(extra));
+            output(self.layout.shape()[axis].into()).ok_or_else(|| match transposed {
+                false => mismatch("the window is wider than the padded input"),
+                true => mismatch("the padding leaves no output"),
+            })?;
+            shape.extend(output(self.dim_at(axis)).or_else(|| output(self.size_at(axis).into())));
         }
 
         let inputs = [

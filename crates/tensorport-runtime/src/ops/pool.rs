@@ -128,6 +128,8 @@ impl Tensor {
         )?;
         let mut dims = Dims::from(&self.dims()[..2]);
         let counts = window_counts(name, self.layout.shape(), &windows, options.ceil_mode)?;
+        // A count of windows is no polynomial, so it holds for these sizes alone.
+        (2..self.rank()).for_each(|axis| _ = self.size_at(axis));
         dims.extend(counts.into_iter().map(Into::into));
         run(&Op::Pool { op, windows }, &[self], &[], &dims, self.dtype())
     }
