@@ -1,11 +1,34 @@
 //! The built-in ops. Each family has a file, whose `OPS` has a line for each op.
 
+mod activation;
+mod attention;
+mod common;
 mod control;
+mod conv;
+mod elementwise;
 pub(crate) mod host;
+mod index;
+mod linalg;
+mod linear_attention;
+mod loss;
+mod ml;
+mod ngram;
+mod norm;
+mod pack;
+mod pad;
+mod pool;
+mod random;
+mod recurrent;
+mod reduce;
+mod resize;
+mod roi;
+mod select;
 mod sequence;
 mod shape;
+mod signal;
 mod slice;
 pub(crate) mod view;
+mod window;
 
 use crate::op::Op;
 use rustc_hash::FxHashMap;
@@ -14,11 +37,32 @@ use std::sync::LazyLock;
 
 /// Each family, with its domain. ONNX's own is empty.
 const FAMILIES: &[(&str, &[Op])] = &[
+    ("", activation::OPS),
+    ("", attention::OPS),
     ("", control::OPS),
+    ("", conv::OPS),
+    ("", elementwise::OPS),
+    ("", index::OPS),
+    ("", linalg::OPS),
+    ("", linear_attention::OPS),
+    ("", loss::OPS),
+    ("", ngram::OPS),
+    ("", norm::OPS),
+    ("", pack::OPS),
+    ("", pad::OPS),
+    ("", pool::OPS),
+    ("", random::OPS),
+    ("", recurrent::OPS),
+    ("", reduce::OPS),
+    ("", resize::OPS),
+    ("", roi::OPS),
+    ("", select::OPS),
     ("", sequence::OPS),
     ("", shape::OPS),
+    ("", signal::OPS),
     ("", slice::OPS),
     ("", view::OPS),
+    ("ai.onnx.ml", ml::OPS),
 ];
 
 fn all() -> impl Iterator<Item = (&'static str, &'static Op)> {
