@@ -7,7 +7,6 @@ onnxscript, torch, torchvision and transformers.
 import argparse
 import json
 import shutil
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -98,7 +97,7 @@ def write_data(case: Path, all_feeds: Iterable[Feeds], tolerance: float) -> None
 
 def ensure(folder: Path, name: str, seeded: bool = False) -> Path:
     """The folder of a model's case, which is made unless it is there."""
-    case, partial = folder / name, folder.with_name(f"{folder.name}.partial") / name
+    case, partial = folder / name, folder.with_name(f"{folder.name}.{name}.partial")
     if case.exists():
         return case
     shutil.rmtree(partial, ignore_errors=True)
@@ -120,15 +119,9 @@ def main() -> None:
     parser.add_argument("--seeded", action="store_true", help="seed the weights; download nothing")
     args = parser.parse_args()
 
-    failed = False
     for name in [*([] if args.seeded else DOWNLOADS), *EXPORTS, *TINY_EXPORTS]:
         if name.startswith(tuple(args.names or [""])):
-            try:
-                print(ensure(args.folder.absolute(), name, args.seeded), flush=True)
-            except Exception as error:
-                failed = True
-                print(f"{name} was not made: {str(error)[:2000]}", file=sys.stderr, flush=True)
-    sys.exit(failed)
+            print(ensure(args.folder.absolute(), name, args.seeded), flush=True)
 
 
 if __name__ == "__main__":

@@ -152,6 +152,16 @@ pub(crate) fn program_of_tensors(formula: Formula, count: usize, dtype: DType) -
     )
 }
 
+/// The program that [`program`] gives for tensors of `dtypes`.
+pub(crate) fn program_of_dtypes(
+    formula: Formula,
+    dtypes: &[DType],
+    result: DType,
+) -> Result<Program> {
+    let args = dtypes.iter().map(|&dtype| (dtype, true));
+    cached(formula, args, DType::U32, result)
+}
+
 fn cached(
     formula: Formula,
     args: impl ExactSizeIterator<Item = Kind> + Clone,

@@ -31,4 +31,14 @@ pub enum Pass {
     GatedLinear,
     /// Folds an RMS norm into the linear layers that read it.
     NormedLinear,
+    /// Makes one view of two reshapes, or of two permutations.
+    Views,
+    /// Finds GELU and SiLU where they were written out.
+    Activations,
+    /// Finds layer norm, RMS norm and softmax where they were written out.
+    Norms,
+    /// Finds attention where it was written out, so that its scores are never stored.
+    Attention,
+    /// Folds a batch norm, or any constant scale and shift, into the convolution before it.
+    BatchNorm,
 }

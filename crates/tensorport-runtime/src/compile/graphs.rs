@@ -3,7 +3,8 @@
 use crate::lower::interpret;
 use crate::partition::partition;
 use crate::rewrite::{Folding, fold_constants, rewrite};
-use crate::{Bindings, Device, Dim, Error, Module, Pass, Result, Tensor, TensorFact, untraced};
+use crate::trace::Tracer;
+use crate::{Bindings, Device, Dim, Error, Module, Pass, Result, Tensor, TensorFact};
 use lru::LruCache;
 use parking_lot::Mutex;
 use rustc_hash::FxBuildHasher;
@@ -62,7 +63,7 @@ impl Graphs {
 
 /// Takes a module through the stages that do not depend on sizes.
 pub(super) fn prepare(module: &Module, inputs: &[Tensor], disabled: &[Pass]) -> Result<Module> {
-    let rewritten = module.with_graph(rewrite(&module.graph, disabled)?);
+    let rewritten = module.with_graph(rewrite(module, disabled)?);
     let mut module = partition(&rewritten, &devices_of(inputs))?;
     // Somebody else may write a shared tensor between calls, whatever its fact says.
     if !module.parameters.values().any(Tensor::is_shared)
@@ -72,8 +73,12 @@ pub(super) fn prepare(module: &Module, inputs: &[Tensor], disabled: &[Pass]) -> 
             rest,
         }) = fold_constants(&module.graph)?
     {
-        let constants = module.with_graph(constants);
-        let values = untraced(|| interpret(&constants, Vec::new(), Bindings::NONE))?;
+        let (constants, mut values) = (module.with_graph(constants), Vec::new());
+        // Computed within a trace, they get the lineage by which a function's graphs share them.
+        Tracer::run(Bindings::NONE, None, |_| {
+            values = interpret(&constants, Vec::new(), Bindings::NONE)?;
+            Ok(Vec::new())
+        })?;
         module.parameters.extend(names.into_iter().zip(values));
         module = module.with_graph(rest);
     }

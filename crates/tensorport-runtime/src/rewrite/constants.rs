@@ -72,21 +72,31 @@ fn name(value: ValueId) -> String {
 }
 
 fn constant_values(graph: &Graph) -> Vec<bool> {
-    let mut is_constant = Vec::with_capacity(graph.values().len());
+    let mut known = Vec::with_capacity(graph.values().len());
     for node in graph.nodes() {
-        let facts = || node.outputs.iter().map(|&value| &graph.values()[value]);
-        let has_symbols = facts()
-            .flat_map(TensorFact::dims)
-            .any(|dim| dim.fixed().is_none())
-            || node.operation.dims().any(|dim| dim.fixed().is_none());
-        let verdict = match node.operation {
-            Operation::Input(_) | Operation::RandomKey(_) => false,
-            // Folding it would keep the floats of a quantised weight.
-            Operation::Compute(Op::Dequantize(_), _) => false,
-            Operation::Parameter(_) => facts().all(|fact| fact.content() != Content::Unknown),
-            _ => node.inputs.iter().all(|&value| is_constant[value]),
-        };
-        is_constant.extend(facts().map(|_| verdict && !has_symbols));
+        let facts = &graph.values()[known.len()..][..node.outputs.len()];
+        let verdict = is_constant(node, facts, |value| known[value]);
+        known.extend(facts.iter().map(|_| verdict));
     }
-    is_constant
+    known
+}
+
+/// Whether a node's results, which have these `facts`, can be folded. `input` says so of its inputs.
+pub(super) fn is_constant(
+    node: &Node,
+    facts: &[TensorFact],
+    input: impl Fn(ValueId) -> bool,
+) -> bool {
+    let verdict = match node.operation {
+        Operation::Input(_) | Operation::RandomKey(_) => false,
+        // Folding it would keep the floats of a quantised weight.
+        Operation::Compute(Op::Dequantize(_), _) => false,
+        Operation::Parameter(_) => facts.iter().all(|fact| fact.content() != Content::Unknown),
+        _ => node.inputs.iter().all(|&value| input(value)),
+    };
+    let mut dims = facts
+        .iter()
+        .flat_map(TensorFact::dims)
+        .chain(node.operation.dims());
+    verdict && dims.all(|dim| dim.fixed().is_some())
 }

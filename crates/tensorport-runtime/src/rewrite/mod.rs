@@ -1,24 +1,48 @@
 //! The second stage: simplifying a graph, once for all devices and sizes.
 
+mod activations;
+mod algebra;
+mod attention;
 mod constants;
+mod conv;
 mod cse;
 mod dead_code;
+mod norms;
+mod rewriter;
+mod views;
 
 pub(crate) use constants::{Folding, fold_constants};
 
 use crate::graph::Operation;
-use crate::{Graph, Pass, Result};
+use crate::{Graph, Module, Pass, Result};
+use rewriter::Rule;
 
-pub(crate) fn rewrite(graph: &Graph, disabled: &[Pass]) -> Result<Graph> {
-    let graph = match disabled.contains(&Pass::Repeats) {
-        true => graph.clone(),
-        false => cse::run(graph)?,
+const RULES: [(Pass, Rule); 7] = [
+    (Pass::Views, views::join),
+    (Pass::Activations, activations::recognise),
+    (Pass::Norms, norms::norm),
+    (Pass::Norms, norms::affine),
+    (Pass::Norms, norms::softmax),
+    (Pass::Attention, attention::recognise),
+    (Pass::BatchNorm, conv::fold),
+];
+
+pub(crate) fn rewrite(module: &Module, disabled: &[Pass]) -> Result<Graph> {
+    let is_on = |pass| !disabled.contains(&pass);
+    let mut graph = match is_on(Pass::Repeats) {
+        true => cse::run(&module.graph)?,
+        false => module.graph.clone(),
     };
-    if disabled.contains(&Pass::DeadCode) {
-        return Ok(graph);
+    if is_on(Pass::DeadCode) {
+        // A call still gives an unused input, and an unused draw still moves its generator on.
+        graph = dead_code::run(&graph, |it| {
+            matches!(it, Operation::Input(_) | Operation::RandomKey(_))
+        })?;
     }
-    // A call still gives an unused input, and an unused draw still moves its generator on.
-    dead_code::run(&graph, |it| {
-        matches!(it, Operation::Input(_) | Operation::RandomKey(_))
-    })
+    let rules = Vec::from_iter(RULES.iter().filter(|it| is_on(it.0)).map(|it| it.1));
+    match rewriter::apply(&graph, module, &rules)? {
+        // Each layer has prepared the same mask.
+        Some(graph) if is_on(Pass::Repeats) => cse::run(&graph),
+        rewritten => Ok(rewritten.unwrap_or(graph)),
+    }
 }

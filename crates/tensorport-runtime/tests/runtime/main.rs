@@ -14,6 +14,7 @@ mod misuse;
 mod one_op;
 mod quantized;
 mod quantized_graphs;
+mod rewrites;
 mod saved_graphs;
 mod support;
 mod tensors;
