@@ -167,6 +167,7 @@ impl Gemm {
             lhs: operands.lhs.at(rows.start, 0),
             out: corner(operands.out),
             bias: operands.bias.map(corner),
+            shortcut: operands.shortcut.map(corner),
             residual: operands.residual.map(corner),
             ..*operands
         };

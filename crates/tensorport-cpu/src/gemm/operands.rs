@@ -32,12 +32,13 @@ pub enum Rhs<'a> {
     Implicit(&'a dyn ImplicitRhs, Ptr),
 }
 
-/// `out = activation(lhs × rhs + bias) + residual`.
+/// `out = activation(lhs × rhs + bias + shortcut) + residual`.
 pub struct Operands<'a> {
     pub lhs: Matrix,
     pub rhs: Rhs<'a>,
     pub out: Matrix,
     pub bias: Option<Matrix>,
+    pub shortcut: Option<Matrix>,
     /// Only for a GEMM that is computed in f32.
     pub activation: Option<Activation>,
     pub residual: Option<Matrix>,
@@ -50,15 +51,16 @@ impl<'a> Operands<'a> {
             rhs,
             out,
             bias: None,
+            shortcut: None,
             activation: None,
             residual: None,
         }
     }
 
-    /// Applies the activation and the residual to some rows of `sums`, which have the bias already.
+    /// Applies all that follows the bias to some rows of `sums`.
     ///
     /// # Safety
-    /// These rows and columns lie within the residual, and within `sums`, where they are written,
+    /// These rows and columns lie within the terms, and within `sums`, where they are written,
     /// dense and in the tiling's dtype.
     pub(super) unsafe fn epilogue(
         &self,
@@ -69,12 +71,16 @@ impl<'a> Operands<'a> {
     ) -> Result<()> {
         // SAFETY: each row is `cols` written sums, which are f32 if there is an activation.
         unsafe {
+            let add_rows = |terms: Option<Matrix>| {
+                let terms = terms.map(|terms| terms.at(rows.start, 0));
+                add(tiling, sums.at(rows.start, 0), terms, (rows.len(), cols))
+            };
+            add_rows(self.shortcut)?;
             if let Some(activation) = self.activation {
                 rows.clone()
                     .for_each(|row| activate(tiling.level, activation, sums.row(row), cols));
             }
-            let residual = self.residual.map(|residual| residual.at(rows.start, 0));
-            add(tiling, sums.at(rows.start, 0), residual, (rows.len(), cols))
+            add_rows(self.residual)
         }
     }
 }

@@ -4,29 +4,53 @@
 //! matrix is never stored whole: a thread writes the block that it needs straight into its rhs
 //! panels.
 
+use super::im2col::Im2col;
 use super::map::Map;
 use super::operands::{last, operands};
 use super::window::Geometry;
-use crate::cpu::Cpu;
-use crate::gemm::{Gemm, ImplicitRhs, Operands, Panels, Rhs, Tiling};
-use crate::memory::{Ptr, Scratch};
-use crate::transfer::{clear, transfer};
-use std::ops::Range;
-use tensorport_core::op::Window;
-use tensorport_core::{Kernel, Launch, Layout, Operand, Request, Result};
+use crate::gemm::{Gemm, Operands, Rhs};
+use crate::{cpu::Cpu, matrix::Matrix, memory::Scratch};
+use tensorport_core::op::{Activation, Window};
+use tensorport_core::{Kernel, Launch, Layout, Offer, Operand, Request, Result};
+
+/// What an `Op::Conv` does with its sums.
+#[derive(Clone, Copy)]
+pub struct Epilogue {
+    pub bias: bool,
+    pub residual: bool,
+    pub activation: Option<Activation>,
+}
 
 pub struct Conv {
     gemm: Gemm,
-    im2col: Im2col,
+    columns: Columns,
     groups: usize,
     /// Makes a dense copy of weights whose filters are not evenly spaced.
     densify: Option<Map>,
     /// From one filter to the next, and within one.
     weight_strides: [isize; 2],
+    epilogue: Epilogue,
+    /// From one image of the residual to the next, one channel, and one pixel.
+    residual_strides: Option<[isize; 3]>,
+}
+
+/// What the weights multiply.
+enum Columns {
+    Windows(Im2col),
+    /// The input as it is, whose windows are single pixels this far apart.
+    Pixels(isize),
+    /// One such pixel. It is computed as `outᵀ = pixelᵀ × weightᵀ`, to fill the vectors.
+    Pixel,
 }
 
 impl Conv {
-    pub fn new(cpu: Cpu, request: &Request, windows: &[Window], groups: usize) -> Result<Self> {
+    pub fn offer(
+        cpu: Cpu,
+        request: &Request,
+        windows: &[Window],
+        groups: usize,
+        epilogue: Epilogue,
+    ) -> Result<Offer> {
         let (input, weight) = (&request.inputs[0], &request.inputs[1].layout);
         let geometry = Geometry::new(request, windows);
         let (filters, k) = (weight.shape()[0], weight.numel() / weight.shape()[0]);
@@ -40,27 +64,69 @@ impl Conv {
                 )
             }
         };
-        let sizes = [filters / groups, geometry.output.iter().product(), k];
-        let gemm = Gemm::new(
-            cpu,
-            input.dtype,
-            input.layout.shape()[0] * groups,
-            sizes,
-            None,
-        );
-        let im2col = Im2col {
-            geometry,
-            channel_stride: input.layout.strides()[1],
-            tiling: gemm.tiling,
+        let residual = request.inputs.last().filter(|_| epilogue.residual);
+        let residual_strides = match residual.map(flat_strides).transpose()? {
+            Some(None) => {
+                return Ok(Offer::decline(
+                    "the residual's pixels are not evenly spaced",
+                ));
+            }
+            strides => strides.flatten(),
         };
-        Ok(Self {
+
+        let (pixels, channel_stride) =
+            (geometry.output.iter().product(), input.layout.strides()[1]);
+        let is_pointwise = windows
+            .iter()
+            .all(|it| (it.size, it.stride, it.padding) == (1, 1, 0));
+        let plan = |sizes, strides| {
+            Gemm::new(
+                cpu,
+                input.dtype,
+                input.layout.shape()[0] * groups,
+                sizes,
+                strides,
+            )
+        };
+        let sizes = [filters / groups, pixels, k];
+        let (gemm, columns) = match flat_strides(input)?.filter(|_| is_pointwise) {
+            Some(_) if pixels == 1 => {
+                let [across, down] = weight_strides;
+                (plan([1, sizes[0], k], Some([down, across])), Columns::Pixel)
+            }
+            Some([.., step]) => (
+                plan(sizes, Some([channel_stride, step])),
+                Columns::Pixels(step),
+            ),
+            None => {
+                let gemm = plan(sizes, None);
+                let im2col = Im2col {
+                    geometry,
+                    channel_stride,
+                    tiling: gemm.tiling,
+                };
+                (gemm, Columns::Windows(im2col))
+            }
+        };
+        Ok(Offer::kernel(Self {
             gemm,
-            im2col,
+            columns,
             groups,
             densify,
             weight_strides,
-        })
+            epilogue,
+            residual_strides,
+        }))
     }
+}
+
+/// The strides of `images` as `[n, channels, pixels]`, if it has any.
+fn flat_strides(images: &Operand) -> Result<Option<[isize; 3]>> {
+    let (outer, space) = images.layout.shape().split_at(2);
+    let flat = images
+        .layout
+        .reshape(&[outer[0], outer[1], space.iter().product()])?;
+    Ok(flat.map(|it| last(it.strides(), 0)))
 }
 
 impl Kernel for Conv {
@@ -75,99 +141,44 @@ impl Kernel for Conv {
             weight = dense.ptr;
         }
         let weight = weight.strided(self.weight_strides[0], self.weight_strides[1]);
-        let bias = inputs
-            .get(2)
-            .map(|bias| firsts[2].strided(bias.layout.strides()[0], 0));
-        let (filters, pixels) = self.gemm.size;
-        let image_stride = inputs[0].layout.strides()[0];
-        let channels = inputs[1].layout.shape()[1];
+        let bias =
+            (self.epilogue.bias).then(|| firsts[2].strided(inputs[2].layout.strides()[0], 0));
+        let ([filters, channels], strides) = (
+            [0, 1].map(|axis| inputs[1].layout.shape()[axis]),
+            inputs[0].layout.strides(),
+        );
+        let (filters, outputs) = (filters / self.groups, self.gemm.size.0 * self.gemm.size.1);
         let gemm_operands = |entry: usize| {
-            let (image, group) = (entry / self.groups, entry % self.groups);
-            let channel = (group * channels) as isize * self.im2col.channel_stride;
-            let source = firsts[0].offset(image as isize * image_stride + channel);
-            let out = firsts[inputs.len()]
-                .skip(entry * filters * pixels)
-                .pitched(pixels);
-            let im2col = Rhs::Implicit(&self.im2col, source);
-            let bias = bias.map(|bias| bias.at(group * filters, 0));
+            let (image, group) = ((entry / self.groups) as isize, entry % self.groups);
+            let source =
+                firsts[0].offset(image * strides[0] + (group * channels) as isize * strides[1]);
+            let weight = weight.at(group * filters, 0);
+            let (lhs, rhs) = match &self.columns {
+                Columns::Windows(im2col) => (weight, Rhs::Implicit(im2col, source)),
+                Columns::Pixels(step) => (weight, Rhs::Strided(source.strided(strides[1], *step))),
+                Columns::Pixel => (
+                    source.strided(0, strides[1]),
+                    Rhs::Strided(weight.transposed()),
+                ),
+            };
+            let term = |all: Matrix| match self.columns {
+                Columns::Pixel => all.at(group * filters, 0).transposed(),
+                _ => all.at(group * filters, 0),
+            };
+            let residual = self.residual_strides.map(|[per_image, down, across]| {
+                firsts[inputs.len() - 1]
+                    .offset(image * per_image)
+                    .strided(down, across)
+            });
+            let out = firsts[inputs.len()].skip(entry * outputs);
             Operands {
-                bias,
-                ..Operands::new(weight.at(group * filters, 0), im2col, out)
+                bias: bias.map(term),
+                shortcut: residual.map(term),
+                activation: self.epilogue.activation,
+                ..Operands::new(lhs, rhs, out.pitched(self.gemm.size.1))
             }
         };
         // SAFETY: each entry is one group of one image, for which the GEMM was planned.
         unsafe { self.gemm.run(&gemm_operands) }
-    }
-}
-
-/// The matrix with a row for each tap of each channel, and a column for each output pixel.
-struct Im2col {
-    geometry: Geometry,
-    channel_stride: isize,
-    tiling: Tiling,
-}
-
-impl ImplicitRhs for Im2col {
-    unsafe fn pack(
-        &self,
-        source: Ptr,
-        rows: Range<usize>,
-        cols: Range<usize>,
-        scratch: Ptr,
-    ) -> Panels {
-        let Self {
-            ref geometry,
-            channel_stride,
-            tiling: tiling @ Tiling { level, lanes, .. },
-        } = *self;
-        let taps: usize = geometry.windows.iter().map(|window| window.size).product();
-        let padded = cols.len().next_multiple_of(lanes);
-        // An odd number of vectors a row spreads the rows over the cache's sets.
-        let pitch = ((padded / lanes) | 1) * lanes;
-        let (window, width) = (geometry.windows[2], geometry.output[2]);
-        let step = (window.stride as isize).wrapping_mul(geometry.strides[2]);
-        // SAFETY: every write is within `rows` and `padded`, and `inside` keeps reads in the image.
-        unsafe {
-            // One copy serves a tap, along one line of pixels, for all of the block's channels.
-            for row in rows.clone().take(taps) {
-                let (tap, channels) = (row % taps, (rows.end - row).div_ceil(taps));
-                let source = source.offset((row / taps) as isize * channel_stride);
-                let target = scratch
-                    .skip((row - rows.start) * pitch)
-                    .pitched(taps * pitch);
-                let inside = geometry.outputs_inside(tap % window.size);
-                let mut written = 0;
-                let mut clear_to = |start: usize, end: usize| {
-                    if written < start {
-                        clear(level, target.at(0, written), (channels, start - written));
-                    }
-                    written = end;
-                };
-                for line in cols.start / width..cols.end.div_ceil(width) {
-                    let start = cols.start.max(line * width + inside.start);
-                    let end = cols.end.min(line * width + inside.end);
-                    let Some(offset) = geometry
-                        .line(line, tap / window.size)
-                        .filter(|_| start < end)
-                    else {
-                        continue;
-                    };
-                    let x = (start - line * width) * window.stride
-                        + tap % window.size * window.dilation
-                        - window.padding;
-                    let from = source.offset(offset + x as isize * geometry.strides[2]);
-                    clear_to(start - cols.start, end - cols.start);
-                    let to = target.at(0, start - cols.start);
-                    transfer(
-                        level,
-                        to,
-                        from.strided(channel_stride, step),
-                        (channels, end - start),
-                    );
-                }
-                clear_to(padded, padded);
-            }
-        }
-        tiling.unpacked(scratch.pitched(pitch))
     }
 }

@@ -1,15 +1,17 @@
 //! Direct depthwise convolution: each filter reads one channel, so there is no GEMM to gain from.
 //!
 //! An item is one filter on one image. Its thread copies the channel, padded, into scratch memory,
-//! where each tap is one fixed distance from its window's start. It computes the window at every
-//! position with unit-stride vector loads, and keeps those that the stride selects.
+//! as a plane for each phase of the strides. There the windows start side by side, and each tap is
+//! one fixed distance from its window's start, so all loads are whole vectors.
 
 use super::{operands::operands, window::Geometry};
+use crate::block::activate;
 use crate::cpu::Cpu;
+use crate::matrix::Size;
 use crate::memory::{Ptr, Scratch};
 use crate::simd::{Float, Isa, with_level};
 use crate::transfer::{Staged, clear, transfer};
-use tensorport_core::op::Window;
+use tensorport_core::op::{Activation, Window};
 use tensorport_core::{DType, Kernel, Launch, Request, Result};
 
 /// The vectors that are summed side by side.
@@ -20,20 +22,35 @@ const SLACK: usize = CHAINS * 16;
 pub struct Depthwise {
     cpu: Cpu,
     geometry: Geometry,
-    /// The rows and columns of a padded channel.
-    padded: (usize, usize),
+    activation: Option<Activation>,
+    /// The rows and columns of one phase of a padded channel.
+    plane: Size,
+    phases: Vec<Phase>,
     /// Each tap's distance from the start of its window.
     taps: Vec<usize>,
     /// The positions up to the start of the last window.
     starts: usize,
 }
 
+/// The pixels of a channel that lie in one plane.
+struct Phase {
+    /// Where the first is in the channel, and in scratch memory.
+    from: isize,
+    to: usize,
+    size: Size,
+}
+
 impl Depthwise {
-    pub fn new(cpu: &Cpu, request: &Request, windows: &[Window]) -> Option<Self> {
+    pub fn new(
+        cpu: &Cpu,
+        request: &Request,
+        windows: &[Window],
+        activation: Option<Activation>,
+    ) -> Option<Self> {
         let (weight, geometry) = (&request.inputs[1], Geometry::new(request, windows));
         let [_, down, across] = geometry.windows;
         let wastes_little =
-            |window: &Window| window.stride <= 2 && window.padding < window.extent();
+            |window: &Window| window.stride <= 4 && window.padding < window.extent();
         let suits = weight.layout.shape()[1] == 1
             && weight.layout.shape()[0] <= 2 * request.inputs[0].layout.shape()[1]
             && weight.layout.is_contiguous()
@@ -43,22 +60,38 @@ impl Depthwise {
                 .iter()
                 .all(|window| wastes_little(window) && window.dilation <= 8);
         suits.then(|| {
-            let padded = (
-                geometry.input[1] + 2 * down.padding,
-                geometry.input[2] + 2 * across.padding,
-            );
-            let tap = |tap| {
-                tap / across.size * down.dilation * padded.1 + tap % across.size * across.dilation
+            let [_, height, width] = geometry.input;
+            let rows = (height + 2 * down.padding).div_ceil(down.stride);
+            let pitch = (width + 2 * across.padding).div_ceil(across.stride);
+            // Where a pixel of the padded channel goes.
+            let place = |y: usize, x: usize| {
+                let phase = y % down.stride * across.stride + x % across.stride;
+                (phase * rows + y / down.stride) * pitch + x / across.stride
             };
-            let taps = (0..down.size * across.size).map(tap).collect();
-            let last = (geometry.output[1] - 1) * down.stride * padded.1
-                + (geometry.output[2] - 1) * across.stride;
+            let tap = |tap| {
+                place(
+                    tap / across.size * down.dilation,
+                    tap % across.size * across.dilation,
+                )
+            };
+            let firsts = (0..down.stride.min(height))
+                .flat_map(|y| (0..across.stride.min(width)).map(move |x| (y, x)));
+            let phases = firsts.map(|(y, x)| Phase {
+                from: y as isize * geometry.strides[1] + x as isize * geometry.strides[2],
+                to: place(y + down.padding, x + across.padding),
+                size: (
+                    (height - y).div_ceil(down.stride),
+                    (width - x).div_ceil(across.stride),
+                ),
+            });
             Self {
                 cpu: cpu.clone(),
+                activation,
+                plane: (rows, pitch),
+                phases: phases.collect(),
+                taps: (0..down.size * across.size).map(tap).collect(),
+                starts: (geometry.output[1] - 1) * pitch + geometry.output[2],
                 geometry,
-                padded,
-                taps,
-                starts: last + 1,
             }
         })
     }
@@ -101,7 +134,11 @@ impl Kernel for Depthwise {
     unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
         let (firsts, inputs) = (operands(launch)?, &launch.request().inputs);
         let (level, geometry, taps) = (self.cpu.level, &self.geometry, self.taps.len());
-        let ([_, down, across], (rows, pitch)) = (geometry.windows, self.padded);
+        let ([_, down, across], (rows, pitch)) = (geometry.windows, self.plane);
+        let padded = down.stride * across.stride * rows * pitch + SLACK;
+        let [row_step, step] = [1, 2].map(|axis| {
+            geometry.strides[axis].wrapping_mul(geometry.windows[axis].stride as isize)
+        });
         let (shape, strides) = (inputs[0].layout.shape(), inputs[0].layout.strides());
         let (filters, size) = (
             inputs[1].layout.shape()[0],
@@ -112,24 +149,25 @@ impl Kernel for Depthwise {
         self.cpu
             .threads
             .run(shape[0] * filters, cycles, &|items| unsafe {
-                let channel = Scratch::new(DType::F32, rows * pitch + SLACK)?;
+                let channel = Scratch::new(DType::F32, padded)?;
                 let sums = Scratch::new(DType::F32, self.starts + SLACK)?;
                 let (channel, sums) = (channel.ptr, sums.ptr);
-                clear(level, channel.pitched(0), (1, rows * pitch + SLACK));
+                clear(level, channel.pitched(0), (1, padded));
                 for item in items {
                     let (image, filter) = (item / filters, item % filters);
                     let source = image as isize * strides[0]
                         + (filter / (filters / shape[1])) as isize * strides[1];
-                    let source = firsts[0]
-                        .offset(source)
-                        .strided(geometry.strides[1], geometry.strides[2]);
-                    let inside = channel.pitched(pitch).at(down.padding, across.padding);
-                    transfer(
-                        level,
-                        inside,
-                        source,
-                        (geometry.input[1], geometry.input[2]),
-                    );
+                    for phase in &self.phases {
+                        let from = firsts[0]
+                            .offset(source + phase.from)
+                            .strided(row_step, step);
+                        transfer(
+                            level,
+                            channel.skip(phase.to).pitched(pitch),
+                            from,
+                            phase.size,
+                        );
+                    }
 
                     let floats = |first: Ptr, len| {
                         Staged::load(level, first.pitched(0), DType::F32, (1, len))
@@ -144,12 +182,13 @@ impl Kernel for Depthwise {
                         None => 0.0,
                     };
                     with_level!(level, simd => self.correlate(simd, channel, weights, bias, sums));
-
-                    let kept = sums.strided((down.stride * pitch) as isize, across.stride as isize);
+                    if let Some(activation) = self.activation {
+                        activate(level, activation, sums, self.starts);
+                    }
                     let out = firsts[inputs.len()]
                         .skip(item * size.0 * size.1)
                         .pitched(size.1);
-                    transfer(level, out, kept, size);
+                    transfer(level, out, sums.pitched(pitch), size);
                 }
                 Ok(())
             })

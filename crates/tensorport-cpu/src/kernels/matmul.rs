@@ -99,6 +99,7 @@ impl Kernel for MatMul {
                     &request.outputs[0].layout,
                 ),
                 bias: self.bias.map(term),
+                shortcut: None,
                 activation: self.activation,
                 residual: self.residual.map(term),
             }

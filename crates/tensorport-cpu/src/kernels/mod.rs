@@ -13,6 +13,7 @@ mod depthwise;
 mod dequantize;
 mod experts;
 mod gather_scatter;
+mod im2col;
 mod integer_linear;
 mod map;
 mod matmul;
@@ -51,6 +52,10 @@ pub fn prepare(cpu: Cpu, request: &Request) -> Result<Offer> {
         | Op::GatedLinear { .. }
         | Op::ExpertLinear { format: Some(_) }
         | Op::Linear {
+            activation: Some(_),
+            ..
+        }
+        | Op::Conv {
             activation: Some(_),
             ..
         } if is_f64 => Offer::decline("its kernel computes in f32"),
@@ -119,13 +124,21 @@ pub fn prepare(cpu: Cpu, request: &Request) -> Result<Offer> {
         Op::Conv {
             ref windows,
             groups,
-            residual: false,
-            activation: None,
-            ..
-        } => match depthwise::Depthwise::new(&cpu, request, windows) {
-            Some(depthwise) => Offer::kernel(depthwise),
-            None => Offer::kernel(conv::Conv::new(cpu, request, windows, groups)?),
-        },
+            bias,
+            residual,
+            activation,
+        } => {
+            let epilogue = conv::Epilogue {
+                bias,
+                residual,
+                activation,
+            };
+            match depthwise::Depthwise::new(&cpu, request, windows, activation) {
+                Some(_) if residual => Offer::decline("a depthwise kernel adds no residual"),
+                Some(depthwise) => Offer::kernel(depthwise),
+                None => conv::Conv::offer(cpu, request, windows, groups, epilogue)?,
+            }
+        }
         Op::Pool { op, ref windows } => Offer::kernel(pool::Pool::new(cpu, request, op, windows)),
         Op::ArgReduce { largest } => {
             Offer::kernel(arg_reduce::ArgReduce::new(cpu, request, largest))

@@ -330,6 +330,22 @@ fn windows() {
             input.conv2d(&weight, Some(&x.next(&[filters])?), &options)
         });
     }
+    let with_epilogues = [[20, 9, 3, 1], [20, 9, 1, 2], [150, 1, 1, 2], [6, 9, 3, 6]];
+    for [channels, side, size, groups] in with_epilogues {
+        let name = format!("a residual block of {channels} channels of {side}², window {size}");
+        check(&name, &[DType::F32], |x| {
+            let options = ConvOptions::new().padding(size / 2).groups(groups);
+            let weight = x.next(&[channels, channels / groups, size, size])?;
+            let bias = x.next(&[channels])?;
+            let block = compile(move |x| {
+                let hidden = x[0].conv2d(&weight, Some(&bias), &options)?.silu()?;
+                Ok(vec![
+                    hidden.conv2d(&weight, None, &options)?.add(&x[0])?.relu()?,
+                ])
+            });
+            Ok(block.call([x.next(&[2, channels, side, side])?])?.remove(0))
+        });
+    }
     for size in [3, 17] {
         let options = PoolOptions::new(size).stride(2).padding(1).ceil_mode(true);
         check("max pool", FLOATS, |x| {
