@@ -128,12 +128,16 @@ fn per_feature(graph: &mut Rewriter<'_>, term: Term, x: ValueId) -> Option<Value
 fn averaged(graph: &Rewriter<'_>, mean: &Product) -> Option<ValueId> {
     let (sum, divisor) = match mean.factors[..] {
         [(sum, 1.0)] => (sum, None),
-        [(sum, 1.0), (size, -1.0)] | [(size, -1.0), (sum, 1.0)] => (sum, Some(size_of(graph, size)?)),
+        [(sum, 1.0), (size, -1.0)] | [(size, -1.0), (sum, 1.0)] => {
+            (sum, Some(size_of(graph, size)?))
+        }
         _ => return None,
     };
     let x = reduced(graph, sum, ReduceOp::Sum)?;
     let count = graph.dims(x).last()?;
-    let rest = divisor.map_or(Some(count.clone()), |it| count.exact_div(it))?.fixed()?;
+    let rest = divisor
+        .map_or(Some(count.clone()), |it| count.exact_div(it))?
+        .fixed()?;
     is_close(mean.coefficient * rest as f64, 1.0, DType::F32).then_some(x)
 }
 

@@ -37,6 +37,11 @@ fn norms_are_found() {
         let normal = x[0].mul(spread(&x[0])?.sqrt()?.reciprocal()?)?;
         constant(&x[0], 1, &[8])?.mul(normal)
     });
+    becomes(&["norm"], TOKENS, |x| {
+        let x = x[0].t()?;
+        let count = Tensor::from_dim(&x.dim(-1)?, x.dtype(), x.device())?;
+        x.div(x.square()?.sum_keepdim(-1)?.div(count)?.add(0.1)?.sqrt()?)
+    });
     becomes(&["softmax"], &["b,s,t,f32"], |x| {
         let powers = x[0].sub(x[0].max_keepdim(-1)?)?.exp()?;
         powers.div(powers.sum_keepdim(-1)?)
