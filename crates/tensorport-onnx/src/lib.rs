@@ -6,6 +6,7 @@ mod error;
 #[doc(hidden)]
 pub mod file;
 
+mod qdq;
 mod value;
 
 mod node;

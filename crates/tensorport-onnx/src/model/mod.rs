@@ -12,6 +12,7 @@ pub use port::Port;
 use crate::error::{Error, Result};
 use crate::file::Document;
 use crate::program::{Block, Mode, Observer, build};
+use crate::qdq;
 use crate::segment::Settings;
 use crate::value::{Operand, Value};
 use overrides::Overrides;
@@ -52,8 +53,11 @@ impl Options {
     pub fn load(&self, document: Document, device: &Device) -> Result<Model> {
         document.expect_supported(|node| self.supports(node))?;
         let Document {
-            graph, metadata, ..
+            mut graph,
+            metadata,
+            ..
         } = document;
+        qdq::fuse(&mut graph, &|node| self.replaces(node));
         let inputs = graph.inputs.iter().chain(&graph.overridable);
         let inputs = Vec::from_iter(inputs.cloned().map(Port));
         // Axes with no name share a symbol for as long as they have one size.

@@ -45,8 +45,11 @@ impl Options {
     /// Whether the node's op is built in or has been added.
     #[doc(hidden)]
     pub fn supports(&self, node: &file::Node) -> bool {
-        ops::find(&node.domain, &node.op_type, node.opset).is_some()
-            || (self.custom).contains_key(&(node.domain.clone(), node.op_type.clone()))
+        ops::find(&node.domain, &node.op_type, node.opset).is_some() || self.replaces(node)
+    }
+
+    pub(super) fn replaces(&self, node: &file::Node) -> bool {
+        (self.custom).contains_key(&(node.domain.clone(), node.op_type.clone()))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod attribute;
 mod definition;
+mod strict;
 
 pub use attribute::FromAttribute;
 pub(crate) use definition::{Definition, Input, load};

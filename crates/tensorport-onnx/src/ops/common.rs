@@ -59,6 +59,11 @@ pub(super) fn positions(node: &Node, size: &Dim, later: usize) -> Result<Tensor>
     Tensor::arange_symbolic(size, DType::I64, node.device())?.reshape_symbolic(&dims)
 }
 
+/// `x`, plus an optional term such as a bias.
+pub(super) fn plus(x: Tensor, term: Option<Tensor>) -> Result<Tensor> {
+    term.iter().try_fold(x, |x, term| x.add(term))
+}
+
 pub(super) fn product(dims: &[Dim]) -> Dim {
     dims.iter().product()
 }

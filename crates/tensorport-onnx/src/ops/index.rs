@@ -37,7 +37,7 @@ fn data_and_axis(node: &Node, default: i64) -> Result<(Tensor, usize)> {
     Ok((data, axis))
 }
 
-fn gather(node: &Node) -> Result<Tensor> {
+pub(super) fn gather(node: &Node) -> Result<Tensor> {
     let (data, axis) = data_and_axis(node, 0)?;
     let Some(index) = node.scalar(1) else {
         return data.index_select(axis, &from_start(&node.tensor(1)?, &data.dim(axis)?)?);

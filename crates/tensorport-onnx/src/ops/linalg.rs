@@ -27,23 +27,27 @@ pub(super) const OPS: &[Op] = &[
     one("Trilu", trilu),
 ];
 
+/// A matrix, transposed if the attribute says so.
+pub(super) fn oriented(node: &Node, matrix: &Tensor, attribute: &str) -> Result<Tensor> {
+    match node.attribute_or(attribute, false)? {
+        true => matrix.t(),
+        false => Ok(matrix.clone()),
+    }
+}
+
+pub(super) fn scaled(x: &Tensor, factor: f64) -> Result<Tensor> {
+    match factor {
+        1.0 => Ok(x.clone()),
+        _ => in_floats(x, |x| x.mul(factor)),
+    }
+}
+
 pub(super) fn gemm(node: &Node, a: &Tensor, b: &Tensor, c: Option<&Tensor>) -> Result<Tensor> {
-    let oriented = |x: &Tensor, name| {
-        if node.attribute_or(name, false)? {
-            x.t()
-        } else {
-            Ok(x.clone())
-        }
-    };
-    let (a, b) = (oriented(a, "transA")?, oriented(b, "transB")?);
+    let (a, b) = (oriented(node, a, "transA")?, oriented(node, b, "transB")?);
     let (alpha, beta) = (
         node.attribute_or("alpha", 1f64)?,
         node.attribute_or("beta", 1f64)?,
     );
-    let scaled = |x: &Tensor, factor: f64| match factor {
-        1.0 => Ok(x.clone()),
-        _ => in_floats(x, |x| x.mul(factor)),
-    };
     let c = c
         .filter(|_| beta != 0.0)
         .map(|c| scaled(c, beta))

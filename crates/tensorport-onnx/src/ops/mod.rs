@@ -11,12 +11,14 @@ mod index;
 mod linalg;
 mod linear_attention;
 mod loss;
+mod microsoft;
 mod ml;
 mod ngram;
 mod norm;
 mod pack;
 mod pad;
 mod pool;
+mod quantized;
 mod random;
 mod recurrent;
 mod reduce;
@@ -30,7 +32,7 @@ mod slice;
 pub(crate) mod view;
 mod window;
 
-use crate::op::Op;
+use crate::{op::Op, qdq};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
@@ -46,11 +48,13 @@ const FAMILIES: &[(&str, &[Op])] = &[
     ("", linalg::OPS),
     ("", linear_attention::OPS),
     ("", loss::OPS),
+    ("", &[microsoft::SIMPLIFIED_LAYER_NORM]),
     ("", ngram::OPS),
     ("", norm::OPS),
     ("", pack::OPS),
     ("", pad::OPS),
     ("", pool::OPS),
+    ("", quantized::OPS),
     ("", random::OPS),
     ("", recurrent::OPS),
     ("", reduce::OPS),
@@ -63,6 +67,9 @@ const FAMILIES: &[(&str, &[Op])] = &[
     ("", slice::OPS),
     ("", view::OPS),
     ("ai.onnx.ml", ml::OPS),
+    ("com.microsoft", microsoft::OPS),
+    ("com.microsoft", quantized::MICROSOFT_OPS),
+    (qdq::DOMAIN, quantized::QDQ_OPS),
 ];
 
 fn all() -> impl Iterator<Item = (&'static str, &'static Op)> {
@@ -83,5 +90,6 @@ pub(crate) fn find(domain: &str, name: &str, opset: i64) -> Option<&'static Op> 
 /// The domain and the name of each built-in op, in order. ONNX's own domain is `ai.onnx`.
 pub fn supported_ops() -> impl Iterator<Item = (&'static str, &'static str)> {
     let named = |domain: &'static str| if domain.is_empty() { "ai.onnx" } else { domain };
-    BTreeSet::from_iter(all().map(|(domain, op)| (named(domain), op.name))).into_iter()
+    let in_files = all().filter(|line| line.0 != qdq::DOMAIN);
+    BTreeSet::from_iter(in_files.map(|(domain, op)| (named(domain), op.name))).into_iter()
 }
