@@ -93,6 +93,13 @@ impl From<tensorport_gguf::Error> for Error {
     }
 }
 
+#[cfg(feature = "text")]
+impl From<tensorport_onnx::Error> for Error {
+    fn from(error: tensorport_onnx::Error) -> Self {
+        tensorport_runtime::Error::from(error).into()
+    }
+}
+
 impl From<tensorport_runtime::Error> for Error {
     fn from(error: tensorport_runtime::Error) -> Self {
         match error {

@@ -1,6 +1,7 @@
 //! A model's first module, which tokenizes texts and gives their first embeddings.
 
 use super::embedding_bag::EmbeddingBag;
+use super::onnx::OnnxEncoder;
 use crate::{Bert, Error, ModelFiles, Result, Tokenizer};
 
 pub(super) struct Input {
@@ -22,12 +23,17 @@ pub(super) enum Encoder {
     /// A state for each token. `shown_layers` counts the hidden states that later modules may
     /// read, if the config asks for them.
     Transformer {
-        bert: Box<Bert>,
+        network: Network,
         positions: usize,
         shown_layers: Option<usize>,
     },
     /// One vector for each text.
     Static(EmbeddingBag),
+}
+
+pub(super) enum Network {
+    Bert(Box<Bert>),
+    Onnx(Box<OnnxEncoder>),
 }
 
 impl Input {

@@ -5,6 +5,7 @@ mod embedding_bag;
 mod head;
 mod input;
 mod modules;
+mod onnx;
 mod pooling;
 mod route;
 mod routes;
@@ -63,7 +64,8 @@ pub struct Embeddings {
 }
 
 impl Embedder {
-    /// Loads a dense model of sentence-transformers, such as all-MiniLM-L6-v2, or a plain BERT.
+    /// Loads a dense model of sentence-transformers, such as all-MiniLM-L6-v2, a plain BERT, or any
+    /// text encoder that has an ONNX file.
     pub fn load(
         files: &ModelFiles<'_>,
         precision: impl Into<Precision>,

@@ -2,7 +2,7 @@
 
 use super::batch::Batch;
 use super::head::Head;
-use super::input::{Encoder, Input};
+use super::input::{Encoder, Input, Network};
 use crate::Result;
 use crate::layers::{exactly, read_finite};
 use std::cmp::Reverse;
@@ -16,6 +16,10 @@ const BATCH_TOKENS: usize = 8192;
 const LENGTH_STEP: usize = 8;
 /// Longer texts take the kernels of shorter ones.
 const LONGEST_PRECOMPILED: usize = 512;
+
+const IDS: &str = "batch,seq,i32";
+const LENGTHS: &str = "batch,i32";
+const PROMPT: &str = "1,i32";
 
 fn batch_size(longest: usize) -> usize {
     (BATCH_TOKENS / longest.max(1)).clamp(1, BATCH_TEXTS)
@@ -35,25 +39,18 @@ impl Route {
         let network = compile(move |tensors| {
             let pooled = match &first.encoder {
                 Encoder::Static(_) => exactly::<1>(tensors).map(|[means]| means)?,
-                Encoder::Transformer { bert, .. } => {
-                    let [ids, lengths, prompt_length] = exactly(tensors)?;
-                    let hidden_states = bert.hidden_states(&ids, &lengths)?;
-                    let last = hidden_states[hidden_states.len() - 1].to_dtype(DType::F32)?;
-                    let batch = Batch {
-                        ids,
-                        lengths,
-                        prompt_length,
-                        hidden_states,
-                        word_weight_sums: None,
-                    };
-                    head.pool(last, batch)?
-                }
+                Encoder::Transformer { network, .. } => pool(network, &head, tensors)?,
             };
             Ok(vec![head.finish(pooled)?])
         });
+        let states = format!("batch,seq,{},f32", input.width);
         let facts: &[&str] = match input.encoder {
             Encoder::Static(_) => &["batch,width,f32"],
-            Encoder::Transformer { .. } => &["batch,seq,i32", "batch,i32", "1,i32"],
+            Encoder::Transformer { ref network, .. } => match network {
+                Network::Bert(_) => &[IDS, LENGTHS, PROMPT],
+                Network::Onnx(onnx) if onnx.is_pooled => &[IDS, LENGTHS, PROMPT, "batch,width,f32"],
+                Network::Onnx(_) => &[IDS, LENGTHS, PROMPT, &states],
+            },
         };
         let route = Self {
             input,
@@ -67,7 +64,12 @@ impl Route {
 
     /// Loads a GPU's kernels for small, middling and full batches of every length.
     fn precompile(&self) -> runtime::Result<()> {
-        let Encoder::Transformer { positions, .. } = self.input.encoder else {
+        let Encoder::Transformer {
+            positions,
+            network: Network::Bert(_),
+            ..
+        } = self.input.encoder
+        else {
             return Ok(());
         };
         if self.device.info().synchronous {
@@ -123,10 +125,12 @@ impl Route {
     }
 
     /// The network's inputs.
-    fn tensors(&self, rows: &[&[u32]], prompt_length: usize) -> runtime::Result<Vec<Tensor>> {
-        let positions = match &self.input.encoder {
+    fn tensors(&self, rows: &[&[u32]], prompt_length: usize) -> Result<Vec<Tensor>> {
+        let (network, positions) = match &self.input.encoder {
             Encoder::Static(bag) => return Ok(vec![bag.means(rows)?]),
-            Encoder::Transformer { positions, .. } => *positions,
+            Encoder::Transformer {
+                network, positions, ..
+            } => (network, *positions),
         };
         let longest = rows.iter().map(|row| row.len()).fold(1, usize::max);
         let padded = longest.next_multiple_of(LENGTH_STEP).min(positions);
@@ -134,10 +138,34 @@ impl Route {
             .iter()
             .flat_map(|row| (0..padded).map(|index| row.get(index).map_or(0, |&id| id as i32)));
         let lengths = rows.iter().map(|row| row.len() as i32);
-        Ok(vec![
+        let mut tensors = vec![
             Tensor::from_slice(&Vec::from_iter(ids), [rows.len(), padded], &self.device)?,
             Tensor::from_slice(&Vec::from_iter(lengths), [rows.len()], &self.device)?,
             Tensor::from_slice(&[prompt_length as i32], [1], &self.device)?,
-        ])
+        ];
+        // It runs first and by itself, since one trace may not hold all of it.
+        if let Network::Onnx(onnx) = network {
+            tensors.push(onnx.run(rows, padded)?.to_dtype(DType::F32)?);
+        }
+        Ok(tensors)
     }
+}
+
+/// A vector for each text, from the tensors that [`Route::tensors`] gives.
+fn pool(network: &Network, head: &Head, mut tensors: Vec<Tensor>) -> runtime::Result<Tensor> {
+    let hidden_states = match network {
+        Network::Bert(bert) => bert.hidden_states(&tensors[0], &tensors[1])?,
+        Network::Onnx(onnx) if onnx.is_pooled => return Ok(tensors.remove(3)),
+        Network::Onnx(_) => tensors.split_off(3),
+    };
+    let [ids, lengths, prompt_length] = exactly(tensors)?;
+    let last = hidden_states[hidden_states.len() - 1].to_dtype(DType::F32)?;
+    let batch = Batch {
+        ids,
+        lengths,
+        prompt_length,
+        hidden_states,
+        word_weight_sums: None,
+    };
+    head.pool(last, batch)
 }

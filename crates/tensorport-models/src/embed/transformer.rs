@@ -1,6 +1,7 @@
-//! The Transformer module: a BERT, its tokenizer, and `sentence_bert_config.json`.
+//! The Transformer module: a BERT or an ONNX file, its tokenizer, and `sentence_bert_config.json`.
 
-use super::input::{Encoder, Input, Limits, expect_rows};
+use super::input::{Encoder, Input, Limits, Network, expect_rows};
+use super::onnx::{self, OnnxEncoder};
 use super::settings::{MULTI_VECTOR, RERANKER, SPARSE, not_dense};
 use crate::files::Config;
 use crate::{Bert, BertConfig, Error, ModelFiles, Precision, Result, Tokenizer, Weights};
@@ -29,8 +30,13 @@ const NEUTRAL_ARGUMENTS: [&str; 7] = [
     "use_fast",
 ];
 
+/// The limit of an ONNX model whose files state none.
+const USUAL_POSITIONS: usize = 512;
+
 #[derive(Default)]
 pub(super) struct Transformer {
+    /// Whether no modules follow it.
+    is_alone: bool,
     limits: Limits,
     lowercase: bool,
     output_hidden_states: Option<bool>,
@@ -52,17 +58,8 @@ impl Transformer {
 
     /// The settings of a model with no `modules.json`, if it is an encoder of plain text.
     pub(super) fn plain(files: &ModelFiles<'_>) -> Result<Self> {
-        let json = files.model_config()?;
-        for name in json.one_or_many::<String>("architectures")? {
-            let kind = match name.as_str() {
-                name if name.contains("ColBERT") => MULTI_VECTOR,
-                name if !name.ends_with("ForSequenceClassification") => continue,
-                _ if json.value("id2label.0").is_some() && json.value("id2label.1").is_none() => {
-                    RERANKER
-                }
-                _ => "a classifier or a reranker (cross-encoder), which scores labels",
-            };
-            return Err(json.error("architectures", not_dense(&name, kind)));
+        if let Some(json) = files.config("config.json")? {
+            expect_encoder(&json)?;
         }
         let reason = "sentence-transformers would put each text through this chat template, \
                       which is not supported";
@@ -75,7 +72,10 @@ impl Transformer {
                 return Err(json.error("chat_template", format!("is set: {reason}")));
             }
         }
-        Ok(Self::default())
+        Ok(Self {
+            is_alone: true,
+            ..Self::default()
+        })
     }
 
     fn from_json(json: &Config) -> Result<Self> {
@@ -110,6 +110,7 @@ impl Transformer {
             key.map(|key| json.size(key)).transpose()
         };
         Ok(Self {
+            is_alone: false,
             limits: Limits {
                 text: limit(&[&format!("{tokenizer}.model_max_length"), "max_seq_length"])?,
                 query: limit(&["query_length"])?,
@@ -126,45 +127,91 @@ impl Transformer {
         precision: Precision,
         device: &Device,
     ) -> Result<Input> {
-        let json = files.model_config()?;
-        json.require::<String>("model_type")?;
-        let config = BertConfig::from_json(&json)?;
+        let bert = bert_config(files);
+        if (bert.is_err() || !files.has_safetensors()?)
+            && let Some(file) = files.find_onnx()?
+        {
+            let json = files.config("config.json")?;
+            let positions = json.as_ref().map(onnx::positions).transpose()?.flatten();
+            let tokenizer = self.tokenizer(files)?;
+            let positions = positions.or(tokenizer.model_max_length());
+            let positions = positions.unwrap_or(USUAL_POSITIONS);
+            let limits = self.limits(&tokenizer, positions)?;
+            let encoder = OnnxEncoder::load(&file, self.is_alone, precision, device)?;
+            return Ok(Input {
+                tokenizer,
+                limits,
+                width: encoder.width,
+                encoder: Encoder::Transformer {
+                    network: Network::Onnx(encoder.into()),
+                    positions,
+                    shown_layers: None,
+                },
+            });
+        }
+
+        let (json, config) = bert?;
         let shows_layers = self
             .output_hidden_states
             .or(json.get("output_hidden_states")?);
-
-        let tokenizer = Tokenizer::load_with(files, self.lowercase)?;
+        let tokenizer = self.tokenizer(files)?;
         expect_rows(config.vocabulary, &tokenizer, files, "config.json")?;
+        let limits = self.limits(&tokenizer, config.positions)?;
+        let bert = Bert::new(&config, &Weights::open(files, precision, device)?)?;
+        Ok(Input {
+            tokenizer,
+            limits,
+            width: config.width,
+            encoder: Encoder::Transformer {
+                network: Network::Bert(bert.into()),
+                positions: config.positions,
+                shown_layers: (shows_layers == Some(true)).then_some(config.layers + 1),
+            },
+        })
+    }
+
+    fn tokenizer(&self, files: &ModelFiles<'_>) -> Result<Tokenizer> {
+        let tokenizer = Tokenizer::load_with(files, self.lowercase)?;
         expect_plain_batches(&tokenizer, files)?;
-        let text = self
-            .limits
-            .text
-            .or(tokenizer.model_max_length())
-            .or(Some(config.positions));
+        Ok(tokenizer)
+    }
+
+    fn limits(&self, tokenizer: &Tokenizer, positions: usize) -> Result<Limits> {
+        let text = (self.limits.text.or(tokenizer.model_max_length())).or(Some(positions));
         let [text, query, document] = [text, self.limits.query, self.limits.document]
-            .map(|limit| Some(limit?.min(config.positions)));
+            .map(|limit| Some(limit?.min(positions)));
         for limit in [text, query, document].into_iter().flatten() {
             // It fails if the special tokens leave no room for a text.
             tokenizer.encode_truncated("", limit)?;
         }
-
-        let encoder = Encoder::Transformer {
-            bert: Bert::new(&config, &Weights::open(files, precision, device)?)?.into(),
-            positions: config.positions,
-            shown_layers: (shows_layers == Some(true)).then_some(config.layers + 1),
-        };
-        let limits = Limits {
+        Ok(Limits {
             text,
             query,
             document,
-        };
-        Ok(Input {
-            tokenizer,
-            limits,
-            encoder,
-            width: config.width,
         })
     }
+}
+
+fn bert_config(files: &ModelFiles<'_>) -> Result<(Config, BertConfig)> {
+    let json = files.model_config()?;
+    json.require::<String>("model_type")?;
+    let config = BertConfig::from_json(&json)?;
+    Ok((json, config))
+}
+
+fn expect_encoder(json: &Config) -> Result<()> {
+    for name in json.one_or_many::<String>("architectures")? {
+        let kind = match name.as_str() {
+            name if name.contains("ColBERT") => MULTI_VECTOR,
+            name if !name.ends_with("ForSequenceClassification") => continue,
+            _ if json.value("id2label.0").is_some() && json.value("id2label.1").is_none() => {
+                RERANKER
+            }
+            _ => "a classifier or a reranker (cross-encoder), which scores labels",
+        };
+        return Err(json.error("architectures", not_dense(&name, kind)));
+    }
+    Ok(())
 }
 
 /// Refuses a module that gives anything but the last layer's states for a plain text.

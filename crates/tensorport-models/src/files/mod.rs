@@ -7,6 +7,8 @@ mod gguf;
 #[cfg(feature = "download")]
 mod hub;
 mod matrix;
+#[cfg(feature = "text")]
+mod onnx;
 mod opened;
 mod precision;
 mod text;

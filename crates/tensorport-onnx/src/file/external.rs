@@ -1,11 +1,34 @@
 //! Finding a tensor's external data, which may not leave the model's folder.
 
 use super::initializer::Data;
-use super::proto::TensorProto;
-use super::source::{Checked, expect_no_pointer};
+use super::proto::{GraphProto, ModelProto, TensorProto};
+use super::source::{Checked, Source, expect_no_pointer};
+use crate::error::{Error, Result};
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 use tensorport_runtime::file::DataFile;
+
+/// The files that a model names for its external data, which need not be there yet.
+pub fn external_files(model: &Path) -> Result<BTreeSet<String>> {
+    let proto = Source::open(model).and_then(|source| source.decode::<ModelProto>("model"));
+    let proto = proto.map_err(|reason| Error::file(model, reason))?;
+    let (mut graphs, mut tensors) = (Vec::<&GraphProto>::from_iter(&proto.graph), Vec::new());
+    while let Some(graph) = graphs.pop() {
+        tensors.extend(&graph.initializer);
+        for attribute in graph.node.iter().flat_map(|node| &node.attribute) {
+            tensors.extend(attribute.t.as_deref());
+            graphs.extend(attribute.g.as_deref());
+        }
+    }
+    let locations = tensors.iter().filter_map(|it| entry(it, "location"));
+    Ok(locations.map(String::from).collect())
+}
+
+fn entry<'a>(tensor: &'a TensorProto, key: &str) -> Option<&'a str> {
+    let found = tensor.external_data.iter().find(|entry| entry.key == key);
+    found.map(|entry| entry.value.as_str())
+}
 
 /// The folder of a model, and the places to which links in it may lead.
 pub struct Folder {
@@ -30,18 +53,14 @@ impl Folder {
 
     /// Where the `len` bytes of `tensor` lie.
     pub fn locate(&self, tensor: &TensorProto, len: usize) -> Checked<Data> {
-        let entry = |key: &str| {
-            let found = tensor.external_data.iter().find(|entry| entry.key == key);
-            found.map(|entry| entry.value.as_str())
-        };
         let number = |key: &str| {
             let parse = |text: &str| {
                 let number = text.parse::<u64>();
                 number.map_err(|_| format!("the {key} of its external data is `{text}`"))
             };
-            entry(key).map(parse).transpose()
+            entry(tensor, key).map(parse).transpose()
         };
-        let location = entry("location").ok_or("its external data has no location")?;
+        let location = entry(tensor, "location").ok_or("its external data has no location")?;
         // A length of 0 stands for none in ONNX's own loader.
         if let Some(length) =
             number("length")?.filter(|&length| length != 0 && length != len as u64)

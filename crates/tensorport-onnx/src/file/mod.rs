@@ -23,6 +23,7 @@ mod stored;
 mod document;
 
 pub use document::{Document, NEWEST_OPSET};
+pub use external::external_files;
 pub use graph::{Attribute, Graph, Node, Port, ValueId};
 pub use initializer::Initializer;
 pub use stored::Stored;

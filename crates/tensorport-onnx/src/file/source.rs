@@ -61,7 +61,7 @@ impl Source {
             let starts_well = self.bytes.first() == Some(&8);
             if error.ends_with("recursion limit reached") && starts_well {
                 too_deep()
-            } else if error.ends_with("buffer underflow") && starts_well {
+            } else if starts_well && (error.ends_with("underflow") || error.ends_with("varint")) {
                 let size = self.size();
                 format!("the file is truncated or damaged: a field runs past its {size} bytes")
             } else {
