@@ -1,3 +1,7 @@
 //! The importer through its API, on models that the tests build and on ONNX's own cases.
 
+mod bad_files;
+mod external_data;
+mod functions;
 mod node_cases;
+mod text;
