@@ -11,10 +11,12 @@ mod input;
 mod inspect;
 mod language;
 mod lines;
+mod onnx;
 mod options;
 mod output;
 mod perplexity;
 mod quantize;
+mod run;
 mod source;
 
 use clap::{Parser, Subcommand};
@@ -44,6 +46,8 @@ enum Command {
     Chat(chat::Args),
     /// Name what an image shows
     Classify(classify::Args),
+    /// Run an ONNX model on inputs from files
+    Run(run::Args),
     /// Turn a language model's checkpoint into a quantised GGUF file
     Quantize(quantize::Args),
     /// Measure how well a language model predicts a text
@@ -75,6 +79,7 @@ fn main() -> ExitCode {
         Command::Generate(args) => generate::run(args, json),
         Command::Chat(args) => chat::run(args, json),
         Command::Classify(args) => classify::run(args, json),
+        Command::Run(args) => run::run(args, json),
         Command::Quantize(args) => quantize::run(args, json),
         Command::Perplexity(args) => perplexity::run(args, json),
         Command::Inspect(args) => inspect::run(args, json),

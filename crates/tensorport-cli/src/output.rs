@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::fmt::{self, Display};
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::path::Path;
 
 /// Whoever read the results has stopped, as `head` does. The command ends quietly.
 #[derive(Debug)]
@@ -55,9 +56,13 @@ pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
     print_line(serde_json::to_string(value)?)
 }
 
-/// Tells the user something that is not the result.
+pub fn cannot_write(output: &Path) -> String {
+    format!("cannot write {}", output.display())
+}
+
+/// Tells the user something that is not the result. It may quote a file, such as a node's name.
 pub fn note(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{text}");
+    let _ = writeln!(io::stderr(), "{}", escape_controls(&text.to_string()));
 }
 
 /// Shows the libraries' warnings, such as that an op fell back to the host.

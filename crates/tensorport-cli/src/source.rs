@@ -51,6 +51,12 @@ fn open(model: &Path) -> Result<ModelFiles<'static>> {
     {
         return Ok(ModelFiles::gguf(model));
     }
+    if model.extension().is_some_and(|it| it == "onnx") {
+        bail!(
+            "{} names an ONNX file. `run` takes one, and `embed` takes its folder",
+            model.display()
+        );
+    }
     if model.exists() {
         // Other programs keep GGUF under names of their own, such as a hash.
         if let Err(Error::File {

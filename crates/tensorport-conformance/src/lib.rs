@@ -49,5 +49,5 @@ mod value;
 pub use harness::{assert_conforms, open_or_skip};
 pub use report::{Failure, OpReport, Report, Route};
 pub use sample::Sample;
-pub use suite::Suite;
+pub use suite::{Suite, matches};
 pub use tensorport_core::DeviceOptions;

@@ -293,7 +293,9 @@ pub(crate) fn list_variable(name: &str) -> Vec<String> {
         .collect()
 }
 
-fn matches(pattern: &str, name: &str) -> bool {
+/// Whether `name` fits `pattern`, in which `*` stands for anything.
+#[doc(hidden)]
+pub fn matches(pattern: &str, name: &str) -> bool {
     let Some((prefix, rest)) = pattern.split_once('*') else {
         return pattern == name;
     };

@@ -2,15 +2,18 @@
 
 mod lengths;
 mod model;
+mod onnx;
 mod rows;
 mod work;
 
+use crate::onnx::{has_extension, with_file};
 use crate::options::{DeviceOption, float};
 use crate::output::{note, print_json, print_line};
 use crate::source::HubOptions;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use model::ModelRows;
+use onnx::OnnxInputs;
 use rows::{Row, Setup};
 use serde::Serialize;
 use std::fmt;
@@ -60,6 +63,9 @@ pub struct Args {
     model: ModelRows,
 
     #[command(flatten)]
+    onnx: OnnxInputs,
+
+    #[command(flatten)]
     hub: HubOptions,
 }
 
@@ -78,6 +84,9 @@ struct Timing {
     /// In a row of new lengths, the median time once a length is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     known_us: Option<f64>,
+    /// The time to load an ONNX model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    load_us: Option<f64>,
     /// The first call, which traces the plan and compiles the kernels.
     first_us: f64,
     dtype: DType,
@@ -101,7 +110,9 @@ pub fn run(args: Args, json: bool) -> Result<()> {
         printed
     };
     let precision = args.dtype.map_or(Precision::Auto, Precision::from);
-    if let Some(llama) = args.model.load(&args.hub, precision, &device)? {
+    if let Some(model) = args.onnx_model()? {
+        add(measure_onnx(model, &device, &args)?)?;
+    } else if let Some(llama) = args.model.load(&args.hub, precision, &device)? {
         for row in args.model.rows() {
             let (name, dtype) = (row.to_string(), llama.spec().dtype);
             let work = row.prepare(&llama, !args.eager);
@@ -125,6 +136,19 @@ pub fn run(args: Args, json: bool) -> Result<()> {
 }
 
 impl Args {
+    /// The model, if its name or the options say that it is an ONNX one.
+    fn onnx_model(&self) -> Result<Option<&Path>> {
+        let model = self.model.path();
+        if self.onnx.is_empty() && !model.is_some_and(has_extension) {
+            return Ok(None);
+        }
+        ensure!(
+            !self.eager && self.dtype.is_none() && !self.model.has_rows(),
+            "--eager, --dtype, --prompt and --decode do not apply to an ONNX model"
+        );
+        Ok(Some(model.context("--input needs an ONNX --model")?))
+    }
+
     fn wanted(&self) -> Vec<Row> {
         let all = Row::value_variants().iter().copied();
         match self.rows.is_empty() {
@@ -179,6 +203,21 @@ fn measure_row(row: Row, data: Option<&Path>, device: &Device, args: &Args) -> R
         given,
     })?;
     measure(&row.to_string(), work, dtype, data, device, args)
+}
+
+fn measure_onnx(model: &Path, device: &Device, args: &Args) -> Result<Timing> {
+    let (model, name, load) = with_file(model, &args.hub, |path| {
+        let start = Instant::now();
+        let model = tensorport::onnx::Model::open(&path, device)?;
+        device.sync()?;
+        let name = path.file_stem().unwrap_or_default().display().to_string();
+        Ok((model, name, start.elapsed()))
+    })?;
+    let (work, dtype) = args.onnx.prepare(model)?;
+    Ok(Timing {
+        load_us: Some(load.as_secs_f64() * 1e6),
+        ..measure(&name, work, dtype, None, device, args)?
+    })
 }
 
 fn measure(
@@ -236,6 +275,7 @@ fn measure(
         median_us: per_call(batches[BATCHES / 2]),
         batches_us: batches.into_iter().map(per_call).collect(),
         known_us: known.map(per_call),
+        load_us: None,
         first_us: first.as_secs_f64() * 1e6,
         dtype,
         compiled: work.is_compiled(),

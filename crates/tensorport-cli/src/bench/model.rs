@@ -5,7 +5,7 @@ use crate::source::HubOptions;
 use anyhow::Result;
 use std::fmt;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use tensorport::Device;
 use tensorport_models::{Llama, LlamaConfig, Precision, Weights};
 
@@ -16,7 +16,7 @@ const DECODED: usize = 32;
 #[command(next_help_heading = "A language model's rows (by default, prompt-512 and decode-128)")]
 #[group(multiple = true, requires = "model", conflicts_with_all = ["rows", "data"])]
 pub struct ModelRows {
-    /// A GGUF file, a folder, or an id on the Hugging Face hub
+    /// A GGUF or ONNX file, a folder, or an id on the Hugging Face hub
     #[arg(long)]
     model: Option<PathBuf>,
 
@@ -36,6 +36,14 @@ pub enum ModelRow {
 }
 
 impl ModelRows {
+    pub fn path(&self) -> Option<&Path> {
+        self.model.as_deref()
+    }
+
+    pub fn has_rows(&self) -> bool {
+        !self.prompt.is_empty() || !self.decode.is_empty()
+    }
+
     /// The model, if one was named.
     pub fn load(
         &self,
@@ -56,7 +64,7 @@ impl ModelRows {
     pub fn rows(&self) -> Vec<ModelRow> {
         let prompt = |tokens| ModelRow::Prompt { tokens };
         let decode = |depth| ModelRow::Decode { depth };
-        if self.prompt.is_empty() && self.decode.is_empty() {
+        if !self.has_rows() {
             return vec![prompt(512), decode(128)];
         }
         let prompts = self.prompt.iter().map(|tokens| prompt(tokens.get()));

@@ -2,6 +2,7 @@
 
 use super::lengths;
 use anyhow::Result;
+use tensorport::onnx::{Model, Value};
 use tensorport::{Compiled, Profile, Tensor, compile};
 use tensorport_models::{Decoder, KvCache, Llama};
 
@@ -13,6 +14,7 @@ pub enum Work {
     Decoding(Box<Decoding>),
     /// A whole model, which `call` runs at the first of its lengths.
     Lengths(lengths::Model),
+    Onnx(Box<Model>, Vec<(String, Value)>),
 }
 
 /// Steps of a language model, each of which waits for its token as generating must.
@@ -44,13 +46,14 @@ impl Work {
             Self::Compiled(plan, inputs) => Ok(plan.call(inputs.iter().cloned())?.pop()),
             Self::Decoding(decoder) => decoder.step().map(Some),
             Self::Lengths(model) => model(lengths::FIRST).map(|()| None),
+            Self::Onnx(model, inputs) => Ok(model.run(borrowed(inputs)).map(|_| None)?),
         }
     }
 
     pub fn is_compiled(&self) -> bool {
         match self {
             Self::Eager(..) => false,
-            Self::Compiled(..) | Self::Lengths(..) => true,
+            Self::Compiled(..) | Self::Lengths(..) | Self::Onnx(..) => true,
             Self::Decoding(decoder) => decoder.compiled,
         }
     }
@@ -59,12 +62,21 @@ impl Work {
         Ok(match self {
             Self::Eager(..) | Self::Lengths(..) => None,
             Self::Compiled(plan, inputs) => Some(plan.profile(inputs.iter().cloned())?),
+            Self::Onnx(model, inputs) => {
+                let segments = model.segments(borrowed(inputs))?.into_iter();
+                let profiles = segments.map(|(plan, inputs)| plan.profile(inputs));
+                Some(profiles.collect::<Result<_, _>>()?)
+            }
             Self::Decoding(decoder) => {
                 decoder.make_room();
                 Some(decoder.llama.profile(&mut decoder.cache, &decoder.tokens)?)
             }
         })
     }
+}
+
+fn borrowed(inputs: &[(String, Value)]) -> impl Iterator<Item = (&str, Value)> {
+    inputs.iter().map(|(name, value)| (&**name, value.clone()))
 }
 
 impl Decoding {

@@ -5,12 +5,12 @@ mod matrix;
 mod sink;
 
 use crate::options::Placement;
-use crate::output::{note, print_line};
+use crate::output::{cannot_write, note, print_line};
 use crate::source::HubOptions;
 use anyhow::{Context, Result, ensure};
 use input::Input;
 use matrix::MatrixFile;
-use sink::{Sink, Target, cannot_write, note_truncated};
+use sink::{Sink, Target, note_truncated};
 use std::path::{Path, PathBuf};
 use tensorport_models::Embedder;
 

@@ -1,10 +1,10 @@
 //! Where vectors go as they are made.
 
 use super::matrix::MatrixFile;
-use crate::output::{note, print, print_json, print_line};
+use crate::output::{cannot_write, note, print, print_json, print_line};
 use anyhow::{Context, Result};
 use serde_json::json;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use tensorport::Device;
 use tensorport_models::{Embedder, Embeddings};
 
@@ -122,8 +122,4 @@ pub fn note_truncated(truncated: u64, texts: u64, embedder: &Embedder) {
             "{truncated} of {texts} texts {verb} cut at the model's limit of {limit} tokens"
         ));
     }
-}
-
-pub fn cannot_write(output: &Path) -> String {
-    format!("cannot write {}", output.display())
 }

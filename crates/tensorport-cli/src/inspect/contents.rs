@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Map, Value};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use tensorport::safetensors::Reader;
 use tensorport_gguf::Gguf;
@@ -18,6 +19,8 @@ pub struct Contents {
     pub files: Vec<String>,
     pub metadata: Map<String, Value>,
     pub tensors: Vec<Entry>,
+    #[serde(flatten)]
+    pub onnx: Option<Interface>,
 }
 
 #[derive(Serialize)]
@@ -27,6 +30,36 @@ pub struct Entry {
     pub type_name: String,
     pub shape: Vec<usize>,
     pub bytes: usize,
+}
+
+/// What an ONNX model takes, gives and uses.
+#[derive(Serialize)]
+pub struct Interface {
+    pub opsets: BTreeMap<String, i64>,
+    pub inputs: Vec<Fact>,
+    pub outputs: Vec<Fact>,
+    pub ops: Vec<Op>,
+}
+
+#[derive(Serialize)]
+pub struct Fact {
+    pub name: String,
+    /// The whole type, as in `i64[batch, 128]`.
+    #[serde(rename = "type")]
+    pub type_name: String,
+    pub dtype: Option<String>,
+    /// Numbers, names, and null for a size with neither.
+    pub shape: Option<Vec<Value>>,
+}
+
+#[derive(Serialize)]
+pub struct Op {
+    pub domain: String,
+    pub name: String,
+    pub version: i64,
+    /// How many nodes use it, in subgraphs and inlined functions too.
+    pub count: usize,
+    pub supported: bool,
 }
 
 impl Contents {
@@ -56,6 +89,7 @@ impl Contents {
             files: gguf.paths().map(display).collect(),
             metadata: metadata.collect(),
             tensors: tensors.collect(),
+            onnx: None,
         }
     }
 
@@ -82,6 +116,7 @@ impl Contents {
             files: paths.iter().map(|path| display(path)).collect(),
             metadata,
             tensors,
+            onnx: None,
         })
     }
 }

@@ -1,6 +1,6 @@
 //! The report for a terminal. The summary comes last, where a long list leaves it in view.
 
-use super::contents::{Contents, Entry};
+use super::contents::{Contents, Entry, Fact, Interface};
 use super::verdict::{Memory, Verdict};
 use indicatif::{HumanBytes, HumanCount};
 use std::collections::BTreeMap;
@@ -25,6 +25,7 @@ pub fn render(contents: &Contents, verdict: &Verdict) -> String {
         table("Metadata", metadata.collect()),
         table("Tensors", tensors.collect()),
         table("Types", types(&contents.tensors)),
+        contents.onnx.as_ref().map(interface).unwrap_or_default(),
         table("Files", summary(contents)),
         table("Memory", verdict.memory.iter().flat_map(memory).collect()),
     ];
@@ -43,11 +44,34 @@ pub fn render(contents: &Contents, verdict: &Verdict) -> String {
     sections.concat() + &printable(&conclusion)
 }
 
+fn interface(model: &Interface) -> String {
+    let facts = |facts: &[Fact]| {
+        let rows = facts
+            .iter()
+            .map(|it| vec![brief(&it.name), brief(&it.type_name)]);
+        rows.collect()
+    };
+    let ops = model.ops.iter().map(|op| {
+        vec![
+            brief(&op.name),
+            brief(format_args!("{} {}", op.domain, op.version)),
+            format!("× {}", op.count),
+            if op.supported { "" } else { "unsupported" }.into(),
+        ]
+    });
+    [
+        table("Ops", ops.collect()),
+        table("Inputs", facts(&model.inputs)),
+        table("Outputs", facts(&model.outputs)),
+    ]
+    .concat()
+}
+
 fn types(tensors: &[Entry]) -> Vec<Vec<String>> {
     let mut totals = BTreeMap::<&str, (usize, usize)>::new();
     for tensor in tensors {
         let (count, bytes) = totals.entry(&tensor.type_name).or_default();
-        (*count, *bytes) = (*count + 1, *bytes + tensor.bytes);
+        (*count, *bytes) = (*count + 1, bytes.saturating_add(tensor.bytes));
     }
     let row =
         |(name, (count, bytes)): (&str, _)| vec![name.into(), format!("× {count}"), size(bytes)];

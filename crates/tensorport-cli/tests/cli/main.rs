@@ -8,6 +8,10 @@ mod embed;
 mod generate;
 mod hub;
 mod inspect;
+mod onnx;
+#[allow(dead_code, reason = "the importer's own tests use the rest")]
+#[path = "../../../tensorport-onnx/tests/onnx/text.rs"]
+mod onnx_text;
 mod perplexity;
 mod quantize;
 mod support;

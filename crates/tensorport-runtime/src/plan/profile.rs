@@ -80,6 +80,13 @@ impl Profile {
     }
 }
 
+/// Several calls, one after another.
+impl FromIterator<Profile> for Profile {
+    fn from_iter<I: IntoIterator<Item = Self>>(calls: I) -> Self {
+        Self(calls.into_iter().flat_map(|call| call.0).collect())
+    }
+}
+
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut rows = std::collections::BTreeMap::<_, (usize, f64)>::new();

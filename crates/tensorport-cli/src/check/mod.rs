@@ -1,9 +1,12 @@
 //! `tensorport check`
 
+mod onnx;
+
 use crate::options::DeviceOption;
 use crate::output::{print_json, print_line, progress_bar};
 use anyhow::{Result, ensure};
 use std::num::NonZero;
+use std::path::PathBuf;
 use tensorport::DType;
 use tensorport_conformance::Suite;
 
@@ -11,6 +14,10 @@ use tensorport_conformance::Suite;
 pub struct Args {
     #[command(flatten)]
     device: DeviceOption,
+
+    /// Run the cases in this folder, which has ONNX's own layout, in place of the suite
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["op", "dtype", "seed", "large", "quick"])]
+    onnx: Option<PathBuf>,
 
     /// Check only these ops
     #[arg(long, value_delimiter = ',')]
@@ -43,6 +50,9 @@ pub struct Args {
 
 pub fn run(args: Args, json: bool) -> Result<()> {
     let device = args.device.open()?;
+    if let Some(folder) = &args.onnx {
+        return onnx::run(folder, &args.case, args.threads, &device, json);
+    }
     // The report counts the cases that went to the host, each of which would warn of it.
     log::set_max_level(log::LevelFilter::Error);
     let suite = Suite::new()
