@@ -5,7 +5,6 @@ use crate::{BurnTensor, Tensorport, Tensors};
 use burn_core::module::{Module, ModuleVisitor, Param};
 use burn_tensor::{Bool, Int};
 use parking_lot::Mutex;
-use std::fmt;
 use std::marker::PhantomData;
 use tensorport_runtime::{self as runtime, Plan, Profile, Result};
 
@@ -67,6 +66,8 @@ impl ModuleVisitor<Tensorport> for Initializer {
 }
 
 /// A forward pass from [`compile`]. Any number of threads may call it, and clones share its plans.
+#[derive(derive_more::Debug)]
+#[debug("{inner:?}")]
 pub struct Compiled<I, O> {
     inner: runtime::Compiled,
     signature: PhantomData<fn(I) -> O>,
@@ -98,11 +99,5 @@ impl<I, O> Clone for Compiled<I, O> {
             inner: self.inner.clone(),
             signature: PhantomData,
         }
-    }
-}
-
-impl<I, O> fmt::Debug for Compiled<I, O> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.inner.fmt(f)
     }
 }

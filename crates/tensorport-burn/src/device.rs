@@ -3,7 +3,6 @@
 use crate::{Tensorport, dtype};
 use burn_backend::{DeviceId, DeviceOps};
 use parking_lot::Mutex;
-use std::fmt;
 use tensorport_runtime::{self as runtime, DType, Error, Result};
 
 /// The devices that have an id, which is their place here. Burn keeps settings by id for good, so
@@ -23,7 +22,17 @@ static NUMBERED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
 /// assert!("abacus".parse::<Device>().is_err());
 /// # Ok::<(), tensorport::Error>(())
 /// ```
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(
+    Clone,
+    PartialEq,
+    Eq,
+    Hash,
+    derive_more::From,
+    derive_more::Into,
+    derive_more::Display,
+    derive_more::Debug,
+)]
+#[debug("{_0:?}")]
 pub struct Device(pub(crate) runtime::Device);
 
 impl Device {
@@ -104,18 +113,6 @@ impl std::str::FromStr for Device {
     }
 }
 
-impl From<runtime::Device> for Device {
-    fn from(device: runtime::Device) -> Self {
-        Self(device)
-    }
-}
-
-impl From<Device> for runtime::Device {
-    fn from(device: Device) -> Self {
-        device.0
-    }
-}
-
 impl AsRef<runtime::Device> for Device {
     fn as_ref(&self) -> &runtime::Device {
         &self.0
@@ -147,15 +144,3 @@ impl burn_backend::Device for Device {
 }
 
 impl DeviceOps for Device {}
-
-impl fmt::Display for Device {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.0, f)
-    }
-}
-
-impl fmt::Debug for Device {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(&self.0, f)
-    }
-}

@@ -1,7 +1,7 @@
 //! A device that is known to be CUDA.
 
 use crate::{Device, DeviceIndex, DeviceType, Error};
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
 /// A [`Device`] whose type is `cuda`, with the same layout.
 ///
@@ -12,7 +12,18 @@ use std::{fmt, str::FromStr};
 /// assert!(CudaDevice::try_from(Device::CPU).is_err());
 /// # Ok::<(), tensorport_c10::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    derive_more::Into,
+    derive_more::Display,
+)]
 #[repr(transparent)]
 pub struct CudaDevice(Device);
 
@@ -25,12 +36,6 @@ impl CudaDevice {
     /// Which GPU.
     pub const fn index(self) -> DeviceIndex {
         self.0.index()
-    }
-}
-
-impl From<CudaDevice> for Device {
-    fn from(device: CudaDevice) -> Self {
-        device.0
     }
 }
 
@@ -53,11 +58,5 @@ impl FromStr for CudaDevice {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         text.parse::<Device>()?.try_into()
-    }
-}
-
-impl fmt::Display for CudaDevice {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }

@@ -15,8 +15,9 @@ use std::{fmt, str::FromStr};
 /// assert_eq!(DeviceType::from_code(42).name(), None);
 /// # Ok::<(), tensorport_c10::Error>(())
 /// ```
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, derive_more::Debug)]
 #[repr(transparent)]
+#[debug("{self}")]
 pub struct DeviceType(i8);
 
 macro_rules! device_types {
@@ -114,11 +115,5 @@ impl fmt::Display for DeviceType {
             Some(name) => f.write_str(name),
             None => write!(f, "unknown({})", self.0),
         }
-    }
-}
-
-impl fmt::Debug for DeviceType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }

@@ -16,9 +16,22 @@ use serde::{Deserialize, Serialize};
 /// assert!(DeviceIndex::try_from(128).is_err());
 /// # Ok::<(), tensorport_c10::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    derive_more::Into,
+)]
 #[serde(try_from = "i64", into = "i64")]
 #[repr(transparent)]
+#[into(i64)]
 pub struct DeviceIndex(i8);
 
 impl DeviceIndex {
@@ -45,12 +58,6 @@ impl DeviceIndex {
             found: found.to_string(),
             rule: "it must be from 0 to 127, or left out",
         }
-    }
-}
-
-impl From<DeviceIndex> for i64 {
-    fn from(index: DeviceIndex) -> Self {
-        index.0.into()
     }
 }
 

@@ -16,10 +16,12 @@ pub struct Line {
 /// Lines that end at LF, CRLF or a lone CR, as in Python's text files.
 pub struct Lines<R> {
     reader: R,
-    count: u64,
+    /// The number of the last line that was read.
+    pub count: u64,
     /// Whether the last line ended at a CR, to which an LF that comes next belongs.
     is_after_cr: bool,
-    is_drained: bool,
+    /// Whether all that has arrived was read, so that a pipe may keep the next line waiting.
+    pub is_drained: bool,
 }
 
 impl<R: BufRead> Lines<R> {
@@ -30,16 +32,6 @@ impl<R: BufRead> Lines<R> {
             is_after_cr: false,
             is_drained: false,
         }
-    }
-
-    /// The number of the last line that was read.
-    pub fn count(&self) -> u64 {
-        self.count
-    }
-
-    /// Whether all that has arrived was read, so that a pipe may keep the next line waiting.
-    pub fn is_drained(&self) -> bool {
-        self.is_drained
     }
 
     pub fn read(&mut self) -> Result<Option<Line>> {

@@ -2,19 +2,14 @@
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::Path;
 
 /// Whoever read the results has stopped, as `head` does. The command ends quietly.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("the output was closed")]
 pub struct PipeClosed;
-
-impl Display for PipeClosed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the output was closed")
-    }
-}
 
 impl std::error::Error for PipeClosed {}
 

@@ -146,7 +146,7 @@ impl Cases {
         &mut self,
         dtypes: &[DType],
         label: &str,
-        call: impl Call + Clone,
+        call: impl Into<Box<dyn Call>> + Clone,
         inputs: &[Input],
     ) {
         for view in View::ALL {

@@ -1,7 +1,8 @@
 //! A backend around another, which poisons fresh memory and notices writes past an output's end.
 
+use parking_lot::Mutex;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tensorport_core::{Backend, Buffer, DType, Kernel, Launch, Offer, Request, Result};
 
 /// The elements after each buffer: more than the widest vector that a kernel might overrun by.
@@ -61,23 +62,19 @@ impl Guard {
         }
     }
 
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn take_requests(&self) -> Vec<Request> {
-        std::mem::take(&mut self.ledger().requests)
+        std::mem::take(&mut self.ledger.lock().requests)
     }
 
     /// Describes the first write out of bounds since the last call, if there was one.
     pub fn take_overrun(&self) -> Result<Option<String>> {
-        let mut ledger = self.ledger();
+        let mut ledger = self.ledger.lock();
         self.inspect(&mut ledger)?;
         Ok(ledger.overrun.take())
     }
 
     fn watch(&self, launch: &Launch<'_>) -> Result<()> {
-        let mut ledger = self.ledger();
+        let mut ledger = self.ledger.lock();
         let Request { op, outputs, .. } = launch.request();
         for (&buffer, output) in launch.outputs().iter().zip(outputs) {
             let guarded = buffer.downcast::<Guarded>()?;
@@ -164,7 +161,7 @@ unsafe impl Backend for Guard {
     }
 
     fn prepare(&self, request: &Request) -> Result<Offer> {
-        self.ledger().requests.push(request.clone());
+        self.ledger.lock().requests.push(request.clone());
         Ok(match self.backend.prepare(request)? {
             Offer::Kernel(kernel) => Offer::kernel(GuardedKernel {
                 kernel,

@@ -4,11 +4,12 @@ use crate::array::{Array, replaced};
 use crate::blocks::random_block;
 use crate::random::{Random, scramble};
 use crate::value::{Value, integer_range};
-use std::fmt;
 use tensorport_core::{BlockFormat, DType};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub(crate) enum View {
+    #[default]
     Contiguous,
     /// Contiguous, from an odd position in a longer buffer.
     Offset,
@@ -37,15 +38,10 @@ impl View {
     };
 }
 
-impl fmt::Display for View {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
-    }
-}
-
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 enum Fill {
     /// Floats in -2..2. Half of the integers are small, and half have any bits.
+    #[default]
     Typical,
     Between(f64, f64),
     /// Whole numbers in an inclusive range.
@@ -64,7 +60,8 @@ enum Fill {
     Blocks(BlockFormat),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default, derive_more::Display)]
+#[display("{view} {}{shape:?}", dtype.unwrap_or(DType::F32))]
 pub(crate) struct Input {
     dtype: Option<DType>,
     pub shape: Vec<usize>,
@@ -80,16 +77,10 @@ pub(crate) struct Input {
 
 /// Typical values of the case's dtype.
 pub(crate) fn x(shape: &[usize]) -> Input {
-    let (view, fill, spoiled, garbage) = (View::Contiguous, Fill::Typical, Vec::new(), &[]);
     Input {
-        dtype: None,
         shape: shape.to_vec(),
-        view,
-        has_own_view: false,
-        fill,
         scale: 1.0,
-        spoiled,
-        garbage,
+        ..Input::default()
     }
 }
 
@@ -287,17 +278,5 @@ impl Input {
             _ if random.flip() => whole(random, if dtype.is_signed() { -9 } else { 0 }, 9),
             _ => Value::Int(random.bits().into()),
         }
-    }
-}
-
-impl fmt::Display for Input {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} {}{:?}",
-            self.view,
-            self.dtype.unwrap_or(DType::F32),
-            self.shape
-        )
     }
 }

@@ -3,7 +3,7 @@
 use crate::case::{Body, Case};
 use crate::random::Random;
 use std::collections::HashMap;
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 use tensorport_core::{Error, Result};
 
 /// One of several parts of the suite, written as in `3/8`. The default is the whole, `1/1`.
@@ -19,7 +19,8 @@ use tensorport_core::{Error, Result};
 /// assert!(sample.pick(0..7).eq([1, 4]));
 /// # Ok::<(), tensorport_runtime::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{part}/{parts}")]
 pub struct Sample {
     part: usize,
     parts: usize,
@@ -100,11 +101,5 @@ impl FromStr for Sample {
                 "expected a part from 1 to N, then `/N`, as in 3/8",
             )),
         }
-    }
-}
-
-impl fmt::Display for Sample {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.part, self.parts)
     }
 }

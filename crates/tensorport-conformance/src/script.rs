@@ -1,6 +1,6 @@
 //! Cases that are programs, and check their own results.
 
-use tensorport_core::{DType, Element, Error};
+use tensorport_core::{DType, Element, Error, Result};
 use tensorport_runtime::{Device, Tensor};
 
 pub(crate) type Script = fn(&Device, DType) -> Result<(), Fault>;
@@ -9,23 +9,17 @@ pub(crate) type Script = fn(&Device, DType) -> Result<(), Fault>;
 pub(crate) const CALLS: usize = 4;
 
 /// Why a case did not pass.
-#[derive(Debug)]
+#[derive(Debug, derive_more::From)]
 pub(crate) enum Fault {
     Error(Error),
     Wrong(String),
-}
-
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        Self::Error(error)
-    }
 }
 
 pub(crate) fn filled<T: Element>(
     device: &Device,
     shape: &[usize],
     value: impl Fn(usize) -> T,
-) -> Result<Tensor, Error> {
+) -> Result<Tensor> {
     let values: Vec<_> = (0..shape.iter().product()).map(value).collect();
     Tensor::from_slice(&values, shape, device)
 }
@@ -43,7 +37,7 @@ pub(crate) fn expect<T: Element>(tensor: &Tensor, value: impl Fn(usize) -> T) ->
 }
 
 /// The error may come from the call, or from reading its result.
-pub(crate) fn expect_index_error(result: Result<Tensor, Error>) -> Result<(), Fault> {
+pub(crate) fn expect_index_error(result: Result<Tensor>) -> Result<(), Fault> {
     match result.and_then(|result| result.to_vec::<f32>()) {
         Err(Error::IndexOutOfRange { .. }) => Ok(()),
         Err(other) => Err(other.into()),

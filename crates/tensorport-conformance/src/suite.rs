@@ -5,10 +5,10 @@ use crate::report::{Failure, Report, Route};
 use crate::sample::Sample;
 use crate::trial::{self, Outcome};
 use crate::{ops, scenarios};
+use parking_lot::Mutex;
 use std::collections::{BTreeSet, HashSet};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::{fmt, thread};
+use std::{sync::Arc, thread};
 use tensorport_core::{DType, Error, Request, Result};
 use tensorport_runtime::Device;
 
@@ -26,7 +26,7 @@ use tensorport_runtime::Device;
 /// assert_eq!((report.passed, report.failed), (2, 0));
 /// # Ok::<(), tensorport_runtime::Error>(())
 /// ```
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
 pub struct Suite {
     ops: Vec<String>,
     dtypes: Vec<DType>,
@@ -36,6 +36,7 @@ pub struct Suite {
     quick: bool,
     sample: Sample,
     threads: usize,
+    #[debug(skip)]
     progress: Option<Arc<dyn Fn(usize, usize) + Send + Sync>>,
 }
 
@@ -141,7 +142,7 @@ impl Suite {
         let work = |queue: &[(usize, &Case)], next: &AtomicUsize| {
             while let Some(&(number, case)) = queue.get(next.fetch_add(1, Relaxed)) {
                 let outcome = trial::run(case, device, self.seed);
-                let mut outcomes = outcomes.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut outcomes = outcomes.lock();
                 outcomes.push((number, outcome));
                 self.progress
                     .iter()
@@ -165,9 +166,7 @@ impl Suite {
         });
         work(&large, &AtomicUsize::new(0));
 
-        let mut outcomes = outcomes
-            .into_inner()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut outcomes = outcomes.into_inner();
         outcomes.sort_by_key(|&(number, _)| number);
         let mut report = Report {
             device: device.to_string(),
@@ -232,20 +231,6 @@ impl Suite {
         }
         self.sample.retain(&mut cases);
         Ok(cases)
-    }
-}
-
-impl fmt::Debug for Suite {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Suite")
-            .field("ops", &self.ops)
-            .field("dtypes", &self.dtypes)
-            .field("cases", &self.patterns)
-            .field("seed", &self.seed)
-            .field("large", &self.large)
-            .field("quick", &self.quick)
-            .field("sample", &self.sample)
-            .finish_non_exhaustive()
     }
 }
 

@@ -12,7 +12,7 @@ use crate::tolerance::Tolerance;
 use crate::transfer::{Uploaded, download, upload};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use tensorport_core::{Backend, DType, Error, Request};
+use tensorport_core::{Backend, DType, Error, Request, Result};
 use tensorport_runtime::{Device, Tensor, compile};
 
 pub(crate) enum Outcome {
@@ -80,7 +80,7 @@ fn judge_route(case: &Case, device: &Device) -> Outcome {
 }
 
 /// What the backend of `reference` is asked to prepare for a case. Results are not checked.
-pub(crate) fn requests(case: &Case, reference: &Device, seed: u64) -> Result<Vec<Request>, Error> {
+pub(crate) fn requests(case: &Case, reference: &Device, seed: u64) -> Result<Vec<Request>> {
     let Body::Call(trial) = &case.body else {
         return Ok(Vec::new());
     };
@@ -101,11 +101,7 @@ fn twin(device: &Device, backend: Arc<dyn Backend>) -> Device {
 }
 
 impl Trial {
-    fn stage(
-        &self,
-        device: &Device,
-        random: &mut Random,
-    ) -> Result<(Vec<Array>, Vec<Uploaded>), Error> {
+    fn stage(&self, device: &Device, random: &mut Random) -> Result<(Vec<Array>, Vec<Uploaded>)> {
         let arrays: Vec<_> = self
             .inputs
             .iter()
@@ -120,12 +116,7 @@ impl Trial {
     }
 
     /// Views are made contiguous on the device, so that it is the device that follows their strides.
-    fn outputs(
-        &self,
-        dtype: DType,
-        uploads: &[Uploaded],
-        device: &Device,
-    ) -> Result<Vec<Array>, Error> {
+    fn outputs(&self, dtype: DType, uploads: &[Uploaded], device: &Device) -> Result<Vec<Array>> {
         let tensors: Vec<_> = uploads.iter().map(|upload| upload.view.clone()).collect();
         let results = match self.compiled {
             true => invoke_compiled(&self.call, dtype, &tensors, device)?,
@@ -181,7 +172,7 @@ fn invoke_compiled(
     dtype: DType,
     inputs: &[Tensor],
     device: &Device,
-) -> Result<Vec<Tensor>, Error> {
+) -> Result<Vec<Tensor>> {
     let (call, constants, device) = (call.clone(), inputs[1..].to_vec(), device.clone());
     let plan =
         compile(move |traced| call.invoke(&[&traced[..], &constants].concat(), dtype, &device));

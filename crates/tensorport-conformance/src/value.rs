@@ -1,12 +1,12 @@
 //! One number, held exactly, and how each dtype rounds or wraps it.
 
-use std::fmt;
 use tensorport_core::{DType, bf16, f16};
 
 /// An element of any dtype. A `bool` is the integer 0 or 1.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, derive_more::Display)]
 pub(crate) enum Value {
     Int(i128),
+    #[display("{_0:?}")]
     Float(f64),
 }
 
@@ -91,15 +91,6 @@ macro_rules! conversions {
 }
 
 conversions!(bool => Int, i32 => Int, i128 => Int, f64 => Float);
-
-impl fmt::Display for Value {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Int(value) => write!(f, "{value}"),
-            Self::Float(value) => write!(f, "{value:?}"),
-        }
-    }
-}
 
 /// The bits in one element.
 pub(crate) fn width(dtype: DType) -> u32 {

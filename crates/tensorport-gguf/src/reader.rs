@@ -8,12 +8,14 @@ use crate::tensor_type::TensorType;
 use crate::value::{FromValue, Value};
 use crate::wire::LARGEST_HEADER;
 use std::collections::HashMap;
+use std::io;
 use std::path::Path;
-use std::{fmt, io};
 use tensorport_runtime::DType;
 use tensorport_runtime::file::{DataFile, StoredTensor};
 
 /// A checked GGUF model. Opening it reads its header alone.
+#[derive(derive_more::Debug)]
+#[debug("Gguf({:?})", self.path())]
 pub struct Gguf<'a> {
     version: u32,
     metadata: Vec<(String, Value)>,
@@ -213,12 +215,6 @@ impl<'a> Gguf<'a> {
     pub fn expect_supported(&self) -> Result<()> {
         let mut tensors = self.tensors.iter();
         tensors.try_for_each(|it| self.data(it.name()).map(drop))
-    }
-}
-
-impl fmt::Debug for Gguf<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Gguf").field(&self.path()).finish()
     }
 }
 

@@ -53,7 +53,8 @@ impl<'a> PartName<'a> {
 }
 
 /// What a part's own keys say of it.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, derive_more::Display)]
+#[display("part {number} of {count} of {tensors} tensors")]
 pub(crate) struct Split {
     /// From 1, as in its name.
     pub(crate) number: usize,
@@ -88,12 +89,5 @@ impl Split {
             None => format!("it is a whole model, not {self}"),
         };
         Err(Cause::MismatchedPart(reason))
-    }
-}
-
-impl std::fmt::Display for Split {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (number, count, tensors) = (self.number, self.count, self.tensors);
-        write!(f, "part {number} of {count} of {tensors} tensors")
     }
 }

@@ -3,7 +3,6 @@
 use super::work::{Decoding, Work};
 use crate::source::HubOptions;
 use anyhow::Result;
-use std::fmt;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use tensorport::Device;
@@ -29,9 +28,11 @@ pub struct ModelRows {
     decode: Vec<usize>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Display)]
 pub enum ModelRow {
+    #[display("prompt-{tokens}")]
     Prompt { tokens: usize },
+    #[display("decode-{depth}")]
     Decode { depth: usize },
 }
 
@@ -94,14 +95,5 @@ impl ModelRow {
             kept,
             compiled,
         })))
-    }
-}
-
-impl fmt::Display for ModelRow {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Prompt { tokens } => write!(f, "prompt-{tokens}"),
-            Self::Decode { depth } => write!(f, "decode-{depth}"),
-        }
     }
 }

@@ -74,7 +74,7 @@ impl Input {
                 ensure!(
                     !line.as_ref().is_some_and(|it| it.is_clipped),
                     "line {} of standard input is longer than {}",
-                    lines.count(),
+                    lines.count,
                     HumanBytes(LONGEST_LINE as u64),
                 );
                 Ok(line.map(|it| it.text))

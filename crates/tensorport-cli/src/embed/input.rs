@@ -59,7 +59,7 @@ impl Input {
             }
             let embeddings = embedder.embed_with_counts(&chunk)?;
             bar.suspend(|| sink.push(embeddings))?;
-            bar.set_message(format!("{} lines", lines.count()));
+            bar.set_message(format!("{} lines", lines.count));
         }
     }
 
@@ -82,12 +82,12 @@ impl Input {
             ensure!(
                 !line.is_clipped || embedder.ignores_text_after(&line.text)?,
                 "line {} is longer than {}, and its vector depends on what comes after that",
-                lines.count(),
+                lines.count,
                 HumanBytes(LONGEST_LINE as u64),
             );
             bytes += line.text.len();
             texts.push(line.text);
-            let may_wait = self.size.is_none() && lines.is_drained();
+            let may_wait = self.size.is_none() && lines.is_drained;
             if texts.len() == CHUNK_LINES || bytes >= CHUNK_BYTES || may_wait {
                 break;
             }

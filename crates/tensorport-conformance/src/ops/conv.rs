@@ -69,12 +69,12 @@ impl Call for ConvCall {
 
     fn oracle(&self, x: &[Array], _: DType) -> Vec<Array<Answer>> {
         vec![match self {
-            Conv { sliding, groups } => conv(&x[0], &x[1], x.get(2), sliding, *groups),
+            Conv { sliding, groups } => conv(x, sliding, *groups),
             ConvTranspose {
                 sliding,
                 output_padding,
                 groups,
-            } => conv_transpose(&x[0], &x[1], x.get(2), sliding, output_padding, *groups),
+            } => conv_transpose(x, sliding, output_padding, *groups),
         }]
     }
 }
@@ -89,13 +89,8 @@ fn with_bias(sums: &Array<Sum>, bias: Option<&Array>) -> Array<Answer> {
     })
 }
 
-fn conv(
-    x: &Array,
-    weight: &Array,
-    bias: Option<&Array>,
-    sliding: &Sliding,
-    groups: usize,
-) -> Array<Answer> {
+fn conv(operands: &[Array], sliding: &Sliding, groups: usize) -> Array<Answer> {
+    let (x, weight, bias) = (&operands[0], &operands[1], operands.get(2));
     let (outputs, inputs, taps) = (weight.shape[0], weight.shape[1], &weight.shape[2..]);
     let (space, area) = (plane(x, 0, 0).len(), plane(weight, 0, 0).len());
     let sums = Array::build(x.dtype, &sliding.shape(x, outputs, taps, false), |index| {
@@ -114,13 +109,12 @@ fn conv(
 }
 
 fn conv_transpose(
-    x: &Array,
-    weight: &Array,
-    bias: Option<&Array>,
+    operands: &[Array],
     sliding: &Sliding,
     output_padding: &[usize],
     groups: usize,
 ) -> Array<Answer> {
+    let (x, weight, bias) = (&operands[0], &operands[1], operands.get(2));
     let (outputs, taps) = (weight.shape[1], &weight.shape[2..]);
     let size = |axis: usize| {
         let last = sliding.reach(axis, x.shape[2 + axis] - 1, taps[axis] - 1);

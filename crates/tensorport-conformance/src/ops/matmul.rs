@@ -37,7 +37,7 @@ impl Call for MatMulCall {
     fn oracle(&self, x: &[Array], _: DType) -> Vec<Array<Answer>> {
         vec![match *self {
             MatMul => matmul(&x[0], &x[1]),
-            Linear(activation) => linear(&x[0], &x[1], x.get(2), activation, x.get(3)),
+            Linear(activation) => linear(x, activation),
         }]
     }
 }
@@ -94,13 +94,8 @@ fn matmul(lhs: &Array, rhs: &Array) -> Array<Answer> {
 }
 
 /// `activation(x · weightᵀ + bias) + residual`. A device may store each step on the way.
-fn linear(
-    x: &Array,
-    weight: &Array,
-    bias: Option<&Array>,
-    activation: Option<UnaryOp>,
-    residual: Option<&Array>,
-) -> Array<Answer> {
+fn linear(inputs: &[Array], activation: Option<UnaryOp>) -> Array<Answer> {
+    let (x, weight, bias, residual) = (&inputs[0], &inputs[1], inputs.get(2), inputs.get(3));
     let product = matmul(x, &weight.permute(&[1, 0]));
     Array::build(x.dtype, &product.shape, |index| {
         let extra = |array: Option<&Array>| array.map_or(0.0, |array| array.float(index));

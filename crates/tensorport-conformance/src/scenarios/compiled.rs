@@ -4,7 +4,7 @@ use crate::accumulator::Reducer;
 use crate::call::Call;
 use crate::case::{Cases, MODEL_FLOATS, label};
 use crate::input::{Input, View, indices, x};
-use crate::ops::attention::{Attention, AttentionCall, heads};
+use crate::ops::attention::{Attention, heads};
 use crate::ops::reduce::{Reduction, reduce};
 use crate::ops::{assign::AssignCall::*, conv::ConvCall::*, indexing::IndexingCall::*};
 use crate::ops::{matmul::MatMulCall::*, norm::NormCall::*, sort::SortCall::*, unary::UnaryOp};
@@ -66,10 +66,9 @@ pub(super) fn add(cases: &mut Cases) {
         .into(),
         &[x(&[2, 300])],
     );
-    let attention = AttentionCall::Attention(Attention::default());
     add(
         "decoding",
-        attention.into(),
+        Attention::default().into(),
         &heads([1, 4, 2, 1, 700, 32, 32]),
     );
     cases.script(

@@ -2,10 +2,8 @@
 
 use crate::case::{Cases, FLOATS, Refusal, label};
 use crate::input::{Input, list, mask, x};
-use crate::ops::attention::{Attention, AttentionCall, heads};
+use crate::ops::attention::{Attention, GARBAGE, heads};
 use tensorport_core::DType::*;
-
-const GARBAGE: &[f64] = &[f64::NAN, f64::INFINITY, f64::NEG_INFINITY];
 
 const CACHED: Attention = Attention {
     mask: false,
@@ -58,8 +56,7 @@ pub(super) fn add(cases: &mut Cases) {
             ("all", both),
         ] {
             let label = format!("decoder-{name}-{}", label(&size));
-            let call = AttentionCall::Attention(options);
-            cases.add(&[BF16, F32], &label, call, &inputs(size, options));
+            cases.add(&[BF16, F32], &label, options, &inputs(size, options));
         }
     }
     edges(cases);
@@ -98,7 +95,6 @@ const ALL: Attention = Attention {
 };
 
 fn edges(cases: &mut Cases) {
-    let call = AttentionCall::Attention;
     let floats = Attention {
         scales: false,
         ..ALL
@@ -111,9 +107,9 @@ fn edges(cases: &mut Cases) {
             clean
                 .iter_mut()
                 .for_each(|it| *it = it.clone().spoiled([], &[]));
-            cases.add_views(&[F32], &label(name), call(options), &clean);
+            cases.add_views(&[F32], &label(name), options, &clean);
         }
-        cases.add(FLOATS, &label("dtypes"), call(ALL), &inputs(size, ALL));
+        cases.add(FLOATS, &label("dtypes"), ALL, &inputs(size, ALL));
 
         let vast = Attention {
             window: Some(usize::MAX),
@@ -121,7 +117,7 @@ fn edges(cases: &mut Cases) {
         };
         for (name, options, lengths) in [("blind", floats, [0, 2]), ("vast", vast, [99, 7])] {
             let inputs = [heads(size), vec![list(lengths).dtype(I32)]].concat();
-            cases.add(FLOATS, &label(name), call(options), &inputs);
+            cases.add(FLOATS, &label(name), options, &inputs);
         }
     }
     let uncached = Attention {
@@ -129,9 +125,9 @@ fn edges(cases: &mut Cases) {
         ..floats
     };
     let square = heads([2, 4, 2, 9, 9, 8, 8]);
-    cases.add(FLOATS, "decoder-uncached", call(uncached), &square);
+    cases.add(FLOATS, "decoder-uncached", uncached, &square);
     cases
-        .add(&[F32], "decoder-compiled", call(uncached), &square)
+        .add(&[F32], "decoder-compiled", uncached, &square)
         .compiled();
 }
 
@@ -143,8 +139,7 @@ fn refusals(cases: &mut Cases) {
     };
     let mut refuse = |name, options, inputs: &[Input], refusal| {
         let label = format!("refuses-decoder-{name}");
-        let call = AttentionCall::Attention(options);
-        cases.add(&[F32], &label, call, inputs).refused(refusal);
+        cases.add(&[F32], &label, options, inputs).refused(refusal);
     };
     let (plain, quantized) = (inputs(size, floats), inputs(size, ALL));
     let arguments = [

@@ -7,7 +7,7 @@ use crate::accumulator::Reducer;
 use crate::call::Call;
 use crate::case::{ALL, Cases, FLOATS, MODEL_FLOATS, NUMBERS, Refusal};
 use crate::input::{Input, View, list, mask, x};
-use crate::ops::attention::{Attention, AttentionCall};
+use crate::ops::attention::Attention;
 use crate::ops::binary::{BinaryCall::*, BinaryOp};
 use crate::ops::pool::{PoolCall::*, Resampling};
 use crate::ops::reduce::{Reduction, reduce};
@@ -106,10 +106,10 @@ fn shapes(cases: &mut Cases) {
         ones(&[1, 1, 3, 1]),
     ];
     let inputs = [&inputs[..], &[mask(&[2, 3]).values([0, 0, 0, 1, 0, 1])]].concat();
-    let attend = AttentionCall::Attention(Attention {
+    let attend = Attention {
         mask: true,
         ..Attention::default()
-    });
+    };
     cases
         .add(FLOATS, "edge-masked-row", attend, &inputs)
         .gives(&[1, 1, 2, 1], [0, 1]);

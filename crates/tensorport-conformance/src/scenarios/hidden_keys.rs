@@ -3,12 +3,10 @@
 use crate::call::Call;
 use crate::case::{Cases, FLOATS, label};
 use crate::input::{Input, View, list, mask, x};
-use crate::ops::attention::{Attention, AttentionCall, heads};
+use crate::ops::attention::{Attention, AttentionCall, GARBAGE, heads};
 use crate::{random::Random, script::Fault, transfer::upload};
 use tensorport_core::DType::{self, *};
 use tensorport_runtime::Device;
-
-const GARBAGE: &[f64] = &[f64::NAN, f64::INFINITY, f64::NEG_INFINITY];
 
 /// Sizes as [`heads`] takes them. The batch of 3 has the three [`lengths`].
 const SIZES: [[usize; 7]; 5] = [
@@ -28,12 +26,7 @@ type Scenario = (&'static str, Attention, Vec<Input>);
 
 pub(super) fn add(cases: &mut Cases) {
     let mut add = |dtypes: &[DType], suffix: &str, (name, options, inputs): Scenario| {
-        cases.add(
-            dtypes,
-            &format!("hidden-{name}-{suffix}"),
-            AttentionCall::Attention(options),
-            &inputs,
-        );
+        cases.add(dtypes, &format!("hidden-{name}-{suffix}"), options, &inputs);
     };
     for size in SIZES {
         for scenario in padding(size, GARBAGE)

@@ -5,7 +5,7 @@ use crate::array::replaced;
 use crate::call::Call;
 use crate::case::{ALL, Cases, FLOATS, NUMBERS};
 use crate::input::{Input, View, indices, mask, x};
-use crate::ops::attention::{Attention, AttentionCall, heads};
+use crate::ops::attention::{Attention, heads};
 use crate::ops::binary::{BinaryCall::*, BinaryOp, operands};
 use crate::ops::reduce::{ReduceCall::*, Reduction, reduction_input};
 use crate::ops::unary::{UnaryCall::*, UnaryOp, in_domain};
@@ -190,17 +190,13 @@ fn attention(random: &mut Random) -> Drawn {
     let [has_mask, causal, lengths] = [(); 3].map(|()| random.flip());
     inputs.extend(has_mask.then(|| mask(&shrunk(&[batch, query_heads, queries, keys], random))));
     inputs.extend(lengths.then(|| indices(&[batch], keys + 1).dtype(DType::I32)));
-    (
-        AttentionCall::Attention(Attention {
-            mask: has_mask,
-            causal,
-            lengths,
-            ..Attention::default()
-        })
-        .into(),
-        FLOATS,
-        inputs,
-    )
+    let call = Attention {
+        mask: has_mask,
+        causal,
+        lengths,
+        ..Attention::default()
+    };
+    (call.into(), FLOATS, inputs)
 }
 
 fn window(random: &mut Random) -> Drawn {

@@ -6,8 +6,7 @@
 use crate::case::Cases;
 use crate::script::{Fault, expect, filled};
 use tensorport_core::DType::{self, *};
-use tensorport_core::Error;
-use tensorport_runtime::{Device, Tensor};
+use tensorport_runtime::{Device, Error, Result, Tensor};
 
 /// One more than 65,535 groups of 256 threads can cover, rounded up to 2²⁴.
 const OVER_THE_GRID: usize = (1 << 24) + 1;
@@ -97,7 +96,7 @@ fn long_mean(device: &Device, extra_columns: usize) -> Result<(), Fault> {
 /// Applies `op` to rows that each hold their own number twice.
 fn per_row(
     device: &Device,
-    op: fn(&Tensor) -> Result<Tensor, Error>,
+    op: fn(&Tensor) -> Result<Tensor>,
     answer: fn(f32) -> f32,
 ) -> Result<(), Fault> {
     let result = op(&filled(device, &[MANY_ROWS, 2], |at| (at / 2) as f32)?)?;
@@ -145,7 +144,7 @@ fn far_row(device: &Device, dtype: DType) -> Result<(), Fault> {
 const TEN_MILLION: usize = 10_000_000;
 
 /// Each number below ten million once. An algorithm of quadratic time would take days over them.
-fn shuffled(device: &Device) -> Result<Tensor, Error> {
+fn shuffled(device: &Device) -> Result<Tensor> {
     filled(device, &[TEN_MILLION], |at| {
         (at as u64 * 6_180_339 % TEN_MILLION as u64) as i32
     })

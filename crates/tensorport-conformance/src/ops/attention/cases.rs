@@ -1,7 +1,6 @@
 //! The cases of attention and of rotary position embedding.
 
-use super::AttentionCall::{self, Rope};
-use super::{Attention, heads};
+use super::{Attention, AttentionCall::Rope, heads};
 use crate::case::{Cases, FLOATS, MODEL_FLOATS, label};
 use crate::input::{View, list, mask, x};
 use tensorport_core::DType::*;
@@ -27,14 +26,9 @@ fn options(cases: &mut Cases) {
         },
     );
     let base = || heads([2, 4, 2, 5, 7, 8, 8]);
-    cases.add_views(FLOATS, "", AttentionCall::Attention(plain), &base());
+    cases.add_views(FLOATS, "", plain, &base());
     let with_mask = [base(), vec![mask(&[2, 4, 5, 7])]].concat();
-    cases.add_views(
-        &[F32],
-        "masked",
-        AttentionCall::Attention(masked),
-        &with_mask,
-    );
+    cases.add_views(&[F32], "masked", masked, &with_mask);
 
     let hidden = f64::NEG_INFINITY;
     let lengths = |values: [i32; 2]| list(values).dtype(I32);
@@ -114,12 +108,7 @@ fn options(cases: &mut Cases) {
         ),
     ];
     for (label, options, extra) in variants {
-        cases.add(
-            FLOATS,
-            label,
-            AttentionCall::Attention(options),
-            &[base(), extra].concat(),
-        );
+        cases.add(FLOATS, label, options, &[base(), extra].concat());
     }
     for queries in [1, 5, 70] {
         let mut inputs = heads([1, 2, 2, queries, 7, 8, 8]);
@@ -128,7 +117,7 @@ fn options(cases: &mut Cases) {
         cases.add(
             FLOATS,
             &format!("nan-among-{queries}-queries"),
-            AttentionCall::Attention(plain),
+            plain,
             &inputs,
         );
     }
@@ -137,31 +126,11 @@ fn options(cases: &mut Cases) {
         x(&[1, 2, 9, 8]),
         x(&[1, 2, 9, 8]),
     ];
-    cases.add(
-        MODEL_FLOATS,
-        "large-scores",
-        AttentionCall::Attention(plain),
-        &sharp,
-    );
-    cases.add(
-        FLOATS,
-        "empty",
-        AttentionCall::Attention(plain),
-        &heads([1, 2, 2, 0, 3, 4, 4]),
-    );
-    cases.add(
-        FLOATS,
-        "no-keys",
-        AttentionCall::Attention(plain),
-        &heads([1, 2, 2, 3, 0, 4, 4]),
-    );
+    cases.add(MODEL_FLOATS, "large-scores", plain, &sharp);
+    cases.add(FLOATS, "empty", plain, &heads([1, 2, 2, 0, 3, 4, 4]));
+    cases.add(FLOATS, "no-keys", plain, &heads([1, 2, 2, 3, 0, 4, 4]));
     let no_keys = [heads([2, 2, 2, 3, 0, 4, 4]), vec![lengths([0, 1])]].concat();
-    cases.add(
-        FLOATS,
-        "no-keys-lengths",
-        AttentionCall::Attention(counted),
-        &no_keys,
-    );
+    cases.add(FLOATS, "no-keys-lengths", counted, &no_keys);
 }
 
 fn sizes(cases: &mut Cases) {
@@ -219,12 +188,7 @@ fn sizes(cases: &mut Cases) {
             } else {
                 &[BF16, F32]
             };
-            cases.add(
-                dtypes,
-                &(label(&size) + suffix),
-                AttentionCall::Attention(options),
-                &inputs,
-            );
+            cases.add(dtypes, &(label(&size) + suffix), options, &inputs);
         }
     }
 }

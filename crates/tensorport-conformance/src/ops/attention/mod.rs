@@ -33,6 +33,12 @@ pub(crate) struct Attention {
     pub scales: bool,
 }
 
+impl From<Attention> for Box<dyn Call> {
+    fn from(settings: Attention) -> Self {
+        AttentionCall::Attention(settings).into()
+    }
+}
+
 impl Call for AttentionCall {
     fn spec(&self) -> Spec {
         match self {
@@ -183,3 +189,6 @@ fn rope(x: &Array, cos: &Array, sin: &Array, interleaved: bool) -> Array<Answer>
 pub(crate) fn heads([b, h, g, s, t, d, e]: [usize; 7]) -> Vec<Input> {
     vec![x(&[b, h, s, d]), x(&[b, g, t, d]), x(&[b, g, t, e])]
 }
+
+/// What a cache may hold where no query looks.
+pub(crate) const GARBAGE: &[f64] = &[f64::NAN, f64::INFINITY, f64::NEG_INFINITY];

@@ -73,7 +73,7 @@ impl Call for LayerCall {
     fn oracle(&self, x: &[Array], _: DType) -> Vec<Array<Answer>> {
         match *self {
             Self::Layer(layer) => vec![layer.oracle(x)],
-            Experts(format) => vec![experts(&x[0], &x[1], format, &x[2])],
+            Experts(format) => vec![experts(x, format)],
             Tied(format, dtype) => {
                 let rows = QuantizedCall::Rows(format, dtype).values(x);
                 let head = Layer::of(Some(format)).oracle(&[rows.clone(), x[1].clone()]);
@@ -175,12 +175,8 @@ fn times(gate: Answer, up: Answer) -> Answer {
     }
 }
 
-fn experts(
-    x: &Array,
-    weights: &Array,
-    format: Option<BlockFormat>,
-    experts: &Array,
-) -> Array<Answer> {
+fn experts(inputs: &[Array], format: Option<BlockFormat>) -> Array<Answer> {
+    let (x, weights, experts) = (&inputs[0], &inputs[1], &inputs[2]);
     let (rows, n) = (Rows::exact(x), weights.shape[1]);
     let rows = if format.is_some() {
         rows.quantized()
