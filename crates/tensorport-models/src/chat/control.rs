@@ -1,13 +1,15 @@
 //! Which added tokens give a prompt its structure, and so are not for a message to write.
 
-use super::stand_ins::StandIns;
-use super::template::Template;
+use super::jinja::Literals;
 use super::{ChatOptions, Message, ToolCall};
-use crate::Tokenizer;
+use crate::{Result, Tokenizer};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) type ControlTokens = BTreeMap<u32, ControlToken>;
+
+/// A template, from a dialogue to its text.
+type Render<'a> = &'a dyn Fn(&[Message], &ChatOptions) -> Result<String>;
 
 pub(super) struct ControlToken {
     pub(super) spelling: String,
@@ -17,14 +19,12 @@ pub(super) struct ControlToken {
 
 /// The special tokens, and the added tokens that are `listed`, or else that the template writes.
 pub(super) fn control_tokens(
-    template: &Template,
+    literals: &Literals,
+    render: Render<'_>,
     tokenizer: &Tokenizer,
     listed: Option<&[String]>,
 ) -> ControlTokens {
-    let (literals, samples) = (
-        &template.program.literals,
-        Samples::render(template, tokenizer),
-    );
+    let samples = Samples::new(render, tokenizer);
     let mut tokens = ControlTokens::new();
     for (id, token) in tokenizer.added_tokens() {
         let spelling = &token.content;
@@ -64,11 +64,11 @@ struct Samples {
 }
 
 impl Samples {
-    fn render(template: &Template, tokenizer: &Tokenizer) -> Self {
+    fn new(render: Render<'_>, tokenizer: &Tokenizer) -> Self {
         let mut samples = Self::default();
         for (messages, options) in [talk(), tool_use(json!({"x": "y"})), tool_use(json!("{}"))] {
             // Most templates refuse arguments in one form or the other, and some refuse tools.
-            let Ok(text) = template.render(&messages, &options, &StandIns::default()) else {
+            let Ok(text) = render(&messages, &options) else {
                 continue;
             };
             let answered = text.find(ANSWER).unwrap_or(text.len());

@@ -18,7 +18,6 @@ pub(crate) use sources::gguf_metadata;
 use crate::{Error, ModelFiles, Result, Tokenizer};
 use stand_ins::StandIns;
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 use template::Template;
 
@@ -34,7 +33,8 @@ use template::Template;
 /// assert!(prompt.ends_with("<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n"));
 /// # Ok::<(), tensorport_models::Error>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("ChatTemplate({:?})", _0.keys())]
 pub struct ChatTemplate(Arc<BTreeMap<String, Result<Template>>>);
 
 impl ChatTemplate {
@@ -82,7 +82,8 @@ impl ChatTemplate {
             ids = tokenizer.encode_prompt(&prompt.text, &prompt.literal, false, limit)?;
         }
         if let Some(start) = tokenizer
-            .dialogue_start()
+            .parts
+            .dialogue_start
             .filter(|it| ids.first() != Some(it))
         {
             ids.insert(0, start);
@@ -104,11 +105,5 @@ impl ChatTemplate {
             )));
         };
         template.as_ref().map_err(Error::clone)
-    }
-}
-
-impl fmt::Debug for ChatTemplate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ChatTemplate").field(&self.0.keys()).finish()
     }
 }

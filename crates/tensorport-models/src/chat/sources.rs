@@ -48,11 +48,10 @@ pub(super) fn find(files: &ModelFiles<'_>) -> Result<BTreeMap<String, Result<Tem
         return Ok(in_gguf(gguf));
     }
     let (mut texts, mut control_tokens) = (in_own_files(files)?, Ok(None));
-    if let Some(file) = files.find("tokenizer_config.json")? {
-        let (path, config) = (file.path.clone(), file.config()?);
+    if let Some(config) = files.config("tokenizer_config.json")? {
         control_tokens = config.get("chat_control_tokens");
         if texts.is_empty() {
-            let named = |name, text| (name, Ok((path.clone(), text)));
+            let named = |name, text| (name, Ok((config.path.clone(), text)));
             texts = match config.get("chat_template") {
                 Ok(None) => Texts::new(),
                 Ok(Some(Embedded::One(text))) => [named("default".into(), text)].into(),

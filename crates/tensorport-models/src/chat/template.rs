@@ -35,7 +35,7 @@ impl Template {
         Ok(Self {
             program: Program::compile(&source.text).map_err(|error| fault(&source.path, error))?,
             path: source.path,
-            special_tokens: tokenizer.special_tokens_map().clone(),
+            special_tokens: tokenizer.parts.special_tokens_map.clone(),
             listed_control_tokens: source.control_tokens,
             control_tokens: OnceLock::new(),
         })
@@ -43,8 +43,11 @@ impl Template {
 
     pub(super) fn control_tokens(&self, tokenizer: &Tokenizer) -> &ControlTokens {
         let listed = self.listed_control_tokens.as_deref();
+        let render = |messages: &[Message], options: &ChatOptions| {
+            self.render(messages, options, &StandIns::default())
+        };
         self.control_tokens
-            .get_or_init(|| control_tokens(self, tokenizer, listed))
+            .get_or_init(|| control_tokens(&self.program.literals, &render, tokenizer, listed))
     }
 
     pub(super) fn render(

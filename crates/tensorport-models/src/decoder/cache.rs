@@ -2,12 +2,13 @@
 
 use super::DecoderSpec;
 use crate::{Error, Result};
-use std::{fmt, mem};
+use std::mem;
 use tensorport_runtime::{self as runtime, Tensor};
 
 /// The keys and values of the tokens that a [`Decoder`](crate::Decoder) has seen. A clone goes its
 /// own way.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("KvCache({} of {capacity} tokens)", self.len())]
 pub struct KvCache {
     /// Each layer's tensors, on its device. A step that fails takes them with it.
     pub(super) layers: Vec<Tensor>,
@@ -107,10 +108,4 @@ fn rotations(spec: &DecoderSpec, capacity: usize, length: usize) -> runtime::Res
         Tensor::from_slice(&table, [capacity, rope.size], &spec.device)?.to_dtype(spec.dtype)
     });
     tables.collect()
-}
-
-impl fmt::Debug for KvCache {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "KvCache({} of {} tokens)", self.len(), self.capacity)
-    }
 }

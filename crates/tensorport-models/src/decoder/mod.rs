@@ -15,7 +15,7 @@ pub use step::{DecoderNetwork, DecoderStep};
 
 use crate::{Error, Result};
 use std::sync::Arc;
-use std::{fmt, iter, mem};
+use std::{iter, mem};
 use step::Wanted;
 use tensorport_runtime::{self as runtime, Compiled, Profile, Tensor, compile};
 
@@ -23,7 +23,8 @@ type Forward<'a> = dyn Fn(Vec<Tensor>) -> runtime::Result<Vec<Tensor>> + 'a;
 
 /// A [`DecoderNetwork`], compiled, that goes from token ids to logits. Clones share its weights
 /// and its plans. [`Llama`](crate::Llama) is one, and shows its use.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Decoder({spec:?})")]
 pub struct Decoder {
     network: Arc<dyn DecoderNetwork>,
     spec: DecoderSpec,
@@ -260,11 +261,5 @@ fn bucket(tokens: usize) -> usize {
     match tokens {
         ..=16 => tokens.next_power_of_two(),
         _ => tokens.next_multiple_of((tokens.next_power_of_two() / 16).clamp(16, 64)),
-    }
-}
-
-impl fmt::Debug for Decoder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Decoder").field(&self.spec).finish()
     }
 }

@@ -65,8 +65,8 @@ impl Head {
                     head.push(layer, is_pooled);
                 }
                 (Class::Normalize, _) => {
-                    match files.find("config.json")? {
-                        Some(file) => expect_in_place(&file.config()?, is_pooled)?,
+                    match files.config("config.json")? {
+                        Some(json) => expect_in_place(&json, is_pooled)?,
                         None if is_pooled => {}
                         None => return Err(module.error("comes before any Pooling")),
                     }

@@ -21,7 +21,6 @@ use routes::Routes;
 use settings::Settings;
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::fmt;
 use std::sync::Arc;
 use tensorport_runtime::Device;
 
@@ -42,7 +41,8 @@ const WINDOW: usize = 1024;
 /// assert!(embedder.similarity(&vectors[0], &vectors[1])? > 0.5);
 /// # Ok::<(), tensorport_models::Error>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Embedder(width {}, prompt {prompt:?})", self.width())]
 pub struct Embedder {
     settings: Arc<Settings>,
     routes: Arc<Routes>,
@@ -131,7 +131,7 @@ impl Embedder {
 
     /// How many numbers a vector has.
     pub fn width(&self) -> usize {
-        self.routes.width().min(self.settings.truncate_dim)
+        self.routes.width.min(self.settings.truncate_dim)
     }
 
     /// Where a text is cut, counted as [`count_tokens`](Self::count_tokens) counts. A static
@@ -148,7 +148,7 @@ impl Embedder {
 
     /// Whether `start` fills the limit, so that what follows it in a longer text need not be read.
     pub fn ignores_text_after(&self, start: &str) -> Result<bool> {
-        Ok(!self.route()?.input.tokenizer.truncates_left() && self.tokenize(start)?.1)
+        Ok(!self.route()?.input.tokenizer.parts.truncates_left && self.tokenize(start)?.1)
     }
 
     /// One vector for each text. A long text is cut, at 256 tokens for MiniLM.
@@ -211,16 +211,5 @@ impl Embedder {
         self.route()?
             .input
             .tokenize(&self.prompted(text), self.task.as_deref())
-    }
-}
-
-impl fmt::Debug for Embedder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "Embedder(width {}, prompt {:?})",
-            self.width(),
-            self.prompt
-        )
     }
 }

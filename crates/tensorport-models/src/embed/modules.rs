@@ -5,7 +5,7 @@ use crate::files::Config;
 use crate::{Error, ModelFiles, Result};
 use serde_json::{Map, Value};
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 /// The module classes of sentence-transformers that are supported.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -93,13 +93,12 @@ enum Stage {
 
 impl Pipeline {
     pub(super) fn read(files: &ModelFiles<'_>) -> Result<Option<Self>> {
-        let Some(file) = files.find("modules.json")? else {
+        let Some(json) = files.config("modules.json")? else {
             return Ok(None);
         };
-        let (listing, json) = (file.path.clone(), file.config()?);
         let count = json.root().as_array().map_or(0, Vec::len);
         if count == 0 {
-            return Err(Error::file(listing, "it lists no modules"));
+            return Err(Error::file(&json.path, "it lists no modules"));
         }
         let mut names = BTreeSet::new();
         let step = |index| {
@@ -119,7 +118,7 @@ impl Pipeline {
                 _ => Stage::Module(Module {
                     class,
                     folder,
-                    listing: listing.clone(),
+                    listing: json.path.clone(),
                 }),
             })
         };
@@ -158,14 +157,13 @@ struct Router {
 impl Router {
     fn read(files: &ModelFiles<'_>, folder: &str) -> Result<Self> {
         let files = files.within(folder)?;
-        let file = match files.find("router_config.json")? {
-            Some(file) => file,
+        let json = match files.config("router_config.json")? {
+            Some(json) => json,
             None => files
-                .find("config.json")?
+                .config("config.json")?
                 .ok_or_else(|| files.missing("router_config.json"))?,
         };
-        let (listing, json) = (file.path.clone(), file.config()?);
-        let routes = read_routes(&json, folder, &listing)?;
+        let routes = read_routes(&json, folder)?;
 
         let mut default_route = json.get("parameters.default_route")?;
         if default_route.is_none() && json.get("parameters.allow_empty_key")?.unwrap_or(true) {
@@ -222,11 +220,7 @@ impl Router {
     }
 }
 
-fn read_routes(
-    json: &Config,
-    folder: &str,
-    listing: &Path,
-) -> Result<BTreeMap<String, Vec<Module>>> {
+fn read_routes(json: &Config, folder: &str) -> Result<BTreeMap<String, Vec<Module>>> {
     let types: BTreeMap<String, String> = json.require("types")?;
     let module = |id: String| {
         let key = format!("types.{id}");
@@ -242,7 +236,7 @@ fn read_routes(
         Ok(Module {
             class,
             folder,
-            listing: listing.into(),
+            listing: json.path.clone(),
         })
     };
     let structure: BTreeMap<String, Vec<String>> = json.require("structure")?;

@@ -18,7 +18,7 @@ const TASKS: [&str; 2] = ["query", "document"];
 pub(super) struct Routes {
     default: Result<Route>,
     tasks: BTreeMap<String, Result<Route>>,
-    width: usize,
+    pub(super) width: usize,
 }
 
 impl Routes {
@@ -84,10 +84,6 @@ impl Routes {
 
     pub(super) fn tasks(&self) -> impl Iterator<Item = &str> {
         self.tasks.keys().map(String::as_str)
-    }
-
-    pub(super) fn width(&self) -> usize {
-        self.width
     }
 }
 

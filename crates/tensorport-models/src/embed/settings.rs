@@ -33,8 +33,7 @@ impl Settings {
             truncate_dim: usize::MAX,
             similarity: Similarity::Cosine,
         };
-        if let Some(file) = files.find("config_sentence_transformers.json")? {
-            let json = file.config()?;
+        if let Some(json) = files.config("config_sentence_transformers.json")? {
             expect_dense(&json)?;
             if has_modules {
                 settings.apply(&json)?;

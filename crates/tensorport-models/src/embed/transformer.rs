@@ -45,11 +45,9 @@ pub(super) struct Transformer {
 impl Transformer {
     pub(super) fn read(files: &ModelFiles<'_>) -> Result<Self> {
         for name in SETTINGS_NAMES {
-            let Some(file) = files.find(&format!("sentence_{name}_config.json"))? else {
-                continue;
-            };
-            let json = file.config()?;
-            if json.root().as_object().is_none_or(|keys| !keys.is_empty()) {
+            if let Some(json) = files.config(&format!("sentence_{name}_config.json"))?
+                && json.root().as_object().is_none_or(|keys| !keys.is_empty())
+            {
                 return Self::from_json(&json);
             }
         }
@@ -66,11 +64,10 @@ impl Transformer {
         if let Some(file) = files.find("chat_template.jinja")? {
             return Err(Error::file(file.path, reason));
         }
-        if let Some(file) = files.find("tokenizer_config.json")? {
-            let json = file.config()?;
-            if json.value("chat_template").is_some() {
-                return Err(json.error("chat_template", format!("is set: {reason}")));
-            }
+        if let Some(json) = files.config("tokenizer_config.json")?
+            && json.value("chat_template").is_some()
+        {
+            return Err(json.error("chat_template", format!("is set: {reason}")));
         }
         Ok(Self {
             is_alone: true,
@@ -134,7 +131,7 @@ impl Transformer {
             let json = files.config("config.json")?;
             let positions = json.as_ref().map(onnx::positions).transpose()?.flatten();
             let tokenizer = self.tokenizer(files)?;
-            let positions = positions.or(tokenizer.model_max_length());
+            let positions = positions.or(tokenizer.parts.model_max_length);
             let positions = positions.unwrap_or(USUAL_POSITIONS);
             let limits = self.limits(&tokenizer, positions)?;
             let encoder = OnnxEncoder::load(&file, self.is_alone, precision, device)?;
@@ -177,7 +174,7 @@ impl Transformer {
     }
 
     fn limits(&self, tokenizer: &Tokenizer, positions: usize) -> Result<Limits> {
-        let text = (self.limits.text.or(tokenizer.model_max_length())).or(Some(positions));
+        let text = (self.limits.text.or(tokenizer.parts.model_max_length)).or(Some(positions));
         let [text, query, document] = [text, self.limits.query, self.limits.document]
             .map(|limit| Some(limit?.min(positions)));
         for limit in [text, query, document].into_iter().flatten() {
@@ -248,19 +245,17 @@ fn expect_only(json: &Config, group: &str, honoured: &[&str]) -> Result<()> {
 /// Refuses a tokenizer whose batches are not padded on the right and masked.
 fn expect_plain_batches(tokenizer: &Tokenizer, files: &ModelFiles<'_>) -> Result<()> {
     let by_batch = "makes a text's vector depend on the other texts in its batch";
-    if tokenizer.pads_left() {
+    if tokenizer.parts.pads_left {
         return Err(Error::input(format!(
             "the tokenizer's `padding_side` of left {by_batch}"
         )));
     }
-    let Some(file) = files.find("tokenizer_config.json")? else {
-        return Ok(());
-    };
-    let (json, key) = (file.config()?, "model_input_names");
-    match json.get::<Vec<String>>(key)? {
-        Some(inputs) if !inputs.iter().any(|it| it == "attention_mask") => {
-            Err(json.error(key, format!("lacks `attention_mask`, which {by_batch}")))
-        }
-        _ => Ok(()),
+    let key = "model_input_names";
+    if let Some(json) = files.config("tokenizer_config.json")?
+        && let Some(inputs) = json.get::<Vec<String>>(key)?
+        && !inputs.iter().any(|it| it == "attention_mask")
+    {
+        return Err(json.error(key, format!("lacks `attention_mask`, which {by_batch}")));
     }
+    Ok(())
 }

@@ -11,14 +11,14 @@ const LARGEST_SIZE: usize = 1 << 24;
 /// A JSON file, or GGUF's metadata. Keys are paths such as `rope_scaling.factor`, and null counts as absent.
 #[derive(Clone, Debug)]
 pub struct Config {
-    path: PathBuf,
+    pub(crate) path: PathBuf,
     root: Value,
     /// Whether dots are part of the keys, as in GGUF, where `a.b` and `a.b.c` may both have values.
     is_flat: bool,
 }
 
 impl Config {
-    pub(super) fn parse(text: &str, path: PathBuf) -> Result<Self> {
+    pub(crate) fn parse(text: &str, path: PathBuf) -> Result<Self> {
         match serde_json::from_str(text).or_else(|_| serde_json::from_str(&quote_non_finite(text)))
         {
             Ok(root) => Ok(Self {

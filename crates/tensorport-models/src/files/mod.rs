@@ -28,7 +28,6 @@ use crate::{Error, Result};
 use opened::Opened;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::fmt;
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
@@ -43,7 +42,8 @@ use std::path::{Component, Path, PathBuf};
 /// assert_eq!(ResNetConfig::read(&files)?, ResNetConfig::RESNET_18);
 /// # Ok::<(), tensorport_models::Error>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("ModelFiles({:?})", self.location())]
 pub struct ModelFiles<'a> {
     source: Location<'a>,
     /// The folder within the model that names start from: empty, or ending in a slash.
@@ -74,7 +74,7 @@ impl<'a> ModelFiles<'a> {
     fn new(source: Location<'a>) -> Self {
         Self {
             gguf: match &source {
-                Location::Bytes(files) => Opened::in_memory(files),
+                Location::Bytes(files) => Opened::InMemory(opened::open_bytes(files)),
                 _ => Opened::not_yet(),
             },
             source,
@@ -204,14 +204,8 @@ impl<'a> ModelFiles<'a> {
             Location::Folder(path) | Location::Gguf(path) => path,
             Location::Bytes(_) => Path::new(""),
             #[cfg(feature = "download")]
-            Location::Hub(repository) => Path::new(repository.id()),
+            Location::Hub(repository) => Path::new(&repository.id),
         }
-    }
-}
-
-impl fmt::Debug for ModelFiles<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ModelFiles").field(&self.location()).finish()
     }
 }
 

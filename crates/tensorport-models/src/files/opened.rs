@@ -15,17 +15,13 @@ pub(super) enum Opened<'a> {
     OnDisk(Arc<OnceLock<Arc<Gguf<'static>>>>),
 }
 
-impl<'a> Opened<'a> {
-    pub(super) fn in_memory(files: &BTreeMap<&str, &'a [u8]>) -> Self {
-        Self::InMemory(open_bytes(files))
-    }
-
+impl Opened<'_> {
     pub(super) fn not_yet() -> Self {
         Self::OnDisk(Arc::default())
     }
 }
 
-fn open_bytes<'a>(files: &BTreeMap<&str, &'a [u8]>) -> Result<Option<Arc<Gguf<'a>>>> {
+pub(super) fn open_bytes<'a>(files: &BTreeMap<&str, &'a [u8]>) -> Result<Option<Arc<Gguf<'a>>>> {
     let catalog = Catalog::by_default(&Vec::from_iter(files.keys()));
     let Some(name) = catalog.only().map_err(Error::input)? else {
         return Ok(None);

@@ -15,7 +15,7 @@ use tensorport_runtime::{DType, DTypeSupport, Device, DeviceClass};
 /// assert_eq!("auto".parse(), Ok(Precision::Auto));
 /// assert_eq!("bf16".parse(), Ok(Precision::Exactly(DType::BF16)));
 /// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_more::From)]
 pub enum Precision {
     /// The checkpoint's own float, or f32 on a device that runs that one badly. For quantised
     /// weights it is bf16 on a GPU that prefers it, and f32 elsewhere and for GPT-2.
@@ -23,12 +23,6 @@ pub enum Precision {
     Auto,
     /// This float, whatever the checkpoint's is.
     Exactly(DType),
-}
-
-impl From<DType> for Precision {
-    fn from(dtype: DType) -> Self {
-        Self::Exactly(dtype)
-    }
 }
 
 impl FromStr for Precision {

@@ -4,7 +4,6 @@ use super::checkpoint::{Checkpoint, Entry, check};
 use super::{Matrix, ModelFiles, Precision};
 use crate::{Error, Result};
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 use tensorport_runtime::{self as runtime, DType, Device, Generator, QuantizedTensor, Tensor};
@@ -22,6 +21,8 @@ use tensorport_runtime::{self as runtime, DType, Device, Generator, QuantizedTen
 /// assert_eq!(error.to_string(), "the weight `bn1.weight` is missing");
 /// # Ok::<(), tensorport_models::Error>(())
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("Weights({dtype} on {device})")]
 pub struct Weights<'a> {
     store: Arc<Store<'a>>,
     device: Device,
@@ -68,7 +69,11 @@ impl<'a> Weights<'a> {
     }
 
     fn new(store: Store<'a>, dtype: DType, device: &Device) -> Result<Self> {
-        expect_float(dtype)?;
+        if !dtype.is_float() {
+            return Err(Error::input(format!(
+                "a model runs in f16, bf16, f32 or f64, not {dtype}"
+            )));
+        }
         Ok(Self {
             store: store.into(),
             device: device.clone(),
@@ -192,18 +197,16 @@ impl<'a> Weights<'a> {
 
     /// Refuses a checkpoint that has any tensor but these.
     pub(crate) fn expect_only(&self, known: &BTreeSet<String>) -> Result<()> {
-        let Store::Files(checkpoint) = &*self.store else {
-            return Ok(());
-        };
-        let Some(name) = checkpoint
-            .names()
-            .into_iter()
-            .find(|name| !known.contains(name))
-        else {
-            return Ok(());
-        };
-        let reason = format!("it has `{name}`, which the network in its config does not use");
-        Err(Error::file(&checkpoint.path, reason))
+        if let Store::Files(checkpoint) = &*self.store
+            && let Some(name) = checkpoint
+                .names()
+                .into_iter()
+                .find(|name| !known.contains(name))
+        {
+            let reason = format!("it has `{name}`, which the network in its config does not use");
+            return Err(Error::file(&checkpoint.path, reason));
+        }
+        Ok(())
     }
 
     /// The weight of this name, which must have this shape, in the network's dtype and on its device.
@@ -283,21 +286,6 @@ impl Drop for Weights<'_> {
     /// Frees the temporary buffers of loading, which running a network has no use for.
     fn drop(&mut self) {
         self.device.trim();
-    }
-}
-
-impl fmt::Debug for Weights<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Weights({} on {})", self.dtype, self.device)
-    }
-}
-
-fn expect_float(dtype: DType) -> Result<()> {
-    match dtype.is_float() {
-        true => Ok(()),
-        false => Err(Error::input(format!(
-            "a model runs in f16, bf16, f32 or f64, not {dtype}"
-        ))),
     }
 }
 

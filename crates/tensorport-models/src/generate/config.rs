@@ -29,7 +29,7 @@ impl GenerationConfig {
     ) -> Result<Self> {
         if let Some(gguf) = files.as_gguf()? {
             return Ok(Self {
-                end_tokens: tokenizer.end_tokens().into(),
+                end_tokens: tokenizer.parts.end_tokens.clone(),
                 settings: Settings::read_gguf(gguf, &files.gguf_config()?),
             });
         }

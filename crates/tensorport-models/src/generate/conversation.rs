@@ -1,7 +1,7 @@
 //! A growing text, and the cache that spares computing it again.
 
-use super::{GenerateOptions, Generation, LanguageModel};
-use crate::{ChatOptions, Error, KvCache, Message, Result};
+use super::{GenerateOptions, LanguageModel, settings::Settings};
+use crate::{Error, KvCache, Result};
 use tensorport_runtime::{DeviceClass, Tensor};
 
 /// The most room that is made for an answer before it begins. A longer one grows the cache.
@@ -12,8 +12,8 @@ const FIRST_ROOM: usize = 512;
 /// [`LanguageModel::conversation`] starts one.
 #[derive(Clone, Debug)]
 pub struct Conversation {
-    model: LanguageModel,
-    tokens: Vec<u32>,
+    pub(super) model: LanguageModel,
+    pub(super) tokens: Vec<u32>,
     /// It holds the first of `tokens`, and the next step catches up with the rest.
     cache: Option<KvCache>,
     /// How many of `tokens` the latest prompt has.
@@ -24,19 +24,21 @@ pub struct Conversation {
     limit: usize,
 }
 
-impl Conversation {
-    pub(super) fn new(model: LanguageModel) -> Self {
-        let limit = model.context();
-        Self {
-            model,
+impl LanguageModel {
+    /// A new, empty conversation. Any number can run at once, on any threads.
+    pub fn conversation(&self) -> Conversation {
+        Conversation {
+            model: self.clone(),
             tokens: Vec::new(),
             cache: None,
             prompt_len: 0,
             prompt_logits: None,
-            limit,
+            limit: self.context(),
         }
     }
+}
 
+impl Conversation {
     /// Holds the conversation, and so its cache, to fewer tokens than the model allows.
     pub fn with_context_limit(self, tokens: usize) -> Self {
         Self {
@@ -55,44 +57,12 @@ impl Conversation {
         &self.tokens
     }
 
-    /// Adds `prompt`, and lets the model go on from there.
-    ///
-    /// The prompt is the model's own text, in which a special token's spelling is that token. Give
-    /// what others wrote to [`chat`](Self::chat), where it stays text.
-    pub fn generate(&mut self, prompt: &str, options: &GenerateOptions) -> Result<Generation<'_>> {
-        let (tokenizer, limit) = (self.model.tokenizer(), self.limit);
-        let added = match self.tokens.is_empty() {
-            true => tokenizer.encode_prompt(prompt, &[], true, limit)?,
-            false => tokenizer.encode_continuation(prompt, limit)?,
-        };
-        self.start([&self.tokens[..], &added].concat(), options)
-    }
-
-    /// Lets the model answer a whole dialogue, which goes through its chat template and replaces
-    /// the text so far. Whatever the two begin with in common is not computed again.
-    pub fn chat(
+    /// Makes `tokens` the prompt. It gives the answer's settings, and the length at its end.
+    pub(super) fn start(
         &mut self,
-        messages: &[Message],
+        tokens: Vec<u32>,
         options: &GenerateOptions,
-    ) -> Result<Generation<'_>> {
-        self.chat_with(messages, &ChatOptions::new(), options)
-    }
-
-    /// As [`chat`](Self::chat), with tools, the start of the answer, or more for the template.
-    pub fn chat_with(
-        &mut self,
-        messages: &[Message],
-        chat: &ChatOptions,
-        options: &GenerateOptions,
-    ) -> Result<Generation<'_>> {
-        let template = self.model.require_template()?;
-        self.start(
-            template.encode(self.model.tokenizer(), messages, chat, self.limit)?,
-            options,
-        )
-    }
-
-    fn start(&mut self, tokens: Vec<u32>, options: &GenerateOptions) -> Result<Generation<'_>> {
+    ) -> Result<(Settings, usize)> {
         let (settings, len) = (self.model.settings(options)?, tokens.len());
         if len > self.limit {
             return Err(Error::ContextFull {
@@ -121,7 +91,7 @@ impl Conversation {
         }
         self.cache = Some(self.fitted_cache(max_len.min(len + FIRST_ROOM))?);
         (self.tokens, self.prompt_len) = (tokens, len);
-        Ok(Generation::new(self, settings, max_len, options.seed))
+        Ok((settings, max_len))
     }
 
     /// A cache with room for `tokens` and what the present one holds.
@@ -132,14 +102,6 @@ impl Conversation {
         let mut cache = self.cache.take().unwrap_or_default();
         self.model.decoder().resize(&mut cache, capacity)?;
         Ok(cache)
-    }
-
-    pub(super) fn model(&self) -> &LanguageModel {
-        &self.model
-    }
-
-    pub(super) fn push(&mut self, token: u32) {
-        self.tokens.push(token);
     }
 
     /// How many of the tokens are in the cache.

@@ -1,12 +1,10 @@
 //! One answer, a token at a time.
 
-use super::Conversation;
 use super::processors::Context;
 use super::sampler::Sampler;
-use super::settings::Settings;
 use super::stop::StopStrings;
+use super::{Conversation, GenerateOptions};
 use crate::{Error, Result, TextStream};
-use std::fmt;
 use tensorport_runtime::Tensor;
 
 /// The model's next tokens, each computed when it is asked for. Drop it to stop.
@@ -15,6 +13,8 @@ use tensorport_runtime::Tensor;
 /// that the options allow, or after an error. Iterate over `&mut generation` to ask for the
 /// [`finish_reason`](Self::finish_reason) afterwards.
 #[must_use = "tokens are computed only as they are asked for"]
+#[derive(derive_more::Debug)]
+#[debug("Generation(at most {} more tokens)", max_len.saturating_sub(conversation.tokens.len()))]
 pub struct Generation<'a> {
     conversation: &'a mut Conversation,
     sampler: Sampler,
@@ -79,14 +79,14 @@ pub struct PrefillProgress {
 impl<'a> Generation<'a> {
     pub(super) fn new(
         conversation: &'a mut Conversation,
-        settings: Settings,
-        max_len: usize,
-        seed: Option<u64>,
-    ) -> Self {
-        let (tokenizer, prompt) = (conversation.model().tokenizer(), conversation.tokens());
+        prompt: Vec<u32>,
+        options: &GenerateOptions,
+    ) -> Result<Self> {
+        let (settings, max_len) = conversation.start(prompt, options)?;
+        let (tokenizer, prompt) = (conversation.model.tokenizer(), conversation.tokens());
         let is_empty = max_len == prompt.len();
-        Self {
-            sampler: Sampler::with(&settings, seed),
+        Ok(Self {
+            sampler: Sampler::with(&settings, options.seed),
             text: TextStream::after(tokenizer, prompt),
             stop: StopStrings::new(settings.stop_strings, tokenizer),
             prompt_len: prompt.len(),
@@ -97,7 +97,7 @@ impl<'a> Generation<'a> {
                 false => State::Running,
             },
             conversation,
-        }
+        })
     }
 
     /// How many tokens the prompt has, with all that came before it in the conversation.
@@ -147,7 +147,7 @@ impl<'a> Generation<'a> {
             tokens,
             prompt_len: self.prompt_len,
             is_last: tokens.len() + 1 == self.max_len,
-            end_tokens: self.conversation.model().end_tokens(),
+            end_tokens: self.conversation.model.end_tokens(),
         };
         Ok(Choice {
             token: self.sampler.choose(&logits, context)?,
@@ -157,7 +157,7 @@ impl<'a> Generation<'a> {
 
     /// The reason to end at this token, if it is one that is not given as a piece.
     fn ending_at(&self, token: u32) -> Option<FinishReason> {
-        match self.conversation.model().end_tokens().contains(&token) {
+        match self.conversation.model.end_tokens().contains(&token) {
             true => Some(FinishReason::EndToken),
             false => self.stop.spelled_by(token).map(FinishReason::StopString),
         }
@@ -219,7 +219,7 @@ impl Iterator for Generation<'_> {
             Ok(choice) => choice,
             Err(error) => return Some(Err(self.fail(error))),
         };
-        self.conversation.push(token);
+        self.conversation.tokens.push(token);
         if let Some(reason) = self.ending_at(token) {
             self.state = State::Ended(Some(reason));
             return None;
@@ -233,12 +233,3 @@ impl Iterator for Generation<'_> {
 }
 
 impl std::iter::FusedIterator for Generation<'_> {}
-
-impl fmt::Debug for Generation<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let left = self
-            .max_len
-            .saturating_sub(self.conversation.tokens().len());
-        write!(f, "Generation(at most {left} more tokens)")
-    }
-}

@@ -2,7 +2,7 @@
 
 use super::config::{GenerationConfig, gguf_key};
 use super::settings::Settings;
-use crate::{ModelFiles, Result, Tokenizer, chat};
+use crate::{ModelFiles, Result, Tokenizer, chat, tokenizer::gguf_keys};
 use tensorport_gguf::Value;
 
 /// `vocabulary` is the number of the model's embeddings.
@@ -12,7 +12,7 @@ pub(crate) fn gguf_metadata(
 ) -> Result<Vec<(String, Value)>> {
     let tokenizer = Tokenizer::load(files)?;
     let generation = GenerationConfig::read(files, vocabulary, &tokenizer)?;
-    let mut metadata = tokenizer.gguf_metadata(files, vocabulary, &generation.end_tokens)?;
+    let mut metadata = gguf_keys(files, &tokenizer.parts, vocabulary, &generation.end_tokens)?;
     metadata.extend(chat::gguf_metadata(files)?);
     metadata.extend(generation.settings.iter().flat_map(sampling_keys));
     Ok(metadata)

@@ -1,13 +1,12 @@
 //! A decoder with its tokenizer, end tokens and chat template.
 
+use super::GenerateOptions;
 use super::config::GenerationConfig;
 use super::settings::Settings;
-use super::{Conversation, GenerateOptions};
 use crate::{
     ChatOptions, ChatTemplate, Decoder, Error, Llama, LlamaConfig, LoadOptions, Message,
     ModelFiles, Precision, Result, Tokenizer, Weights,
 };
-use std::fmt;
 use std::sync::Arc;
 use tensorport_runtime::{DType, Device};
 
@@ -27,7 +26,8 @@ use tensorport_runtime::{DType, Device};
 /// assert!(answer.contains("Paris"));
 /// # Ok::<(), tensorport_models::Error>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("LanguageModel({:?})", self.decoder())]
 pub struct LanguageModel(Arc<Parts>);
 
 struct Parts {
@@ -89,11 +89,6 @@ impl LanguageModel {
         })))
     }
 
-    /// A new, empty conversation. Any number can run at once, on any threads.
-    pub fn conversation(&self) -> Conversation {
-        Conversation::new(self.clone())
-    }
-
     /// The network.
     pub fn decoder(&self) -> &Decoder {
         &self.0.decoder
@@ -138,13 +133,5 @@ impl LanguageModel {
 
     pub(super) fn settings(&self, options: &GenerateOptions) -> Result<Settings> {
         self.0.generation.with(options)
-    }
-}
-
-impl fmt::Debug for LanguageModel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("LanguageModel")
-            .field(self.decoder())
-            .finish()
     }
 }

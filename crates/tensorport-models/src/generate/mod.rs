@@ -8,6 +8,7 @@ mod gguf;
 mod language_model;
 mod options;
 mod processors;
+mod prompting;
 mod sampler;
 mod sampling;
 mod settings;

@@ -6,7 +6,6 @@ use super::processors::{Context, Processors};
 use super::sampling::Sampling;
 use super::settings::Settings;
 use crate::{Error, Result};
-use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use tensorport_runtime::{DType, Generator, Tensor};
 
@@ -14,6 +13,8 @@ use tensorport_runtime::{DType, Generator, Tensor};
 const SHORTLIST: usize = 256;
 
 /// Chooses tokens as a [`Conversation`](crate::Conversation) does, for a loop of your own.
+#[derive(derive_more::Debug)]
+#[debug("Sampler {{ .. }}")]
 pub struct Sampler {
     processors: Processors,
     /// With none, decoding is greedy.
@@ -113,10 +114,4 @@ fn likeliest(candidates: Vec<Candidate>) -> Option<u32> {
         .into_iter()
         .min_by(likeliest_first)
         .map(|it| it.token)
-}
-
-impl fmt::Debug for Sampler {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sampler").finish_non_exhaustive()
-    }
 }

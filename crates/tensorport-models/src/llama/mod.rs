@@ -14,7 +14,6 @@ pub use options::LoadOptions;
 
 use crate::{Decoder, DecoderSpec, MemoryNeeds, Placement, Result, Weights};
 use network::Network;
-use std::ops::Deref;
 use store::Store;
 
 /// A Llama, Mistral, Mixtral, Qwen2, Qwen3, Qwen3-MoE, Gemma 2, Gemma 3, Phi-3, SmolLM3 or GPT-2. It is a
@@ -37,7 +36,7 @@ use store::Store;
 /// assert_eq!(cache.len(), 4);
 /// # Ok::<(), tensorport_models::Error>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Deref, derive_more::Into)]
 pub struct Llama(Decoder);
 
 impl Llama {
@@ -78,19 +77,5 @@ impl Llama {
         let store = Store::new(config, weights);
         store.check()?;
         options.place(store)
-    }
-}
-
-impl Deref for Llama {
-    type Target = Decoder;
-
-    fn deref(&self) -> &Decoder {
-        &self.0
-    }
-}
-
-impl From<Llama> for Decoder {
-    fn from(llama: Llama) -> Self {
-        llama.0
     }
 }

@@ -1,7 +1,6 @@
 //! Pictures in memory, and reading them from files.
 
 use crate::{Error, Result};
-use std::fmt;
 
 /// A picture in 8-bit RGB.
 ///
@@ -12,7 +11,8 @@ use std::fmt;
 /// assert_eq!((red_and_blue.width(), red_and_blue.height()), (2, 1));
 /// # Ok::<(), tensorport_models::Error>(())
 /// ```
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, derive_more::Debug)]
+#[debug("Image({width} × {height})")]
 pub struct Image {
     pub(super) width: usize,
     pub(super) height: usize,
@@ -73,12 +73,6 @@ impl Image {
     pub(super) fn luma(&self, y: usize, x: usize) -> u8 {
         let [red, green, blue] = self.pixel(y, x).map(u32::from);
         ((red * 19_595 + green * 38_470 + blue * 7_471 + (1 << 15)) >> 16) as u8
-    }
-}
-
-impl fmt::Debug for Image {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Image({} × {})", self.width, self.height)
     }
 }
 

@@ -11,6 +11,8 @@ use tokenizers::{Result, Token};
 
 pub(super) struct Bpe {
     pub(super) tokens: TokenList,
+    /// What stands for a byte that has no token.
+    pub(super) unknown: Option<u32>,
     rule: Rule,
 }
 
@@ -25,10 +27,7 @@ enum Rule {
     },
     /// SentencePiece's: any that spell a token, by its score. A character that is no token falls back
     /// to its bytes.
-    Scores {
-        scores: Vec<f32>,
-        unknown: Option<u32>,
-    },
+    Scores(Vec<f32>),
 }
 
 impl Bpe {
@@ -50,22 +49,21 @@ impl Bpe {
                 ranks.entry((id, left.len() as u32)).or_insert(rank);
             }
         }
-        let rule = Rule::Merges {
-            ranks,
-            ignore_merges,
-        };
-        Ok(Self { tokens, rule })
+        Ok(Self {
+            tokens,
+            unknown: None,
+            rule: Rule::Merges {
+                ranks,
+                ignore_merges,
+            },
+        })
     }
 
     pub(super) fn with_scores(tokens: TokenList, scores: Vec<f32>, unknown: Option<u32>) -> Self {
-        let rule = Rule::Scores { scores, unknown };
-        Self { tokens, rule }
-    }
-
-    pub(super) fn unknown(&self) -> Option<u32> {
-        match self.rule {
-            Rule::Merges { .. } => None,
-            Rule::Scores { unknown, .. } => unknown,
+        Self {
+            tokens,
+            unknown,
+            rule: Rule::Scores(scores),
         }
     }
 
@@ -87,10 +85,10 @@ impl Bpe {
             match (self.tokens.id(&word[symbol.clone()]), &self.rule) {
                 (Some(id), _) => tokens.push(token(id, symbol)),
                 (None, Rule::Merges { .. }) => {}
-                (None, Rule::Scores { unknown, .. }) => {
+                (None, Rule::Scores(_)) => {
                     for at in symbol {
                         let spelling = byte_token(word.as_bytes()[at]);
-                        let id = self.tokens.id(&spelling).or(*unknown);
+                        let id = self.tokens.id(&spelling).or(self.unknown);
                         let id = id.ok_or_else(|| format!("it has no token {spelling}"))?;
                         tokens.push(token(id, at..at + 1));
                     }
@@ -132,7 +130,7 @@ impl Bpe {
         match &self.rule {
             Rule::Merges { ranks, .. } => ranks.get(&(id, left as u32)).copied(),
             // A float's bits grow with its magnitude, and a negative one has the top bit.
-            Rule::Scores { scores, .. } => Some(match scores.get(id as usize).unwrap_or(&0.0) {
+            Rule::Scores(scores) => Some(match scores.get(id as usize).unwrap_or(&0.0) {
                 score if *score < 0.0 => score.to_bits(),
                 score => i32::MAX as u32 - score.abs().to_bits(),
             }),

@@ -1,9 +1,10 @@
 //! transformers' tokenizer classes. Most take only the vocabulary from a model's files, and build
 //! the other parts from their settings.
 
-use super::definition::{Definition, Kind, ModelDefinition, Vocabulary, steps};
+use super::definition::{Definition, Kind, ModelDefinition, Vocabulary};
 use super::settings::flag;
 use super::special::SpecialTokens;
+use super::steps::{byte_level, isolate, metaspace, piece_decoder, replace, steps};
 use crate::Result;
 use crate::files::Config;
 use serde_json::{Value, json};
@@ -275,37 +276,4 @@ fn as_python_reads(score: f64) -> f64 {
     } else {
         score
     }
-}
-
-pub(super) fn byte_level(add_prefix_space: bool, use_regex: bool) -> Value {
-    json!({
-        "type": "ByteLevel",
-        "add_prefix_space": add_prefix_space,
-        "trim_offsets": true,
-        "use_regex": use_regex,
-    })
-}
-
-/// The pre-tokenizer that makes a word of each match of `regex`.
-pub(super) fn isolate(regex: &str) -> Value {
-    json!({"type": "Split", "pattern": {"Regex": regex}, "behavior": "Isolated", "invert": false})
-}
-
-pub(super) fn metaspace(scheme: &str, split: bool) -> Value {
-    json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": split})
-}
-
-/// `kind` is `String` or `Regex`.
-pub(super) fn replace(kind: &str, pattern: &str, content: &str) -> Value {
-    json!({"type": "Replace", "pattern": {kind: pattern}, "content": content})
-}
-
-/// The decoder of SentencePiece's pieces.
-pub(super) fn piece_decoder(byte_fallback: bool, strips_first_space: bool) -> Value {
-    json!({"decoders": [
-        replace("String", "▁", " "),
-        byte_fallback.then(|| json!({"type": "ByteFallback"})),
-        {"type": "Fuse"},
-        strips_first_space.then(|| json!({"type": "Strip", "content": " ", "start": 1, "stop": 0})),
-    ]})
 }

@@ -3,7 +3,7 @@
 //! Each step passes on what no later token can change, and holds back the rest. So the text is the
 //! same however the tokens are divided among calls.
 
-use super::definition::{parse_step, steps};
+use super::steps::{parse_step, steps};
 use serde_json::Value;
 use std::mem::take;
 use std::sync::Arc;

@@ -161,21 +161,3 @@ impl Merges {
             .collect()
     }
 }
-
-/// The steps of one part of a tokenizer, with any `Sequence` under the key `list` flattened.
-pub(super) fn steps<'a>(part: &'a Value, list: &str) -> tokenizers::Result<Vec<&'a Value>> {
-    match (part, &part[list]) {
-        (Value::Null, _) => Ok(Vec::new()),
-        (_, Value::Array(parts)) => {
-            let nested = parts.iter().map(|part| steps(part, list));
-            Ok(nested.collect::<tokenizers::Result<Vec<_>>>()?.concat())
-        }
-        (Value::Object(_), _) => Ok(vec![part]),
-        _ => Err(format!("one of its {list} is not an object").into()),
-    }
-}
-
-/// One step as the tokenizers crate's type.
-pub(super) fn parse_step<'a, T: Deserialize<'a>>(step: &'a Value) -> tokenizers::Result<T> {
-    Ok(T::deserialize(step).map_err(|error| format!("its step {}: {error}", step["type"]))?)
-}

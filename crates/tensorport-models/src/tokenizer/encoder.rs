@@ -1,9 +1,9 @@
 //! From a text to ids: added tokens, the normalizer, the pre-tokenizer and the model.
 
 use super::added::{AddedTokens, Matcher};
-use super::definition::{parse_step, steps};
 use super::model::Model;
 use super::normalizer::{Normalizer, check_alignment};
+use super::steps::{parse_step, steps};
 use serde_json::Value;
 use std::ops::Range;
 use tokenizers::normalizer::Range::Normalized;

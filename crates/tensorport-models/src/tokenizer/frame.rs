@@ -1,6 +1,6 @@
 //! The special tokens that go around a text.
 
-use super::definition::{parse_step, steps};
+use super::steps::{parse_step, steps};
 use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeMap;

@@ -55,7 +55,12 @@ pub(super) fn load(files: &ModelFiles<'_>, lowercase: bool) -> Result<Parts> {
     }
     let ids = added.by_id.keys().chain(&frame.before).chain(&frame.after);
     let vocabulary_size = ids.map(|&id| id as usize + 1).fold(model.size, usize::max);
-    settings::fix_mistral_regex(&mut definition, &settings, &config, vocabulary_size)?;
+    settings::fix_mistral_regex(
+        &mut definition.pre_tokenizer,
+        &settings,
+        &config,
+        vocabulary_size,
+    )?;
 
     let normalizer = Normalizer::new(&definition.normalizer, lowercase).map_err(invalid)?;
     let spellings = added

@@ -19,17 +19,17 @@ mod parts;
 mod sentencepiece;
 mod settings;
 mod special;
+mod steps;
 mod stream;
 mod token_list;
 
+pub(crate) use gguf::write as gguf_keys;
 pub use stream::TextStream;
 
 use crate::{Error, ModelFiles, Result};
 use decoder::Flush;
 use encoder::{Content, Encoder};
 use parts::{Parts, invalid};
-use std::collections::BTreeMap;
-use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 use tokenizers::AddedToken;
@@ -48,8 +48,11 @@ use tokenizers::AddedToken;
 /// assert_eq!(tokenizer.decode(&tokens), "crabs walk");
 /// # Ok::<(), tensorport_models::Error>(())
 /// ```
-#[derive(Clone)]
-pub struct Tokenizer(Arc<Parts>);
+#[derive(Clone, derive_more::Debug)]
+#[debug("Tokenizer({} tokens)", self.vocabulary_size())]
+pub struct Tokenizer {
+    pub(crate) parts: Arc<Parts>,
+}
 
 impl Tokenizer {
     /// Reads a model's tokenizer. A class, file or setting that is not supported is an error.
@@ -59,10 +62,11 @@ impl Tokenizer {
 
     /// `lowercase` is sentence-transformers' `do_lower_case`, a first step of the normalizer.
     pub(crate) fn load_with(files: &ModelFiles<'_>, lowercase: bool) -> Result<Self> {
-        Ok(Self(Arc::new(match files.as_gguf()? {
+        let parts = Arc::new(match files.as_gguf()? {
             Some(file) => gguf::read(file)?,
             None => load::load(files, lowercase)?,
-        })))
+        });
+        Ok(Self { parts })
     }
 
     /// A text's ids. With `add_special_tokens`, they include those that begin and end a text.
@@ -80,7 +84,7 @@ impl Tokenizer {
             frame,
             truncates_left,
             ..
-        } = &*self.0;
+        } = &*self.parts;
         let room = max_tokens
             .checked_sub(frame.len())
             .filter(|&room| room > 0)
@@ -120,7 +124,7 @@ impl Tokenizer {
             frame,
             path,
             ..
-        } = &*self.0;
+        } = &*self.parts;
         let is_literal = overlaps(literal);
         let bound = encoder.lower_bound(text, &is_literal, limit);
         let mut needed = bound.map_err(|error| invalid(path, error))?;
@@ -162,7 +166,7 @@ impl Tokenizer {
 
     /// The text of `tokens`, without special tokens and ids that the tokenizer lacks.
     pub fn decode(&self, tokens: &[u32]) -> String {
-        self.0
+        self.parts
             .decoder
             .clone()
             .feed(self.spellings(tokens), Flush::Everything)
@@ -170,27 +174,12 @@ impl Tokenizer {
 
     /// One more than the largest id: the rows that an embedding table needs.
     pub fn vocabulary_size(&self) -> usize {
-        self.0.vocabulary_size
-    }
-
-    /// The limit that the tokenizer's files give, if any.
-    pub(crate) fn model_max_length(&self) -> Option<usize> {
-        self.0.model_max_length
-    }
-
-    /// Whether `truncation_side` is `left`.
-    pub(crate) fn truncates_left(&self) -> bool {
-        self.0.truncates_left
-    }
-
-    /// Whether `padding_side` is `left`.
-    pub(crate) fn pads_left(&self) -> bool {
-        self.0.pads_left
+        self.parts.vocabulary_size
     }
 
     /// The tokens that are matched whole before a text is split, with their ids.
     pub(crate) fn added_tokens(&self) -> impl Iterator<Item = (u32, &AddedToken)> {
-        self.0
+        self.parts
             .encoder
             .added
             .by_id
@@ -204,9 +193,9 @@ impl Tokenizer {
         text: &str,
         literal: &[Range<usize>],
     ) -> Result<Vec<(u32, Range<usize>)>> {
-        let pieces = self.0.encoder.split(text, &overlaps(literal));
+        let pieces = self.parts.encoder.split(text, &overlaps(literal));
         let pieces = pieces
-            .map_err(|error| invalid(&self.0.path, error))?
+            .map_err(|error| invalid(&self.parts.path, error))?
             .into_iter();
         let added = pieces.filter_map(|piece| match piece.content {
             Content::Added(id) => Some((id, piece.range)),
@@ -215,32 +204,9 @@ impl Tokenizer {
         Ok(added.collect())
     }
 
-    /// `bos_token` and the like with their spellings, as a chat template sees them.
-    pub(crate) fn special_tokens_map(&self) -> &BTreeMap<String, String> {
-        &self.0.special_tokens_map
-    }
-
-    /// Its keys in a GGUF file, for a model with `size` embeddings. It was loaded from `files`.
-    pub(crate) fn gguf_metadata(
-        &self,
-        files: &ModelFiles<'_>,
-        size: usize,
-        end_tokens: &[u32],
-    ) -> Result<gguf::Metadata> {
-        gguf::write(files, &self.0, size, end_tokens)
-    }
-
-    pub(crate) fn dialogue_start(&self) -> Option<u32> {
-        self.0.dialogue_start
-    }
-
-    pub(crate) fn end_tokens(&self) -> &[u32] {
-        &self.0.end_tokens
-    }
-
     fn checked(&self, ids: tokenizers::Result<Vec<u32>>) -> Result<Vec<u32>> {
-        let ids = ids.map_err(|error| invalid(&self.0.path, error))?;
-        match self.0.infilling {
+        let ids = ids.map_err(|error| invalid(&self.parts.path, error))?;
+        match self.parts.infilling {
             Some(id) if ids.contains(&id) => Err(Error::input(
                 "the text holds the `fill_token`, and infilling is not supported",
             )),
@@ -254,7 +220,7 @@ impl Tokenizer {
             encoder: Encoder { added, model, .. },
             added_spellings,
             ..
-        } = &*self.0;
+        } = &*self.parts;
         let spelling = |id| {
             added_spellings
                 .get(id)
@@ -266,12 +232,6 @@ impl Tokenizer {
             .filter_map(spelling)
             .filter(|it| !added.is_special(it))
             .collect()
-    }
-}
-
-impl fmt::Debug for Tokenizer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Tokenizer({} tokens)", self.vocabulary_size())
     }
 }
 

@@ -75,7 +75,7 @@ impl Model {
     pub(super) fn of_gguf(bpe: Bpe) -> Self {
         Self {
             size: bpe.tokens.len(),
-            unknown: bpe.unknown(),
+            unknown: bpe.unknown,
             longest_token: bpe.tokens.iter().map(str::len).max().unwrap_or(0),
             inner: Inner::Gguf(bpe),
         }

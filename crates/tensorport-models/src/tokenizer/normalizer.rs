@@ -1,6 +1,6 @@
 //! The normalizer, with checks for the inputs on which the tokenizers crate would panic.
 
-use super::definition::{parse_step, steps};
+use super::steps::{parse_step, steps};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 use tokenizers::normalizer::Range;

@@ -7,7 +7,7 @@ use crate::Error;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-pub(super) struct Parts {
+pub(crate) struct Parts {
     /// The file that holds the vocabulary.
     pub(super) path: PathBuf,
     pub(super) encoder: Encoder,
@@ -18,14 +18,15 @@ pub(super) struct Parts {
     /// Code Llama's `<FILL_ME>`, around which transformers rearranges a text.
     pub(super) infilling: Option<u32>,
     pub(super) vocabulary_size: usize,
-    pub(super) special_tokens_map: BTreeMap<String, String>,
+    /// `bos_token` and the like with their spellings, as a chat template sees them.
+    pub(crate) special_tokens_map: BTreeMap<String, String>,
     /// The BOS that begins every dialogue, whether or not the template writes it.
-    pub(super) dialogue_start: Option<u32>,
+    pub(crate) dialogue_start: Option<u32>,
     /// Those that end a generation, which a folder leaves to its generation config.
-    pub(super) end_tokens: Vec<u32>,
-    pub(super) model_max_length: Option<usize>,
-    pub(super) truncates_left: bool,
-    pub(super) pads_left: bool,
+    pub(crate) end_tokens: Vec<u32>,
+    pub(crate) model_max_length: Option<usize>,
+    pub(crate) truncates_left: bool,
+    pub(crate) pads_left: bool,
 }
 
 pub(super) fn invalid(path: &Path, error: tokenizers::Error) -> Error {

@@ -1,10 +1,11 @@
 //! SentencePiece's model files, converted as transformers converts them.
 
-use super::class::{Class, isolate, metaspace, piece_decoder, replace};
+use super::class::Class;
 use super::definition::{Definition, Kind, Merges, Vocabulary};
 use super::model::LONGEST_TOKEN;
 use super::settings::flag;
 use super::special::{SpecialTokens, Token};
+use super::steps::{isolate, metaspace, piece_decoder, replace};
 use crate::files::{Config, File};
 use crate::{Error, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -33,9 +34,13 @@ struct Piece {
     kind: Option<i32>,
 }
 
-const NORMAL: i32 = 1;
-const CONTROL: i32 = 3;
-const USER_DEFINED: i32 = 4;
+// The kinds of piece, which are GGUF's token types too.
+pub(super) const NORMAL: i32 = 1;
+pub(super) const UNKNOWN: i32 = 2;
+pub(super) const CONTROL: i32 = 3;
+pub(super) const USER_DEFINED: i32 = 4;
+pub(super) const UNUSED: i32 = 5;
+pub(super) const BYTE: i32 = 6;
 
 #[derive(Message)]
 struct TrainerSpec {

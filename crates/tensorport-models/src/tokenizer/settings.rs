@@ -1,7 +1,6 @@
 //! The settings in `tokenizer_config.json` that mean the same to every class.
 
-use super::class::{byte_level, isolate};
-use super::definition::Definition;
+use super::steps::{byte_level, isolate};
 use crate::files::Config;
 use crate::{Error, ModelFiles, Result};
 use serde_json::{Value, json};
@@ -13,15 +12,10 @@ pub(super) const MISTRAL_WORDS: &str = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p
 
 /// A file of settings, which is empty if the model lacks it.
 pub(super) fn read(files: &ModelFiles<'_>, name: &str) -> Result<Config> {
-    let Some(file) = files.find(name)? else {
-        return ModelFiles::bytes([(name, &b"{}"[..])])
-            .require(name)?
-            .config();
-    };
-    let (path, settings) = (file.path.clone(), file.config()?);
-    match settings.root().is_object() {
-        true => Ok(settings),
-        false => Err(Error::file(path, "it is not a JSON object")),
+    match files.config(name)? {
+        None => Config::parse("{}", name.into()),
+        Some(settings) if settings.root().is_object() => Ok(settings),
+        Some(other) => Err(Error::file(other.path, "it is not a JSON object")),
     }
 }
 
@@ -91,7 +85,7 @@ pub(super) fn cleans_up(settings: &Config, is_bpe: bool) -> Result<bool> {
 
 /// Applies `fix_mistral_regex`, which concerns large vocabularies saved before transformers 5.
 pub(super) fn fix_mistral_regex(
-    definition: &mut Definition,
+    saved: &mut Value,
     settings: &Config,
     config: &Config,
     vocabulary_size: usize,
@@ -105,7 +99,7 @@ pub(super) fn fix_mistral_regex(
     let is_affected = vocabulary_size > 100_000
         && version(text("transformers_version")) < vec![5]
         && MISTRAL_TYPES.contains(&text("model_type"));
-    let (saved, words) = (&mut definition.pre_tokenizer, isolate(MISTRAL_WORDS));
+    let words = isolate(MISTRAL_WORDS);
     if !flag(settings, "fix_mistral_regex", false)? || !is_affected || saved.is_null() {
         return Ok(());
     }

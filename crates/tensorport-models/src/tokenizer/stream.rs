@@ -2,7 +2,6 @@
 
 use super::Tokenizer;
 use super::decoder::{Decoder, Flush};
-use std::fmt;
 
 /// Turns tokens into text as they come. The pieces, joined, are what [`Tokenizer::decode`] gives.
 ///
@@ -20,7 +19,8 @@ use std::fmt;
 /// assert_eq!(text + &stream.finish(), " 🦀🦀");
 /// # Ok::<(), tensorport_models::Error>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("TextStream({tokenizer:?})")]
 pub struct TextStream {
     tokenizer: Tokenizer,
     decoder: Decoder,
@@ -32,7 +32,7 @@ impl TextStream {
     /// The text that follows `prompt`, which may be empty. How a token reads depends on those before
     /// it: some tokenizers drop the space that begins a text.
     pub fn after(tokenizer: &Tokenizer, prompt: &[u32]) -> Self {
-        let mut decoder = tokenizer.0.decoder.clone();
+        let mut decoder = tokenizer.parts.decoder.clone();
         decoder.feed(tokenizer.spellings(prompt), Flush::Characters);
         let prompt_end = decoder.clone().feed(Vec::new(), Flush::Everything);
         Self {
@@ -65,11 +65,5 @@ impl TextStream {
             self.prompt_end.clear();
         }
         text.split_off(repeated)
-    }
-}
-
-impl fmt::Debug for TextStream {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("TextStream").field(&self.tokenizer).finish()
     }
 }

@@ -20,8 +20,8 @@ const NOT_CACHED: &str = "it is not in the cache";
 
 #[derive(Clone)]
 pub(in crate::files) struct Repository {
-    id: String,
-    tag: Option<String>,
+    pub(in crate::files) id: String,
+    pub(super) tag: Option<String>,
     revision: String,
     cache: Cache,
     pub(super) report: Arc<dyn Fn(DownloadProgress<'_>) + Send + Sync>,
@@ -72,17 +72,9 @@ impl Repository {
         })
     }
 
-    pub(in crate::files) fn id(&self) -> &str {
-        &self.id
-    }
-
-    pub(super) fn tag(&self) -> Option<&str> {
-        self.tag.as_deref()
-    }
-
     /// A file to ask about, to learn a commit. A repository of GGUF files may have no config.
     fn probe(&self) -> &str {
-        match self.tag() {
+        match &self.tag {
             Some(name) if is_gguf(name) => name,
             Some(_) => ".gitattributes",
             None => ALWAYS_PRESENT,

@@ -10,7 +10,7 @@ use tensorport_gguf::PartName;
 impl Repository {
     /// The model's only file or its first part, or `None` if the model is not GGUF.
     pub(in crate::files) fn gguf_name(&self) -> Result<Option<String>> {
-        let tag = self.tag();
+        let tag = self.tag.as_deref();
         if let Some(name) = tag.filter(|it| is_gguf(it)) {
             return Ok(Some(name.into()));
         }

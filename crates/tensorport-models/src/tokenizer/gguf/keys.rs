@@ -11,14 +11,6 @@ pub(super) const ADD_EOS: &str = "tokenizer.ggml.add_eos_token";
 pub(super) const ADD_SPACE: &str = "tokenizer.ggml.add_space_prefix";
 pub(super) const NAME: &str = "general.name";
 
-/// The values of [`TYPES`], which are SentencePiece's.
-pub(super) const NORMAL: i32 = 1;
-pub(super) const UNKNOWN: i32 = 2;
-pub(super) const CONTROL: i32 = 3;
-pub(super) const USER_DEFINED: i32 = 4;
-pub(super) const UNUSED: i32 = 5;
-pub(super) const BYTE: i32 = 6;
-
 /// Each role's name in transformers, and in GGUF, which has its own spelling of "separator".
 pub(super) const ROLES: [(&str, &str); 6] = [
     ("bos_token", "bos"),

@@ -7,4 +7,4 @@ mod special;
 mod write;
 
 pub(super) use read::read;
-pub(super) use write::{Metadata, write};
+pub(crate) use write::write;

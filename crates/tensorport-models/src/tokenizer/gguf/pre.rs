@@ -1,8 +1,8 @@
 //! The pre-tokenizers of byte-level BPE, which a GGUF file gives only by name.
 
-use crate::tokenizer::class::{QWEN2_WORDS, byte_level, isolate};
-use crate::tokenizer::definition::steps;
+use crate::tokenizer::class::QWEN2_WORDS;
 use crate::tokenizer::settings::MISTRAL_WORDS;
+use crate::tokenizer::steps::{byte_level, isolate, steps};
 use serde_json::{Value, json};
 
 const GPT2_WORDS: &str =

@@ -1,6 +1,6 @@
 //! A tokenizer from a GGUF file.
 
-use super::keys::{self, BYTE, CONTROL, NORMAL, UNKNOWN, USER_DEFINED};
+use super::keys;
 use super::pre::PreTokenizer;
 use super::special::{
     END_OR_TAG, END_ROLES, END_SPELLINGS, INFILL_SPELLINGS, PHI3_NAMES, PHI3_UNSTRIPPED,
@@ -8,13 +8,14 @@ use super::special::{
 use crate::Result;
 use crate::tokenizer::added::AddedTokens;
 use crate::tokenizer::bpe::Bpe;
-use crate::tokenizer::class::{byte_level, piece_decoder, replace};
 use crate::tokenizer::decoder::{Decoder, in_byte_alphabet};
 use crate::tokenizer::encoder::Encoder;
 use crate::tokenizer::frame::Frame;
 use crate::tokenizer::model::{LONGEST_TOKEN, Model};
 use crate::tokenizer::normalizer::Normalizer;
 use crate::tokenizer::parts::{Parts, invalid};
+use crate::tokenizer::sentencepiece::{BYTE, CONTROL, NORMAL, UNKNOWN, USER_DEFINED};
+use crate::tokenizer::steps::{byte_level, piece_decoder, replace};
 use crate::tokenizer::token_list::TokenList;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;

@@ -1,22 +1,26 @@
 //! A folder's tokenizer as the keys of a GGUF file.
 
-use super::keys::{self, BYTE, CONTROL, NORMAL, UNKNOWN, UNUSED, USER_DEFINED};
+use super::keys;
 use super::pre::PreTokenizer;
 use super::special::{END_OR_TAG, END_SPELLINGS, PHI3_NAMES, PHI3_UNSTRIPPED};
 use crate::tokenizer::bpe::byte_token;
-use crate::tokenizer::definition::{Definition, Kind, Merges, steps};
+use crate::tokenizer::definition::{Definition, Kind, Merges};
 use crate::tokenizer::encoder::{Content, NO_LITERAL};
 use crate::tokenizer::load;
 use crate::tokenizer::model::Model;
 use crate::tokenizer::parts::{Parts, invalid};
-use crate::tokenizer::sentencepiece::ModelProto;
+use crate::tokenizer::sentencepiece::{
+    BYTE, CONTROL, ModelProto, NORMAL, UNKNOWN, UNUSED, USER_DEFINED,
+};
+use crate::tokenizer::steps::steps;
 use crate::{Error, ModelFiles, Result};
 use std::collections::BTreeMap;
 use tensorport_gguf::{Strings, Value};
 
-pub(crate) type Metadata = Vec<(String, Value)>;
+type Metadata = Vec<(String, Value)>;
 
-pub(in crate::tokenizer) fn write(
+/// The keys for a model with `size` embeddings. `parts` were loaded from `files`.
+pub(crate) fn write(
     files: &ModelFiles<'_>,
     parts: &Parts,
     size: usize,
@@ -108,7 +112,7 @@ fn scores(
 }
 
 fn sentencepiece(parts: &Parts, scores: Vec<f32>) -> Result<Metadata> {
-    let Parts { encoder, .. } = parts;
+    let encoder = &parts.encoder;
     let mut metadata: Metadata = vec![
         (keys::MODEL.into(), "llama".into()),
         (keys::PRE.into(), "default".into()),
