@@ -17,7 +17,7 @@ pub enum Pass {
     Repeats,
     /// Drops work that no result needs.
     DeadCode,
-    /// Folds a bias, an activation and a residual into the matrix product or convolution before them.
+    /// Folds a bias, an activation and a residual into the matmul or convolution before them.
     Epilogue,
     /// Joins element-wise ops with each other, and with the reduction after them.
     Fusion,

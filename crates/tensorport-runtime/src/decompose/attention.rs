@@ -2,56 +2,7 @@
 
 use crate::ops::map;
 use crate::{DType, ReduceOp, Result, Scalar, Tensor};
-
-/// Which keys a query sees, and how their scores are formed.
-struct Scoring<'a> {
-    scale: Scalar,
-    softcap: Option<Scalar>,
-    mask: Option<&'a Tensor>,
-    causal: bool,
-    lengths: Option<&'a Tensor>,
-    window: Option<usize>,
-}
-
-pub(super) fn attention(
-    inputs: &[&Tensor],
-    has_mask: bool,
-    causal: bool,
-    has_lengths: bool,
-    scale: Scalar,
-) -> Result<Tensor> {
-    let scoring = Scoring {
-        scale,
-        softcap: None,
-        mask: has_mask.then(|| inputs[3]),
-        causal,
-        lengths: inputs.last().copied().filter(|_| has_lengths),
-        window: None,
-    };
-    attend(inputs[0], inputs[1], inputs[2], &scoring)
-}
-
-pub(super) fn decoder_attention(
-    inputs: &[&Tensor],
-    window: Option<usize>,
-    quantized: bool,
-    scalars: &[Scalar],
-) -> Result<Tensor> {
-    let scoring = Scoring {
-        scale: scalars[0],
-        softcap: scalars.get(1).copied(),
-        mask: None,
-        causal: true,
-        lengths: inputs.last().copied(),
-        window,
-    };
-    let wide = inputs[0].dtype().compute_dtype();
-    let floats = |at: usize| match quantized {
-        true => dequantize(inputs[at], inputs[at + 2], wide),
-        false => Ok(inputs[at].clone()),
-    };
-    attend(inputs[0], &floats(1)?, &floats(2)?, &scoring)
-}
+use tensorport_core::Op;
 
 /// Whether these are the inputs of a decoder's attention whose output has the shape `out`.
 pub(super) fn is_over_cache(inputs: &[&Tensor], quantized: bool, out: &[usize]) -> bool {
@@ -83,26 +34,36 @@ fn dequantize(values: &Tensor, scales: &Tensor, dtype: DType) -> Result<Tensor> 
     floats.reshaped(values.shape())
 }
 
-fn attend(query: &Tensor, key: &Tensor, value: &Tensor, scoring: &Scoring<'_>) -> Result<Tensor> {
-    let Scoring {
-        scale,
-        mask,
-        causal,
-        lengths,
-        ..
-    } = *scoring;
+/// [`Op::Attention`] or [`Op::DecoderAttention`].
+pub(super) fn attention(op: &Op, inputs: &[&Tensor], scalars: &[Scalar]) -> Result<Tensor> {
+    let (query, last) = (inputs[0], inputs.last().copied());
+    let (mask, causal, lengths) = match *op {
+        Op::Attention {
+            mask,
+            causal,
+            lengths,
+        } => (mask.then(|| inputs[3]), causal, last.filter(|_| lengths)),
+        _ => (None, true, last),
+    };
     let [batch, heads, queries, size] = [0, 1, 2, 3].map(|axis| query.shape()[axis]);
-    let [groups, keys, value_size] = [1, 2, 3].map(|axis| value.shape()[axis]);
+    let [groups, keys, value_size] = [1, 2, 3].map(|axis| inputs[2].shape()[axis]);
     let (dtype, wide) = (query.dtype(), query.dtype().compute_dtype());
+    let floats = |at: usize| match op {
+        Op::DecoderAttention {
+            quantized: true, ..
+        } => dequantize(inputs[at], inputs[at + 2], wide),
+        _ => Ok(inputs[at].clone()),
+    };
+    let (key, value) = (&floats(1)?, &floats(2)?);
 
     // The heads that share a key head become more rows of one matmul.
     let rows = heads / groups * queries;
     let grouped = query
         .to_dtype(wide)?
         .reshaped(&[batch, groups, rows, size])?;
-    let scores = grouped.matmul(&key.to_dtype(wide)?.t()?)?.mul(scale)?;
+    let scores = grouped.matmul(&key.to_dtype(wide)?.t()?)?.mul(scalars[0])?;
     let mut scores = scores.reshaped(&[batch, heads, queries, keys])?;
-    if let Some(cap) = scoring.softcap {
+    if let Some(&cap) = scalars.get(1) {
         scores = scores.div(cap)?.tanh()?.mul(cap)?;
     }
 
@@ -122,7 +83,12 @@ fn attend(query: &Tensor, key: &Tensor, value: &Tensor, scoring: &Scoring<'_>) -
         scores = map("attention", &args, wide, |x| {
             x[1].lt(x[2]).select(x[0], f64::NEG_INFINITY)
         })?;
-        if let Some(window) = scoring.window.filter(|&window| window < keys) {
+        if let Op::DecoderAttention {
+            window: Some(window),
+            ..
+        } = *op
+            && window < keys
+        {
             let first = seen.sub(window as i64)?;
             let args = [(&scores).into(), (&key_index).into(), (&first).into()];
             scores = map("attention", &args, wide, |x| {

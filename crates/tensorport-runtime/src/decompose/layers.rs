@@ -2,6 +2,7 @@
 
 use crate::args::Arg;
 use crate::formula::Formula;
+use crate::lower::Call;
 use crate::ops::{map, map_reduce};
 use crate::{ReduceOp, Result, Scalar, Tensor};
 
@@ -19,13 +20,8 @@ pub(super) fn softmax(x: &Tensor, log: bool) -> Result<Tensor> {
     }
 }
 
-pub(super) fn norm(
-    inputs: &[&Tensor],
-    centered: bool,
-    has_weight: bool,
-    epsilon: Scalar,
-) -> Result<Tensor> {
-    let x = inputs[0];
+pub(super) fn norm(call: &Call<'_>, centered: bool, has_weight: bool) -> Result<Tensor> {
+    let (inputs, x, epsilon) = (call.inputs, call.inputs[0], call.scalars[0]);
     let (last, wide) = (&[x.rank() - 1], x.dtype().compute_dtype());
     let mean = match centered {
         true => x.mean_as("norm", last, wide)?,

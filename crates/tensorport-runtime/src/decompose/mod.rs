@@ -66,15 +66,10 @@ impl Call<'_> {
             Op::Softmax { log } => layers::softmax(x, log),
             Op::Norm {
                 centered, weight, ..
-            } => layers::norm(inputs, centered, weight, scalars[0]),
-            Op::Attention {
-                mask,
-                causal,
-                lengths,
-            } => attention::attention(inputs, mask, causal, lengths, scalars[0]),
-            Op::DecoderAttention {
-                window, quantized, ..
-            } => attention::decoder_attention(inputs, window, quantized, scalars),
+            } => layers::norm(self, centered, weight),
+            Op::Attention { .. } | Op::DecoderAttention { .. } => {
+                attention::attention(self.op, inputs, scalars)
+            }
             Op::Rope { interleaved } => attention::rope(x, inputs[1], inputs[2], interleaved),
             Op::Conv {
                 ref windows,
@@ -82,23 +77,22 @@ impl Call<'_> {
                 residual: false,
                 activation: None,
                 ..
-            } => window::conv(inputs, windows, groups, shape),
+            } => window::conv(self, windows, groups),
             Op::Conv {
                 ref windows,
                 groups,
-                bias,
                 residual,
                 activation,
+                ..
             } => {
                 let (operands, term) = inputs.split_at(inputs.len() - usize::from(residual));
-                let plain = Op::Conv {
-                    windows: windows.clone(),
-                    groups,
-                    bias,
-                    residual: false,
-                    activation: None,
-                };
-                let y = run(&plain, operands, &[], shape, dtype)?;
+                let y = run(
+                    &window::conv_op(windows.clone(), groups, operands),
+                    operands,
+                    &[],
+                    shape,
+                    dtype,
+                )?;
                 let sum = term.iter().try_fold(y, |y, &it| y.add(it))?;
                 activation.into_iter().try_fold(sum, |y, it| y.activate(it))
             }
@@ -106,7 +100,7 @@ impl Call<'_> {
                 ref windows,
                 groups,
                 ..
-            } => window::conv_transpose(inputs, windows, groups, shape),
+            } => window::conv_transpose(self, windows, groups),
             Op::Pool { op, ref windows } => window::pool(x, op, windows, shape),
             Op::ArgReduce { largest } => order::arg_reduce(x, largest),
             Op::Scan(op) => order::scan(x, op),

@@ -1,6 +1,6 @@
 //! Convolution and pooling, from views of sliding windows.
 
-use crate::lower::run;
+use crate::lower::{Call, run};
 use crate::{ReduceOp, Result, Scalar, Tensor};
 use tensorport_core::Op;
 use tensorport_core::op::{PoolOp, Window};
@@ -30,12 +30,8 @@ fn windowed(x: &Tensor, windows: &[Window], counts: &[usize], filler: Scalar) ->
 }
 
 /// im2col, and then a matmul.
-pub(super) fn conv(
-    inputs: &[&Tensor],
-    windows: &[Window],
-    groups: usize,
-    shape: &[usize],
-) -> Result<Tensor> {
+pub(super) fn conv(call: &Call<'_>, windows: &[Window], groups: usize) -> Result<Tensor> {
+    let (inputs, shape) = (call.inputs, call.outputs[0].layout.shape());
     let (x, weight, axes) = (inputs[0], inputs[1], windows.len());
     let k = weight.shape()[1..].iter().product();
     let taps_first = Vec::from_iter((0..2).chain(2 + axes..2 + 2 * axes).chain(2..2 + axes));
@@ -55,12 +51,8 @@ pub(super) fn conv(
 ///
 /// Where the stride divides the window it is a sub-pixel convolution: each phase of the output has
 /// filters of its own, and the phases are then interleaved. On other axes the input is spread out with zeros.
-pub(super) fn conv_transpose(
-    inputs: &[&Tensor],
-    windows: &[Window],
-    groups: usize,
-    shape: &[usize],
-) -> Result<Tensor> {
+pub(super) fn conv_transpose(call: &Call<'_>, windows: &[Window], groups: usize) -> Result<Tensor> {
+    let (inputs, shape) = (call.inputs, call.outputs[0].layout.shape());
     let (mut x, axes) = (inputs[0].clone(), windows.len());
     let (mut plain, mut phases, mut counts, mut starts) = (vec![], vec![], vec![], vec![]);
     for (axis, &window) in (2..).zip(windows) {
@@ -106,14 +98,8 @@ pub(super) fn conv_transpose(
         .map(|bias| bias.repeat_interleave(all_phases, 0))
         .transpose()?;
 
-    let op = Op::Conv {
-        windows: plain,
-        groups,
-        bias: bias.is_some(),
-        residual: false,
-        activation: None,
-    };
     let operands = Vec::from_iter([&x, &weight].into_iter().chain(&bias));
+    let op = conv_op(plain, groups, &operands);
     let y = run(
         &op,
         &operands,
@@ -152,6 +138,17 @@ fn spread(
     zeros
         .slice_scatter(x, axis, lead..end, window.stride)?
         .narrow(axis, window.padding, needed)
+}
+
+/// A convolution of `operands`, with no epilogue but the bias that they may have.
+pub(super) fn conv_op(windows: Vec<Window>, groups: usize, operands: &[&Tensor]) -> Op {
+    Op::Conv {
+        windows,
+        groups,
+        bias: operands.len() > 2,
+        residual: false,
+        activation: None,
+    }
 }
 
 pub(super) fn pool(x: &Tensor, op: PoolOp, windows: &[Window], shape: &[usize]) -> Result<Tensor> {

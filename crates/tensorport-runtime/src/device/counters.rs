@@ -1,12 +1,8 @@
 //! How a device's ops were served, so that nothing slow happens silently.
 
-use super::Device;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
-/// Reasons may quote sizes, so the list of them needs a bound.
-const MOST_REASONS: usize = 256;
+use std::sync::atomic::AtomicU64;
 
 /// How many ops a device has served in each way. The ops of a decomposition count too.
 ///
@@ -53,51 +49,6 @@ pub(crate) enum Route {
 
 #[derive(Default)]
 pub(super) struct Tally {
-    counts: [AtomicU64; 7],
-    host_reasons: Mutex<BTreeMap<String, u64>>,
-}
-
-impl Device {
-    /// How this device's ops have been served since it was opened.
-    pub fn counters(&self) -> Counters {
-        let tally = &self.0.counters;
-        let [
-            native,
-            decomposed,
-            simplified,
-            host,
-            uploads,
-            downloads,
-            replays,
-        ] = tally.counts.each_ref().map(|count| count.load(Relaxed));
-        let host_reasons = tally.host_reasons.lock().clone();
-        Counters {
-            native,
-            decomposed,
-            simplified,
-            host,
-            host_reasons,
-            uploads,
-            downloads,
-            replays,
-        }
-    }
-
-    #[inline]
-    pub(crate) fn count(&self, route: Route, times: usize) {
-        self.0.counters.counts[route as usize].fetch_add(times as u64, Relaxed);
-    }
-
-    /// Counts a trip to the host, and logs the first for each reason.
-    pub(crate) fn count_host(&self, reason: &str) {
-        self.count(Route::Host, 1);
-        let mut reasons = self.0.counters.host_reasons.lock();
-        if let Some(count) = reasons.get_mut(reason) {
-            *count += 1;
-        } else if reasons.len() < MOST_REASONS {
-            reasons.insert(reason.into(), 1);
-            drop(reasons);
-            log::warn!("{self} falls back to the host for {reason}");
-        }
-    }
+    pub(super) counts: [AtomicU64; 7],
+    pub(super) host_reasons: Mutex<BTreeMap<String, u64>>,
 }

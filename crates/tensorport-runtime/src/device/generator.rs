@@ -1,7 +1,6 @@
 //! The state behind random tensors.
 
 use parking_lot::Mutex;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 /// A stream of random tensors, on any devices. Clones draw from the same stream.
@@ -24,10 +23,6 @@ impl Generator {
     /// The stream that starts from `seed`.
     pub fn new(seed: u64) -> Self {
         Self(Arc::new(Mutex::new(mix(seed))))
-    }
-
-    pub(crate) fn from_entropy() -> Self {
-        Self::new(RandomState::new().hash_one(0))
     }
 
     /// Starts again, from `seed`.

@@ -1,25 +1,31 @@
 //! An open device: its backend, and what the runtime keeps for it.
 
 mod allocation;
+mod cache;
 mod counters;
 mod generator;
 mod kernels;
+mod memory;
 mod pool;
 mod room;
 
 pub(crate) use allocation::{Allocation, Scratch};
+pub(crate) use cache::{FormulaId, Prepared};
 pub use counters::Counters;
 pub(crate) use counters::Route;
 pub use generator::Generator;
-pub(crate) use kernels::{FormulaId, KernelSource, Prepared};
+pub(crate) use kernels::KernelSource;
 pub use pool::MemoryStats;
-pub(crate) use pool::Reclaim;
 
 use crate::{DeviceInfo, DeviceName, Error, Result};
-use std::sync::Arc;
+use parking_lot::Mutex;
+use std::hash::{self, BuildHasher, RandomState};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::{fmt, hash};
+use std::sync::{Arc, Weak};
 use tensorport_core::Backend;
+
+/// Reasons may quote sizes, so the list of them needs a bound.
+const MOST_REASONS: usize = 256;
 
 /// A cheap handle to an open device. It prints as a name that opens it again.
 ///
@@ -34,15 +40,24 @@ use tensorport_core::Backend;
 /// assert!(matches!(Device::open("abacus"), Err(Error::UnknownDevice { .. })));
 /// # Ok::<(), tensorport_runtime::Error>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Display, derive_more::Debug)]
+#[display("{}", self.name())]
+#[debug("Device({self})")]
 pub struct Device(Arc<Shared>);
+
+/// A cache outside the pool that holds a device's memory.
+pub(crate) trait Reclaim: Send + Sync {
+    /// Lets go of what it holds on `device`.
+    fn reclaim(&self, device: &Device);
+}
 
 struct Shared {
     id: usize,
     name: DeviceName,
     info: DeviceInfo,
-    kernels: kernels::KernelCache,
-    pool: pool::Pool,
+    kernels: cache::KernelCache,
+    pool: Mutex<pool::Pool>,
+    caches: Mutex<Vec<Weak<dyn Reclaim>>>,
     counters: counters::Tally,
     generator: Generator,
     strict: AtomicBool,
@@ -68,8 +83,9 @@ impl Device {
             info,
             kernels: Default::default(),
             pool: Default::default(),
+            caches: Default::default(),
             counters: Default::default(),
-            generator: Generator::from_entropy(),
+            generator: Generator::new(RandomState::new().hash_one(0)),
             strict: strict.into(),
             lost: false.into(),
             backend,
@@ -116,6 +132,49 @@ impl Device {
     /// Seeds this device's [`generator`](Self::generator), which otherwise differs on each run.
     pub fn manual_seed(&self, seed: u64) {
         self.0.generator.manual_seed(seed);
+    }
+
+    /// How this device's ops have been served since it was opened.
+    pub fn counters(&self) -> Counters {
+        let tally = &self.0.counters;
+        let [
+            native,
+            decomposed,
+            simplified,
+            host,
+            uploads,
+            downloads,
+            replays,
+        ] = tally.counts.each_ref().map(|count| count.load(Relaxed));
+        let host_reasons = tally.host_reasons.lock().clone();
+        Counters {
+            native,
+            decomposed,
+            simplified,
+            host,
+            host_reasons,
+            uploads,
+            downloads,
+            replays,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn count(&self, route: Route, times: usize) {
+        self.0.counters.counts[route as usize].fetch_add(times as u64, Relaxed);
+    }
+
+    /// Counts a trip to the host, and logs the first for each reason.
+    pub(crate) fn count_host(&self, reason: &str) {
+        self.count(Route::Host, 1);
+        let mut reasons = self.0.counters.host_reasons.lock();
+        if let Some(count) = reasons.get_mut(reason) {
+            *count += 1;
+        } else if reasons.len() < MOST_REASONS {
+            reasons.insert(reason.into(), 1);
+            drop(reasons);
+            log::warn!("{self} falls back to the host for {reason}");
+        }
     }
 
     /// A number that no other device has or had.
@@ -172,17 +231,5 @@ impl Eq for Device {}
 impl hash::Hash for Device {
     fn hash<H: hash::Hasher>(&self, state: &mut H) {
         Arc::as_ptr(&self.0).hash(state);
-    }
-}
-
-impl fmt::Display for Device {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.name().fmt(f)
-    }
-}
-
-impl fmt::Debug for Device {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Device({self})")
     }
 }

@@ -19,11 +19,11 @@ const SMALLEST_MAPPING: usize = 64 << 10;
 pub struct DataFile<'a> {
     path: PathBuf,
     size: u64,
-    source: Source<'a>,
+    backing: Backing<'a>,
 }
 
 #[derive(Debug)]
-enum Source<'a> {
+enum Backing<'a> {
     Memory(&'a [u8]),
     Disk { file: Mutex<File>, may_map: bool },
 }
@@ -57,7 +57,7 @@ impl<'a> DataFile<'a> {
         Self {
             path: name.as_ref().into(),
             size: bytes.len() as u64,
-            source: Source::Memory(bytes),
+            backing: Backing::Memory(bytes),
         }
     }
 
@@ -70,7 +70,7 @@ impl<'a> DataFile<'a> {
         Ok(Self {
             path: path.into(),
             size: file.metadata()?.len(),
-            source: Source::Disk {
+            backing: Backing::Disk {
                 file: file.into(),
                 may_map,
             },
@@ -93,20 +93,20 @@ impl<'a> DataFile<'a> {
             return Ok(Bytes(Held::Mapped(mapping)));
         }
         expect_within(self.size, offset, len)?;
-        Ok(Bytes(Held::Plain(match &self.source {
-            Source::Memory(bytes) => bytes[offset as usize..][..len].into(),
-            Source::Disk { file, .. } => copy(&mut file.lock(), offset, len)?.into(),
+        Ok(Bytes(Held::Plain(match &self.backing {
+            Backing::Memory(bytes) => bytes[offset as usize..][..len].into(),
+            Backing::Disk { file, .. } => copy(&mut file.lock(), offset, len)?.into(),
         })))
     }
 
     pub(super) fn may_map(&self) -> bool {
-        matches!(self.source, Source::Disk { may_map: true, .. })
+        matches!(self.backing, Backing::Disk { may_map: true, .. })
     }
 
     /// `None` if the range is to be copied. Some file systems map nothing.
     pub(super) fn mapping(&self, offset: u64, len: usize) -> io::Result<Option<Arc<Mmap>>> {
-        let file = match &self.source {
-            Source::Disk { file, may_map } if *may_map && len >= SMALLEST_MAPPING => file.lock(),
+        let file = match &self.backing {
+            Backing::Disk { file, may_map } if *may_map && len >= SMALLEST_MAPPING => file.lock(),
             _ => return Ok(None),
         };
         expect_within(file.metadata()?.len(), offset, len)?;

@@ -49,12 +49,6 @@ impl fmt::Display for Plan {
     }
 }
 
-impl fmt::Debug for Plan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
 impl Schedule {
     pub(super) fn is_packed(&self, slot: SlotId) -> bool {
         let Role::Constant(tensor) = &self.slots[slot].role else {

@@ -26,7 +26,8 @@ use tensorport_core::shared_scratch;
 /// assert_eq!(plan.transfer_count(), 0);
 /// # Ok::<(), Error>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("{self}")]
 pub struct Plan(pub(super) Arc<Schedule>);
 
 pub(super) struct Schedule {

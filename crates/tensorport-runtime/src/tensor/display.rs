@@ -11,12 +11,6 @@ const EDGE: usize = 3;
 /// Many axes can leave more than this even then, and such a tensor shows no values.
 const MOST_SHOWN: usize = 1 << 16;
 
-impl fmt::Debug for Tensor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Tensor({} on {})", self.symbolic_fact(), self.device())
-    }
-}
-
 /// Waits for the values. `{:.2}` sets the number of decimals.
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -49,7 +49,8 @@ pub(crate) type Inputs<'a> = SmallVec<[&'a Tensor; 6]>;
 /// assert_eq!(centred.t()?.to_vec::<f32>()?, [-1.5, 1.5, -1.5, 1.5, -1.5, 1.5]);
 /// # Ok::<(), tensorport_runtime::Error>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Tensor({} on {})", self.symbolic_fact(), self.device())]
 pub struct Tensor {
     pub(crate) storage: Arc<Storage>,
     pub(crate) layout: Layout,
@@ -195,9 +196,16 @@ impl Tensor {
     #[inline]
     pub(crate) fn expect_like(&self, op: &'static str, other: &Self) -> Result<()> {
         self.device().expect_same(op, other.device())?;
-        match (self.dtype(), other.dtype()) {
-            (left, right) if left != right => Err(Error::DTypeMismatch { op, left, right }),
-            _ => Ok(()),
+        self.expect_dtype(op, other.dtype())
+    }
+
+    #[inline]
+    fn expect_dtype(&self, op: &'static str, right: DType) -> Result<()> {
+        let left = self.dtype();
+        if left == right {
+            Ok(())
+        } else {
+            Err(Error::DTypeMismatch { op, left, right })
         }
     }
 

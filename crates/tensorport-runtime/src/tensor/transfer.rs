@@ -114,13 +114,13 @@ impl Tensor {
 
     /// Waits for the values, and gives them in row-major order. `T` must be the tensor's dtype.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        self.expect_element::<T>("to_vec")?;
+        self.expect_dtype("to_vec", T::DTYPE)?;
         self.download("to_vec", self.numel())
     }
 
     /// The value of a tensor with one element. `T` must be the tensor's dtype.
     pub fn item<T: Element>(&self) -> Result<T> {
-        self.expect_element::<T>("item")?;
+        self.expect_dtype("item", T::DTYPE)?;
         if self.numel() != 1 {
             return Err(Error::invalid_shape(
                 "item",
@@ -138,7 +138,7 @@ impl Tensor {
 
     /// [`to_vec`](Self::to_vec), without blocking. A browser's GPU can be read in no other way.
     pub async fn to_vec_async<T: Element>(&self) -> Result<Vec<T>> {
-        self.expect_element::<T>("to_vec_async")?;
+        self.expect_dtype("to_vec_async", T::DTYPE)?;
         let source = self.contiguous()?;
         let reading = source.read_span_async()?;
         source.memory("to_vec_async")?.faults.check_async().await?;
@@ -153,13 +153,6 @@ impl Tensor {
             values.copy_from_slice(&bytes);
             Ok(())
         })
-    }
-
-    fn expect_element<T: Element>(&self, op: &'static str) -> Result<()> {
-        match (self.dtype(), T::DTYPE) {
-            (left, right) if left != right => Err(Error::DTypeMismatch { op, left, right }),
-            _ => Ok(()),
-        }
     }
 
     /// The values in row-major order, as `count` of `T` that take as many bytes.

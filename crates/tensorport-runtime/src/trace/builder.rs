@@ -5,7 +5,7 @@ use crate::{
     Bindings, Content, DType, Device, DeviceClass, DeviceInfo, Error, Graph, Result, Tensor,
     TensorFact,
 };
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 use tensorport_core::graph::Operation;
 use tensorport_core::{Backend, Buffer, Offer, Request};
 
@@ -29,6 +29,8 @@ use tensorport_core::{Backend, Buffer, Offer, Request};
 /// assert_eq!(outputs[0].to_vec::<f32>()?, [3.0; 5]);
 /// # Ok::<(), tensorport_runtime::Error>(())
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("GraphBuilder {{ .. }}")]
 pub struct GraphBuilder {
     tracer: Arc<Tracer>,
     device: Device,
@@ -85,12 +87,6 @@ impl GraphBuilder {
 
     fn declare(&self, operation: Operation, fact: TensorFact) -> Result<Tensor> {
         self.tracer.record_one(operation, [], &self.device, fact)
-    }
-}
-
-impl fmt::Debug for GraphBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("GraphBuilder").finish_non_exhaustive()
     }
 }
 

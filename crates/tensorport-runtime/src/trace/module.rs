@@ -3,14 +3,15 @@
 use crate::{CustomOp, Device, Error, Generator, Graph, Result, Tensor};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 use tensorport_core::Op;
 
 /// A [`Graph`] with its parameters' values, ready to [compile](Self::compile).
 ///
 /// [`Compiled::module`](crate::Compiled::module) gives that of a traced function. The example of
 /// [`GraphBuilder`](crate::GraphBuilder) makes one from a graph.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("Module({} nodes on {devices:?})", graph.nodes().len())]
 pub struct Module {
     pub(crate) graph: Graph,
     pub(crate) parameters: BTreeMap<String, Tensor>,
@@ -92,16 +93,5 @@ impl Module {
                 self.devices.push(device.clone());
                 self.devices.len() - 1
             })
-    }
-}
-
-impl fmt::Debug for Module {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "Module({} nodes on {:?})",
-            self.graph.nodes().len(),
-            self.devices
-        )
     }
 }
