@@ -17,7 +17,7 @@
 //!
 //! It needs NVIDIA's driver (version 525 or later) and NVRTC from CUDA 12 or 13, and loads them
 //! when it is first probed. A GPU before sm_75 needs CUDA 12's. cuBLASLt is loaded at the first
-//! product that gains from it; without it the portable kernels serve. `TENSORPORT_CUDA_DRIVER`,
+//! GEMM that gains from it; without it the portable kernels serve. `TENSORPORT_CUDA_DRIVER`,
 //! `TENSORPORT_NVRTC` and `TENSORPORT_CUBLASLT` each name a library's file or folder, or hide it
 //! with `none`.
 //!
@@ -25,7 +25,7 @@
 //!
 //! | Key | Default | Meaning |
 //! |---|---|---|
-//! | `tf32` | `false` | Lets f32 matrix products round their inputs to 10 bits, for speed. |
+//! | `tf32` | `false` | Lets f32 matmuls round their inputs to 10 bits, for speed. |
 
 mod blas;
 
@@ -49,7 +49,7 @@ impl Plugin for Cuda {
 
     fn probe(&self) -> Result<Vec<DeviceInfo>> {
         let describe = |gpu: &Gpu| {
-            let mut info = gpu.info();
+            let mut info = gpu.info.clone();
             info.notes.extend(blas::absence(gpu));
             info
         };

@@ -40,8 +40,10 @@ pub struct Gpu {
     pub(crate) target: Target,
     pub(crate) capabilities: Capabilities,
     pub(crate) memory: usize,
-    releases: &'static [u32],
-    info: DeviceInfo,
+    /// The vendor's major releases whose libraries can drive it, newest first.
+    pub releases: &'static [u32],
+    /// Its description for the runtime.
+    pub info: DeviceInfo,
 }
 
 impl Gpu {
@@ -61,16 +63,6 @@ impl Gpu {
             let reason = format!("the last device has index {}", gpus.len() - 1);
             Error::unavailable(format!("{}:{index}", vendor.plugin()), reason)
         })
-    }
-
-    /// Its description for the runtime.
-    pub fn info(&self) -> DeviceInfo {
-        self.info.clone()
-    }
-
-    /// The vendor's major releases whose libraries can drive it, newest first.
-    pub fn releases(&self) -> &'static [u32] {
-        self.releases
     }
 
     fn find(vendor: Vendor) -> Result<Vec<Self>, String> {

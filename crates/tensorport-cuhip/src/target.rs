@@ -1,12 +1,12 @@
 //! What a compiler needs to know of a GPU.
 
-use std::fmt;
 use tensorport_gpu::{Capabilities, Language};
 
 /// The processor that kernels are compiled for.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Target {
     /// A compute capability, as 90 for 9.0.
+    #[display("sm_{_0}")]
     Nvidia(u32),
     /// An architecture and its features, as `gfx90a:sramecc+:xnack-`.
     Amd(String),
@@ -22,15 +22,6 @@ impl Target {
                 capabilities
             }
             Self::Amd(_) => Capabilities::new(Language::Hip),
-        }
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Nvidia(capability) => write!(f, "sm_{capability}"),
-            Self::Amd(name) => f.write_str(name),
         }
     }
 }

@@ -43,7 +43,10 @@ impl Plugin for Rocm {
     }
 
     fn probe(&self) -> Result<Vec<DeviceInfo>> {
-        Ok(Gpu::all(Vendor::Amd)?.iter().map(Gpu::info).collect())
+        Ok(Gpu::all(Vendor::Amd)?
+            .iter()
+            .map(|gpu| gpu.info.clone())
+            .collect())
     }
 
     fn open(&self, index: usize, options: &DeviceOptions) -> Result<Arc<dyn Backend>> {

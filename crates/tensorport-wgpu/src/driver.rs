@@ -21,7 +21,7 @@ const READ_BYTES: usize = 32 << 20;
 pub(crate) struct WgpuDriver {
     pub queue: Arc<Queue>,
     #[cfg(feature = "wgpu-30")]
-    pub custom_kernels: crate::wgpu_30::KernelCache,
+    pub custom_kernels: crate::custom::KernelCache,
     identity: Option<String>,
     watcher: Watcher,
 }
@@ -38,7 +38,7 @@ impl WgpuDriver {
             queue: Arc::new(Queue::new(health, queue, safeguards)?),
             identity,
             #[cfg(feature = "wgpu-30")]
-            custom_kernels: Default::default(),
+            custom_kernels: crate::custom::KernelCache::new(),
             watcher: Watcher::default(),
         })
     }
@@ -158,7 +158,7 @@ unsafe impl Driver for WgpuDriver {
                 }
                 #[cfg(feature = "wgpu-30")]
                 Command::Launch(kernel, launch)
-                    if let Some(kernel) = crate::wgpu_30::as_wgsl(*kernel) =>
+                    if let Some(kernel) = crate::custom::as_wgsl(*kernel) =>
                 {
                     make_room(&mut batch, kernel.work());
                     kernel.add_to(&mut batch, launch)?;

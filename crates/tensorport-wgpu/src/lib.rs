@@ -33,6 +33,8 @@
 mod adapters;
 mod batch;
 mod breadcrumbs;
+#[cfg(feature = "wgpu-30")]
+mod custom;
 mod driver;
 mod encoder;
 mod health;

@@ -30,7 +30,7 @@ pub(crate) struct Memory {
 impl Drop for Memory {
     fn drop(&mut self) {
         // A bind group keeps its buffers alive.
-        let others = |key: &Key| key.parts.iter().all(|part| part.memory != self.id);
+        let others = |key: &Key| key.parts.iter().all(|&[memory, ..]| memory != self.id);
         self.heap.bind_groups.lock().retain(|key, _| others(key));
         if cfg!(target_family = "wasm") && !self.shared.load(Relaxed) {
             self.heap.retired.lock().push(self.raw.clone());
@@ -59,14 +59,8 @@ impl<'a> View<'a> {
 struct Key {
     /// Pipelines that write the same bindings have interchangeable layouts.
     writes: u64,
-    parts: SmallVec<[Part; 4]>,
-}
-
-#[derive(PartialEq, Eq, Hash)]
-struct Part {
-    memory: u64,
-    offset: u64,
-    size: u64,
+    /// For each binding, the id of its memory, its offset and its size.
+    parts: SmallVec<[[u64; 3]; 4]>,
 }
 
 /// What the buffers of one device share.
@@ -132,15 +126,7 @@ impl Heap {
 
     /// The bind group that gives `views` to `kernel`.
     pub fn bind<'a>(&self, kernel: &Compiled, views: &[View<'a>]) -> Result<wgpu::BindGroup> {
-        let part = |&View {
-                        memory,
-                        offset,
-                        size,
-                    }: &View| Part {
-            memory: memory.id,
-            offset,
-            size,
-        };
+        let part = |view: &View| [view.memory.id, view.offset, view.size];
         let key = Key {
             writes: kernel.writes,
             parts: views.iter().map(part).collect(),

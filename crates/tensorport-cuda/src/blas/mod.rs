@@ -15,16 +15,15 @@ use std::sync::{Arc, OnceLock};
 use tensorport_core::{DType, Error, Kernel, Launch, Offer, Op, Request, Result};
 use tensorport_cuhip::{Gpu, Handle, OwnKernels, Queue, Search};
 
-const COST: &str =
-    "matrix products use the portable kernels, and large ones take several times as long";
+const COST: &str = "matmuls use the portable kernels, and large ones take several times as long";
 
 fn search(gpu: &Gpu) -> Search {
     Search {
         title: "cuBLASLt",
         variable: "TENSORPORT_CUBLASLT",
-        files: Search::versions("libcublasLt.so.#", "cublasLt64_#.dll", gpu.releases()),
+        files: Search::versions("libcublasLt.so.#", "cublasLt64_#.dll", gpu.releases),
         companion: None,
-        remedy: match gpu.releases() {
+        remedy: match gpu.releases {
             [12] => "install CUDA 12's toolkit or `pip install nvidia-cublas-cu12`",
             _ => "install the CUDA toolkit or `pip install nvidia-cublas`",
         },
@@ -65,7 +64,7 @@ pub(crate) struct Blas {
 
 impl Blas {
     pub(crate) fn new(gpu: &'static Gpu, queue: Arc<Queue>, tf32: bool) -> Self {
-        let has_tensor_cores = gpu.info().limits.get("compute-capability") >= Some(&80);
+        let has_tensor_cores = gpu.info.limits.get("compute-capability") >= Some(&80);
         Self {
             gpu,
             queue,

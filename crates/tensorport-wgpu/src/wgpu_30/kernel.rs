@@ -1,16 +1,12 @@
 //! An application's own WGSL, as the kernel of a custom op.
 
 use super::{buffer::bindable_bytes, device::driver_of};
-use crate::pipeline::{Compiled, PARAMETER_WINDOW};
-use crate::{batch::Batch, memory::View, queue::Queue};
-use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
-use std::{any::Any, ops::Range, sync::Arc};
-use tensorport_core::{Backend, DType, Error, Kernel, Launch, Offer, Request, Result};
-use tensorport_gpu::{Capabilities, Dispatch, Driver};
+use crate::custom::PreparedWgsl;
+use crate::pipeline::PARAMETER_WINDOW;
+use std::ops::Range;
+use tensorport_core::{Backend, DType, Error, Offer, Request, Result};
+use tensorport_gpu::{Capabilities, Driver};
 use tensorport_runtime::CustomOffer;
-
-const MAX_CACHED_KERNELS: usize = 256;
 
 /// A compute shader for [`CustomOp::kernel`](tensorport_runtime::CustomOp::kernel) to offer. It is
 /// batched and replayed like any other op.
@@ -136,73 +132,4 @@ impl WgslKernel {
         });
         bytes.collect()
     }
-}
-
-/// A kernel's text, and which of its bindings it writes.
-type Signature = (String, Vec<bool>);
-
-/// The runtime asks for a kernel again for each new shape.
-#[derive(Default)]
-pub(crate) struct KernelCache(Mutex<FxHashMap<Signature, Arc<Compiled>>>);
-
-impl KernelCache {
-    fn get_or_compile(&self, queue: &Queue, signature: Signature) -> Result<Arc<Compiled>> {
-        if let Some(known) = self.0.lock().get(&signature) {
-            return Ok(known.clone());
-        }
-        let compiled = Arc::new(Compiled::custom(&queue.health, &signature.0, &signature.1)?);
-        let mut kernels = self.0.lock();
-        if kernels.len() == MAX_CACHED_KERNELS {
-            kernels.clear();
-        }
-        kernels.insert(signature, compiled.clone());
-        Ok(compiled)
-    }
-}
-
-pub(crate) struct PreparedWgsl {
-    queue: Arc<Queue>,
-    compiled: Arc<Compiled>,
-    operands: Vec<Range<u64>>,
-    workgroups: [u32; 3],
-    parameters: Vec<u32>,
-}
-
-impl PreparedWgsl {
-    pub fn add_to(&self, batch: &mut Batch, launch: &Launch<'_>) -> Result<()> {
-        let buffers = launch.inputs().iter().chain(launch.outputs());
-        let mut views = Vec::with_capacity(self.operands.len());
-        for (buffer, bytes) in buffers.zip(&self.operands) {
-            views.push(View::new(buffer, bytes.start, bytes.end - bytes.start)?);
-        }
-        let buffers = self.queue.heap.bind(&self.compiled, &views)?;
-        batch.run(
-            &self.compiled,
-            buffers,
-            &self.parameters,
-            self.workgroups,
-            self.work(),
-        );
-        Ok(())
-    }
-
-    /// All that is known of it is how many words it binds.
-    pub fn work(&self) -> u64 {
-        let words = self
-            .operands
-            .iter()
-            .map(|bytes| (bytes.end - bytes.start) / 4);
-        words.sum::<u64>() * Dispatch::ACCESS_WORK
-    }
-}
-
-impl Kernel for PreparedWgsl {
-    unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
-        self.queue
-            .enqueue(self.work(), |batch| self.add_to(batch, launch))
-    }
-}
-
-pub(crate) fn as_wgsl(kernel: &dyn Kernel) -> Option<&PreparedWgsl> {
-    (kernel as &dyn Any).downcast_ref()
 }

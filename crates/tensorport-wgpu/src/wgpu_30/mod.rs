@@ -24,6 +24,5 @@ mod kernel;
 pub use buffer::{Exported, export, import};
 pub use device::{device_and_queue, device_descriptor, flush, share_device};
 pub use kernel::WgslKernel;
-pub(crate) use kernel::{KernelCache, as_wgsl};
 /// The version of wgpu whose types this module takes and gives.
 pub use wgpu;
