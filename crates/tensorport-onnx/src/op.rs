@@ -26,6 +26,7 @@ pub(crate) enum Import {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Control {
+    FlexAttention,
     If,
     Loop,
     Scan,

@@ -133,7 +133,7 @@ fn attention(node: &Node) -> Result<Vec<Tensor>> {
     }
     let (keys, values) = (key.dim(2)?, value.to_dtype(query.dtype())?);
     let seen = Visibility::new(node, &query, &keys, past)?;
-    let scale = node.attribute_or("scale", (query.size(3)? as f64).sqrt().recip())?;
+    let scale = scale(node, &query)?;
     let (options, softcap) = (
         AttentionOptions::new().scale(scale),
         node.attribute_or("softcap", 0f64)?,
@@ -194,6 +194,39 @@ fn attention(node: &Node) -> Result<Vec<Tensor>> {
     Ok([y, key, value].into_iter().chain(scores).collect())
 }
 
+/// A matmul in which a group of the heads of `x` shares each head of `other`, as rows of one matrix.
+fn grouped_matmul(x: &Tensor, other: &Tensor) -> Result<Tensor> {
+    let ([batch, heads, rows, k], [.., n]) = (dims_of(x)?, dims_of::<4>(other)?);
+    let groups = other.size(1)?;
+    if groups == 0 || !x.size(1)?.is_multiple_of(groups) {
+        return Err(wrong_shape(
+            other,
+            format!("its heads must divide the queries' {heads}"),
+        ));
+    }
+    let m = &rows * &(x.size(1)? / groups).into();
+    let grouped = x.reshape_symbolic(&[batch.clone(), groups.into(), m, k])?;
+    grouped
+        .matmul(other)?
+        .reshape_symbolic(&[batch, heads, rows, n])
+}
+
+fn scale(node: &Node, query: &Tensor) -> Result<f64> {
+    node.attribute_or("scale", (query.size(3)? as f64).sqrt().recip())
+}
+
+/// `modify` passes a tensor through the node's subgraph of that name, if it has one.
+pub(crate) fn flex_attention(
+    node: &Node,
+    modify: &dyn Fn(&str, Tensor) -> Result<Tensor>,
+) -> Result<Tensor> {
+    let dtype = node.attribute_or("softmax_precision", node.dtype(0)?.compute_dtype())?;
+    let input = |input| node.tensor(input)?.to_dtype(dtype);
+    let scores = grouped_matmul(&input(0)?, &input(1)?.t()?)?.mul(scale(node, &input(0)?)?)?;
+    let weights = modify("prob_mod", modify("score_mod", scores)?.softmax(-1)?)?;
+    grouped_matmul(&weights, &input(2)?)?.to_dtype(node.dtype(0)?)
+}
+
 /// Attention with its scores stored. It also gives those: scaled, capped, masked, and as weights.
 fn in_stages(
     [query, key, value]: &[Tensor; 3],
@@ -201,26 +234,7 @@ fn in_stages(
     scale: f64,
     softcap: f64,
 ) -> Result<(Tensor, [Tensor; 4])> {
-    let ([batch, heads, queries, _], groups) = (dims_of(query)?, key.size(1)?);
-    if groups == 0 || !query.size(1)?.is_multiple_of(groups) {
-        return Err(wrong_shape(
-            key,
-            format!("its heads must divide the queries' {heads}"),
-        ));
-    }
-    // The heads that share keys are rows of one matmul.
-    let rows = &queries * &(query.size(1)? / groups).into();
-    let times = |x: &Tensor, other: &Tensor| {
-        let grouped =
-            x.reshape_symbolic(&[batch.clone(), groups.into(), rows.clone(), x.dim(3)?])?;
-        grouped.matmul(other)?.reshape_symbolic(&[
-            batch.clone(),
-            heads.clone(),
-            queries.clone(),
-            other.dim(3)?,
-        ])
-    };
-    let scaled = times(query, &key.t()?)?.mul(scale)?;
+    let scaled = grouped_matmul(query, &key.t()?)?.mul(scale)?;
     let capped = if softcap > 0.0 {
         scaled.div(softcap)?.tanh()?.mul(softcap)?
     } else {
@@ -236,7 +250,10 @@ fn in_stages(
     };
     let sees_nothing = masked.eq(f64::NEG_INFINITY)?.all_keepdim(-1)?;
     let weights = masked.softmax(-1)?.masked_fill(&sees_nothing, 0)?;
-    Ok((times(&weights, value)?, [scaled, capped, masked, weights]))
+    Ok((
+        grouped_matmul(&weights, value)?,
+        [scaled, capped, masked, weights],
+    ))
 }
 
 fn rotary_embedding(node: &Node) -> Result<Tensor> {

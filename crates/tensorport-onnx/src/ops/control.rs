@@ -9,6 +9,8 @@ pub(super) const OPS: &[Op] = &[
     control("SequenceMap", Control::SequenceMap),
 ];
 
+pub(super) const PREVIEW_OPS: &[Op] = &[control("FlexAttention", Control::FlexAttention)];
+
 const fn control(name: &'static str, control: Control) -> Op {
     Op::new(name, Import::Control(control)).never_folded()
 }

@@ -1,13 +1,10 @@
 //! Convolutions, and their adjoint of patches, `Col2Im`.
 
-use super::common::{
-    choice, dims_of, expect_dims, expect_rank, filled, in_floats, positions, product, widened,
-    wrong_shape,
-};
+use super::common::{choice, dims_of, expect_dims, filled, positions, product, wrong_shape};
 use super::window::{AutoPad, Window, Windows, checked, list, with_margins};
 use crate::node::Node;
 use crate::op::{Op, many, one};
-use tensorport_runtime::{ConvOptions, Dim, GridMode, GridPadding, Result, Tensor, guard};
+use tensorport_runtime::{ConvOptions, Dim, Result, Tensor, guard};
 
 pub(super) const OPS: &[Op] = &[
     many("CausalConvWithState", causal_conv_with_state),
@@ -21,9 +18,6 @@ pub(super) const OPS: &[Op] = &[
         )
     }),
     one("ConvTranspose", conv_transpose),
-    one("DeformConv", |node| {
-        in_floats(&node.tensor(0)?, |x| deform_conv(node, x))
-    }),
 ];
 
 /// The sizes of the weight's window, with which `kernel_shape` must agree.
@@ -71,7 +65,7 @@ pub(super) fn conv(
 }
 
 /// A vector, shaped to broadcast along the channels of `x`.
-fn per_channel(vector: &Tensor, x: &Tensor) -> Result<Tensor> {
+pub(super) fn per_channel(vector: &Tensor, x: &Tensor) -> Result<Tensor> {
     expect_dims(vector, &[x.dim(1)?])?;
     (2..x.rank()).try_fold(vector.clone(), |it, _| it.unsqueeze(-1))
 }
@@ -188,72 +182,4 @@ fn col2im(node: &Node) -> Result<Tensor> {
     let sums = zeros.index_add(2, &places.flatten(0, 1)?, &patches)?;
     sums.narrow_symbolic(2, &0.into(), &plane)?
         .reshape_symbolic(&[&images[..], &space].concat())
-}
-
-/// im2col by linear sampling at the displaced taps, and then a matmul.
-fn deform_conv(node: &Node, x: &Tensor) -> Result<Tensor> {
-    let (weight, offsets) = (widened(&node.tensor(1)?)?, widened(&node.tensor(2)?)?);
-    expect_rank(&weight, 3)?;
-    let windows = Windows::new(node, x, kernel(node, &weight)?)?;
-    let (groups, parts) = (
-        node.attribute_or("group", 1usize)?,
-        node.attribute_or("offset_group", 1usize)?,
-    );
-    let (&[batch, channels], space) = x.shape().split_first_chunk().unwrap_or((&[0; 2], &[]));
-    let (&[filters, per_group], kernel) =
-        weight.shape().split_first_chunk().unwrap_or((&[0; 2], &[]));
-    let divides = |parts: usize, all: usize| parts > 0 && all.is_multiple_of(parts);
-    if !divides(groups, filters)
-        || !divides(parts, channels)
-        || per_group.checked_mul(groups) != Some(channels)
-    {
-        return Err(wrong_shape(
-            x,
-            "its channels must match the weight's, and divide into the groups",
-        ));
-    }
-    let (axes, counts) = (space.len(), windows.counts(x, false)?);
-    let (taps, images) = (kernel.iter().product::<usize>(), batch * parts);
-    let with_counts = |outer: &[usize]| [outer, &counts].concat();
-    let as_dims = |shape: Vec<usize>| Vec::from_iter(shape.into_iter().map(Dim::from));
-    expect_dims(
-        &offsets,
-        &as_dims(with_counts(&[batch, parts.saturating_mul(taps * axes)])),
-    )?;
-    let offsets = offsets.reshape(with_counts(&[&[images], kernel, &[axes]].concat()))?;
-
-    let mut coordinates = Vec::new();
-    for (axis, window) in windows.0.iter().enumerate().rev() {
-        let tap =
-            positions(node, &kernel[axis].into(), 2 * axes - axis - 1)?.mul(window.dilation)?;
-        let start = positions(node, &counts[axis].into(), axes - axis - 1)?.mul(window.stride)?;
-        let regular = start.sub(window.pads[0])?.add(tap)?.to_dtype(x.dtype())?;
-        let at = offsets.select(1 + axes, axis)?.add(regular)?;
-        coordinates.push(
-            at.mul(2)?
-                .add(1)?
-                .div(space[axis] as f64)?
-                .sub(1)?
-                .flatten(1, -1)?,
-        );
-    }
-    let grid = (1..axes).try_fold(Tensor::stack(&coordinates, -1)?, |it, _| it.unsqueeze(1))?;
-    let parted = x.reshape([&[images, channels / parts], space].concat())?;
-    let mut columns = parted.grid_sample(&grid, GridMode::Linear, GridPadding::Zeros, false)?;
-    if let Some(mask) = node.optional_tensor(4)? {
-        expect_dims(&mask, &as_dims(with_counts(&[batch, parts * taps])))?;
-        let mut shape = columns.shape().to_vec();
-        shape[1] = 1;
-        columns = columns.mul(widened(&mask)?.reshape(shape)?)?;
-    }
-
-    let columns = columns.reshape([batch, groups, per_group * taps, counts.iter().product()])?;
-    let y = weight
-        .reshape([groups, filters / groups, per_group * taps])?
-        .matmul(&columns)?;
-    let y = y.reshape(with_counts(&[batch, filters]))?;
-    match node.optional_tensor(3)? {
-        Some(bias) => y.add(per_channel(&widened(&bias)?, &y)?),
-        None => Ok(y),
-    }
 }

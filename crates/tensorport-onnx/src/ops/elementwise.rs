@@ -115,7 +115,15 @@ fn cast(node: &Node, to: ElementType) -> Result<Tensor> {
     // A packed integer has a byte of its own, into which its low bits are extended.
     let spare = 8 - bits as u8;
     let byte = x.to_dtype(DType::I32)?.to_dtype(dtype)?;
-    byte.bitwise_left_shift(spare)?.bitwise_right_shift(spare)
+    let wrapped = byte.bitwise_left_shift(spare)?.bitwise_right_shift(spare)?;
+    if !x.dtype().is_float() {
+        return Ok(wrapped);
+    }
+    // ONNX leaves a float that is out of range undefined, and its reference gives 0.
+    wrapped
+        .to_dtype(x.dtype())?
+        .eq(x.trunc()?)?
+        .where_cond(wrapped, 0)
 }
 
 fn bit_cast(node: &Node) -> Result<Tensor> {

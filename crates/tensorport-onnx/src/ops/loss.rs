@@ -1,6 +1,7 @@
 //! Losses over scores `[batch, classes, ..]` and labels `[batch, ..]`.
 
 use super::common::{choice, expect_dims, expect_rank, in_floats, widened};
+use super::reduce::log_softmax;
 use crate::node::Node;
 use crate::op::{Op, many, one};
 use tensorport_runtime::{Result, Tensor};
@@ -54,7 +55,8 @@ fn negative_log_likelihood(node: &Node, log_probabilities: &Tensor) -> Result<Te
 
 fn cross_entropy(node: &Node) -> Result<Vec<Tensor>> {
     let scores = node.tensor(0)?;
-    let log_probabilities = widened(&scores)?.log_softmax(1)?;
+    expect_rank(&scores, 2)?;
+    let log_probabilities = log_softmax(&widened(&scores)?, 1)?;
     let loss = negative_log_likelihood(node, &log_probabilities)?;
     [loss, log_probabilities]
         .iter()

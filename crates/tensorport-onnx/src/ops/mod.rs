@@ -1,10 +1,11 @@
 //! The built-in ops. Each family has a file, whose `OPS` has a line for each op.
 
 mod activation;
-mod attention;
+pub(crate) mod attention;
 mod common;
 mod control;
 mod conv;
+mod deform;
 mod elementwise;
 pub(crate) mod host;
 mod index;
@@ -29,6 +30,7 @@ mod sequence;
 mod shape;
 mod signal;
 mod slice;
+mod trees;
 pub(crate) mod view;
 mod window;
 
@@ -43,6 +45,7 @@ const FAMILIES: &[(&str, &[Op])] = &[
     ("", attention::OPS),
     ("", control::OPS),
     ("", conv::OPS),
+    ("", deform::OPS),
     ("", elementwise::OPS),
     ("", index::OPS),
     ("", linalg::OPS),
@@ -67,6 +70,8 @@ const FAMILIES: &[(&str, &[Op])] = &[
     ("", slice::OPS),
     ("", view::OPS),
     ("ai.onnx.ml", ml::OPS),
+    ("ai.onnx.ml", trees::OPS),
+    ("ai.onnx.preview", control::PREVIEW_OPS),
     ("com.microsoft", microsoft::OPS),
     ("com.microsoft", quantized::MICROSOFT_OPS),
     (qdq::DOMAIN, quantized::QDQ_OPS),

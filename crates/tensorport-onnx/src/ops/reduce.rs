@@ -15,7 +15,7 @@ pub(super) const OPS: &[Op] = &[
     one("Hardmax", hardmax),
     one("LogCumSumExp", log_cum_sum_exp),
     one("LogSoftmax", |node| {
-        over_rows(node, &node.tensor(0)?, &Tensor::log_softmax)
+        over_rows(node, &node.tensor(0)?, &log_softmax)
     }),
     one("ReduceL1", |node| {
         reduce(node, |x, axes| x.abs()?.sum_keepdim(axes))
@@ -167,6 +167,20 @@ fn over_rows(
 
 pub(super) fn softmax(node: &Node, x: &Tensor) -> Result<Tensor> {
     over_rows(node, x, &Tensor::softmax)
+}
+
+/// The logarithm is of 1 plus the other terms, so a near-certain class keeps its tiny distance from 0,
+/// which ONNX asks for and the fused kernel rounds away.
+pub(super) fn log_softmax(x: &Tensor, axis: usize) -> Result<Tensor> {
+    in_floats(x, |x| {
+        let shifted = x.sub(extreme(x, &[axis], ReduceOp::Max)?)?;
+        let ties = shifted.eq(0)?.to_dtype(x.dtype())?.sum_keepdim(axis)?;
+        let rest = shifted
+            .eq(0)?
+            .where_cond(0, shifted.exp()?)?
+            .sum_keepdim(axis)?;
+        shifted.sub(ties.sub(1)?.add(rest)?.log1p()?)
+    })
 }
 
 fn hardmax(node: &Node) -> Result<Tensor> {

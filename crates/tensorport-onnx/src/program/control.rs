@@ -1,10 +1,11 @@
-//! The ops that run subgraphs. Only an `If` whose condition the host knows can be traced.
+//! The ops that run subgraphs. Loops are not traced, nor is an `If` whose condition is on the device.
 
 use super::block::{Block, Mode, Step};
 use crate::error::Result;
 use crate::file::{Size, Type, ValueId};
 use crate::node::Node;
 use crate::op::Control;
+use crate::ops::attention::flex_attention;
 use crate::ops::view::resolve_axis;
 use crate::value::{GRAPH_BREAK, Host, Number, Operand, invalid};
 use tensorport_runtime::{self as runtime, DType, Device, Tensor};
@@ -36,6 +37,13 @@ impl Step {
         match (op, mode) {
             (Control::If, _) if node.float(0)? != 0.0 => body("then_branch")?.run(Vec::new()),
             (Control::If, _) => body("else_branch")?.run(Vec::new()),
+            (Control::FlexAttention, _) => {
+                let modify = |name: &str, x: Tensor| match body(name) {
+                    Ok(body) => Ok(body.apply(x)?),
+                    Err(_) => Ok(x),
+                };
+                Ok(vec![Operand::Tensor(flex_attention(&node, &modify)?)])
+            }
             (_, Mode::Traced) => Err(GRAPH_BREAK.into()),
             (Control::Loop, _) => repeat(&mut node, &body("body")?),
             (Control::Scan, _) if node.opset() < 9 => scan_batches(&node, &body("body")?),
@@ -52,6 +60,14 @@ impl Body<'_> {
 
     fn run(&self, inputs: Vec<Operand>) -> Result<Vec<Operand>> {
         self.block.run(inputs, self.captured, self.mode)
+    }
+
+    /// Runs it as a function of one tensor.
+    fn apply(&self, x: Tensor) -> Result<Tensor> {
+        match &self.run(vec![Operand::Tensor(x)])?[..] {
+            [y] => Ok(y.tensor(self.device())?),
+            _ => Err(invalid("its graph must have one output").into()),
+        }
     }
 
     /// Runs it, and moves its last outputs to the ends of `lists`. It gives the others.
