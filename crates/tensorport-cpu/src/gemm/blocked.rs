@@ -295,17 +295,19 @@ impl Gemm {
                     let lhs = operands.lhs.at(band.start, k_block.start);
                     let lhs = Staged::load(level, lhs, dtype, (size.0, k))?;
                     let bias = operands.bias.filter(|_| k_block.start == 0);
-                    let bias =
-                        bias.map(|bias| Staged::load(level, bias.at(band.start, 0), dtype, size));
-                    let bias = bias.transpose()?;
+                    let bias = bias.map(|it| it.at(band.start, 0));
+                    let staged = bias.filter(|it| it.col_stride != 0 || it.dtype() != dtype);
+                    let staged = staged
+                        .map(|it| Staged::load(level, it, dtype, size))
+                        .transpose()?;
                     let so_far = (k_block.start > 0).then_some(out);
-                    let addend = bias.as_ref().map(|bias| bias.matrix).or(so_far);
-                    let prefetch = next.map(|next| {
+                    let addend = staged.as_ref().map(|it| it.matrix).or(bias).or(so_far);
+                    let prefetch = next.map_or(Prefetch::Rows, |next| {
                         let share = next.dtype.bytes_for(k * width).div_ceil(strips);
                         let start = next
                             .cast::<u8>()
                             .wrapping_add(band.start / TILE_ROWS * share);
-                        Prefetch {
+                        Prefetch::Panels {
                             start,
                             stride: next.dtype.bytes_for(self.k * width),
                             share,

@@ -115,10 +115,21 @@ pub struct Microkernel {
     pub rhs: Pitched,
     /// It may be `out` itself.
     pub addend: Option<Pitched>,
+    /// Whether the addend has one element for each row.
+    pub splats_addend: bool,
     pub out: Pitched,
     pub k: usize,
-    /// Memory to prefetch into L2 meanwhile, and the bytes to advance at each step.
-    pub ahead: (*const u8, usize),
+    pub ahead: Ahead,
+}
+
+/// Two runs of memory to prefetch into L2 meanwhile.
+#[derive(Clone, Copy)]
+pub struct Ahead {
+    pub start: *const u8,
+    /// The bytes to advance at each step.
+    pub advance: usize,
+    /// The bytes from one run to the other.
+    pub gap: isize,
 }
 
 impl Microkernel {
@@ -167,7 +178,13 @@ impl Microkernel {
             addend,
             out,
             k,
-            ahead: (mut ahead, advance),
+            splats_addend,
+            ahead:
+                Ahead {
+                    start: mut ahead,
+                    advance,
+                    gap,
+                },
         } = *self;
         let row_of = |(start, pitch): Pitched, row: usize| {
             start
@@ -208,12 +225,14 @@ impl Microkernel {
                         );
                     }
                     prefetch::<false>(ahead);
+                    prefetch::<false>(ahead.wrapping_offset(gap));
                     ahead = ahead.wrapping_add(advance);
                     step!(at);
                 }
             } else {
                 for pair in 0..k / 2 {
                     prefetch::<false>(ahead);
+                    prefetch::<false>(ahead.wrapping_offset(gap));
                     ahead = ahead.wrapping_add(2 * advance);
                     step!(2 * pair);
                     step!(2 * pair + 1);
@@ -222,7 +241,14 @@ impl Microkernel {
                     step!(k - 1);
                 }
             }
-            if let Some(addend) = addend {
+            if let (Some(addend), true) = (addend, splats_addend) {
+                for row in 0..ROWS {
+                    let term = lanes.splat(*row_of(addend, row));
+                    for col in 0..VECTORS {
+                        sums[row][col] = lanes.add(sums[row][col], term);
+                    }
+                }
+            } else if let Some(addend) = addend {
                 for row in 0..ROWS {
                     for col in 0..VECTORS {
                         let term = row_of(addend, row)

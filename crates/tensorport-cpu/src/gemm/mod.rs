@@ -15,6 +15,6 @@ mod packed_gemv;
 mod panels;
 
 pub use blocked::{BAND_ROWS, Gemm};
-pub use macrokernel::Macrokernel;
+pub use macrokernel::{Macrokernel, Prefetch};
 pub use operands::{ImplicitRhs, Operands, Rhs, add};
 pub use panels::{Panels, Tiling};

@@ -9,9 +9,13 @@ use super::map::Map;
 use super::operands::{last, operands};
 use super::window::Geometry;
 use crate::gemm::{Gemm, Operands, Rhs};
-use crate::{cpu::Cpu, matrix::Matrix, memory::Scratch};
+use crate::{
+    cpu::Cpu,
+    matrix::Matrix,
+    memory::{Ptr, Scratch},
+};
 use tensorport_core::op::{Activation, Window};
-use tensorport_core::{Kernel, Launch, Layout, Offer, Operand, Request, Result};
+use tensorport_core::{Kernel, Launch, Layout, Operand, Request, Result};
 
 /// What an `Op::Conv` does with its sums.
 #[derive(Clone, Copy)]
@@ -29,7 +33,7 @@ pub struct Conv {
     densify: Option<Map>,
     /// From one filter to the next, and within one.
     weight_strides: [isize; 2],
-    epilogue: Epilogue,
+    pub epilogue: Epilogue,
     /// From one image of the residual to the next, one channel, and one pixel.
     residual_strides: Option<[isize; 3]>,
 }
@@ -44,13 +48,14 @@ enum Columns {
 }
 
 impl Conv {
-    pub fn offer(
+    /// `None` if the residual's pixels are not evenly spaced.
+    pub fn new(
         cpu: Cpu,
         request: &Request,
         windows: &[Window],
         groups: usize,
         epilogue: Epilogue,
-    ) -> Result<Offer> {
+    ) -> Result<Option<Self>> {
         let (input, weight) = (&request.inputs[0], &request.inputs[1].layout);
         let geometry = Geometry::new(request, windows);
         let (filters, k) = (weight.shape()[0], weight.numel() / weight.shape()[0]);
@@ -66,11 +71,7 @@ impl Conv {
         };
         let residual = request.inputs.last().filter(|_| epilogue.residual);
         let residual_strides = match residual.map(flat_strides).transpose()? {
-            Some(None) => {
-                return Ok(Offer::decline(
-                    "the residual's pixels are not evenly spaced",
-                ));
-            }
+            Some(None) => return Ok(None),
             strides => strides.flatten(),
         };
 
@@ -108,7 +109,7 @@ impl Conv {
                 (gemm, Columns::Windows(im2col))
             }
         };
-        Ok(Offer::kernel(Self {
+        Ok(Some(Self {
             gemm,
             columns,
             groups,
@@ -117,6 +118,25 @@ impl Conv {
             epilogue,
             residual_strides,
         }))
+    }
+
+    /// One image's bias and residual, with a row for each filter and a column for each pixel.
+    pub fn terms(
+        &self,
+        launch: &Launch<'_>,
+        firsts: &[Ptr],
+        image: usize,
+    ) -> (Option<Matrix>, Option<Matrix>) {
+        let inputs = &launch.request().inputs;
+        let bias = || firsts[2].strided(inputs[2].layout.strides()[0], 0);
+        let residual = |[per_image, down, across]: [isize; 3]| {
+            let first = firsts[inputs.len() - 1].offset(image as isize * per_image);
+            first.strided(down, across)
+        };
+        (
+            self.epilogue.bias.then(bias),
+            self.residual_strides.map(residual),
+        )
     }
 }
 
@@ -141,8 +161,6 @@ impl Kernel for Conv {
             weight = dense.ptr;
         }
         let weight = weight.strided(self.weight_strides[0], self.weight_strides[1]);
-        let bias =
-            (self.epilogue.bias).then(|| firsts[2].strided(inputs[2].layout.strides()[0], 0));
         let ([filters, channels], strides) = (
             [0, 1].map(|axis| inputs[1].layout.shape()[axis]),
             inputs[0].layout.strides(),
@@ -165,11 +183,7 @@ impl Kernel for Conv {
                 Columns::Pixel => all.at(group * filters, 0).transposed(),
                 _ => all.at(group * filters, 0),
             };
-            let residual = self.residual_strides.map(|[per_image, down, across]| {
-                firsts[inputs.len() - 1]
-                    .offset(image * per_image)
-                    .strided(down, across)
-            });
+            let (bias, residual) = self.terms(launch, &firsts, entry / self.groups);
             let out = firsts[inputs.len()].skip(entry * outputs);
             Operands {
                 bias: bias.map(term),

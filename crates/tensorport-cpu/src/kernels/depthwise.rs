@@ -9,7 +9,7 @@ use crate::block::activate;
 use crate::cpu::Cpu;
 use crate::matrix::Size;
 use crate::memory::{Ptr, Scratch};
-use crate::simd::{Float, Isa, with_level};
+use crate::simd::{Float, Isa, prefetch_bytes, prefetch_for_writing, with_level};
 use crate::transfer::{Staged, clear, transfer};
 use tensorport_core::op::{Activation, Window};
 use tensorport_core::{DType, Kernel, Launch, Request, Result};
@@ -18,6 +18,8 @@ use tensorport_core::{DType, Kernel, Launch, Request, Result};
 const CHAINS: usize = 8;
 /// The most elements in them.
 const SLACK: usize = CHAINS * 16;
+/// This much of a channel is prefetched. By then the processor has found the stream.
+const PREFETCHED_BYTES: usize = 1024;
 
 pub struct Depthwise {
     cpu: Cpu,
@@ -157,6 +159,11 @@ impl Kernel for Depthwise {
                     let (image, filter) = (item / filters, item % filters);
                     let source = image as isize * strides[0]
                         + (filter / (filters / shape[1])) as isize * strides[1];
+                    let out = firsts[inputs.len()].skip(item * size.0 * size.1);
+                    let bytes = |len: usize| out.dtype.bytes_for(len).min(PREFETCHED_BYTES);
+                    prefetch_for_writing(out.cast::<u8>(), bytes(size.0 * size.1));
+                    let next = firsts[0].offset(source + strides[1]).cast::<u8>();
+                    prefetch_bytes(next, bytes(geometry.input[1] * geometry.input[2]));
                     for phase in &self.phases {
                         let from = firsts[0]
                             .offset(source + phase.from)
@@ -185,10 +192,7 @@ impl Kernel for Depthwise {
                     if let Some(activation) = self.activation {
                         activate(level, activation, sums, self.starts);
                     }
-                    let out = firsts[inputs.len()]
-                        .skip(item * size.0 * size.1)
-                        .pitched(size.1);
-                    transfer(level, out, sums.pitched(pitch), size);
+                    transfer(level, out.pitched(size.1), sums.pitched(pitch), size);
                 }
                 Ok(())
             })

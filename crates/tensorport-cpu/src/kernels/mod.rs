@@ -32,6 +32,7 @@ mod sort;
 mod transpose;
 mod weight_only;
 mod window;
+mod winograd;
 
 use crate::cpu::Cpu;
 use tensorport_core::op::Step;
@@ -133,10 +134,20 @@ pub fn prepare(cpu: Cpu, request: &Request) -> Result<Offer> {
                 residual,
                 activation,
             };
+            let blocking = winograd::Blocking::new(&cpu, request, windows, groups);
             match depthwise::Depthwise::new(&cpu, request, windows, activation) {
                 Some(_) if residual => Offer::decline("a depthwise kernel adds no residual"),
                 Some(depthwise) => Offer::kernel(depthwise),
-                None => conv::Conv::offer(cpu, request, windows, groups, epilogue)?,
+                None => match (
+                    conv::Conv::new(cpu, request, windows, groups, epilogue)?,
+                    blocking,
+                ) {
+                    (Some(direct), Some(blocking)) => {
+                        Offer::kernel(winograd::Winograd { direct, blocking })
+                    }
+                    (Some(direct), None) => Offer::kernel(direct),
+                    (None, _) => Offer::decline("the residual's pixels are not evenly spaced"),
+                },
             }
         }
         Op::Pool { op, ref windows } => Offer::kernel(pool::Pool::new(cpu, request, op, windows)),

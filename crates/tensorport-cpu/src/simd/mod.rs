@@ -14,4 +14,4 @@ mod x86;
 pub use isa::{Float, Isa, Portable};
 pub use level::Level;
 pub(crate) use level::{for_dot, for_level, with_level};
-pub use prefetch::{prefetch, prefetch_bytes};
+pub use prefetch::{prefetch, prefetch_bytes, prefetch_for_writing};

@@ -26,3 +26,19 @@ pub fn prefetch_bytes<T>(start: *const T, len: usize) {
         prefetch::<false>(start.wrapping_byte_add(line * CACHE_LINE));
     }
 }
+
+/// Asks for the lines of a range that will be written. A store to a line that another core has read
+/// waits far longer than a load, and holds up every store after it.
+#[inline(always)]
+pub fn prefetch_for_writing<T>(start: *const T, len: usize) {
+    for line in 0..len.div_ceil(CACHE_LINE) {
+        let address = start.wrapping_byte_add(line * CACHE_LINE);
+        #[cfg(all(target_arch = "x86_64", not(miri)))]
+        // SAFETY: a prefetch never faults, and an x86-64 processor that lacks this one ignores it.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        }
+        #[cfg(not(all(target_arch = "x86_64", not(miri))))]
+        let _ = address;
+    }
+}

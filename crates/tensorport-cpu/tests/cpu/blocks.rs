@@ -317,6 +317,7 @@ fn windows() {
         [3, 6, 21, 5, 2, 3],
         [4, 4, 21, 5, 3, 4],
         [600, 8, 9, 1, 1, 1],
+        [33, 50, 11, 3, 1, 1],
     ];
     for [channels, filters, side, size, stride, groups] in cases {
         let name = format!("{channels} to {filters} channels of {side}², window {size}");
@@ -330,7 +331,13 @@ fn windows() {
             input.conv2d(&weight, Some(&x.next(&[filters])?), &options)
         });
     }
-    let with_epilogues = [[20, 9, 3, 1], [20, 9, 1, 2], [150, 1, 1, 2], [6, 9, 3, 6]];
+    let with_epilogues = [
+        [20, 9, 3, 1],
+        [32, 26, 3, 1],
+        [20, 9, 1, 2],
+        [150, 1, 1, 2],
+        [6, 9, 3, 6],
+    ];
     for [channels, side, size, groups] in with_epilogues {
         let name = format!("a residual block of {channels} channels of {side}², window {size}");
         check(&name, &[DType::F32], |x| {
@@ -355,4 +362,22 @@ fn windows() {
             x.next(&[2, 3, 40, 51])?.avg_pool2d(&options)
         });
     }
+}
+
+#[test]
+fn a_convolution_keeps_the_sign_of_an_infinity() -> Result<()> {
+    let device = Device::open("cpu")?;
+    let mut pixels = vec![1f32; 32 * 16 * 16];
+    pixels[5 * 16 + 5] = f32::NEG_INFINITY;
+    let image = Tensor::from_slice(&pixels, [1, 32, 16, 16], &device)?;
+    let weight = Tensor::ones([32, 32, 3, 3], DType::F32, &device)?;
+    let sums = image
+        .conv2d(&weight, None, &ConvOptions::new())?
+        .to_vec::<f32>()?;
+    let count = |value| sums.iter().filter(|&&it| it == value).count();
+    assert_eq!(
+        [f32::NEG_INFINITY, 288.0].map(count),
+        [32 * 9, 32 * (14 * 14 - 9)]
+    );
+    Ok(())
 }

@@ -10,7 +10,7 @@ use super::items::{Attention, Item};
 use super::softmax::{HIDDEN, OnlineSoftmax, apply_mask, scale, soft_cap};
 use crate::axes::chunks;
 use crate::block::floats::sum;
-use crate::gemm::{BAND_ROWS, Macrokernel, Panels, gemv};
+use crate::gemm::{BAND_ROWS, Macrokernel, Panels, Prefetch, gemv};
 use crate::kernels::operands::operands;
 use crate::matrix::Matrix;
 use crate::memory::{Ptr, Scratch};
@@ -162,7 +162,7 @@ impl Attention {
                         continue;
                     }
                     let gemm = |lhs, rhs, addend, out, n, k| {
-                        let (size, prefetch) = ((band.len(), n), None);
+                        let (size, prefetch) = ((band.len(), n), Prefetch::Nothing);
                         Macrokernel {
                             lhs,
                             rhs,
