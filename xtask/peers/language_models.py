@@ -22,7 +22,7 @@ import llama_tools
 import report
 import seeded_gguf
 from llama_tools import CORES, LlamaCpp
-from programs import Command, add_programs, is_gpu, open_device, output_of
+from programs import Command, add_programs, is_gpu, open_device, output_of, resident_bytes
 from report import Result
 from targets import FIRST_TOKEN, LLAMA_CPP, MEMORY, MODEL_LINES, ModelLine
 from timing import Timing
@@ -47,8 +47,7 @@ def watch(command: Command) -> Timings:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise RuntimeError(f"{command} failed")
-    resident = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {FIRST_TOKEN: Timing([first_us]), MEMORY: Timing([resident / 1e6])}
+    return {FIRST_TOKEN: Timing([first_us]), MEMORY: Timing([resident_bytes(usage) / 1e6])}
 
 
 # Devices that share a card share the peer's figures of each round.

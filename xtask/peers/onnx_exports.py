@@ -220,15 +220,19 @@ VIT = Source("ViTForImageClassification", "google/vit-base-patch16-224", {"num_l
 BACKBONE = transformers.ResNetConfig(out_features=["stage4"])
 DETR = Source("DetrForObjectDetection", "facebook/detr-resnet-50", {"backbone_config": BACKBONE})
 WHISPER = Source("WhisperForConditionalGeneration", "openai/whisper-tiny", whisper(384, 6, 4))
+MINILM = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6}
+BERT = Source("BertModel", "sentence-transformers/all-MiniLM-L6-v2", MINILM)
 GPT2 = Source("GPT2LMHeadModel", "openai-community/gpt2")
 
 BATCHES = [{"batch": 1}, {"batch": 2}]
 IMAGES = [{"batch": 1, "height": 224, "width": 224}, {"batch": 2, "height": 160, "width": 200}]
 SCENES = [{"batch": 1, "height": 480, "width": 640}, {"batch": 2, "height": 200, "width": 170}]
 TEXTS = [{"batch": 1, "seq": 16}, {"batch": 2, "seq": 7}]
+SENTENCES = [{"batch": 1, "seq": 128}, {"batch": 2, "seq": 7}]
 STEPS = [{"batch": 1, "seq": 1, "past": 128}, {"batch": 2, "seq": 7, "past": 0}]
 
 EXPORTS = {
+    "bert": Export(partial(built, encoder, BERT, "sdpa"), SENTENCES, "script", 17),
     "resnet50": Export(partial(built, classifier, RESNET, "eager"), BATCHES, "script", 11),
     "mobilenet-v3": Export(lambda _: mobilenet(), IMAGES, "dynamo", 18),
     "gpt2": Export(partial(built, decoder, GPT2, "eager"), STEPS, "script", 17),

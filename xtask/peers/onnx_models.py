@@ -9,6 +9,8 @@ import json
 import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +61,24 @@ def kokoro_phonemes() -> Iterable[Feeds]:
         yield {"input_ids": np.int64([ids]), "style": style, "speed": np.float32([1])}
 
 
+def cut_at_spectrum(path: Path, all_feeds: Iterable[Feeds]) -> Iterable[Feeds]:
+    """Makes the result of the model's STFT an output, and has the rest read ONNX Runtime's.
+
+    Kokoro reads the phases of bins that hold only rounding errors. With an exact STFT in place of
+    its own, ONNX Runtime's waveform changes by 80%.
+    """
+    model = onnx.load(path)
+    [spectrum] = [node.output[0] for node in model.graph.node if node.op_type == "STFT"]
+    describe = partial(onnx.helper.make_tensor_value_info, elem_type=onnx.TensorProto.FLOAT)
+    model.graph.output.append(describe(spectrum, shape=None))
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    for node in model.graph.node:
+        node.input[:] = ["spectrum" if name == spectrum else name for name in node.input]
+    model.graph.input.append(describe("spectrum", shape=[1, "frames", 11, 2]))
+    onnx.save(model, path)
+    return [feeds | {"spectrum": session.run([spectrum], feeds)[0]} for feeds in all_feeds]
+
+
 @dataclass(frozen=True)
 class Download:
     repository: str
@@ -66,6 +86,8 @@ class Download:
     feeds: Callable[[], Iterable[Feeds]]
     # The allowed error, as a share of the outputs' largest magnitude.
     tolerance: float = 1e-4
+    # It may change the file, and gives the inputs for that.
+    adapt: Callable[[Path, Iterable[Feeds]], Iterable[Feeds]] | None = None
 
 
 DOWNLOADS = {
@@ -74,7 +96,7 @@ DOWNLOADS = {
     "minilm-int8": Download(MINILM, "onnx/model_quantized.onnx", sentences, 5e-2),
     "piper": Download(PIPER, VOICE, piper_phonemes, 1e-3),
     # Its source of harmonics takes the sine of a sum over all samples.
-    "kokoro": Download(KOKORO, "onnx/model.onnx", kokoro_phonemes, 5e-2),
+    "kokoro": Download(KOKORO, "onnx/model.onnx", kokoro_phonemes, 2e-2, cut_at_spectrum),
 }
 
 
@@ -97,30 +119,31 @@ def write_data(case: Path, all_feeds: Iterable[Feeds], tolerance: float) -> None
 
 def ensure(folder: Path, name: str, seeded: bool = False) -> Path:
     """The folder of a model's case, which is made unless it is there."""
-    case, partial = folder / name, folder.with_name(f"{folder.name}.{name}.partial")
+    case, draft = folder / name, folder.with_name(f"{folder.name}.{name}.partial")
     if case.exists():
         return case
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir(parents=True)
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(parents=True)
+    model = draft / "model.onnx"
     if download := DOWNLOADS.get(name):
-        shutil.copy(hf_hub_download(download.repository, download.file), partial / "model.onnx")
-        write_data(partial, download.feeds(), download.tolerance)
+        shutil.copy(hf_hub_download(download.repository, download.file), model)
+        feeds = download.adapt(model, download.feeds()) if download.adapt else download.feeds()
+        write_data(draft, feeds, download.tolerance)
     else:
-        feeds = (EXPORTS | TINY_EXPORTS)[name].write(partial / "model.onnx", seeded)
-        write_data(partial, feeds, Download.tolerance)
+        write_data(draft, (EXPORTS | TINY_EXPORTS)[name].write(model, seeded), Download.tolerance)
     folder.mkdir(exist_ok=True)
-    return partial.rename(case)
+    return draft.rename(case)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", metavar="NAME", help="or its start (default: all)")
+    parser.add_argument("names", nargs="*", metavar="NAME", help="such as vit or tiny-*")
     parser.add_argument("--seeded", action="store_true", help="seed the weights; download nothing")
     args = parser.parse_args()
 
     for name in [*([] if args.seeded else DOWNLOADS), *EXPORTS, *TINY_EXPORTS]:
-        if name.startswith(tuple(args.names or [""])):
+        if any(fnmatch(name, pattern) for pattern in args.names or ["*"]):
             print(ensure(args.folder.absolute(), name, args.seeded), flush=True)
 
 

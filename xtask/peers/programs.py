@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,11 @@ def run(command: Command, **environment: str) -> subprocess.CompletedProcess[str
 
 def output_of(command: Command, **environment: str) -> str:
     return run(command, **environment).stdout
+
+
+def resident_bytes(usage: Any) -> int:
+    """The peak memory in a program's resource usage."""
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def open_device(tensorport: Path, name: str) -> dict[str, Any]:

@@ -110,3 +110,14 @@ MODEL_LINES = {
     ],
     "wgpu": on_files("1b-Q4_K_M 8b-Q4_K_M", {DECODE: 1.25, PROMPT: 2.5}),
 }
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnnxLine(Line):
+    """A cost of one of the models of `onnx_models.py`."""
+
+    model: str
+
+    @property
+    def title(self) -> str:
+        return f"{self.model}, {self.row}"

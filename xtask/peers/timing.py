@@ -21,6 +21,8 @@ class Timing:
     @property
     def spread(self) -> float:
         """Half of the range of the middle half, as a share of the median."""
+        if len(self.batches_us) < 2:
+            return 0.0
         low, _, high = statistics.quantiles(self.batches_us, n=4)
         return (high - low) / 2 / self.median
 

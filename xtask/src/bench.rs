@@ -8,10 +8,14 @@ use std::process::Command;
 
 /// Times the rows that `args` name beside each peer, and prints the table.
 pub fn run(args: &[String]) -> Result<()> {
+    let tables = [
+        ("language-models", "language_models.py"),
+        ("onnx", "onnx_bench.py"),
+    ];
     if let [first, rest @ ..] = args
-        && first == "language-models"
+        && let Some((_, name)) = tables.iter().find(|table| table.0 == first)
     {
-        return shell::run(script("language_models.py")?.args(rest));
+        return shell::run(script(name)?.args(rest));
     }
     let after = |flag| {
         args.windows(2)

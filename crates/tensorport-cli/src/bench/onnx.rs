@@ -20,6 +20,15 @@ pub struct OnnxInputs {
     #[arg(requires = "model")]
     shape: Vec<(String, Vec<usize>)>,
 
+    /// Time the first call at each of several sizes of this symbol, and then a later one
+    #[arg(
+        long,
+        value_name = "SYMBOL",
+        requires = "model",
+        conflicts_with = "input"
+    )]
+    new_lengths: Option<String>,
+
     #[command(flatten)]
     files: InputOptions,
 }
@@ -28,7 +37,7 @@ type Shapes = BTreeMap<String, Vec<usize>>;
 
 impl OnnxInputs {
     pub fn is_empty(&self) -> bool {
-        self.shape.is_empty() && self.files.is_empty()
+        self.shape.is_empty() && self.new_lengths.is_none() && self.files.is_empty()
     }
 
     /// The work, and the first float among its inputs and outputs.
@@ -47,6 +56,13 @@ impl OnnxInputs {
             }
         }
         shapes.extend(self.shape.iter().cloned());
+        let ports = model.inputs().iter().chain(model.outputs());
+        let mut dtypes = ports.filter_map(|port| port.declared().element()?.dtype());
+        let dtype = dtypes.find(|it| it.is_float()).unwrap_or(DType::F32);
+        if let Some(symbol) = self.new_lengths.clone() {
+            expect_symbol(&model, &symbol, &[1])?;
+            return Ok((at_lengths(model, shapes, symbol), dtype));
+        }
         for port in model.inputs() {
             if inputs.iter().all(|input| input.0 != port.name()) {
                 let tensor = invent(port, &shapes, &model).with_context(|| port.to_string())?;
@@ -59,11 +75,23 @@ impl OnnxInputs {
                 inputs.push((port.name().into(), tensor.into()));
             }
         }
-        let ports = model.inputs().iter().chain(model.outputs());
-        let mut dtypes = ports.filter_map(|port| port.declared().element()?.dtype());
-        let dtype = dtypes.find(|it| it.is_float()).unwrap_or(DType::F32);
         Ok((Work::Onnx(model.into(), inputs), dtype))
     }
+}
+
+fn at_lengths(model: Model, mut shapes: Shapes, symbol: String) -> Work {
+    Work::Lengths(Box::new(move |length| {
+        shapes.insert(symbol.clone(), vec![length]);
+        let input = |port: &Port| Ok((port.name().to_owned(), invent(port, &shapes, &model)?));
+        model.run(
+            model
+                .inputs()
+                .iter()
+                .map(input)
+                .collect::<Result<Vec<_>>>()?,
+        )?;
+        Ok(model.device().sync()?)
+    }))
 }
 
 fn parse_shape(text: &str) -> Result<(String, Vec<usize>)> {
