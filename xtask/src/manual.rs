@@ -24,6 +24,7 @@ pages! {
     graphs: "docs/graphs.md",
     images: "docs/images.md",
     models: "docs/models.md",
+    onnx: "docs/onnx.md",
     pytorch: "docs/pytorch.md",
     quantization: "docs/quantization.md",
     tokenizers: "docs/tokenizers.md",

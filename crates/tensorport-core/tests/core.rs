@@ -211,6 +211,8 @@ fn dims_are_polynomials_that_print_parse_and_divide() -> Result<()> {
         ),
         (None, None)
     );
+    assert_eq!(area.exact_div(&dim("n-1")?), Some(dim("2*n+2")?));
+    assert_eq!(area.exact_div(&dim("n+2")?), None);
     let sums: Vec<Dim> = (0..40)
         .map(|it| dim(&format!("a{it}+1")))
         .collect::<Result<_>>()?;

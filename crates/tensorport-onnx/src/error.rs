@@ -68,6 +68,15 @@ impl From<Error> for runtime::Error {
                 device: "tensorport".into(),
                 reason: format!("it has unsupported ops: {}", list(&ops)),
             },
+            // A caller may act on these, whichever node met them.
+            Error::Node { cause, .. }
+                if matches!(
+                    *cause,
+                    Self::OutOfMemory { .. } | Self::DeviceLost { .. } | Self::Trace { .. }
+                ) =>
+            {
+                *cause
+            }
             other => Self::invalid_argument("onnx", other),
         }
     }

@@ -197,7 +197,11 @@ impl Model {
             _ => self.block.clone(),
         };
         // Inside a compiled function, the model becomes a part of that.
-        let is_traced = |input: &Operand| matches!(input, Operand::Tensor(it) if it.is_traced());
+        let is_traced = |input: &Operand| match input {
+            Operand::Tensor(tensor) => tensor.is_traced(),
+            Operand::Sequence(tensors) => tensors.iter().any(Tensor::is_traced),
+            _ => false,
+        };
         let mode = match inputs.iter().any(is_traced) {
             true => Mode::Traced,
             false => Mode::Segmented(observe),

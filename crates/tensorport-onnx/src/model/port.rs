@@ -2,9 +2,9 @@
 
 use crate::error::{Error, Result};
 use crate::file::{self, Size, Type};
-use crate::value::Value;
+use crate::value::{Host, Value};
 use std::fmt;
-use tensorport_runtime::{Device, Dim, Dims, Tensor, TensorFact};
+use tensorport_runtime::{Device, DeviceClass, Dim, Dims, Tensor, TensorFact};
 
 /// An input or an output of a model. It prints as `input_ids: i64[batch, sequence]`.
 #[derive(Clone, Debug)]
@@ -47,7 +47,7 @@ impl Port {
         dims.iter().enumerate().map(dim).collect()
     }
 
-    /// `value` on `device`, or an error if it is not what the file declares. As in ONNX Runtime,
+    /// `value`, ready for `device`, or an error if it is not what the file declares. As in ONNX Runtime,
     /// axes that have one name may differ in size.
     pub(super) fn accept(&self, value: Option<Value>, device: &Device) -> Result<Value> {
         let value = match value {
@@ -58,6 +58,8 @@ impl Port {
         };
         let placed = |tensor: Tensor| tensor.to_device(device);
         Ok(match value {
+            // A node may read it, which from a GPU would mean a wait.
+            Value::Tensor(tensor) if is_at_hand(&tensor) => Value::Tensor(tensor),
             Value::Tensor(tensor) => Value::Tensor(placed(tensor)?),
             Value::Sequence(all) => {
                 Value::Sequence(all.into_iter().map(placed).collect::<Result<_, _>>()?)
@@ -74,6 +76,12 @@ impl Port {
             found,
         }
     }
+}
+
+fn is_at_hand(tensor: &Tensor) -> bool {
+    tensor.device().info().class == DeviceClass::Cpu
+        && !tensor.is_traced()
+        && Host::fits(tensor.shape())
 }
 
 fn symbol(name: &str) -> Option<Dim> {

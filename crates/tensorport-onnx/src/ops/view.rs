@@ -136,7 +136,9 @@ fn expand(node: &mut Node) -> Result<Vec<Operand>> {
     dims.insert_many(0, own[..lacking].iter().cloned());
     for (dim, own) in dims.iter_mut().rev().zip(own.iter().rev()) {
         // Where the wanted size is taken, a size at which that is wrong fails to broadcast.
-        if own.fixed() != Some(1) && dim != own {
+        if dim.fixed() == Some(1) {
+            *dim = own.clone();
+        } else if own.fixed() != Some(1) && dim != own {
             let wanted = guard::hint(&*dim)?;
             if (wanted == guard::hint(own)? && guard::eq(&*dim, own)?)
                 || (wanted == 1 && guard::eq(&*dim, 1)?)

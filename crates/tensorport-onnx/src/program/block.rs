@@ -42,7 +42,7 @@ pub(super) struct Step {
     pub captures: Vec<ValueId>,
     /// The variables that nothing reads after it.
     pub last_reads: Vec<ValueId>,
-    /// Whether it has broken a trace.
+    /// Whether it is known to break a trace.
     pub is_eager: AtomicBool,
 }
 

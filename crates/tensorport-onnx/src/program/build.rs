@@ -4,6 +4,7 @@ use super::block::{Action, Block, CustomOps, Frame, Mode, Step};
 use crate::error::{Error, Result};
 use crate::file::{self, Attribute, ElementType, Graph, Initializer, Port, ValueId};
 use crate::node::{Definition, Input, load};
+use crate::op::{Control, Import};
 use crate::ops;
 use crate::segment::Settings;
 use crate::value::{Operand, invalid};
@@ -149,13 +150,15 @@ impl Builder<'_> {
                 subgraphs.push((name.clone(), block));
             }
         }
+        let is_loop =
+            matches!(action, Action::BuiltIn(Import::Control(op), _) if op != Control::If);
         let step = Step {
             definition,
             action,
             subgraphs,
             captures,
             last_reads: Vec::new(),
-            is_eager: false.into(),
+            is_eager: is_loop.into(),
         };
         // A node that fails is left to do so when it runs, which in a branch may be never.
         let mut results = Frame::default();

@@ -32,7 +32,7 @@ pub(super) fn flatten(
         let part = match value {
             Operand::None => Part::None,
             Operand::Tensor(tensor) => {
-                tensors.push(tensor);
+                tensors.push(tensor.to_device(device)?);
                 Part::Tensor
             }
             Operand::Sequence(all) => {

@@ -55,13 +55,13 @@ struct Exits {
 struct Variant {
     skeleton: Skeleton,
     signature: Signature,
-    compiled: Compiled,
+    compiled: Arc<Compiled>,
 }
 
 /// A call that has its plan.
 pub(crate) struct Call<'a> {
     body: &'a Body,
-    pub compiled: Compiled,
+    pub compiled: Arc<Compiled>,
     pub inputs: Vec<Tensor>,
 }
 
@@ -102,7 +102,7 @@ impl Segment {
         }
     }
 
-    fn compiled(&self, skeleton: Skeleton, inputs: &[Tensor]) -> Result<Compiled> {
+    fn compiled(&self, skeleton: Skeleton, inputs: &[Tensor]) -> Result<Arc<Compiled>> {
         let variants = &mut *self.variants.lock();
         let is_it = |it: &Variant| it.skeleton == skeleton && it.signature.is_like(inputs);
         let signature = match variants.iter().position(is_it) {
@@ -119,7 +119,7 @@ impl Segment {
         let compiled = compile(move |inputs| body.trace(entry.unflatten(inputs)?));
         let compiled = compiled.with_input_facts(signature.facts())?;
         let disabled = self.body.settings.disabled.iter();
-        let compiled = disabled.fold(compiled, |compiled, &pass| compiled.without(pass));
+        let compiled = Arc::new(disabled.fold(compiled, |it, &pass| it.without(pass)));
         variants.truncate(MOST_VARIANTS - 1);
         variants.insert(
             0,

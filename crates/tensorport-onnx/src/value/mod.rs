@@ -54,17 +54,18 @@ impl From<Vec<Tensor>> for Value {
 #[derive(Clone, Debug)]
 pub(crate) enum Operand {
     Host(Host),
+    /// It is on the model's device, unless it is a small input that came on a CPU.
     Tensor(Tensor),
     Sequence(Arc<Vec<Tensor>>),
     None,
 }
 
 impl Operand {
-    /// The tensor, which is put on `device` if it is on the host.
+    /// The tensor, on `device`.
     pub fn tensor(&self, device: &Device) -> Result<Tensor> {
         match self {
             Self::Host(host) => host.tensor(device),
-            Self::Tensor(tensor) => Ok(tensor.clone()),
+            Self::Tensor(tensor) => tensor.to_device(device),
             _ => Err(self.unexpected("a tensor")),
         }
     }
@@ -94,8 +95,7 @@ impl Operand {
 
     pub fn into_value(self, device: &Device) -> Result<Value> {
         Ok(match self {
-            Self::Host(host) => Value::Tensor(host.tensor(device)?),
-            Self::Tensor(tensor) => Value::Tensor(tensor),
+            Self::Host(_) | Self::Tensor(_) => Value::Tensor(self.tensor(device)?),
             Self::Sequence(tensors) => Value::Sequence(Arc::unwrap_or_clone(tensors)),
             Self::None => Value::None,
         })

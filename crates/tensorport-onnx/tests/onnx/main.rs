@@ -1,7 +1,10 @@
 //! The importer through its API, on models that the tests build and on ONNX's own cases.
 
 mod bad_files;
+mod control;
 mod external_data;
 mod functions;
+mod model;
 mod node_cases;
+mod symbols;
 mod text;

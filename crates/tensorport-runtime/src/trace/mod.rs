@@ -4,6 +4,7 @@ mod builder;
 pub mod guard;
 mod module;
 mod tracer;
+mod view;
 
 pub use builder::GraphBuilder;
 pub use module::Module;

@@ -7,14 +7,14 @@
 
 use super::Module;
 use crate::call_site;
-use crate::size::{Size, has_symbols, to_dims};
+use crate::size::{Size, has_symbols};
 use crate::tensor::{self, Placeholder, Recorder, Storage, Tensors};
 use crate::{
     Bindings, Content, CustomOp, DType, Device, Dim, Generator, Layout, Result, Scalar, SymInt,
     Tensor, TensorFact,
 };
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 use tensorport_core::Op;
 use tensorport_core::graph::{Node, Operation, ValueId, View};
@@ -22,7 +22,7 @@ use tensorport_core::graph::{Node, Operation, ValueId, View};
 pub(crate) struct Tracer {
     examples: Bindings,
     /// The symbols whose example was read.
-    specialized: Mutex<Bindings>,
+    pub(super) specialized: Mutex<Bindings>,
     /// A builder's device, on which nothing can run.
     meta: Option<Device>,
     /// Until it is finished.
@@ -34,7 +34,7 @@ struct Trace {
     module: Module,
     /// The parameter that each captured tensor became, by its storage's address and its layout.
     captured: FxHashMap<(usize, Layout), ValueId>,
-    guards: Vec<Dim>,
+    guards: FxHashSet<Dim>,
 }
 
 impl Recorder for Tracer {
@@ -81,7 +81,7 @@ impl Tracer {
             .collect::<Result<_>>()?;
         let (mut module, specialized) = (trace.module, this.specialized.lock().clone());
         module.graph.set_outputs(outputs)?;
-        module.graph.set_guards(trace.guards);
+        module.graph.set_guards(trace.guards.into_iter().collect());
         module.graph.specialize(&specialized);
         Ok((module, specialized))
     }
@@ -137,9 +137,8 @@ impl Tracer {
     pub(crate) fn guard(&self, margin: Dim) -> Result<()> {
         let margin = self.specialized.lock().resolve(&margin);
         let is_certain = SymInt::from(&margin).lower_bound() >= Some(0);
-        let guards = &mut self.trace()?.guards;
-        if !is_certain && !guards.contains(&margin) {
-            guards.push(margin);
+        if !is_certain {
+            self.trace()?.guards.insert(margin);
         }
         Ok(())
     }
@@ -201,62 +200,6 @@ impl Tracer {
             .swap_remove(0))
     }
 
-    pub(crate) fn view(self: &Arc<Self>, tensor: &Tensor, view: View) -> Result<Tensor> {
-        let strided = view.apply(&tensor.layout, &self.examples)?;
-        let mut dims = tensor.dims();
-        // Counts of steps and windows are no polynomials, so they are taken from the examples.
-        let shape = strided.as_ref().map_or(&[][..], Layout::shape);
-        match &view {
-            View::Reshape(new) | View::Broadcast(new) if *new == dims => return Ok(tensor.clone()),
-            View::Reshape(new) => {
-                let count = |dims: &[Dim]| self.specialized.lock().resolve(&dims.iter().product());
-                let (after, before) = (count(new), count(&dims));
-                // One size may go by two names, as `total` and `past+seq` do.
-                match (after.checked_sub(&before), before.checked_sub(&after)) {
-                    _ if after == before => {}
-                    (Some(more), Some(less)) if after.is_symbolic() && before.is_symbolic() => {
-                        self.guard(more)?;
-                        self.guard(less)?;
-                    }
-                    _ => dims.iter().chain(new).for_each(|dim| self.specialize(dim)),
-                }
-                dims = new.clone();
-            }
-            View::Broadcast(new) => dims = new.clone(),
-            View::Permute(order) => dims = order.iter().map(|&axis| dims[axis].clone()).collect(),
-            View::Flip(_) => {}
-            View::Slice(slice) => {
-                let length = slice
-                    .end
-                    .checked_sub(&slice.start)
-                    .filter(|_| slice.step == 1);
-                dims[slice.axis] = length.unwrap_or_else(|| {
-                    view.dims().for_each(|dim| self.specialize(dim));
-                    shape[slice.axis].into()
-                });
-            }
-            &View::Unfold { axis, size, .. } => {
-                self.specialize(&std::mem::replace(&mut dims[axis], shape[axis].into()));
-                dims.push(size.into());
-            }
-            _ => {
-                dims.iter().for_each(|dim| self.specialize(dim));
-                dims = to_dims(shape);
-            }
-        }
-        let (device, fact) = (tensor.device(), TensorFact::new(dims, tensor.dtype()));
-        let Some(layout) = strided else {
-            return self.record_one(Operation::View(view), [tensor], device, fact);
-        };
-        let value = self.push(
-            Operation::View(view),
-            [tensor],
-            device,
-            std::slice::from_ref(&fact),
-        )?;
-        Ok(self.placeholder(value, &fact, layout, device))
-    }
-
     /// A placeholder for a real tensor.
     pub(crate) fn capture(self: &Arc<Self>, tensor: &Tensor) -> Result<Tensor> {
         let value = self.value(&mut *self.trace()?, tensor)?;
@@ -299,7 +242,7 @@ impl Tracer {
     }
 
     /// Adds a node, and gives the first of its results.
-    fn push<'a>(
+    pub(super) fn push<'a>(
         &self,
         operation: Operation,
         inputs: impl IntoIterator<Item = &'a Tensor>,
@@ -344,7 +287,7 @@ impl Tracer {
         Ok(value)
     }
 
-    fn placeholder(
+    pub(super) fn placeholder(
         self: &Arc<Self>,
         value: ValueId,
         fact: &TensorFact,

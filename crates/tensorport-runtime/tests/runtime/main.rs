@@ -8,6 +8,7 @@ mod fallback;
 mod files;
 mod fused_layers;
 mod graphs;
+mod guards;
 mod interpolation;
 mod memory;
 mod misuse;
