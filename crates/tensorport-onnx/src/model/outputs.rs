@@ -4,7 +4,6 @@ use super::port::{Port, describe};
 use crate::error::Result;
 use crate::value::{Value, invalid};
 use std::fmt;
-use std::ops::Index;
 use std::sync::Arc;
 use tensorport_runtime::Tensor;
 use tensorport_runtime::plugin::abridge;
@@ -77,19 +76,6 @@ impl Outputs {
 pub(super) fn names(ports: &[Port]) -> String {
     let names = ports.iter().map(|port| format!("`{}`", port.name()));
     abridge(Vec::from_iter(names).join(", "), 300)
-}
-
-/// Like a map's index, this panics where [`Outputs::get`] gives an error.
-impl<K: OutputKey> Index<K> for Outputs {
-    type Output = Tensor;
-
-    #[track_caller]
-    fn index(&self, key: K) -> &Tensor {
-        match self.get(key) {
-            Ok(tensor) => tensor,
-            Err(error) => panic!("{error}"),
-        }
-    }
 }
 
 impl fmt::Debug for Outputs {

@@ -29,7 +29,7 @@ fn open(graph: GraphProto) -> Result<Model, Error> {
 }
 
 pub fn constant_of(model: Result<Model, Error>) -> Result<Tensor> {
-    Ok(model?.run([] as [(&str, Tensor); 0])?[0].clone())
+    Ok(model?.run([] as [(&str, Tensor); 0])?.get(0)?.clone())
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn nodes_may_come_in_any_order() -> Result<()> {
     let text = "x -> y; y = If true then_branch=@0 else_branch=@0
                 twice = Concat once once axis=0; once = Identity x";
     let outputs = load(text, &[branch])?.run([("x", counting(&[2]))])?;
-    assert_eq!(numbers(&outputs[0]), [0.0, 1.0, 0.0, 1.0]);
+    assert_eq!(numbers(outputs.get(0)?), [0.0, 1.0, 0.0, 1.0]);
     Ok(())
 }
 
@@ -127,7 +127,7 @@ fn subgraphs_nest_up_to_the_limit() -> Result<()> {
     };
     let yes = Tensor::ones([], DType::Bool, &cpu())?;
     let outputs = nested(30)?.run([("x", counting(&[2])), ("c", yes)])?;
-    assert_eq!(numbers(&outputs[0]), [0.0, 1.0]);
+    assert_eq!(numbers(outputs.get(0)?), [0.0, 1.0]);
     assert_refused(nested(31), "deeper than the limit of 30");
     assert_refused(nested(60), "deeper than the limit of 30");
     Ok(())

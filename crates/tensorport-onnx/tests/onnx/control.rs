@@ -13,7 +13,7 @@ fn a_condition_on_sizes_is_traced_away() -> Result<()> {
     for n in [2, 6, 3, 4, 1, 9] {
         let x = counting(&[n]);
         let expected = x.mul(if n < 4 { -1 } else { 1 })?.add(1)?;
-        assert_eq!(numbers(&model.run([("x", &x)])?[0]), numbers(&expected));
+        assert_eq!(numbers(model.run([("x", &x)])?.get(0)?), numbers(&expected));
         assert_eq!(model.segments([("x", x)])?.len(), 1);
     }
     assert_eq!(model.traces(), 2);
@@ -41,7 +41,7 @@ fn each_branch_of_a_merged_decoder_is_traced_once() -> Result<()> {
             ("past", past),
             ("cached", scalar(p > 0).reshape([1])?),
         ];
-        assert_eq!(numbers(&model.run(inputs)?[0]), numbers(&expected));
+        assert_eq!(numbers(model.run(inputs)?.get(0)?), numbers(&expected));
         if at == 1 {
             first = model.traces();
         }
@@ -59,10 +59,10 @@ fn a_loop_s_body_is_traced_once() -> Result<()> {
     let model = load(text, &[graph(body, &[])])?;
     let run = |trips: i64| model.run([("x", counting(&[9, 2])), ("trips", scalar(trips))]);
     let outputs = run(2)?;
-    assert_eq!(numbers(&outputs["y"]), [2.0, 4.0]);
-    assert_eq!(numbers(&outputs["all"]), [0.0, -1.0, -2.0, -4.0]);
-    assert_eq!(run(9)?["all"].shape(), [4, 2]);
-    assert_eq!(run(0)?["all"].shape(), [0, 2]);
+    assert_eq!(numbers(outputs.get("y")?), [2.0, 4.0]);
+    assert_eq!(numbers(outputs.get("all")?), [0.0, -1.0, -2.0, -4.0]);
+    assert_eq!(run(9)?.get("all")?.shape(), [4, 2]);
+    assert_eq!(run(0)?.get("all")?.shape(), [0, 2]);
     assert_eq!(model.traces(), 1);
     Ok(())
 }
@@ -76,8 +76,8 @@ fn a_loop_builds_a_sequence_with_no_trace_for_each_length() -> Result<()> {
                 y = ConcatFromSequence list axis=0; n = SequenceLength list";
     let model = load(text, &[graph(body, &[])])?;
     let outputs = model.run([("x", counting(&[1])), ("trips", scalar(500i64))])?;
-    assert_eq!(numbers(&outputs["y"]), numbers(&counting(&[500])));
-    assert_eq!(outputs["n"].item::<i64>()?, 500);
+    assert_eq!(numbers(outputs.get("y")?), numbers(&counting(&[500])));
+    assert_eq!(outputs.get("n")?.item::<i64>()?, 500);
     assert!(model.traces() < 8, "{}", model.traces());
     Ok(())
 }
@@ -88,7 +88,7 @@ fn an_inner_loop_reads_the_outermost_graph() -> Result<()> {
     let outer = graph("i go a -> go z; z = Loop i _ a body=@0", &[inner]);
     let model = load("x:f32[n] -> y; y = Loop 4 _ x body=@0", &[outer])?;
     assert_eq!(
-        numbers(&model.run([("x", counting(&[3]))])?[0]),
+        numbers(model.run([("x", counting(&[3]))])?.get(0)?),
         [0.0, 7.0, 14.0]
     );
     Ok(())
@@ -100,14 +100,20 @@ fn a_scan_follows_its_axes_and_directions() -> Result<()> {
     let text = "x -> last all; last all = Scan [0.0,0.0] x body=@0 num_scan_inputs=1 \
         scan_input_axes=[-1] scan_input_directions=[1] scan_output_axes=[1] scan_output_directions=[1]";
     let outputs = load(text, &body)?.run([("x", counting(&[2, 3]))])?;
-    assert_eq!(numbers(&outputs["last"]), [3.0, 12.0]);
-    assert_eq!(numbers(&outputs["all"]), [3.0, 3.0, 2.0, 12.0, 9.0, 5.0]);
+    assert_eq!(numbers(outputs.get("last")?), [3.0, 12.0]);
+    assert_eq!(
+        numbers(outputs.get("all")?),
+        [3.0, 3.0, 2.0, 12.0, 9.0, 5.0]
+    );
 
     let text = "x -> last all; last all = Scan [3,2] [0.0,10.0] x body=@0 num_scan_inputs=1";
     let model = Model::from_bytes(file(graph(text, &body), 8), &cpu())?;
     let outputs = model.run([("x", counting(&[2, 3]))])?;
-    assert_eq!(numbers(&outputs["last"]), [3.0, 17.0]);
-    assert_eq!(numbers(&outputs["all"]), [0.0, 1.0, 3.0, 13.0, 17.0, 0.0]);
+    assert_eq!(numbers(outputs.get("last")?), [3.0, 17.0]);
+    assert_eq!(
+        numbers(outputs.get("all")?),
+        [0.0, 1.0, 3.0, 13.0, 17.0, 0.0]
+    );
     Ok(())
 }
 
@@ -116,11 +122,11 @@ fn a_sequence_inside_a_model_is_no_graph_break() -> Result<()> {
     let text = "x:f32[n,3] -> y; all = SplitToSequence x axis=1 keepdims=0; y = SequenceAt all -1";
     let model = load(text, &[])?;
     assert_eq!(
-        numbers(&model.run([("x", counting(&[2, 3]))])?[0]),
+        numbers(model.run([("x", counting(&[2, 3]))])?.get(0)?),
         [2.0, 5.0]
     );
     assert_eq!(
-        numbers(&model.run([("x", counting(&[3, 3]))])?[0]),
+        numbers(model.run([("x", counting(&[3, 3]))])?.get(0)?),
         [2.0, 5.0, 8.0]
     );
     assert_eq!(model.traces(), 1);
@@ -141,13 +147,13 @@ fn sequences_and_optionals_go_in_and_out() -> Result<()> {
         Vec::from_iter(doubled.iter().map(numbers)),
         [vec![0.0, 2.0], vec![0.0, 2.0, 4.0]]
     );
-    assert!(!outputs["has"].item::<bool>()?);
+    assert!(!outputs.get("has")?.item::<bool>()?);
     assert!(matches!(outputs.value("extra")?, Value::None));
     assert!(outputs.get("doubled").is_err());
 
     let outputs = model.run([("list", list), ("extra", counting(&[2]).into())])?;
-    assert!(outputs["has"].item::<bool>()?);
-    assert_eq!(numbers(&outputs["extra"]), [0.0, 1.0]);
+    assert!(outputs.get("has")?.item::<bool>()?);
+    assert_eq!(numbers(outputs.get("extra")?), [0.0, 1.0]);
     Ok(())
 }
 
@@ -161,7 +167,7 @@ fn a_faulty_branch_matters_only_when_it_is_taken() -> Result<()> {
         "c:bool[] -> y; y = If c then_branch=@0 else_branch=@1",
         &branches,
     )?;
-    assert!(!model.run([("c", scalar(false))])?[0].item::<bool>()?);
+    assert!(!model.run([("c", scalar(false))])?.get(0)?.item::<bool>()?);
     let error = model.run([("c", scalar(true))]).unwrap_err().to_string();
     assert!(error.starts_with("Reshape node `a`"), "{error}");
     Ok(())

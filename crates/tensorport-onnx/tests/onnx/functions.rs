@@ -48,7 +48,10 @@ fn attributes_pass_through_calls_and_have_defaults() -> Result<()> {
     );
     let text = "x -> t y; t = f.Outer x side=0; y = f.Outer t";
     let outputs = open(graph(text, &[]), vec![double, outer])?.run([("x", counting(&[1, 3]))])?;
-    assert_eq!([outputs[0].shape(), outputs[1].shape()], [[2, 3], [2, 6]]);
+    assert_eq!(
+        [outputs.get(0)?.shape(), outputs.get(1)?.shape()],
+        [[2, 3], [2, 6]]
+    );
     Ok(())
 }
 
@@ -61,7 +64,7 @@ fn a_function_may_return_an_input_and_a_call_may_leave_things_out() -> Result<()
     )?;
     let outputs = model.run([("i", counting(&[1, 3]))])?;
     assert_eq!(
-        [0, 1, 2].map(|at| outputs[at].shape()),
+        [0, 1, 2].map(|at| outputs.get(at).unwrap().shape()),
         [&[1, 3][..], &[3], &[3]]
     );
     Ok(())
@@ -80,7 +83,7 @@ fn a_graph_that_is_passed_to_a_function_sees_the_callers_names() -> Result<()> {
         vec![choose],
     )?;
     assert_eq!(
-        numbers(&model.run([("x", counting(&[3]))])?[0]),
+        numbers(model.run([("x", counting(&[3]))])?.get(0)?),
         [0.0, 1.0, 2.0]
     );
     Ok(())

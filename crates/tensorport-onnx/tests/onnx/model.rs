@@ -32,8 +32,8 @@ fn ports_are_facts_and_outputs_have_names_and_positions() -> Result<()> {
     assert_eq!(facts, expected.map(|it| it.map(String::from)));
 
     let outputs = model.run([("b", counting(&[3])), ("a", counting(&[1, 3]))])?;
-    assert_eq!(numbers(&outputs["sum"]), [0.0, 2.0, 4.0]);
-    assert_eq!(numbers(&outputs[1]), [0.0, 1.0, 2.0]);
+    assert_eq!(numbers(outputs.get("sum")?), [0.0, 2.0, 4.0]);
+    assert_eq!(numbers(outputs.get(1)?), [0.0, 1.0, 2.0]);
     let error = outputs.get("total").unwrap_err().to_string();
     assert!(
         error.ends_with("there is no output \"total\", only `sum`, `a`"),
@@ -80,7 +80,7 @@ fn a_node_that_fails_at_a_later_size_is_named_and_harms_nothing() -> Result<()> 
     let run = |size| model.run([("a", counting(&[2, 3])), ("b", counting(&[size]))]);
     run(3)?;
     assert!(matches!(run(2), Err(Error::Node { node, .. }) if node == "Add node `sum`"));
-    assert_eq!(numbers(&run(1)?[0]), numbers(&counting(&[6])));
+    assert_eq!(numbers(run(1)?.get(0)?), numbers(&counting(&[6])));
     Ok(())
 }
 
@@ -97,8 +97,11 @@ fn an_input_with_an_initialiser_may_be_given_or_left_out() -> Result<()> {
     );
     let x = counting(&[2]);
     for _ in 0..2 {
-        assert_eq!(numbers(&model.run([("x", &x)])?[0]), [-5.0, -5.0]);
-        assert_eq!(numbers(&model.run([("x", &x), ("w", &x)])?[0]), [0.0, 0.0]);
+        assert_eq!(numbers(model.run([("x", &x)])?.get(0)?), [-5.0, -5.0]);
+        assert_eq!(
+            numbers(model.run([("x", &x), ("w", &x)])?.get(0)?),
+            [0.0, 0.0]
+        );
     }
     Ok(())
 }
@@ -116,7 +119,10 @@ fn threads_share_a_model_while_it_finds_its_breaks() -> Result<()> {
                 for n in first..first + 8 {
                     let outputs = model.run([("x", counting(&[n])), ("k", scalar(n as i64))]);
                     let expected = counting(&[n]).mul(2).unwrap();
-                    assert_eq!(numbers(&outputs.unwrap()[0]), numbers(&expected));
+                    assert_eq!(
+                        numbers(outputs.unwrap().get(0).unwrap()),
+                        numbers(&expected)
+                    );
                 }
             });
         }
@@ -127,7 +133,7 @@ fn threads_share_a_model_while_it_finds_its_breaks() -> Result<()> {
 #[test]
 fn a_model_becomes_part_of_a_compiled_function() -> Result<()> {
     let model = load("x:f32[n] -> y; y = Add x x", &[])?;
-    let function = compile(move |x| Ok(vec![model.run([("x", &x[0])])?[0].neg()?]));
+    let function = compile(move |x| Ok(vec![model.run([("x", &x[0])])?.get(0)?.neg()?]));
     let function = function.with_input_facts(["n,f32"])?;
     assert_eq!(function.plan(&[counting(&[3])])?.kernel_count(), 1);
     assert_eq!(numbers(&function.call([counting(&[2])])?[0]), [0.0, -2.0]);
@@ -152,7 +158,7 @@ fn a_custom_op_is_traced_and_prepares_its_weights_once() -> Result<()> {
     let model = options.from_bytes(bytes, &cpu())?;
     for shape in [&[2][..], &[1, 2], &[2]] {
         assert_eq!(
-            numbers(&model.run([("x", counting(shape))])?[0]),
+            numbers(model.run([("x", counting(shape))])?.get(0)?),
             [6.0, 7.0]
         );
     }
@@ -174,10 +180,10 @@ fn a_custom_op_may_read_its_input_and_replace_a_built_in_one() -> Result<()> {
     let text = "x:f32[n] -> y; a = Add x x; b = Neg a; y = Mul b b";
     let model = options.from_bytes(file(graph(text, &[]), 21), &cpu())?;
     assert_eq!(
-        numbers(&model.run([("x", counting(&[4]))])?[0]),
+        numbers(model.run([("x", counting(&[4]))])?.get(0)?),
         [16.0, 36.0]
     );
-    assert_eq!(numbers(&model.run([("x", counting(&[3]))])?[0]), [16.0]);
+    assert_eq!(numbers(model.run([("x", counting(&[3]))])?.get(0)?), [16.0]);
     Ok(())
 }
 
@@ -206,8 +212,11 @@ fn inputs_come_from_any_device_and_a_small_one_is_read_where_it_is() -> Result<(
     let shape = Tensor::from_slice(&[2i64, -1], [2], &cpu())?;
     let outputs = model.run([("x", counting(&[400])), ("shape", shape)])?;
     assert_eq!(model.device().counters().downloads, 0);
-    assert_eq!(outputs["y"].shape(), [2, 200]);
-    assert!(outputs["y"].device() == model.device() && outputs["shape"].device() == model.device());
+    assert_eq!(outputs.get("y")?.shape(), [2, 200]);
+    assert!(
+        outputs.get("y")?.device() == model.device()
+            && outputs.get("shape")?.device() == model.device()
+    );
     Ok(())
 }
 
@@ -232,7 +241,10 @@ fn a_long_chain_with_many_breaks_runs() -> Result<()> {
     let model = load(&format!("v0 shape -> v10000; {links}"), &[])?;
     let shape = Tensor::from_slice(&[2i64, 2], [2], &cpu())?;
     assert_eq!(
-        model.run([("v0", counting(&[4])), ("shape", shape)])?[0].shape(),
+        model
+            .run([("v0", counting(&[4])), ("shape", shape)])?
+            .get(0)?
+            .shape(),
         [2, 2]
     );
     Ok(())
@@ -263,7 +275,7 @@ fn a_hostile_size_is_an_error() {
     for call in calls {
         let run = || -> Result<_> {
             let model = load(&format!("x:f32[n] -> y; z = {call}; y = Neg z"), &[])?;
-            model.run([("x", counting(&[3]))])?[0].to_bytes()
+            model.run([("x", counting(&[3]))])?.get(0)?.to_bytes()
         };
         assert!(run().is_err(), "{call}");
     }

@@ -17,7 +17,11 @@ fn check(text: &str, expected: impl Fn(i64) -> Vec<i64>) -> Result<usize> {
         for n in order {
             let outputs = model.run([("x", counting(&[n]))])?;
             let expected = Vec::from_iter(expected(n as i64).into_iter().map(|it| it as f64));
-            assert_eq!(numbers(&outputs[0]), expected, "{text} at {n} in {order:?}");
+            assert_eq!(
+                numbers(outputs.get(0)?),
+                expected,
+                "{text} at {n} in {order:?}"
+            );
         }
         traces = traces.max(model.traces());
     }
@@ -138,8 +142,8 @@ fn a_cache_grows_with_no_new_trace_though_its_mask_has_another_name() -> Result<
         let (new, old) = (counting(&[batch, seq, 4]), counting(&[batch, past, 4]));
         let expected = Tensor::cat(&[&old, &new], 1)?.mul(2)?;
         let outputs = model.run([("new", new), ("past", old), ("mask", mask)])?;
-        assert_eq!(outputs["y"].shape(), [batch, past + seq, 2, 2]);
-        assert_eq!(numbers(&outputs["y"]), numbers(&expected));
+        assert_eq!(outputs.get("y")?.shape(), [batch, past + seq, 2, 2]);
+        assert_eq!(numbers(outputs.get("y")?), numbers(&expected));
     }
     assert_eq!(model.traces(), 2);
     Ok(())
@@ -159,9 +163,9 @@ fn axes_of_one_name_may_differ_and_may_broadcast() -> Result<()> {
             let model = load(&format!("{inputs} {text}"), &[])?;
             for &(a, b) in sizes.iter().cycle().skip(first).take(sizes.len()) {
                 let outputs = model.run([("a", counting(&[a])), ("b", counting(&[b]))])?;
-                assert_eq!(outputs["y"].to_vec::<i64>()?, [a.max(b) as i64]);
+                assert_eq!(outputs.get("y")?.to_vec::<i64>()?, [a.max(b) as i64]);
                 let expected = counting(&[a]).broadcast_to([a.max(b)])?;
-                assert_eq!(numbers(&outputs["z"]), numbers(&expected));
+                assert_eq!(numbers(outputs.get("z")?), numbers(&expected));
             }
             assert!(
                 model
@@ -178,7 +182,7 @@ fn a_first_batch_of_one_is_expanded_with_no_guard() -> Result<()> {
     let model = load("x:f32[batch,1] -> y; y = Expand x [1,3]", &[])?;
     for batch in 1..4 {
         assert_eq!(
-            model.run([("x", counting(&[batch, 1]))])?[0].shape(),
+            model.run([("x", counting(&[batch, 1]))])?.get(0)?.shape(),
             [batch, 3]
         );
     }
@@ -201,7 +205,7 @@ fn sizes_cross_a_graph_break_as_symbols() -> Result<()> {
         let k = Tensor::from_slice(&[n as i64 + 1], [1], &cpu())?;
         let inputs = [("x", counting(&[n])), ("k", k)];
         assert_eq!(
-            numbers(&model.run(inputs.clone())?[0]),
+            numbers(model.run(inputs.clone())?.get(0)?),
             numbers(&counting(&[n]).neg()?)
         );
         assert_eq!(model.segments(inputs)?.len(), 2);
@@ -241,9 +245,13 @@ fn the_host_computes_what_the_device_does() -> Result<()> {
                 .extend(inputs.map(|it| initializer(it.0, &it.1)));
             let host = tensorport_onnx::Model::from_bytes(file(graph, 21), &cpu())?;
             let host = host.run(Vec::<(&str, Tensor)>::new())?;
-            assert_eq!(host[0].fact(), device[0].fact(), "{call}");
+            assert_eq!(host.get(0)?.fact(), device.get(0)?.fact(), "{call}");
             let text = |it: &Tensor| format!("{:?}", numbers(it));
-            assert_eq!(text(&host[0]), text(&device[0]), "{call} in {dtype}");
+            assert_eq!(
+                text(host.get(0)?),
+                text(device.get(0)?),
+                "{call} in {dtype}"
+            );
         }
     }
     Ok(())
