@@ -40,6 +40,8 @@ pub struct Gemm {
     k_block: usize,
     /// How many m blocks and n blocks each result has.
     blocks: Size,
+    /// How many n blocks it needs to fit the cache.
+    fewest_n_blocks: usize,
     /// An n block starts at a multiple of this.
     n_unit: usize,
     cycles: usize,
@@ -101,6 +103,7 @@ impl Gemm {
             m.div_ceil(M_BLOCK),
             units.1.div_ceil((n_block / n_unit).max(1)),
         );
+        let fewest_n_blocks = blocks.1;
         let blocks = balance(blocks, units, batches, cpu.threads.count_for(cycles));
         let cycles = cycles / (batches * blocks.0 * blocks.1);
         let size = (m, n);
@@ -115,9 +118,22 @@ impl Gemm {
             reads_panels,
             k_block,
             blocks,
+            fewest_n_blocks,
             n_unit,
             cycles,
         }
+    }
+
+    /// The same plan, in which each thread has its own rows of a lone result, if there are enough.
+    pub fn shared_by_rows(mut self) -> Self {
+        let cycles = self.cycles * self.blocks.0 * self.blocks.1;
+        let threads = self.cpu.threads.count_for(cycles);
+        if self.batches == 1 && self.size.0 >= threads * BAND_ROWS {
+            let m_blocks = self.size.0.div_ceil(M_BLOCK).next_multiple_of(threads);
+            self.blocks = (m_blocks, self.fewest_n_blocks);
+            self.cycles = cycles / (m_blocks * self.fewest_n_blocks);
+        }
+        self
     }
 
     /// Computes the GEMM that `operands` gives for each batch entry.

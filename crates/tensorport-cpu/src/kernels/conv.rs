@@ -95,10 +95,15 @@ impl Conv {
                 let [across, down] = weight_strides;
                 (plan([1, sizes[0], k], Some([down, across])), Columns::Pixel)
             }
-            Some([.., step]) => (
-                plan(sizes, Some([channel_stride, step])),
-                Columns::Pixels(step),
-            ),
+            Some([.., step]) => {
+                let gemm = plan(sizes, Some([channel_stride, step]));
+                // Maps and depthwise layers share out channels, and a core reads its own writes fastest.
+                let widens = filters >= 2 * k;
+                (
+                    if widens { gemm.shared_by_rows() } else { gemm },
+                    Columns::Pixels(step),
+                )
+            }
             None => {
                 let gemm = plan(sizes, None);
                 let im2col = Im2col {
