@@ -96,7 +96,7 @@ DOWNLOADS = {
     "minilm-int8": Download(MINILM, "onnx/model_quantized.onnx", sentences, 5e-2),
     "piper": Download(PIPER, VOICE, piper_phonemes, 1e-3),
     # Its source of harmonics takes the sine of a sum over all samples.
-    "kokoro": Download(KOKORO, "onnx/model.onnx", kokoro_phonemes, 2e-2, cut_at_spectrum),
+    "kokoro": Download(KOKORO, "onnx/model.onnx", kokoro_phonemes, 2e-3, cut_at_spectrum),
 }
 
 

@@ -1,5 +1,6 @@
 //! From a file's graph to a block: dropping dead nodes, loading weights and folding constants.
 
+use super::batch_norm::Steps;
 use super::block::{Action, Block, CustomOps, Frame, Mode, Step};
 use crate::error::{Error, Result};
 use crate::file::{self, Attribute, ElementType, Graph, Initializer, Port, ValueId};
@@ -74,16 +75,18 @@ struct Builder<'a> {
 impl Builder<'_> {
     fn block(&mut self, graph: &Graph, overridden: &[&Port]) -> Result<Block> {
         let (nodes, live) = live_nodes(graph);
-        let mut steps = Vec::new();
+        let mut steps = Steps::new(graph, &self.settings.device);
         for node in nodes {
-            steps.extend(self.step(node, &live).map_err(|error| match error {
+            let step = self.step(node, &live).map_err(|error| match error {
                 Error::Runtime(cause) => Error::Node {
                     node: node.to_string(),
                     cause: cause.into(),
                 },
                 of_subgraph => of_subgraph,
-            })?);
+            })?;
+            step.into_iter().for_each(|step| steps.push(node, step));
         }
+        let mut steps = steps.all;
         let outputs = graph
             .outputs
             .iter()

@@ -5,6 +5,8 @@
 
 mod block;
 
+mod batch_norm;
+
 mod build;
 mod control;
 mod run;

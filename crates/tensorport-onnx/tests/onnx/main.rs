@@ -1,6 +1,7 @@
 //! The importer through its API, on models that the tests build and on ONNX's own cases.
 
 mod bad_files;
+mod batch_norm;
 mod control;
 mod external_data;
 mod functions;
