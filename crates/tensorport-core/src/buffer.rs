@@ -2,7 +2,7 @@
 
 use crate::{DType, Error, Result};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::{any::Any, fmt, sync::Arc};
+use std::{any::Any, sync::Arc};
 
 /// Part of a file, mapped read-only into the host's memory.
 pub type HostBytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
@@ -19,7 +19,8 @@ pub type HostBytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
 /// assert!(buffer.downcast::<String>().is_err());
 /// # Ok::<(), tensorport_core::Error>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Buffer({} × {})", self.capacity, self.dtype())]
 pub struct Buffer {
     handle: Arc<dyn Any + Send + Sync>,
     /// A position in [`DType::ALL`]. A whole word, because copying a byte and its padding stalls
@@ -69,11 +70,5 @@ impl Buffer {
     #[inline]
     pub fn id(&self) -> usize {
         self.id
-    }
-}
-
-impl fmt::Debug for Buffer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Buffer({} × {})", self.capacity, self.dtype())
     }
 }

@@ -1,12 +1,24 @@
 //! The types that a tensor's elements can have.
 
 use serde::{Deserialize, Serialize};
-use std::fmt;
 
 /// The type of a tensor's elements. It prints and parses as Rust's name for it: `f32`, `bool`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    derive_more::Display,
+)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
+#[display("{}", self.name())]
 pub enum DType {
     /// One byte that is 0 or 1.
     Bool,
@@ -108,12 +120,6 @@ impl DType {
             Self::F32 => "f32",
             Self::F64 => "f64",
         }
-    }
-}
-
-impl fmt::Display for DType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
     }
 }
 

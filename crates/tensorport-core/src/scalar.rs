@@ -16,8 +16,9 @@ use std::fmt;
 /// assert_eq!(sum.get::<u8>(), 44);
 /// assert_eq!(Scalar::from(1e9).cast(DType::I8).get::<i8>(), 127);
 /// ```
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, derive_more::Debug)]
 #[serde(from = "Stored")]
+#[debug("{self}_{dtype}")]
 pub struct Scalar {
     dtype: DType,
     bits: u64,
@@ -131,11 +132,5 @@ impl<T: Element> From<T> for Scalar {
 impl fmt::Display for Scalar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         typed!(self, value => fmt::Display::fmt(&value, f))
-    }
-}
-
-impl fmt::Debug for Scalar {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{self}_{}", self.dtype)
     }
 }

@@ -15,32 +15,6 @@ pub fn simd_levels() -> Vec<&'static str> {
     Level::available().map(Level::name).collect()
 }
 
-struct Settings {
-    level: Level,
-    threads: usize,
-}
-
-impl Settings {
-    fn new(options: &DeviceOptions) -> Result<Self> {
-        options.allow_only(&["simd", "threads"])?;
-        let level = match setting::<String>(options, "simd", "TENSORPORT_CPU_SIMD")? {
-            None => Level::available().next().unwrap_or(Level::Portable),
-            Some(name) => level_named(&name)?,
-        };
-        let threads = match setting(options, "threads", "TENSORPORT_CPU_THREADS")? {
-            None => thread::available_parallelism()
-                .map_or(1, usize::from)
-                .min(MAX_THREADS),
-            Some(threads @ 1..=MAX_THREADS) => threads,
-            Some(threads) => {
-                let reason = format!("use 1 to {MAX_THREADS}");
-                return Err(Error::parse("thread count", &threads.to_string(), reason));
-            }
-        };
-        Ok(Self { level, threads })
-    }
-}
-
 fn level_named(text: &str) -> Result<Level> {
     let name = text.trim().to_ascii_lowercase();
     Level::available()
@@ -105,7 +79,21 @@ impl Plugin for CpuPlugin {
                 "all cores are one device",
             ));
         }
-        let Settings { level, threads } = Settings::new(options)?;
+        options.allow_only(&["simd", "threads"])?;
+        let level = match setting::<String>(options, "simd", "TENSORPORT_CPU_SIMD")? {
+            None => Level::available().next().unwrap_or(Level::Portable),
+            Some(name) => level_named(&name)?,
+        };
+        let threads = match setting(options, "threads", "TENSORPORT_CPU_THREADS")? {
+            None => thread::available_parallelism()
+                .map_or(1, usize::from)
+                .min(MAX_THREADS),
+            Some(threads @ 1..=MAX_THREADS) => threads,
+            Some(threads) => {
+                let reason = format!("use 1 to {MAX_THREADS}");
+                return Err(Error::parse("thread count", &threads.to_string(), reason));
+            }
+        };
         Ok(Arc::new(Cpu {
             level,
             threads: Arc::new(Threads::new(threads)),

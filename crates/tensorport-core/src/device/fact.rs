@@ -2,7 +2,6 @@
 
 use crate::{Content, DeviceName, Error, Result, TensorFact};
 use serde::{Deserialize, Serialize};
-use std::fmt;
 
 /// How a value came to be on its device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -24,8 +23,9 @@ pub enum Origin {
 /// assert_eq!(fact.into_fact_on(&"cuda".parse()?)?.to_string(), "2,3,f32");
 /// # Ok::<(), tensorport_core::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, derive_more::Display)]
 #[serde(try_from = "Unchecked")]
+#[display("{origin:?}({fact} on {device})")]
 pub struct DeviceFact {
     fact: TensorFact,
     device: DeviceName,
@@ -105,11 +105,5 @@ impl DeviceFact {
     fn is_on(&self, device: &DeviceName) -> bool {
         let place = |name: &DeviceName| name.index().unwrap_or(0);
         self.device.backend() == device.backend() && place(&self.device) == place(device)
-    }
-}
-
-impl fmt::Display for DeviceFact {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}({} on {})", self.origin, self.fact, self.device)
     }
 }

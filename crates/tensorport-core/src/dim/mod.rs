@@ -33,18 +33,23 @@ pub type Dims = SmallVec<[Dim; 5]>;
 /// assert_eq!(size.evaluate(&Bindings::new().with("seq", 3)), Some(256));
 /// # Ok::<(), tensorport_core::Error>(())
 /// ```
-#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, PartialEq, Eq, Hash, Serialize, Deserialize, derive_more::Display, derive_more::Debug,
+)]
 #[serde(untagged)]
 pub enum Dim {
     /// A known size.
+    #[debug("{_0}")]
     Fixed(usize),
     /// A size that depends on symbols. A symbol stands for one size wherever its name appears.
+    #[debug("{_0}")]
     Symbolic(Polynomial),
 }
 
 /// A sum of products of symbols, with integer coefficients. It has at least one symbol.
-#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize, derive_more::Debug)]
 #[serde(try_from = "String", into = "String")]
+#[debug("{self}")]
 pub struct Polynomial(Arc<[Term]>);
 
 impl Dim {
@@ -241,21 +246,6 @@ fn parse_factor(word: &str) -> Option<Terms> {
         (Vec::new(), word.parse().ok()?)
     };
     Some(Terms::from([term]))
-}
-
-impl fmt::Display for Dim {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Fixed(size) => size.fmt(f),
-            Self::Symbolic(polynomial) => polynomial.fmt(f),
-        }
-    }
-}
-
-impl fmt::Debug for Dim {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
 }
 
 impl fmt::Display for Polynomial {

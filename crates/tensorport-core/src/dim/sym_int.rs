@@ -2,12 +2,11 @@
 
 use super::terms::{Terms, add, divide, multiply, subtract};
 use super::{Bindings, Dim, Polynomial};
-use std::fmt;
 
 /// An `i64`, or a polynomial in symbols. Unlike a [`Dim`], it may be negative.
 ///
 /// Its arithmetic gives `None` where a number overflows or a polynomial grows too long.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 pub enum SymInt {
     /// A known number.
     Fixed(i64),
@@ -114,20 +113,5 @@ impl From<&Dim> for SymInt {
             Dim::Fixed(size) => Self::Fixed(i64::try_from(*size).unwrap_or(i64::MAX)),
             Dim::Symbolic(polynomial) => Self::Symbolic(polynomial.clone()),
         }
-    }
-}
-
-impl fmt::Display for SymInt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Fixed(number) => number.fmt(f),
-            Self::Symbolic(polynomial) => polynomial.fmt(f),
-        }
-    }
-}
-
-impl fmt::Debug for Polynomial {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }

@@ -4,7 +4,7 @@ use super::{BinaryOp, CompareOp, UnaryOp};
 use crate::{DType, Error, Result, Scalar};
 use serde::{Deserialize, Serialize};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 /// The result of an earlier step, as that step's position in the program.
 pub type StepId = usize;
@@ -100,8 +100,9 @@ impl Step {
 /// assert!(square.is_single_step());
 /// # Ok::<(), tensorport_core::Error>(())
 /// ```
-#[derive(Clone, Eq, Serialize, Deserialize)]
+#[derive(Clone, Eq, Serialize, Deserialize, derive_more::Debug)]
 #[serde(try_from = "Vec<(Step, DType)>", into = "Vec<(Step, DType)>")]
+#[debug("{steps:?}")]
 pub struct Program {
     steps: Arc<[(Step, DType)]>,
     hash: u64,
@@ -175,11 +176,5 @@ impl TryFrom<Vec<(Step, DType)>> for Program {
 impl From<Program> for Vec<(Step, DType)> {
     fn from(program: Program) -> Self {
         program.steps.to_vec()
-    }
-}
-
-impl fmt::Debug for Program {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.steps()).finish()
     }
 }
