@@ -1,8 +1,8 @@
 //! The one backend that every GPU plugin shares.
 
-use crate::plan::{self, Context, Plan, PlanKernel, Planned};
-use crate::{Driver, composite, primitive};
-use std::{any::Any, ops::Range, sync::Arc};
+use crate::plan::{self, Plan, PlanKernel, Planned};
+use crate::{Driver, compile::Context, composite, primitive};
+use std::{any::Any, ops::Range, sync::Arc, sync::atomic::Ordering::Relaxed};
 use tensorport_core::{Backend, BoxFuture, Buffer, DType, Kernel, Launch, Offer, Op};
 use tensorport_core::{DeviceInfo, Error, Replay, Request, Result};
 
@@ -26,7 +26,7 @@ impl GpuBackend {
 
     /// How many portable kernels have been compiled for this device since it was opened.
     pub fn compiled_kernels(&self) -> usize {
-        self.context.cache.compiled()
+        self.context.compiled.load(Relaxed)
     }
 }
 

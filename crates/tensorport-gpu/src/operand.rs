@@ -1,6 +1,6 @@
 //! Views as stacks of lines or of matrices, from the host's side and the shader's.
 
-use crate::plan::{Access, Planned, View, arguments, pad_rank};
+use crate::plan::{Access, Plan, Planned, View, arguments, pad_rank};
 use crate::shader::{Memory, Strides, opaque};
 use cubecl::prelude::*;
 
@@ -53,6 +53,13 @@ pub(crate) fn round_rank(views: &mut [View], inner: usize) -> Planned {
         pad_rank(views, 0..outer)?;
     }
     Ok(())
+}
+
+/// Cuts views between the lines of their last axis, into parts that fit their bindings.
+pub(crate) fn split_rows(plan: &Plan<'_>, mut views: Vec<View>) -> Planned<Vec<Vec<View>>> {
+    round_rank(&mut views, 1)?;
+    let outer = views[0].rank() - 1;
+    plan.split(views, 0..outer)
 }
 
 /// WGSL has no constant for it.

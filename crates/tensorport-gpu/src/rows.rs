@@ -46,76 +46,35 @@ impl RowSplit {
         [&view.shape()[..view.rank() - 1], &[each * self.splits]].concat()
     }
 
-    /// The kernel's argument, and how many groups it needs, for rows along the view's last axis.
-    /// Neighbouring threads are a split's lanes, and neighbouring slots a row's splits.
+    /// [`any_axes`](Self::any_axes) for rows along the view's last axis.
     pub fn last_axis(self, view: &View) -> (RowsArgs, usize) {
-        let (outer, inner) = view.shape().split_at(view.rank() - 1);
-        let splits = outer.iter().product::<usize>() * self.splits;
-        (
-            self.args(outer, inner, None, 1),
-            splits.div_ceil(GROUP_SIZE / self.lanes),
-        )
+        self.any_axes(view.shape(), view.rank() - 1, None)
     }
 
-    /// The same for rows of any layout. `outer` numbers the rows, and `inner` a row's elements. A
-    /// group's slots have the same split of neighbouring rows.
+    /// The kernel's argument, and how many groups it needs. The first `kept` axes number the rows.
+    /// A group's slots have the same split of neighbouring rows. A split's lanes are neighbours.
     ///
     /// Where neighbours in memory belong to different rows, `interleaved` says how many rows a
     /// thread takes. Neighbouring threads then have neighbouring slots, so their loads coalesce.
     pub fn any_axes(
         self,
-        outer: &[usize],
-        inner: &[usize],
+        shape: &[usize],
+        kept: usize,
         interleaved: Option<usize>,
     ) -> (RowsArgs, usize) {
-        let (slots, rows_per_thread) = (GROUP_SIZE / self.lanes, interleaved.unwrap_or(1));
-        let shifts = match interleaved {
-            Some(_) => ShiftsArgs {
-                lane: slots.ilog2(),
-                slot: 0,
-            },
-            None => ShiftsArgs {
-                lane: 0,
-                slot: self.lanes.ilog2(),
-            },
+        let ((outer, inner), slots) = (shape.split_at(kept), GROUP_SIZE / self.lanes);
+        let (rows_per_thread, lane_bits) = (interleaved.unwrap_or(1), self.lanes.ilog2());
+        let args = RowsArgs {
+            outer: outer.into(),
+            inner: inner.into(),
+            splits: self.splits,
+            split_len: self.split_len,
+            lane_bits,
+            rows_per_thread,
+            is_interleaved: interleaved.is_some(),
         };
         let groups = (outer.iter().product::<usize>() / rows_per_thread).div_ceil(slots);
-        (
-            self.args(outer, inner, Some(shifts), rows_per_thread),
-            groups * self.splits,
-        )
-    }
-
-    fn args(
-        self,
-        outer: &[usize],
-        inner: &[usize],
-        shifts: Option<ShiftsArgs>,
-        rows_per_thread: usize,
-    ) -> RowsArgs {
-        let Self {
-            lanes,
-            splits,
-            split_len,
-        } = self;
-        let (outer, inner, lane_bits) = (outer.into(), inner.into(), lanes.ilog2());
-        RowsArgs {
-            outer,
-            inner,
-            splits,
-            split_len,
-            lane_bits,
-            shifts,
-            rows_per_thread,
-        }
-    }
-}
-
-arguments! {
-    /// Where in a thread's number the bits of its lane start, and those of its slot.
-    struct Shifts from ShiftsArgs {
-        lane: u32,
-        slot: u32,
+        (args, groups * self.splits)
     }
 }
 
@@ -126,10 +85,9 @@ arguments! {
         splits: Divisor,
         split_len: usize,
         pub lane_bits: u32,
-        /// Absent for [`RowSplit::last_axis`].
-        shifts: ComptimeOption<Shifts>,
     } comptime {
         pub rows_per_thread: usize,
+        is_interleaved: bool,
     }
 }
 
@@ -150,8 +108,8 @@ pub(crate) struct RowSlice {
     pub first: usize,
     /// The distance between its loads.
     pub stride: usize,
-    /// False in a spare slot, whose threads meet the barriers and must not write. With
-    /// [`RowSplit::last_axis`] it repeats the last split, and otherwise its split is empty.
+    /// False in a spare slot, whose threads repeat the last row to meet the barriers, and must not
+    /// write.
     pub is_live: bool,
 }
 
@@ -161,68 +119,22 @@ impl Rows {
     pub fn slice(&self, #[comptime] per_load: usize) -> RowSlice {
         let lanes = (1u32 << self.lane_bits) as usize;
         let slots = (comptime![GROUP_SIZE as u32] >> self.lane_bits) as usize;
-        #[comptime]
-        match &self.shifts {
-            ComptimeOption::None => self.slice_of_last_axis(lanes, slots, per_load),
-            ComptimeOption::Some(shifts) => self.slice_of_any_axes(lanes, slots, shifts, per_load),
+        let rows = comptime![self.rows_per_thread];
+        let mut lane = UNIT_POS as usize & (lanes - 1usize);
+        let mut slot = (UNIT_POS >> self.lane_bits) as usize;
+        let mut spacing = 1usize;
+        if comptime![self.is_interleaved] {
+            lane = (UNIT_POS >> (comptime![GROUP_SIZE.ilog2()] - self.lane_bits)) as usize;
+            slot = UNIT_POS as usize & (slots - 1usize);
+            spacing = slots;
         }
-    }
-
-    fn slice_of_last_axis(
-        &self,
-        lanes: usize,
-        slots: usize,
-        #[comptime] per_load: usize,
-    ) -> RowSlice {
-        let wanted = CUBE_POS * slots + (UNIT_POS >> self.lane_bits) as usize;
-        let count = self.outer.count * self.splits.size;
-        let number = min(wanted, count - 1usize);
-        let row = self.splits.quotient(number);
-        let split = number - row * self.splits.size;
+        let (block, split) = self.splits.div_rem(CUBE_POS);
+        let wanted = (block * slots + slot) * rows;
+        let is_live = wanted < self.outer.count;
+        let row = self.outer.coordinates(min(wanted, self.outer.count - rows));
         let start = split * self.split_len;
-        let row = self.outer.coordinates(row);
         let end = min(start + self.split_len, self.inner.count);
-        let lane = UNIT_POS as usize & (lanes - 1usize);
-        let is_live = wanted < count;
-        let first = start + lane * per_load;
-        let stride = lanes * per_load;
-        RowSlice {
-            row,
-            split,
-            start,
-            end,
-            lane,
-            lanes,
-            spacing: 1usize,
-            first,
-            stride,
-            is_live,
-        }
-    }
-
-    fn slice_of_any_axes(
-        &self,
-        lanes: usize,
-        slots: usize,
-        shifts: &Shifts,
-        #[comptime] per_load: usize,
-    ) -> RowSlice {
-        let lane = (UNIT_POS >> shifts.lane) as usize & (lanes - 1usize);
-        let block = self.splits.quotient(CUBE_POS);
-        let split = CUBE_POS - block * self.splits.size;
-        let slot = (UNIT_POS >> shifts.slot) as usize & (slots - 1usize);
-        let row = (block * slots + slot) * comptime![self.rows_per_thread];
-        let is_live = row < self.outer.count;
-        let start = split * self.split_len;
-        let end = select(
-            is_live,
-            (start + self.split_len).min(self.inner.count),
-            start,
-        );
-        let first = start + lane * per_load;
-        let stride = lanes * per_load;
-        let row = self.outer.coordinates(select(is_live, row, 0usize));
-        let spacing = (1u32 << shifts.lane) as usize;
+        let (first, stride) = (start + lane * per_load, lanes * per_load);
         RowSlice {
             row,
             split,
@@ -246,9 +158,7 @@ pub(crate) fn reduce_bits(
     #[comptime] op: ReduceOp,
     #[comptime] dtype: DType,
 ) -> Bits {
-    let mut values = Sequence::<Bits>::new();
-    values.push(value);
-    let totals = reduce_lanes(values, lanes as u32, 1u32, op, dtype, GROUP_SIZE);
+    let totals = reduce_lanes(seq![value], lanes as u32, 1u32, op, dtype, GROUP_SIZE);
     totals[0usize]
 }
 

@@ -14,28 +14,27 @@ const CAPACITY: NonZeroUsize = NonZeroUsize::new(2048).unwrap();
 /// Locked while it is compiled, so that a thread waits only for the kernel that it needs.
 type Slot = Arc<Mutex<Option<Pipeline>>>;
 
-pub(crate) struct Cache {
+/// What the kernels of one device share.
+pub(crate) struct Context {
+    pub driver: Arc<dyn Driver>,
+    pub capabilities: Capabilities,
+    /// How many kernels the driver has been given, evicted ones included.
+    pub compiled: AtomicUsize,
     slots: Mutex<LruCache<Recipe, Slot>>,
-    compiled: AtomicUsize,
 }
 
-impl Default for Cache {
-    fn default() -> Self {
+impl Context {
+    pub fn new(driver: Arc<dyn Driver>) -> Self {
+        let slots = Mutex::new(LruCache::sparse(CAPACITY));
         Self {
-            slots: Mutex::new(LruCache::sparse(CAPACITY)),
-            compiled: AtomicUsize::new(0),
+            capabilities: driver.capabilities(),
+            driver,
+            compiled: 0.into(),
+            slots,
         }
     }
-}
-
-impl Cache {
     /// The pipeline for a recipe, compiled now if need be. A failure is not remembered.
-    pub fn load(
-        &self,
-        recipe: &Recipe,
-        target: &Capabilities,
-        driver: &dyn Driver,
-    ) -> Result<Pipeline> {
+    pub fn load(&self, recipe: &Recipe) -> Result<Pipeline> {
         let slot = self
             .slots
             .lock()
@@ -45,9 +44,9 @@ impl Cache {
         if let Some(pipeline) = &*slot {
             return Ok(pipeline.clone());
         }
-        let (name, constants) = (recipe.entry.name, &recipe.constants);
+        let (driver, name, constants) = (&self.driver, recipe.entry.name, &recipe.constants);
         log::debug!("{}: compiling {name} with {constants:?}", driver.name());
-        let source = recipe.source(target).map_err(|reason| {
+        let source = recipe.source(&self.capabilities).map_err(|reason| {
             Error::backend(
                 driver.name(),
                 format!("cannot compile {name} with {constants:?}: {reason}"),
@@ -56,10 +55,5 @@ impl Cache {
         let pipeline = slot.insert(driver.load(&source)?).clone();
         self.compiled.fetch_add(1, Relaxed);
         Ok(pipeline)
-    }
-
-    /// How many kernels the driver has been given, evicted ones included.
-    pub fn compiled(&self) -> usize {
-        self.compiled.load(Relaxed)
     }
 }

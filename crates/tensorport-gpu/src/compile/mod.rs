@@ -8,6 +8,6 @@ mod recipe;
 #[cfg(feature = "wgsl")]
 mod wgsl;
 
-pub(crate) use cache::Cache;
+pub(crate) use cache::Context;
 pub(crate) use decoder::{Comptime, Constant, Decoder};
 pub(crate) use recipe::{DependentLaunch, Entry, Recipe};

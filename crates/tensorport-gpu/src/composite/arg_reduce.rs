@@ -5,7 +5,7 @@
 //! key and a position, and those are reduced in turn.
 
 use super::sort_key::{key_dtype, key_of, last_key, precedes};
-use crate::operand::{Lines, round_rank, size_from_end, widest_vector};
+use crate::operand::{Lines, size_from_end, split_rows, widest_vector};
 use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, View, arguments, decline};
 use crate::rows::{RowSplit, Rows, reduce_bits};
 use crate::shader::{ONES, choose, word};
@@ -20,12 +20,8 @@ pub(super) fn arg_reduce(plan: &mut Plan<'_>, largest: bool) -> Planned {
     if size_from_end(&x, 1) >= ONES as usize {
         return decline("its positions need more than 32 bits");
     }
-    let outer = x.rank() - 1;
-    let output = output.with_layout(Layout::dense(&[&x.shape()[..outer], &[1]].concat())?);
-    let mut views = vec![x, output];
-    round_rank(&mut views, 1)?;
-    let outer = views[0].rank() - 1;
-    for views in plan.split(views, 0..outer)? {
+    let output = output.with_layout(Layout::dense(&[&x.shape()[..x.rank() - 1], &[1]].concat())?);
+    for views in split_rows(plan, vec![x, output])? {
         reduce(
             plan,
             &views[0],

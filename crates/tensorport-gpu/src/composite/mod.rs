@@ -68,22 +68,13 @@ pub(crate) fn prepare(plan: &mut Plan<'_>) -> Planned {
         Op::Conv {
             ref windows,
             groups,
-            residual: false,
-            activation: None,
             ..
-        } => window::convolve(plan, windows, groups, false),
-        Op::Conv {
-            ref windows,
-            groups,
-            bias,
-            residual,
-            activation,
-        } => window::convolve_fused(plan, windows, groups, bias, residual, activation),
-        Op::ConvTranspose {
+        }
+        | Op::ConvTranspose {
             ref windows,
             groups,
             ..
-        } => window::convolve(plan, windows, groups, true),
+        } => window::convolve(plan, windows, groups),
         _ => decline("there is no portable kernel for it"),
     }
 }

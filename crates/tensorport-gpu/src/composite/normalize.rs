@@ -6,7 +6,7 @@
 //! applied.
 
 use super::statistics::{Partials, PartialsArgs, Statistics, load_statistics, term};
-use crate::operand::{Lines, broadcast, round_rank, size_from_end, widest_vector};
+use crate::operand::{Lines, broadcast, size_from_end, split_rows, widest_vector};
 use crate::plan::{GROUP_SIZE, LaunchScalar, Pass, Plan, Planned, View, arguments};
 use crate::rows::{RowSlice, RowSplit, Rows, reduce_f32};
 use crate::shader::{Bits, apply, prefetch};
@@ -45,12 +45,8 @@ pub(super) fn normalize(plan: &mut Plan<'_>, form: Form) -> Planned {
         .inputs()
         .into_iter()
         .map(|input| broadcast(&input, output.shape()));
-    let mut views = inputs
-        .chain([Ok(output.clone())])
-        .collect::<Planned<Vec<_>>>()?;
-    round_rank(&mut views, 1)?;
-    let outer = views[0].rank() - 1;
-    plan.split(views, 0..outer)?
+    let views = inputs.chain([Ok(output.clone())]).collect::<Planned<_>>()?;
+    split_rows(plan, views)?
         .iter()
         .try_for_each(|views| normalize_part(plan, form, views))
 }
@@ -308,10 +304,10 @@ impl Normalize {
         let vec_size = self.output.memory.vec_size().comptime();
         #[comptime]
         if let ComptimeOption::Some(weight) = &self.weight {
-            let factors = weight.load(row, at);
+            let gains = weight.load(row, at);
             #[unroll]
             for i in 0..vec_size {
-                values[i] *= factors[i];
+                values[i] *= gains[i];
             }
         }
         #[comptime]

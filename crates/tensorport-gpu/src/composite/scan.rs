@@ -4,7 +4,7 @@
 //! their totals in shared memory (Hillis-Steele). If a row has several splits, a first pass finds
 //! their totals, those are scanned in the same way, and each split then starts from its carry.
 
-use crate::operand::{Lines, round_rank, widest_vector};
+use crate::operand::{Lines, split_rows, widest_vector};
 use crate::plan::{Access, GROUP_SIZE, Pass, Plan, Planned, View, arguments};
 use crate::rows::{RowSplit, Rows};
 use crate::shader::{Bits, SharedBits, binary, cast, choose, constant};
@@ -14,10 +14,7 @@ use tensorport_core::{DType, op::ReduceOp};
 const PER_LANE: usize = 8;
 
 pub(super) fn scan(plan: &mut Plan<'_>, op: ReduceOp) -> Planned {
-    let mut views = vec![plan.input(0), plan.output(0)];
-    round_rank(&mut views, 1)?;
-    let outer = views[0].rank() - 1;
-    let parts = plan.split(views, 0..outer)?;
+    let parts = split_rows(plan, vec![plan.input(0), plan.output(0)])?;
     parts
         .iter()
         .try_for_each(|views| scan_into(plan, op, &views[0], &views[1]))

@@ -109,7 +109,7 @@ fn sum_deviations(
     #[comptime] squared: bool,
 ) -> Array<f32> {
     let per_row = reducer.values_per_row().comptime();
-    let mut sums = zeros(rows);
+    let mut sums = Array::<f32>::new(rows);
     for load in 0usize..cursor.loads {
         let values = load_floats(
             reducer,
@@ -136,25 +136,22 @@ fn sum_deviations(
 }
 
 #[cube]
-fn zeros(#[comptime] count: usize) -> Array<f32> {
-    let mut zeros = Array::<f32>::new(count);
-    #[unroll]
-    for at in 0..count {
-        zeros[at] = 0f32;
-    }
-    zeros
-}
-
-#[cube]
 fn variance_rows(args: &Variance) {
     let reducer = &args.reducer;
     let rows = reducer.rows_per_thread().comptime();
     let cursor = reducer.cursor();
     let first = load_floats(reducer, &cursor, 0usize);
-    let mut centers = sum_deviations(reducer, &cursor, &first, &zeros(rows), rows, false);
+    let mut centers = sum_deviations(
+        reducer,
+        &cursor,
+        &first,
+        &Array::<f32>::new(rows),
+        rows,
+        false,
+    );
     #[unroll]
     for row in 0..rows {
-        centers[row] /= f32::cast_from(max(cursor.count, 1usize));
+        centers[row] /= f32::cast_from(cursor.slice.end - cursor.slice.start);
     }
     let spreads = sum_deviations(reducer, &cursor, &first, &centers, rows, true);
     if cursor.writes {

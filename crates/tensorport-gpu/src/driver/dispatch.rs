@@ -1,6 +1,6 @@
 //! A kernel as a driver sees it: its text, its compiled form, and one run of it.
 
-use std::{any::Any, fmt, sync::Arc};
+use std::{any::Any, sync::Arc};
 use tensorport_core::{Buffer, Error, Kernel, Launch, Result};
 
 /// A kernel's text, and how it is called.
@@ -34,7 +34,8 @@ pub struct Source {
 }
 
 /// A compiled kernel, around a handle that only its driver understands. Clones share the handle.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Pipeline")]
 pub struct Pipeline(Arc<dyn Any + Send + Sync>);
 
 impl Pipeline {
@@ -52,12 +53,6 @@ impl Pipeline {
                 format!("the pipeline is no {}", std::any::type_name::<T>()),
             )
         })
-    }
-}
-
-impl fmt::Debug for Pipeline {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Pipeline")
     }
 }
 

@@ -14,5 +14,5 @@ pub(crate) use argument::{Access, Argument, Arguments, Encoder, LaunchScalar, Re
 pub(crate) use builder::Plan;
 pub(crate) use decline::{Planned, decline};
 pub(crate) use pass::{GROUP_SIZE, Pass};
-pub(crate) use run::{Context, PlanKernel, record};
+pub(crate) use run::{PlanKernel, record};
 pub(crate) use view::{Slot, View, merge_axes, pad_rank, pad_to};

@@ -1,31 +1,15 @@
 //! Queues a plan's passes, at once or as a recording.
 
 use super::{Plan, Slot, builder::Packing, pass::PlannedDispatch};
-use crate::{Binding, Capabilities, Command, Dispatch, Driver, Pipeline};
-use crate::{compile::Cache, shader::words_of};
+use crate::{Binding, Command, Dispatch, Pipeline};
+use crate::{compile::Context, shader::words_of};
 use smallvec::SmallVec;
 use std::{any::Any, sync::Arc};
 use tensorport_core::{
     Buffer, DType, Error, Kernel, Launch, Region, Replay, Result, Scalar, shared_scratch,
 };
 
-/// What the kernels of one device share.
-pub(crate) struct Context {
-    pub driver: Arc<dyn Driver>,
-    pub capabilities: Capabilities,
-    pub cache: Cache,
-}
-
 impl Context {
-    pub fn new(driver: Arc<dyn Driver>) -> Self {
-        let capabilities = driver.capabilities();
-        Self {
-            driver,
-            capabilities,
-            cache: Cache::default(),
-        }
-    }
-
     /// Scratch buffers of these sizes in bytes, for a caller that lends none.
     fn scratch(&self, sizes: &[usize]) -> Result<Vec<Buffer>> {
         sizes
@@ -92,13 +76,7 @@ impl PlanKernel {
         if let Some(pipeline) = planned.pipeline.get() {
             return Ok(pipeline);
         }
-        let Context {
-            driver,
-            capabilities,
-            cache,
-            ..
-        } = &*self.context;
-        let pipeline = cache.load(&planned.recipe, capabilities, &**driver)?;
+        let pipeline = self.context.load(&planned.recipe)?;
         Ok(planned.pipeline.get_or_init(|| pipeline))
     }
 

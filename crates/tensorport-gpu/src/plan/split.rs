@@ -26,17 +26,13 @@ impl Plan<'_> {
     /// [`split`](Self::split) can make them fit by cutting only the other axes, and not too finely.
     pub fn split_long(&self, views: Vec<View>, axes: Range<usize>) -> Planned<Vec<Vec<View>>> {
         bisect(views, axes.clone(), &|view| {
-            let reach: usize = axes.clone().map(|axis| reach(view, axis)).sum();
+            let reach: usize = axes.clone().map(|axis| view.reach(axis)).sum();
             let count: usize = view.shape()[axes.clone()].iter().product();
             let bound = view.dtype.bytes_for(reach) as u64 <= self.target.max_binding_bytes / 2;
             (bound || view.slot == Slot::Positions)
                 && (self.target.has_int64() || count <= MOST_ELEMENTS / 2)
         })
     }
-}
-
-fn reach(view: &View, axis: usize) -> usize {
-    (view.shape()[axis] - 1) * view.strides()[axis].unsigned_abs()
 }
 
 fn bisect(
@@ -51,7 +47,7 @@ fn bisect(
         }
         let longest = views.iter().find(|view| !fits(view)).and_then(|view| {
             let cuttable = axes.clone().filter(|&axis| view.shape()[axis] > 1);
-            let axis = cuttable.max_by_key(|&axis| (reach(view, axis), view.shape()[axis]))?;
+            let axis = cuttable.max_by_key(|&axis| (view.reach(axis), view.shape()[axis]))?;
             Some((axis, view.shape()[axis]))
         });
         let Some((axis, size)) = longest else {

@@ -46,6 +46,11 @@ impl View {
         self.dtype.bytes_for(1)
     }
 
+    /// The distance between the first and the last element along an axis.
+    pub fn reach(&self, axis: usize) -> usize {
+        (self.shape()[axis] - 1) * self.strides()[axis].unsigned_abs()
+    }
+
     /// Other elements of the same buffer.
     pub fn with_layout(&self, layout: Layout) -> Self {
         Self {

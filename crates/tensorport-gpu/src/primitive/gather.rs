@@ -5,7 +5,7 @@
 
 use super::indexing::{self, Table, entry_at};
 use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, arguments};
-use crate::shader::{Bits, Memory, Shape, Strides, word};
+use crate::shader::{Memory, Shape, Strides, repeated, word};
 use cubecl::prelude::*;
 
 pub(crate) fn gather(plan: &mut Plan<'_>, axis: usize) -> Planned {
@@ -62,12 +62,7 @@ fn gather_entries(args: &Gather) {
             );
         }
         if entry >= table.entries {
-            let mut zeros = Sequence::<Bits>::new();
-            #[unroll]
-            for _i in 0..vec_size {
-                zeros.push(word(0u32));
-            }
-            output.store_bits(position, &zeros);
+            output.store_bits(position, &repeated(word(0u32), vec_size));
         }
     }
 }

@@ -7,7 +7,7 @@
 use super::formula::{self, check_reduce};
 use super::reduction::{Reducer, Reduction, broadcast_rows};
 use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, View, arguments};
-use crate::shader::{Bits, binary, cast, constant, opaque, reduce_lanes};
+use crate::shader::{Bits, binary, cast, identities, reduce_lanes};
 use cubecl::prelude::*;
 use tensorport_core::DType;
 use tensorport_core::op::{Program, ReduceOp};
@@ -113,16 +113,7 @@ fn reduce_rows(args: &Reduce) {
     let per_row = reducer.values_per_row().comptime();
     let cursor = reducer.cursor();
 
-    let mut identities = Sequence::<Bits>::new();
-    #[unroll]
-    for _row in 0..rows {
-        let identity = constant(op.identity(wide));
-        identities.push(Bits {
-            low: opaque(identity.low),
-            high: identity.high,
-        });
-    }
-    let mut totals = identities;
+    let mut totals = identities(op, wide, rows);
     for load in 0usize..cursor.loads {
         let values = reducer.load(&cursor, cursor.slice.first + load * cursor.slice.stride);
         #[unroll]

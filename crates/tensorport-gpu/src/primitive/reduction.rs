@@ -160,8 +160,8 @@ impl Reduction {
             pad_rank(&mut views, kept..rank)?;
         }
         let (axis, vec_size) = self.vec_size(&views, kept);
-        let (outer, inner) = views[0].shape().split_at(kept);
-        let (rows, groups) = split.any_axes(outer, inner, self.columns.then_some(vec_size));
+        let (rows, groups) =
+            split.any_axes(views[0].shape(), kept, self.columns.then_some(vec_size));
         let reducer = ReducerArgs {
             formula: FormulaArgs::new(&self.program, &views, vec_size, |_| axis),
             results: output.write(1),
@@ -188,8 +188,6 @@ arguments! {
 #[derive(CubeType)]
 pub(crate) struct Cursor {
     pub slice: RowSlice,
-    /// The elements in its split, or 0 in a spare slot.
-    pub count: usize,
     /// How many loads it has. Compilers unroll a loop that is counted, and so overlap them.
     pub loads: usize,
     pub writes: bool,
@@ -215,13 +213,11 @@ impl Reducer {
     pub fn cursor(&self) -> Cursor {
         let per_row = self.values_per_row().comptime();
         let slice = self.rows.slice(per_row);
-        let count = slice.end - slice.start;
         let ahead = slice.end.max(slice.first) - slice.first;
         let loads = ((ahead + slice.stride - 1usize) / per_row) >> self.rows.lane_bits as usize;
         let writes = slice.lane == 0usize && slice.is_live;
         Cursor {
             slice,
-            count,
             loads,
             writes,
         }
@@ -235,10 +231,8 @@ impl Reducer {
 
     /// The position of result `at` of one of the thread's rows.
     pub fn result_position(&self, cursor: &Cursor, #[comptime] row: usize, at: usize) -> usize {
-        let mut last = Sequence::<usize>::new();
-        last.push(at);
         self.result_strides
-            .position(&joined(&cursor.slice.row, last))
+            .position(&joined(&cursor.slice.row, seq![at]))
             + self.row_stride * row
     }
 }

@@ -4,7 +4,7 @@
 //! finds its new place by a binary search in each of the other sorted runs.
 
 use super::indexing::entry_at;
-use crate::operand::Lines;
+use crate::operand::{Lines, broadcast};
 use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, Reach, View, arguments};
 use crate::shader::{Memory, Shape, from_size, to_size};
 use cubecl::prelude::*;
@@ -55,8 +55,7 @@ pub(super) fn sort(
         plan.run(pass, lines.layout.numel().div_ceil(GROUP_SIZE))?;
         run = run.saturating_mul(WAYS);
     }
-    let order = merged.permute(&swapped)?;
-    Ok(order.with_layout(order.layout.broadcast_to(indices.shape())?))
+    broadcast(&merged.permute(&swapped)?, indices.shape())
 }
 
 arguments! {

@@ -7,7 +7,7 @@
 
 use super::formula::{Formula, FormulaArgs, ideal_vec_size};
 use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, Slot, View, arguments, pad_rank};
-use crate::shader::{Bits, Memory, Shape, SharedBits, Strides};
+use crate::shader::{Bits, Memory, Shape, SharedBits, Strides, joined};
 use cubecl::prelude::*;
 use tensorport_core::DType;
 use tensorport_core::op::Program;
@@ -151,9 +151,7 @@ fn locate(tile_at: &Sequence<usize>, cell: Cell) -> Sequence<usize> {
     for axis in 0..tile_at.len().comptime() - 2usize {
         at.push(tile_at[axis]);
     }
-    at.push(cell.row);
-    at.push(cell.column);
-    at
+    joined(&at, seq![cell.row, cell.column])
 }
 
 #[cube]

@@ -84,3 +84,14 @@ pub(crate) fn wrap(bits: u32, #[comptime] dtype: DType) -> Bits {
         word(bits & comptime![ONES >> spare])
     }
 }
+
+/// `count` copies of a value.
+#[cube]
+pub(crate) fn repeated(value: Bits, #[comptime] count: usize) -> Sequence<Bits> {
+    let mut values = Sequence::<Bits>::new();
+    #[unroll]
+    for _copy in 0..count {
+        values.push(value);
+    }
+    values
+}

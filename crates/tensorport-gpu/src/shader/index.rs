@@ -24,6 +24,12 @@ impl Divisor {
         }
     }
 
+    /// The quotient and the remainder.
+    pub fn div_rem(&self, number: usize) -> (usize, usize) {
+        let quotient = self.quotient(number);
+        (quotient, number - quotient * self.size)
+    }
+
     pub fn size(&self) -> usize {
         self.size
     }

@@ -168,9 +168,7 @@ impl Memory {
     }
 
     pub fn set(&self, position: usize, value: Bits) {
-        let mut values = Sequence::<Bits>::new();
-        values.push(value);
-        self.store_bits(position, &values);
+        self.store_bits(position, &seq![value]);
     }
 
     /// [`get`](Self::get) as a number: see [`to_number`].

@@ -1,6 +1,6 @@
 //! An all-reduce across the threads of a group.
 
-use super::{Bits, binary, is_pair, target};
+use super::{Bits, binary, constant, is_pair, opaque, repeated, target};
 use cubecl::prelude::*;
 use tensorport_core::{DType, op::ReduceOp};
 
@@ -99,4 +99,21 @@ impl SharedBits {
             Bits { low, high: 0u32 }
         }
     }
+}
+
+/// What `count` totals start from. No compiler sees the value, which may be an infinity.
+#[cube]
+pub(crate) fn identities(
+    #[comptime] op: ReduceOp,
+    #[comptime] dtype: DType,
+    #[comptime] count: usize,
+) -> Sequence<Bits> {
+    let identity = constant(op.identity(dtype));
+    repeated(
+        Bits {
+            low: opaque(identity.low),
+            high: identity.high,
+        },
+        count,
+    )
 }

@@ -159,9 +159,8 @@ fn flash_attention(args: &FlashAttention) {
     let query_major = comptime![args.query_major];
     let key_major = comptime![args.key_major];
     let value_tiles = comptime![args.value_tiles];
-    let tile = attention.query_tile(CUBE_POS / args.slices, TILE.0);
-    let head = attention.head(tile.0);
-    let first_query = tile.1;
+    let (number, first_query) = attention.query_tile(CUBE_POS / args.slices, TILE.0);
+    let head = attention.head(number);
     let first_column = CUBE_POS % args.slices * (value_tiles * TILE.0);
     let query = first_query + UNIT_POS as usize / THREADS_PER_SIDE * 4usize;
     let thread_column = UNIT_POS as usize % THREADS_PER_SIDE * 4usize;

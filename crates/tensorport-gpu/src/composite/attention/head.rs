@@ -92,9 +92,7 @@ pub(super) struct Head {
 impl Attention {
     pub fn head(&self, number: usize) -> Head {
         let at = self.heads.coordinates(number);
-        let mut shared = Sequence::<usize>::new();
-        shared.push(at[0usize]);
-        shared.push(self.gqa_group.quotient(at[1usize]));
+        let shared = seq![at[0usize], self.gqa_group.quotient(at[1usize])];
         let masking = comptime![self.masking];
         let mut length = self.keys;
         if masking.causal && !masking.lengths {

@@ -77,8 +77,7 @@ pub(in crate::composite) struct Place {
 impl Bands {
     pub fn place(&self) -> Place {
         let bands = comptime![WARPS / self.lanes];
-        let group = self.tiles.quotient(CUBE_POS);
-        let tile = CUBE_POS - group * self.tiles.size;
+        let (group, tile) = self.tiles.div_rem(CUBE_POS);
         let end = self.experts * self.results.n;
         let columns = self.routes.columns(tile, &self.results, 0usize, end);
         let warp = UNIT_POS as usize / WARP;

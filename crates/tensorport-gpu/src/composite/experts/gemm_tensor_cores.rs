@@ -81,8 +81,7 @@ fn gemm_experts(args: &Gemm) {
             let mut weights = Sequence::<Fragment>::new();
             #[unroll]
             for load in 0..2 * IN_FLIGHT {
-                let mut line = Sequence::<usize>::new();
-                line.push(min(place.row + load % 2 * EIGHT, args.last));
+                let line = seq![min(place.row + load % 2 * EIGHT, args.last)];
                 weights.push(load_vector(
                     &args.weight,
                     &line,

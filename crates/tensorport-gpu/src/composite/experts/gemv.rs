@@ -69,8 +69,7 @@ fn gemv_experts(args: &Gemv) {
     let vec_size = args.x.memory.vec_size().comptime();
     let lanes = (1u32 << args.lane_bits) as usize;
     let lane = UNIT_POS as usize & (lanes - 1usize);
-    let group = args.tiles.quotient(CUBE_POS);
-    let tile = CUBE_POS - group * args.tiles.size;
+    let (group, tile) = args.tiles.div_rem(CUBE_POS);
     let columns = args
         .routes
         .columns(tile, &args.results, args.first, args.end);
@@ -93,8 +92,7 @@ fn gemv_experts(args: &Gemv) {
                 let at = min(wanted, args.k - vec_size);
                 #[unroll]
                 for j in 0..TILE_N {
-                    let mut line = Sequence::<usize>::new();
-                    line.push(min(start + j, end - 1usize) - args.first);
+                    let line = seq![min(start + j, end - 1usize) - args.first];
                     let weights = args.weight.load(&line, at);
                     #[unroll]
                     for i in 0..tile_m {

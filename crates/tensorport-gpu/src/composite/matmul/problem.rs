@@ -59,10 +59,7 @@ impl Problem {
         let Some((view, last)) = views.find(|(view, _)| !plan.fits(view)) else {
             return Ok(None);
         };
-        let reach = |&axis: &usize| {
-            let size = view.shape()[axis];
-            ((size - 1) * view.strides()[axis].unsigned_abs(), size)
-        };
+        let reach = |&axis: &usize| (view.reach(axis), view.shape()[axis]);
         match (0..view.rank())
             .filter(|&axis| view.shape()[axis] > 1)
             .max_by_key(reach)
@@ -170,10 +167,7 @@ arguments! {
 impl Gemm {
     /// Where the bias and the residual of one result lie.
     fn term_positions(&self, batch: &Sequence<usize>, row: usize, column: usize) -> (usize, usize) {
-        let mut within = Sequence::<usize>::new();
-        within.push(row);
-        within.push(column);
-        let at = joined(batch, within);
+        let at = joined(batch, seq![row, column]);
         (
             self.bias_strides.position(&at),
             self.residual_strides.position(&at),

@@ -59,8 +59,7 @@ arguments! {
 fn quantize_rows(args: &Quantize) {
     let tile_m = comptime![args.order.tile_m];
     if ABSOLUTE_POS < args.count {
-        let piece = args.rows.quotient(ABSOLUTE_POS);
-        let row = ABSOLUTE_POS - piece * args.rows.size;
+        let (piece, row) = args.rows.div_rem(ABSOLUTE_POS);
         let source = args.order.row(row / tile_m, row % tile_m);
         // The sums of a tile's spare rows are never stored.
         if source < args.shape.count {

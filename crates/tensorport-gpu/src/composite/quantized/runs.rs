@@ -192,13 +192,12 @@ impl Runs {
 
     pub fn put(&self, row: usize, at: usize, run: Run) {
         let at = self.index(row, at);
-        let (mut codes, mut floats) = (Sequence::<u32>::new(), Sequence::<u32>::new());
+        let mut codes = Sequence::<u32>::new();
         #[unroll]
         for word in 0..4usize {
             codes.push(run.codes.extract(word));
         }
-        floats.push(u32::reinterpret(run.scale));
-        floats.push(u32::reinterpret(run.offset));
+        let floats = seq![u32::reinterpret(run.scale), u32::reinterpret(run.offset)];
         self.codes.store_words(at * RUN, &codes);
         self.floats.store_words(at * 2usize, &floats);
     }

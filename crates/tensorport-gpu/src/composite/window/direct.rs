@@ -57,11 +57,10 @@ fn conv_direct(args: &DirectConv) {
                 }
             }
         }
-        let rank = at.len().comptime();
         let mut pixel = Sequence::<usize>::new();
         pixel.push(at[0usize]);
         #[unroll]
-        for axis in 2..rank {
+        for axis in 2..at.len().comptime() {
             pixel.push(at[axis]);
         }
         convolution.finish(at[1usize], convolution.pixel_strides.position(&pixel), sum);

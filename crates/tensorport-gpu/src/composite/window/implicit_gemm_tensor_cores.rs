@@ -190,8 +190,7 @@ impl ImplicitGemm {
         #[unroll]
         for bundle in 0..TILE_K / config.bundle {
             let number = step * (TILE_K / config.bundle) + bundle;
-            let cycle = self.taps.quotient(number);
-            let which = number - cycle * self.taps.size;
+            let (cycle, which) = self.taps.div_rem(number);
             let within = self.image.taps.coordinates(which);
             let first_vector = cycle * config.bundle;
             #[unroll]
@@ -311,8 +310,7 @@ fn multiply(sums: &mut Array<f32>, filters: u32, patches: u32, #[comptime] confi
 fn implicit_gemm(args: &ImplicitGemm) {
     let config = comptime![args.config];
     let tile = config.tile;
-    let split = args.tiles.quotient(CUBE_POS);
-    let number = CUBE_POS - split * args.tiles.size;
+    let (split, number) = args.tiles.div_rem(CUBE_POS);
     // Groups that run together share their patches.
     let tiles_m = args.output.filters.size.div_ceil(tile.filters());
     let first_filter = number % tiles_m * tile.filters();

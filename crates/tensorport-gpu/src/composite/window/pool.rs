@@ -4,7 +4,7 @@
 use super::image::{Image, ImageArgs, Tap, Unrolled};
 use crate::compile::DependentLaunch;
 use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, arguments, decline};
-use crate::shader::{Bits, Memory, Shape, Strides, binary, cast, choose, constant, opaque, word};
+use crate::shader::{Bits, Memory, Shape, Strides, binary, cast, choose, identities, word};
 use cubecl::prelude::*;
 use tensorport_core::DType;
 use tensorport_core::op::{BinaryOp, PoolOp, ReduceOp, Window};
@@ -71,16 +71,7 @@ fn pool_windows(args: &Pool) {
     let dtype = stored.compute_dtype();
     if ABSOLUTE_POS < args.shape.count {
         let at = args.shape.coordinates(ABSOLUTE_POS);
-        let mut identities = Sequence::<Bits>::new();
-        #[unroll]
-        for _channel in 0..channels {
-            let identity = constant(comptime![reduce_op(op).identity(dtype)]);
-            identities.push(Bits {
-                low: opaque(identity.low),
-                high: identity.high,
-            });
-        }
-        let mut results = identities;
+        let mut results = identities(comptime![reduce_op(op)], dtype, channels);
         let mut count = 0u32;
         for round in 0..image.rounds(comptime![args.unrolled.clone()]) {
             for within in image.taps_of(round, comptime![args.unrolled.clone()]) {

@@ -194,16 +194,15 @@ impl Accumulator {
             for pair in 0..config.padded_dim / 8 {
                 let column = UNIT_POS as usize % 4usize * 2usize + 8 * pair;
                 let at = comptime![in_row(row, 2 * pair, config.outputs())];
-                let mut words = Sequence::<u32>::new();
-                words.push(ptx::pack(
+                let word = ptx::pack(
                     self.output[at] * factor,
                     self.output[at + 1] * factor,
                     config.dtype,
-                ));
+                );
                 if query < attention.queries && column < attention.value_dim {
                     output
                         .memory
-                        .store_words(output.position(query, column), &words);
+                        .store_words(output.position(query, column), &seq![word]);
                 }
             }
         }

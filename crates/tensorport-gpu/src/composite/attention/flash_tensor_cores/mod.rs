@@ -197,9 +197,8 @@ fn flash_attention(args: &FlashAttention) {
     let attention = &args.attention;
     let config = comptime![args.config];
     let splits = args.destination.splits();
-    let tile = attention.query_tile(CUBE_POS / splits, config.queries());
-    let head = attention.head(tile.0);
-    let first_query = tile.1;
+    let (number, first_query) = attention.query_tile(CUBE_POS / splits, config.queries());
+    let head = attention.head(number);
     let end = attention.visible(&head, first_query + (config.queries() - 1));
     let first_tile = attention.first_tile(&head, first_query, config.tile_keys);
     let first_key = first_tile + CUBE_POS % splits * config.tile_keys;

@@ -76,12 +76,12 @@ pub(super) fn run(plan: &mut Plan<'_>, problem: &Problem, fused: &Fused) -> Plan
     let [batches, m, n, k] = problem.sizes();
     let weights = 1 + usize::from(fused.up.is_some());
     let (tile, fewest) = choose_tile(plan.target, problem, weights);
-    let factors = [&problem.lhs, &problem.rhs].into_iter();
-    let factors = factors.chain(&fused.norm).chain(&fused.up);
+    let operands = [&problem.lhs, &problem.rhs].into_iter();
+    let operands = operands.chain(&fused.norm).chain(&fused.up);
     let vec_size = if tile.along_n {
         1
     } else {
-        widest_vector(factors)
+        widest_vector(operands)
     };
     let rhs_vec_size = if tile.along_n { tile.columns } else { vec_size };
     let (tiles_m, tiles_n) = (m.div_ceil(tile.rows), n.div_ceil(tile.columns));
@@ -208,12 +208,12 @@ fn gemv_split_k(args: &Gemv) {
             }
             #[comptime]
             if let ComptimeOption::Some(norm) = &args.norm {
-                let factors = norm.weight.load_vector::<f32>(at);
+                let gains = norm.weight.load_vector::<f32>(at);
                 let mut sum = sums[squares];
                 #[unroll]
                 for i in 0..vec_size {
                     sum = fma(values[i], values[i], sum);
-                    values[i] *= factors[i];
+                    values[i] *= gains[i];
                 }
                 sums[squares] = select(at_k < gemm.k, sum, sums[squares]);
             }
