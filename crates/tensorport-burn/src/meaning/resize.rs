@@ -119,7 +119,7 @@ fn samples(from: usize, to: usize, how: &InterpolateOptions) -> Result<Taps> {
 }
 
 /// Cubic convolution with a = -0.75, highest power first: within one pixel, and within two.
-pub(super) const CUBIC: [[f64; 4]; 2] = [[1.25, -2.25, 0.0, 1.0], [-0.75, 3.75, -6.0, 3.0]];
+const CUBIC: [[f64; 4]; 2] = [[1.25, -2.25, 0.0, 1.0], [-0.75, 3.75, -6.0, 3.0]];
 
 fn cubic(away: f64) -> f64 {
     CUBIC[usize::from(away > 1.0)]
