@@ -9,8 +9,9 @@ pub(crate) type Numbers = SmallVec<[usize; 6]>;
 pub(crate) use sealed::Arg;
 
 mod sealed {
-    #[derive(Clone, Copy)]
+    #[derive(Clone, Copy, derive_more::From)]
     pub enum Arg<'a> {
+        #[from]
         Tensor(&'a crate::Tensor),
         Scalar(crate::Scalar),
     }
@@ -110,13 +111,6 @@ impl sealed::AsArg for &Tensor {
 impl<T: Into<Scalar> + Copy> TensorOrScalar for T {}
 impl TensorOrScalar for Tensor {}
 impl TensorOrScalar for &Tensor {}
-
-impl<'a> From<&'a Tensor> for Arg<'a> {
-    #[inline]
-    fn from(tensor: &'a Tensor) -> Self {
-        Self::Tensor(tensor)
-    }
-}
 
 impl Arg<'_> {
     /// `value` as a scalar of `dtype`.

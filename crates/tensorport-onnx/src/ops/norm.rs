@@ -138,7 +138,7 @@ fn layer_norm(node: &Node) -> Result<Vec<Tensor>> {
     ])
 }
 
-fn rms_norm(node: &Node) -> Result<Tensor> {
+pub(super) fn rms_norm(node: &Node) -> Result<Tensor> {
     over_last_axes(node, &node.tensor(0)?, |rows, scale, _| {
         rows.rms_norm(scale, epsilon(node)?)
     })

@@ -1,7 +1,7 @@
 //! Layer and RMS norms, with the sums before them.
 
 use crate::node::Node;
-use crate::ops::{common::plus, view::resolve_axis};
+use crate::ops::{common::plus, norm};
 use tensorport_runtime::{DType, Result, Tensor};
 
 /// The outputs that only training reads.
@@ -13,17 +13,7 @@ fn epsilon(node: &Node) -> Result<f64> {
 
 pub(super) fn rms_norm(node: &Node) -> Result<Tensor> {
     node.refuse_outputs(&[(1, "inv_std_var")])?;
-    let (x, scale) = (node.tensor(0)?, node.tensor(1)?);
-    let axis = resolve_axis(node.attribute_or("axis", -1)?, x.rank())?;
-    let (rows, epsilon) = (x.flatten(axis, -1)?, node.attribute_or("epsilon", 1e-5)?);
-    if axis + 1 == x.rank() && scale.dims()[..] == x.dims()[axis..] && scale.dtype() == x.dtype() {
-        return x.rms_norm(Some(&scale), epsilon);
-    }
-    let wide = rows.to_dtype(x.dtype().compute_dtype())?;
-    let normal = wide.rms_norm(None, epsilon)?.reshape_symbolic(&x.dims())?;
-    normal
-        .mul(scale.to_dtype(normal.dtype())?)?
-        .to_dtype(scale.dtype())
+    norm::rms_norm(node)
 }
 
 /// The outputs of a skip norm. The bias comes first, so that the layer before can take both terms.
