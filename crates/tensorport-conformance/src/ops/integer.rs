@@ -191,6 +191,22 @@ fn integer(cases: &mut Cases, dtype: DType) {
                 .gives(&[2, 2], [301i128 * 255 * 255]);
         }
     }
+    // Weights of 7 bits may take a faster path, for which 65 is just too large.
+    for (least, most) in [(-64, 64), (-65, 64), (-64, 65)] {
+        let mut small = inputs(I8, &[7], 67, 41);
+        small[0] = small[0].clone().values([-1i128, -1, -1, 127, 127, 127, 3]);
+        small[2] = small[2]
+            .clone()
+            .values([least, least, least, most, most, most, 5i128, 0]);
+        cases
+            .add(
+                dtypes,
+                &format!("compiled-from{least}-to{most}"),
+                call,
+                &small,
+            )
+            .compiled();
+    }
     cases.add(dtypes, "vector", call, &inputs(I8, &[], 9, 3));
     cases.add(dtypes, "empty", call, &inputs(I8, &[0], 9, 3));
     cases.add(dtypes, "empty-rows", call, &inputs(I8, &[2], 0, 3));

@@ -3,7 +3,7 @@
 //! Threads first share the conversion of many rows of x, and then the pairs of an m block and a
 //! panel, so k is never split among them.
 
-use super::microkernel::{Microkernel, TILE_ROWS, Tiling, microkernel};
+use super::microkernel::{DEPTH, TILE_ROWS};
 use super::rows::{Source, Totals};
 use super::weight::{Bound, Weight};
 use crate::memory::{Ptr, Scratch};
@@ -29,7 +29,6 @@ pub type Epilogue<'a> = dyn Fn(Range<usize>, Range<usize>, Matrix) -> Result<()>
 /// A plan for multiplying a request's first input with its second.
 pub struct IGemm {
     pub cpu: Cpu,
-    kernel: Box<dyn Microkernel>,
     weight: Weight,
     m: usize,
 }
@@ -42,7 +41,7 @@ struct Converted<'a> {
     totals: Ptr,
     /// A row whose product with a panel is the sum of each column.
     ones: Matrix,
-    weight: Bound,
+    weight: Bound<'a>,
     /// The weight's zero points.
     zeros: &'a [i32],
     epilogue: &'a Epilogue<'a>,
@@ -50,11 +49,9 @@ struct Converted<'a> {
 
 impl IGemm {
     pub fn new(cpu: Cpu, request: &Request) -> Self {
-        let kernel = microkernel(cpu.level);
         Self {
-            weight: Weight::new(cpu.level, kernel.tiling(), &request.inputs[WEIGHT]),
+            weight: Weight::new(cpu.level, &request.inputs[WEIGHT]),
             m: request.inputs[0].layout.shape()[0],
-            kernel,
             cpu,
         }
     }
@@ -66,8 +63,8 @@ impl IGemm {
     /// # Safety
     /// `buffer` holds the plain weight.
     pub unsafe fn pack(&self, buffer: &Buffer) -> Result<Buffer> {
-        // SAFETY: the caller promises the buffer, and the weight has this kernel's tiling.
-        unsafe { self.weight.pack(&self.cpu, &*self.kernel, buffer) }
+        // SAFETY: the caller promises the buffer.
+        unsafe { self.weight.pack(&self.cpu, buffer) }
     }
 
     pub fn packed_regions(&self) -> Result<Vec<Region>> {
@@ -84,19 +81,20 @@ impl IGemm {
         zeros: Matrix,
         epilogue: &Epilogue<'_>,
     ) -> Result<()> {
-        let (level, tiling) = (self.cpu.level, self.kernel.tiling());
-        let (Weight { n, k, .. }, steps) = (&self.weight, self.weight.steps());
-        let pitch = steps * tiling.depth;
-        let most = (CONVERTED_BYTES / (4 * steps)).max(M_BLOCK_ROWS);
+        // SAFETY: the launch has the weight in one of its two forms.
+        let weight = unsafe {
+            self.weight
+                .bind(launch.inputs()[WEIGHT], launch.packed(WEIGHT))?
+        };
+        let (level, tiling) = (self.cpu.level, weight.kernel.tiling());
+        let Weight { n, k, .. } = &self.weight;
+        let pitch = k.next_multiple_of(DEPTH);
+        let most = (CONVERTED_BYTES / tiling.x.bytes_for(pitch)).max(M_BLOCK_ROWS);
         let most = self.m.div_ceil(self.m.div_ceil(most));
         let values = Scratch::new(tiling.x, (most + 1) * pitch)?;
         let totals = Scratch::new(DType::U8, most * size_of::<Totals>())?;
         let (values, totals) = (values.ptr.pitched(pitch), totals.ptr);
         let (ones, number) = (values.at(most, 0), |it: u8| Scalar::from(it).cast(tiling.x));
-        let weight = match launch.packed(WEIGHT) {
-            Some(packed) => Bound::Packed(Ptr::start_of(packed)?),
-            None => Bound::Plain(Ptr::start_of(launch.inputs()[WEIGHT])?),
-        };
         // SAFETY: the scratch memory has room for `most` rows and the ones, each item converts rows
         // of its own, and all are converted before any is multiplied.
         unsafe {
@@ -127,11 +125,19 @@ impl IGemm {
 }
 
 impl Converted<'_> {
+    /// The words in a row.
+    fn steps(&self) -> usize {
+        self.values
+            .dtype()
+            .bytes_for(self.values.row_stride as usize)
+            / size_of::<u32>()
+    }
+
     /// # Safety
     /// The rows, their totals and the ones are written, and `weight` holds the weight.
     unsafe fn multiply(&self) -> Result<()> {
         let (m, weight) = (self.rows.len(), &self.gemm.weight);
-        let (panels, steps) = (weight.panels(), weight.steps());
+        let (panels, steps) = (weight.panels(), self.steps());
         let blocks = m.div_ceil((M_BLOCK_BYTES / (4 * steps)).clamp(4 * TILE_ROWS, M_BLOCK_ROWS));
         let m_block = m.div_ceil(blocks).next_multiple_of(TILE_ROWS);
         let task = |items: Range<usize>| {
@@ -151,12 +157,12 @@ impl Converted<'_> {
     /// # Safety
     /// As for [`multiply`](Self::multiply), and there are such converted rows and such panels.
     unsafe fn multiply_block(&self, rows: Range<usize>, panels: Range<usize>) -> Result<()> {
-        let IGemm { kernel, weight, .. } = self.gemm;
-        let (Tiling { width, .. }, steps, height) = (kernel.tiling(), weight.steps(), rows.len());
+        let (weight, kernel) = (&self.gemm.weight, self.weight.kernel);
+        let (width, height) = (weight.width, rows.len());
         let most = (EPILOGUE_SUMS / height / width).clamp(1, panels.len());
         let room = weight.room()?;
         let scratch = Scratch::new(DType::I32, (height + 1) * most * width)?;
-        let words = |it: Matrix| it.start.typed(DType::U32).pitched(steps);
+        let words = |it: Matrix| it.start.typed(DType::U32).pitched(self.steps());
         let (x, ones) = (words(self.values.at(rows.start, 0)), words(self.ones));
         // SAFETY: these rows' totals are written, and nothing writes them meanwhile.
         let totals = unsafe {
@@ -170,10 +176,10 @@ impl Converted<'_> {
             // SAFETY: `sums` has the width of these panels, and a last row for their columns' sums.
             unsafe {
                 for at in 0..part.len() {
-                    let panel = weight.panel(&**kernel, self.weight, first + at, &room);
-                    kernel.multiply(x, height, panel, steps, sums.at(0, at * width));
+                    let panel = self.weight.panel(first + at, &room);
+                    kernel.multiply(x, height, panel, sums.at(0, at * width));
                     if has_zeros {
-                        kernel.multiply(ones, 1, panel, steps, sums.at(height, at * width));
+                        kernel.multiply(ones, 1, panel, sums.at(height, at * width));
                     }
                 }
                 self.subtract_zero_points(sums, totals, &self.zeros[cols.clone()]);
@@ -188,7 +194,7 @@ impl Converted<'_> {
     /// `sums` has a row for each of `rows` and a column for each of `zeros`. Unless each row's zero
     /// point is 0, one more row holds the sums of the weight's columns.
     unsafe fn subtract_zero_points(&self, sums: Matrix, rows: &[Totals], zeros: &[i32]) {
-        let shift = self.gemm.weight.shift();
+        let shift = self.weight.kernel.tiling().shift(self.gemm.weight.dtype);
         let is_centred = zeros.iter().all(|zero| zero + shift == 0);
         with_level!(self.gemm.cpu.level, _simd => {
             for (at, row) in rows.iter().enumerate() {

@@ -1,7 +1,7 @@
 //! The loops over one panel that are compiled for each level.
 //!
 //! A lane holds one column of the result. Each step broadcasts one word of a row of x, and multiplies
-//! it with a word of every column. A word is four bytes, or two i16s where bytes would saturate.
+//! it with a word of every column. A word is four bytes, or two i16s where bytes could saturate.
 
 #![allow(
     clippy::needless_range_loop,
@@ -13,120 +13,156 @@ use crate::simd::dot::{Dot, Words};
 use crate::simd::{Level, for_dot};
 use bytemuck::Zeroable;
 use pulp::Simd;
-use tensorport_core::DType;
+use std::array::from_fn;
+use tensorport_core::DType::{self, I8, I16, U8};
 
 pub const TILE_ROWS: usize = 6;
+/// The values of k that lie together in each column of a packed panel.
+pub const DEPTH: usize = 4;
+/// Two products of a u8 with a weight up to this size fit in an i16.
+pub const SMALL: u8 = 64;
 /// How many vectors wide a panel is.
 const VECTORS: usize = 2;
 
 /// A lane for each column of a panel.
 type Line<D> = [Words<D>; VECTORS];
 
-/// What a level multiplies.
+/// What a microkernel multiplies.
 #[derive(Clone, Copy)]
 pub struct Tiling {
     /// The columns in a panel.
     pub width: usize,
-    /// The values of k in a word.
-    pub depth: usize,
     /// The dtypes of a word's values.
     pub x: DType,
     pub weight: DType,
 }
 
+impl Tiling {
+    /// What the values of a [converted](Microkernel::convert) panel exceed those of `dtype` by.
+    pub fn shift(self, dtype: DType) -> i32 {
+        match (dtype, self.weight) {
+            (U8, I8) => -128,
+            (I8, I16) => 128,
+            _ => 0,
+        }
+    }
+}
+
 pub trait Microkernel: Send + Sync {
     fn tiling(&self) -> Tiling;
 
-    /// Packs `k` rows of bytes as `[step, column, depth]`. The last row fills up the last step.
+    /// Packs `k` rows of bytes as `[k / DEPTH, column, DEPTH]`. The last row fills up its group.
     ///
     /// # Safety
-    /// `from` has `k` dense rows as wide as a panel, at least one, and `to` has room for the steps.
-    unsafe fn interleave(&self, to: *mut u8, from: Matrix, k: usize);
+    /// `from` has `k` dense rows as wide as a panel, at least one, and `to` has room for the panel.
+    unsafe fn pack(&self, to: *mut u8, from: Matrix, k: usize);
 
-    /// `sums = x × panel`, over so many steps.
+    /// Turns so many lines of a packed panel of `dtype` into what this kernel multiplies.
     ///
     /// # Safety
-    /// `x` has `rows` dense rows of a word for each step, and `panel` a line for each. `sums` has as
-    /// many dense rows of i32, as wide as a panel.
-    unsafe fn multiply(&self, x: Matrix, rows: usize, panel: *const u8, steps: usize, sums: Matrix);
+    /// `from` holds those lines, and `to` has room for their values in the tiling's dtype.
+    unsafe fn convert(&self, to: *mut u8, from: *const u8, dtype: DType, lines: usize);
+
+    /// `sums = x × panel`, where the rows of `x` are words, and adjoin.
+    ///
+    /// # Safety
+    /// `x` has so many `rows`, and `panel` a line for each word of one. `sums` has as many dense
+    /// rows of i32, as wide as a panel.
+    unsafe fn multiply(&self, x: Matrix, rows: usize, panel: *const u8, sums: Matrix);
 }
 
-pub fn microkernel(level: Level) -> Box<dyn Microkernel> {
-    for_dot!(level, dot => Box::new(Specialized(dot)))
+/// The kernel for any weights, and one for [`SMALL`] i8s if the level has a faster.
+pub fn microkernels(level: Level) -> (Box<dyn Microkernel>, Option<Box<dyn Microkernel>>) {
+    fn of<D: Dot>(dot: D) -> (Box<dyn Microkernel>, Option<Box<dyn Microkernel>>) {
+        let small: Option<Box<dyn Microkernel>> = match const { matches!(D::EXACT[0], I16) } {
+            true => Some(Box::new(Specialized::<D, true>(dot))),
+            false => None,
+        };
+        (Box::new(Specialized::<D, false>(dot)), small)
+    }
+    for_dot!(level, dot => of(dot))
 }
 
 #[derive(Clone, Copy)]
-struct Specialized<D>(D);
+struct Specialized<D, const IS_SMALL: bool>(D);
 
-impl<D: Dot> Microkernel for Specialized<D> {
+impl<D: Dot, const IS_SMALL: bool> Microkernel for Specialized<D, IS_SMALL> {
     fn tiling(&self) -> Tiling {
         Self::TILING
     }
 
-    unsafe fn interleave(&self, to: *mut u8, from: Matrix, k: usize) {
-        // SAFETY: each arm has the caller's arguments, and the size of this level's steps.
+    unsafe fn pack(&self, to: *mut u8, from: Matrix, k: usize) {
         self.0.compiled(
             #[inline(always)]
-            move || unsafe {
-                match Self::TILING.depth {
-                    2 => Self::interleave_by::<2>(to.cast(), from, k),
-                    _ => Self::interleave_by::<4>(to.cast(), from, k),
+            move || {
+                let width = Self::TILING.width;
+                for line in 0..k.div_ceil(DEPTH) {
+                    let row = |at: usize| from.typed_row::<u8>((line * DEPTH + at).min(k - 1));
+                    let to = to.cast::<[u8; DEPTH]>().wrapping_add(line * width);
+                    // SAFETY: each row is below `k` and as wide as a panel, and `to` has this line.
+                    unsafe {
+                        let rows = from_fn(|at| std::slice::from_raw_parts(row(at), width));
+                        interleave(std::slice::from_raw_parts_mut(to, width), rows);
+                    }
                 }
             },
         );
     }
 
-    unsafe fn multiply(
-        &self,
-        x: Matrix,
-        rows: usize,
-        panel: *const u8,
-        steps: usize,
-        sums: Matrix,
-    ) {
+    unsafe fn convert(&self, to: *mut u8, from: *const u8, dtype: DType, lines: usize) {
+        let (to, from) = (to.cast::<Line<D>>(), from.cast::<Line<D>>());
+        let Self(dot) = *self;
+        dot.compiled(
+            #[inline(always)]
+            move || {
+                let simd = dot.simd();
+                let flip = if Self::TILING.shift(dtype) == 0 {
+                    0
+                } else {
+                    0x8080_8080
+                };
+                for at in 0..lines {
+                    // SAFETY: `from` has this line, and `to` room for one of bytes or two of i16s.
+                    unsafe {
+                        let [left, right] = from.add(at).read_unaligned();
+                        let flip = simd.splat_u32s(flip);
+                        let (left, right) = (simd.xor_u32s(left, flip), simd.xor_u32s(right, flip));
+                        if Self::TILING.weight == I16 {
+                            let (left, right) = (spread(dot, left), spread(dot, right));
+                            to.add(2 * at).write_unaligned([left[0], right[0]]);
+                            to.add(2 * at + 1).write_unaligned([left[1], right[1]]);
+                        } else {
+                            to.add(at).write_unaligned([left, right]);
+                        }
+                    }
+                }
+            },
+        );
+    }
+
+    unsafe fn multiply(&self, x: Matrix, rows: usize, panel: *const u8, sums: Matrix) {
         let mut first = 0;
         while first < rows {
             let (x, sums) = (x.at(first, 0), sums.at(first, 0));
             // SAFETY: no tile is taller than the rows that are left.
             first += unsafe {
                 match rows - first {
-                    1 => self.tile::<1>(x, panel.cast(), steps, sums),
-                    2 | 3 => self.tile::<2>(x, panel.cast(), steps, sums),
-                    4 | 5 | 8 => self.tile::<4>(x, panel.cast(), steps, sums),
-                    _ => self.tile::<TILE_ROWS>(x, panel.cast(), steps, sums),
+                    1 => self.tile::<1>(x, panel.cast(), sums),
+                    2 | 3 => self.tile::<2>(x, panel.cast(), sums),
+                    4 | 5 | 8 => self.tile::<4>(x, panel.cast(), sums),
+                    _ => self.tile::<TILE_ROWS>(x, panel.cast(), sums),
                 }
             };
         }
     }
 }
 
-impl<D: Dot> Specialized<D> {
+impl<D: Dot, const IS_SMALL: bool> Specialized<D, IS_SMALL> {
     const TILING: Tiling = Tiling {
         width: VECTORS * D::LANES,
-        depth: 4 / D::EXACT[0].bytes_for(1),
-        x: D::EXACT[0],
-        weight: D::EXACT[1],
+        x: if IS_SMALL { U8 } else { D::EXACT[0] },
+        weight: if IS_SMALL { I8 } else { D::EXACT[1] },
     };
-
-    /// # Safety
-    /// As for [`Microkernel::interleave`].
-    #[inline(always)]
-    unsafe fn interleave_by<const DEPTH: usize>(to: *mut [u8; DEPTH], from: Matrix, k: usize) {
-        let width = Self::TILING.width;
-        for step in 0..k.div_ceil(DEPTH) {
-            // SAFETY: each row is below `k` and as wide as a panel, and `to` has room for this step.
-            let (rows, line) = unsafe {
-                let row = |at: usize| from.typed_row::<u8>((step * DEPTH + at).min(k - 1));
-                let rows: [_; DEPTH] =
-                    std::array::from_fn(|at| std::slice::from_raw_parts(row(at), width));
-                (
-                    rows,
-                    std::slice::from_raw_parts_mut(to.add(step * width), width),
-                )
-            };
-            interleave_line(line, rows);
-        }
-    }
 
     /// Multiplies one register tile, and gives its height.
     ///
@@ -137,7 +173,6 @@ impl<D: Dot> Specialized<D> {
         self,
         x: Matrix,
         panel: *const Line<D>,
-        steps: usize,
         out: Matrix,
     ) -> usize {
         let Self(dot) = self;
@@ -145,15 +180,19 @@ impl<D: Dot> Specialized<D> {
             #[inline(always)]
             move || {
                 let mut sums = [[Words::<D>::zeroed(); VECTORS]; ROWS];
-                for step in 0..steps {
+                for step in 0..x.row_stride as usize {
                     // SAFETY: the panel has a line for this step.
                     let line = unsafe { panel.add(step).read_unaligned() };
                     for row in 0..ROWS {
                         // SAFETY: this row has a word for this step.
                         let word = unsafe { x.typed_row::<u32>(row).add(step).read() };
-                        let (x, sums) = (dot.simd().splat_u32s(word), &mut sums[row]);
+                        let x = dot.simd().splat_u32s(word);
                         for vector in 0..VECTORS {
-                            sums[vector] = dot.exact_dot(sums[vector], x, line[vector]);
+                            let (sum, weights) = (&mut sums[row][vector], line[vector]);
+                            *sum = match IS_SMALL {
+                                true => dot.widen(*sum, dot.dot(Zeroable::zeroed(), x, weights)),
+                                false => dot.exact_dot(*sum, x, weights),
+                            };
                         }
                     }
                 }
@@ -168,9 +207,26 @@ impl<D: Dot> Specialized<D> {
     }
 }
 
+/// The first two bytes of each word as i16s, and then the last two.
+#[inline(always)]
+fn spread<D: Dot>(dot: D, words: Words<D>) -> [Words<D>; 2] {
+    let simd = dot.simd();
+    let (even, odd) = (simd.splat_u32s(0xff), simd.splat_u32s(0x00ff_0000));
+    let [one, two] = [simd.splat_u32s(8), simd.splat_u32s(16)];
+    let (a, b) = (words, simd.wrapping_dyn_shl_u32s(words, one));
+    let (c, d) = (
+        simd.wrapping_dyn_shr_u32s(words, two),
+        simd.wrapping_dyn_shr_u32s(words, one),
+    );
+    [
+        simd.or_u32s(simd.and_u32s(a, even), simd.and_u32s(b, odd)),
+        simd.or_u32s(simd.and_u32s(c, even), simd.and_u32s(d, odd)),
+    ]
+}
+
 /// As an argument, `line` is known to lie apart from the rows, which lets this become shuffles.
 #[inline(always)]
-fn interleave_line<const DEPTH: usize>(line: &mut [[u8; DEPTH]], rows: [&[u8]; DEPTH]) {
+fn interleave(line: &mut [[u8; DEPTH]], rows: [&[u8]; DEPTH]) {
     for col in 0..line.len() {
         for at in 0..DEPTH {
             line[col][at] = rows[at][col];
