@@ -12,7 +12,7 @@ use tensorport_core::{DType, Element, with_element};
 /// # Safety
 /// Both hold `len` elements and do not overlap, and `from` is written.
 pub unsafe fn cast(level: Level, to: Ptr, from: Ptr, len: usize) {
-    use DType::{BF16, Bool, F16, F32, F64, I32, I64, U8, U32};
+    use DType::{BF16, Bool, F16, F32, F64, I8, I32, I64, U8, U32};
     macro_rules! vectorised {
         ($From:ty, $To:ty) => {
             with_level!(level, _simd => cast_as::<$From, $To>(to, from, len))
@@ -32,6 +32,13 @@ pub unsafe fn cast(level: Level, to: Ptr, from: Ptr, len: usize) {
             (F16 | BF16, _) | (_, F16 | BF16) => through::<f32>(level, to, from, len),
             (Bool, F32) => vectorised!(bool, f32),
             (U8, F32) => vectorised!(u8, f32),
+            (I8, F32) => vectorised!(i8, f32),
+            (F32, U8) => {
+                with_level!(level, _simd => map(to.cast(), from.cast(), len, to_byte::<0>))
+            }
+            (F32, I8) => {
+                with_level!(level, _simd => map(to.cast(), from.cast(), len, to_byte::<-128>))
+            }
             (I32, F32) => vectorised!(i32, f32),
             (U32, F32) => vectorised!(u32, f32),
             (I64, U32) => vectorised!(i64, u32),
@@ -121,4 +128,16 @@ fn to_bf16(value: f32) -> u16 {
     } else {
         rounded
     } >> 16) as u16
+}
+
+/// The byte of the nearest integer toward zero among the 256 from `LEAST`. Unlike `as`, it vectorises.
+#[inline(always)]
+fn to_byte<const LEAST: i32>(value: f32) -> u8 {
+    let number = if value.is_nan() { 0.0 } else { value };
+    // SAFETY: it is no NaN, and is clamped to a range that i32 holds.
+    unsafe {
+        number
+            .clamp(LEAST as f32, (LEAST + 255) as f32)
+            .to_int_unchecked::<i32>() as u8
+    }
 }

@@ -18,7 +18,7 @@ use std::array::from_fn;
 use tensorport_core::{DType, Kernel, Launch, Request, Result};
 
 /// With more rows, expanding the weights into memory for the float GEMM is faster.
-const MOST_ROWS: usize = 64;
+const MOST_ROWS: usize = 32;
 /// The columns whose scales are staged together.
 const N_BLOCK: usize = 32;
 

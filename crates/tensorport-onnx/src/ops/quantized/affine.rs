@@ -6,6 +6,9 @@ use crate::ops::{index::gather, view::resolve_axis};
 use crate::value::invalid;
 use tensorport_runtime::{BlockFormat, DType, Dim, QuantizedTensor, Result, Tensor, guard};
 
+/// So many products of two bytes have a sum that f32 holds exactly.
+pub(super) const EXACT_TERMS: usize = (1 << f32::MANTISSA_DIGITS) / (255 * 255);
+
 /// Scales and zero points: one of each, one for each index of an axis, or one for each block of it.
 #[derive(Clone)]
 pub(super) struct Affine {
@@ -154,6 +157,11 @@ impl Quantized {
     pub fn zero(&self) -> Result<Tensor> {
         zero_or_default(self.affine.zero.clone(), &self.codes)
     }
+}
+
+/// `codes - zero`, as f32.
+pub(super) fn centred(codes: &Tensor, zero: &Tensor) -> Result<Tensor> {
+    codes.to_dtype(DType::F32)?.sub(zero.to_dtype(DType::F32)?)
 }
 
 pub(super) fn is_single(tensor: &Tensor) -> bool {

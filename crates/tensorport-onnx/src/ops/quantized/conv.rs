@@ -1,14 +1,11 @@
 //! Convolutions of integers: im2col, and then an integer GEMM whose rows are the filters.
 
-use super::affine::{Quantized, requantize, squeezed, zero_or_default};
+use super::affine::{EXACT_TERMS, Quantized, centred, requantize, squeezed, zero_or_default};
 use crate::node::Node;
 use crate::ops::common::{expect_rank, plus, wrong_shape};
 use crate::ops::conv::{conv, kernel};
 use crate::ops::{pad::padded, window::Windows};
 use tensorport_runtime::{DType, Result, SymInt, Tensor};
-
-/// So many products of two bytes have a sum that f32 holds exactly.
-const EXACT_TERMS: usize = (1 << f32::MANTISSA_DIGITS) / (255 * 255);
 
 /// One number, or one for each filter, shaped to broadcast along the axis that has `later` after it.
 fn per_filter(values: &Tensor, later: usize) -> Result<Tensor> {
@@ -39,8 +36,6 @@ fn sums(
     let matrix = weight.flatten(1, -1)?;
     // A GEMM for each small group would be far slower than the float kernels.
     if groups > 1 && matrix.size(1)? <= EXACT_TERMS {
-        let centred =
-            |it: &Tensor, zero: &Tensor| it.to_dtype(DType::F32)?.sub(zero.to_dtype(DType::F32)?);
         let weight = centred(weight, &per_filter(&zero, weight.rank() - 1)?)?;
         return conv(node, &centred(x, &x_zero)?, &weight, None)?
             .round()?

@@ -1,22 +1,45 @@
 //! Matrix products of integers.
 
-use super::affine::{Quantized, is_single, requantize, squeezed, zero_or_default};
+use super::affine::{
+    EXACT_TERMS, Quantized, centred, is_single, requantize, squeezed, zero_or_default,
+};
 use super::blocks::Blocks;
 use crate::node::Node;
 use crate::ops::common::plus;
 use crate::ops::linalg::{oriented, scaled};
-use tensorport_runtime::{DType, Result, Tensor};
+use crate::value::invalid;
+use tensorport_runtime::{DType, Result, Tensor, guard};
 
 /// `(a - a_zero) · (b - b_zero)` as i32. A vector of zero points has one for each row of `a`, or for
 /// each column of `b`.
 fn product([a, b]: [&Tensor; 2], [a_zero, b_zero]: [Option<Tensor>; 2]) -> Result<Tensor> {
+    if let Some(other) = [a, b]
+        .iter()
+        .find(|it| !matches!(it.dtype(), DType::U8 | DType::I8))
+    {
+        return Err(invalid(format!(
+            "it multiplies u8s or i8s, not {}",
+            other.dtype()
+        )));
+    }
     let (a_zero, b_zero) = (zero_or_default(a_zero, a)?, zero_or_default(b_zero, b)?);
     if b.rank() == 2 && a_zero.rank() <= 1 && b_zero.rank() <= 1 {
         return a.integer_linear(&a_zero, &b.t()?, &b_zero);
     }
-    let centred =
-        |it: &Tensor, zero: &Tensor| it.to_dtype(DType::I32)?.sub(zero.to_dtype(DType::I32)?);
-    centred(a, &per_row(a_zero)?)?.matmul(&centred(b, &b_zero)?)
+    // A batch is multiplied in floats, so few terms at a time that they are exact.
+    let (a, b) = (centred(a, &per_row(a_zero)?)?, centred(b, &b_zero)?);
+    let (k, inner, mut start, mut sums) = (a.dim(-1)?, b.rank().saturating_sub(2), 0, None);
+    while !guard::le(&k, (start + EXACT_TERMS) as i64)? {
+        let part =
+            a.narrow(-1, start, EXACT_TERMS)?
+                .matmul(&b.narrow(inner, start, EXACT_TERMS)?)?;
+        sums = Some(plus(part.to_dtype(DType::I32)?, sums)?);
+        start += EXACT_TERMS;
+    }
+    let rest = a
+        .slice(-1, start.., 1)?
+        .matmul(&b.slice(inner, start.., 1)?)?;
+    plus(rest.to_dtype(DType::I32)?, sums)
 }
 
 fn per_row(parameter: Tensor) -> Result<Tensor> {
