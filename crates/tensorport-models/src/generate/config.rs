@@ -2,7 +2,7 @@
 
 use super::GenerateOptions;
 use super::processors::Processors;
-use super::sampling::Sampling;
+use super::sampling::{Sampling, Step};
 use super::settings::Settings;
 use crate::files::Config;
 use crate::{ModelFiles, Result, Tokenizer};
@@ -74,11 +74,10 @@ impl Settings {
     fn read_gguf(gguf: &Gguf<'_>, keys: &Config) -> Result<Self> {
         keys.expect(&gguf_key("mirostat"), 0)?;
         keys.expect(&gguf_key("xtc_probability"), 0)?;
-        keys.expect(&gguf_key("sequence"), ())?;
         let names = ["temp", "top_k", "top_p", "min_p"].map(gguf_key);
         let sampling = read_common_sampling(keys, names.each_ref().map(String::as_str))?;
         let window = keys.get::<i64>(&gguf_key("penalty_last_n"))?;
-        Ok(Self {
+        let settings = Self {
             do_sample: sampling.temperature > 0.0
                 && names.iter().any(|it| keys.value(it).is_some()),
             sampling,
@@ -91,7 +90,47 @@ impl Settings {
                 ..Processors::default()
             },
             ..Self::default()
-        })
+        };
+        settings.in_sequence(keys)
+    }
+
+    /// A file may list llama.cpp's samplers in an order of its own. Those that it leaves out are off,
+    /// and any that GGUF has no setting for do nothing.
+    fn in_sequence(mut self, keys: &Config) -> Result<Self> {
+        let key = gguf_key("sequence");
+        let Some(sequence) = keys.get::<String>(&key)?.filter(|it| !it.is_empty()) else {
+            return Ok(self);
+        };
+        let sequence = sequence.to_lowercase().replace(['_', '-'], "");
+        let place = |names: &[&str]| sequence.split(';').position(|it| names.contains(&it));
+        let place_of = |step| match step {
+            Step::Temperature => place(&["temperature", "temp"]),
+            Step::TopK => place(&["topk"]),
+            Step::TopP => place(&["topp", "nucleus"]),
+            Step::MinP => place(&["minp"]),
+        };
+        let (sampling, penalty) = (&mut self.sampling, &mut self.processors.repetition_penalty);
+        let penalties = place(&["penalties"]);
+        penalty.take_if(|it| *it == 1.0 || penalties.is_none());
+        for step in sampling.order {
+            match (step, place_of(step)) {
+                (Step::Temperature, None) => sampling.temperature = 1.0,
+                (Step::TopK, None) => sampling.top_k = 0,
+                (Step::TopP, None) => sampling.top_p = 1.0,
+                (Step::MinP, None) => sampling.min_p = 0.0,
+                // Both scale logits, so their order does not matter.
+                (Step::Temperature, _) => {}
+                (_, place) if penalty.is_some() && place < penalties => {
+                    return Err(keys.unsupported(&key, "an order that starts with the penalties"));
+                }
+                _ => {}
+            }
+        }
+        sampling.order.sort_by_key(|&step| place_of(step));
+        match place(&["infill"]) {
+            Some(_) => Err(keys.unsupported(&key, "without `infill`")),
+            None => Ok(self),
+        }
     }
 }
 

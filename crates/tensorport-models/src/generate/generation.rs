@@ -84,9 +84,10 @@ impl<'a> Generation<'a> {
     ) -> Result<Self> {
         let (settings, max_len) = conversation.start(prompt, options)?;
         let (tokenizer, prompt) = (conversation.model.tokenizer(), conversation.tokens());
+        let chooser = conversation.model.chooser(settings.drawing());
         let is_empty = max_len == prompt.len();
         Ok(Self {
-            sampler: Sampler::with(&settings, options.seed),
+            sampler: Sampler::with(settings.processors, chooser, options.seed),
             text: TextStream::after(tokenizer, prompt),
             stop: StopStrings::new(settings.stop_strings, tokenizer),
             prompt_len: prompt.len(),

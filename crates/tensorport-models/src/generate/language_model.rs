@@ -1,13 +1,15 @@
 //! A decoder with its tokenizer, end tokens and chat template.
 
 use super::GenerateOptions;
+use super::chooser::Chooser;
 use super::config::GenerationConfig;
+use super::sampling::Sampling;
 use super::settings::Settings;
 use crate::{
     ChatOptions, ChatTemplate, Decoder, Error, Llama, LlamaConfig, LoadOptions, Message,
     ModelFiles, Precision, Result, Tokenizer, Weights,
 };
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use tensorport_runtime::{DType, Device};
 
 /// A model that continues texts and answers messages. Clones share everything.
@@ -35,6 +37,8 @@ struct Parts {
     tokenizer: Tokenizer,
     template: Option<ChatTemplate>,
     generation: GenerationConfig,
+    /// The latest generation's, whose plans serve the next if that draws in the same way.
+    chooser: Mutex<Chooser>,
 }
 
 impl LanguageModel {
@@ -86,6 +90,7 @@ impl LanguageModel {
             tokenizer,
             template,
             generation,
+            chooser: Chooser::new(None).into(),
         })))
     }
 
@@ -129,6 +134,14 @@ impl LanguageModel {
 
     pub(super) fn end_tokens(&self) -> &[u32] {
         &self.0.generation.end_tokens
+    }
+
+    pub(super) fn chooser(&self, sampling: Option<Sampling>) -> Chooser {
+        let mut latest = (self.0.chooser.lock()).unwrap_or_else(PoisonError::into_inner);
+        if latest.sampling != sampling {
+            *latest = Chooser::new(sampling);
+        }
+        latest.clone()
     }
 
     pub(super) fn settings(&self, options: &GenerateOptions) -> Result<Settings> {

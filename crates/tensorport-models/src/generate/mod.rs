@@ -1,6 +1,6 @@
 //! Generating text with a decoder.
 
-mod candidates;
+mod chooser;
 mod config;
 mod conversation;
 mod generation;

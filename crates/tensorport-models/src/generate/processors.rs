@@ -1,10 +1,11 @@
 //! Logits processors: penalties, biases and bans that follow from the tokens so far.
 
-use super::candidates::Candidate;
-use std::collections::{BTreeMap, BTreeSet};
+use crate::layers::exactly;
+use std::collections::BTreeMap;
+use tensorport_runtime::{DType, Device, Result, Tensor};
 
 /// They apply in transformers' order, which is that of the fields. The default changes nothing.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default)]
 pub(super) struct Processors {
     /// What is added to a sequence's last token, once the others have come.
     pub(super) sequence_bias: BTreeMap<Vec<u32>, f32>,
@@ -36,79 +37,49 @@ pub(super) struct Context<'a> {
 }
 
 impl Processors {
-    pub(super) fn change_nothing(&self) -> bool {
-        let repetition_penalty = self.repetition_penalty.filter(|&it| it == 1.0);
-        *self
-            == Self {
-                repetition_penalty,
-                repetition_window: self.repetition_window,
-                ..Self::default()
-            }
-    }
-
-    /// Whether a token may come out with a larger logit than it had.
-    pub(super) fn may_raise(&self) -> bool {
-        self.sequence_bias.values().any(|&bias| bias > 0.0)
-            || self.repetition_penalty.is_some_and(|it| it < 1.0)
-            || self.presence_penalty.min(self.frequency_penalty) < 0.0
-            || !(self.forced_first.is_empty() && self.forced_last.is_empty())
-    }
-
-    /// `logits` are those of any tokens, in the order of their ids.
-    pub(super) fn apply(&self, logits: &mut [Candidate], context: Context<'_>) {
+    /// What they do to the logits of a `vocabulary` of so many tokens.
+    pub(super) fn edits(&self, context: Context<'_>, vocabulary: usize) -> Edits {
         let Context {
             tokens,
             prompt_len,
             is_last,
             end_tokens,
         } = context;
-        let answer = &tokens[prompt_len..];
+        let (answer, mut edits) = (&tokens[prompt_len..], Edits::default());
         for (sequence, bias) in &self.sequence_bias {
-            update(logits, completion(sequence, tokens), |logit| logit + bias);
+            edits.update(completion(sequence, tokens), |it| it.bias += bias);
         }
-        if let Some(penalty) = self.repetition_penalty {
-            let shrink = |logit: f32| {
-                if logit < 0.0 {
-                    logit * penalty
-                } else {
-                    logit / penalty
-                }
-            };
+        if let Some(penalty) = self.repetition_penalty.filter(|&it| it != 1.0) {
             let window = self.repetition_window.unwrap_or(usize::MAX);
-            let recent = tokens.iter().rev().take(window);
-            update(logits, BTreeSet::from_iter(recent), shrink);
+            edits.update(tokens.iter().rev().take(window), |it| it.shrink = penalty);
         }
         if self.presence_penalty != 0.0 || self.frequency_penalty != 0.0 {
-            update(logits, BTreeSet::from_iter(answer), |logit| {
-                logit - self.presence_penalty
-            });
-            update(logits, answer, |logit| logit - self.frequency_penalty);
+            edits.update(answer, |it| it.penalty = self.presence_penalty);
+            edits.update(answer, |it| it.penalty += self.frequency_penalty);
         }
 
         if self.no_repeat_ngram_size > 0 {
             let ngrams = tokens.windows(self.no_repeat_ngram_size);
-            ban(logits, ngrams.filter_map(|ngram| completion(ngram, tokens)));
+            edits.ban(ngrams.filter_map(|ngram| completion(ngram, tokens)));
         }
-        ban(
-            logits,
-            self.bad_words
-                .iter()
-                .filter_map(|word| completion(word, tokens)),
-        );
+        let bad_words = self.bad_words.iter();
+        edits.ban(bad_words.filter_map(|word| completion(word, tokens)));
         if tokens.len() < self.min_length || answer.len() < self.min_new_tokens {
-            ban(logits, end_tokens);
+            edits.ban(end_tokens);
         }
         if tokens.len() == 1 {
-            force(logits, &self.forced_first);
+            edits.force(&self.forced_first, vocabulary);
         }
         if is_last {
-            force(logits, &self.forced_last);
+            edits.force(&self.forced_last, vocabulary);
         }
-        ban(logits, &self.suppressed);
+        edits.ban(&self.suppressed);
         // A forced first token does not count as the answer's beginning.
         if answer.len() == usize::from(prompt_len == 1 && !self.forced_first.is_empty()) {
-            ban(logits, &self.suppressed_first);
+            edits.ban(&self.suppressed_first);
         }
+        edits.0.retain(|&token, _| (token as usize) < vocabulary);
+        edits
     }
 }
 
@@ -120,27 +91,75 @@ fn completion<'a>(sequence: &'a [u32], tokens: &[u32]) -> Option<&'a u32> {
         .map(|(last, _)| last)
 }
 
-fn update<'a>(
-    logits: &mut [Candidate],
-    tokens: impl IntoIterator<Item = &'a u32>,
-    change: impl Fn(f32) -> f32,
-) {
-    for &token in tokens {
-        if let Ok(index) = logits.binary_search_by_key(&token, |it| it.token) {
-            logits[index].logit = change(logits[index].logit).min(f32::MAX);
+/// What happens to some tokens' logits. The host works it out from the tokens, and the device does it.
+#[derive(Default)]
+pub(super) struct Edits(BTreeMap<u32, Edit>);
+
+/// The steps of one logit, in their order.
+#[derive(Clone, Copy)]
+struct Edit {
+    scale: f32,
+    bias: f32,
+    /// It divides a positive logit, and multiplies a negative one.
+    shrink: f32,
+    penalty: f32,
+}
+
+impl Edit {
+    const NONE: Self = Self {
+        scale: 1.0,
+        bias: 0.0,
+        shrink: 1.0,
+        penalty: 0.0,
+    };
+}
+
+impl Edits {
+    fn update<'a>(
+        &mut self,
+        tokens: impl IntoIterator<Item = &'a u32>,
+        change: impl Fn(&mut Edit),
+    ) {
+        for &token in tokens {
+            change(self.0.entry(token).or_insert(Edit::NONE));
         }
     }
-}
 
-fn ban<'a>(logits: &mut [Candidate], tokens: impl IntoIterator<Item = &'a u32>) {
-    update(logits, tokens, |_| f32::NEG_INFINITY);
-}
+    fn ban<'a>(&mut self, tokens: impl IntoIterator<Item = &'a u32>) {
+        self.update(tokens, |it| it.penalty = f32::INFINITY);
+    }
 
-fn force(logits: &mut [Candidate], tokens: &[u32]) {
-    if !tokens.is_empty() {
-        logits
-            .iter_mut()
-            .for_each(|it| it.logit = f32::NEG_INFINITY);
-        update(logits, tokens, |_| 0.0);
+    /// Gives any `tokens` a logit of 0, and bans all others.
+    fn force(&mut self, tokens: &[u32], vocabulary: usize) {
+        if !tokens.is_empty() {
+            self.ban(&Vec::from_iter(0..vocabulary as u32));
+            self.update(tokens, |it| {
+                *it = Edit {
+                    scale: 0.0,
+                    ..Edit::NONE
+                }
+            });
+        }
+    }
+
+    /// A row for each token, unless there is none. Rows repeat, so that few sizes need a plan.
+    pub(super) fn table(&self, device: &Device) -> Result<Option<Tensor>> {
+        // An f32 holds any id exactly, since a vocabulary has at most 2²⁴ tokens.
+        let row = |(&id, it): (&u32, &Edit)| [id as f32, it.scale, it.bias, it.shrink, it.penalty];
+        let rows = self.0.len().next_power_of_two().max(256);
+        let table = Vec::from_iter(self.0.iter().cycle().take(rows).flat_map(row));
+        let upload = || Tensor::from_slice(&table, [rows, 5], device);
+        (!table.is_empty()).then(upload).transpose()
+    }
+
+    /// `logits` after the edits in a [`table`](Self::table).
+    pub(super) fn apply(table: &Tensor, logits: &Tensor) -> Result<Tensor> {
+        let [ids, scale, bias, shrink, penalty] = exactly(table.unbind(1)?)?;
+        let ids = ids.to_dtype(DType::I32)?;
+        let x = logits.index_select(0, &ids)?.maximum(f32::MIN)?;
+        let x = x.mul(scale)?.add(bias)?;
+        let x = x.lt(0)?.where_cond(x.mul(&shrink)?, x.div(&shrink)?)?;
+        let x = x.clamp(f32::MIN, f32::MAX)?.sub(penalty)?;
+        logits.clone().index_copy(0, &ids, &x.minimum(f32::MAX)?)
     }
 }

@@ -52,6 +52,11 @@ impl Settings {
         })
     }
 
+    /// How tokens are drawn, unless decoding is greedy.
+    pub(super) fn drawing(&self) -> Option<Sampling> {
+        self.do_sample.then_some(self.sampling)
+    }
+
     /// The most tokens that may follow a prompt of this length.
     pub(super) fn max_tokens(&self, prompt: usize) -> Result<usize> {
         match (self.max_new_tokens, self.max_length) {

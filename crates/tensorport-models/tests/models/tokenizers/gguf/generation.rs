@@ -135,6 +135,37 @@ fn sampling_keys_are_the_defaults() {
 }
 
 #[test]
+fn a_sequence_of_samplers_orders_them_and_switches_others_off() {
+    let usual = GenerateOptions::new;
+    let listing = |sequence: &str| {
+        (letters().set("general.sampling.temp", 1e6f32))
+            .set("general.sampling.top_k", 9i32)
+            .set("general.sampling.min_p", 0.999f32)
+            .set("general.sampling.penalty_repeat", 1.5f32)
+            .set("general.sampling.sequence", sequence)
+    };
+    let hot = || usual().temperature(1e6);
+    for (sequence, spelled_out) in [
+        // Before the temperature, min-p leaves one token, and after it all.
+        ("dry;min-p;xtc;temp", usual()),
+        ("Temperature;TopK;min_p", hot().top_k(9)),
+        ("top_k", usual().temperature(1.0).top_k(9)),
+        ("penalties;min_p", usual().repetition_penalty(1.5)),
+    ] {
+        let expected = answer(&letters(), spelled_out).unwrap();
+        assert_eq!(
+            answer(&listing(sequence), usual()),
+            Ok(expected),
+            "{sequence}"
+        );
+    }
+    for sequence in ["top_k;penalties", "infill"] {
+        let error = answer(&listing(sequence), usual()).unwrap_err();
+        assert!(matches!(error, Error::Config { key, .. } if key == "general.sampling.sequence"));
+    }
+}
+
+#[test]
 fn a_template_that_is_only_a_name_keeps_the_dialogue_or_is_refused() {
     let file = Vocabulary::sentencepiece(&["▁", "a"]).with(["[INST]", "[/INST]"], CONTROL);
     let named = |name: &str| file.clone().set("tokenizer.chat_template", name);
