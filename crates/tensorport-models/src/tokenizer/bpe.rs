@@ -4,7 +4,7 @@
 
 use super::token_list::TokenList;
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::BinaryHeap;
 use std::iter;
 use std::ops::Range;
 use tokenizers::{Result, Token};
@@ -20,8 +20,8 @@ pub(super) struct Bpe {
 enum Rule {
     /// GPT-2's: those in a list, in its order. A character that is no token is dropped.
     Merges {
-        /// By the token that a merge gives, and the length of its left part.
-        ranks: HashMap<(u32, u32), u32>,
+        /// Each is two tokens with a space between them, and its id is its rank.
+        merges: TokenList,
         /// Whether a word that is a token is taken whole.
         ignore_merges: bool,
     },
@@ -37,23 +37,18 @@ impl Bpe {
         merges: impl ExactSizeIterator<Item = impl AsRef<str>>,
         ignore_merges: bool,
     ) -> Result<Self> {
-        let (mut ranks, mut joined) = (HashMap::with_capacity(merges.len()), String::new());
-        for (rank, merge) in (0..).zip(merges) {
-            let merge = merge.as_ref();
-            let (left, right) = merge
-                .split_once(' ')
-                .ok_or_else(|| format!("has {merge:?}, which is not two tokens"))?;
-            joined.clear();
-            joined.extend([left, right]);
-            if let Some(id) = tokens.id(&joined) {
-                ranks.entry((id, left.len() as u32)).or_insert(rank);
-            }
+        let merges = TokenList::new(merges);
+        if let Some(merge) = merges
+            .iter()
+            .find(|it| !it.bytes().any(|byte| byte == b' '))
+        {
+            return Err(format!("has {merge:?}, which is not two tokens").into());
         }
         Ok(Self {
             tokens,
             unknown: None,
             rule: Rule::Merges {
-                ranks,
+                merges,
                 ignore_merges,
             },
         })
@@ -128,7 +123,9 @@ impl Bpe {
     fn rank(&self, joined: &str, left: usize) -> Option<u32> {
         let id = self.tokens.id(joined)?;
         match &self.rule {
-            Rule::Merges { ranks, .. } => ranks.get(&(id, left as u32)).copied(),
+            Rule::Merges { merges, .. } => {
+                merges.id(&[&joined[..left], " ", &joined[left..]].concat())
+            }
             // A float's bits grow with its magnitude, and a negative one has the top bit.
             Rule::Scores(scores) => Some(match scores.get(id as usize).unwrap_or(&0.0) {
                 score if *score < 0.0 => score.to_bits(),

@@ -32,7 +32,8 @@ use Class::*;
 #[rustfmt::skip]
 const CLASSES: [(Class, &[&str], &[&str]); 12] = [
     (Backend, &["TokenizersBackend", "PreTrained", "PythonBackend", "Bloom"],
-        &["granite", "ministral", "mistral", "mixtral", "modernbert", "olmo2", "phi3", "stablelm"]),
+        &["granite", "ministral", "ministral3", "mistral", "mistral3", "mixtral", "modernbert", "olmo2",
+            "phi3", "stablelm"]),
     (Bert, &["Bert", "DistilBert", "Electra", "MobileBert", "SqueezeBert"],
         &["bert", "distilbert", "electra", "ernie", "megatron-bert", "mobilebert", "nomic_bert"]),
     (CodeLlama, &["CodeLlama"], &[]),

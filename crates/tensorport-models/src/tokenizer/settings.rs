@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 /// The version of transformers whose choices are followed.
 const TRANSFORMERS: [u32; 3] = [5, 27, 0];
-const MISTRAL_TYPES: [&str; 2] = ["ministral", "mistral"];
+const MISTRAL_TYPES: [&str; 3] = ["ministral", "mistral", "mistral3"];
 pub(super) const MISTRAL_WORDS: &str = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
 /// A file of settings, which is empty if the model lacks it.

@@ -14,15 +14,19 @@ pub(super) struct TokenList {
 impl TokenList {
     /// A token's id is its place. Of tokens with one spelling, the first is found.
     pub(super) fn new(tokens: impl ExactSizeIterator<Item = impl AsRef<str>>) -> Self {
-        let (mut text, mut bounds) = (String::new(), vec![0]);
-        let (mut ids, hasher) = (HashTable::with_capacity(tokens.len()), RandomState::new());
-        for (id, token) in (0..).zip(tokens) {
-            let token = token.as_ref();
-            text += token;
+        let (mut text, mut bounds) = (String::new(), Vec::with_capacity(tokens.len() + 1));
+        bounds.push(0);
+        for token in tokens {
+            text += token.as_ref();
             bounds.push(text.len());
-            let spelling = |&id: &u32| &text[bounds[id as usize]..bounds[id as usize + 1]];
-            let rehash = |id: &u32| hasher.hash_one(spelling(id));
-            ids.entry(hasher.hash_one(token), |id| spelling(id) == token, rehash)
+        }
+        let spelling = |&id: &u32| &text[bounds[id as usize]..bounds[id as usize + 1]];
+        let (mut ids, hasher) = (HashTable::with_capacity(bounds.len()), RandomState::new());
+        let hash = |id: &u32| hasher.hash_one(spelling(id));
+        // With the hashes at hand, the processor overlaps the table's cache misses.
+        let hashes = Vec::from_iter((0..bounds.len() as u32 - 1).map(|id| hash(&id)));
+        for (id, known) in (0..).zip(hashes) {
+            ids.entry(known, |other| spelling(other) == spelling(&id), hash)
                 .or_insert(id);
         }
         Self {

@@ -9,6 +9,13 @@ const GPT2_WORDS: &str =
     r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
 const LLAMA3_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 const GPT4O_WORDS: &str = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const SEED_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1}| ?[^\s\p{L}\p{N}\r\n]+|\s*[\r\n]+|\s+(?!\S)|\s+";
+const BLOOM_WORDS: &str = r" ?[^(\s|.,!?…。，、।۔،)]+";
+/// The letters that had a case in Unicode 11, but for some rare ones.
+const DEEPSEEK_WORDS: &str = r"\s?[\p{Lu}\p{Ll}\p{Lt}ʕ&&\p{Age=11.0}--[\u0560-\u0588\u10c7-\u10ff\u1c80-\u1c88\u2d00-\u2d2d\ua790-\uab68\x{16e40}-\x{1d7cb}]]+";
+/// As in llama.cpp, the ideographic space is none of them.
+const DEEPSEEK_MARKS: &str = r"\s?[!-/:-~！-／：-～‘-‟、。]+";
+const DEEPSEEK_CJK: &str = "[一-龥ࠀ-一가-\u{d7ff}]+";
 const DIGIT: &str = r"\p{N}";
 
 pub(super) struct PreTokenizer {
@@ -21,15 +28,19 @@ pub(super) struct PreTokenizer {
 }
 
 #[rustfmt::skip]
-const TABLE: [PreTokenizer; 9] = [
-    row(&["gpt-2", "phi-2", "mpt", "olmo"], &[GPT2_WORDS], false),
-    row(&["smollm", "starcoder", "refact", "command-r", "minerva-7b"], &[DIGIT, GPT2_WORDS], false),
-    row(&["llama-bpe", "llama3", "llama-v3", "falcon3"], &[LLAMA3_WORDS], true),
+const TABLE: [PreTokenizer; 13] = [
+    row(&["gpt-2", "phi-2", "mpt", "olmo", "a.x-4.0", "mellum", "trillion", "granite-docling"], &[GPT2_WORDS], false),
+    row(&["smollm", "starcoder", "refact", "command-r", "minerva-7b", "exaone"], &[DIGIT, GPT2_WORDS], false),
+    row(&["llama-bpe", "llama3", "llama-v3", "falcon3", "midm-2.0"], &[LLAMA3_WORDS], true),
     row(&["dbrx", "smaug-bpe"], &[LLAMA3_WORDS], false),
-    row(&["qwen2", "deepseek-r1-qwen", "megrez"], &[QWEN2_WORDS], false),
+    row(&["qwen2", "deepseek-r1-qwen", "megrez", "kormo", "stablelm2"], &[QWEN2_WORDS], false),
     row(&["tekken", "pixtral"], &[MISTRAL_WORDS], true),
-    row(&["gpt-4o"], &[GPT4O_WORDS], false),
-    row(&["deepseek-coder"], &[r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "[一-龥ࠀ-一가-\u{d7ff}]+", DIGIT], false),
+    row(&["gpt-4o", "llama4", "kanana2"], &[GPT4O_WORDS], false),
+    row(&["seed-coder"], &[SEED_WORDS], false),
+    row(&["poro-chat", "bloom", "gpt3-finnish"], &[BLOOM_WORDS], false),
+    row(&["viking"], &[BLOOM_WORDS, DIGIT], false),
+    row(&["deepseek-llm"], &[r"[\r\n]", DEEPSEEK_WORDS, DEEPSEEK_MARKS, r"\s+$", DEEPSEEK_CJK, r"\p{N}+"], false),
+    row(&["deepseek-coder"], &[r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", DEEPSEEK_CJK, DIGIT], false),
     row(&["default"], &[r"[\p{P}$+<=>^~|]+", GPT2_WORDS, r"\p{N}+", "[0-9]{3}"], false),
 ];
 

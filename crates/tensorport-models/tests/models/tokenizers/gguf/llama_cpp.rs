@@ -6,9 +6,10 @@ use std::{env, fs};
 use tensorport_models::{ModelFiles, Tokenizer};
 
 /// Those whose model and pre-tokenizer are supported.
-const NAMES: [&str; 10] = [
+const NAMES: [&str; 11] = [
     "command-r",
     "deepseek-coder",
+    "deepseek-llm",
     "gpt-2",
     "llama-bpe",
     "llama-spm",
