@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use tensorport_gguf::PartName;
 
-/// Files that accompany a model: projectors for images, importance matrices and draft heads.
-const SIDECARS: [&str; 6] = ["mmproj", "imatrix", "mtp-", "dflash-", "eagle3-", "dspark-"];
+/// Files that accompany a model: projectors for images, and draft heads.
+const SIDECARS: [&str; 5] = ["mmproj", "mtp-", "dflash-", "eagle3-", "dspark-"];
 
 /// The GGUF models among some files, each as its only file or its first part.
 pub(super) struct Catalog(BTreeSet<String>);
@@ -17,8 +17,11 @@ pub(super) fn is_gguf(name: &str) -> bool {
 impl Catalog {
     pub(super) fn new(names: &[impl AsRef<str>]) -> Self {
         let is_model = |name: &&str| {
-            let file = name.rsplit('/').next().unwrap_or(name).to_lowercase();
-            is_gguf(name) && !file.starts_with('.') && !SIDECARS.iter().any(|it| file.contains(it))
+            let file = name.rsplit('/').next().unwrap_or(name);
+            // A model that was quantised with an importance matrix may have `Imatrix` in its name.
+            let is_sidecar = file.contains("imatrix")
+                || SIDECARS.iter().any(|it| file.to_lowercase().contains(it));
+            is_gguf(name) && !file.starts_with('.') && !is_sidecar
         };
         let first = |name: &str| PartName::parse(name).map_or(name.into(), |it| it.sibling(1));
         let models = names.iter().map(AsRef::as_ref).filter(is_model);

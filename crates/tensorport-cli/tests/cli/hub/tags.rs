@@ -93,6 +93,34 @@ fn a_tag_downloads_its_model_alone_and_then_needs_no_request() {
 }
 
 #[test]
+fn tags_pick_among_the_names_that_publishers_use() {
+    let names = [
+        "UD-Q8_K_XL/m-UD-Q8_K_XL-00001-of-00001.gguf",
+        "owner_m-Q8_0/owner_m-Q8_0-00001-of-00001.gguf",
+        "owner_m-Q6_K.gguf",
+        "owner_m-Q6_K_L.gguf",
+        "m.i1-Q4_K_S.gguf",
+        "m-Imatrix-Q5_0.gguf",
+        "owner_m-bf16.gguf",
+        "mmproj-owner_m-bf16.gguf",
+        "owner_m-imatrix.gguf",
+    ];
+    let hub = hub(FULL, &names);
+    let tags = [
+        ":UD-Q8_K_XL",
+        "",
+        ":Q6_K",
+        ":Q6_K_L",
+        ":Q4_K_S",
+        ":Q5_0",
+        ":BF16",
+    ];
+    for (tag, name) in tags.into_iter().zip(names) {
+        assert_eq!(picked(&mut inspect(&hub, tag)), name);
+    }
+}
+
+#[test]
 fn a_tag_that_picks_nothing_lists_those_that_do() {
     let hub = hub(FULL, &MANY);
     let tags = "only BF16, IQ4_XS, Q4_0, Q4_0_4_4, Q4_K_XL, Q6_K, Q8_0, UD-Q4_K_M, q4_k_m";
