@@ -70,5 +70,5 @@ class LlamaCpp:
             raise RuntimeError(done.stderr[-2000:])
         return float(found[1]), float(found[2])
 
-    def quantize(self, model: Path, output: Path, kind: str) -> None:
-        run([self.folder / "llama-quantize", "--allow-requantize", model, output, kind])
+    def quantize(self, model: Path, output: Path, kind: str, *options: str) -> None:
+        run([self.folder / "llama-quantize", "--allow-requantize", *options, model, output, kind])

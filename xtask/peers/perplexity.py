@@ -2,6 +2,11 @@
 
 For each kind of file, both programs quantise the model, and both score the text on llama.cpp's
 file. llama.cpp also scores tensorport's file, whose tensors must have the same types as its own.
+
+For a Q6_K output layer, llama.cpp's CPU kernels give 256 activations one scale, and a model with a
+few huge activations, such as GPT-2, loses much by that. So where the programs are apart, they are
+compared again, in a row of its own, on that file with its output layer as Q8_0. That change must
+not move tensorport's figure either.
 """
 
 import argparse
@@ -25,27 +30,37 @@ def tensor_types(tensorport: Path, model: Path) -> dict[str, str]:
     return {tensor["name"]: tensor["type"] for tensor in contents["tensors"]}
 
 
+def our_perplexity(args: argparse.Namespace, model: Path) -> float:
+    options = f"--json --device {args.device} --context {CONTEXT} --chunks {args.chunks}".split()
+    output = output_of([args.tensorport, "perplexity", *options, "--model", model, args.text])
+    return float(json.loads(output)["perplexity"])
+
+
 def compare(args: argparse.Namespace, peer: LlamaCpp, kind: str, folder: Path) -> bool:
     """Prints a row of the table, and says whether it is within the limits."""
-    ours, theirs = folder / "ours.gguf", folder / "theirs.gguf"
+    ours, theirs, finer = (folder / f"{name}.gguf" for name in ("ours", "theirs", "finer"))
     peer.quantize(args.converted, theirs, kind)
     run([args.tensorport, "quantize", "--type", kind, args.model, ours])
     reference, _ = peer.perplexity(theirs, args.text, CONTEXT, args.chunks)
     of_our_file, _ = peer.perplexity(ours, args.text, CONTEXT, args.chunks)
-    options = f"--json --device {args.device} --context {CONTEXT} --chunks {args.chunks}".split()
-    output = output_of([args.tensorport, "perplexity", *options, "--model", theirs, args.text])
-    programs = json.loads(output)["perplexity"] / reference - 1
-    files = of_our_file / reference - 1
+    found = our_perplexity(args, theirs)
+    programs, files = found / reference - 1, of_our_file / reference - 1
     has_same_types = tensor_types(args.tensorport, ours) == tensor_types(args.tensorport, theirs)
     types = "the same" if has_same_types else "**other**"
     print(f"| {kind} | {reference:.3f} | {programs:+.2%} | {files:+.2%} | {types} |", flush=True)
+    gaps = [programs]
     if abs(programs) > PROGRAMS_APART:
-        # With floats for weights, llama.cpp rounds no activation, which shows who is further off.
-        floats = folder / "floats.gguf"
-        peer.quantize(theirs, floats, "F32")
-        exact, _ = peer.perplexity(floats, args.text, CONTEXT, args.chunks)
-        print(f"{kind}: llama.cpp gives {exact:.3f} with those weights as F32", file=sys.stderr)
-    return abs(programs) <= PROGRAMS_APART and abs(files) <= FILES_APART and has_same_types
+        # Each tensor that has its type already is copied.
+        tables = ["--token-embedding-type", "q8_0", "--output-tensor-type", "q8_0"]
+        peer.quantize(theirs, finer, kind, *tables)
+        reference, _ = peer.perplexity(finer, args.text, CONTEXT, args.chunks)
+        on_finer = our_perplexity(args, finer)
+        gaps = [on_finer / reference - 1, found / on_finer - 1]
+        change = f"tensorport is {gaps[1]:+.2%} with the file's own"
+        print(
+            f"| {kind}, Q8_0 output | {reference:.3f} | {gaps[0]:+.2%} | | {change} |", flush=True
+        )
+    return max(map(abs, gaps)) <= PROGRAMS_APART and abs(files) <= FILES_APART and has_same_types
 
 
 def main() -> None:
