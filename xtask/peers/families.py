@@ -34,7 +34,7 @@ STEPS = [",".join(map(str, TOKENS[:PROMPT])), *map(str, TOKENS[PROMPT:])]
 #: The lengths, and the number of logits at each, that the fixture keeps.
 KEPT_LENGTHS, KEPT_LOGITS = [20, 32, 33, 44], 12
 #: Logits are about 1. llama.cpp looks GELU up in f16, and rounds activations for quantised weights.
-TOLERANCES = {"folder": 1e-4, "F32": 3e-3, "Q8_0": 0.1, "Q4_0": 0.1, "our Q8_0": 0.15}
+TOLERANCES = {"folder": 1e-4, "bf16": 0.1, "F32": 3e-3, "Q8_0": 0.1, "Q4_0": 0.1, "our Q8_0": 0.15}
 
 Logits = Any
 
@@ -52,6 +52,22 @@ def seeded(name: str, shape: list[int], gain: float = 1.0) -> Any:
     return uniform * np.float32(0.3) + np.float32(gain * name.endswith("weight"))
 
 
+def decide_routes(name: str, weights: Any, experts: int) -> Any:
+    """Rules out a tie between experts, as `decide_routes` in the tests explains."""
+
+    def is_any(*parts: str) -> bool:
+        return experts > 0 and any(part in name for part in parts)
+
+    if is_any("embed_tokens", "token_embd"):
+        is_chosen = np.indices((len(weights), experts)).sum(0) % experts < 2
+        weights[:, :experts] = (abs(weights[:, :experts]) + 0.05) * np.where(is_chosen, 1, -1)
+    elif is_any(".gate.", "gate_inp"):
+        weights[...] = (4 * weights + 2) * np.eye(*weights.shape)
+    elif is_any("o_proj", "attn_output", "down", ".w2."):
+        weights[..., :experts, :] = 0
+    return weights
+
+
 def logits_of(*command: str | Path) -> Logits:
     return np.array([json.loads(line) for line in output_of([*command, *STEPS]).splitlines()])
 
@@ -66,17 +82,29 @@ def save_tokenizer(folder: Path) -> None:
     (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "TokenizersBackend"}')
 
 
+def model_class(config: Any) -> Any:
+    has_vision = hasattr(config, "vision_config")
+    return (
+        transformers.AutoModelForImageTextToText
+        if has_vision
+        else transformers.AutoModelForCausalLM
+    )
+
+
 def save_checkpoint(case: Case, folder: Path) -> Json:
     """Gives the weights' shapes, under the names that transformers saves."""
     (folder / "config.json").write_text(json.dumps(case.config))
     config = transformers.AutoConfig.from_pretrained(folder)
-    model = transformers.AutoModelForCausalLM.from_config(config)
+    model = model_class(config).from_config(config)
     model.save_pretrained(folder / "saved", save_original_format=not case.stacked)
     saved = safetensors.torch.load_file(folder / "saved/model.safetensors")
     shapes = {name: list(tensor.shape) for name, tensor in saved.items()}
     # Gemma's norms add 1 to what is stored.
     gain = 0.0 if case.config["model_type"].startswith("gemma") else 1.0
-    weights = {name: torch.from_numpy(seeded(name, shape, gain)) for name, shape in shapes.items()}
+    weights = {
+        name: torch.from_numpy(decide_routes(name, seeded(name, shape, gain), case.experts))
+        for name, shape in shapes.items()
+    }
     safetensors.torch.save_file(weights, folder / "model.safetensors")
     save_tokenizer(folder)
     return shapes
@@ -84,8 +112,9 @@ def save_checkpoint(case: Case, folder: Path) -> Json:
 
 def transformers_logits(folder: Path) -> Logits:
     """Each length runs from the start, as generation does when LongRoPE's factors change."""
+    kind = model_class(transformers.AutoConfig.from_pretrained(folder))
     # Only this attention caps its scores.
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    model = kind.from_pretrained(folder, attn_implementation="eager")
     texts = [torch.tensor([TOKENS[:length]]) for length in range(PROMPT, len(TOKENS) + 1)]
     return np.array([model(text, use_cache=False).logits[0, -1].numpy() for text in texts])
 
@@ -111,9 +140,10 @@ class LlamaCpp:
         kind = conversion.get_model_class(case.config["architectures"][0])
         converter = kind(folder, gguf.LlamaFileType.ALL_F32, folder / "F32.gguf", eager=True)
         # The converter knows only published tokenizers.
-        converter.set_vocab = lambda: (
-            converter.gguf_writer.add_tokenizer_model("none"),
-            converter.gguf_writer.add_vocab_size(VOCABULARY),
+        text = getattr(converter, "impl", converter)
+        text.set_vocab = lambda: (
+            text.gguf_writer.add_tokenizer_model("none"),
+            text.gguf_writer.add_vocab_size(VOCABULARY),
         )
         with contextlib.redirect_stderr(io.StringIO()):
             converter.write()
@@ -124,7 +154,7 @@ class LlamaCpp:
         run([self.programs / "llama-quantize", "--pure", file, quantized, kind, "1"])
         return quantized
 
-    def fixture(self, file: Path) -> Json:
+    def fixture(self, case: Case, file: Path) -> Json:
         """Seeds the file's weights by their own names, so that a test needs no converter."""
         import gguf
 
@@ -134,7 +164,8 @@ class LlamaCpp:
             if tensor.name.startswith("rope_"):
                 tensors[tensor.name] = {"values": tensor.data.tolist()}
             else:
-                tensor.data[...] = seeded(tensor.name, list(tensor.data.shape))
+                weights = seeded(tensor.name, list(tensor.data.shape))
+                tensor.data[...] = decide_routes(tensor.name, weights, case.experts)
                 tensors[tensor.name] = list(tensor.data.shape)
         reader.data.flush()
         architecture = reader.fields["general.architecture"].contents()
@@ -156,8 +187,9 @@ def kept(logits: Logits) -> list[list[float]]:
 def differences(
     case: Case, folder: Path, exact: Logits, peer: LlamaCpp, args: argparse.Namespace
 ) -> Iterator[tuple[str, float]]:
-    ours = [args.program, args.device]
+    ours = [args.program, args.device, "f32"]
     yield "folder", abs(logits_of(*ours, folder) - exact).max()
+    yield "bf16", typical(abs(logits_of(args.program, args.device, "bf16", folder) - exact))
     shared = slice(max(0, case.agrees_beyond + 1 - PROMPT), None)
     if case.converts:
         whole = peer.convert(case, folder)
@@ -171,7 +203,7 @@ def differences(
 
 
 def typical(error: Logits) -> float:
-    """The median step's largest error. Rounding can send one token to another expert."""
+    """The median step's largest error."""
     return float(np.median(error.max(axis=1)))
 
 
@@ -209,7 +241,7 @@ def main() -> None:
             cases[name] = {"config": case.config, "shapes": shapes, "logits": kept(exact)}
             cases[name] |= {"exports": case.exports is not None, "beyond": case.agrees_beyond}
             if args.fixture and case.converts:
-                cases[name]["gguf"] = peer.fixture(folder / "F32.gguf")
+                cases[name]["gguf"] = peer.fixture(case, folder / "F32.gguf")
     if args.fixture:
         versions = f"torch {torch.__version__}, transformers {transformers.__version__}"
         fixture = {"made_with": versions, "tokens": TOKENS, "lengths": KEPT_LENGTHS, "cases": cases}

@@ -36,6 +36,10 @@ class Case:
     #: Whether the checkpoint has one tensor for all of a layer's experts.
     stacked: bool = False
 
+    @property
+    def experts(self) -> int:
+        return int(self.config.get("num_experts") or self.config.get("num_local_experts") or 0)
+
 
 def config(model_type: str, architecture: str, **settings: Any) -> Json:
     return {"model_type": model_type, "architectures": [architecture]} | SIZES | settings
@@ -94,6 +98,20 @@ GEMMA3_WITH_VISION: Json = {
     "vision_config": {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 0}
     | {"num_attention_heads": 1, "image_size": 2, "patch_size": 2, "vision_use_head": False},
 }
+MINISTRAL3 = config(
+    "ministral3",
+    "Ministral3ForCausalLM",
+    head_dim=16,
+    rope_parameters=yarn(rope_theta=1e4, mscale=1.0, mscale_all_dim=1.0, llama_4_scaling_beta=0.3),
+)
+MISTRAL3_WITH_VISION: Json = {
+    "model_type": "mistral3",
+    "architectures": ["Mistral3ForConditionalGeneration"],
+    "tie_word_embeddings": False,
+    "text_config": config("mistral", "MistralForCausalLM", sliding_window=None),
+    "vision_config": {"model_type": "pixtral", "hidden_size": 4, "intermediate_size": 4}
+    | {"num_hidden_layers": 0, "num_attention_heads": 1, "image_size": 2, "patch_size": 2},
+}
 GPT2: Json = {
     "model_type": "gpt2",
     "architectures": ["GPT2LMHeadModel"],
@@ -128,6 +146,8 @@ CASES = {
             rope_theta=1e6,
         )
     ),
+    "ministral3": Case(MINISTRAL3),
+    "mistral3-vision": Case(MISTRAL3_WITH_VISION, converts=False),
     "qwen2": Case(
         config("qwen2", "Qwen2ForCausalLM", rope_scaling=yarn(), tie_word_embeddings=True)
     ),

@@ -1,7 +1,7 @@
 //! Prints a decoder's logits, with no tokenizer.
 //!
 //! ```sh
-//! cargo run --release --example logits -- cpu model.gguf 5,17,42 7 9
+//! cargo run --release --example logits -- cpu f32 model.gguf 5,17,42 7 9
 //! ```
 //!
 //! The model is a GGUF file or a folder. Each further argument is one step's tokens, and gives one
@@ -14,14 +14,14 @@ use tensorport_models::{Llama, LlamaConfig, ModelFiles, Weights};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments = Vec::from_iter(std::env::args().skip(1));
-    let [device, model, steps @ ..] = &arguments[..] else {
-        return Err("name a device and a model".into());
+    let [device, dtype, model, steps @ ..] = &arguments[..] else {
+        return Err("name a device, a dtype and a model".into());
     };
     let files = match Path::new(model).is_dir() {
         true => ModelFiles::folder(model),
         false => ModelFiles::gguf(model),
     };
-    let weights = Weights::open(&files, DType::F32, &Device::open(device)?)?;
+    let weights = Weights::open(&files, dtype.parse::<DType>()?, &Device::open(device)?)?;
     let llama = Llama::new(&LlamaConfig::read(&files)?, &weights)?;
     let mut cache = llama.cache(0)?;
     for step in steps {

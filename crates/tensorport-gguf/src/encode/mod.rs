@@ -7,7 +7,7 @@ use crate::tensor_type::TensorType;
 use block::BlockEncoder;
 use std::sync::{Mutex, PoisonError};
 use std::thread;
-use tensorport_runtime::f16;
+use tensorport_runtime::{bf16, f16};
 
 /// A thread takes this many weights at a time, which is whole blocks of any format.
 const PIECE: usize = 1 << 14;
@@ -29,7 +29,7 @@ pub enum EncodeError {
     Type(TensorType),
 }
 
-/// The bytes of `weights` as F32, F16 or a format whose name starts with Q, worked out on every core.
+/// The bytes of `weights` as floats or in a format whose name starts with Q, worked out on every core.
 ///
 /// A block with one scale is rounded to the nearest codes, as in llama.cpp. The groups of a K
 /// format get their scales from a search.
@@ -46,6 +46,7 @@ pub enum EncodeError {
 pub fn encode(weights: &[f32], tensor_type: TensorType) -> Result<Vec<u8>, EncodeError> {
     let largest = match tensor_type {
         TensorType::F32 => f32::MAX,
+        TensorType::BF16 => bf16::MAX.into(),
         _ => f16::MAX.into(),
     };
     if let Some(&weight) = weights.iter().find(|it| it.is_nan() || it.abs() > largest) {
@@ -57,6 +58,10 @@ pub fn encode(weights: &[f32], tensor_type: TensorType) -> Result<Vec<u8>, Encod
         TensorType::F16 => Ok(floats
             .map(f16::from_f32)
             .flat_map(f16::to_le_bytes)
+            .collect()),
+        TensorType::BF16 => Ok(floats
+            .map(bf16::from_f32)
+            .flat_map(bf16::to_le_bytes)
             .collect()),
         _ => match tensor_type.format().and_then(BlockEncoder::new) {
             None => Err(EncodeError::Type(tensor_type)),

@@ -10,6 +10,7 @@ pub use cache::KvCache;
 pub use placement::{MemoryNeeds, Placement};
 pub use rope::{Rope, RopeScaling};
 pub(crate) use rope::{YARN_TURNS, yarn_attention_factor};
+pub(crate) use spec::cache_parts;
 pub use spec::{DecoderSpec, cache_bytes_per_head};
 pub use step::{DecoderNetwork, DecoderStep};
 

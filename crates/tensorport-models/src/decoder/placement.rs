@@ -24,13 +24,6 @@ pub struct MemoryNeeds {
     pub context: usize,
 }
 
-impl MemoryNeeds {
-    fn step_of(&self, tokens: usize) -> usize {
-        let buffers = self.step_per_token.saturating_mul(tokens.min(self.context));
-        buffers.saturating_add(self.step)
-    }
-}
-
 /// Where a decoder's parts are. It prints as `layers 0-11 on cuda:0, layers 12-15 on cpu, and the
 /// embeddings on cpu`.
 #[derive(Clone, Debug, PartialEq)]
@@ -44,7 +37,20 @@ pub struct Placement {
 impl Placement {
     /// Fills `device`, and then each of `overflow`, with the layers that it has room for. The last
     /// that is needed takes the rest and the embeddings. A split is logged as a warning.
-    pub fn fit(needs: &MemoryNeeds, device: &Device, overflow: &[Device]) -> Result<Self> {
+    ///
+    /// `workspace(device, tokens, has_head)` gives the temporaries of a step's ops on that device.
+    pub fn fit(
+        needs: &MemoryNeeds,
+        workspace: impl Fn(&Device, usize, bool) -> Result<usize>,
+        device: &Device,
+        overflow: &[Device],
+    ) -> Result<Self> {
+        let step = |device, tokens: usize, has_head| -> Result<usize> {
+            let tokens = tokens.min(needs.context);
+            let buffers = needs.step_per_token.saturating_mul(tokens);
+            let buffers = buffers.saturating_add(needs.step);
+            Ok(buffers.saturating_add(workspace(device, tokens, has_head)?))
+        };
         let (mut current, mut layers) = (device, Vec::new());
         for next in overflow.iter().filter(|&next| next != device) {
             let left = &needs.layers[layers.len()..];
@@ -54,12 +60,14 @@ impl Placement {
                 LONGEST_SPLIT_STEP
             };
             let all = left.iter().chain([&needs.embeddings]);
-            let all = all.fold(needs.step_of(longest), |sum, it| sum.saturating_add(*it));
+            let all = all.fold(step(current, longest, true)?, |sum, it| {
+                sum.saturating_add(*it)
+            });
             let room = current.room_for(all)?;
-            if room == all {
+            if room == all && all < usize::MAX {
                 break;
             }
-            let room = room.saturating_sub(needs.step_of(LONGEST_SPLIT_STEP));
+            let room = room.saturating_sub(step(current, LONGEST_SPLIT_STEP, false)?);
             let fitting = left.iter().scan(room, |room, &bytes| {
                 *room = room.checked_sub(bytes)?;
                 Some(current.clone())

@@ -43,7 +43,7 @@ impl DecoderSpec {
 }
 
 /// Keys and values, and if they are i8, the scales of each.
-fn cache_parts(head_size: usize, stored: DType) -> Vec<(usize, DType)> {
+pub(crate) fn cache_parts(head_size: usize, stored: DType) -> Vec<(usize, DType)> {
     let mut parts = vec![(head_size, stored); 2];
     if stored == DType::I8 {
         parts.extend([(scale_groups(head_size), DType::F32); 2]);

@@ -76,14 +76,10 @@ pub(super) fn of_gguf(gguf: &Gguf<'_>, device: &Device) -> DType {
 
 /// The float in which a GGUF model that runs in f32 keeps a matrix.
 ///
-/// Some quantised files leave the embeddings or the head in 16 bits, and as f32 those could be larger
-/// than all the rest. Logits fit in f16, which another layer's outputs may not.
+/// Some quantised files leave matrices in 16 bits, and as f32 those could be larger than all the rest.
 pub(super) fn of_gguf_matrix(gguf: &Gguf<'_>, name: &str, device: &Device) -> DType {
-    let is_table = matches!(name, "token_embd.weight" | "output.weight");
     match gguf.tensor(name).and_then(|it| it.tensor_type().dtype()) {
-        Some(half @ (DType::F16 | DType::BF16)) if is_table && is_quantized(gguf) => {
-            on_device(half, device)
-        }
+        Some(half @ (DType::F16 | DType::BF16)) if is_quantized(gguf) => on_device(half, device),
         _ => DType::F32,
     }
 }

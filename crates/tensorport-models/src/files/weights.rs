@@ -6,7 +6,9 @@ use crate::{Error, Result};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
-use tensorport_runtime::{self as runtime, DType, Device, Generator, QuantizedTensor, Tensor};
+use tensorport_runtime::{
+    self as runtime, BlockFormat, DType, Device, Generator, QuantizedTensor, Tensor,
+};
 
 /// The tensors that a network is built from, and the dtype and device in which it runs.
 ///
@@ -129,20 +131,12 @@ impl<'a> Weights<'a> {
 
     /// The bytes that a stored tensor takes once it is loaded as a [`matrix`](Self::matrix).
     pub fn bytes_of(&self, name: &str) -> Option<usize> {
-        if let Store::Files(checkpoint) = &*self.store
-            && let Ok(Entry {
-                data,
-                format: Some(_),
-                ..
-            }) = checkpoint.entry(name)
-        {
-            return Some(data.shape().iter().product());
+        let shape = self.shape_of(name)?;
+        let count = shape.into_iter().fold(1, usize::saturating_mul);
+        match self.format_of(name) {
+            Some(format) => format.row_bytes(count),
+            None => Some(self.matrix_dtype(name).bytes_for(count)),
         }
-        let count = self
-            .shape_of(name)?
-            .into_iter()
-            .fold(1, usize::saturating_mul);
-        Some(self.matrix_dtype(name).bytes_for(count))
     }
 
     /// What the names of a base model's weights start with. Saved with a head, they lie under
@@ -223,7 +217,7 @@ impl<'a> Weights<'a> {
     }
 
     /// As [`get`](Self::get), but a quantised weight stays quantised, and a quantised file's 16-bit
-    /// embeddings and head stay in 16 bits.
+    /// matrices stay in 16 bits.
     pub fn matrix(&self, name: &str, shape: &[usize]) -> Result<Matrix> {
         match self.entry(name, shape)? {
             Some(Entry {
@@ -238,7 +232,16 @@ impl<'a> Weights<'a> {
         }
     }
 
-    fn matrix_dtype(&self, name: &str) -> DType {
+    /// The block format of a stored tensor, if it is quantised.
+    pub(crate) fn format_of(&self, name: &str) -> Option<BlockFormat> {
+        match &*self.store {
+            Store::Files(checkpoint) => checkpoint.entry(name).ok()?.format,
+            _ => None,
+        }
+    }
+
+    /// The dtype of a [`matrix`](Self::matrix) of floats.
+    pub(crate) fn matrix_dtype(&self, name: &str) -> DType {
         match &*self.store {
             Store::Files(checkpoint) => checkpoint.matrix_dtype(name, self.dtype, &self.device),
             _ => self.dtype,

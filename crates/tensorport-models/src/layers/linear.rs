@@ -13,6 +13,14 @@ impl Matrix {
         }
     }
 
+    /// Whether the two have one block format or one dtype, and so can be [joined](Self::cat).
+    pub fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Dense(a), Self::Dense(b)) => a.dtype() == b.dtype(),
+            _ => self.format() == other.format(),
+        }
+    }
+
     /// An embedding: the row that each index picks, in `dtype`.
     pub fn rows(&self, indices: &Tensor, dtype: DType) -> runtime::Result<Tensor> {
         match self {
@@ -24,6 +32,9 @@ impl Matrix {
     /// [`Tensor::expert_linear`], for a stack of `[experts, outputs, inputs]`.
     pub fn expert_linear(&self, x: &Tensor, experts: &Tensor) -> runtime::Result<Tensor> {
         match self {
+            Self::Dense(stack) if is_narrower(stack, x) => {
+                in_16_bits(x, stack.dtype(), |x| x.expert_linear(stack, experts))
+            }
             Self::Dense(stack) => x.expert_linear(stack, experts),
             Self::Quantized(stack) => x.quantized_expert_linear(stack, experts),
         }
@@ -81,7 +92,7 @@ impl Linear {
 
     /// Whether the two can be [joined](Self::joined): they have one format, and a bias each or none.
     pub fn is_like(&self, other: &Self) -> bool {
-        self.weight.format() == other.weight.format() && self.bias.is_some() == other.bias.is_some()
+        self.weight.is_like(&other.weight) && self.bias.is_some() == other.bias.is_some()
     }
 
     /// Layers with one input as one layer, whose outputs are theirs side by side. One wide matmul
@@ -111,9 +122,8 @@ impl Linear {
     /// The layer, over the last axis of `x`. An f32 `x` may meet a weight in 16 bits.
     pub fn forward(&self, x: &Tensor) -> runtime::Result<Tensor> {
         match &self.weight {
-            Matrix::Dense(weight) if x.dtype() == DType::F32 && weight.dtype() != DType::F32 => {
-                let product = x.to_dtype(weight.dtype())?.linear(weight, None)?;
-                let product = product.to_dtype(x.dtype())?;
+            Matrix::Dense(weight) if is_narrower(weight, x) => {
+                let product = in_16_bits(x, weight.dtype(), |x| x.linear(weight, None))?;
                 self.bias
                     .iter()
                     .try_fold(product, |sum, bias| sum.add(bias))
@@ -122,4 +132,23 @@ impl Linear {
             Matrix::Quantized(weight) => x.quantized_linear(weight, self.bias.as_ref()),
         }
     }
+}
+
+fn is_narrower(weight: &Tensor, x: &Tensor) -> bool {
+    x.dtype() == DType::F32 && weight.dtype() != DType::F32
+}
+
+/// A linear `layer` of f32 `x`, computed in `half`. For f16, each row is scaled to at most 1 on the
+/// way, since neither it nor its products need fit that range.
+fn in_16_bits(
+    x: &Tensor,
+    half: DType,
+    layer: impl Fn(&Tensor) -> runtime::Result<Tensor>,
+) -> runtime::Result<Tensor> {
+    let apply = |x: &Tensor| layer(&x.to_dtype(half)?)?.to_dtype(DType::F32);
+    if half != DType::F16 {
+        return apply(x);
+    }
+    let scale = x.abs()?.maximum(f32::MIN_POSITIVE)?.max_keepdim(-1)?;
+    apply(&x.div(&scale)?)?.mul(scale)
 }

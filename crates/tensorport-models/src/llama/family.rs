@@ -9,6 +9,8 @@ pub(super) enum Family {
     Mistral,
     /// Mistral with a mixture of experts.
     Mixtral,
+    /// Mistral with queries that grow with their position.
+    Mistral3,
     /// Biases on the queries, keys and values.
     Qwen2,
     /// Norms on each head's queries and keys.
@@ -30,10 +32,11 @@ pub(super) enum Family {
 
 impl Family {
     /// Of those that share a GGUF architecture, the first is the one that is read.
-    pub(super) const ALL: [Self; 11] = [
+    pub(super) const ALL: [Self; 12] = [
         Self::Llama,
         Self::Mistral,
         Self::Mixtral,
+        Self::Mistral3,
         Self::Qwen2,
         Self::Qwen3,
         Self::Qwen3Moe,
@@ -49,6 +52,7 @@ impl Family {
         match self {
             Self::Mistral => "mistral",
             Self::Mixtral => "mixtral",
+            Self::Mistral3 => "ministral3",
             Self::Qwen3Moe => "qwen3_moe",
             Self::Gemma3 => "gemma3_text",
             _ => self.architecture(),
@@ -59,6 +63,7 @@ impl Family {
     pub(super) fn architecture(self) -> &'static str {
         match self {
             Self::Llama | Self::Mistral | Self::Mixtral => "llama",
+            Self::Mistral3 => "mistral3",
             Self::Qwen2 => "qwen2",
             Self::Qwen3 => "qwen3",
             Self::Qwen3Moe => "qwen3moe",
@@ -82,7 +87,7 @@ impl Family {
     pub(super) fn is_interleaved_in_gguf(self) -> bool {
         matches!(
             self,
-            Self::Llama | Self::Mistral | Self::Mixtral | Self::SmolLm3
+            Self::Llama | Self::Mistral | Self::Mixtral | Self::Mistral3 | Self::SmolLm3
         )
     }
 }

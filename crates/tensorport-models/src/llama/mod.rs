@@ -8,6 +8,7 @@ mod network;
 mod options;
 mod part;
 mod store;
+mod workspace;
 
 pub use config::LlamaConfig;
 pub use options::LoadOptions;
@@ -16,8 +17,8 @@ use crate::{Decoder, DecoderSpec, MemoryNeeds, Placement, Result, Weights};
 use network::Network;
 use store::Store;
 
-/// A Llama, Mistral, Mixtral, Qwen2, Qwen3, Qwen3-MoE, Gemma 2, Gemma 3, Phi-3, SmolLM3 or GPT-2. It is a
-/// [`Decoder`], whose methods it has.
+/// A Llama, Mistral, Mixtral, Mistral 3, Qwen2, Qwen3, Qwen3-MoE, Gemma 2, Gemma 3, Phi-3, SmolLM3 or
+/// GPT-2. It is a [`Decoder`], whose methods it has.
 ///
 /// ```
 /// use tensorport::{DType, Device};

@@ -1,6 +1,7 @@
 //! How a decoder uses memory.
 
 use super::store::Store;
+use super::workspace::Workspace;
 use crate::{MemoryNeeds, Placement, Result};
 use tensorport_runtime::{DType, Device, DeviceClass};
 
@@ -61,7 +62,13 @@ impl LoadOptions {
             None => Vec::from_iter(Device::open("cpu")),
         };
         let needs = self.needs(store);
-        let placement = Placement::fit(&needs, device, &overflow)?;
+        let workspace = Workspace {
+            store,
+            context: needs.context.max(1),
+            quantized_cache: self.quantized_cache,
+        };
+        let bytes = |device: &_, tokens, has_head| workspace.bytes(device, tokens, has_head);
+        let placement = Placement::fit(&needs, bytes, device, &overflow)?;
         Ok((needs, placement))
     }
 
@@ -82,12 +89,11 @@ impl LoadOptions {
         let widest = hidden.max(sizes.feed_forward);
         let activations = 3 * widest + 4 * (sizes.width + sizes.heads * sizes.head_size);
         // A layer is in memory twice while it is joined or repacked, as is its cache while that
-        // grows, and a prompt may dequantise a whole weight.
+        // grows. Choosing a token may sort all the logits.
         let copies = [
             weights.iter().copied().max().unwrap_or(0),
             cache,
-            dtype.bytes_for(widest.saturating_mul(sizes.width)),
-            DType::F32.bytes_for(4 * sizes.vocabulary),
+            DType::F32.bytes_for(16 * sizes.vocabulary),
         ];
         MemoryNeeds {
             layers: weights.iter().map(|it| it.saturating_add(cache)).collect(),

@@ -1,6 +1,7 @@
 //! A device fails at each of its calls in turn, while a model is loaded and run.
 
-use crate::support::TinyLlama;
+use crate::support::{TinyLlama, sample_on};
+use serde_json::json;
 use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -159,9 +160,18 @@ fn fail_every_call(name: &str) {
     let Some(inner) = open_or_skip(name, &DeviceOptions::new()) else {
         return;
     };
+    // A GPU prepares a step of each length that the context allows.
     let files = TinyLlama::new();
+    files.configure(json!({"max_position_embeddings": 8}));
     let expected = run(&files, &mut None, &inner).unwrap();
     assert_eq!(expected.len(), 4);
+    let fused = |kind, spared| {
+        let seen = 0.into();
+        let fuse = Arc::new(Fuse { kind, spared, seen });
+        let backend = Arc::new(Failing(inner.backend().clone(), fuse.clone()));
+        let device = Device::from_backend(inner.name().clone(), inner.info().clone(), backend);
+        (fuse, device)
+    };
 
     for kind in [
         Call::Alloc,
@@ -171,26 +181,16 @@ fn fail_every_call(name: &str) {
         Call::Read,
         Call::Sync,
     ] {
-        for spared in 0.. {
-            let fuse = Arc::new(Fuse {
-                kind,
-                spared,
-                seen: 0.into(),
-            });
-            let backend = Arc::new(Failing(inner.backend().clone(), fuse.clone()));
-            let device = Device::from_backend(inner.name().clone(), inner.info().clone(), backend);
+        let (counter, device) = fused(kind, usize::MAX);
+        assert_eq!(run(&files, &mut None, &device).unwrap(), expected);
+        let calls = counter.seen.load(Relaxed);
+        assert!(calls > 0, "{name} has no {kind:?}");
+        for spared in sample_on(&inner).pick(0..calls) {
+            let (fuse, device) = fused(kind, spared);
             let (mut model, place) = (None, format!("{kind:?} {spared} on {name}"));
             match run(&files, &mut model, &device) {
                 Err(models::Error::Runtime(error)) => assert_eq!(error, planted(), "{place}"),
-                Err(other) => panic!("{place} became {other:?}"),
-                Ok(logits) => {
-                    assert!(
-                        spared > 0 && fuse.seen.load(Relaxed) == spared,
-                        "{place} was hidden"
-                    );
-                    assert_eq!(logits, expected, "{place}");
-                    break;
-                }
+                other => panic!("{place} became {other:?}"),
             }
             assert_eq!(
                 run(&files, &mut model, &device).unwrap(),

@@ -1,9 +1,10 @@
 //! GGUF as a model's files: its settings and its weights.
 
 use crate::support::cpu;
-use tensorport::{BlockFormat, DType, DeviceOptions, f16};
+use tensorport::{BlockFormat, DType, DeviceOptions, Tensor, compile, f16};
 use tensorport_conformance::open_or_skip;
 use tensorport_gguf::{Strings, TensorInfo, TensorType, Value, Writer};
+use tensorport_models::layers::Linear;
 use tensorport_models::{Error, Matrix, ModelFiles, Precision, Weights};
 
 const Q8_0: TensorType = TensorType::Quantized(BlockFormat::Q8_0);
@@ -83,7 +84,7 @@ fn a_weight_comes_quantised_or_as_floats_on_any_device() {
         let weights = Weights::open(&files, Precision::Auto, &cpu()).unwrap();
         assert_eq!(weights.shape_of("q"), Some(SHAPE.into()));
         let sizes = ["q", "h", "absent"].map(|name| weights.bytes_of(name));
-        assert_eq!(sizes, [Some(34 << 14), Some(4 << 19), None]);
+        assert_eq!(sizes, [Some(34 << 14), Some(2 << 19), None]);
         for (name, shape, _) in tensors {
             assert!(weights.get(name, shape).unwrap().to_vec::<f32>().unwrap() == expected);
         }
@@ -101,6 +102,24 @@ fn a_weight_comes_quantised_or_as_floats_on_any_device() {
             assert!(floats.unwrap().to_vec::<f32>().unwrap() == expected);
         }
     }
+}
+
+#[test]
+fn a_mapped_quantised_weight_is_packed_at_its_second_call() {
+    let path = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&path, file(&[], &[("q.weight", &SHAPE, Q8_0)])).unwrap();
+    let weights = Weights::open(&ModelFiles::gguf(&path), DType::F32, &cpu()).unwrap();
+    let layer = Linear::load(&weights, "q", [SHAPE[1], SHAPE[0]], false).unwrap();
+    let function = compile(move |x| Ok(vec![layer.forward(&x[0])?]));
+    let x = [Tensor::ones([1, SHAPE[1]], DType::F32, &cpu()).unwrap()];
+    let call = || {
+        let products = function.call(x.clone()).unwrap()[0].to_vec::<f32>();
+        let plan = function.plan(&x).unwrap().to_string();
+        (products.unwrap(), plan.contains("with packed weights"))
+    };
+    let (first, is_packed) = call();
+    assert!(!is_packed);
+    assert_eq!(call(), (first, true));
 }
 
 #[test]

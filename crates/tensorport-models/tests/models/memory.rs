@@ -1,6 +1,6 @@
 //! A model takes at most 1.15 × its weights, plus its cache and activations, from loading on.
 
-use crate::support::cpu;
+use crate::support::{cpu, sample_on};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tensorport::{DType, Device, DeviceOptions, Generator, Tensor, compile, safetensors};
@@ -219,9 +219,10 @@ fn classifier(setting: Setting) {
 }
 
 fn all(setting: Setting) {
-    decoder(setting);
-    encoder(setting);
-    classifier(setting);
+    if let Some(device) = open_or_skip(setting.0, &DeviceOptions::new()) {
+        let networks = sample_on(&device).pick([decoder, encoder, classifier]);
+        networks.for_each(|network| network(setting));
+    }
 }
 
 #[test]

@@ -2,11 +2,12 @@
 
 use crate::embedding::tiny::TinyEmbedder;
 use crate::images::patterned;
-use crate::support::{TinyLlama, assert_close, cpu, expected, published, tokens_and_text};
+use crate::support::{
+    TinyLlama, assert_close, cpu, expected, published, sample_on, tokens_and_text,
+};
 use serde_json::json;
 use std::any::Any;
-use tensorport::{DType, Device, DeviceClass, DeviceOptions, Tensor, compile};
-use tensorport_conformance::Sample;
+use tensorport::{DType, Device, DeviceOptions, Tensor, compile};
 use tensorport_gpu::GpuBackend;
 use tensorport_models::{
     Bert, BertConfig, Classifier, Embedder, GenerateOptions, LanguageModel, ModelFiles, Weights,
@@ -61,7 +62,7 @@ fn minilm_f32(device: &Device) {
 }
 
 fn minilm_halves(device: &Device) {
-    for dtype in [DType::F16, DType::BF16] {
+    for dtype in sample_on(device).pick([DType::F16, DType::BF16]) {
         for (found, expected) in embeddings(device, dtype) {
             let cosine: f32 = found.iter().zip(&expected).map(|(a, b)| a * b).sum();
             assert!(
@@ -77,20 +78,18 @@ fn smollm2(device: &Device) {
         LanguageModel::load(files, DType::F32, device)
     });
     let cases: Vec<serde_json::Value> = expected("smollm2", "/cases");
-    let sample = match device.info().class {
-        DeviceClass::SoftwareGpu => Sample::from_env().unwrap(),
-        _ => Sample::default(),
-    };
+    // A sample has some of the prompts, and the start of each answer.
+    let sample = sample_on(device);
+    let count = sample.pick(0..32).count();
     for case in sample.pick(cases) {
         let (prompt, options) = (
             case["prompt"].as_str().unwrap(),
-            GenerateOptions::new().max_tokens(32),
+            GenerateOptions::new().max_tokens(count),
         );
         let (tokens, text) = tokens_and_text(model.conversation().generate(prompt, &options));
-        assert_eq!(
-            (json!(tokens), json!(text)),
-            (case["tokens"].clone(), case["text"].clone())
-        );
+        assert_eq!(case["tokens"].as_array().unwrap()[..count], tokens);
+        let whole = case["text"].as_str().unwrap();
+        assert!(whole.starts_with(&text) && (count < 32 || text == whole));
     }
     assert_eq!(model.decoder().traces(), 1);
 }

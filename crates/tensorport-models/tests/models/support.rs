@@ -3,19 +3,27 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Mutex;
 use tempfile::TempDir;
-use tensorport::{DType, Device, Tensor, safetensors};
+use tensorport::{DType, Device, DeviceClass, Tensor, safetensors};
+use tensorport_conformance::Sample;
 use tensorport_models::{Generation, LanguageModel, ModelFiles, Result};
 
 pub fn cpu() -> Device {
     Device::open("cpu").unwrap()
 }
 
+/// The part of a slow sweep that `device` runs: all of it, unless it is a software GPU.
+pub fn sample_on(device: &Device) -> Sample {
+    match device.info().class {
+        DeviceClass::SoftwareGpu => Sample::from_env().unwrap(),
+        _ => Sample::default(),
+    }
+}
+
 /// The value at `pointer` in one of the files of expected results.
 pub fn expected<T: DeserializeOwned>(file: &str, pointer: &str) -> T {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/data/{file}.json"));
+    let path = format!("tests/data/{file}.json");
     let json: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
     T::deserialize(json.pointer(pointer).unwrap()).unwrap()
 }

@@ -198,6 +198,12 @@ impl Compiled {
         Ok(plan)
     }
 
+    /// What [`Plan::peak_memory`] would be for inputs like these, with no weight packed. It compiles
+    /// no kernel and keeps no plan, and the inputs may be broadcast from one element.
+    pub fn peak_memory(&self, inputs: &[Tensor]) -> Result<usize> {
+        untraced(|| Ok(Plan::draft(self.kernels(inputs)?, &self.disabled)?.peak_memory()))
+    }
+
     /// Compiles and loads, on all cores, the kernels that calls on inputs like these would launch.
     /// A first call at such sizes then only makes its plan. Only the inputs' shapes, dtypes and
     /// devices matter, so they may be broadcast from one element.

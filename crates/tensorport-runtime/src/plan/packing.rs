@@ -100,7 +100,7 @@ impl Packer {
         self.is_wanted
             .load(Relaxed)
             .then_some(match self.is_affordable {
-                true => "they were read unpacked lately, or memory is short",
+                true => "they were mapped or read unpacked lately, or memory is short",
                 false => "a second copy would take too much memory",
             })
     }

@@ -54,11 +54,24 @@ pub(super) struct Schedule {
 }
 
 impl Plan {
-    pub(crate) fn new(
-        mut graph: KernelGraph,
-        disabled: &[Pass],
-        is_precompiled: bool,
-    ) -> Result<Self> {
+    pub(crate) fn new(graph: KernelGraph, disabled: &[Pass], is_precompiled: bool) -> Result<Self> {
+        let mut schedule = Self::schedule(graph, disabled)?;
+        if (schedule.slots.iter()).any(|slot| !slot.device.info().synchronous) {
+            let launches = schedule.tasks.iter().filter_map(|it| it.launch.as_ref());
+            precompile(launches.map(|it| &it.kernel), is_precompiled)?;
+        }
+        if !disabled.contains(&Pass::Packing) {
+            schedule.pack()?;
+        }
+        Ok(Self(Arc::new(schedule)))
+    }
+
+    /// One whose kernels are not compiled ahead, and whose weights are not packed.
+    pub(crate) fn draft(graph: KernelGraph, disabled: &[Pass]) -> Result<Self> {
+        Ok(Self(Arc::new(Self::schedule(graph, disabled)?)))
+    }
+
+    fn schedule(mut graph: KernelGraph, disabled: &[Pass]) -> Result<Schedule> {
         let dependents = dependents(&graph);
         let statuses = add_slots(&mut graph, &dependents)?;
         let returned = graph.outputs.iter().map(|output| output.value);
@@ -74,10 +87,6 @@ impl Plan {
             tasks.push(Task::new(node, &memory)?);
         }
         let Assignment { slots, slot_of } = memory;
-        if slots.iter().any(|slot| !slot.device.info().synchronous) {
-            let launches = tasks.iter().filter_map(|it| it.launch.as_ref());
-            precompile(launches.map(|it| &it.kernel), is_precompiled)?;
-        }
 
         let (mut keys, mut sources) = (Vec::new(), Vec::new());
         for ((value, &slot), results) in graph.values.iter().zip(&slot_of).zip(dependents) {
@@ -97,7 +106,7 @@ impl Plan {
         let staged = tasks
             .iter()
             .filter(|it| it.download == Some(Download::Staged));
-        let mut schedule = Schedule {
+        Ok(Schedule {
             outputs: graph
                 .outputs
                 .into_iter()
@@ -115,11 +124,7 @@ impl Plan {
             tasks,
             keys,
             sources,
-        };
-        if !disabled.contains(&Pass::Packing) {
-            schedule.pack()?;
-        }
-        Ok(Self(Arc::new(schedule)))
+        })
     }
 
     /// How many kernels a call launches.

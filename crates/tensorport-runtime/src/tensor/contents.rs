@@ -14,6 +14,9 @@ const FEWEST_PACKED: usize = 1024;
 /// Weights that had to be unpacked are packed again after this many calls with no plain read
 /// among them, so that readers who take turns do not convert them each time.
 const COOLDOWN: u8 = 16;
+/// A file's quantised weights stay where they lie while the first plan is made, and for its first
+/// call. Fresh memory for a whole model can take longer to get than a prompt takes to read.
+const FIRST_CALL: u8 = 2;
 
 pub(crate) enum Contents {
     Small(Allocation),
@@ -178,12 +181,14 @@ impl Packable {
     #[inline(always)]
     fn new(allocation: Allocation) -> Self {
         let (device, dtype) = (allocation.device().clone(), allocation.buffer().dtype());
+        let is_quantized_file = allocation.is_mapped() && dtype == DType::U8;
+        let cooldown = if is_quantized_file { FIRST_CALL } else { 0 };
         let (len, form) = (allocation.len(), Form::Plain(Arc::new(allocation)));
         Self {
             device,
             dtype,
             len,
-            state: Mutex::new(State { form, cooldown: 0 }),
+            state: Mutex::new(State { form, cooldown }),
         }
     }
 

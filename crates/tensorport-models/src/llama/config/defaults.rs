@@ -22,6 +22,13 @@ pub(super) fn defaults(family: Family) -> Map<String, Value> {
                 "num_local_experts": 8, "num_experts_per_tok": 2,
             }),
         ),
+        Family::Mistral3 => (
+            Some(Family::Mistral),
+            json!({
+                "vocab_size": 131_072, "num_hidden_layers": 34, "head_dim": 128,
+                "max_position_embeddings": 262_144, "rms_norm_eps": 1e-5, "sliding_window": null,
+            }),
+        ),
         Family::Qwen2 => (
             None,
             json!({

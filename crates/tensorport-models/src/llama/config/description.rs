@@ -29,6 +29,7 @@ pub struct LlamaConfig {
     pub(in crate::llama) window: Option<Window>,
     /// Attention's scores are divided by its root.
     pub(in crate::llama) query_scalar: f64,
+    pub(in crate::llama) query_growth: Option<QueryGrowth>,
     pub(in crate::llama) attention_softcap: Option<f64>,
     pub(in crate::llama) logit_softcap: Option<f64>,
     pub(in crate::llama) experts: Option<Experts>,
@@ -58,6 +59,13 @@ pub(in crate::llama) struct Biases {
 pub(in crate::llama) struct Window {
     pub keys: usize,
     pub layers: BTreeSet<usize>,
+}
+
+/// Llama 4's attention temperature: a query is multiplied by `1 + beta × ln(1 + ⌊position / period⌋)`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::llama) struct QueryGrowth {
+    pub beta: f64,
+    pub period: usize,
 }
 
 /// A mixture of experts in place of the feed-forward block.
@@ -131,6 +139,7 @@ impl LlamaConfig {
             layers_without_rope: BTreeSet::new(),
             window: None,
             query_scalar: sizes.head_size as f64,
+            query_growth: None,
             attention_softcap: None,
             logit_softcap: None,
             experts: None,

@@ -1,6 +1,8 @@
 //! Reading a decoder's settings from GGUF's metadata.
 
-use super::description::{Experts, LlamaConfig, Sizes, Window, experts_used, is_every};
+use super::description::{
+    Experts, LlamaConfig, QueryGrowth, Sizes, Window, experts_used, is_every,
+};
 use crate::decoder::{YARN_TURNS, yarn_attention_factor};
 use crate::files::Config;
 use crate::layers::Activation;
@@ -13,6 +15,8 @@ use tensorport_gguf::{Gguf, TensorType};
 pub(in crate::llama) const ROPE_FACTORS: &str = "rope_freqs.weight";
 pub(in crate::llama) const SHORT_FACTORS: &str = "rope_factors_short.weight";
 pub(in crate::llama) const LONG_FACTORS: &str = "rope_factors_long.weight";
+
+const TRAINED_CONTEXT: &str = "rope.scaling.original_context_length";
 
 /// GGUF has no key for the activation.
 pub(in crate::llama) fn gguf_activation(family: Family) -> Activation {
@@ -101,6 +105,7 @@ impl Reader<'_> {
             layers_without_rope: self.layers_without_rope(sizes)?,
             window: self.window(sizes)?,
             query_scalar: gguf_query_scalar(family, sizes),
+            query_growth: self.query_growth(sizes)?,
             attention_softcap,
             logit_softcap,
             experts: self.experts(sizes)?,
@@ -148,8 +153,14 @@ impl Reader<'_> {
                 .unsupported(&self.key("rope.dimension_count"), &supported));
         }
         let scaling = self.scaling(size / 2, sizes.context)?;
+        // This is transformers' `mscale_all_dim`, which llama.cpp reads for no other of the families.
+        let power = self.number("rope.scaling.yarn_log_multiplier")?;
+        let power = power.filter(|_| self.family == Family::Mistral3);
         let usual = match scaling {
-            RopeScaling::Yarn { factor, .. } => yarn_attention_factor(factor),
+            RopeScaling::Yarn { factor, .. } => {
+                yarn_attention_factor(factor)
+                    / yarn_attention_factor(factor.powf(power.unwrap_or(0.0)))
+            }
             _ => 1.0,
         };
         Ok(Rope {
@@ -165,7 +176,7 @@ impl Reader<'_> {
         let (metadata, kind) = (self.metadata, self.key("rope.scaling.type"));
         let factor = self.number("rope.scaling.factor")?;
         let factor = factor.or(self.number("rope.scale_linear")?).unwrap_or(1.0);
-        let trained_context = self.size_or("rope.scaling.original_context_length", context)?;
+        let trained_context = self.size_or(TRAINED_CONTEXT, context)?;
         let has = |name| self.file.tensor(name).is_some();
         Ok(match metadata.get::<String>(&kind)?.as_deref() {
             Some("yarn") => RopeScaling::Yarn {
@@ -202,6 +213,13 @@ impl Reader<'_> {
             }
             Some(_) => return Err(metadata.unsupported(&kind, "none, linear, yarn or longrope")),
         })
+    }
+
+    fn query_growth(&self, sizes: Sizes) -> Result<Option<QueryGrowth>> {
+        let beta = self.number("attention.temperature_scale")?;
+        let beta = beta.filter(|_| self.family == Family::Mistral3);
+        let period = self.size_or(TRAINED_CONTEXT, sizes.context)?;
+        Ok(beta.map(|beta| QueryGrowth { beta, period }))
     }
 
     fn factors(&self, name: &str, pairs: usize) -> Result<Vec<f32>> {

@@ -5,8 +5,8 @@ mod description;
 mod gguf;
 mod transformers;
 
-pub(super) use description::Experts;
 pub use description::LlamaConfig;
+pub(super) use description::{Experts, QueryGrowth};
 pub(super) use gguf::{LONG_FACTORS, ROPE_FACTORS, SHORT_FACTORS};
 #[cfg(feature = "text")]
 pub(super) use gguf::{gguf_activation, gguf_query_scalar};

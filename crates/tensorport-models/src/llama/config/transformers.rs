@@ -1,7 +1,9 @@
 //! Reading a decoder's `config.json` as transformers does.
 
 use super::defaults::defaults;
-use super::description::{Biases, Experts, LlamaConfig, Sizes, Window, experts_used, is_every};
+use super::description::{
+    Biases, Experts, LlamaConfig, QueryGrowth, Sizes, Window, experts_used, is_every,
+};
 use crate::files::Config;
 use crate::layers::Activation;
 use crate::llama::family::Family;
@@ -11,17 +13,27 @@ use std::collections::BTreeSet;
 
 pub(super) fn read(file: &Config) -> Result<LlamaConfig> {
     let name = file.get::<String>("model_type")?.unwrap_or("llama".into());
-    if name == "gemma3" {
-        // The text model of a multimodal checkpoint, which ties its head and caps no logits.
+    let text_type = || file.get::<String>("text_config.model_type");
+    let multimodal = match &*name {
+        "gemma3" => Some(Family::Gemma3),
+        "mistral3" => Some(match text_type()?.as_deref() {
+            None | Some("mistral") => Family::Mistral,
+            Some("ministral3") => Family::Mistral3,
+            _ => return Err(file.unsupported("text_config.model_type", "mistral or ministral3")),
+        }),
+        _ => None,
+    };
+    if let Some(family) = multimodal {
+        // Its text model, whose head is tied by default and caps no logits.
         file.expect("text_config.final_logit_softcapping", ())?;
         return Ok(LlamaConfig {
             tied_embeddings: file.get("tie_word_embeddings")?.unwrap_or(true),
-            ..Reader::new(&file.section("text_config")?, Family::Gemma3).read()?
+            ..Reader::new(&file.section("text_config")?, family).read()?
         });
     }
     let Some(family) = Family::ALL.into_iter().find(|it| it.model_type() == name) else {
         let all = Family::ALL.map(Family::model_type).join(", ");
-        return Err(file.unsupported("model_type", &format!("one of {all}, gemma3")));
+        return Err(file.unsupported("model_type", &format!("one of {all}, gemma3, mistral3")));
     };
     match family {
         Family::Gpt2 => Reader::new(file, family).read_gpt2(),
@@ -96,6 +108,12 @@ impl Reader {
         }
         if family == Family::Gemma3 {
             json.expect("attn_logit_softcapping", ())?;
+        }
+        if family == Family::Mistral3 {
+            let section = self.either("rope_parameters", "rope_scaling");
+            let period = json.size(&format!("{section}.original_max_position_embeddings"))?;
+            let beta = json.positive_if_set(&format!("{section}.llama_4_scaling_beta"))?;
+            config.query_growth = beta.map(|beta| QueryGrowth { beta, period });
         }
         Ok(config)
     }

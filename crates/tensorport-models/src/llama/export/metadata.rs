@@ -55,6 +55,10 @@ impl LlamaConfig {
             self.logit_softcap
                 .map(|cap| ("final_logit_softcapping", number(cap))),
         );
+        settings.extend(
+            self.query_growth
+                .map(|it| ("attention.temperature_scale", number(it.beta))),
+        );
 
         let flags = |layers: &BTreeSet<usize>, flag: bool| -> Value {
             Vec::from_iter((0..sizes.layers).map(|it| layers.contains(&it) == flag)).into()
@@ -95,6 +99,9 @@ impl LlamaConfig {
         let is_llama = family.architecture() == "llama";
         let takes_biases = is_llama || family == Gpt2;
         let takes_scaling = match self.rope.as_ref().map(|it| &it.scaling) {
+            Some(RopeScaling::Yarn { .. }) => true,
+            // Its queries grow by YaRN's trained context.
+            _ if family == Mistral3 => false,
             Some(RopeScaling::Llama3 { .. }) => is_llama,
             Some(RopeScaling::LongRope { .. }) => is_llama || family == Phi3,
             _ => true,

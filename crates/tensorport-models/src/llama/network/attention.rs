@@ -1,10 +1,11 @@
 //! Grouped-query self-attention.
 
 use crate::layers::{Linear, exactly, merge_heads, split_heads};
+use crate::llama::config::QueryGrowth;
 use crate::llama::part::Part::*;
 use crate::llama::store::Store;
 use crate::{DecoderStep, Result};
-use tensorport_runtime::{self as runtime, AttentionOptions, Tensor};
+use tensorport_runtime::{self as runtime, AttentionOptions, DType, Tensor};
 
 pub(super) struct Attention {
     layer: usize,
@@ -18,6 +19,7 @@ pub(super) struct Attention {
     head_gains: Option<Tensor>,
     epsilon: f64,
     rope: Option<usize>,
+    query_growth: Option<QueryGrowth>,
     options: AttentionOptions<'static>,
     output: Linear,
 }
@@ -45,7 +47,7 @@ impl Attention {
         };
         let last = &projected[projected.len() - 1];
         let value = last.narrow(1, last.size(1)? - key_heads, key_heads)?;
-        let query = self.queried(&query, step)?;
+        let query = self.queried(&self.grown(query, step)?, step)?;
         let attended = step.attend(self.layer, [&query, &key, &value], self.options)?;
         self.output.forward(&merge_heads(&attended)?)
     }
@@ -56,6 +58,16 @@ impl Attention {
             true => step.wanted(x),
             false => Ok(x.clone()),
         }
+    }
+
+    fn grown(&self, query: Tensor, step: &DecoderStep<'_>) -> runtime::Result<Tensor> {
+        let Some(QueryGrowth { beta, period }) = self.query_growth else {
+            return Ok(query);
+        };
+        let positions = step.positions().to_device(query.device())?.unsqueeze(1)?;
+        let periods = positions.div(period as i64)?.to_dtype(DType::F32)?;
+        let factors = periods.log1p()?.mul(beta)?.add(1)?;
+        query.mul(factors.to_dtype(query.dtype())?)
     }
 
     /// Normalises and turns some of the heads of the queries and the keys, from the `first`.
@@ -121,6 +133,7 @@ impl Attention {
             head_gains,
             epsilon: config.epsilon,
             rope: config.rope_of(layer),
+            query_growth: config.query_growth,
             options,
             output: store.linear(AttentionOutput)?,
         })

@@ -112,7 +112,7 @@ impl Mixture {
             Pair::Joined(store.matrix(ExpertsGateUp)?)
         } else {
             let (gate, up) = (store.matrix(ExpertsGate)?, store.matrix(ExpertsUp)?);
-            match store.prefers_joined() && gate.format() == up.format() {
+            match store.prefers_joined() && gate.is_like(&up) {
                 true => Pair::Joined(Matrix::cat(&[&gate, &up], 1)?),
                 false => Pair::Apart([gate, up]),
             }

@@ -1,64 +1,54 @@
 //! The families' logits, against transformers' and llama.cpp's.
 
 use super::*;
-use tensorport::{DeviceClass, DeviceOptions};
-use tensorport_conformance::{Sample, open_or_skip};
-use tensorport_models::{GenerateOptions, LanguageModel, Matrix, Quantization, quantize};
+use tensorport::DeviceOptions;
+use tensorport_conformance::open_or_skip;
+use tensorport_models::layers::Linear;
+use tensorport_models::{GenerateOptions, LanguageModel, Quantization, quantize};
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 
 /// llama.cpp looks GELU up in f16.
 const GGUF_TOLERANCE: f32 = 3e-3;
 /// Each library may round the activations that meet a quantised weight, in its own way.
 const QUANTIZED_TOLERANCE: f32 = 0.1;
-
-/// For a model with quantised weights. Rounding can decide a near tie between two experts, and that
-/// token's logits are then far off, so of a mixture's lengths only half need agree.
-#[track_caller]
-fn assert_roughly(
-    tolerance: f32,
-    (name, case): (&str, &Case),
-    found: &[Vec<f32>],
-    expected: &[Vec<f32>],
-) {
-    let mut rows = Vec::from_iter(found.iter().cloned().zip(expected.iter().cloned()));
-    if case.config.contains_key("num_experts_per_tok") {
-        rows.sort_by(|a, b| largest_error(&a.0, &a.1).total_cmp(&largest_error(&b.0, &b.1)));
-        rows.truncate(rows.len().div_ceil(2));
-    }
-    let (found, expected): (Logits, Logits) = rows.into_iter().unzip();
-    assert_within(tolerance, &format!("{name} in Q8_0"), &found, &expected);
-}
-
-fn largest_error(found: &[f32], expected: &[f32]) -> f32 {
-    let errors = found.iter().zip(expected).map(|(a, b)| (a - b).abs());
-    errors.fold(0.0, f32::max)
-}
+/// bf16 rounds a logit of 4 by up to 0.016, and every weight and activation before it as much.
+const BF16_TOLERANCE: f32 = 0.1;
 
 fn assert_agree(name: &str) {
     let Some(device) = open_or_skip(name, &DeviceOptions::new()) else {
         return;
     };
-    let sample = match device.info().class {
-        DeviceClass::SoftwareGpu => Sample::from_env().unwrap(),
-        _ => Sample::default(),
-    };
-    for (name, case) in sample.pick(Vec::from_iter(cases())) {
-        let found = logits(&case.save().load(&device).unwrap());
-        assert_within(1e-4, &name, &found, &case.logits);
+    for (name, case) in sample_on(&device).pick(cases()) {
+        let run = |saved: &Saved, dtype| {
+            logits(&saved.load_as(dtype, &device, &LoadOptions::new()).unwrap())
+        };
+        let saved = case.save();
+        for (dtype, tolerance) in [(DType::F32, 1e-4), (DType::BF16, BF16_TOLERANCE)] {
+            let name = format!("{name} in {dtype}");
+            assert_within(tolerance, &name, &run(&saved, dtype), &case.logits);
+        }
         let Some(gguf) = &case.gguf else { continue };
         let first = lengths().partition_point(|&it| it <= case.beyond);
-        let run = |format| logits(&gguf.save(format).load(&device).unwrap()).split_off(first);
-        assert_within(
-            GGUF_TOLERANCE,
-            &format!("{name} in F32"),
-            &run(None),
-            &gguf.logits[first..],
-        );
-        let (found, expected) = (
-            run(Some(BlockFormat::Q8_0)),
-            &gguf.quantized_logits[first..],
-        );
-        assert_roughly(QUANTIZED_TOLERANCE, (&name, &case), &found, expected);
+        let q8_0 = Some(BlockFormat::Q8_0);
+        for (format, dtype, tolerance, expected) in [
+            (None, DType::F32, GGUF_TOLERANCE, &gguf.logits),
+            (
+                q8_0,
+                DType::F32,
+                QUANTIZED_TOLERANCE,
+                &gguf.quantized_logits,
+            ),
+            (
+                q8_0,
+                DType::BF16,
+                QUANTIZED_TOLERANCE,
+                &gguf.quantized_logits,
+            ),
+        ] {
+            let name = format!("{name}'s file of {format:?} in {dtype}");
+            let found = run(&gguf.save(format), dtype);
+            assert_within(tolerance, &name, &found[first..], &expected[first..]);
+        }
     }
 }
 
@@ -78,31 +68,33 @@ fn on_wgpu() {
 }
 
 #[test]
-fn a_quantised_files_16_bit_tables_stay_in_16_bits() {
-    for name in ["gemma3", "llama"] {
+fn a_quantised_files_16_bit_matrices_stay_in_16_bits() {
+    for name in ["gemma3", "llama", "qwen3-moe"] {
         let gguf = case(name).gguf.unwrap();
-        let run = |tables| {
-            let saved = gguf.save_with_tables(Some(BlockFormat::Q8_0), tables);
-            let weights = Weights::open(&saved.files(), DType::F32, &cpu()).unwrap();
-            let table = "token_embd.weight";
-            let matrix = weights.matrix(table, &weights.shape_of(table).unwrap());
-            let Ok(Matrix::Dense(floats)) = matrix else {
-                panic!("{matrix:?}");
-            };
-            assert_eq!(Some(floats.dtype()), tables.dtype());
-            assert_eq!(
-                weights.bytes_of(table),
-                Some(floats.dtype().bytes_for(floats.numel()))
-            );
-            logits(&saved.load(&cpu()).unwrap())
+        let run = |floats: TensorType| {
+            let saved = gguf.save_as(|name| match name.contains("attn_k") {
+                true => BlockFormat::Q8_0.into(),
+                false => floats,
+            });
+            let device = Device::open_with("cpu", &DeviceOptions::new()).unwrap();
+            let llama = saved.load(&device).unwrap();
+            (logits(&llama), device.memory().live)
         };
-        assert_within(
-            QUANTIZED_TOLERANCE,
-            name,
-            &run(TensorType::F16),
-            &run(TensorType::F32),
-        );
+        let (expected, in_f32) = run(TensorType::F32);
+        for half in [TensorType::F16, TensorType::BF16] {
+            let (found, bytes) = run(half);
+            assert_within(QUANTIZED_TOLERANCE, name, &found, &expected);
+            assert!(bytes < in_f32 * 6 / 10, "{name}: {bytes} of {in_f32} bytes");
+        }
     }
+}
+
+#[test]
+fn an_f16_weight_takes_f32_values_beyond_its_range() {
+    let weight = Tensor::full([1, 64], 0.5, DType::F16, &cpu()).unwrap();
+    let rows = Tensor::from_slice(&[1e6f32, 1e-9, 0.0], [3, 1], &cpu()).unwrap();
+    let found = Linear::new(weight, None).forward(&rows.broadcast_to([3, 64]).unwrap());
+    assert_eq!(found.unwrap().to_vec::<f32>().unwrap(), [32e6, 32e-9, 0.0]);
 }
 
 #[test]
@@ -193,12 +185,7 @@ fn a_quantised_checkpoint_keeps_its_answers_and_has_the_converters_tensors() {
         }
         // The weights are rounded too.
         let found = logits(&output.load(&cpu()).unwrap());
-        assert_roughly(
-            1.5 * QUANTIZED_TOLERANCE,
-            (&name, &case),
-            &found,
-            &case.logits,
-        );
+        assert_within(1.5 * QUANTIZED_TOLERANCE, &name, &found, &case.logits);
 
         let model = LanguageModel::load(&output.files(), DType::F32, &cpu()).unwrap();
         let (mut conversation, options) =

@@ -8,7 +8,7 @@ mod logits;
 mod placement;
 mod refusals;
 
-use crate::support::{cpu, expected};
+use crate::support::{cpu, expected, sample_on};
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 use std::collections::BTreeMap;
@@ -76,6 +76,31 @@ fn seeded(name: &str, shape: &[usize], gain: f32) -> Vec<f32> {
     (0..shape.iter().product()).map(value).collect()
 }
 
+/// Rules out a tie between experts, as `decide_routes` in the script does: the first elements of a
+/// token's embedding are positive for two experts and negative for the others, no layer adds to those
+/// elements, and the routers read nothing else. No rounding can change a sign.
+fn decide_routes(name: &str, shape: &[usize], mut values: Vec<f32>, experts: usize) -> Vec<f32> {
+    let &[.., rows, columns] = shape else {
+        return values;
+    };
+    let is = |parts: &[&str]| experts > 0 && parts.iter().any(|it| name.contains(it));
+    let is_table = is(&["embed_tokens", "token_embd"]);
+    let is_router = is(&[".gate.", "gate_inp"]);
+    let is_output = is(&["o_proj", "attn_output", "down", ".w2."]);
+    for (at, value) in values.iter_mut().enumerate() {
+        let (row, column) = (at / columns % rows, at % columns);
+        if is_table && column < experts {
+            let is_chosen = (row + column) % experts < 2;
+            *value = (value.abs() + 0.05) * if is_chosen { 1.0 } else { -1.0 };
+        } else if is_router && row == column {
+            *value = 4.0 * *value + 2.0;
+        } else if is_router || (is_output && row < experts) {
+            *value = 0.0;
+        }
+    }
+    values
+}
+
 /// A model in a temporary folder.
 struct Saved(TempDir);
 
@@ -85,8 +110,11 @@ impl Case {
             .as_str()
             .unwrap()
             .starts_with("gemma");
+        let router = self.shapes.iter().find(|it| it.0.contains(".gate."));
+        let experts = router.map_or(0, |(_, shape)| shape[0]);
         let tensors = self.shapes.iter().map(|(name, shape)| {
             let values = seeded(name, shape, if is_gemma { 0.0 } else { 1.0 });
+            let values = decide_routes(name, shape, values, experts);
             (
                 name,
                 Tensor::from_slice(&values, &shape[..], &cpu()).unwrap(),
@@ -106,23 +134,27 @@ impl Case {
 impl GgufCase {
     /// With a format, the tensors that llama.cpp would quantise have it.
     fn save(&self, format: Option<BlockFormat>) -> Saved {
-        self.save_with_tables(format, format.map_or(TensorType::F32, Into::into))
+        self.save_as(|_| format.map_or(TensorType::F32, Into::into))
     }
 
-    /// `tables` is the type of the embeddings and the head.
-    fn save_with_tables(&self, format: Option<BlockFormat>, tables: TensorType) -> Saved {
+    /// `type_of` gives each of those its type.
+    fn save_as(&self, type_of: impl Fn(&str) -> TensorType) -> Saved {
+        let experts = match self.tensors.get("blk.0.ffn_gate_inp.weight") {
+            Some(Stored::Seeded(shape)) => shape[0],
+            _ => 0,
+        };
         let tensor = |(name, stored): (&String, &Stored)| {
             let (shape, values) = match stored {
                 Stored::Seeded(shape) => (shape.clone(), seeded(name, shape, 1.0)),
                 Stored::Given { values } => (vec![values.len()], values.clone()),
             };
             let stays = shape.len() == 1 || name.contains("gate_inp") || name.contains("position");
-            let kind = match &**name {
-                "token_embd.weight" | "output.weight" => tables,
-                _ => format
-                    .filter(|_| !stays)
-                    .map_or(TensorType::F32, Into::into),
+            let kind = if stays {
+                TensorType::F32
+            } else {
+                type_of(name)
             };
+            let values = decide_routes(name, &shape, values, experts);
             (
                 TensorInfo::new(name, shape, kind).unwrap(),
                 encode(&values, kind).unwrap(),
@@ -165,12 +197,13 @@ impl Saved {
     }
 
     fn load_with(&self, device: &Device, options: &LoadOptions) -> Result<Llama> {
+        self.load_as(DType::F32, device, options)
+    }
+
+    fn load_as(&self, dtype: DType, device: &Device, options: &LoadOptions) -> Result<Llama> {
         let config = LlamaConfig::read(&self.files())?;
-        Llama::with_options(
-            &config,
-            &Weights::open(&self.files(), DType::F32, device)?,
-            options,
-        )
+        let weights = Weights::open(&self.files(), dtype, device)?;
+        Llama::with_options(&config, &weights, options)
     }
 }
 

@@ -1,7 +1,6 @@
 //! A model that is too large for its device.
 
 use super::*;
-use std::collections::BTreeSet;
 use tensorport::DeviceOptions;
 use tensorport_conformance::open_or_skip;
 use tensorport_models::Error;
@@ -10,37 +9,34 @@ fn own_cpu() -> Device {
     Device::open_with("cpu", &DeviceOptions::new()).unwrap()
 }
 
-/// Raises a device's cap until the model fits. At each new split, it must run within the cap.
+/// Gives `device` the least cap with which it takes so many `parts`: layers, then the embeddings.
+fn cap_for(parts: usize, device: &Device, saved: &Saved, options: &LoadOptions) {
+    let config = LlamaConfig::read(&saved.files()).unwrap();
+    let weights = Weights::open(&saved.files(), DType::F32, device).unwrap();
+    let parts_within = |cap| {
+        device.set_memory_limit(Some(cap));
+        let (_, placement) = Llama::plan(&config, &weights, options).unwrap();
+        let all = placement.layers.iter().chain([&placement.embeddings]);
+        all.filter(|&it| it == device).count()
+    };
+    let caps = Vec::from_iter((0..1 << 14).map(|step| step << 10));
+    let least = caps[caps.partition_point(|&cap| parts_within(cap) < parts)];
+    assert_eq!(parts_within(least), parts);
+}
+
+/// At each split of six layers and the embeddings, the model must run within the least cap.
 fn assert_every_split_agrees(name: &str, saved: &Saved, options: LoadOptions, tolerance: f32) {
     let Some(device) = open_or_skip(name, &DeviceOptions::new()) else {
         return;
     };
     let whole = logits(&saved.load_with(&device, &options).unwrap());
-    let (options, mut counts) = (
-        options.context(64).overflow_to([own_cpu()]),
-        BTreeSet::new(),
-    );
-    for cap in (0..200).map(|step| step << 14) {
-        device.set_memory_limit(Some(cap));
+    let options = options.context(64).overflow_to([own_cpu()]);
+    for parts in sample_on(&device).pick(0..=7) {
+        cap_for(parts, &device, saved, &options);
         let llama = saved.load_with(&device, &options).unwrap();
-        let placement = llama.placement();
-        let count = placement
-            .layers
-            .iter()
-            .take_while(|it| **it == device)
-            .count();
-        if counts.insert(count + usize::from(placement.embeddings == device)) {
-            assert_within(tolerance, &placement.to_string(), &logits(&llama), &whole);
-        }
-        if placement.embeddings == device {
-            break;
-        }
+        let placement = llama.placement().to_string();
+        assert_within(tolerance, &placement, &logits(&llama), &whole);
     }
-    assert_eq!(
-        counts,
-        BTreeSet::from_iter(0..=7),
-        "six layers, and the embeddings"
-    );
 }
 
 fn assert_splits(name: &str) {
@@ -67,6 +63,26 @@ fn between_cuda_and_the_cpu() {
 #[test]
 fn between_wgpu_and_the_cpu() {
     assert_splits("wgpu");
+}
+
+/// Its decompositions take several times the memory of its layers' weights.
+#[test]
+fn a_device_with_only_the_primitives_runs_within_the_least_cap_for_each_split() {
+    let device = Device::open_with("ndarray", &DeviceOptions::new()).unwrap();
+    for (name, context) in [("llama", 20), ("qwen3-moe", 20), ("gemma2", 256)] {
+        let saved = case(name).gguf.unwrap().save(Some(BlockFormat::Q8_0));
+        let options = LoadOptions::new().context(context).overflow_to([own_cpu()]);
+        // Two layers, and the embeddings.
+        for parts in 1..=3 {
+            cap_for(parts, &device, &saved, &options);
+            let llama = saved.load_with(&device, &options).unwrap();
+            let mut cache = llama.cache(context).unwrap();
+            for length in [context - 2, 1, 1] {
+                let step = llama.forward(&mut cache, &vec![5; length]);
+                assert!(step.is_ok(), "{name} with {parts} parts: {step:?}");
+            }
+        }
+    }
 }
 
 #[test]

@@ -139,7 +139,7 @@ fn metadata_of_a_gguf_file() {
             "llama",
             "general.architecture",
             json!("mamba"),
-            "\"mamba\", which is not supported; it must be one of llama, qwen2,",
+            "\"mamba\", which is not supported; it must be one of llama, mistral3,",
         ),
         ("llama", "general.type", json!("adapter"), "`general.type`"),
         (
