@@ -2,6 +2,8 @@
 //!
 //! The published models are downloaded on first use. `../data/make.py` wrote the expected values.
 
+#[path = "../abacus/src/lib.rs"]
+mod abacus;
 mod authoring;
 mod chat;
 mod decoding;

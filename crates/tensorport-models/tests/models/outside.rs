@@ -1,15 +1,20 @@
-//! A plugin from outside the workspace passes the suite and runs models, when built with LTO.
+//! A plugin from outside the workspace passes the suite, and is found in a program built with LTO.
+//!
+//! Its source is a module of these tests too, so that the slow checks need no build of their own.
 
-use crate::primitives::{STEPS, save_quantized_llama};
-use crate::support::{cpu, expected, published};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{fs, process::Command};
-use tensorport::DType;
-use tensorport_models::Embedder;
-use tokenizers::{Tokenizer, TruncationParams};
+use tensorport::DeviceOptions;
+use tensorport_conformance::{Route, assert_conforms};
 
 #[test]
-fn an_outside_plugin_passes_its_own_tests() {
+fn it_conforms_with_no_help_from_the_host() {
+    let report = assert_conforms("abacus:1", &DeviceOptions::new()).unwrap();
+    assert!(report.ops.values().all(|op| op.route != Route::Host));
+}
+
+#[test]
+fn it_passes_its_own_tests_as_a_crate() {
     let (here, copy) = (
         Path::new(env!("CARGO_MANIFEST_DIR")),
         env!("CARGO_TARGET_TMPDIR"),
@@ -23,9 +28,6 @@ fn an_outside_plugin_passes_its_own_tests() {
     fs::write(copy.join("Cargo.toml"), manifest).unwrap();
     // With the workspace's versions, nothing more is downloaded.
     fs::copy(crates.join("../Cargo.lock"), copy.join("Cargo.lock")).unwrap();
-    fs::write(copy.join("minilm.json"), minilm_cases().to_string()).unwrap();
-    let llama = serde_json::json!([STEPS, save_quantized_llama(&copy)]);
-    fs::write(copy.join("llama.json"), llama.to_string()).unwrap();
 
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args([
@@ -44,7 +46,7 @@ fn an_outside_plugin_passes_its_own_tests() {
         .unwrap();
     let [report, errors] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
     assert!(
-        output.status.success() && report.contains("6 passed"),
+        output.status.success() && report.contains("3 passed"),
         "{report}\n{errors}"
     );
 }
@@ -58,38 +60,4 @@ fn copy_folder(from: &Path, to: &Path) {
             false => drop(fs::copy(entry.path(), to.join(entry.file_name())).unwrap()),
         }
     }
-}
-
-/// The texts are tokenized here, which spares the plugin's build a tokenizer.
-fn minilm_cases() -> serde_json::Value {
-    let folder = downloaded_minilm();
-    let mut tokenizer = Tokenizer::from_file(folder.join("tokenizer.json")).unwrap();
-    let cut = TruncationParams {
-        max_length: 256,
-        ..Default::default()
-    };
-    tokenizer
-        .with_padding(None)
-        .with_truncation(Some(cut))
-        .unwrap();
-    let encode = |text: String| tokenizer.encode(text, true).unwrap().get_ids().to_vec();
-    let tokens = expected::<Vec<String>>("minilm", "/texts")
-        .into_iter()
-        .map(encode);
-    let cases: Vec<_> = tokens
-        .zip(expected::<Vec<Vec<f32>>>("minilm", "/embeddings"))
-        .collect();
-    serde_json::json!([folder, cases])
-}
-
-fn downloaded_minilm() -> PathBuf {
-    published("minilm", |files| {
-        Embedder::load(files, DType::F32, &cpu())?;
-        Ok(files
-            .path("tokenizer.json")?
-            .unwrap()
-            .parent()
-            .unwrap()
-            .into())
-    })
 }

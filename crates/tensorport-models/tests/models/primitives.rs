@@ -9,7 +9,7 @@ use tensorport_gguf::{TensorInfo, TensorType, Value, Writer, encode};
 use tensorport_models::{Llama, LlamaConfig, ModelFiles, Weights};
 
 /// A prompt, and one more token.
-pub const STEPS: [&[u32]; 2] = [&[3, 14, 15, 9, 26], &[5]];
+const STEPS: [&[u32]; 2] = [&[3, 14, 15, 9, 26], &[5]];
 
 /// One layer. The table is also the head.
 const TENSORS: [(&str, &[usize], Option<BlockFormat>); 11] = [
@@ -80,23 +80,17 @@ fn logits(path: &Path, device: &Device) -> Vec<f32> {
         .concat()
 }
 
-/// Writes `quantized.gguf`, and gives the logits after each step that the CPU gets from its floats.
-pub fn save_quantized_llama(folder: &Path) -> Vec<f32> {
-    save(&folder.join("quantized.gguf"), true);
-    save(&folder.join("floats.gguf"), false);
-    logits(&folder.join("floats.gguf"), &cpu())
-}
-
 #[test]
-fn the_reference_plugin_runs_a_quantized_file_in_strict_mode() {
+fn plugins_with_only_the_primitives_run_a_quantized_file_in_strict_mode() {
     let folder = TempDir::new().unwrap();
-    let expected = save_quantized_llama(folder.path());
+    let [quantized, floats] = ["quantized.gguf", "floats.gguf"].map(|it| folder.path().join(it));
+    save(&quantized, true);
+    save(&floats, false);
+    let expected = logits(&floats, &cpu());
     assert!(expected.iter().any(|logit| logit.abs() > 1.0));
-    let device = Device::open_with("ndarray", &Default::default()).unwrap();
-    device.set_strict(true);
-    assert_close(
-        &logits(&folder.path().join("quantized.gguf"), &device),
-        &expected,
-        1e-4,
-    );
+    for name in ["ndarray", "abacus"] {
+        let device = Device::open_with(name, &Default::default()).unwrap();
+        device.set_strict(true);
+        assert_close(&logits(&quantized, &device), &expected, 1e-4);
+    }
 }

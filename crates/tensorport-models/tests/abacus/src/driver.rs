@@ -1,6 +1,6 @@
 //! The host's side: it accounts for memory, and turns launches into commands.
 
-use crate::card::{self, Address, Command, Job, ROW};
+use super::card::{self, Address, Command, Job, ROW};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use tensorport_core::{
