@@ -16,7 +16,8 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
-from onnx_op_cases import CASES, Array, Case, Constant, Draw
+from onnx_draw import Array, Case, Constant, Draw
+from onnx_op_cases import CASES
 
 DATA_SETS = 3
 

@@ -316,6 +316,10 @@ impl<'a> Expr<'a> {
         self.ne(self)
     }
 
+    pub(crate) fn sigmoid(self) -> Self {
+        ((-self).exp() + 1.0).recip()
+    }
+
     pub(crate) fn recip(self) -> Self {
         self.constant(1) / self
     }

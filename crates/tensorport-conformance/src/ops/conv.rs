@@ -250,6 +250,18 @@ fn network_layers(cases: &mut Cases) {
         },
         &positive,
     );
+    // The stride divides the window on the first axis, but not on the second.
+    let mixed = ConvTranspose {
+        sliding: sliding(2, 3, 2, 1),
+        output_padding: vec![1, 2],
+        groups: 2,
+    };
+    cases.add(
+        &[F32],
+        "sub-pixel",
+        mixed,
+        &[x(&[2, 4, 5, 3]), x(&[4, 3, 6, 4]), x(&[6])],
+    );
     let sliding = sliding(2, 2, 1, 1);
     let up = ConvTranspose {
         sliding,

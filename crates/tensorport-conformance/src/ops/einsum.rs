@@ -69,7 +69,7 @@ pub(super) fn add(cases: &mut Cases) {
             "abij,jb->abi",
             &[&[2, 1, 3, 4], &[4, 5]],
         ),
-        ("broadcast", "ij,ij->i", "ij,ij->i", &[&[3, 1], &[1, 4]]),
+        ("size-1", "ij,ij->i", "ij,ij->i", &[&[3, 1], &[1, 4]]),
         (
             "chain",
             "ab,cd,bc",

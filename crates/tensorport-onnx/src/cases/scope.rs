@@ -21,7 +21,7 @@ const RANDOM_OPS: [&str; 6] = [
 
 /// Cases whose expected values are at odds with their models: how their names start, what else
 /// they hold, and why.
-const DISPUTED: [(&str, &str, &str); 3] = [
+const DISPUTED: [(&str, &str, &str); 4] = [
     // ONNX's own evaluator fails these: the sum of 1 and a tiny term is 1.
     (
         "test_logsoftmax_small_log_probability",
@@ -30,6 +30,12 @@ const DISPUTED: [(&str, &str, &str); 3] = [
     ),
     // It expects 1.9e-7 where the exact answer is 0, and allows 1e-7.
     ("test_dft_inverse", "", "NumPy's rounding errors"),
+    // Its softmax was rounded to f16 at each step, and is two places from one that is rounded once.
+    (
+        "test_attention_4d_causal_fp16_expanded",
+        "",
+        "NumPy's rounding errors",
+    ),
     // It counts the taps by which a last window overhangs the padding.
     (
         "test_averagepool_3d_dilations_large_count_include_pad_is_1",

@@ -65,7 +65,7 @@ fn gated(node: &Node, activation: fn(&Node, &Tensor) -> Result<Tensor>) -> Resul
     in_floats(&gate, |gate| activation(node, gate)?.mul(widened(&value)?))
 }
 
-pub(super) fn hard_sigmoid(x: &Tensor, alpha: f64, beta: f64) -> Result<Tensor> {
+fn hard_sigmoid(x: &Tensor, alpha: f64, beta: f64) -> Result<Tensor> {
     in_floats(x, |x| x.mul(alpha)?.add(beta)?.clamp(0, 1))
 }
 
@@ -93,10 +93,58 @@ fn shrink(node: &Node) -> Result<Tensor> {
     })
 }
 
-pub(super) fn softsign(x: &Tensor) -> Result<Tensor> {
+fn softsign(x: &Tensor) -> Result<Tensor> {
     in_floats(x, |x| x.div(x.abs()?.add(1)?))
 }
 
-pub(super) fn thresholded_relu(x: &Tensor, alpha: f64) -> Result<Tensor> {
+fn thresholded_relu(x: &Tensor, alpha: f64) -> Result<Tensor> {
     in_floats(x, |x| x.gt(alpha)?.where_cond(x, 0))
+}
+
+pub(super) type Function = Box<dyn Fn(&Tensor) -> Result<Tensor>>;
+
+/// A recurrent layer's activations, for each direction in turn. Each takes the next `alpha` and `beta` that it needs.
+pub(super) fn of_recurrent(node: &Node, defaults: &[&str]) -> Result<Vec<Function>> {
+    let names = node.attribute_or("activations", defaults.to_vec())?;
+    if names.len() < defaults.len() {
+        return Err(node.invalid(format!(
+            "it needs {} activations, not {}",
+            defaults.len(),
+            names.len()
+        )));
+    }
+    let mut alphas = node
+        .attribute_or("activation_alpha", Vec::<f64>::new())?
+        .into_iter();
+    let mut betas = node
+        .attribute_or("activation_beta", Vec::<f64>::new())?
+        .into_iter();
+    let function = |name: &str| -> Result<Function> {
+        let mut alpha = |default| alphas.next().unwrap_or(default);
+        let mut beta = |default| betas.next().unwrap_or(default);
+        let with = |alpha, beta, apply: fn(&Tensor, f64, f64) -> Result<Tensor>| {
+            Box::new(move |x: &Tensor| apply(x, alpha, beta))
+        };
+        Ok(match &*name.to_lowercase() {
+            "relu" => Box::new(Tensor::relu),
+            "sigmoid" => Box::new(Tensor::sigmoid),
+            "softplus" => Box::new(Tensor::softplus),
+            "softsign" => Box::new(softsign),
+            "tanh" => Box::new(Tensor::tanh),
+            "affine" => with(alpha(1.0), beta(0.0), |x, alpha, beta| {
+                x.mul(alpha)?.add(beta)
+            }),
+            "elu" => with(alpha(1.0), 0.0, |x, alpha, _| x.elu(alpha)),
+            "hardsigmoid" => with(alpha(0.2), beta(0.5), hard_sigmoid),
+            "leakyrelu" => with(alpha(0.01), 0.0, |x, alpha, _| x.leaky_relu(alpha)),
+            "scaledtanh" => with(alpha(1.0), beta(1.0), |x, alpha, beta| {
+                x.mul(beta)?.tanh()?.mul(alpha)
+            }),
+            "thresholdedrelu" => with(alpha(1.0), 0.0, |x, alpha, _| thresholded_relu(x, alpha)),
+            _ => {
+                return Err(node.invalid(format!("{name:?} is no activation of a recurrent layer")));
+            }
+        })
+    };
+    names.into_iter().map(function).collect()
 }

@@ -6,7 +6,7 @@ use super::common::{
 };
 use crate::node::Node;
 use crate::op::{Op, one};
-use tensorport_runtime::{Result, Tensor};
+use tensorport_runtime::{Result, Tensor, guard};
 
 pub(super) const OPS: &[Op] = &[
     one("Det", |node| in_floats(&node.tensor(0)?, |x| det(node, x))),
@@ -91,6 +91,9 @@ fn det(node: &Node, x: &Tensor) -> Result<Tensor> {
         return Err(wrong_shape(x, "its last two axes must be equal"));
     }
     let batch = &x.dims()[..x.rank() - 2];
+    if guard::eq(&product(batch), 0)? {
+        return filled(x, batch, 1);
+    }
     let mut rest = x.reshape_symbolic(&[product(batch), size.into(), size.into()])?;
     let mut det = filled(x, &[product(batch), 1.into(), 1.into()], 1)?;
     for left in (0..size).rev() {

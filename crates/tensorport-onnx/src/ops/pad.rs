@@ -76,19 +76,18 @@ fn extended(
 ) -> Result<Tensor> {
     let [[before, after], cuts] = added_and_cropped(margins)?;
     let x = cropped(x, axis, &cuts)?;
-    let (added, size) = (&before + &after, x.dim(axis)?);
-    if added == 0.into() {
-        return Ok(x);
+    let added = &before + &after;
+    if mode == PadMode::Circular && added != 0.into() {
+        // It may wrap around more than once.
+        let places = with_size!(positions(node, &(&x.dim(axis)? + &added), 0)?, sub, before)?;
+        return x.index_select(axis, &with_size!(places, remainder, x.dim(axis)?)?);
     }
-    // A gather takes symbols, and margins that are wider than the axis.
-    let places = with_size!(positions(node, &(&size + &added), 0)?, sub, before)?;
-    let last = Tensor::from_dim(&size, places.dtype(), node.device())?.sub(1)?;
-    let sources = match mode {
-        PadMode::Replicate => places.clamp(0, last)?,
-        PadMode::Reflect => last.sub(places.remainder(last.mul(2)?)?.sub(&last)?.abs()?)?,
-        _ => with_size!(places, remainder, size)?,
-    };
-    x.index_select(axis, &sources)
+    let mut padding = vec![(0, 0); x.rank() - axis];
+    padding[0] = (
+        guard::number(&before)? as usize,
+        guard::number(&after)? as usize,
+    );
+    x.pad_with(&padding, mode)
 }
 
 fn axes_or_all(axes: Option<Vec<i64>>, rank: usize) -> Result<Vec<usize>> {

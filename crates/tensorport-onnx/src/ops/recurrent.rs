@@ -1,6 +1,6 @@
 //! RNN, GRU and LSTM, each direction of which is one call of the tensor API's layer.
 
-use super::activation::{hard_sigmoid, softsign, thresholded_relu};
+use super::activation;
 use super::common::{choice, dims_of, expect_dims, wrong_shape};
 use crate::node::Node;
 use crate::op::{Op, many};
@@ -42,55 +42,6 @@ impl Cell {
             Self::Lstm => &["Sigmoid", "Tanh", "Tanh"],
         }
     }
-}
-
-type Function = Box<dyn Fn(&Tensor) -> Result<Tensor>>;
-
-/// The activations of each direction in turn. Each takes the next `alpha` and `beta` that it needs.
-fn activations(node: &Node, cell: Cell, directions: usize) -> Result<Vec<Function>> {
-    let defaults = cell.default_activations().repeat(directions);
-    let names = node.attribute_or("activations", defaults.clone())?;
-    if names.len() < defaults.len() {
-        return Err(node.invalid(format!(
-            "it needs {} activations, not {}",
-            defaults.len(),
-            names.len()
-        )));
-    }
-    let mut alphas = node
-        .attribute_or("activation_alpha", Vec::<f64>::new())?
-        .into_iter();
-    let mut betas = node
-        .attribute_or("activation_beta", Vec::<f64>::new())?
-        .into_iter();
-    let function = |name: &str| -> Result<Function> {
-        let mut alpha = |default| alphas.next().unwrap_or(default);
-        let mut beta = |default| betas.next().unwrap_or(default);
-        let with = |alpha, beta, apply: fn(&Tensor, f64, f64) -> Result<Tensor>| {
-            Box::new(move |x: &Tensor| apply(x, alpha, beta))
-        };
-        Ok(match &*name.to_lowercase() {
-            "relu" => Box::new(Tensor::relu),
-            "sigmoid" => Box::new(Tensor::sigmoid),
-            "softplus" => Box::new(Tensor::softplus),
-            "softsign" => Box::new(softsign),
-            "tanh" => Box::new(Tensor::tanh),
-            "affine" => with(alpha(1.0), beta(0.0), |x, alpha, beta| {
-                x.mul(alpha)?.add(beta)
-            }),
-            "elu" => with(alpha(1.0), 0.0, |x, alpha, _| x.elu(alpha)),
-            "hardsigmoid" => with(alpha(0.2), beta(0.5), hard_sigmoid),
-            "leakyrelu" => with(alpha(0.01), 0.0, |x, alpha, _| x.leaky_relu(alpha)),
-            "scaledtanh" => with(alpha(1.0), beta(1.0), |x, alpha, beta| {
-                x.mul(beta)?.tanh()?.mul(alpha)
-            }),
-            "thresholdedrelu" => with(alpha(1.0), 0.0, |x, alpha, _| thresholded_relu(x, alpha)),
-            _ => {
-                return Err(node.invalid(format!("{name:?} is no activation of a recurrent layer")));
-            }
-        })
-    };
-    names.into_iter().map(function).collect()
 }
 
 /// The equal parts of the first axis, in `order`.
@@ -138,10 +89,15 @@ fn recurrent(node: &Node, cell: Cell, w: &Tensor, r: &Tensor) -> Result<Vec<Tens
             .try_for_each(|it| expect_dims(it, &[ways.len(), length].map(Into::into)))?;
     }
     let (functions, clip) = (
-        activations(node, cell, ways.len())?,
+        activation::of_recurrent(node, &cell.default_activations().repeat(ways.len()))?,
         node.optional_attribute::<f64>("clip")?,
     );
     let clipped = |x: &Tensor| clip.map_or(Ok(x.clone()), |clip| x.clamp(-clip, clip));
+    let names = node.attribute_or("activations", Vec::<&str>::new())?;
+    let is_standard = clip.is_none()
+        && names
+            .chunks(cell.default_activations().len())
+            .all(|it| it == cell.default_activations());
 
     let mut results = [(); 3].map(|()| Vec::new());
     for (way, (&reverse, functions)) in ways
@@ -167,11 +123,15 @@ fn recurrent(node: &Node, cell: Cell, w: &Tensor, r: &Tensor) -> Result<Vec<Tens
 
         let mut options = RecurrentOptions::new()
             .reverse(reverse)
-            .gate_activation(&gate)
-            .activation(&activation)
-            .cell_activation(&*functions[functions.len() - 1])
             .coupled(node.attribute_or("input_forget", false)?)
             .reset_before(!node.attribute_or("linear_before_reset", false)?);
+        if !is_standard {
+            let last = &*functions[functions.len() - 1];
+            options = options
+                .gate_activation(&gate)
+                .activation(&activation)
+                .cell_activation(last);
+        }
         options = biases
             .iter()
             .fold(options, |options, [ih, hh]| options.biases(ih, hh));

@@ -176,14 +176,19 @@ fn max_roi_pool(node: &Node) -> Result<Tensor> {
     }
     let bins = checked(node, "pooled_shape", node.attribute("pooled_shape")?, 2, 1)?;
     let scale = node.attribute_or("spatial_scale", 1f32)?;
-    let none = [
-        0.into(),
+    let outputs = [
+        rois.dim(0)?,
         channels,
         (bins[0] as usize).into(),
         (bins[1] as usize).into(),
     ];
-    let mut results = vec![filled(&x, &none, 0)?];
-    for roi in rois.to_dtype(DType::F32)?.to_vec::<f32>()?.chunks(5) {
+    let mut result = filled(&x, &outputs, 0)?.contiguous()?;
+    for (at, roi) in rois
+        .to_dtype(DType::F32)?
+        .to_vec::<f32>()?
+        .chunks(5)
+        .enumerate()
+    {
         let mut pooled = x.narrow(0, roi[0] as usize, 1)?;
         for (axis, ends) in [(2, [roi[2], roi[4]]), (3, [roi[1], roi[3]])] {
             let [first, last] = ends.map(|it| (it * scale).round());
@@ -205,7 +210,7 @@ fn max_roi_pool(node: &Node) -> Result<Tensor> {
             };
             pooled = Tensor::cat(&(0..count).map(bin).collect::<Result<Vec<_>>>()?, axis)?;
         }
-        results.push(pooled);
+        result = result.slice_scatter(&pooled, 0, at..=at, 1)?;
     }
-    Tensor::cat(&results, 0)
+    Ok(result)
 }

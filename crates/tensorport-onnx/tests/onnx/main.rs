@@ -8,6 +8,7 @@ mod functions;
 mod microsoft;
 mod model;
 mod node_cases;
+mod ops;
 mod quantized;
 mod seeded;
 mod symbols;

@@ -15,7 +15,7 @@ unary_ops! {
     /// `x × sigmoid(x)`.
     silu: Floats = activation_formula(Activation::Silu);
     /// `1 / (1 + e⁻ˣ)`.
-    sigmoid: Floats = |x| ((-x[0]).exp() + 1.0).recip();
+    sigmoid: Floats = |x| x[0].sigmoid();
     /// `ln(sigmoid(x))`, which does not overflow.
     log_sigmoid: Floats = |x| -softplus(-x[0]);
     /// `ln(1 + eˣ)`, which does not overflow.

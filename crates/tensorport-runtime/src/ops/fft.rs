@@ -140,7 +140,8 @@ impl Tensor {
 fn one_sided(x: &Tensor) -> Result<Tensor> {
     let n = x.size(-2)?;
     // With one part in and half the bins out, a matmul does a quarter of the work.
-    match n <= 4 * LARGEST_RADIX {
+    // A large matrix is worth making only for as many signals as it has rows.
+    match n <= LARGEST_RADIX || n <= 4 * LARGEST_RADIX && n * n <= x.layout.numel() {
         true => direct(x, n / 2 + 1),
         false => transform(&x.pad(&[(0, 1)], 0)?)?.narrow(-2, 0, n / 2 + 1),
     }

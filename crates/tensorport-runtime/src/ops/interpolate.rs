@@ -116,7 +116,8 @@ impl Tensor {
     /// The mean of the samples that each of `to` outputs covers, in f32 for halves.
     fn area_means(&self, op: &'static str, axis: usize, to: usize) -> Result<Self> {
         let from = self.size_at(axis);
-        if from > 1 && self.layout.strides()[axis] == 0 {
+        // `layout()` ties a trace to all its sizes, so it is asked only if the answer will be used.
+        if from > 1 && self.layout.strides()[axis] == 0 && self.layout().strides()[axis] == 0 {
             // One sample stands for a broadcast axis, whose taps could be any number.
             return self.narrow(axis, 0, 1)?.area_means(op, axis, to);
         } else if from.is_multiple_of(to) {

@@ -5,7 +5,7 @@ use crate::args::{Numbers, fit_scalar, resolve_axis};
 use crate::formula::Formula;
 use crate::graph::{Operation, Slice};
 use crate::lower::update;
-use crate::size::Size;
+use crate::size::{Size, resized};
 use crate::tensor::Inputs;
 use crate::trace::Tracer;
 use crate::{Axis, DType, Dim, Error, Result, Scalar, Tensor, TensorFact};
@@ -94,7 +94,10 @@ impl Tensor {
     pub fn pad_with(&self, padding: &[(usize, usize)], mode: PadMode) -> Result<Self> {
         let mut padded = self.clone();
         for (axis, &(before, after)) in (self.first_padded_axis(padding)?..).zip(padding) {
-            let size = self.shape()[axis];
+            if before.max(after) == 0 {
+                continue;
+            }
+            let size = self.size_at(axis);
             let most = match mode {
                 PadMode::Reflect => size.saturating_sub(1),
                 PadMode::Replicate if size > 0 => usize::MAX,
@@ -103,17 +106,14 @@ impl Tensor {
             if before.max(after) > most {
                 let reason = format!("{mode:?} can add at most {most} to each end of axis {axis}");
                 return Err(Error::invalid_shape("pad", self.shape(), reason));
-            } else if before.max(after) == 0 {
-                continue;
             }
             // The padding before `end`, which is the tensor or its mirror image.
             let margin = |end: &Self, width: usize| match mode {
                 PadMode::Reflect => end.narrow(axis, 1, width)?.flip(axis),
                 PadMode::Circular => end.narrow(axis, size - width, width),
                 PadMode::Replicate => {
-                    let mut shape = Numbers::from_slice(end.shape());
-                    shape[axis] = width;
-                    end.narrow(axis, 0, 1)?.broadcast_to(shape)
+                    end.narrow(axis, 0, 1)?
+                        .expanded(&resized(&end.dims(), axis, width))
                 }
             };
             let (start, end) = (

@@ -16,6 +16,7 @@ pub(super) struct Layer<'a> {
     options: &'a RecurrentOptions<'a>,
     /// The size of a hidden state.
     pub(super) size: usize,
+    gate_count: usize,
     /// `[steps, batch, gates × size]`.
     projected: Tensor,
     weight_hh: Tensor,
@@ -60,6 +61,7 @@ impl<'a> Layer<'a> {
             x,
             options,
             size,
+            gate_count: gates,
             projected: widened(x)?.linear(&widened(weight_ih)?, bias(0)?.as_ref())?,
             weight_hh: widened(weight_hh)?,
             bias_hh: bias(1)?,
@@ -86,6 +88,12 @@ impl<'a> Layer<'a> {
     /// One gate's part of the last axis.
     pub(super) fn gate(&self, all: &Tensor, number: usize) -> Result<Tensor> {
         all.narrow(-1, number * self.size, self.size)
+    }
+
+    pub(super) fn gates(&self, all: &Tensor) -> Result<Vec<Tensor>> {
+        (0..self.gate_count)
+            .map(|number| self.gate(all, number))
+            .collect()
     }
 
     fn initial_state(&self, given: Option<&Tensor>) -> Result<Tensor> {

@@ -20,37 +20,19 @@ pub type GateFunction<'a> = &'a dyn Fn(&Tensor) -> Result<Tensor>;
 /// assert_eq!(outputs.to_vec::<f32>()?, [3., 2., 1.]);
 /// # Ok::<(), tensorport_runtime::Error>(())
 /// ```
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct RecurrentOptions<'a> {
     pub(super) biases: Option<[&'a Tensor; 2]>,
     pub(super) hidden: Option<&'a Tensor>,
     pub(super) cell: Option<&'a Tensor>,
     pub(super) lengths: Option<&'a Tensor>,
     pub(super) reverse: bool,
-    pub(super) gate: GateFunction<'a>,
-    pub(super) activation: GateFunction<'a>,
-    pub(super) cell_activation: GateFunction<'a>,
+    gate: Option<GateFunction<'a>>,
+    activation: Option<GateFunction<'a>>,
+    cell_activation: Option<GateFunction<'a>>,
     pub(super) peepholes: Option<&'a Tensor>,
     pub(super) coupled: bool,
     pub(super) reset_before: bool,
-}
-
-impl Default for RecurrentOptions<'_> {
-    fn default() -> Self {
-        Self {
-            biases: None,
-            hidden: None,
-            cell: None,
-            lengths: None,
-            reverse: false,
-            gate: &Tensor::sigmoid,
-            activation: &Tensor::tanh,
-            cell_activation: &Tensor::tanh,
-            peepholes: None,
-            coupled: false,
-            reset_before: false,
-        }
-    }
 }
 
 impl<'a> RecurrentOptions<'a> {
@@ -99,18 +81,24 @@ impl<'a> RecurrentOptions<'a> {
 
     /// What the gates go through, in place of the sigmoid.
     pub fn gate_activation(self, gate: GateFunction<'a>) -> Self {
-        Self { gate, ..self }
+        Self {
+            gate: Some(gate),
+            ..self
+        }
     }
 
     /// What the candidate state goes through, in place of `tanh`.
     pub fn activation(self, activation: GateFunction<'a>) -> Self {
-        Self { activation, ..self }
+        Self {
+            activation: Some(activation),
+            ..self
+        }
     }
 
     /// What an LSTM's cell state goes through on its way out, in place of `tanh`.
     pub fn cell_activation(self, cell_activation: GateFunction<'a>) -> Self {
         Self {
-            cell_activation,
+            cell_activation: Some(cell_activation),
             ..self
         }
     }
@@ -134,5 +122,24 @@ impl<'a> RecurrentOptions<'a> {
             reset_before,
             ..self
         }
+    }
+
+    /// Whether the cell is PyTorch's, whose arithmetic is written as formulas. Those make a step
+    /// several times quicker to run eagerly, or to trace, than its separate ops do.
+    pub(super) fn is_standard(&self) -> bool {
+        let functions = [self.gate, self.activation, self.cell_activation];
+        functions.iter().all(Option::is_none)
+            && self.peepholes.is_none()
+            && !self.coupled
+            && !self.reset_before
+    }
+
+    /// The functions of the gates, of the candidate state and of the cell state.
+    pub(super) fn functions(&self) -> [GateFunction<'a>; 3] {
+        [
+            self.gate.unwrap_or(&Tensor::sigmoid),
+            self.activation.unwrap_or(&Tensor::tanh),
+            self.cell_activation.unwrap_or(&Tensor::tanh),
+        ]
     }
 }

@@ -1,143 +1,15 @@
 //! Resampling an axis: each output is a weighted sum of a few inputs, which are its taps.
 
+mod options;
+
+pub use options::{Coordinates, Filter, ResizeOptions, Rounding};
+
 use super::creation::{float_table, table};
-use super::map_reduce;
-use crate::size::resized;
+use super::{map, map_reduce};
+use crate::formula::Expr;
+use crate::size::{resized, spliced};
 use crate::tensor::DTypes;
 use crate::{Axis, Error, ReduceOp, Result, Scalar, Tensor};
-
-/// How [`Tensor::resize`] finds a value between samples.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Filter {
-    /// The sample that the position rounds to. It takes any dtype.
-    Nearest(Rounding),
-    /// Linear interpolation.
-    Linear,
-    /// Keys' cubic convolution.
-    Cubic {
-        /// Its coefficient: -0.75 in PyTorch, and -0.5 in Pillow and TensorFlow.
-        a: f64,
-    },
-}
-
-/// Which way a position between two samples goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Rounding {
-    /// To the one before it.
-    Floor,
-    /// To the one after it.
-    Ceil,
-    /// To the nearer, and from halfway to the one before.
-    HalfDown,
-    /// To the nearer, and from halfway to the one after.
-    HalfUp,
-}
-
-/// Where output `i` lies in the input, as in ONNX's `coordinate_transformation_mode`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Coordinates {
-    /// `(i + 0.5) / scale - 0.5`, which keeps the image's edges in place.
-    HalfPixel,
-    /// The same, but the centre stays in place if the new size is not exactly `scale` times the old.
-    HalfPixelSymmetric,
-    /// `(i + 0.5) / scale`, which TensorFlow uses for the nearest sample.
-    HalfPixelUnshifted,
-    /// `i / scale`.
-    Asymmetric,
-    /// The first and the last samples stay in place.
-    AlignCorners,
-    /// The outputs span a part of the input, in which 0 is the first sample and 1 the last.
-    Crop {
-        /// Where the first output lies.
-        start: f64,
-        /// Where the last output lies.
-        end: f64,
-        /// The value of outputs that lie outside the input.
-        fill: f64,
-    },
-}
-
-/// The settings of [`Tensor::resize`].
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct ResizeOptions {
-    filter: Filter,
-    coordinates: Coordinates,
-    scale: Option<f64>,
-    antialias: bool,
-    exclude_outside: bool,
-}
-
-impl ResizeOptions {
-    /// This filter, at these coordinates.
-    pub fn new(filter: Filter, coordinates: Coordinates) -> Self {
-        Self {
-            filter,
-            coordinates,
-            scale: None,
-            antialias: false,
-            exclude_outside: false,
-        }
-    }
-
-    /// The scale in the coordinates, which is otherwise the new size over the old.
-    pub fn scale(self, scale: f64) -> Self {
-        Self {
-            scale: Some(scale),
-            ..self
-        }
-    }
-
-    /// Whether shrinking widens the filter, so that every sample counts.
-    pub fn antialias(self, antialias: bool) -> Self {
-        Self { antialias, ..self }
-    }
-
-    /// Whether taps beyond the edge are left out, rather than read as the edge.
-    pub fn exclude_outside(self, exclude_outside: bool) -> Self {
-        Self {
-            exclude_outside,
-            ..self
-        }
-    }
-
-    /// Where `output` lies in the input, on an axis that goes from `from` samples to `to`.
-    fn position(&self, from: usize, to: usize, scale: f64, output: usize) -> f64 {
-        let (from, to, output) = (from as f64, to as f64, output as f64);
-        // Other libraries scale in f32, whose rounding can pick the neighbour of the exact sample.
-        let rounded = |value: f64| match self.filter {
-            Filter::Nearest(_) => f64::from(value as f32),
-            _ => value,
-        };
-        let unscaled = |at: f64| rounded(at / rounded(scale));
-        rounded(match self.coordinates {
-            Coordinates::HalfPixel => unscaled(output + 0.5) - 0.5,
-            Coordinates::HalfPixelSymmetric => {
-                (from - to / scale) / 2.0 + unscaled(output + 0.5) - 0.5
-            }
-            Coordinates::HalfPixelUnshifted => unscaled(output + 0.5),
-            Coordinates::Asymmetric => unscaled(output),
-            Coordinates::AlignCorners => output * (from - 1.0) / (to - 1.0).max(1.0),
-            Coordinates::Crop { start, end, .. } => {
-                let along = if to > 1.0 { output / (to - 1.0) } else { 0.5 };
-                (start * (1.0 - along) + end * along) * (from - 1.0)
-            }
-        })
-    }
-}
-
-impl Rounding {
-    fn apply(self, position: f64) -> f64 {
-        match self {
-            Self::Floor => position.floor(),
-            Self::Ceil => position.ceil(),
-            Self::HalfDown => (position - 0.5).ceil(),
-            Self::HalfUp => (position + 0.5).floor(),
-        }
-    }
-}
 
 fn cubic(a: f64, distance: f64) -> f64 {
     match distance {
@@ -246,10 +118,18 @@ impl Tensor {
         to: usize,
         sample: &dyn Fn(usize) -> usize,
     ) -> Result<Self> {
-        let last = self.size_at(axis) - 1;
-        let positions = table(&[to], self.device(), |output| {
-            sample(output).min(last) as i64
-        })?;
+        let from = self.size_at(axis);
+        let sample = |output| sample(output).min(from - 1);
+        let positions = table(&[to], self.device(), |output| sample(output) as i64)?;
+        let repeats = to / from;
+        if to.is_multiple_of(from) && (0..to).all(|output| sample(output) == output / repeats) {
+            // A copy is several times faster than a gather.
+            let dims = spliced(&self.dims(), axis + 1..axis + 1, &[repeats.into()]);
+            return self
+                .unsqueeze(axis + 1)?
+                .expanded(&dims)?
+                .merged(axis..axis + 2);
+        }
         self.index_select(axis, &positions)
     }
 
@@ -274,10 +154,23 @@ impl Tensor {
     /// The sum over `axis` of these taps times `weights`, in the weights' dtype.
     pub(super) fn weighted_sum(&self, axis: usize, weights: &Self) -> Result<Self> {
         // A tap of no weight must not bring in a neighbour's NaN.
-        let args = [self.into(), weights.into()];
-        map_reduce(ReduceOp::Sum, &[axis], &args, weights.dtype(), |x| {
-            x[1].ne(0).select(x[0] * x[1], 0)
-        })?
-        .squeeze(axis)
+        fn term<'a>(tap: Expr<'a>, weight: Expr<'a>) -> Expr<'a> {
+            weight.ne(0).select(tap * weight, 0)
+        }
+        let dtype = weights.dtype();
+        if self.size_at(axis) != 2 {
+            let args = [self.into(), weights.into()];
+            return map_reduce(ReduceOp::Sum, &[axis], &args, dtype, |x| term(x[0], x[1]))?
+                .squeeze(axis);
+        }
+        // Two terms are too few to pay for a reduction.
+        let (taps, weights) = (
+            self.unbind(axis)?,
+            weights.unbind(axis as isize - self.rank() as isize)?,
+        );
+        let args = [&taps[0], &weights[0], &taps[1], &weights[1]].map(Into::into);
+        map("resize", &args, dtype, |x| {
+            term(x[0], x[1]) + term(x[2], x[3])
+        })
     }
 }
