@@ -3,7 +3,7 @@
 use super::common::{dims_of, filled, widened};
 use crate::node::Node;
 use crate::op::{Op, many, one};
-use tensorport_runtime::{DType, Generator, Result, Tensor};
+use tensorport_runtime::{DType, Dim, Dims, Generator, Result, Tensor};
 
 pub(super) const OPS: &[Op] = &[
     one("Bernoulli", bernoulli).never_folded(),
@@ -23,43 +23,46 @@ fn generator(node: &Node) -> Result<Generator> {
     }
 }
 
-/// The result's shape and dtype, which are the input's unless attributes say otherwise.
-fn shape_and_dtype(node: &Node) -> Result<(Vec<usize>, DType)> {
-    let (shape, dtype) = match node.optional_tensor(0)? {
-        Some(like) => (like.shape().into(), like.dtype()),
-        None => (node.attribute("shape")?, DType::F32),
+/// The result's dims and dtype, which are the input's unless attributes say otherwise.
+fn dims_and_dtype(node: &Node) -> Result<(Dims, DType)> {
+    let (dims, dtype) = match node.optional_tensor(0)? {
+        Some(like) => (like.dims(), like.dtype()),
+        None => {
+            let shape: Vec<usize> = node.attribute("shape")?;
+            (shape.into_iter().map(Dim::from).collect(), DType::F32)
+        }
     };
-    Ok((shape, node.attribute_or("dtype", dtype)?))
+    Ok((dims, node.attribute_or("dtype", dtype)?))
 }
 
 fn normal(node: &Node) -> Result<Tensor> {
-    let (shape, dtype) = shape_and_dtype(node)?;
-    let noise = generator(node)?.randn(shape, dtype, node.device())?;
+    let (dims, dtype) = dims_and_dtype(node)?;
+    let noise = generator(node)?.randn_symbolic(&dims, dtype, node.device())?;
     noise
         .mul(node.attribute_or("scale", 1f64)?)?
         .add(node.attribute_or("mean", 0f64)?)
 }
 
 fn uniform(node: &Node) -> Result<Tensor> {
-    let (shape, dtype) = shape_and_dtype(node)?;
+    let (dims, dtype) = dims_and_dtype(node)?;
     let (low, high) = (
         node.attribute_or("low", 0f64)?,
         node.attribute_or("high", 1f64)?,
     );
     generator(node)?
-        .rand(shape, dtype, node.device())?
+        .rand_symbolic(&dims, dtype, node.device())?
         .mul(high - low)?
         .add(low)
 }
 
 /// Uniform f32s below 1.
-fn fractions(node: &Node, shape: &[usize]) -> Result<Tensor> {
-    generator(node)?.rand(shape, DType::F32, node.device())
+fn fractions(node: &Node, dims: &[Dim]) -> Result<Tensor> {
+    generator(node)?.rand_symbolic(dims, DType::F32, node.device())
 }
 
 fn bernoulli(node: &Node) -> Result<Tensor> {
-    let (shape, dtype) = shape_and_dtype(node)?;
-    fractions(node, &shape)?
+    let (dims, dtype) = dims_and_dtype(node)?;
+    fractions(node, &dims)?
         .lt(node.tensor(0)?.to_dtype(DType::F32)?)?
         .to_dtype(dtype)
 }
@@ -71,7 +74,11 @@ fn multinomial(node: &Node) -> Result<Tensor> {
     let cumulative = logits.softmax(1)?.cumsum(1)?.unsqueeze(1)?;
     let draws = fractions(
         node,
-        &[logits.size(0)?, node.attribute_or("sample_size", 1)?, 1],
+        &[
+            logits.dim(0)?,
+            node.attribute_or("sample_size", 1usize)?.into(),
+            1.into(),
+        ],
     )?;
     let classes = cumulative
         .le(draws.mul(cumulative.max_keepdim(2)?)?)?
@@ -100,7 +107,7 @@ fn dropout(node: &Node) -> Result<Vec<Tensor>> {
     if !(0.0..1.0).contains(&ratio) {
         return Err(node.invalid(format!("the ratio is {ratio}, and not from 0 up to 1")));
     }
-    let mask = fractions(node, x.shape())?.ge(ratio)?;
+    let mask = fractions(node, &x.dims())?.ge(ratio)?;
     Ok(vec![
         mask.where_cond(widened(&x)?.div(1.0 - ratio)?, 0)?
             .to_dtype(x.dtype())?,

@@ -191,6 +191,16 @@ fn a_first_batch_of_one_is_expanded_with_no_guard() -> Result<()> {
 }
 
 #[test]
+fn noise_of_any_size_is_drawn_anew_with_no_new_trace() -> Result<()> {
+    let model = load("x:f32[n] -> y; y = RandomNormalLike x", &[])?;
+    let noise = |n| -> Result<_> { Ok(numbers(model.run([("x", counting(&[n]))])?.get(0)?)) };
+    let (first, second) = (noise(3)?, noise(5)?);
+    assert_eq!((first.len(), second.len(), model.traces()), (3, 5, 1));
+    assert_ne!(first, second[..3]);
+    Ok(())
+}
+
+#[test]
 fn sizes_cross_a_graph_break_as_symbols() -> Result<()> {
     let model = load(
         "x:f32[n] k:i64[1] -> y

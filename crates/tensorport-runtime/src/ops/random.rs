@@ -5,9 +5,10 @@ use super::generate;
 use crate::args::{Arg, fit_scalar};
 use crate::formula::{Args, Expr, Formula};
 use crate::lower::Lowering;
+use crate::size::to_dims;
 use crate::tensor::{DTypes, current_recorder, is_recording};
 use crate::trace::Tracer;
-use crate::{DType, Device, Error, Generator, Result, Scalar, Tensor};
+use crate::{DType, Device, Dim, Error, Generator, Result, Scalar, Tensor};
 use std::f64::consts::{PI, TAU};
 
 #[tensorport_macros::tensor_ops]
@@ -19,8 +20,13 @@ impl Generator {
         dtype: DType,
         device: &Device,
     ) -> Result<Tensor> {
+        self.rand_symbolic(&to_dims(shape.as_ref()), dtype, device)
+    }
+
+    /// [`rand`](Self::rand), with dims that may have symbols.
+    pub fn rand_symbolic(&self, dims: &[Dim], dtype: DType, device: &Device) -> Result<Tensor> {
         DTypes::Floats.check("rand", dtype)?;
-        self.draw(shape.as_ref(), dtype, device, &[], |x| {
+        self.draw(dims, dtype, device, &[], |x| {
             let [high, low] = threefry(x);
             // No more bits than the dtype holds, so that rounding cannot give 1.
             match x.result_dtype() {
@@ -41,8 +47,13 @@ impl Generator {
         dtype: DType,
         device: &Device,
     ) -> Result<Tensor> {
+        self.randn_symbolic(&to_dims(shape.as_ref()), dtype, device)
+    }
+
+    /// [`randn`](Self::randn), with dims that may have symbols.
+    pub fn randn_symbolic(&self, dims: &[Dim], dtype: DType, device: &Device) -> Result<Tensor> {
         DTypes::Floats.check("randn", dtype)?;
-        self.draw(shape.as_ref(), dtype, device, &[], |x| {
+        self.draw(dims, dtype, device, &[], |x| {
             let dtype = x.result_dtype().compute_dtype();
             let bits = if dtype == DType::F64 { 32 } else { 24 };
             let [radius, angle] = threefry(x).map(|word| fraction(word, bits, dtype));
@@ -88,7 +99,7 @@ impl Generator {
             },
         };
         self.draw(
-            shape.as_ref(),
+            &to_dims(shape.as_ref()),
             dtype,
             device,
             &[Arg::Scalar(low.into()), Arg::Scalar(range.into())],
@@ -99,14 +110,14 @@ impl Generator {
     /// Runs a formula whose arguments are the two words of a fresh key, and then `more`.
     fn draw(
         &self,
-        shape: &[usize],
+        dims: &[Dim],
         dtype: DType,
         device: &Device,
         more: &[Arg<'_>],
         formula: Formula,
     ) -> Result<Tensor> {
         let run =
-            |key: [Arg<'_>; 2]| generate(shape, dtype, device, &[&key, more].concat(), formula);
+            |key: [Arg<'_>; 2]| generate(dims, dtype, device, &[&key, more].concat(), formula);
         if !is_recording() {
             return run(self.next_key().map(|word| Arg::Scalar(word.into())));
         }

@@ -44,8 +44,10 @@ impl Recorder for Tracer {
 
     fn specialize(&self, dim: &Dim) {
         for symbol in dim.symbols() {
-            if let Some(size) = self.examples.get(symbol) {
-                let mut specialized = self.specialized.lock();
+            let mut specialized = self.specialized.lock();
+            if let (Some(size), None) = (self.examples.get(symbol), specialized.get(symbol)) {
+                let reader = || call_site::current().label(true).unwrap_or("the function");
+                log::debug!("{} ties a trace to `{symbol}` being {size}", reader());
                 *specialized = std::mem::take(&mut *specialized).with(symbol, size);
             }
         }
