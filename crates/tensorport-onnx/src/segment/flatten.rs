@@ -7,7 +7,7 @@ use crate::file::ValueId;
 use crate::value::{Host, Number, Operand, invalid};
 use tensorport_runtime::{DType, Device, Dim, Result, Scalar, Tensor, guard};
 
-/// A list on the host that is longer than this holds no sizes, or too many to give each a tensor.
+/// A longer list on the host is data, such as a range, and travels as a tensor whose length may vary.
 const MOST_SIZES: usize = 16;
 
 /// All but the tensors of some values.
@@ -31,16 +31,13 @@ pub(super) fn flatten(
     for (id, value) in values {
         let part = match value {
             Operand::None => Part::None,
-            Operand::Tensor(tensor) => {
-                tensors.push(tensor.to_device(device)?);
-                Part::Tensor
-            }
+
             Operand::Sequence(all) => {
                 tensors.extend_from_slice(&all);
                 Part::Sequence(all.len())
             }
-            Operand::Host(host) => {
-                let has_sizes = host.elements().len() <= MOST_SIZES && host.dtype() != DType::Bool;
+            Operand::Host(host) if host.elements().len() <= MOST_SIZES => {
+                let has_sizes = host.dtype() != DType::Bool;
                 let mut elements = Vec::new();
                 for element in host.elements() {
                     let size = if has_sizes { as_size(element)? } else { None };
@@ -48,6 +45,10 @@ pub(super) fn flatten(
                     tensors.extend(size.map(|size| carrier(size, device)).transpose()?);
                 }
                 Part::Host(host.dtype(), host.shape().into(), elements)
+            }
+            Operand::Host(_) | Operand::Tensor(_) => {
+                tensors.push(value.tensor(device)?);
+                Part::Tensor
             }
         };
         parts.push((id, part));

@@ -1,6 +1,6 @@
 //! A model's result is right at every size, whichever sizes it has seen before.
 
-use crate::text::{counting, cpu, file, graph, initializer, load, numbers};
+use crate::text::{counting, cpu, file, graph, initializer, load, numbers, scalar};
 use tensorport_runtime::{DType, Result, Tensor};
 
 /// Runs `text`, whose input is `x:f32[n]`, at each of `0..=9` in several orders. It gives the most
@@ -197,6 +197,20 @@ fn noise_of_any_size_is_drawn_anew_with_no_new_trace() -> Result<()> {
     let (first, second) = (noise(3)?, noise(5)?);
     assert_eq!((first.len(), second.len(), model.traces()), (3, 5, 1));
     assert_ne!(first, second[..3]);
+    Ok(())
+}
+
+#[test]
+fn a_range_of_a_computed_length_soon_needs_no_new_trace() -> Result<()> {
+    let model = load(
+        "k:i64[] -> y; r = Range 0 k 1; f = Cast r to=1; y = Relu f",
+        &[],
+    )?;
+    for k in 20..30 {
+        let outputs = model.run([("k", scalar(k as i64))])?;
+        assert_eq!(numbers(outputs.get(0)?), numbers(&counting(&[k])));
+    }
+    assert_eq!(model.traces(), 3);
     Ok(())
 }
 

@@ -44,17 +44,16 @@ impl Recorder for Tracer {
 
     fn specialize(&self, dim: &Dim) {
         for symbol in dim.symbols() {
-            let mut specialized = self.specialized.lock();
-            if let (Some(size), None) = (self.examples.get(symbol), specialized.get(symbol)) {
-                let reader = || call_site::current().label(true).unwrap_or("the function");
-                log::debug!("{} ties a trace to `{symbol}` being {size}", reader());
-                *specialized = std::mem::take(&mut *specialized).with(symbol, size);
+            if let Some(size) = self.examples.get(symbol) {
+                self.tie(symbol, size);
             }
         }
     }
 
     fn specialize_all(&self) {
-        *self.specialized.lock() = self.examples.clone();
+        for (symbol, size) in self.examples.sizes() {
+            self.tie(symbol, size);
+        }
     }
 }
 
@@ -133,6 +132,16 @@ impl Tracer {
 
     pub(crate) fn examples(&self) -> &Bindings {
         &self.examples
+    }
+
+    /// Notes that what is recorded holds only where `symbol` is `size`.
+    fn tie(&self, symbol: &str, size: usize) {
+        let mut specialized = self.specialized.lock();
+        if specialized.get(symbol).is_none() {
+            let reader = || call_site::current().label(true).unwrap_or("the function");
+            log::debug!("{} ties a trace to `{symbol}` being {size}", reader());
+            *specialized = std::mem::take(&mut *specialized).with(symbol, size);
+        }
     }
 
     /// Notes that what is recorded holds only where `margin` is not negative.
