@@ -60,5 +60,5 @@ def longs(values: int | Sequence[int]) -> Constant:
     return Constant(np.array(values, np.int64))
 
 
-def floats(values: float | Sequence[float]) -> Constant:
+def floats(values: Any) -> Constant:
     return Constant(np.array(values, np.float32))

@@ -1,25 +1,19 @@
 //! RNN, GRU and LSTM, each direction of which is one call of the tensor API's layer.
 
-use super::activation;
+use super::activation::{self, Function};
 use super::common::{choice, dims_of, expect_dims, wrong_shape};
 use crate::node::Node;
 use crate::op::{Op, many};
 use tensorport_runtime::{RecurrentOptions, Result, Tensor};
 
 pub(super) const OPS: &[Op] = &[
-    many("GRU", |node| {
-        recurrent(node, Cell::Gru, &node.tensor(1)?, &node.tensor(2)?)
-    }),
-    many("LSTM", |node| {
-        lstm(node, &node.tensor(1)?, &node.tensor(2)?)
-    }),
-    many("RNN", |node| {
-        recurrent(node, Cell::Rnn, &node.tensor(1)?, &node.tensor(2)?)
-    }),
+    many("GRU", |node| import(node, Cell::Gru)),
+    many("LSTM", |node| import(node, Cell::Lstm)),
+    many("RNN", |node| import(node, Cell::Rnn)),
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-enum Cell {
+pub(super) enum Cell {
     Rnn,
     Gru,
     Lstm,
@@ -51,99 +45,52 @@ fn reordered(x: &Tensor, order: &[usize]) -> Result<Tensor> {
     Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 0)
 }
 
-pub(super) fn lstm(node: &Node, w: &Tensor, r: &Tensor) -> Result<Vec<Tensor>> {
-    recurrent(node, Cell::Lstm, w, r)
+/// `W` and `R` of each direction, with their gates in PyTorch's order.
+pub(super) type Weights = Vec<[Tensor; 2]>;
+
+pub(super) fn weights(cell: Cell, w: &Tensor, r: &Tensor) -> Result<Weights> {
+    let ([directions, rows, _], size) = (dims_of(w)?, r.dim(-1)?);
+    expect_dims(r, &[directions.clone(), rows, size.clone()])?;
+    expect_dims(r, &[directions, &size * &cell.gates().len().into(), size])?;
+    let pairs = w.unbind(0)?.into_iter().zip(r.unbind(0)?);
+    pairs
+        .map(|(w, r)| Ok([reordered(&w, cell.gates())?, reordered(&r, cell.gates())?]))
+        .collect()
 }
 
-fn recurrent(node: &Node, cell: Cell, w: &Tensor, r: &Tensor) -> Result<Vec<Tensor>> {
+fn import(node: &Node, cell: Cell) -> Result<Vec<Tensor>> {
+    let weights = node.prepared(&[1, 2], || {
+        weights(cell, &node.tensor(1)?, &node.tensor(2)?)
+    })?;
+    recurrent(node, cell, &weights)
+}
+
+pub(super) fn recurrent(node: &Node, cell: Cell, weights: &Weights) -> Result<Vec<Tensor>> {
     let ways = [
         ("forward", &[false][..]),
         ("reverse", &[true]),
         ("bidirectional", &[false, true]),
     ];
-    let (ways, gates) = (choice(node, "direction", &ways)?, cell.gates());
-    // Swaps the first two axes, if the batch comes first.
-    let layout = node.attribute_or("layout", false)?;
-    let swapped = |x: Tensor| if layout { x.transpose(0, 1) } else { Ok(x) };
-    let x = swapped(node.tensor(0)?)?;
-    let ([_, batch, width], size) = (dims_of(&x)?, r.size(-1)?);
-    if node.attribute_or("hidden_size", size)? != size {
-        return Err(wrong_shape(r, "its last size must be `hidden_size`"));
+    let ways = choice(node, "direction", &ways)?;
+    if weights.len() != ways.len() {
+        return Err(node.invalid(format!("its weights must be for {} directions", ways.len())));
     }
-    let rows = size.saturating_mul(gates.len());
-    expect_dims(w, &[ways.len().into(), rows.into(), width])?;
-    expect_dims(r, &[ways.len(), rows, size].map(Into::into))?;
-    let state = |input| node.optional_tensor(input)?.map(swapped).transpose();
-    let (bias, lengths, states) = (
-        node.optional_tensor(3)?,
-        node.optional_tensor(4)?,
-        [state(5)?, state(6)?],
-    );
-    let peepholes = node.optional_tensor(7)?;
-    for state in states.iter().flatten() {
-        expect_dims(state, &[ways.len().into(), batch.clone(), size.into()])?;
-    }
-    for (vectors, length) in [(&bias, 2 * rows), (&peepholes, 3 * size)] {
-        vectors
-            .iter()
-            .try_for_each(|it| expect_dims(it, &[ways.len(), length].map(Into::into)))?;
-    }
-    let (functions, clip) = (
-        activation::of_recurrent(node, &cell.default_activations().repeat(ways.len()))?,
-        node.optional_attribute::<f64>("clip")?,
-    );
-    let clipped = |x: &Tensor| clip.map_or(Ok(x.clone()), |clip| x.clamp(-clip, clip));
-    let names = node.attribute_or("activations", Vec::<&str>::new())?;
-    let is_standard = clip.is_none()
-        && names
-            .chunks(cell.default_activations().len())
-            .all(|it| it == cell.default_activations());
-
+    let defaults = cell.default_activations();
+    let functions = activation::of_recurrent(node, &defaults.repeat(ways.len()))?;
     let mut results = [(); 3].map(|()| Vec::new());
-    for (way, (&reverse, functions)) in ways
-        .iter()
-        .zip(functions.chunks(cell.default_activations().len()))
+    for (number, functions) in functions
+        .chunks(defaults.len())
+        .take(ways.len())
         .enumerate()
     {
-        let own = |all: &Option<Tensor>| all.as_ref().map(|it| it.select(0, way)).transpose();
-        let (w, r) = (
-            reordered(&w.select(0, way)?, gates)?,
-            reordered(&r.select(0, way)?, gates)?,
-        );
-        let half = |bias: &Tensor, half| reordered(&bias.narrow(0, half * rows, rows)?, gates);
-        let biases = own(&bias)?
-            .map(|it| -> Result<[Tensor; 2]> { Ok([half(&it, 0)?, half(&it, 1)?]) })
-            .transpose()?;
-        let peepholes = own(&peepholes)?
-            .map(|it| reordered(&it, &[0, 2, 1]))
-            .transpose()?;
-        let (hidden, memory) = (own(&states[0])?, own(&states[1])?);
-        let gate = |x: &Tensor| functions[0](&clipped(x)?);
-        let activation = |x: &Tensor| functions[usize::from(cell != Cell::Rnn)](&clipped(x)?);
-
-        let mut options = RecurrentOptions::new()
-            .reverse(reverse)
-            .coupled(node.attribute_or("input_forget", false)?)
-            .reset_before(!node.attribute_or("linear_before_reset", false)?);
-        if !is_standard {
-            let last = &*functions[functions.len() - 1];
-            options = options
-                .gate_activation(&gate)
-                .activation(&activation)
-                .cell_activation(last);
-        }
-        options = biases
-            .iter()
-            .fold(options, |options, [ih, hh]| options.biases(ih, hh));
-        options = lengths.iter().fold(options, RecurrentOptions::lengths);
-        options = hidden.iter().fold(options, RecurrentOptions::hidden);
-        options = memory.iter().fold(options, RecurrentOptions::cell);
-        options = peepholes.iter().fold(options, RecurrentOptions::peepholes);
-        let outputs: Vec<_> = match cell {
-            Cell::Rnn => <[_; 2]>::from(x.rnn(&w, &r, &options)?).into(),
-            Cell::Gru => <[_; 2]>::from(x.gru(&w, &r, &options)?).into(),
-            Cell::Lstm => <[_; 3]>::from(x.lstm(&w, &r, &options)?).into(),
+        let direction = Direction {
+            node,
+            cell,
+            number,
+            count: ways.len(),
+            reverse: ways[number],
         };
+        let outputs = direction.run(&weights[number], functions)?;
         results
             .iter_mut()
             .zip(outputs)
@@ -151,10 +98,103 @@ fn recurrent(node: &Node, cell: Cell, w: &Tensor, r: &Tensor) -> Result<Vec<Tens
     }
 
     // Exporters go on to merge the directions with the hidden axis, which this order makes free.
-    let y =
-        Tensor::stack(&results[0], 2)?.permute(if layout { [1, 0, 2, 3] } else { [0, 2, 1, 3] });
+    let y = swap_for_layout(node, Tensor::stack(&results[0], 2)?)?;
+    let y = if node.attribute_or("layout", false)? {
+        Ok(y)
+    } else {
+        y.transpose(1, 2)
+    };
     let states = results[1..].iter().filter(|it| !it.is_empty());
-    [y].into_iter()
-        .chain(states.map(|it| swapped(Tensor::stack(it, 0)?)))
-        .collect()
+    let states = states.map(|it| swap_for_layout(node, Tensor::stack(it, 0)?));
+    [y].into_iter().chain(states).collect()
+}
+
+/// Swaps the first two axes, if the node has the batch first.
+fn swap_for_layout(node: &Node, x: Tensor) -> Result<Tensor> {
+    if node.attribute_or("layout", false)? {
+        x.transpose(0, 1)
+    } else {
+        Ok(x)
+    }
+}
+
+/// One of a node's `count` directions.
+struct Direction<'a> {
+    node: &'a Node<'a>,
+    cell: Cell,
+    number: usize,
+    count: usize,
+    reverse: bool,
+}
+
+impl Direction<'_> {
+    /// Its row of an optional input that has `parts` runs of `size`, which it puts in that order.
+    fn vector(&self, input: usize, parts: &[usize], size: usize) -> Result<Option<Tensor>> {
+        let own = |all: Tensor| {
+            expect_dims(&all, &[self.count.into(), (parts.len() * size).into()])?;
+            reordered(&all.select(0, self.number)?, parts)
+        };
+        self.node.optional_tensor(input)?.map(own).transpose()
+    }
+
+    fn initial_state(&self, input: usize) -> Result<Option<Tensor>> {
+        let own = |all| match swap_for_layout(self.node, all)? {
+            all if all.size(0)? == self.count => all.select(0, self.number),
+            all => Err(wrong_shape(
+                &all,
+                format!("it must be for {} directions", self.count),
+            )),
+        };
+        self.node.optional_tensor(input)?.map(own).transpose()
+    }
+
+    /// Each step's hidden state, and the last states.
+    fn run(&self, [w, r]: &[Tensor; 2], functions: &[Function]) -> Result<Vec<Tensor>> {
+        let (node, gates, size) = (self.node, self.cell.gates(), r.size(1)?);
+        if node.attribute_or("hidden_size", size)? != size {
+            return Err(wrong_shape(r, "its last size must be `hidden_size`"));
+        }
+        let both = Vec::from_iter(
+            [0, gates.len()]
+                .iter()
+                .flat_map(|first| gates.iter().map(move |gate| first + gate)),
+        );
+        let biases = self
+            .vector(3, &both, size)?
+            .map(|it| it.chunk(2, 0))
+            .transpose()?;
+        let (lengths, peepholes) = (node.optional_tensor(4)?, self.vector(7, &[0, 2, 1], size)?);
+        let (hidden, cell) = (self.initial_state(5)?, self.initial_state(6)?);
+        let mut options = RecurrentOptions::new()
+            .reverse(self.reverse)
+            .coupled(node.attribute_or("input_forget", false)?)
+            .reset_before(
+                self.cell == Cell::Gru && !node.attribute_or("linear_before_reset", false)?,
+            );
+        options = (biases.iter()).fold(options, |options, it| options.biases(&it[0], &it[1]));
+        options = lengths.iter().fold(options, RecurrentOptions::lengths);
+        options = hidden.iter().fold(options, RecurrentOptions::hidden);
+        options = cell.iter().fold(options, RecurrentOptions::cell);
+        options = peepholes.iter().fold(options, RecurrentOptions::peepholes);
+
+        let (clip, defaults) = (
+            node.optional_attribute::<f64>("clip")?,
+            self.cell.default_activations(),
+        );
+        let clipped = |x: &Tensor| clip.map_or(Ok(x.clone()), |clip| x.clamp(-clip, clip));
+        let gate = |x: &Tensor| functions[0](&clipped(x)?);
+        let candidate = |x: &Tensor| functions[usize::from(self.cell != Cell::Rnn)](&clipped(x)?);
+        let names = node.attribute_or("activations", Vec::<&str>::new())?;
+        if clip.is_some() || names.chunks(defaults.len()).any(|names| names != defaults) {
+            options = options.gate_activation(&gate).activation(&candidate);
+            options = options.cell_activation(&*functions[functions.len() - 1]);
+        }
+
+        let x = swap_for_layout(node, node.tensor(0)?)?;
+        Ok(match self.cell {
+            Cell::Rnn => <[_; 2]>::from(x.rnn(w, r, &options)?).into(),
+            Cell::Gru => <[_; 2]>::from(x.gru(w, r, &options)?).into(),
+            Cell::Lstm => <[_; 3]>::from(x.lstm(w, r, &options)?).into(),
+        })
+    }
 }

@@ -2,8 +2,9 @@
 
 use super::affine::{Affine, Quantized, requantize};
 use crate::node::Node;
+use crate::ops::pool;
+use crate::ops::recurrent::{self, Cell};
 use crate::ops::view::resolve_axis;
-use crate::ops::{pool, recurrent};
 use tensorport_runtime::{DType, Result, Tensor};
 
 /// What the codes at this input stand for. Their scale and zero point follow them.
@@ -79,18 +80,21 @@ pub(super) fn select(node: &Node) -> Result<Tensor> {
 pub(super) fn dynamic_quantize_lstm(node: &Node) -> Result<Vec<Tensor>> {
     // The codes are `[directions, inputs, gates]`, with scales for each direction or for each gate too.
     let expanded = |codes: usize, scale: usize| {
-        node.prepared(&[codes, scale, scale + 1], || {
-            let Affine { scale, zero, .. } = Affine::at(node, scale, 0)?;
-            let codes = node.tensor(codes)?.to_dtype(DType::F32)?;
-            let spread = |it: &Tensor| {
-                it.to_dtype(DType::F32)?
-                    .reshape([codes.size(0)? as isize, 1, -1])
-            };
-            let centred = zero
-                .iter()
-                .try_fold(codes.clone(), |it, zero| it.sub(spread(zero)?))?;
-            centred.mul(spread(&scale)?)?.transpose(1, 2)
-        })
+        let Affine { scale, zero, .. } = Affine::at(node, scale, 0)?;
+        let codes = node.tensor(codes)?.to_dtype(DType::F32)?;
+        let spread = |it: &Tensor| {
+            it.to_dtype(DType::F32)?
+                .reshape([codes.size(0)? as isize, 1, -1])
+        };
+        let centred = zero
+            .iter()
+            .try_fold(codes.clone(), |it, zero| it.sub(spread(zero)?))?;
+        centred.mul(spread(&scale)?)?.transpose(1, 2)
     };
-    recurrent::lstm(node, &expanded(1, 8)?, &expanded(2, 10)?)
+    let weights = || recurrent::weights(Cell::Lstm, &expanded(1, 8)?, &expanded(2, 10)?);
+    recurrent::recurrent(
+        node,
+        Cell::Lstm,
+        &node.prepared(&[1, 2, 8, 9, 10, 11], weights)?,
+    )
 }
