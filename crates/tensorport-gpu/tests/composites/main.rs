@@ -146,6 +146,28 @@ fn attention_walks_many_blocks_of_keys() {
 }
 
 #[test]
+fn a_convolution_activates_only_its_whole_sum() {
+    for (channels, groups) in [(64, 1), (8, 1), (8, 8)] {
+        let shapes: [&[usize]; 3] = [
+            &[2, channels, 5, 7],
+            &[channels, channels / groups, 3, 3],
+            &[channels],
+        ];
+        let block = tensorport_runtime::compile(move |x| {
+            let sums = x[0].conv2d(
+                &x[1],
+                Some(&x[2]),
+                &ConvOptions::new().groups(groups).padding(1),
+            )?;
+            Ok(vec![sums.add(&x[0])?.relu()?])
+        });
+        check_unsplit(&shapes.map(|shape| noise(shape, F32)), |x| {
+            Ok(block.call(x.to_vec())?.remove(0))
+        });
+    }
+}
+
+#[test]
 fn convolutions_fill_several_tiles() {
     let cases = [
         (

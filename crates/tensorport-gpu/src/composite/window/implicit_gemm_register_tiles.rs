@@ -2,9 +2,12 @@
 //!
 //! The filters are m, the output pixels n, and the channels times the taps k. The im2col matrix is
 //! never stored: [the shared main loop](gemm_mainloop) gathers its blocks from the image. A block
-//! is four channels at one tap, so a thread works out one tap for sixteen loads.
+//! is four channels at one tap, so a thread works out one tap for sixteen loads. With too few
+//! tiles to fill the GPU, it is split-K.
 
 use super::conv::{Convolution, Problem};
+use super::output::reduce_splits;
+use crate::composite::epilogue::Terms;
 use crate::composite::register_tiles::{BlockCoord, BlockLoader, BlockLoaderExpand, Major, Stage};
 use crate::composite::register_tiles::{
     TileSize, block_coord, fetcher, gemm_mainloop, result_coord,
@@ -12,13 +15,51 @@ use crate::composite::register_tiles::{
 use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, arguments};
 use crate::shader::{Divisor, Shape};
 use cubecl::prelude::*;
+use tensorport_core::DType;
+
+/// Split-K costs another pass, which fewer steps than this do not repay.
+const FEWEST_STEPS_TO_SPLIT: usize = 6;
 
 pub(super) fn run(plan: &mut Plan<'_>, problem: &Problem<'_>) -> Planned {
     let pixels = problem.pixels();
     let (m, n) = (problem.filters(), pixels.iter().product());
     let tile = TileSize::choose(plan.target, problem.groups, m, n);
+    let tiles = tile.tiles(problem.groups, m, n);
+    let blocks = (problem.k() / problem.taps()).div_ceil(4) * problem.taps();
+    let steps = blocks.div_ceil(tile.blocks());
+    let room = 2 * plan.target.compute_units as usize / tiles;
+    let most_splits = if steps < FEWEST_STEPS_TO_SPLIT {
+        1
+    } else {
+        room.clamp(1, steps / 2)
+    };
+    let split_blocks = steps.div_ceil(most_splits) * tile.blocks();
+    let (splits, shape) = (blocks.div_ceil(split_blocks), problem.output.shape());
+    let stacked = [&[splits * shape[0]], &shape[1..]].concat();
+    let partials = (splits > 1)
+        .then(|| plan.scratch(DType::F32, &stacked))
+        .transpose()?;
+    let convolution = match &partials {
+        Some(output) => {
+            let terms = &Terms {
+                residual_first: true,
+                ..Terms::default()
+            };
+            Problem {
+                output,
+                terms,
+                ..*problem
+            }
+            .convolution()
+        }
+        None => problem.convolution(),
+    };
     let args = ImplicitGemmArgs {
-        convolution: problem.convolution(),
+        convolution,
+        tiles,
+        blocks,
+        split_blocks,
+        split_stride: problem.output.layout.numel(),
         pixels,
         taps: problem.taps(),
         tiles_m: m.div_ceil(tile.0),
@@ -32,7 +73,10 @@ pub(super) fn run(plan: &mut Plan<'_>, problem: &Problem<'_>) -> Planned {
         args,
     )
     .multiply_adds([problem.output.layout.numel(), problem.k()]);
-    plan.run(pass, tile.tiles(problem.groups, m, n))
+    plan.run(pass, tiles * splits)?;
+    partials.map_or(Ok(()), |partials| {
+        reduce_splits(plan, &partials, problem.output, problem.terms)
+    })
 }
 
 arguments! {
@@ -40,6 +84,13 @@ arguments! {
         convolution: Convolution,
         pixels: Shape,
         taps: Divisor,
+        /// Those of one split.
+        tiles: usize,
+        /// The blocks along all of k, and those that one group takes.
+        blocks: usize,
+        split_blocks: usize,
+        /// From one split's sums to the next.
+        split_stride: usize,
         tiles_m: usize,
         tiles_n: usize,
     } comptime {
@@ -54,6 +105,7 @@ struct Im2col {
     taps: Divisor,
     group: usize,
     block_coord: BlockCoord,
+    first_block: usize,
     first_filter: usize,
     /// The coordinates of each pixel. There are none for filters.
     pixels: Sequence<Sequence<usize>>,
@@ -68,6 +120,7 @@ impl BlockLoader for Im2col {
     fn fetch(&self, k_block: usize, block: &mut Array<f32>) {
         let convolution = &self.convolution;
         let image = &convolution.image;
+        let k_block = self.first_block + k_block;
         let quad = self.taps.quotient(k_block);
         let within = image.taps.coordinates(k_block - quad * self.taps.size);
         let channel = quad * 4usize;
@@ -115,7 +168,9 @@ fn implicit_gemm(args: &ImplicitGemm) {
     // Groups that run together share their patches, which far outweigh the filters.
     let first_row = CUBE_POS % args.tiles_m * tile.0;
     let first = CUBE_POS / args.tiles_m % args.tiles_n * tile.0;
-    let group = CUBE_POS / args.tiles_m / args.tiles_n;
+    let group = CUBE_POS % args.tiles / args.tiles_m / args.tiles_n;
+    let split = CUBE_POS / args.tiles;
+    let first_block = split * args.split_blocks;
     let filter_coord = block_coord(fetcher(), Major::K, tile);
     let patch_coord = block_coord(fetcher(), Major::Mn, tile);
     let first_filter = first_row + filter_coord.mn * 4usize;
@@ -131,6 +186,7 @@ fn implicit_gemm(args: &ImplicitGemm) {
         taps,
         group,
         block_coord: filter_coord,
+        first_block,
         first_filter,
         pixels: none,
     };
@@ -139,11 +195,12 @@ fn implicit_gemm(args: &ImplicitGemm) {
         taps,
         group,
         block_coord: patch_coord,
+        first_block,
         first_filter,
         pixels: own,
     };
     let mut stage = Stage::new(tile);
-    let blocks = convolution.channels.div_ceil(4usize) * taps.size;
+    let blocks = min(args.split_blocks, args.blocks - first_block);
     let sums = gemm_mainloop::<Im2col, Im2col>(&mut stage, &filters, &patches, blocks);
 
     // Four results in a row have the same pixels.
@@ -155,7 +212,8 @@ fn implicit_gemm(args: &ImplicitGemm) {
             if number < pixels.count {
                 let pixel = convolution
                     .pixel_strides
-                    .position(&pixels.coordinates(number));
+                    .position(&pixels.coordinates(number))
+                    + split * args.split_stride;
                 for below in 0..4usize {
                     let filter = first_row + within.0 + below;
                     let quad = sums[span * 4usize + below];

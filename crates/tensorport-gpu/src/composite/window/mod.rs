@@ -59,9 +59,6 @@ pub(super) fn convolve(plan: &mut Plan<'_>, windows: &[Window], groups: usize) -
         };
         if implicit_gemm_tensor_cores::suits(plan.target, &problem) {
             implicit_gemm_tensor_cores::run(plan, &problem)?;
-        } else if terms.residual.is_some() || activation.is_some() {
-            // Only tensor cores are so fast that another pass over the result counts.
-            return decline("only the kernel for tensor cores has an epilogue");
         } else if problem.filters() >= FEW_FILTERS || problem.k() > MOST_DIRECT_K {
             implicit_gemm_register_tiles::run(plan, &problem)?;
         } else {

@@ -1,4 +1,4 @@
-//! The dense output of a convolution on tensor cores, and the second pass of its split-K.
+//! The dense output of a convolution on tensor cores, and the second pass of any one's split-K.
 
 use crate::compile::DependentLaunch;
 use crate::composite::epilogue::{Epilogue, Terms};
