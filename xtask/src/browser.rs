@@ -4,7 +4,7 @@
 //! It needs Rust's standard library for wasm32, and `chromium` on `PATH` or named by `CHROMIUM`.
 //! Unless the lock file's version of `wasm-bindgen` is on `PATH`, it builds that under `target`.
 
-use crate::{cross, shell};
+use crate::{cross, onnx_sample, shell};
 use anyhow::{Context, Result, bail};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
@@ -27,7 +27,8 @@ const PAGE: &str = r#"<!doctype html>
   try {
     const example = await import("./browser.js");
     await example.default();
-    await report("/passed", await example.run());
+    const model = await (await fetch("./model.onnx")).arrayBuffer();
+    await report("/passed", await example.run(new Uint8Array(model)));
   } catch (error) {
     await report("/failed", error.stack ?? error);
   }
@@ -88,6 +89,7 @@ fn build_site(site: &Path) -> Result<()> {
             .arg(site)
             .arg(module),
     )?;
+    fs::write(site.join("model.onnx"), onnx_sample::model())?;
     Ok(fs::write(site.join("index.html"), PAGE)?)
 }
 
@@ -140,7 +142,7 @@ fn await_outcome(outcomes: &mpsc::Receiver<Outcome>, chromium: &mut Child) -> Ou
     Err(format!("the page reported nothing in {PATIENCE:?}"))
 }
 
-/// Answers one request, for one of the site's three files or with the page's report.
+/// Answers one request, for one of the site's files or with the page's report.
 fn serve(mut stream: &TcpStream, site: &Path, outcomes: &mpsc::Sender<Outcome>) -> Result<()> {
     let mut reader = BufReader::new(stream);
     let lines = reader.by_ref().lines().map_while(Result::ok);
@@ -160,6 +162,7 @@ fn serve(mut stream: &TcpStream, site: &Path, outcomes: &mpsc::Sender<Outcome>) 
         "/" => file("index.html", "text/html")?,
         "/browser.js" => file("browser.js", "text/javascript")?,
         "/browser_bg.wasm" => file("browser_bg.wasm", "application/wasm")?,
+        "/model.onnx" => file("model.onnx", "application/octet-stream")?,
         "/passed" => return Ok(outcomes.send(Ok(text))?),
         "/failed" => return Ok(outcomes.send(Err(text))?),
         _ => ("404 Not Found", "text/plain", Vec::new()),

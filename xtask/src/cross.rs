@@ -14,7 +14,7 @@ const TARGETS: [&str; 3] = ["aarch64-apple-darwin", "x86_64-pc-windows-msvc", WA
 const NATIVE_CRATES: &str =
     "--workspace --exclude xtask --exclude tensorport-cli --exclude tensorport-models";
 const BROWSER_CRATES: &str =
-    "--package tensorport --package tensorport-gguf --features tensorport/wgpu-30";
+    "--package tensorport --package tensorport-gguf --features tensorport/onnx,tensorport/wgpu-30";
 
 pub fn run(args: &[String]) -> Result<()> {
     let mut targets: Vec<&str> = args.iter().map(String::as_str).collect();

@@ -1,6 +1,8 @@
 //! `cargo xtask fuzz [SECONDS]`: fuzzes the parsers with libFuzzer. It needs a C++ compiler.
+//!
+//! The models in `TENSORPORT_ONNX_CASES` are among the seeds, if that is set.
 
-use crate::shell;
+use crate::{onnx_sample, shell};
 use anyhow::Result;
 use std::{fs, process::Command};
 
@@ -86,6 +88,13 @@ pub fn run(args: &[String]) -> Result<()> {
         fs::write(folder.join(format!("corpus/seed-{number}")), seed)?;
     }
     fs::write(folder.join("corpus/seed-gguf"), gguf_seed())?;
+    fs::write(folder.join("corpus/seed-onnx"), onnx_sample::model())?;
+    if let Some(cases) = std::env::var_os("TENSORPORT_ONNX_CASES") {
+        for (number, case) in fs::read_dir(cases)?.enumerate() {
+            let seed = folder.join(format!("corpus/seed-onnx-{number}"));
+            fs::copy(case?.path().join("model.onnx"), seed)?;
+        }
+    }
     // Naming the target keeps the flags away from build scripts and macros.
     let host = shell::output(Command::new("rustc").args(["--print", "host-tuple"]))?;
     let mut cargo = shell::cargo("run --manifest-path xtask/fuzz/Cargo.toml --target");

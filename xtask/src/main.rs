@@ -8,6 +8,7 @@ mod cross;
 mod fuzz;
 mod kernels;
 mod libtorch;
+mod onnx_sample;
 mod package;
 mod python;
 mod shell;

@@ -1,4 +1,4 @@
-//! Tensors in a web page, where a GPU can be opened and read only asynchronously.
+//! Tensors and an ONNX model in a web page, where a GPU can be opened and read only asynchronously.
 //!
 //! `cargo xtask browser` builds this for wasm32 and runs it in headless Chromium.
 
@@ -9,12 +9,13 @@ fn main() {
 
 #[cfg(target_family = "wasm")]
 mod page {
-    use tensorport::{AttentionOptions, DType, Device, Error, Tensor, compile};
+    use tensorport::{AttentionOptions, DType, Device, Error, Tensor, compile, onnx};
     use wasm_bindgen::{JsError, prelude::wasm_bindgen};
 
-    /// Runs a few ops, and gives a line for each. It throws if one is wrong.
+    /// Runs a few ops and the ONNX model that the page fetched, and gives a line for each. It throws
+    /// if one is wrong.
     #[wasm_bindgen]
-    pub async fn run() -> Result<String, JsError> {
+    pub async fn run(model: Vec<u8>) -> Result<String, JsError> {
         let device = Device::open_async("webgpu").await?;
         let mut lines = vec![format!("{device}: {}", device.info().description)];
 
@@ -28,7 +29,11 @@ mod page {
         });
         layer.call([x.neg()?])?;
 
-        let cases: [(&str, Tensor, &[f32]); 9] = [
+        let model = onnx::Model::from_bytes(model, &device)?;
+        let features = Tensor::from_slice(&[3f32.ln(), 0., -1., 2f32.ln()], [2, 2], &device)?;
+        let classify = |x: Tensor| model.run([("x", x)])?.get("y").cloned();
+
+        let cases: [(&str, Tensor, &[f32]); 11] = [
             ("add", x.add(&x)?, &[2., 4., 6., 8., 10., 12.]),
             (
                 "bf16",
@@ -61,6 +66,12 @@ mod page {
                 "compile",
                 layer.call([x.clone()])?.remove(0),
                 &[0., 2., 2., 47.],
+            ),
+            ("onnx", classify(features.clone())?, &[0.75, 0.25, 0.2, 0.8]),
+            (
+                "onnx, one row",
+                classify(features.narrow(0, 1, 1)?)?,
+                &[0.2, 0.8],
             ),
         ];
         for (name, result, expected) in cases {

@@ -6,8 +6,9 @@ use std::str::FromStr;
 use tensorport_gguf::{Gguf, Writer};
 use tensorport_models::{BertConfig, LlamaConfig, ModelFiles, ResNetConfig, Weights};
 use tensorport_ndarray as _;
+use tensorport_onnx::{Model, Port};
 use tensorport_runtime::safetensors::Reader;
-use tensorport_runtime::{DType, Device, DeviceName, TensorFact};
+use tensorport_runtime::{DType, Device, DeviceName, Tensor, TensorFact};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let device = Device::open("ndarray").unwrap();
@@ -26,6 +27,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         .unwrap_or(bytes.len());
     load_tensors(&[&(header as u64).to_le_bytes(), bytes].concat(), &device);
     load_gguf(bytes, &device);
+    load_onnx(bytes, &device);
 
     let files = ModelFiles::bytes([
         ("config.json", bytes),
@@ -72,6 +74,18 @@ fn load_gguf(file: &[u8], device: &Device) {
             gguf.tensors()
         );
     }
+}
+
+/// A model that loads runs too, on inputs of ones.
+fn load_onnx(file: &[u8], device: &Device) -> Option<()> {
+    let model = Model::from_bytes(file, device).ok()?;
+    let ones = |port: &Port| {
+        let fact = port.fact()?;
+        let shape = Vec::from_iter(fact.dims().iter().map(|dim| dim.fixed().unwrap_or(2)));
+        Tensor::ones([], fact.dtype(), device).ok()?.broadcast_to(&shape[..]).ok()
+    };
+    let inputs = model.inputs().iter().map(|port| Some((port.name(), ones(port)?)));
+    model.run(inputs.collect::<Option<Vec<_>>>()?).ok().map(drop)
 }
 
 fn load_tensors(file: &[u8], device: &Device) {
