@@ -214,9 +214,10 @@ fn measure_onnx(model: &Path, device: &Device, args: &Args) -> Result<Timing> {
         Ok((model, name, start.elapsed()))
     })?;
     let (work, dtype) = args.onnx.prepare(model)?;
+    let timing = measure(&name, work, dtype, None, device, args);
     Ok(Timing {
         load_us: Some(load.as_secs_f64() * 1e6),
-        ..measure(&name, work, dtype, None, device, args)?
+        ..timing.context("the model fails on these inputs, which --shape and --input change")?
     })
 }
 

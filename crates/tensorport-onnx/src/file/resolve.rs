@@ -15,8 +15,8 @@ use std::sync::Arc;
 
 /// The bytes by which inlining may make a model larger than its file.
 const MAX_EXPANSION: usize = 256 << 20;
-/// What a node counts for, beside its message.
-const NODE_BYTES: usize = 512;
+/// What a node, a value or an attribute counts for, beside the few bytes of its message.
+const ITEM_BYTES: usize = 128;
 
 /// The model's graph, and the name of each value.
 pub fn resolve(model: &ModelProto, source: &Source) -> Checked<(Graph, Vec<String>)> {
@@ -37,6 +37,7 @@ pub fn resolve(model: &ModelProto, source: &Source) -> Checked<(Graph, Vec<Strin
         names: Vec::new(),
         budget: MAX_EXPANSION.saturating_add(source.size()),
         depth: 0,
+        calls: 0,
     };
     let graph = resolver.graph(graph, Scope::new(&opsets, None))?;
     Ok((graph, resolver.names))
@@ -50,10 +51,14 @@ struct Resolver<'m> {
     names: Vec<String>,
     budget: usize,
     depth: usize,
+    /// How many of the levels are calls.
+    calls: usize,
 }
 
 impl Resolver<'_> {
     fn graph<'a>(&mut self, proto: &'a GraphProto, mut scope: Scope<'a>) -> Checked<Graph> {
+        let parts = proto.input.len() + proto.output.len() + proto.initializer.len();
+        self.spend(ITEM_BYTES * (1 + parts))?;
         let first_id = ValueId(self.names.len());
         let mut initializers = Vec::new();
         for tensor in &proto.initializer {
@@ -98,9 +103,8 @@ impl Resolver<'_> {
 
     fn nodes(&mut self, protos: &[NodeProto], scope: &Scope, into: &mut Vec<Node>) -> Checked<()> {
         for proto in protos {
-            if scope.arguments.is_some() {
-                self.spend(NODE_BYTES)?;
-            }
+            let parts = proto.input.len() + proto.output.len() + proto.attribute.len();
+            self.spend(ITEM_BYTES * (1 + parts))?;
             let key = (domain(&proto.domain), &*proto.op_type, &*proto.overload);
             match self.functions.get(&key).copied() {
                 Some(function) => self.nested(|this| this.call(function, proto, scope, into))?,
@@ -181,6 +185,7 @@ impl Resolver<'_> {
         into: &mut Vec<Node>,
     ) -> Checked<()> {
         let name = &function.name;
+        self.calls += 1;
         self.spend(function.encoded_len())?;
         if call.input.len() > function.input.len() || call.output.len() > function.output.len() {
             return Err(format!(
@@ -213,10 +218,11 @@ impl Resolver<'_> {
             let source = scope.value(output)?;
             // The function returns an input, or one value twice.
             if source != Some(target) {
-                self.spend(NODE_BYTES)?;
+                self.spend(ITEM_BYTES)?;
                 into.push(identity(output, source, target));
             }
         }
+        self.calls -= 1;
         Ok(())
     }
 
@@ -230,7 +236,11 @@ impl Resolver<'_> {
         resolved
     }
 
+    /// What lies outside any call is bounded by the file, and costs nothing.
     fn spend(&mut self, bytes: usize) -> Checked<()> {
+        if self.calls == 0 {
+            return Ok(());
+        }
         self.budget = (self.budget.checked_sub(bytes))
             .ok_or("its functions expand past the limit of 256 MiB, or about 500,000 nodes")?;
         Ok(())
