@@ -4,6 +4,7 @@ mod lengths;
 mod model;
 mod onnx;
 mod rows;
+mod timing;
 mod work;
 
 use crate::onnx::{has_extension, with_file};
@@ -16,15 +17,14 @@ use model::ModelRows;
 use onnx::OnnxInputs;
 use rows::{Row, Setup};
 use serde::Serialize;
-use std::fmt;
 use std::hint::black_box;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use tensorport::{DType, Device, DeviceClass, safetensors};
 use tensorport_models::Precision;
+use timing::{BATCHES, Timing};
 use work::Work;
 
-const BATCHES: usize = 7;
 /// A batch has as many calls as take about this long.
 const BATCH_TIME: Duration = Duration::from_millis(40);
 
@@ -73,26 +73,6 @@ pub struct Args {
 struct Output {
     device: String,
     rows: Vec<Timing>,
-}
-
-#[derive(Serialize)]
-struct Timing {
-    name: String,
-    median_us: f64,
-    /// The time of a call in each batch, from the fastest to the slowest.
-    batches_us: Vec<f64>,
-    /// In a row of new lengths, the median time once a length is known.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    known_us: Option<f64>,
-    /// The time to load an ONNX model.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    load_us: Option<f64>,
-    /// The first call, which traces the plan and compiles the kernels.
-    first_us: f64,
-    dtype: DType,
-    compiled: bool,
-    /// Whether the sizes are those for a GPU.
-    large: bool,
 }
 
 pub fn run(args: Args, json: bool) -> Result<()> {
@@ -155,26 +135,6 @@ impl Args {
             true => all.filter(|row| row.is_quick()).collect(),
             false => self.rows.clone(),
         }
-    }
-}
-
-impl fmt::Display for Timing {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            name,
-            median_us,
-            batches_us,
-            dtype,
-            ..
-        } = self;
-        let form = if self.compiled { "compiled" } else { "eager" };
-        let spread = 50.0 * (batches_us[BATCHES - 2] - batches_us[1]) / median_us;
-        write!(
-            f,
-            "{name:<17} {median_us:>12.2} µs ±{spread:>3.0}%  {dtype:<4}  {form}"
-        )?;
-        self.known_us
-            .map_or(Ok(()), |it| write!(f, "; {it:.2} µs once known"))
     }
 }
 
