@@ -32,7 +32,7 @@ pub struct Case {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     Passed,
-    /// It did not pass, and needs strings, training, NumPy's random numbers or a dtype that we lack.
+    /// It did not pass, for a reason that the manual lists, such as strings or training.
     LeftOut(String),
     Failed(String),
 }
