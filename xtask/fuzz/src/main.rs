@@ -82,10 +82,19 @@ fn load_onnx(file: &[u8], device: &Device) -> Option<()> {
     let ones = |port: &Port| {
         let fact = port.fact()?;
         let shape = Vec::from_iter(fact.dims().iter().map(|dim| dim.fixed().unwrap_or(2)));
-        Tensor::ones([], fact.dtype(), device).ok()?.broadcast_to(&shape[..]).ok()
+        Tensor::ones([], fact.dtype(), device)
+            .ok()?
+            .broadcast_to(&shape[..])
+            .ok()
     };
-    let inputs = model.inputs().iter().map(|port| Some((port.name(), ones(port)?)));
-    model.run(inputs.collect::<Option<Vec<_>>>()?).ok().map(drop)
+    let inputs = model
+        .inputs()
+        .iter()
+        .map(|port| Some((port.name(), ones(port)?)));
+    model
+        .run(inputs.collect::<Option<Vec<_>>>()?)
+        .ok()
+        .map(drop)
 }
 
 fn load_tensors(file: &[u8], device: &Device) {
