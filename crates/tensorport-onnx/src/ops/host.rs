@@ -44,7 +44,7 @@ pub(crate) fn form(op_type: &str) -> Option<HostForm> {
         "ReduceProd" => |node| reduce(node, BinaryOp::Mul),
         "ReduceSum" => |node| reduce(node, BinaryOp::Add),
         "Cast" => |node| cast(node, node.attribute("to").ok()?),
-        "CastLike" => |node| cast(node, node.dtype(1).ok()?),
+        "CastLike" => |node| cast(node, node.element_type(1).ok()?.dtype()?),
         "Concat" => concat,
         "Gather" => gather,
         "Where" => choose,
