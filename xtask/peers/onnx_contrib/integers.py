@@ -105,6 +105,10 @@ def nbits(out: Writer) -> None:
 
 
 def lookups(out: Writer) -> None:
+    ids = Fed(random.integers(0, 2, (2, 3), np.int32))
+    tables = [codes(U8, *shape) for shape in [(5, 8)] * 3 + [(8,)] * 2]
+    embed = [ids, ids, *tables, None, *scales(5), *codes(U8, 5)]
+    out.node("plain", "QEmbedLayerNormalization", [embed], ("y", "lengths"))
     indices = Fed(random.integers(-7, 7, (2, 3)))
     for bits, has_zeros in product([2, 4, 8], [False, True]):
         zeros = codes(U8, 7, -(-3 * bits // 8)) if has_zeros else None

@@ -1,4 +1,4 @@
-//! The float ops of `com.microsoft`, which ONNX Runtime's optimiser leaves in files.
+//! The fused ops of `com.microsoft`, which ONNX Runtime's optimiser leaves in files.
 
 mod attention;
 mod fused;
@@ -20,6 +20,7 @@ pub(super) const OPS: &[Op] = &[
     many("GroupQueryAttention", group_query::group_query_attention),
     many("MultiHeadAttention", attention::multi_head_attention),
     many("QAttention", attention::quantized_attention),
+    many("QEmbedLayerNormalization", norm::quantized_embed_layer_norm),
     one("QuickGelu", fused::quick_gelu),
     one("RotaryEmbedding", rotary::rotary_embedding),
     SIMPLIFIED_LAYER_NORM,

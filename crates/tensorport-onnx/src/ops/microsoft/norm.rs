@@ -1,7 +1,7 @@
 //! Layer and RMS norms, with the sums before them.
 
 use crate::node::Node;
-use crate::ops::{common::plus, norm};
+use crate::ops::{common::plus, norm, quantized::centred};
 use tensorport_runtime::{DType, Result, Tensor};
 
 /// The outputs that only training reads.
@@ -40,23 +40,37 @@ pub(super) fn skip_rms_norm(node: &Node) -> Result<Vec<Tensor>> {
     })
 }
 
-/// BERT's embeddings. The second output is each sequence's length, or 0 with no mask.
 pub(super) fn embed_layer_norm(node: &Node) -> Result<Vec<Tensor>> {
+    embeddings(node, node.optional_tensor(8)?, |_, floats| Ok(floats))
+}
+
+/// Inputs 2 to 6 are codes, whose scales start at input 8 and whose zero points at 13.
+pub(super) fn quantized_embed_layer_norm(node: &Node) -> Result<Vec<Tensor>> {
+    embeddings(node, None, |input, codes| {
+        centred(&codes, &node.tensor(input + 11)?)?.mul(node.tensor(input + 6)?)
+    })
+}
+
+/// BERT's embeddings, each sequence's length (0 with no mask), and the sum before the norm.
+/// `floats` expands what was read from an input.
+fn embeddings(
+    node: &Node,
+    positions: Option<Tensor>,
+    floats: impl Fn(usize, Tensor) -> Result<Tensor>,
+) -> Result<Vec<Tensor>> {
     let (ids, device) = (node.tensor(0)?, node.device());
-    let positions = match node.optional_tensor(8)? {
+    let positions = match positions {
         Some(positions) => positions,
         None => Tensor::arange_symbolic(&ids.dim(1)?, DType::I32, device)?,
     };
-    let rows = |table: usize, indices: &Tensor| node.tensor(table)?.index_select(0, indices);
+    let rows =
+        |table, indices: &Tensor| floats(table, node.tensor(table)?.index_select(0, indices)?);
     let mut sum = rows(2, &ids)?.add(rows(3, &positions)?)?;
     if node.has_input(1) || node.has_input(4) {
         sum = sum.add(rows(4, &node.tensor(1)?)?)?;
     }
-    let y = sum.layer_norm(
-        Some(&node.tensor(5)?),
-        Some(&node.tensor(6)?),
-        epsilon(node)?,
-    )?;
+    let (gamma, beta) = (floats(5, node.tensor(5)?)?, floats(6, node.tensor(6)?)?);
+    let y = sum.layer_norm(Some(&gamma), Some(&beta), epsilon(node)?)?;
     let lengths = match node.optional_tensor(7)? {
         Some(mask) => mask.eq(1)?.sum(1)?.to_dtype(DType::I32)?,
         None => Tensor::zeros([], DType::I32, device)?.broadcast_symbolic(&[ids.dim(0)?])?,

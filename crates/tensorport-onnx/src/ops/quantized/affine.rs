@@ -160,7 +160,7 @@ impl Quantized {
 }
 
 /// `codes - zero`, as f32.
-pub(super) fn centred(codes: &Tensor, zero: &Tensor) -> Result<Tensor> {
+pub(in crate::ops) fn centred(codes: &Tensor, zero: &Tensor) -> Result<Tensor> {
     codes.to_dtype(DType::F32)?.sub(zero.to_dtype(DType::F32)?)
 }
 

@@ -7,6 +7,7 @@ mod expanded;
 mod matmul;
 mod nbits;
 
+pub(super) use affine::centred;
 pub(super) use matmul::scaled_product;
 
 use crate::op::{Op, many, one};
