@@ -261,11 +261,11 @@ pub(super) fn divide(a: u32, b: u32) -> u32 {
     let dividend = number(top) * scale;
     let divisor = number(bottom) * scale;
     let rough = dividend / divisor;
-    // For the same reason it may miss an exact quotient, as of a number by itself.
-    let finer = fma(fma(-rough, divisor, dividend), 1.0f32 / divisor, rough);
-    let mends = bits(finer * divisor) == bits(dividend);
-    let missed = bits(rough * divisor) != bits(dividend);
-    let finite = bits(select(mends && missed, finer, rough));
+    // For the same reason it may miss the nearest float, which decides a later rounding's ties.
+    let residual = fma(-rough, divisor, dividend);
+    let finer = fma(residual, 1.0f32 / divisor, rough);
+    let is_nearer = bits(fma(-finer, divisor, dividend)) & SIZE < bits(residual) & SIZE;
+    let finite = bits(select(is_nearer, finer, rough));
     let infinite = top == INFINITY || bottom == 0u32;
     let zero = top == 0u32 || bottom == INFINITY;
     let size = select(infinite, INFINITY, select(zero, 0u32, finite));

@@ -2,11 +2,13 @@
 
 use super::slabs::by_slabs;
 use super::weights::are;
-use crate::formula::{Args, Expr};
+use crate::formula::{Args, Expr, Formula};
 use crate::ops::{map, map_reduce};
 use crate::{Activation, DType, ReduceOp, Result, Tensor};
 use tensorport_core::Op;
 
+/// So many products of two bytes have a sum that f32 holds exactly.
+const EXACT_TERMS: usize = 256;
 /// Up to so many rows, expanding each weight again for each costs less than storing it.
 const FEW_ROWS: usize = 4;
 
@@ -48,19 +50,45 @@ pub(super) fn is_layer(op: &Op, inputs: &[&Tensor], out: &[usize], dtype: DType)
     }
 }
 
-pub(super) fn integer_linear(inputs: &[&Tensor]) -> Result<Tensor> {
-    let centred = |codes: &Tensor, zero: &Tensor| {
-        let zero = zero.unsqueeze(1)?;
-        let args = [codes, &zero].map(Into::into);
-        map("integer_linear", &args, DType::I32, |x| {
-            x[0].cast(DType::I32) - x[1].cast(DType::I32)
-        })
-    };
-    let x = centred(&inputs[0].deferred_beside(inputs)?, inputs[2])?;
-    let (weight, zero) = (inputs[1].deferred_beside(inputs)?, inputs[3]);
-    by_slabs(1, weight.size_at(0), x.size_at(1), |start, rows| {
+/// `codes - zeros` as f32, with a zero point for each row.
+fn centred(codes: &Tensor, zeros: &Tensor) -> Result<Tensor> {
+    let zeros = zeros.unsqueeze(-1)?;
+    let args = [codes, &zeros].map(Into::into);
+    map("integer_linear", &args, DType::F32, |x| {
+        x[0].cast(DType::F32) - x[1].cast(DType::F32)
+    })
+}
+
+/// Joins what `multiply` makes of each centred slab of `weight`. Each of its rows counts as `size`.
+fn by_centred_slabs(
+    [weight, zeros]: [&Tensor; 2],
+    size: usize,
+    multiply: impl Fn(&Tensor) -> Result<Tensor>,
+) -> Result<Tensor> {
+    by_slabs(1, weight.size_at(0), size, |start, rows| {
         let slab = |it: &Tensor| it.narrow(0, start, rows);
-        x.matmul(&centred(&slab(&weight)?, &slab(zero)?)?.t()?)
+        multiply(&centred(&slab(weight)?, &slab(zeros)?)?)
+    })
+}
+
+/// Float matmuls are far faster than those of integers, and exact over runs of k that are short
+/// enough. The runs are a batch, whose results are added as integers.
+pub(super) fn integer_linear(inputs: &[&Tensor]) -> Result<Tensor> {
+    let (m, k) = (inputs[0].size_at(0), inputs[0].size_at(1));
+    let runs = k.div_ceil(EXACT_TERMS).max(1);
+    let len = k.div_ceil(runs);
+    let in_runs = |it: &Tensor| {
+        let padded = it.pad(&[(0, runs * len - k)], 0)?;
+        padded
+            .reshaped(&[it.size_at(0), runs, len])?
+            .transpose(0, 1)
+    };
+    let x = in_runs(&centred(&inputs[0].deferred_beside(inputs)?, inputs[2])?)?;
+    let weight = [&inputs[1].deferred_beside(inputs)?, inputs[3]];
+    by_centred_slabs(weight, k.max(m.saturating_mul(runs) / 8), |slab| {
+        let sums = x.matmul(&in_runs(slab)?.transpose(1, 2)?)?;
+        sums.reduce(ReduceOp::Sum, &[0], DType::I32)?
+            .reshaped(&[m, slab.size_at(0)])
     })
 }
 
@@ -70,8 +98,14 @@ pub(super) fn dynamic_quantized_linear(
     activation: Option<Activation>,
 ) -> Result<Tensor> {
     let (codes, step, x_zero) = inputs[0].dynamic_quantize()?;
-    let sums = codes.integer_linear(&x_zero, inputs[1], inputs[2])?;
-    let products = sums.to_dtype(DType::F32)?.mul(inputs[3].mul(step)?)?;
+    let (x, weight) = (
+        centred(&codes, &x_zero)?,
+        inputs[1].deferred_beside(inputs)?,
+    );
+    let sums = by_centred_slabs([&weight, inputs[2]], x.size_at(1), |slab| {
+        x.linear(slab, None)
+    })?;
+    let products = sums.mul(inputs[3].mul(step)?)?;
     let (bias, residual) = inputs[4..].split_at(bias.into());
     let y = bias.iter().try_fold(products, |y, &it| y.add(it))?;
     let y = activation.into_iter().try_fold(y, |y, it| y.activate(it))?;
@@ -86,32 +120,49 @@ pub(super) fn weight_only_linear(inputs: &[&Tensor], bits: usize) -> Result<Tens
         [0, 1].map(|axis| x.size_at(axis)),
         [0, 1, 2].map(|axis| codes.size_at(axis)),
     );
+    let planes = x.reshaped(&[m, 1, groups, bytes, 8 / bits])?;
+    let scales = inputs[2].reshaped(&[n, groups, 1])?;
+    let zeros = inputs[3].reshaped(&[n, groups, 1])?;
+    if m <= FEW_ROWS {
+        let planes = planes.unbind(4)?;
+        let args = [&codes, &zeros, &scales].into_iter().chain(&planes);
+        let dot: Formula = match bits {
+            2 => dot_of_byte::<2>,
+            4 => dot_of_byte::<4>,
+            _ => dot_of_byte::<8>,
+        };
+        let (args, wide) = (
+            Vec::from_iter(args.map(Into::into)),
+            x.dtype().compute_dtype(),
+        );
+        let sums = map_reduce(ReduceOp::Sum, &[2, 3], &args, wide, dot)?;
+        return sums.reshaped(&[m, n])?.to_dtype(x.dtype());
+    }
     let shifts = Vec::from_iter((0..8u32).step_by(bits));
     let shifts = Tensor::from_slice(&shifts, [8 / bits, 1, 1], x.device())?;
     let mask = Tensor::full([], (1u32 << bits) - 1, DType::U32, x.device())?;
-    let planes = x.reshaped(&[m, 1, groups, bytes, 8 / bits])?;
-    let planes = planes.movedim(4, 2)?.contiguous()?;
-    let codes = codes.unsqueeze(1)?;
-    let scales = inputs[2].reshaped(&[n, 1, groups, 1])?;
-    let zeros = inputs[3].reshaped(&[n, 1, groups, 1])?;
-    if m <= FEW_ROWS {
-        let args = [&codes, &shifts, &mask, &zeros, &scales, &planes].map(Into::into);
-        let wide = x.dtype().compute_dtype();
-        let sums = map_reduce(ReduceOp::Sum, &[2, 3, 4], &args, wide, |x| weight(x) * x[5])?;
-        return sums.reshaped(&[m, n])?.to_dtype(x.dtype());
-    }
-    let planes = planes.reshaped(&[m, k])?;
+    let planes = planes.movedim(4, 2)?.reshaped(&[m, k])?;
     by_slabs(1, n, k, |start, rows| {
-        let slab = |it: &Tensor| it.narrow(0, start, rows);
+        let slab = |it: &Tensor| it.narrow(0, start, rows)?.unsqueeze(1);
         let (codes, zeros, scales) = (slab(&codes)?, slab(&zeros)?, slab(&scales)?);
-        let args = [&codes, &shifts, &mask, &zeros, &scales].map(Into::into);
-        let weights = map("weight_only_linear", &args, x.dtype(), weight)?;
+        let args = [&codes, &zeros, &scales, &shifts, &mask].map(Into::into);
+        let weights = map("weight_only_linear", &args, x.dtype(), |x| {
+            weight(x, x[0].cast(DType::U32) >> x[3] & x[4])
+        })?;
         planes.linear(&weights.reshaped(&[rows, k])?, None)
     })
 }
 
-/// A weight, from its byte, its shift, the mask, its zero point and its scale.
-fn weight<'a>(x: &Args<'a>) -> Expr<'a> {
-    let code = x[0].cast(DType::U32) >> x[1] & x[2];
-    (code.cast(x[4].dtype) - x[3].cast(x[4].dtype)) * x[4]
+/// What a code stands for. The arguments are its byte, its zero point and its scale.
+fn weight<'a>(x: &Args<'a>, code: Expr<'a>) -> Expr<'a> {
+    (code.cast(x[2].dtype) - x[1].cast(x[2].dtype)) * x[2]
+}
+
+/// The sum over a byte's weights, each times one of the arguments after those of [`weight`].
+fn dot_of_byte<'a, const BITS: u32>(x: &Args<'a>) -> Expr<'a> {
+    let term = |at: u32| {
+        let code = x[0].cast(DType::U32) >> (at * BITS) & ((1 << BITS) - 1);
+        weight(x, code) * x[3 + at as usize]
+    };
+    (1..8 / BITS).fold(term(0), |sum, at| sum + term(at))
 }
