@@ -117,7 +117,7 @@ pub(super) fn qlinear_conv(node: &Node) -> Result<Tensor> {
 
 #[derive(Clone)]
 enum Weight {
-    Bytes(Quantized),
+    Bytes(Box<Quantized>),
     Floats(Tensor),
 }
 
@@ -132,7 +132,7 @@ pub(super) fn qdq_conv(node: &Node) -> Result<Tensor> {
         let weight = Quantized::described(node, 3, "w_")?;
         let is_integer = bytes.is_some() && weight.has_bytes_along(Some(0));
         Ok(if is_integer {
-            Weight::Bytes(weight)
+            Weight::Bytes(weight.into())
         } else {
             Weight::Floats(weight.floats()?)
         })
