@@ -64,8 +64,9 @@ def in_cuda_graphs(case: Path, batches: list[int]) -> list[dict[str, Any]]:
     configure_torch()
     export = EXPORTS[case.name]
     network = export.network(seeded=True).cuda()
-    if hasattr(network.model, "set_attn_implementation"):
-        network.model.set_attn_implementation("sdpa")
+    if getattr(network.model, "_supports_sdpa", False):
+        # The empty name leaves out a backbone, which may have no attention.
+        network.model.set_attn_implementation({"": "sdpa"})
 
     @torch.no_grad()
     def row(batch: int) -> dict[str, Any]:
