@@ -7,9 +7,8 @@ use super::microkernel::{DEPTH, TILE_ROWS};
 use super::rows::{Source, Totals};
 use super::weight::{Bound, Weight};
 use crate::memory::{Ptr, Scratch};
-use crate::simd::{prefetch_bytes, with_level};
 use crate::transfer::{Staged, fill};
-use crate::{axes::chunks, cpu::Cpu, matrix::Matrix};
+use crate::{axes::chunks, cpu::Cpu, matrix::Matrix, simd::with_level};
 use std::ops::Range;
 use tensorport_core::{Buffer, DType, Launch, Region, Request, Result, Scalar};
 
@@ -178,19 +177,7 @@ impl Converted<'_> {
             unsafe {
                 for at in 0..part.len() {
                     let panel = self.weight.panel(first + at, &room);
-                    let (next, len) = self.weight.upcoming(first + at + 1);
-                    for rows in chunks(height, 2 * TILE_ROWS) {
-                        let (x, sums) = (x.at(rows.start, 0), sums.at(rows.start, at * width));
-                        kernel.multiply(x, rows.len(), panel, sums);
-                        // A lone burst of prefetches would only stall.
-                        if rows.len() < height {
-                            let share = len / height;
-                            prefetch_bytes(
-                                next.wrapping_add(rows.start * share),
-                                rows.len() * share,
-                            );
-                        }
-                    }
+                    kernel.multiply(x, height, panel, sums.at(0, at * width));
                     if has_zeros {
                         kernel.multiply(ones, 1, panel, sums.at(height, at * width));
                     }

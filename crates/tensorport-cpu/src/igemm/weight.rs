@@ -40,15 +40,6 @@ pub struct Room {
 }
 
 impl Bound<'_> {
-    /// The bytes of a panel that is about to be read from memory, if it lies there in one piece.
-    pub fn upcoming(self, index: usize) -> (*const u8, usize) {
-        let len = self.weight.panel_len();
-        (
-            self.start.skip(index * len).cast(),
-            if self.is_packed { len } else { 0 },
-        )
-    }
-
     /// A panel as the microkernel takes it: where it lies, or else in `room`.
     ///
     /// # Safety
