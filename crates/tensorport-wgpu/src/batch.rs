@@ -5,11 +5,12 @@ use crate::encoder::Encoder;
 use crate::health::Health;
 use crate::memory::{Heap, View};
 use crate::pipeline::{self, Compiled, PARAMETER_WINDOW};
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 use std::{ops::Range, sync::Arc};
 use tensorport_core::Result;
 use tensorport_gpu::Dispatch;
-use wgpu::{BindGroup, Buffer, BufferUsages};
+use wgpu::{BindGroup, Buffer, BufferUsages, CommandBuffer};
 
 /// The coarsest alignment that a device may ask of a dynamic offset.
 const PARAMETER_ALIGNMENT: usize = 256;
@@ -48,7 +49,36 @@ impl DataBuffer {
 /// A batch whose data is on the device for good.
 pub(crate) struct Recording {
     pub batch: Batch,
-    pub data: DataBuffer,
+    data: DataBuffer,
+    /// The next replay, if it was encoded while the device ran the last.
+    next: Mutex<Option<Vec<CommandBuffer>>>,
+}
+
+impl Recording {
+    pub fn new(batch: Batch, data: DataBuffer) -> Self {
+        let next = Mutex::default();
+        Self { batch, data, next }
+    }
+
+    fn encode(&self, encoder: &mut Encoder<'_>) {
+        match self.next.lock().take() {
+            Some(encoded) => encoder.append(encoded),
+            None => self.batch.encode(encoder, &self.data),
+        }
+    }
+
+    /// After a failure the next replay is encoded when it is submitted, which reports the cause.
+    fn encode_next(&self, health: &Health) {
+        let encode = |device: &_| {
+            let mut encoder = Encoder::new(device, None);
+            self.batch.encode(&mut encoder, &self.data);
+            encoder.finish(None)
+        };
+        let mut next = self.next.lock();
+        if next.is_none() {
+            *next = health.guard(0, encode).ok();
+        }
+    }
 }
 
 enum Parameters {
@@ -222,7 +252,16 @@ impl Batch {
                         size,
                     );
                 }
-                Command::Replay(recording) => recording.batch.encode(encoder, &recording.data),
+                Command::Replay(recording) => recording.encode(encoder),
+            }
+        }
+    }
+
+    /// Encodes each of its replays once more, so that the device need not wait for that next time.
+    pub fn encode_ahead(&self, health: &Health) {
+        for command in &self.list {
+            if let Command::Replay(recording) = command {
+                recording.encode_next(health);
             }
         }
     }

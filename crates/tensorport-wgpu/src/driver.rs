@@ -144,8 +144,8 @@ unsafe impl Driver for WgpuDriver {
     unsafe fn record(&self, commands: &[Command<'_>]) -> Result<Option<Box<dyn Replay>>> {
         let (queue, mut batch, mut parts) = (&self.queue, Batch::default(), Vec::new());
         let mut make_room = |batch: &mut Batch, work| {
-            // The device runs each part while the host encodes the next.
-            let is_full = batch.commands >= BATCH_COMMANDS;
+            // What is not encoded ahead goes in parts, so that the device can start on the first.
+            let is_full = !queue.pacing.encodes_ahead && batch.commands >= BATCH_COMMANDS;
             if is_full || !batch.has_room(work, queue.safeguards.max_work) {
                 parts.push(std::mem::take(batch));
             }

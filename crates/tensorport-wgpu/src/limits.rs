@@ -1,6 +1,6 @@
 //! Which features and limits a device is asked for, and what kernels may then use.
 
-use std::{fmt::Display, num::NonZeroU64, str::FromStr};
+use std::{fmt::Display, num::NonZeroU64, str::FromStr, time::Duration};
 use tensorport_core::{DeviceOptions, Error, Result};
 use tensorport_gpu::{Capabilities, Language};
 use wgpu::{Adapter, AdapterInfo, Backend, DeviceDescriptor, DeviceType, Features, Limits};
@@ -53,6 +53,29 @@ pub(crate) struct Safeguards {
     pub max_work: u64,
     /// Whether it leaves [breadcrumbs](crate::breadcrumbs).
     pub breadcrumbs: bool,
+}
+
+/// How the host keeps the device busy.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pacing {
+    /// Whether a replay is encoded before its turn.
+    pub encodes_ahead: bool,
+    /// How long a blocking read polls before it sleeps, from which a thread is slow to wake.
+    pub spin: Duration,
+}
+
+impl Pacing {
+    pub fn new(adapter: &AdapterInfo, safeguards: Safeguards) -> Self {
+        Self {
+            // Breadcrumbs depend on the turn, and Metal allows only so many command buffers at once.
+            encodes_ahead: !safeguards.breadcrumbs && adapter.backend != Backend::Metal,
+            // Any other kind of GPU shares its power or its cores with the host.
+            spin: match adapter.device_type {
+                DeviceType::DiscreteGpu => Duration::from_millis(2),
+                _ => Duration::ZERO,
+            },
+        }
+    }
 }
 
 impl Settings {

@@ -3,7 +3,11 @@
 
 use crate::batch::{Batch, DataBuffer, Recording};
 use crate::pipeline::PARAMETER_WINDOW;
-use crate::{breadcrumbs::Breadcrumbs, encoder::Encoder, limits::Safeguards};
+use crate::{
+    breadcrumbs::Breadcrumbs,
+    encoder::Encoder,
+    limits::{Pacing, Safeguards},
+};
 use crate::{health::Health, memory::Heap, platform};
 use parking_lot::Mutex;
 use std::{collections::VecDeque, ops::Range, sync::Arc};
@@ -23,6 +27,7 @@ pub(crate) struct Queue {
     pub heap: Arc<Heap>,
     pub raw: wgpu::Queue,
     pub safeguards: Safeguards,
+    pub pacing: Pacing,
     /// Every batch reuses it: the queue orders each write to it after the batch before.
     data: DataBuffer,
     state: Mutex<State>,
@@ -39,6 +44,7 @@ struct State {
 
 impl Queue {
     pub fn new(health: Arc<Health>, raw: wgpu::Queue, safeguards: Safeguards) -> Result<Self> {
+        let pacing = Pacing::new(&health.device.adapter_info(), safeguards);
         let heap = Heap::new(health.clone());
         let data = DataBuffer::new(&health, &heap, BATCH_COMMANDS * SMALL_WRITE)?;
         let breadcrumbs = safeguards
@@ -53,6 +59,7 @@ impl Queue {
             heap,
             raw,
             safeguards,
+            pacing,
             data,
             state,
         })
@@ -104,7 +111,7 @@ impl Queue {
         let bytes = std::mem::take(&mut batch.data);
         let data = DataBuffer::new(&self.health, &self.heap, bytes.len())?;
         self.write(&data.raw, &bytes)?;
-        Ok(Recording { batch, data })
+        Ok(Recording::new(batch, data))
     }
 
     /// Submits the batch. It never waits for the device.
@@ -182,8 +189,11 @@ impl Queue {
             }
             let mut encoder = Encoder::new(device, breadcrumbs.as_mut());
             batch.encode(&mut encoder, &self.data);
-            self.raw.submit([encoder.finish(staging)])
+            self.raw.submit(encoder.finish(staging))
         });
+        if self.pacing.encodes_ahead {
+            state.batch.encode_ahead(&self.health);
+        }
         state.batch.clear();
         state.staged = 0;
         self.heap.free_retired();

@@ -2,7 +2,8 @@
 
 use crate::{breadcrumbs::SUM_BYTES, health::Health, platform, queue::Queue};
 use futures_channel::oneshot;
-use std::{ops::Range, sync::Arc};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{ops::Range, sync::Arc, time::Duration};
 use tensorport_core::{Error, Result};
 use wgpu::{BufferAsyncError, BufferUsages};
 
@@ -10,12 +11,15 @@ use wgpu::{BufferAsyncError, BufferUsages};
 pub(crate) struct Reading {
     pub submission: wgpu::SubmissionIndex,
     health: Arc<Health>,
+    spin: Duration,
     staging: wgpu::Buffer,
     /// Where the wanted bytes lie among the whole words that were copied.
     wanted: Range<usize>,
     /// With breadcrumbs, the sum that follows those words if all work so far has run.
     expected: Option<u32>,
     mapped: oneshot::Receiver<Result<(), BufferAsyncError>>,
+    /// Whether `mapped` has its answer.
+    is_mapped: Arc<AtomicBool>,
 }
 
 impl Reading {
@@ -50,22 +54,30 @@ impl Reading {
             .create(size, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
         let (submission, expected) = queue.submit_read(words, &staging)?;
         let (sender, mapped) = oneshot::channel();
-        let tell = |result| _ = sender.send(result);
+        let is_mapped = Arc::new(AtomicBool::new(false));
+        let flag = is_mapped.clone();
+        let tell = move |result| {
+            _ = sender.send(result);
+            flag.store(true, Relaxed);
+        };
         queue
             .health
             .guard(0, |_| staging.map_async(wgpu::MapMode::Read, .., tell))?;
         Ok(Self {
             submission,
             health: queue.health.clone(),
+            spin: queue.pacing.spin,
             staging,
             wanted,
             expected,
             mapped,
+            is_mapped,
         })
     }
 
     /// Waits for the submission, and hands the bytes to `take`.
     pub async fn wait<T>(self, take: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        platform::spin(&self.health, self.spin, || self.is_mapped.load(Relaxed))?;
         platform::wait(&self.health, self.submission.clone())?;
         self.finish(take).await
     }

@@ -5,6 +5,7 @@ use futures_channel::oneshot;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
+use std::time::{Duration, Instant};
 use tensorport_core::{BoxFuture, Error, Result};
 use wgpu::{ErrorFilter, SubmissionIndex};
 
@@ -110,11 +111,26 @@ impl Verdicts {
 
 /// Blocks until a submission is done, and runs the callbacks that were waiting for it.
 pub fn wait(health: &Health, submission: SubmissionIndex) -> Result<()> {
-    health.check()?;
     let until = wgpu::PollType::Wait {
         submission_index: Some(submission),
         timeout: None,
     };
+    poll(health, until)
+}
+
+/// Runs the callbacks of finished work until `is_done`, but no longer than `most`.
+pub fn spin(health: &Health, most: Duration, is_done: impl Fn() -> bool) -> Result<()> {
+    let start = Instant::now();
+    while !is_done() && start.elapsed() < most {
+        // A wait with a timeout would not do: wgpu panics if another thread empties the queue.
+        poll(health, wgpu::PollType::Poll)?;
+        thread::yield_now();
+    }
+    Ok(())
+}
+
+fn poll(health: &Health, until: wgpu::PollType) -> Result<()> {
+    health.check()?;
     // wgpu panics if the driver loses the device during the wait.
     match catch_unwind(AssertUnwindSafe(|| health.device.poll(until))) {
         Ok(Ok(_)) => health.check(),

@@ -68,6 +68,11 @@ pub fn wait(health: &Health, _: SubmissionIndex) -> Result<()> {
     health.check()
 }
 
+/// Nor can it poll.
+pub fn spin(_: &Health, _: std::time::Duration, _: impl Fn() -> bool) -> Result<()> {
+    Ok(())
+}
+
 /// Stands for the thread that waits in a process. Here the browser runs the callbacks.
 #[derive(Default)]
 pub struct Watcher {}

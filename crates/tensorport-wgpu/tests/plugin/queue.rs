@@ -44,32 +44,61 @@ fn launches_are_batched_and_keep_their_own_parameters() -> Result<()> {
 }
 
 #[test]
-fn a_light_replay_is_submitted_64_kernels_at_a_time() -> Result<()> {
-    [DeviceOptions::new(), default_limits()]
-        .into_iter()
-        .try_for_each(|options| {
-            on_device(options, |device| {
-                // Neither kind of op fuses with the other, so the plan has 300 kernels.
-                let step = |x: Tensor, _| EachElement("y[i] = x[len - 1 - i];").on(&x.add(1.0)?);
-                let plan = compile(move |mut x: Vec<Tensor>| {
-                    Ok(vec![(0..150).try_fold(x.remove(0), step)?])
-                });
-                let mut x = ramp(2, &device)?;
-                for call in 1..=4 {
-                    let (count, mut outputs) = submissions(&device, || plan.call([x.clone()]))?;
-                    x = outputs.remove(0);
-                    assert_eq!(
-                        x.to_vec::<f32>()?,
-                        [0., 1.].map(|start| start + 150. * call as f32)
-                    );
-                    assert!(
-                        call < 3 || count == 300 / 64,
-                        "call {call} took {count} submissions"
-                    );
-                }
-                Ok(())
-            })
+fn a_light_replay_is_one_submission_if_it_is_encoded_ahead() -> Result<()> {
+    let in_parts = 300 / 64;
+    let usual = if cfg!(target_vendor = "apple") {
+        in_parts
+    } else {
+        1
+    };
+    let breadcrumbs = DeviceOptions::new().with("breadcrumbs", true);
+    [
+        (DeviceOptions::new(), usual),
+        (default_limits(), usual),
+        (breadcrumbs, in_parts),
+    ]
+    .into_iter()
+    .try_for_each(|(options, expected)| {
+        on_device(options, |device| {
+            // Neither kind of op fuses with the other, so the plan has 300 kernels.
+            let step = |x: Tensor, _| EachElement("y[i] = x[len - 1 - i];").on(&x.add(1.0)?);
+            let plan =
+                compile(move |mut x: Vec<Tensor>| Ok(vec![(0..150).try_fold(x.remove(0), step)?]));
+            let mut x = ramp(2, &device)?;
+            for call in 1..=4 {
+                let (count, mut outputs) = submissions(&device, || plan.call([x.clone()]))?;
+                x = outputs.remove(0);
+                assert_eq!(
+                    x.to_vec::<f32>()?,
+                    [0., 1.].map(|start| start + 150. * call as f32)
+                );
+                assert!(
+                    call < 3 || count == expected,
+                    "call {call} took {count} submissions"
+                );
+            }
+            Ok(())
         })
+    })
+}
+
+#[test]
+fn a_replay_keeps_its_place_whether_or_not_it_was_encoded_ahead() -> Result<()> {
+    with_and_without_breadcrumbs(|device| {
+        let reverse = |x: Tensor| EachElement("y[i] = x[len - 1 - i];").on(&x);
+        let plan = compile(move |x: Vec<Tensor>| Ok(vec![reverse(x[0].mul(2.0)?)?]));
+        // The first replay in each batch was encoded after the batch before, and the others were not.
+        for term in [1f32, 2., 3., 4.] {
+            let step = |x: Tensor, _| -> Result<_> {
+                let uploaded = Tensor::from_slice(&[term], [1], &device)?;
+                Ok(plan.call([x.add(uploaded)?])?.remove(0))
+            };
+            let result = (0..3).try_fold(ramp(2, &device)?, step)?;
+            assert_eq!(result.to_vec::<f32>()?, [14. * term + 8., 14. * term]);
+        }
+        assert!(device.counters().replays >= 9);
+        Ok(())
+    })
 }
 
 /// A square matrix of which each element is one over the side, and so is its own square.
