@@ -12,11 +12,7 @@ pub(super) fn rope(plan: &mut Plan<'_>, interleaved: bool) -> Planned {
     let outer = views[0].rank() - 1;
     for views in plan.split(views, 0..outer)? {
         let pairs = size_from_end(&views[1], 1);
-        let vec_size = if interleaved {
-            1
-        } else {
-            widest_vector(&views)
-        };
+        let vec_size = widest_vector(&views);
         let args = RopeArgs {
             rows: views[0].shape()[..outer].into(),
             vectors: pairs / vec_size,
@@ -60,7 +56,7 @@ fn rope_pairs(args: &Rope) {
         let pair = (ABSOLUTE_POS - number * args.vectors.size) * vec_size;
         let first = if interleaved { pair * 2usize } else { pair };
         let second = if interleaved {
-            first + 1usize
+            first + vec_size
         } else {
             first + args.vectors.size * vec_size
         };
@@ -68,11 +64,24 @@ fn rope_pairs(args: &Rope) {
         let mut b = args.x.load(&row, second);
         let cos = args.cosines.load(&row, pair);
         let sin = args.sines.load(&row, pair);
+        let mut both = Array::<f32>::new(comptime![2 * vec_size]);
         #[unroll]
         for i in 0..vec_size {
-            let rotated = a[i] * cos[i] - b[i] * sin[i];
-            b[i] = b[i] * cos[i] + a[i] * sin[i];
-            a[i] = rotated;
+            both[i] = a[i];
+            both[i + vec_size] = b[i];
+        }
+        #[unroll]
+        for i in 0..vec_size {
+            let x = comptime![if interleaved { 2 * i } else { i }];
+            let y = comptime![if interleaved { x + 1 } else { x + vec_size }];
+            let rotated = both[x] * cos[i] - both[y] * sin[i];
+            both[y] = both[y] * cos[i] + both[x] * sin[i];
+            both[x] = rotated;
+        }
+        #[unroll]
+        for i in 0..vec_size {
+            a[i] = both[i];
+            b[i] = both[i + vec_size];
         }
         output
             .memory

@@ -14,6 +14,7 @@ use super::head::{Attention, Head};
 use super::operands::Operands;
 use super::splits::{self, Destination};
 use crate::Capabilities;
+use crate::compile::DependentLaunch;
 use crate::composite::ptx::{self, Fragment, VEC_SIZE};
 use crate::operand::{Matrix, vec_size_or_one};
 use crate::plan::{Pass, Plan, Planned, arguments};
@@ -70,7 +71,15 @@ pub(super) fn run(plan: &mut Plan<'_>, operands: &Operands) -> Planned {
     } else {
         single
     };
-    run_split(plan, operands, config, 1)
+    // Causal groups differ in length. If they started early, the longest would crowd on the few
+    // multiprocessors that the kernel before had left.
+    let may_crowd =
+        operands.causal && groups(operands, config) > plan.target.compute_units as usize;
+    let launch = match may_crowd {
+        true => DependentLaunch::Off,
+        false => DependentLaunch::WaitAtEntry,
+    };
+    run_split(plan, operands, config, 1, launch)
 }
 
 pub(super) fn decode(plan: &mut Plan<'_>, operands: &Operands) -> Planned {
@@ -80,15 +89,17 @@ pub(super) fn decode(plan: &mut Plan<'_>, operands: &Operands) -> Planned {
     };
     let busy = BUSY_WARPS * plan.target.compute_units as usize;
     let tiles = operands.keys_seen().div_ceil(config.tile_keys);
-    run_split(
-        plan,
-        operands,
-        config,
-        tiles.min(busy / groups(operands, config)),
-    )
+    let splits = tiles.min(busy / groups(operands, config));
+    run_split(plan, operands, config, splits, DependentLaunch::WaitAtEntry)
 }
 
-fn run_split(plan: &mut Plan<'_>, operands: &Operands, config: Config, splits: usize) -> Planned {
+fn run_split(
+    plan: &mut Plan<'_>,
+    operands: &Operands,
+    config: Config,
+    splits: usize,
+    launch: DependentLaunch,
+) -> Planned {
     splits::run(
         plan,
         operands,
@@ -106,6 +117,7 @@ fn run_split(plan: &mut Plan<'_>, operands: &Operands, config: Config, splits: u
                 config.threads(),
                 args,
             )
+            .dependent_launch(launch)
         },
     )
 }
