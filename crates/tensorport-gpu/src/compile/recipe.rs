@@ -119,7 +119,9 @@ impl Recipe {
             #[cfg(feature = "cpp")]
             Language::Hip => Some(cpp::emit_hip),
             #[cfg(feature = "wgsl")]
-            Language::Wgsl => Some(wgsl::emit),
+            Language::Wgsl if target.packed_dot => Some(wgsl::emit::<true>),
+            #[cfg(feature = "wgsl")]
+            Language::Wgsl => Some(wgsl::emit::<false>),
             #[allow(unreachable_patterns)]
             Language::Cuda | Language::Hip | Language::Wgsl => None,
         };

@@ -12,9 +12,20 @@ const DOT_BYTES: &str = "fn dot_bytes(a: vec4<u32>, b: vec4<u32>) -> u32 {
 }
 ";
 
+/// Stands in for `dot4I8Packed` where that is missing.
+const DOT_WORDS: &str = "fn dot_words(a: u32, b: u32) -> i32 {
+    let to_top = vec4(24u, 16u, 8u, 0u);
+    return dot(bitcast<vec4<i32>>(vec4(a) << to_top) >> vec4(24u),
+        bitcast<vec4<i32>>(vec4(b) << to_top) >> vec4(24u));
+}
+";
+
 /// CubeCL declares every buffer as written, which forbids binding one twice, and passes the
 /// parameters in one more storage buffer. This declares both as [`Source`] promises.
-pub(super) fn emit(kernel: KernelDefinition, source: Source) -> Result<Source, String> {
+pub(super) fn emit<const PACKED_DOT: bool>(
+    kernel: KernelDefinition,
+    source: Source,
+) -> Result<Source, String> {
     let shader = WgslCompiler.compile(kernel, &Default::default());
     let shader = shader.map_err(|error| error.to_string())?;
     let mut text = String::new();
@@ -24,6 +35,9 @@ pub(super) fn emit(kernel: KernelDefinition, source: Source) -> Result<Source, S
     }
     if text.contains("= dot(") {
         text = text.replace("= dot(", "= dot_bytes(") + DOT_BYTES;
+        if !PACKED_DOT {
+            text = text.replace("dot4I8Packed", "dot_words") + DOT_WORDS;
+        }
     }
     Ok(Source {
         text,

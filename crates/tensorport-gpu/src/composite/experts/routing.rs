@@ -146,6 +146,20 @@ impl Routes {
         }
     }
 
+    /// How many rows a tile has. For tiles of one, that is known while compiling.
+    pub fn count(&self, tile: usize, results: &Results) -> usize {
+        if comptime![self.tile_m == 1] {
+            1usize.runtime()
+        } else {
+            let mut count = 0usize;
+            #[unroll]
+            for i in 0..self.tile_m {
+                count += usize::cast_from(self.row(tile, i) < results.rows);
+            }
+            count
+        }
+    }
+
     /// What a tile meets of a stack's rows from `first` to `end`.
     pub fn columns(&self, tile: usize, results: &Results, first: usize, end: usize) -> Columns {
         let mut expert = 0usize;

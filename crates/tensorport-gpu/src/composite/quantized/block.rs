@@ -1,9 +1,12 @@
 //! Decodes a block that a thread holds in registers. Every offset and shift is worked out from the
 //! format's [`BlockLayout`] while compiling, so no format has code of its own.
+//!
+//! All of this is repeated for each run. A mutable variable would add five lines to the text each time.
 
 use super::runs::{RUN, Run};
 use super::weight::{Weight, locate};
-use crate::shader::{Bytes, EACH_BYTE, dot_bytes, look_up_bytes, signed_byte, to_number, word};
+use crate::shader::{Bytes, EACH_BYTE, bytes_of, dot_bytes, look_up_bytes};
+use crate::shader::{signed_byte, to_number, word};
 use cubecl::prelude::*;
 use tensorport_core::DType;
 use tensorport_core::quant::{BitField, Bits, BlockLayout, Integers, Meaning, Packing, Scale};
@@ -89,10 +92,12 @@ impl Block {
     /// Four codes from `first` on, as signed bytes that still hold their [`zero_point`].
     fn word(&self, #[comptime] first: usize) -> u32 {
         let codes = comptime![self.layout.codes];
-        let mut four = self.four_fields(first, false);
-        if comptime![codes.packing.locate(first)[1].width > 0] {
-            four |= self.four_fields(first, true);
-        }
+        let low = self.four_fields(first, false);
+        let four = if comptime![codes.packing.locate(first)[1].width > 0] {
+            low | self.four_fields(first, true)
+        } else {
+            low
+        };
         let table = comptime![table(codes)];
         match table {
             Some(table) => look_up_bytes(four, table),
@@ -113,7 +118,7 @@ impl Block {
 
     /// The codes of a run, with their zero point or else `signed`.
     fn codes(&self, #[comptime] run: usize, #[comptime] signed: bool) -> Bytes {
-        let mut bytes = Bytes::new(0u32);
+        let mut words = Sequence::<u32>::new();
         #[unroll]
         for at in 0..4usize {
             let first = comptime![run * RUN + 4 * at];
@@ -122,9 +127,9 @@ impl Block {
             } else {
                 self.word(first)
             };
-            bytes.insert(at, four);
+            words.push(four);
         }
-        bytes
+        bytes_of(&words)
     }
 
     /// `value` times the integer of the run's group, if there are any.
@@ -132,10 +137,12 @@ impl Block {
         match each {
             Some(integers) => {
                 let both = comptime![integers.packing.locate(run * RUN / self.layout.group)];
-                let mut bits = self.field(comptime![both[0]], 0usize);
-                if comptime![both[1].width > 0] {
-                    bits |= self.field(comptime![both[1]], comptime![both[0].width]);
-                }
+                let low = self.field(comptime![both[0]], 0usize);
+                let bits = if comptime![both[1].width > 0] {
+                    low | self.field(comptime![both[1]], comptime![both[0].width])
+                } else {
+                    low
+                };
                 let integer = if comptime![integers.meaning == Meaning::Signed] {
                     signed_byte(bits, 0usize)
                 } else {
@@ -194,15 +201,18 @@ impl Block {
     /// The dot product of a run with activations, but for their scale.
     pub fn dot(&self, #[comptime] run: usize, x: Run) -> f32 {
         let zero = comptime![f32::from(zero_point(self.layout.codes))];
-        let mut product = f32::cast_from(dot_bytes(self.codes(run, false), x.codes, 0i32));
-        if comptime![zero > 0.0] {
-            product = fma(x.offset, comptime![-zero], product);
-        }
-        product *= self.scale(run);
+        let dot = f32::cast_from(dot_bytes(self.codes(run, false), x.codes, 0i32));
+        let centred = if comptime![zero > 0.0] {
+            fma(x.offset, comptime![-zero], dot)
+        } else {
+            dot
+        };
+        let product = centred * self.scale(run);
         if comptime![self.layout.min.is_some()] {
-            product = fma(x.offset, self.minimum(run), product);
+            fma(x.offset, self.minimum(run), product)
+        } else {
+            product
         }
-        product
     }
 
     pub fn run(&self, #[comptime] run: usize) -> Run {

@@ -11,7 +11,7 @@
 use super::activations::quantize_pass;
 use super::block::Block;
 use super::prologue::{self, Prologue, PrologueArgs, Staged};
-use super::runs::{RUN, Run, Runs};
+use super::runs::{RUN, Runs};
 use super::tiles::Tiles;
 use super::weight::{TILE_ROWS, Weight};
 use crate::compile::DependentLaunch;
@@ -157,6 +157,7 @@ fn gemv_quantized(args: &Gemv) {
     }
     wait_for_inputs();
 
+    let rows = args.routes.count(tile, &args.results);
     let (column, lane) = (UNIT_POS as usize % batch, UNIT_POS as usize / batch);
     let mut staged = Staged::new(comptime![shape.stage]);
     let mut partials = Shared::<[f32]>::new_slice(comptime![count * tile_m * GROUP_SIZE]);
@@ -188,14 +189,18 @@ fn gemv_quantized(args: &Gemv) {
                         stage(args, tile, &mut staged);
                     }
                 }
-                #[unroll]
-                for i in 0..strip {
-                    let block = min(at + i, weight.blocks - 1usize);
-                    let products = multiply(args, &staged, tile, strips.index(i), block);
+                // With a fixed count a compiler would unroll this, and take several times as long.
+                for row in 0..rows {
                     #[unroll]
-                    for sum in 0..comptime![together * tile_m] {
-                        sums[comptime![turn * together * tile_m + sum]] +=
-                            select(at + i < weight.blocks, products[sum], 0f32);
+                    for i in 0..strip {
+                        let block = min(at + i, weight.blocks - 1usize);
+                        let products =
+                            multiply(args, &staged, tile * tile_m + row, strips.index(i), block);
+                        #[unroll]
+                        for which in 0..together {
+                            sums[comptime![(turn * together + which) * tile_m] + row] +=
+                                select(at + i < weight.blocks, products[which], 0f32);
+                        }
                     }
                 }
             }
@@ -232,40 +237,33 @@ fn stage(args: &Gemv, row: usize, staged: &mut Staged) {
     }
 }
 
-/// The dot product of each of `blocks`, whose number is `at`, with each of the tile's rows.
+/// The dot product of each of `blocks`, whose number is `at`, with a row of activations.
 #[cube]
 fn multiply(
     args: &Gemv,
     staged: &Staged,
-    tile: usize,
+    row: usize,
     blocks: &Sequence<Block>,
     at: usize,
 ) -> Array<f32> {
     let first = blocks.index(0usize);
     let runs = comptime![first.layout.len / RUN];
-    let tile_m = comptime![args.routes.tile_m];
     let count = blocks.len().comptime();
-    let mut sums = Array::<f32>::new(comptime![count * tile_m]);
+    let mut sums = Array::<f32>::new(count);
     #[unroll]
     for run in 0..runs {
-        let mut rows = Sequence::<Run>::new();
+        #[comptime]
+        let x = match &args.quantized {
+            ComptimeOption::Some(all) => all.get(row, at * runs, run),
+            ComptimeOption::None => staged.runs.get(at * runs + run),
+        };
         #[unroll]
-        for row in 0..tile_m {
-            #[comptime]
-            let x = match &args.quantized {
-                ComptimeOption::Some(all) => all.get(tile * tile_m + row, at * runs, run),
-                ComptimeOption::None => staged.runs.get(at * runs + run),
-            };
-            rows.push(x);
-        }
-        #[unroll]
-        for sum in 0..comptime![count * tile_m] {
-            let x = rows[sum % tile_m];
-            let product = blocks.index(sum / tile_m).dot(run, x);
-            sums[sum] = if run == 0usize {
+        for which in 0..count {
+            let product = blocks.index(which).dot(run, x);
+            sums[which] = if run == 0usize {
                 product * x.scale
             } else {
-                fma(product, x.scale, sums[sum])
+                fma(product, x.scale, sums[which])
             };
         }
     }

@@ -3,7 +3,7 @@
 use super::weight::TILE_ROWS;
 use crate::composite::ptx::WARP;
 use crate::plan::{Access, Plan, Planned, View, arguments};
-use crate::shader::{Bytes, EACH_BYTE, Memory, dot_bytes};
+use crate::shader::{Bytes, EACH_BYTE, Memory, bytes_of, dot_bytes};
 use cubecl::prelude::*;
 use tensorport_core::DType;
 
@@ -208,13 +208,8 @@ impl Runs {
         let ahead = comptime![ahead * TILE_ROWS];
         let words = self.codes.load_words_ahead(at * RUN, ahead);
         let floats = self.floats.load_words_ahead(at * 2usize, ahead);
-        let mut codes = Bytes::new(0u32);
-        #[unroll]
-        for word in 0..4usize {
-            codes.insert(word, words[word]);
-        }
         Run {
-            codes,
+            codes: bytes_of(&words),
             scale: f32::reinterpret(floats[0usize]),
             offset: f32::reinterpret(floats[1usize]),
         }
