@@ -14,6 +14,10 @@ use tensorport_cuhip::{Handle, Memory};
 static SINGLE: [f32; 2] = [0.0, 1.0];
 static DOUBLE: [f64; 2] = [0.0, 1.0];
 
+/// A GEMM with this many results needs no split-K. Given a workspace, the library would keep a
+/// counter of tiles there, and clear it with a launch of its own before each call.
+const FILLS_ANY_GPU: u64 = 1 << 23;
+
 pub(crate) struct Gemm {
     session: Arc<Session>,
     problem: Problem,
@@ -243,8 +247,11 @@ fn preference(session: &Session, problem: &Problem) -> Result<Descriptor> {
     let create = |out: &mut Handle| unsafe { (calls.preference_create)(out) };
     let mut preference =
         session.descriptor(create, calls.preference_set, calls.preference_destroy)?;
-    // A small model would otherwise need much more for its workspace than for its layers.
-    let workspace = (problem.operand_bytes() / 2).min(WORKSPACE_BYTES as u64);
+    let workspace = match problem.results() {
+        FILLS_ANY_GPU.. => 0,
+        // A small model would otherwise need much more for its workspace than for its layers.
+        _ => (problem.operand_bytes() / 2).min(WORKSPACE_BYTES as u64),
+    };
     session.check(preference.set(&api::PREF_MAX_WORKSPACE_BYTES, workspace))?;
     // The other ways to split a long sum round its parts to the output's dtype.
     session.check(preference.set(

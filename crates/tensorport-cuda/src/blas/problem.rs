@@ -87,6 +87,12 @@ impl Problem {
         (a + b + d).saturating_mul(self.dtype.bytes_for(self.batch) as u64)
     }
 
+    /// The elements of `D` in one call.
+    pub(crate) fn results(&self) -> u64 {
+        let d = self.matrices[3];
+        (d.rows * d.columns).saturating_mul(self.batch as u64)
+    }
+
     pub(crate) fn new(request: &Request) -> Result<Self, Misfit> {
         let ([lhs, rhs, ..], [output]) = (&request.inputs[..], &request.outputs[..]) else {
             return Err(Misfit::Gemm);
