@@ -33,9 +33,8 @@ impl WgpuDriver {
         settings: Settings,
         identity: Option<String>,
     ) -> Result<Self> {
-        let safeguards = settings.safeguards(&health.device.adapter_info());
         Ok(Self {
-            queue: Arc::new(Queue::new(health, queue, safeguards)?),
+            queue: Arc::new(Queue::new(health, queue, settings)?),
             identity,
             #[cfg(feature = "wgpu-30")]
             custom_kernels: crate::custom::KernelCache::new(),

@@ -29,6 +29,7 @@
 //! | `max-binding-bytes` | `TENSORPORT_WGPU_MAX_BINDING_BYTES` | The most bytes in one binding, if fewer than the device allows |
 //! | `max-work` | `TENSORPORT_WGPU_MAX_WORK` | About the most multiply-adds in one submission. The default keeps clear of the watchdog. |
 //! | `breadcrumbs` | `TENSORPORT_WGPU_BREADCRUMBS` | Whether reads and syncs check that all work ran. The default is `true` on Metal alone. |
+//! | `spin` | `TENSORPORT_WGPU_SPIN` | Whether a blocking read polls for up to 2 ms before it sleeps. The default is `true` on a discrete GPU alone. |
 
 mod adapters;
 mod batch;

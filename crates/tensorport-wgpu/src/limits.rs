@@ -9,6 +9,8 @@ use wgpu::{Adapter, AdapterInfo, Backend, DeviceDescriptor, DeviceType, Features
 const MAX_BINDINGS: u32 = u64::BITS;
 const MAX_IMMEDIATE_BYTES: u32 = 256;
 const MIN_BINDING_BYTES: u64 = 4096;
+/// Beside a longer wait, the time that a thread takes to wake hardly shows.
+const SPIN: Duration = Duration::from_millis(2);
 
 /// The optional features that kernels are faster with. Browsers check subgroup calls by stricter
 /// rules than the kernels keep.
@@ -44,6 +46,7 @@ pub(crate) struct Settings {
     max_binding_bytes: Option<u64>,
     max_work: Option<NonZeroU64>,
     breadcrumbs: Option<bool>,
+    spin: Option<bool>,
 }
 
 /// How a queue keeps clear of the system's watchdog, and learns that it did not.
@@ -60,28 +63,20 @@ pub(crate) struct Safeguards {
 pub(crate) struct Pacing {
     /// Whether a replay is encoded before its turn.
     pub encodes_ahead: bool,
-    /// How long a blocking read polls before it sleeps, from which a thread is slow to wake.
+    /// How long a blocking read polls before its thread sleeps.
     pub spin: Duration,
-}
-
-impl Pacing {
-    pub fn new(adapter: &AdapterInfo, safeguards: Safeguards) -> Self {
-        Self {
-            // Breadcrumbs depend on the turn, and Metal allows only so many command buffers at once.
-            encodes_ahead: !safeguards.breadcrumbs && adapter.backend != Backend::Metal,
-            // Any other kind of GPU shares its power or its cores with the host.
-            spin: match adapter.device_type {
-                DeviceType::DiscreteGpu => Duration::from_millis(2),
-                _ => Duration::ZERO,
-            },
-        }
-    }
 }
 
 impl Settings {
     /// Takes each setting from `options`, or else from the environment.
     pub fn new(options: &DeviceOptions) -> Result<Self> {
-        options.allow_only(&["limits", "max-binding-bytes", "max-work", "breadcrumbs"])?;
+        options.allow_only(&[
+            "limits",
+            "max-binding-bytes",
+            "max-work",
+            "breadcrumbs",
+            "spin",
+        ])?;
         let tier = setting(options, "limits")?.unwrap_or_default();
         let max_binding_bytes = setting::<u64>(options, "max-binding-bytes")?;
         if let Some(bytes) = max_binding_bytes.filter(|&bytes| bytes < MIN_BINDING_BYTES) {
@@ -101,7 +96,29 @@ impl Settings {
             max_binding_bytes,
             max_work,
             breadcrumbs,
+            spin: setting(options, "spin")?,
         })
+    }
+
+    /// For an application's device. wgpu can panic in a wait with a timeout if another thread polls
+    /// meanwhile, and the application may wait in that way.
+    #[cfg(feature = "wgpu-30")]
+    pub fn shared() -> Self {
+        Self {
+            spin: Some(false),
+            ..Self::default()
+        }
+    }
+
+    pub fn pacing(&self, adapter: &AdapterInfo) -> Pacing {
+        // Any other kind of GPU shares its power or its cores with the host.
+        let spins = (self.spin).unwrap_or(adapter.device_type == DeviceType::DiscreteGpu);
+        Pacing {
+            // Breadcrumbs depend on the turn, and Metal allows only so many command buffers at once.
+            encodes_ahead: !self.safeguards(adapter).breadcrumbs
+                && adapter.backend != Backend::Metal,
+            spin: if spins { SPIN } else { Duration::ZERO },
+        }
     }
 
     pub fn safeguards(&self, adapter: &AdapterInfo) -> Safeguards {

@@ -6,7 +6,7 @@ use crate::pipeline::PARAMETER_WINDOW;
 use crate::{
     breadcrumbs::Breadcrumbs,
     encoder::Encoder,
-    limits::{Pacing, Safeguards},
+    limits::{Pacing, Safeguards, Settings},
 };
 use crate::{health::Health, memory::Heap, platform};
 use parking_lot::Mutex;
@@ -43,8 +43,9 @@ struct State {
 }
 
 impl Queue {
-    pub fn new(health: Arc<Health>, raw: wgpu::Queue, safeguards: Safeguards) -> Result<Self> {
-        let pacing = Pacing::new(&health.device.adapter_info(), safeguards);
+    pub fn new(health: Arc<Health>, raw: wgpu::Queue, settings: Settings) -> Result<Self> {
+        let adapter = health.device.adapter_info();
+        let (safeguards, pacing) = (settings.safeguards(&adapter), settings.pacing(&adapter));
         let heap = Heap::new(health.clone());
         let data = DataBuffer::new(&health, &heap, BATCH_COMMANDS * SMALL_WRITE)?;
         let breadcrumbs = safeguards

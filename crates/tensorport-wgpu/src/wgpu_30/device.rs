@@ -31,7 +31,7 @@ pub fn share_device(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Device
     }
     let health = Health::new(NAME.into(), device.clone());
     let identity = adapters::identity(&[device.adapter_info()], 0);
-    let driver = WgpuDriver::new(health, queue.clone(), limits::Settings::default(), identity)?;
+    let driver = WgpuDriver::new(health, queue.clone(), limits::Settings::shared(), identity)?;
     let info = driver.describe();
     let backend = Arc::new(GpuBackend::new(Arc::new(driver)));
     Ok(Device::from_backend(

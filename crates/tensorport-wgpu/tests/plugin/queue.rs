@@ -175,6 +175,23 @@ fn transfers_need_not_be_whole_words_or_one_piece() -> Result<()> {
 }
 
 #[test]
+fn threads_that_spin_do_not_upset_each_other() -> Result<()> {
+    on_device(DeviceOptions::new().with("spin", true), |device| {
+        let x = ramp(3, &device)?;
+        let work = || -> Result<()> {
+            for term in (0..150u8).map(f32::from) {
+                assert_eq!(x.add(term)?.to_vec::<f32>()?, [term, term + 1., term + 2.]);
+            }
+            Ok(())
+        };
+        std::thread::scope(|scope| {
+            let threads = [(); 4].map(|()| scope.spawn(work));
+            threads.into_iter().try_for_each(|it| it.join().unwrap())
+        })
+    })
+}
+
+#[test]
 fn threads_share_the_queue() -> Result<()> {
     with_and_without_breadcrumbs(|device| {
         let shared = ramp(3, &device)?;
