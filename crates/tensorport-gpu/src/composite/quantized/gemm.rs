@@ -7,7 +7,7 @@
 
 use super::activations::{RUNS_PER_SCALE, quantize_pass, runs_per_group};
 use super::block::Block;
-use super::runs::{RUN, Run, RunScratch, Runs, SharedRuns};
+use super::runs::{PlanarRuns, RUN, Run, RunScratch, Runs, SharedRuns};
 use super::tiles::Tiles;
 use super::weight::Weight;
 use crate::composite::experts::Routing;
@@ -130,7 +130,7 @@ fn gemm_quantized(args: &Gemm) {
     let weight_row = min(first_column + thread % TILE_N, args.columns - 1usize);
 
     let mut x_stage = SharedRuns::new(comptime![STEP * tile_m]);
-    let mut weight_stage = SharedRuns::new(comptime![STEP * TILE_N]);
+    let mut weight_stage = PlanarRuns::new(comptime![STEP * TILE_N]);
     let mut sums = Array::<f32>::new(comptime![rows * COLUMNS]);
     for run in range_stepped(0usize, args.runs + STEP, STEP) {
         let next = min(run, args.runs - STEP);
@@ -167,26 +167,9 @@ fn gemm_quantized(args: &Gemm) {
     }
 }
 
-/// The runs of one group of a line, which stand `lines` apart.
-#[cube]
-fn group_of(
-    stage: &SharedRuns,
-    line: usize,
-    #[comptime] lines: usize,
-    #[comptime] group: usize,
-    #[comptime] runs: usize,
-) -> Sequence<Run> {
-    let mut all = Sequence::<Run>::new();
-    #[unroll]
-    for run in 0..runs {
-        all.push(stage.get(line + comptime![(group * runs + run) * lines]));
-    }
-    all
-}
-
 /// Adds the product of one step to `sums`.
 #[cube]
-fn multiply(args: &Gemm, x_stage: &SharedRuns, weight_stage: &SharedRuns, sums: &mut Array<f32>) {
+fn multiply(args: &Gemm, x_stage: &SharedRuns, weight_stage: &PlanarRuns, sums: &mut Array<f32>) {
     let rows = comptime![args.rows];
     let runs = comptime![args.runs_per_group];
     let thread = UNIT_POS as usize;
@@ -196,12 +179,21 @@ fn multiply(args: &Gemm, x_stage: &SharedRuns, weight_stage: &SharedRuns, sums: 
         #[unroll]
         for j in 0..COLUMNS {
             let line = thread % ACROSS + j * ACROSS;
-            columns.push(group_of(weight_stage, line, TILE_N, group, runs));
+            let mut weight = Sequence::<Run>::new();
+            #[unroll]
+            for run in 0..runs {
+                weight.push(weight_stage.get(line + comptime![(group * runs + run) * TILE_N]));
+            }
+            columns.push(weight);
         }
         #[unroll]
         for i in 0..rows {
             let line = thread / ACROSS + i * DOWN;
-            let x = group_of(x_stage, line, comptime![rows * DOWN], group, runs);
+            let mut x = Sequence::<Run>::new();
+            #[unroll]
+            for run in 0..runs {
+                x.push(x_stage.get(line + comptime![(group * runs + run) * rows * DOWN]));
+            }
             #[unroll]
             for j in 0..COLUMNS {
                 let weight = columns.index(j);

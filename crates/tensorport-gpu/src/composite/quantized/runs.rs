@@ -104,6 +104,46 @@ impl SharedRuns {
     }
 }
 
+/// [`SharedRuns`] as a plane for each word. It is faster where each thread reads another run.
+#[derive(CubeType)]
+pub(super) struct PlanarRuns {
+    words: Shared<[u32]>,
+    #[cube(comptime)]
+    len: usize,
+}
+
+#[cube]
+impl PlanarRuns {
+    pub fn new(#[comptime] len: usize) -> PlanarRuns {
+        let words = Shared::<[u32]>::new_slice(comptime![len * RUN_BYTES / 4]);
+        PlanarRuns { words, len }
+    }
+
+    pub fn put(&mut self, at: usize, run: Run) {
+        let len = comptime![self.len];
+        #[unroll]
+        for word in 0..4usize {
+            self.words[at + comptime![word * len]] = run.codes.extract(word);
+        }
+        self.words[at + comptime![4 * len]] = u32::reinterpret(run.scale);
+        self.words[at + comptime![5 * len]] = u32::reinterpret(run.offset);
+    }
+
+    pub fn get(&self, at: usize) -> Run {
+        let len = comptime![self.len];
+        let mut codes = Sequence::<u32>::new();
+        #[unroll]
+        for word in 0..4usize {
+            codes.push(self.words[at + comptime![word * len]]);
+        }
+        Run {
+            codes: bytes_of(&codes),
+            scale: f32::reinterpret(self.words[at + comptime![4 * len]]),
+            offset: f32::reinterpret(self.words[at + comptime![5 * len]]),
+        }
+    }
+}
+
 /// Scratch memory for the runs of a matrix. The same run of a tile's rows lies side by side.
 pub(super) struct RunScratch {
     codes: View,
