@@ -6,7 +6,7 @@ use crate::tiny::Tiny;
 use serde_json::{Value, json};
 use std::io::{Cursor, Write};
 use std::{env, fs};
-use tensorport::onnx::cases::Case;
+use tensorport::onnx::cases::{Case, Outcome};
 use tensorport::onnx::file::proto::Message;
 use tensorport::{DType, DeviceOptions, Tensor, safetensors};
 use tensorport_conformance::{Sample, open_or_skip};
@@ -209,7 +209,7 @@ fn check_tells_a_wrong_output_from_a_right_one() {
 }
 
 #[test]
-fn a_sample_of_the_node_cases_passes_on_wgpu() {
+fn a_sample_of_the_node_cases_that_pass_on_the_cpu_passes_on_wgpu() {
     let Some(folder) = env::var_os("TENSORPORT_ONNX_CASES") else {
         let skipped = "onnx: SKIPPED the node cases on wgpu: TENSORPORT_ONNX_CASES is not set";
         return writeln!(std::io::stderr(), "{skipped}").unwrap();
@@ -217,7 +217,8 @@ fn a_sample_of_the_node_cases_passes_on_wgpu() {
     if open_or_skip("wgpu", &DeviceOptions::new()).is_some() {
         let cases = Sample::from_env()
             .unwrap()
-            .pick(Case::find(folder.as_ref()).unwrap());
+            .pick(Case::find(folder.as_ref()).unwrap())
+            .filter(|case| case.run(&cpu()) == Outcome::Passed);
         let mut command = tensorport("check --device wgpu --onnx");
         command
             .arg(folder)

@@ -68,11 +68,11 @@ impl Case {
             Ok(document) => document,
             Err(error) => return Outcome::Failed(error.to_string()),
         };
-        let exclusion = Exclusion::of(&self.name, &document);
+        let exclusion = Exclusion::of(&document);
         let result = catch_unwind(AssertUnwindSafe(|| self.difference(document, device)));
         match (result, exclusion) {
             (Ok(Ok(None)), _) => Outcome::Passed,
-            (Ok(_), Some(Exclusion::Unreachable(reason))) => Outcome::LeftOut(reason),
+            (Ok(_), Some(Exclusion::Random(reason))) => Outcome::LeftOut(reason),
             (Ok(Err(_)), Some(Exclusion::Unsupported(reason))) => Outcome::LeftOut(reason),
             (Ok(Ok(Some(difference))), _) => Outcome::Failed(difference),
             (Ok(Err(error)), _) => Outcome::Failed(error.to_string()),

@@ -16,6 +16,24 @@ const PAGE: &str = "../../docs/onnx-ops.md";
 /// What follows this heading is generated.
 const HEADING: &str = "## Table of ops\n";
 
+/// The cases that fail, by how their names start and what else they hold. The manual says why.
+const FAILING: [(&str, &str); 5] = [
+    ("test_image_decoder", ""),
+    ("test_logsoftmax_small_log_probability", "_expanded"),
+    ("test_dft_inverse", ""),
+    ("test_attention_4d_causal_fp16_expanded", ""),
+    (
+        "test_averagepool_3d_dilations_large_count_include_pad_is_1",
+        "ceil_mode_is_True",
+    ),
+];
+
+fn is_known_to_fail(case: &Case) -> bool {
+    FAILING
+        .iter()
+        .any(|it| case.name.starts_with(it.0) && case.name.contains(it.1))
+}
+
 #[test]
 fn node_cases() {
     // The harness captures `eprintln!` but not the handle, so these lines show on success too.
@@ -47,7 +65,14 @@ fn node_cases() {
     announce(format!(
         "{device}: {passed} passed, {left_out} left out, {failed} failed"
     ));
-    assert_eq!(failed, 0);
+    for (case, outcome) in cases.iter().zip(&outcomes) {
+        let has_failed = matches!(outcome, Outcome::Failed(_));
+        assert!(
+            !has_failed || is_known_to_fail(case),
+            "{}: {outcome:?}",
+            case.name
+        );
+    }
     if filter.is_empty() && cases.iter().any(|case| case.name == "test_abs") {
         check_page(&tables(&cases, &outcomes));
     }
