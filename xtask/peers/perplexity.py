@@ -4,15 +4,16 @@ For each kind of file, both programs quantise the model, and both score the text
 file. llama.cpp also scores tensorport's file, whose tensors must have the same types as its own.
 
 For a Q6_K output layer, llama.cpp's CPU kernels give 256 activations one scale, and a model with a
-few huge activations, such as GPT-2, loses much by that. So where the programs are apart, they are
-compared again, in a row of its own, on that file with its output layer as Q8_0. That change must
-not move tensorport's figure either.
+few huge activations, such as GPT-2, loses much by that. So where the programs are apart, both
+comparisons are made again, in a row of their own, with the files' output layers as Q8_0. In
+tensorport, that change must keep llama.cpp's file within the limit for two files.
 """
 
 import argparse
 import json
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import llama_tools
@@ -36,31 +37,57 @@ def our_perplexity(args: argparse.Namespace, model: Path) -> float:
     return float(json.loads(output)["perplexity"])
 
 
+@dataclass
+class Row:
+    """llama.cpp's figure for its file, tensorport's for that, and llama.cpp's for tensorport's."""
+
+    reference: float
+    found: float
+    of_our_file: float
+
+    @staticmethod
+    def measure(args: argparse.Namespace, peer: LlamaCpp, theirs: Path, ours: Path) -> "Row":
+        reference, _ = peer.perplexity(theirs, args.text, CONTEXT, args.chunks)
+        of_our_file, _ = peer.perplexity(ours, args.text, CONTEXT, args.chunks)
+        options = f"--json --device {args.device} --context {CONTEXT} --chunks {args.chunks}"
+        command = [args.tensorport, "perplexity", *options.split(), "--model", theirs, args.text]
+        return Row(reference, json.loads(output_of(command))["perplexity"], of_our_file)
+
+    @property
+    def programs(self) -> float:
+        return self.found / self.reference - 1
+
+    @property
+    def files(self) -> float:
+        return self.of_our_file / self.reference - 1
+
+    def __str__(self) -> str:
+        return f"{self.reference:.3f} | {self.programs:+.2%} | {self.files:+.2%}"
+
+
+def with_q8_0_output(peer: LlamaCpp, model: Path, kind: str) -> Path:
+    """Every other tensor has its type already, and so is copied."""
+    changed = model.with_stem(f"{model.stem}-changed")
+    tables = ["--token-embedding-type", "q8_0", "--output-tensor-type", "q8_0"]
+    peer.quantize(model, changed, kind, *tables)
+    return changed
+
+
 def compare(args: argparse.Namespace, peer: LlamaCpp, kind: str, folder: Path) -> bool:
-    """Prints a row of the table, and says whether it is within the limits."""
-    ours, theirs, finer = (folder / f"{name}.gguf" for name in ("ours", "theirs", "finer"))
+    """Prints a kind's rows of the table, and says whether it is within the limits."""
+    ours, theirs = folder / "ours.gguf", folder / "theirs.gguf"
     peer.quantize(args.converted, theirs, kind)
     run([args.tensorport, "quantize", "--type", kind, args.model, ours])
-    reference, _ = peer.perplexity(theirs, args.text, CONTEXT, args.chunks)
-    of_our_file, _ = peer.perplexity(ours, args.text, CONTEXT, args.chunks)
-    found = our_perplexity(args, theirs)
-    programs, files = found / reference - 1, of_our_file / reference - 1
     has_same_types = tensor_types(args.tensorport, ours) == tensor_types(args.tensorport, theirs)
-    types = "the same" if has_same_types else "**other**"
-    print(f"| {kind} | {reference:.3f} | {programs:+.2%} | {files:+.2%} | {types} |", flush=True)
-    gaps = [programs]
-    if abs(programs) > PROGRAMS_APART:
-        # Each tensor that has its type already is copied.
-        tables = ["--token-embedding-type", "q8_0", "--output-tensor-type", "q8_0"]
-        peer.quantize(theirs, finer, kind, *tables)
-        reference, _ = peer.perplexity(finer, args.text, CONTEXT, args.chunks)
-        on_finer = our_perplexity(args, finer)
-        gaps = [on_finer / reference - 1, found / on_finer - 1]
-        change = f"tensorport is {gaps[1]:+.2%} with the file's own"
-        print(
-            f"| {kind}, Q8_0 output | {reference:.3f} | {gaps[0]:+.2%} | | {change} |", flush=True
-        )
-    return max(map(abs, gaps)) <= PROGRAMS_APART and abs(files) <= FILES_APART and has_same_types
+    row, change = Row.measure(args, peer, theirs, ours), 0.0
+    print(f"| {kind} | {row} | {'the same' if has_same_types else '**other**'} |", flush=True)
+    if abs(row.programs) > PROGRAMS_APART:
+        changed = [with_q8_0_output(peer, model, kind) for model in (theirs, ours)]
+        before, row = row, Row.measure(args, peer, *changed)
+        change = row.found / before.found - 1
+        print(f"| {kind}, Q8_0 output | {row} | tensorport moves by {change:+.2%} |", flush=True)
+    files = max(abs(row.files), abs(change))
+    return abs(row.programs) <= PROGRAMS_APART and files <= FILES_APART and has_same_types
 
 
 def main() -> None:
