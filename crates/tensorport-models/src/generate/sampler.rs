@@ -6,7 +6,7 @@ use super::processors::{Context, Processors};
 use super::settings::Settings;
 use crate::Result;
 use std::hash::{BuildHasher, RandomState};
-use tensorport_runtime::{DType, Generator, Tensor};
+use tensorport_runtime::{DType, Device, DeviceClass, Generator, Tensor};
 
 /// Chooses tokens as a [`Conversation`](crate::Conversation) does, for a loop of your own.
 #[derive(derive_more::Debug)]
@@ -49,15 +49,21 @@ impl Sampler {
     }
 
     pub(super) fn choose(&self, logits: &Tensor, context: Context<'_>) -> Result<u32> {
-        let (device, mut inputs) = (logits.device(), vec![logits.clone()]);
+        let mut inputs = vec![logits.clone()];
         if self.chooser.sampling.is_some() {
-            inputs.push(self.generator.rand([1], DType::F32, device)?);
+            inputs[0] = logits.to_device(&sorter_for(logits.device()))?;
+            inputs.push(self.generator.rand([1], DType::F32, inputs[0].device())?);
         }
-        inputs.extend(
-            self.processors
-                .edits(context, logits.numel())
-                .table(device)?,
-        );
+        let edits = self.processors.edits(context, logits.numel());
+        inputs.extend(edits.table(inputs[0].device())?);
         self.chooser.run(inputs)
     }
+}
+
+/// The device that draws. A plain plugin's decomposed top-k takes seconds, so if its logits are in
+/// the host's memory anyway, the CPU's plugin takes over where that is linked.
+fn sorter_for(device: &Device) -> Device {
+    let cpu = (device.info().class == DeviceClass::Cpu).then(|| Device::open("cpu").ok());
+    let other = cpu.flatten().filter(|cpu| cpu.name() != device.name());
+    other.unwrap_or_else(|| device.clone())
 }

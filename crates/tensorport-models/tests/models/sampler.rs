@@ -129,6 +129,7 @@ fn assert_chooses_as_the_host(device: &Device) {
 #[test]
 fn on_the_cpu() {
     assert_chooses_as_the_host(&cpu());
+    assert_chooses_as_the_host(&Device::open("ndarray").unwrap());
 }
 
 #[test]
