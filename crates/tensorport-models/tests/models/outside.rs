@@ -2,15 +2,49 @@
 //!
 //! Its source is a module of these tests too, so that the slow checks need no build of their own.
 
+use crate::support::{assert_close, expected, published};
 use std::path::Path;
 use std::{fs, process::Command};
-use tensorport::DeviceOptions;
-use tensorport_conformance::{Route, assert_conforms};
+use tensorport::{DType, Device, DeviceOptions, Tensor, compile};
+use tensorport_conformance::{Route, Sample, assert_conforms};
+use tensorport_models::{Bert, BertConfig, Tokenizer, Weights};
 
 #[test]
 fn it_conforms_with_no_help_from_the_host() {
     let report = assert_conforms("abacus:1", &DeviceOptions::new()).unwrap();
     assert!(report.ops.values().all(|op| op.route != Route::Host));
+}
+
+#[test]
+fn it_runs_minilm_in_strict_mode() {
+    let device = Device::open_with("abacus", &DeviceOptions::new()).unwrap();
+    device.set_strict(true);
+    let (tokenizer, bert) = published("minilm", |files| {
+        let weights = Weights::open(files, DType::F32, &device)?;
+        Ok((
+            Tokenizer::load(files)?,
+            Bert::new(&BertConfig::read(files)?, &weights)?,
+        ))
+    });
+    let embed = compile(move |tokens| {
+        let total = bert.forward(&tokens[0], None)?.sum(1)?;
+        Ok(vec![total.div(total.square()?.sum_keepdim(-1)?.sqrt()?)?])
+    });
+    let texts: Vec<String> = expected("minilm", "/texts");
+    let cases = texts
+        .iter()
+        .zip(expected::<Vec<Vec<f32>>>("minilm", "/embeddings"));
+    for (text, expected) in Sample::from_env().unwrap().pick(cases) {
+        // The model cuts a text at 256 tokens, and keeps the one that ends it.
+        let mut tokens = tokenizer.encode(text, true).unwrap();
+        tokens.drain(255.min(tokens.len() - 1)..tokens.len() - 1);
+        let tokens = Tensor::from_slice(&tokens, [1, tokens.len()], &device).unwrap();
+        assert_close(
+            &embed.call([tokens]).unwrap()[0].to_vec().unwrap(),
+            &expected,
+            1e-4,
+        );
+    }
 }
 
 #[test]

@@ -26,7 +26,7 @@ macro_rules! on_devices {
 
 on_devices! {
     no_length_compiles_a_kernel: cuda, wgpu;
-    minilm_f32: cpu, ndarray, abacus, cuda, wgpu;
+    minilm_f32: cpu, ndarray, cuda, wgpu;
     minilm_halves: cpu, ndarray, cuda, wgpu;
     smollm2: cpu, cuda, wgpu;
     llama3: cpu, ndarray, cuda, wgpu;

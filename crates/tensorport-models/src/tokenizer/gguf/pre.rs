@@ -13,9 +13,8 @@ const SEED_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+
 const BLOOM_WORDS: &str = r" ?[^(\s|.,!?…。，、।۔،)]+";
 /// The letters that had a case in Unicode 11, but for some rare ones.
 const DEEPSEEK_WORDS: &str = r"\s?[\p{Lu}\p{Ll}\p{Lt}ʕ&&\p{Age=11.0}--[\u0560-\u0588\u10c7-\u10ff\u1c80-\u1c88\u2d00-\u2d2d\ua790-\uab68\x{16e40}-\x{1d7cb}]]+";
-/// As in llama.cpp, the ideographic space is none of them.
+/// As in llama.cpp, no range of this pre-tokenizer holds a wide space.
 const DEEPSEEK_MARKS: &str = r"\s?[!-/:-~！-／：-～‘-‟、。]+";
-const DEEPSEEK_CJK: &str = "[一-龥ࠀ-一가-\u{d7ff}]+";
 const DIGIT: &str = r"\p{N}";
 
 pub(super) struct PreTokenizer {
@@ -39,8 +38,8 @@ const TABLE: [PreTokenizer; 13] = [
     row(&["seed-coder"], &[SEED_WORDS], false),
     row(&["poro-chat", "bloom", "gpt3-finnish"], &[BLOOM_WORDS], false),
     row(&["viking"], &[BLOOM_WORDS, DIGIT], false),
-    row(&["deepseek-llm"], &[r"[\r\n]", DEEPSEEK_WORDS, DEEPSEEK_MARKS, r"\s+$", DEEPSEEK_CJK, r"\p{N}+"], false),
-    row(&["deepseek-coder"], &[r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", DEEPSEEK_CJK, DIGIT], false),
+    row(&["deepseek-llm"], &[r"[\r\n]", DEEPSEEK_WORDS, DEEPSEEK_MARKS, r"\s+$", r"[一-龥ࠀ-一가-\ud7ff--\s]+", r"\p{N}+"], false),
+    row(&["deepseek-coder"], &[r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "[一-龥ࠀ-一가-\u{d7ff}]+", DIGIT], false),
     row(&["default"], &[r"[\p{P}$+<=>^~|]+", GPT2_WORDS, r"\p{N}+", "[0-9]{3}"], false),
 ];
 
