@@ -2,10 +2,11 @@
 
 use crate::kernels::{self, Failure};
 use crate::memory::Memory;
-use crate::plugin::NAME;
 use crate::support;
 use tch::{Device, Kind, TchError, Tensor};
 use tensorport_core::{Backend, Buffer, DType, Error, Kernel, Launch, Offer, Request, Result};
+
+pub(crate) const NAME: &str = "libtorch";
 
 pub(crate) struct LibtorchBackend(pub(crate) Device);
 

@@ -1,14 +1,12 @@
 //! Names and devices.
 
-use crate::backend::LibtorchBackend;
+use crate::backend::{LibtorchBackend, NAME};
 use crate::support::has_f64;
 use std::sync::Arc;
 use tch::{Cuda, Device};
 use tensorport_core::{
     Backend, DType, DeviceClass, DeviceInfo, DeviceOptions, Error, Plugin, Result, register_plugin,
 };
-
-pub(crate) const NAME: &str = "libtorch";
 
 struct LibtorchPlugin;
 

@@ -1,6 +1,6 @@
 //! Reductions, scans and sorts, on the last axes.
 
-use super::{Array, unsigned::ordered};
+use super::{array::Array, unsigned::ordered};
 use crate::TchResult;
 use tch::{Kind, Tensor};
 use tensorport_core::DType;

@@ -1,6 +1,10 @@
 //! Gathers and scatters.
 
-use super::{Array, Failure, cast::widen_half, instruction, unsigned};
+use super::{
+    array::{Array, Failure},
+    cast::widen_half,
+    instruction, unsigned,
+};
 use crate::TchResult;
 use crate::memory::Memory;
 use tch::Tensor;

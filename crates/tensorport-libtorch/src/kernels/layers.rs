@@ -1,6 +1,6 @@
 //! Linear layers, norms and attention.
 
-use super::Array;
+use super::array::Array;
 use crate::TchResult;
 use tch::{Kind, Tensor};
 use tensorport_core::op::Activation;

@@ -1,6 +1,6 @@
 //! Scalar programs, one whole tensor for each step.
 
-use super::{Array, cast::cast, instruction};
+use super::{array::Array, cast::cast, instruction};
 use crate::TchResult;
 use crate::memory::carrier;
 use tch::{Device, Kind, Tensor};

@@ -1,6 +1,7 @@
 //! Each op, from LibTorch's kernels. They allocate their results, which are then copied to the
 //! buffer that the runtime chose.
 
+mod array;
 mod cast;
 mod fold;
 mod index;
@@ -10,89 +11,10 @@ mod map;
 mod unsigned;
 mod window;
 
-use crate::TchResult;
-use crate::memory::Memory;
-use tch::{TchError, Tensor};
-use tensorport_core::{Buffer, DType, Error, Launch, Layout, Op, Operand};
+pub(crate) use array::Failure;
 
-pub(crate) enum Failure {
-    Libtorch(TchError),
-    Ours(Error),
-}
-
-impl From<TchError> for Failure {
-    fn from(error: TchError) -> Self {
-        Self::Libtorch(error)
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::Ours(error)
-    }
-}
-
-/// An operand and its buffer.
-struct Array<'a> {
-    /// See [`Memory::unflipped`].
-    view: Tensor,
-    dtype: DType,
-    layout: &'a Layout,
-}
-
-impl<'a> Array<'a> {
-    fn all(buffers: &[&Buffer], operands: &'a [Operand]) -> Result<Vec<Self>, Failure> {
-        let array = |(buffer, Operand { dtype, layout, .. }): (&&Buffer, &'a Operand)| {
-            let view = buffer.downcast::<Memory>()?.unflipped(layout)?;
-            Ok(Self {
-                view,
-                dtype: *dtype,
-                layout,
-            })
-        };
-        buffers.iter().zip(operands).map(array).collect()
-    }
-
-    fn shape(&self) -> Vec<i64> {
-        self.layout
-            .shape()
-            .iter()
-            .map(|&size| size as i64)
-            .collect()
-    }
-
-    /// Turns the stored order of `x` into that of the layout, or back. That takes a copy.
-    fn flip(&self, x: &Tensor) -> TchResult {
-        let axes = (0..)
-            .zip(self.layout.strides())
-            .filter(|&(_, &stride)| stride < 0);
-        let axes: Vec<i64> = axes.map(|(axis, _)| axis).collect();
-        if axes.is_empty() {
-            Ok(x.shallow_clone())
-        } else {
-            x.f_flip(axes)
-        }
-    }
-
-    /// The elements, with size 1 on each broadcast axis.
-    fn distinct(&self) -> TchResult {
-        self.flip(&self.view)
-    }
-
-    fn whole(&self) -> TchResult {
-        self.distinct()?.f_expand(self.shape(), false)
-    }
-
-    /// The same, with halves widened to f32.
-    fn wide(&self) -> TchResult {
-        cast::widen_half(&self.distinct()?)?.f_expand(self.shape(), false)
-    }
-
-    /// Broadcasts `result`, and rounds it if it is wide.
-    fn store(&self, result: &Tensor) -> TchResult<()> {
-        self.view.shallow_clone().f_copy_(&self.flip(result)?)
-    }
-}
+use array::Array;
+use tensorport_core::{Error, Launch, Op};
 
 /// Runs a request that [`support::check`](crate::support::check) accepted.
 pub(crate) fn run(launch: &Launch<'_>) -> Result<(), Failure> {

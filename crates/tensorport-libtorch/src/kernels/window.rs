@@ -1,6 +1,6 @@
 //! Convolution and pooling.
 
-use super::Array;
+use super::array::Array;
 use crate::TchResult;
 use tch::Tensor;
 use tensorport_core::op::{PoolOp, Window};

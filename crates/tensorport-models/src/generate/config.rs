@@ -2,7 +2,7 @@
 
 use super::GenerateOptions;
 use super::processors::Processors;
-use super::sampling::{Sampling, Step};
+use super::sampling::{Sampling, Stage};
 use super::settings::Settings;
 use crate::files::Config;
 use crate::{ModelFiles, Result, Tokenizer};
@@ -104,22 +104,22 @@ impl Settings {
         let sequence = sequence.to_lowercase().replace(['_', '-'], "");
         let place = |names: &[&str]| sequence.split(';').position(|it| names.contains(&it));
         let place_of = |step| match step {
-            Step::Temperature => place(&["temperature", "temp"]),
-            Step::TopK => place(&["topk"]),
-            Step::TopP => place(&["topp", "nucleus"]),
-            Step::MinP => place(&["minp"]),
+            Stage::Temperature => place(&["temperature", "temp"]),
+            Stage::TopK => place(&["topk"]),
+            Stage::TopP => place(&["topp", "nucleus"]),
+            Stage::MinP => place(&["minp"]),
         };
         let (sampling, penalty) = (&mut self.sampling, &mut self.processors.repetition_penalty);
         let penalties = place(&["penalties"]);
         penalty.take_if(|it| *it == 1.0 || penalties.is_none());
         for step in sampling.order {
             match (step, place_of(step)) {
-                (Step::Temperature, None) => sampling.temperature = 1.0,
-                (Step::TopK, None) => sampling.top_k = 0,
-                (Step::TopP, None) => sampling.top_p = 1.0,
-                (Step::MinP, None) => sampling.min_p = 0.0,
+                (Stage::Temperature, None) => sampling.temperature = 1.0,
+                (Stage::TopK, None) => sampling.top_k = 0,
+                (Stage::TopP, None) => sampling.top_p = 1.0,
+                (Stage::MinP, None) => sampling.min_p = 0.0,
                 // Both scale logits, so their order does not matter.
-                (Step::Temperature, _) => {}
+                (Stage::Temperature, _) => {}
                 (_, place) if penalty.is_some() && place < penalties => {
                     return Err(keys.unsupported(&key, "an order that starts with the penalties"));
                 }

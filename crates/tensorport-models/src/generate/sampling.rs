@@ -9,7 +9,7 @@ const SHORTLIST: usize = 256;
 /// and then the others in the order of their fields.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Sampling {
-    pub(super) order: [Step; 4],
+    pub(super) order: [Stage; 4],
     pub(super) temperature: f32,
     pub(super) top_k: usize,
     pub(super) top_p: f32,
@@ -21,7 +21,7 @@ pub(super) struct Sampling {
 
 /// The steps that a GGUF file may put in an order of its own.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Step {
+pub(super) enum Stage {
     Temperature,
     TopK,
     TopP,
@@ -32,7 +32,7 @@ impl Default for Sampling {
     /// transformers' defaults, and its order.
     fn default() -> Self {
         Self {
-            order: [Step::Temperature, Step::TopK, Step::TopP, Step::MinP],
+            order: [Stage::Temperature, Stage::TopK, Stage::TopP, Stage::MinP],
             temperature: 1.0,
             top_k: 50,
             top_p: 1.0,
@@ -76,18 +76,18 @@ impl Sampling {
             };
             match step {
                 // A device may take a denormal for 0.
-                Step::Temperature => {
+                Stage::Temperature => {
                     (all, scores) = both(&|it| it.div(self.temperature.max(f32::MIN_POSITIVE)))?;
                 }
-                Step::TopK if has_top_k => {
+                Stage::TopK if has_top_k => {
                     let least = scores.narrow(0, self.top_k - 1, 1)?;
                     (all, scores) = both(&|it| keep(it, it.ge(&least)?))?;
                 }
-                Step::TopP if self.top_p < 1.0 => {
+                Stage::TopP if self.top_p < 1.0 => {
                     let total = all.exp()?.sum(0)?;
                     scores = keep(&scores, holding(&scores.exp()?, self.top_p, &total)?)?;
                 }
-                Step::MinP if self.min_p > 0.0 => {
+                Stage::MinP if self.min_p > 0.0 => {
                     (all, scores) = both(&|it| keep(it, it.ge(self.min_p.ln())?))?;
                 }
                 _ => {}

@@ -3,7 +3,7 @@
 use super::graph::{Graph, Node};
 use super::proto::ModelProto;
 use super::resolve::resolve;
-use super::source::{Checked, Source};
+use super::source::{Checked, ModelBytes};
 use crate::error::{Error, Result, UnsupportedOp};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -38,16 +38,16 @@ pub struct Document {
 impl Document {
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let document = Source::open(path).and_then(|source| Self::read(&source));
+        let document = ModelBytes::open(path).and_then(|source| Self::read(&source));
         document.map_err(|reason| Error::file(path, reason))
     }
 
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
-        let document = Self::read(&Source::from_bytes(bytes));
+        let document = Self::read(&ModelBytes::from_bytes(bytes));
         document.map_err(|reason| Error::file("the ONNX model".as_ref(), reason))
     }
 
-    fn read(source: &Source) -> Checked<Self> {
+    fn read(source: &ModelBytes) -> Checked<Self> {
         let model: ModelProto = source.decode("model")?;
         let (graph, names) = resolve(&model, source)?;
         let opsets = model.opset_import.into_iter().map(|import| {

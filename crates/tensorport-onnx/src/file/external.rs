@@ -2,7 +2,7 @@
 
 use super::initializer::Data;
 use super::proto::{GraphProto, ModelProto, TensorProto};
-use super::source::{Checked, Source, expect_no_pointer};
+use super::source::{Checked, ModelBytes, expect_no_pointer};
 use crate::error::{Error, Result};
 use std::collections::BTreeSet;
 use std::io;
@@ -11,7 +11,7 @@ use tensorport_runtime::file::DataFile;
 
 /// The files that a model names for its external data, which need not be there yet.
 pub fn external_files(model: &Path) -> Result<BTreeSet<String>> {
-    let proto = Source::open(model).and_then(|source| source.decode::<ModelProto>("model"));
+    let proto = ModelBytes::open(model).and_then(|source| source.decode::<ModelProto>("model"));
     let proto = proto.map_err(|reason| Error::file(model, reason))?;
     let (mut graphs, mut tensors) = (Vec::<&GraphProto>::from_iter(&proto.graph), Vec::new());
     while let Some(graph) = graphs.pop() {

@@ -6,7 +6,7 @@ use super::proto::{
     self, AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto,
 };
 use super::scope::{Arguments, Opsets, Scope, domain, opsets};
-use super::source::{Checked, MAX_DEPTH, Source, too_deep};
+use super::source::{Checked, MAX_DEPTH, ModelBytes, too_deep};
 use super::tensors::TensorReader;
 use super::types::Type;
 use prost::Message;
@@ -19,7 +19,7 @@ const MAX_EXPANSION: usize = 256 << 20;
 const ITEM_BYTES: usize = 128;
 
 /// The model's graph, and the name of each value.
-pub fn resolve(model: &ModelProto, source: &Source) -> Checked<(Graph, Vec<String>)> {
+pub fn resolve(model: &ModelProto, source: &ModelBytes) -> Checked<(Graph, Vec<String>)> {
     let graph = model.graph.as_ref().ok_or(match source.size() {
         0 => "the file is empty",
         _ => "not an ONNX model, or a truncated one: it has no graph",

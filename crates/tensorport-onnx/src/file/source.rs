@@ -17,12 +17,12 @@ pub const MAX_DEPTH: usize = 30;
 /// Smaller data is copied out of the file at once.
 const LARGE_DATA: usize = 4 << 10;
 
-pub struct Source {
+pub struct ModelBytes {
     bytes: Bytes,
     file: Option<Arc<DataFile<'static>>>,
 }
 
-impl Source {
+impl ModelBytes {
     /// Maps the file. Decoding steps over raw data, so its pages are not read.
     pub fn open(path: &Path) -> Checked<Self> {
         let open = || {

@@ -2,7 +2,7 @@
 
 use super::initializer::Initializer;
 use super::proto::{ContainerProto, TensorProto};
-use super::source::{Checked, Source};
+use super::source::{Checked, ModelBytes};
 use super::tensors::TensorReader;
 use super::types::Type;
 use crate::error::{Error, Result};
@@ -19,7 +19,7 @@ pub enum Stored {
 impl Stored {
     /// Nothing in the file says which message it is, so the `declared` type does.
     pub fn open(path: &Path, declared: &Type) -> Result<Self> {
-        let read = |source: Source| {
+        let read = |source: ModelBytes| {
             let reader = TensorReader::new(&source);
             match declared {
                 Type::Sequence(_) => sequence(&source.decode("sequence")?, &reader),
@@ -30,7 +30,7 @@ impl Stored {
                 )),
             }
         };
-        (Source::open(path).and_then(read)).map_err(|reason| Error::file(path, reason))
+        (ModelBytes::open(path).and_then(read)).map_err(|reason| Error::file(path, reason))
     }
 }
 

@@ -3,7 +3,7 @@
 use super::external::Folder;
 use super::initializer::{Data, Initializer};
 use super::proto::{EXTERNAL, SparseTensorProto, TensorProto};
-use super::source::{Checked, Source};
+use super::source::{Checked, ModelBytes};
 use super::types::ElementType;
 use bytemuck::cast_slice;
 use std::cell::{Cell, OnceCell};
@@ -13,13 +13,13 @@ use tensorport_runtime::DType;
 const MAX_DENSIFIED: usize = 1 << 30;
 
 pub struct TensorReader<'a> {
-    source: &'a Source,
+    source: &'a ModelBytes,
     folder: OnceCell<Checked<Folder>>,
     densified: Cell<usize>,
 }
 
 impl<'a> TensorReader<'a> {
-    pub fn new(source: &'a Source) -> Self {
+    pub fn new(source: &'a ModelBytes) -> Self {
         Self {
             source,
             folder: OnceCell::new(),

@@ -7,7 +7,7 @@ use crate::file::{self, Attribute, Graph, ValueId};
 use crate::node::Input;
 use crate::value::Operand;
 use rustc_hash::FxHashMap;
-use tensorport_runtime::{Device, Result, Tensor};
+use tensorport_runtime::{DType, Device, Result, Tensor};
 
 /// The steps of one graph so far.
 pub(super) struct Steps<'a> {
@@ -63,7 +63,9 @@ impl<'a> Steps<'a> {
             _ => None,
         };
         let conv = &mut self.all[at].definition;
-        let weight = constant(conv.inputs.get(1)?).filter(|it| it.rank() > 2)?;
+        // Scaled weights could leave f16's range.
+        let weight =
+            constant(conv.inputs.get(1)?).filter(|it| it.rank() > 2 && it.dtype() != DType::F16)?;
         let filters = weight.shape()[0];
         let bias = match conv.inputs.get(2) {
             None | Some(Input::Absent) => {

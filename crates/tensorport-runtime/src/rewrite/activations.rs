@@ -6,7 +6,7 @@ use super::algebra::{Form, Term, commuted, is_close, is_fusible};
 use super::rewriter::Rewriter;
 use crate::formula::{activation_formula, activation_of};
 use crate::graph::ValueId;
-use crate::{Activation, Dims};
+use crate::{Activation, DType, Dims, Scalar};
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use tensorport_core::Op;
 use tensorport_core::op::{BinaryOp, UnaryOp};
@@ -34,28 +34,35 @@ pub(super) fn recognise(graph: &mut Rewriter<'_>, root: ValueId) -> Option<Value
             return None;
         };
         let root_2_by_pi = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-        let (activation, coefficient, [linear, cube]) = match (function, power) {
-            (UnaryOp::Erf, 1.0) => (Activation::Gelu, 0.5, [FRAC_1_SQRT_2, 0.0]),
-            (UnaryOp::Tanh, 1.0) => (
-                Activation::GeluTanh,
-                0.5,
-                [root_2_by_pi, root_2_by_pi * 0.044715],
-            ),
-            (UnaryOp::Exp, -1.0) => (Activation::Silu, 1.0, [-1.0, 0.0]),
+        let (activation, coefficient, slope, cube) = match (function, power) {
+            (UnaryOp::Erf, 1.0) => (Activation::Gelu, 0.5, FRAC_1_SQRT_2, 0.0),
+            (UnaryOp::Tanh, 1.0) => (Activation::GeluTanh, 0.5, root_2_by_pi, 0.044715),
+            (UnaryOp::Exp, -1.0) => (Activation::Silu, 1.0, -1.0, 0.0),
             _ => return None,
         };
-        let found = cubic(graph, argument, x, MOST_DEPTH)?;
-        let mut pairs = found.into_iter().zip([0.0, linear, 0.0, cube]).chain([
-            (rest.coefficient / one, 1.0),
-            (product.coefficient * one.powf(power), coefficient),
-        ]);
-        (pairs.all(|(found, exact)| is_close(found, exact, dtype))).then_some((input, activation))
+        let [0.0, linear, 0.0, third] = cubic(graph, argument, x, MOST_DEPTH)? else {
+            return None;
+        };
+        let is = |found, exact| is_written_for(found, exact, dtype);
+        // GELU's argument may be a division by √2.
+        let fits = (is(linear, slope) || is(linear.recip(), slope.recip()))
+            && is(third / linear, cube)
+            && is(rest.coefficient / one, 1.0)
+            && is(product.coefficient * one.powf(power), coefficient);
+        fits.then_some((input, activation))
     })?;
     if activation_of(program).is_some() {
         return None;
     }
     let dims = Dims::from(graph.dims(root));
     graph.map(&[input], &dims, dtype, activation_formula(activation))
+}
+
+/// Whether `found` is `exact`, as a model in `dtype` would write it. Anything further off is a scale
+/// that the program means.
+fn is_written_for(found: f64, exact: f64, dtype: DType) -> bool {
+    let rounded = Scalar::from(exact).cast(dtype).get();
+    is_close(found, exact) || is_close(found, rounded)
 }
 
 /// `term` as a polynomial in `x`, if it is one of low degree.

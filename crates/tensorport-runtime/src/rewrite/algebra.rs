@@ -58,14 +58,9 @@ pub(super) fn is_fusible(dtype: DType) -> bool {
     dtype.compute_dtype() == DType::F32
 }
 
-/// Whether `found` is `exact`, as a model in `dtype` would write it.
-pub(super) fn is_close(found: f64, exact: f64, dtype: DType) -> bool {
-    let tolerance = match dtype {
-        DType::BF16 => 1e-2,
-        DType::F16 => 1e-3,
-        _ => 1e-6,
-    };
-    (found - exact).abs() <= tolerance * exact.abs()
+/// Whether `found` is `exact`, to the precision of an f32.
+pub(super) fn is_close(found: f64, exact: f64) -> bool {
+    (found - exact).abs() <= 1e-6 * exact.abs()
 }
 
 /// Two operands in both orders.

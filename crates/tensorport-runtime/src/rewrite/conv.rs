@@ -5,7 +5,7 @@ use super::algebra::{Form, Term, commuted, is_fusible};
 use super::rewriter::Rewriter;
 use crate::formula::{Formula, PRODUCT, SUM};
 use crate::graph::{Operation, ValueId};
-use crate::{Dim, Dims};
+use crate::{DType, Dim, Dims};
 use tensorport_core::Op;
 use tensorport_core::op::BinaryOp;
 
@@ -59,7 +59,14 @@ fn scaled(graph: &mut Rewriter<'_>, term: Term, root: ValueId, depth: usize) -> 
         // Whoever gave the weight may keep it, beside the scaled one.
         let is_tight =
             (graph.parameter(conv.weight)).is_some_and(|it| it.device().has_memory_limit());
-        if is_tight || !graph.is_private(conv.weight) || !graph.is_constant(conv.weight) {
+        // Scaled weights could leave f16's range, or be infinite where the result is not NaN.
+        let is_unsafe =
+            dtype == DType::F16 || matches!(constant, Term::Number(it) if !(it as f32).is_normal());
+        if is_tight
+            || is_unsafe
+            || !graph.is_private(conv.weight)
+            || !graph.is_constant(conv.weight)
+        {
             return None;
         }
         let taps = Dims::from(graph.dims(conv.weight));

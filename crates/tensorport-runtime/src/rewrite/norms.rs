@@ -138,7 +138,7 @@ fn averaged(graph: &Rewriter<'_>, mean: &Product) -> Option<ValueId> {
     let rest = divisor
         .map_or(Some(count.clone()), |it| count.exact_div(it))?
         .fixed()?;
-    is_close(mean.coefficient * rest as f64, 1.0, DType::F32).then_some(x)
+    is_close(mean.coefficient * rest as f64, 1.0).then_some(x)
 }
 
 /// The size that `term` holds, as an f32.

@@ -1,7 +1,7 @@
 //! The spellings of norms, activations and batch norm.
 
-use super::{becomes, compiled, constant, device, examples, is_not};
-use tensorport_runtime::{ConvOptions, Pass, Result, Tensor, compile};
+use super::{Function, becomes, compiled, constant, device, examples, is_not};
+use tensorport_runtime::{ConvOptions, DType, Pass, Result, Tensor, compile};
 
 const TOKENS: &[&str] = &["b,s,8,f32"];
 const HALVES: &[&str] = &["b,s,8,f16"];
@@ -128,7 +128,7 @@ fn batch_norm(x: &[Tensor]) -> Result<Tensor> {
 #[test]
 fn a_scale_and_a_shift_are_folded_into_a_convolution() {
     becomes(&["conv"], IMAGES, batch_norm);
-    becomes(&["conv"], &["b,4,5,6,f16"], batch_norm);
+    becomes(&["conv", "map"], &["b,4,5,6,f16"], batch_norm);
     becomes(&["conv"], IMAGES, |x| {
         let scaled = constant(&x[0], 2, &[1, 6, 1, 1])?.mul(conv(x, None)?)?;
         scaled.add(constant(&x[0], 3, &[6, 1, 1])?)?.div(3)?.relu()
@@ -187,6 +187,42 @@ fn each_pass_can_be_switched_off() -> Result<()> {
                 > kernels,
             "{pass:?}"
         );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_scale_near_1_is_no_part_of_an_activation() -> Result<()> {
+    let functions: [Function; 3] = [
+        |x| x[0].silu()?.mul(0.992),
+        |x| x[0].gelu()?.mul(1.009),
+        |x| x[0].mul(x[0].mul(0.992)?.sigmoid()?)?.mul(0.992),
+    ];
+    let x = Tensor::full([4], 6.0, DType::BF16, &device())?;
+    for function in functions {
+        let found = compiled(function).call([x.clone()])?.remove(0);
+        assert_eq!(
+            found.to_bytes()?,
+            function(std::slice::from_ref(&x))?.to_bytes()?
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_scale_that_would_spoil_the_weights_is_not_folded() -> Result<()> {
+    fn conv(x: &Tensor) -> Result<Tensor> {
+        let weight = Tensor::full([2, 1, 3, 3], 1e-3, x.dtype(), x.device())?;
+        x.conv2d(&weight, None, &ConvOptions::new())
+    }
+    let cases: [(DType, Function); 2] = [
+        (DType::F16, |x| conv(&x[0])?.div(6e4)),
+        (DType::F32, |x| conv(&x[0])?.div(0)),
+    ];
+    for (dtype, function) in cases {
+        let x = Tensor::full([1, 1, 4, 4], 1000, dtype, &device())?;
+        let found = compiled(function).call([x.clone()])?.remove(0);
+        assert_eq!(found.to_bytes()?, function(&[x])?.to_bytes()?);
     }
     Ok(())
 }
