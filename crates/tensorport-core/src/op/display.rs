@@ -6,45 +6,6 @@ use std::fmt;
 /// A long program is cut after this many instructions.
 const SHOWN_INSTRUCTIONS: usize = 12;
 
-impl Op {
-    /// The op's name in reports.
-    pub fn name(&self) -> &str {
-        match self {
-            Self::Map(_) => "map",
-            Self::Copy => "copy",
-            Self::Reduce { .. } => "reduce",
-            Self::MatMul => "matmul",
-            Self::Gather { .. } => "gather",
-            Self::Scatter { .. } => "scatter",
-            Self::MapReduce { .. } => "map-reduce",
-            Self::Variance { .. } => "variance",
-            Self::Linear { .. } => "linear",
-            Self::Dequantize(_) => "dequantize",
-            Self::QuantizedRows(_) => "quantized-rows",
-            Self::QuantizedLinear { .. } => "quantized-linear",
-            Self::IntegerLinear => "integer-linear",
-            Self::DynamicQuantizedLinear { .. } => "dynamic-quantized-linear",
-            Self::WeightOnlyLinear { .. } => "weight-only-linear",
-            Self::GatedLinear { .. } => "gated-linear",
-            Self::ExpertLinear { .. } => "expert-linear",
-            Self::Normed(_) => "normed",
-            Self::Softmax { .. } => "softmax",
-            Self::Norm { .. } => "norm",
-            Self::Attention { .. } => "attention",
-            Self::DecoderAttention { .. } => "decoder-attention",
-            Self::Rope { .. } => "rope",
-            Self::Conv { .. } => "conv",
-            Self::ConvTranspose { .. } => "conv-transpose",
-            Self::Pool { .. } => "pool",
-            Self::ArgReduce { .. } => "arg-reduce",
-            Self::Scan(_) => "scan",
-            Self::Sort { .. } => "sort",
-            Self::TopK { .. } => "top-k",
-            Self::Custom { name, .. } => name,
-        }
-    }
-}
-
 impl fmt::Display for Op {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let flag = |name: &str, is_set: &bool| is_set.then(|| name.to_owned());

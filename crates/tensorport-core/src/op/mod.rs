@@ -5,7 +5,6 @@
 
 mod attribute;
 mod display;
-mod merge;
 mod program;
 mod window;
 
@@ -14,7 +13,7 @@ pub use attribute::{Attribute, Attributes};
 pub use program::{Program, Step, StepId};
 pub use window::{PoolOp, Window};
 
-use crate::BlockFormat;
+use crate::{BlockFormat, Layout, merge_axes};
 use serde::{Deserialize, Serialize};
 
 /// What a kernel computes.
@@ -314,6 +313,43 @@ pub enum Op {
 }
 
 impl Op {
+    /// The op's name in reports.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Map(_) => "map",
+            Self::Copy => "copy",
+            Self::Reduce { .. } => "reduce",
+            Self::MatMul => "matmul",
+            Self::Gather { .. } => "gather",
+            Self::Scatter { .. } => "scatter",
+            Self::MapReduce { .. } => "map-reduce",
+            Self::Variance { .. } => "variance",
+            Self::Linear { .. } => "linear",
+            Self::Dequantize(_) => "dequantize",
+            Self::QuantizedRows(_) => "quantized-rows",
+            Self::QuantizedLinear { .. } => "quantized-linear",
+            Self::IntegerLinear => "integer-linear",
+            Self::DynamicQuantizedLinear { .. } => "dynamic-quantized-linear",
+            Self::WeightOnlyLinear { .. } => "weight-only-linear",
+            Self::GatedLinear { .. } => "gated-linear",
+            Self::ExpertLinear { .. } => "expert-linear",
+            Self::Normed(_) => "normed",
+            Self::Softmax { .. } => "softmax",
+            Self::Norm { .. } => "norm",
+            Self::Attention { .. } => "attention",
+            Self::DecoderAttention { .. } => "decoder-attention",
+            Self::Rope { .. } => "rope",
+            Self::Conv { .. } => "conv",
+            Self::ConvTranspose { .. } => "conv-transpose",
+            Self::Pool { .. } => "pool",
+            Self::ArgReduce { .. } => "arg-reduce",
+            Self::Scan(_) => "scan",
+            Self::Sort { .. } => "sort",
+            Self::TopK { .. } => "top-k",
+            Self::Custom { name, .. } => name,
+        }
+    }
+
     /// Whether this is one of the six that every plugin runs.
     pub fn is_primitive(&self) -> bool {
         self.updates_output()
@@ -338,5 +374,43 @@ impl Op {
                 | Self::QuantizedRows(_)
                 | Self::ExpertLinear { .. }
         )
+    }
+
+    /// Merges the axes of `all`, which are the inputs' layouts and then the outputs', into the
+    /// shapes that this op documents.
+    pub(crate) fn merge_axes(&mut self, mut all: Vec<&mut Layout>, input_count: usize) {
+        let rank = all[0].rank();
+        match self {
+            Self::Map(_) | Self::Copy => {
+                merge_axes(&mut all, 0..rank);
+            }
+            Self::Reduce { axes, .. }
+            | Self::MapReduce { axes, .. }
+            | Self::Variance { axes, .. } => {
+                let rows = rank - *axes;
+                *axes = merge_axes(&mut all[..input_count], rows..rank);
+                merge_axes(&mut all, 0..rows);
+            }
+            Self::MatMul => {
+                merge_axes(&mut all, 0..rank - 2);
+            }
+            Self::Gather { axis } | Self::Scatter { axis, .. } => {
+                merge_axes(&mut all, *axis + 1..rank);
+                *axis = merge_axes(&mut all, 0..*axis);
+            }
+            Self::Norm { .. } => {
+                all.drain(1..input_count);
+                merge_axes(&mut all, 0..rank - 1);
+            }
+            Self::Softmax { .. }
+            | Self::Rope { .. }
+            | Self::ArgReduce { .. }
+            | Self::Scan(_)
+            | Self::Sort { .. }
+            | Self::TopK { .. } => {
+                merge_axes(&mut all, 0..rank - 1);
+            }
+            _ => {}
+        }
     }
 }

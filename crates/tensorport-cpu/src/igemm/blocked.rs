@@ -4,7 +4,7 @@
 //! panel, so k is never split among them.
 
 use super::microkernel::{DEPTH, TILE_ROWS};
-use super::rows::{Source, Totals};
+use super::rows::{Lhs, Totals};
 use super::weight::{Bound, Weight};
 use crate::memory::{Ptr, Scratch};
 use crate::transfer::{Staged, fill};
@@ -77,7 +77,7 @@ impl IGemm {
     pub unsafe fn run(
         &self,
         launch: &Launch<'_>,
-        x: Source,
+        x: Lhs,
         zeros: Matrix,
         epilogue: &Epilogue<'_>,
     ) -> Result<()> {

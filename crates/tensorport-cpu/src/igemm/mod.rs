@@ -10,4 +10,4 @@ mod rows;
 mod weight;
 
 pub use blocked::IGemm;
-pub use rows::{Quantizer, Source};
+pub use rows::{Lhs, Quantizer};

@@ -13,7 +13,7 @@ const ROUNDER: f32 = 12_582_912.0;
 
 /// The left operand.
 #[derive(Clone, Copy)]
-pub enum Source {
+pub enum Lhs {
     /// u8s or i8s, and a column of their zero points.
     Integers(Matrix, Matrix),
     Floats(Matrix, Quantizer),
@@ -74,7 +74,7 @@ impl Quantizer {
     }
 }
 
-impl Source {
+impl Lhs {
     /// Writes these rows to `to`, whose dtype is the microkernel's, and pads each with zeros.
     ///
     /// # Safety

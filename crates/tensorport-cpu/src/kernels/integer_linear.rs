@@ -2,7 +2,7 @@
 
 use super::operands::{last, operands};
 use crate::gemm::{Tiling, add};
-use crate::igemm::{IGemm, Quantizer, Source};
+use crate::igemm::{IGemm, Lhs, Quantizer};
 use crate::matrix::{Matrix, Size};
 use crate::transfer::{Staged, transfer};
 use crate::{block::activate, cpu::Cpu, simd::Level, simd::with_level};
@@ -40,7 +40,7 @@ impl Kernel for IntegerLinear {
             residual,
         } = request.op
         else {
-            let x = Source::Integers(input(0), input(2).transposed());
+            let x = Lhs::Integers(input(0), input(2).transposed());
             // SAFETY: these are the operands of an `IntegerLinear`, for which the GEMM was planned.
             return unsafe { gemm.run(launch, x, input(3), &store) };
         };
@@ -77,7 +77,7 @@ impl Kernel for IntegerLinear {
         unsafe {
             gemm.run(
                 launch,
-                Source::Floats(input(0), quantizer),
+                Lhs::Floats(input(0), quantizer),
                 input(2),
                 &epilogue,
             )
