@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-type Array = np.ndarray[Any, Any]
+Array = np.ndarray[Any, Any]
 
 
 @dataclass
