@@ -277,3 +277,24 @@ fn minilm_gives_the_same_vectors_from_onnx() {
         );
     }
 }
+
+#[test]
+fn embed_counts_positions_as_the_family_does() {
+    let tiny = Tiny::with(8, 8, |_| ());
+    fs::remove_file(tiny.0.path().join("model/model.safetensors")).unwrap();
+    tiny.write("model/tokenizer_config.json", "{}");
+    let text = "input_ids:i64[b,n] attention_mask:i64[b,n] position_ids:i64[b,n] -> states
+        floats = Cast position_ids to=1; states = Unsqueeze floats [2]";
+    tiny.write("model/encoder.onnx", file(graph(text, &[]), 21));
+    // The mean of the positions of `<s>` and one character.
+    for (family, mean) in [("distilbert", 0.5), ("xlm-roberta", 2.5)] {
+        tiny.write(
+            "model/config.json",
+            format!(r#"{{"model_type": "{family}"}}"#),
+        );
+        assert_eq!(
+            vectors(&mut tiny.run("embed --model model # #")),
+            [[mean]; 2]
+        );
+    }
+}

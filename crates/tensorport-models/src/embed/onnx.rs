@@ -13,6 +13,7 @@ const POSITIONS: &str = "position_ids";
 pub(super) struct OnnxEncoder {
     model: Model,
     inputs: Vec<(String, DType)>,
+    first_position: usize,
     output: String,
     /// Whether the output is a vector for each text, and not for each token.
     pub(super) is_pooled: bool,
@@ -24,6 +25,7 @@ impl OnnxEncoder {
     pub(super) fn load(
         file: &File<'_>,
         is_alone: bool,
+        first_position: usize,
         precision: Precision,
         device: &Device,
     ) -> Result<Self> {
@@ -61,6 +63,7 @@ impl OnnxEncoder {
             output: output.to_string(),
             model,
             inputs,
+            first_position,
             is_pooled: false,
             width: 0,
         };
@@ -92,7 +95,7 @@ impl OnnxEncoder {
             let value = |row: &[u32], at: usize| match name.as_str() {
                 IDS => row.get(at).map_or(0, |&id| id.into()),
                 MASK => i64::from(at < row.len()),
-                POSITIONS => at as i64,
+                POSITIONS => (self.first_position + at) as i64,
                 _ => 0,
             };
             let values = (rows.iter()).flat_map(|row| (0..length).map(move |at| value(row, at)));
@@ -104,13 +107,19 @@ impl OnnxEncoder {
     }
 }
 
-/// How many tokens the network has positions for, if its config says.
-pub(super) fn positions(json: &Config) -> Result<Option<usize>> {
-    // These count positions from just after the padding token's id.
-    let unused = match json.get::<String>("model_type")?.as_deref() {
+/// The position of the first token. Some families count from just after the padding token's id.
+pub(super) fn first_position(json: &Config) -> Result<usize> {
+    Ok(match json.get::<String>("model_type")?.as_deref() {
         Some("roberta" | "xlm-roberta" | "camembert" | "mpnet") => 2,
         _ => 0,
-    };
-    let rows = json.get::<usize>("max_position_embeddings")?;
+    })
+}
+
+/// How many tokens the network has positions for, if its config says.
+pub(super) fn positions(json: &Config) -> Result<Option<usize>> {
+    let (rows, unused) = (
+        json.get::<usize>("max_position_embeddings")?,
+        first_position(json)?,
+    );
     Ok(rows.map(|rows| rows.saturating_sub(unused)))
 }

@@ -134,7 +134,8 @@ impl Transformer {
             let positions = positions.or(tokenizer.parts.model_max_length);
             let positions = positions.unwrap_or(USUAL_POSITIONS);
             let limits = self.limits(&tokenizer, positions)?;
-            let encoder = OnnxEncoder::load(&file, self.is_alone, precision, device)?;
+            let first = json.as_ref().map_or(Ok(0), onnx::first_position)?;
+            let encoder = OnnxEncoder::load(&file, self.is_alone, first, precision, device)?;
             return Ok(Input {
                 tokenizer,
                 limits,

@@ -1,7 +1,7 @@
 //! Finding a tensor's external data, which may not leave the model's folder.
 
 use super::initializer::Data;
-use super::proto::{GraphProto, ModelProto, TensorProto};
+use super::proto::{GraphProto, ModelProto, SparseTensorProto, TensorProto};
 use super::source::{Checked, ModelBytes, expect_no_pointer};
 use crate::error::{Error, Result};
 use std::collections::BTreeSet;
@@ -14,12 +14,22 @@ pub fn external_files(model: &Path) -> Result<BTreeSet<String>> {
     let proto = ModelBytes::open(model).and_then(|source| source.decode::<ModelProto>("model"));
     let proto = proto.map_err(|reason| Error::file(model, reason))?;
     let (mut graphs, mut tensors) = (Vec::<&GraphProto>::from_iter(&proto.graph), Vec::new());
-    while let Some(graph) = graphs.pop() {
-        tensors.extend(&graph.initializer);
-        for attribute in graph.node.iter().flat_map(|node| &node.attribute) {
+    let mut nodes = Vec::from_iter(proto.functions.iter().flat_map(|it| &it.node));
+    let mut sparse = Vec::<&SparseTensorProto>::new();
+    while !(graphs.is_empty() && nodes.is_empty()) {
+        for graph in graphs.drain(..) {
+            tensors.extend(&graph.initializer);
+            sparse.extend(&graph.sparse_initializer);
+            nodes.extend(&graph.node);
+        }
+        for attribute in nodes.drain(..).flat_map(|node| &node.attribute) {
             tensors.extend(attribute.t.as_deref());
+            sparse.extend(attribute.sparse_tensor.as_deref());
             graphs.extend(attribute.g.as_deref());
         }
+    }
+    for parts in sparse {
+        tensors.extend(parts.values.iter().chain(&parts.indices));
     }
     let locations = tensors.iter().filter_map(|it| entry(it, "location"));
     Ok(locations.map(String::from).collect())

@@ -17,7 +17,7 @@ pub(crate) struct Definition {
     pub inputs: Vec<Input>,
     /// `None` for one that nothing reads.
     pub outputs: Vec<Option<ValueId>>,
-    /// The file's type for each input that is an initialiser or an input of its graph.
+    /// The file's type for each input that is an initialiser or an input of its graph, or has under 8 bits.
     pub declared_types: Vec<Option<ElementType>>,
     /// Those that are neither tensors nor graphs.
     pub attributes: Vec<(String, Attribute)>,

@@ -60,6 +60,13 @@ fn slice_axes(
             bound(&ends[at], &size, step)?,
         );
         if step < 0 {
+            // ONNX Runtime takes the largest number for an open end in either direction.
+            if ends[at]
+                .fixed()
+                .is_some_and(|it| it == i64::MAX || it == i64::from(i32::MAX))
+            {
+                end = 0.into();
+            }
             // The same elements, counted from the other end. The first is always in the tensor.
             result = result.view(View::Flip(axis), device)?;
             start = clamp(&start, &1.into(), &size)?;

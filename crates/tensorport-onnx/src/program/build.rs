@@ -13,6 +13,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 use tensorport_runtime::untraced;
 
+/// Folding may make this many elements, and [`FOLDS_PER_WEIGHT`] more for each that the file holds.
+const MOST_FOLDED: usize = 1 << 28;
+const FOLDS_PER_WEIGHT: usize = 8;
+
 /// Initialisers that have been loaded.
 pub(crate) type Initializers = FxHashMap<ValueId, Operand>;
 
@@ -33,11 +37,14 @@ pub(crate) fn build(
         constants: FxHashMap::default(),
         reads_left: FxHashMap::default(),
         types: FxHashMap::default(),
+        room: MOST_FOLDED,
     };
     for graph in graph.with_subgraphs() {
         for (id, initializer) in &graph.initializers {
             builder.initializers.insert(*id, initializer);
             builder.types.insert(*id, initializer.element());
+            let folds = initializer.numel().saturating_mul(FOLDS_PER_WEIGHT);
+            builder.room = builder.room.saturating_add(folds);
         }
         let types = graph
             .inputs
@@ -70,6 +77,8 @@ struct Builder<'a> {
     constants: FxHashMap<ValueId, Operand>,
     reads_left: FxHashMap<ValueId, usize>,
     types: FxHashMap<ValueId, ElementType>,
+    /// How many more elements folding may make.
+    room: usize,
 }
 
 impl Builder<'_> {
@@ -133,6 +142,9 @@ impl Builder<'_> {
             .iter()
             .map(|&id| self.types.get(&id?).copied())
             .collect();
+        if let (Some(&Some(id)), Some(element)) = (node.outputs.first(), self.sub_byte_type(node)) {
+            self.types.insert(id, element);
+        }
         let outputs = node
             .outputs
             .iter()
@@ -166,13 +178,39 @@ impl Builder<'_> {
         // A node that fails is left to do so when it runs, which in a branch may be never.
         let mut results = Frame::default();
         if folds
+            && (self.room > 0 || node.inputs.is_empty())
             && step.reads().next().is_none()
             && step.run(&mut results, device, Mode::Traced).is_ok()
         {
+            let made = results.values().filter_map(|it| match it {
+                Operand::Tensor(tensor) if !node.inputs.is_empty() => Some(tensor.numel()),
+                _ => None,
+            });
+            self.room = made.fold(self.room, usize::saturating_sub);
             self.constants.extend(results);
             return Ok(None);
         }
         Ok(Some(step))
+    }
+
+    /// The type of the node's first output, if that has under 8 bits, which its tensor cannot tell.
+    fn sub_byte_type(&self, node: &file::Node) -> Option<ElementType> {
+        let of_input = |at: usize| self.types.get(node.inputs.get(at)?.as_ref()?).copied();
+        let named = |name| match node.attribute(name)? {
+            &Attribute::Int(code @ 1..) => Some(ElementType(code.try_into().ok()?)),
+            Attribute::Tensor(value) => Some(value.element()),
+            _ => None,
+        };
+        let element = match &*node.op_type {
+            "Constant" | "ConstantOfShape" => named("value"),
+            "Cast" => named("to"),
+            "CastLike" => of_input(1),
+            "QuantizeLinear" => named("output_dtype").or_else(|| of_input(2)),
+            "Concat" | "Expand" | "Flatten" | "Gather" | "Identity" | "Pad" | "Reshape"
+            | "Slice" | "Squeeze" | "Transpose" | "Unsqueeze" => of_input(0),
+            _ => None,
+        };
+        element.filter(|it| it.unpacked().is_some() && it.bits() < Some(8))
     }
 
     /// What the node does, and whether it may be folded.

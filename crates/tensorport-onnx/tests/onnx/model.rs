@@ -280,3 +280,22 @@ fn a_hostile_size_is_an_error() {
         assert!(run().is_err(), "{call}");
     }
 }
+
+#[test]
+fn a_backward_slice_to_the_largest_number_reaches_the_start() -> Result<()> {
+    for end in [i64::MAX, i32::MAX.into(), i64::MIN] {
+        let model = load(&format!("x -> y; y = Slice x [-1] [{end}] [0] [-1]"), &[])?;
+        let outputs = model.run([("x", counting(&[3]))])?;
+        assert_eq!(numbers(outputs.get(0)?), [2.0, 1.0, 0.0]);
+    }
+    Ok(())
+}
+
+#[test]
+fn loading_folds_no_more_than_its_limit() -> Result<()> {
+    let device = another_cpu();
+    let text = "x -> y; wide = ConstantOfShape [268435456]; ones = Exp wide; y = Add x ones";
+    let _model = Model::from_bytes(file(graph(text, &[]), 21), &device)?;
+    assert!(device.memory().peak < 1 << 20);
+    Ok(())
+}

@@ -1,7 +1,7 @@
 //! Quantised graphs, against the same arithmetic in floats, and the kernels that they reach.
 
 use crate::seeded::{Case, assert_near, codes, noise, steps};
-use crate::text::cpu;
+use crate::text::{cpu, load, numbers, scalar};
 use tensorport_runtime::DType::{F32, I8, U8};
 use tensorport_runtime::{ConvOptions, Result, Tensor};
 
@@ -214,4 +214,21 @@ fn parameters_that_do_not_fit_are_named() -> Result<()> {
         assert!(error.contains(message), "{error}");
     }
     Ok(())
+}
+
+#[test]
+fn a_computed_zero_point_keeps_its_four_bits() -> Result<()> {
+    let text = "x -> y; four = Cast 0 to=22; zero = Identity four
+        q = QuantizeLinear x 1.0 zero; y = DequantizeLinear q 1.0 zero";
+    let outputs = load(text, &[])?.run([("x", scalar(100f32))])?;
+    assert_eq!(numbers(outputs.get(0)?), [7.0]);
+    Ok(())
+}
+
+#[test]
+fn blocks_of_a_vast_axis_are_refused() {
+    let text = "-> y; x = ConstantOfShape [1099511627776]
+        y = QuantizeLinear x [1.0,1.0] axis=0 block_size=549755813888";
+    let model = load(text, &[]).unwrap();
+    assert!(model.run([] as [(&str, Tensor); 0]).is_err());
 }

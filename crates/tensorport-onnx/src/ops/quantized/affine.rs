@@ -113,8 +113,8 @@ impl Affine {
                 "scales or zero points of {found:?} do not fit axis {axis} of {shape:?} with a block size of {block}"
             )));
         }
-        let blocks = Vec::from_iter((0..size).map(|index| (index / self.block) as i64));
-        let blocks = Tensor::from_slice(&blocks, [size], x.device())?;
+        let blocks = Tensor::arange(0, size as u64, 1, DType::I64, x.device())?
+            .floor_divide(self.block as u64)?;
         parameter
             .index_select(axis, &blocks)?
             .broadcast_symbolic(&x.dims())
