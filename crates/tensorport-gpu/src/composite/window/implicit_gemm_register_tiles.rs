@@ -27,7 +27,9 @@ pub(super) fn run(plan: &mut Plan<'_>, problem: &Problem<'_>) -> Planned {
     let tiles = tile.tiles(problem.groups, m, n);
     let blocks = (problem.k() / problem.taps()).div_ceil(4) * problem.taps();
     let steps = blocks.div_ceil(tile.blocks());
-    let room = 2 * plan.target.compute_units as usize / tiles;
+    // The splits' sums are bound as one buffer.
+    let fitting = plan.target.max_binding_bytes / (4 * problem.output.layout.numel() as u64);
+    let room = (2 * u64::from(plan.target.compute_units) / tiles as u64).min(fitting) as usize;
     let most_splits = if steps < FEWEST_STEPS_TO_SPLIT {
         1
     } else {
