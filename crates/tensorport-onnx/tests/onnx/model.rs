@@ -294,7 +294,7 @@ fn a_backward_slice_to_the_largest_number_reaches_the_start() -> Result<()> {
 #[test]
 fn loading_folds_no_more_than_its_limit() -> Result<()> {
     let device = another_cpu();
-    let text = "x -> y; wide = ConstantOfShape [268435456]; ones = Exp wide; y = Add x ones";
+    let text = "x -> y; wide = ConstantOfShape [300000000]; ones = Exp wide; y = Add x ones";
     let _model = Model::from_bytes(file(graph(text, &[]), 21), &device)?;
     assert!(device.memory().peak < 1 << 20);
     Ok(())

@@ -41,6 +41,7 @@ fn a_slice_is_clamped_at_every_size() -> Result<()> {
                 let (start, end) = (place(start), place(end));
                 match step {
                     _ if n == 0 => Vec::new(),
+                    -1 if end == i64::MAX => (0..=start.clamp(0, n - 1)).rev().collect(),
                     -1 => (end.clamp(-1, n - 1) + 1..=start.clamp(0, n - 1))
                         .rev()
                         .collect(),
