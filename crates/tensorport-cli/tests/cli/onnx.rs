@@ -282,7 +282,8 @@ fn minilm_gives_the_same_vectors_from_onnx() {
 fn embed_counts_positions_as_the_family_does() {
     let tiny = Tiny::with(8, 8, |_| ());
     fs::remove_file(tiny.0.path().join("model/model.safetensors")).unwrap();
-    tiny.write("model/tokenizer_config.json", "{}");
+    let class = r#"{"tokenizer_class": "TokenizersBackend"}"#;
+    tiny.write("model/tokenizer_config.json", class);
     let text = "input_ids:i64[b,n] attention_mask:i64[b,n] position_ids:i64[b,n] -> states
         floats = Cast position_ids to=1; states = Unsqueeze floats [2]";
     tiny.write("model/encoder.onnx", file(graph(text, &[]), 21));
