@@ -2,7 +2,7 @@
 //!
 //! A backend needs this crate alone. It implements the three traits of the contract ([`Plugin`],
 //! [`Backend`] and [`Kernel`]), runs the six primitives of [`Op`], and names itself with
-//! [`register_plugin!`].
+//! [`register_plugin!`]. One that compiles whole graphs has a [`GraphCompiler`] too.
 
 mod broadcast;
 mod buffer;
@@ -13,6 +13,7 @@ mod element;
 mod error;
 mod fact;
 pub mod graph;
+mod graph_compiler;
 mod instruction;
 mod launch;
 mod layout;
@@ -33,6 +34,7 @@ pub use dtype::DType;
 pub use element::{Element, as_bytes};
 pub use error::{Error, Result, abridge};
 pub use fact::{Content, TensorFact};
+pub use graph_compiler::{Claim, GraphCompiler};
 pub use half::{bf16, f16};
 pub use launch::{Launch, Operand, Request};
 pub use layout::{Layout, MAX_RANK, Positions, element_count, merge_axes};

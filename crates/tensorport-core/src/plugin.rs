@@ -48,6 +48,11 @@ pub trait Plugin: Send + Sync + 'static {
         false
     }
 
+    /// Whether `auto` and `gpu` may choose its devices. If not, they do not probe it either.
+    fn is_automatic(&self) -> bool {
+        true
+    }
+
     /// [`probe`](Self::probe), without blocking.
     fn probe_async(&self) -> BoxFuture<'_, Result<Vec<DeviceInfo>>> {
         Box::pin(async { self.probe() })
@@ -71,7 +76,7 @@ pub trait Plugin: Send + Sync + 'static {
 /// # Safety
 /// The runtime launches whatever [`prepare`](Self::prepare) offers, and trusts what is read back.
 /// So a buffer must hold the elements that it claims, and a kernel must have been built for this
-/// backend and for the request that it answers.
+/// backend and for the request or the subgraph that it answers.
 pub unsafe trait Backend: Any + Send + Sync {
     /// Room for `len` elements, at least one, holding anything. When there is none, return
     /// [`Error::out_of_memory`](crate::Error::out_of_memory): the runtime frees what it can and asks again.
@@ -100,6 +105,11 @@ pub unsafe trait Backend: Any + Send + Sync {
     /// The runtime caches the answer. It asks again for each new shape, and about kernels that it
     /// will never launch, so slow work belongs in [`Kernel::compile`], cached apart from sizes.
     fn prepare(&self, request: &Request) -> Result<Offer>;
+
+    /// What compiles parts of a graph into one kernel each, if it has such a thing.
+    fn graph_compiler(&self) -> Option<&dyn crate::GraphCompiler> {
+        None
+    }
 
     /// What the device is like as it was opened, if options made that differ from what was probed.
     fn info(&self) -> Option<DeviceInfo> {

@@ -96,6 +96,10 @@ pub struct DeviceInfo {
     pub identity: Option<String>,
     /// Whether a launch has finished when it returns. See [`Launch::status`](crate::Launch::status).
     pub synchronous: bool,
+    /// Whether it runs nothing but the subgraphs of its [`GraphCompiler`](crate::GraphCompiler).
+    /// Every other op then goes to the host whole.
+    #[serde(default)]
+    pub graphs_only: bool,
     /// The float in which models run fastest.
     pub preferred_float: DType,
     /// Dtypes that are [`DTypeSupport::Emulated`].
@@ -117,6 +121,7 @@ impl DeviceInfo {
             memory: None,
             identity: None,
             synchronous: false,
+            graphs_only: false,
             preferred_float: DType::F32,
             emulated_dtypes: Vec::new(),
             host_dtypes: Vec::new(),

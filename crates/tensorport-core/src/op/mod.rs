@@ -310,6 +310,14 @@ pub enum Op {
         /// Its settings.
         attributes: Attributes,
     },
+
+    /// What a [`GraphCompiler`](crate::GraphCompiler) compiled. It is only ever launched: no graph
+    /// has one, and no backend is asked to prepare one.
+    Subgraph {
+        /// Whether it has an op whose indices may be out of range, which it
+        /// [reports](crate::Launch::status) as that op would.
+        indexed: bool,
+    },
 }
 
 impl Op {
@@ -347,6 +355,7 @@ impl Op {
             Self::Sort { .. } => "sort",
             Self::TopK { .. } => "top-k",
             Self::Custom { name, .. } => name,
+            Self::Subgraph { .. } => "subgraph",
         }
     }
 
@@ -364,7 +373,8 @@ impl Op {
         matches!(self, Self::Copy | Self::Scatter { .. })
     }
 
-    /// Whether the op's second input is indices, which may be out of range.
+    /// Whether the op reads indices, which may be out of range. But for a subgraph's, they are its
+    /// second input.
     #[inline]
     pub fn checks_indices(&self) -> bool {
         matches!(
@@ -373,6 +383,7 @@ impl Op {
                 | Self::Scatter { .. }
                 | Self::QuantizedRows(_)
                 | Self::ExpertLinear { .. }
+                | Self::Subgraph { indexed: true }
         )
     }
 
