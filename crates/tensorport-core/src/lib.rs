@@ -42,11 +42,11 @@ pub use op::Op;
 pub use plugin::{Backend, BoxFuture, Kernel, Offer, Plugin, Replay, shared_scratch};
 pub use quant::BlockFormat;
 pub use region::Region;
-pub use registry::{plugins, register};
+pub use registry::{linked_plugins, plugins, register};
 pub use scalar::Scalar;
 
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::registry::Registration;
+    pub use crate::registry::{Loader, Registration};
     pub use inventory;
 }

@@ -1,12 +1,17 @@
 //! The plugins that this program has: those linked in, and those registered while it runs.
 
 use crate::{Error, Plugin, Result};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, Once, PoisonError};
 
 /// What [`register_plugin!`](crate::register_plugin) submits.
 pub struct Registration(pub &'static dyn Plugin);
 
 inventory::collect!(Registration);
+
+/// What [`register_loader!`](crate::register_loader) submits.
+pub struct Loader(pub fn());
+
+inventory::collect!(Loader);
 
 static REGISTERED: Mutex<Vec<&'static dyn Plugin>> = Mutex::new(Vec::new());
 
@@ -49,11 +54,20 @@ macro_rules! register_plugin {
     };
 }
 
+/// Has a function called once, before [`plugins`] first answers, so that it can [`register`] some.
+/// The function must not ask for plugins or devices itself.
+#[macro_export]
+macro_rules! register_loader {
+    ($load:expr) => {
+        $crate::__private::inventory::submit! { $crate::__private::Loader($load) }
+    };
+}
+
 /// Adds a plugin while the program runs, unless another has one of its names.
 pub fn register(plugin: impl Plugin) -> Result<()> {
     let names = |plugin: &dyn Plugin| [&[plugin.name()], plugin.aliases()].concat();
     let mut registered = REGISTERED.lock().unwrap_or_else(PoisonError::into_inner);
-    let taken: Vec<_> = linked()
+    let taken: Vec<_> = linked_plugins()
         .chain(registered.iter().copied())
         .flat_map(names)
         .collect();
@@ -66,16 +80,23 @@ pub fn register(plugin: impl Plugin) -> Result<()> {
 
 /// Every plugin, by falling rank and then by name, so that link order decides nothing.
 pub fn plugins() -> Vec<&'static dyn Plugin> {
+    static LOADED: Once = Once::new();
+    LOADED.call_once(|| {
+        for Loader(load) in inventory::iter::<Loader> {
+            load();
+        }
+    });
     let mut plugins = REGISTERED
         .lock()
         .unwrap_or_else(PoisonError::into_inner)
         .clone();
-    plugins.extend(linked());
+    plugins.extend(linked_plugins());
     plugins.sort_by_key(|plugin| (std::cmp::Reverse(plugin.rank()), plugin.name()));
     plugins
 }
 
-fn linked() -> impl Iterator<Item = &'static dyn Plugin> {
+/// The plugins that were linked in, in no particular order.
+pub fn linked_plugins() -> impl Iterator<Item = &'static dyn Plugin> {
     inventory::iter::<Registration>
         .into_iter()
         .map(|registration| registration.0)

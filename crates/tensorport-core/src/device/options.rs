@@ -34,6 +34,11 @@ impl DeviceOptions {
         self.0.get(key).map(parse).transpose()
     }
 
+    /// Each key and its value.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (&**key, &**value))
+    }
+
     /// Refuses any key but `known`, so that a typo is not ignored.
     pub fn allow_only(&self, known: &[&str]) -> Result<()> {
         match self.0.keys().find(|key| !known.contains(&key.as_str())) {
