@@ -10,15 +10,6 @@ pub enum Exclusion {
     Random(String),
 }
 
-const RANDOM_OPS: [&str; 6] = [
-    "Bernoulli",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-];
-
 impl Exclusion {
     pub fn of(document: &Document) -> Option<Self> {
         let graph = &document.graph;
@@ -27,8 +18,6 @@ impl Exclusion {
             Some(Self::Unsupported("training".into()))
         } else if uses(has_training_mode) {
             Some(Self::Random("training".into()))
-        } else if uses(|node| RANDOM_OPS.contains(&&*node.op_type)) {
-            Some(Self::Random("NumPy's random numbers".into()))
         } else {
             let ports = graph.inputs.iter().chain(&graph.outputs);
             let lacking = (ports.filter_map(|port| port.ty.element()))

@@ -17,7 +17,8 @@ const PAGE: &str = "../../docs/onnx-ops.md";
 const HEADING: &str = "## Table of ops\n";
 
 /// The cases that fail, by how their names start and what else they hold. The manual says why.
-const FAILING: [(&str, &str); 5] = [
+const FAILING: [(&str, &str); 6] = [
+    ("test_bernoulli", ""),
     ("test_image_decoder", ""),
     ("test_logsoftmax_small_log_probability", "_expanded"),
     ("test_dft_inverse", ""),
