@@ -330,3 +330,38 @@ fn a_buffer_keeps_any_dtype() {
         assert_eq!(tensorport_core::Buffer::new(dtype, 1, ()).dtype(), dtype);
     }
 }
+
+#[test]
+fn a_rounded_quotient_has_one_form_and_the_right_value() {
+    let dim = |text: &str| text.parse::<Dim>().unwrap();
+    for (text, form) in [
+        ("floor((h-1)/2)+1", "floor((h+1)/2)"),
+        ("floor((floor((h+1)/2)+1)/2)", "floor((h+3)/4)"),
+        ("floor((6*h+5)/4)", "floor(h/2)+h+1"),
+        ("floor((4*h+3)/2)", "2*h+1"),
+        ("floor(h/2) * floor((h*w)/3)", "floor(h/2)*floor((h*w)/3)"),
+    ] {
+        assert_eq!(dim(text).to_string(), form);
+        assert_eq!(dim(form), dim(text));
+    }
+    for (scale, offset, first, second) in
+        [(1, 0, 2, 3), (3, -2, 4, 2), (-5, 90, 3, 4), (6, 1, 4, 6)]
+    {
+        let inner = dim(&format!("{offset}{scale:+}*h"))
+            .div_floor(first)
+            .unwrap();
+        let outer = (&inner + &dim("h+1")).div_floor(second).unwrap();
+        for h in 1..=18 {
+            let expected = ((scale * h as i64 + offset) as usize / first + h + 1) / second;
+            let bindings = Bindings::new().with("h", h);
+            assert_eq!(outer.evaluate(&bindings), Some(expected), "{outer} at {h}");
+        }
+    }
+    let narrow = Bindings::new().with("w", 4);
+    assert_eq!(narrow.resolve(&dim("floor((h*w)/2)")), dim("2*h"));
+    assert!(dim("floor((h+1)/2)").is_positive() && !dim("floor(h/2)").is_positive());
+    let deep = format!("{}h{}", "floor((2*".repeat(9999), ")/3)".repeat(9999));
+    for text in ["floor(h/0)", "floor(h/2", "floor(h)", "h+", &deep] {
+        assert!(text.parse::<Dim>().is_err());
+    }
+}

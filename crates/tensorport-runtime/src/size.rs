@@ -74,6 +74,11 @@ pub(crate) fn resized<D: Size>(dims: &[D], axis: usize, size: usize) -> SmallVec
     spliced(dims, axis..axis + 1, &[size.into()])
 }
 
+/// How many windows of `extent` fit in `length` at steps of `stride`, if any do.
+pub(crate) fn window_count(length: &Dim, extent: usize, stride: usize) -> Option<Dim> {
+    Some(&length.checked_sub(&extent.into())?.div_floor(stride)? + &1.into())
+}
+
 /// The dims of `axes`.
 #[inline(always)]
 pub(crate) fn picked<D: Size>(dims: &[D], axes: impl Iterator<Item = usize>) -> SmallVec<[D; 5]> {

@@ -1,7 +1,7 @@
 //! The sizes that symbols stand for.
 
 use super::Dim;
-use super::terms::{Terms, add, multiply};
+use super::terms::{Factor, substitute};
 use crate::layout::PerAxis;
 use crate::{Error, Result};
 use std::collections::BTreeMap;
@@ -66,20 +66,9 @@ impl Bindings {
         }
         let value = |name: &Arc<str>| match self.0.get(&**name) {
             Some(bound) => bound.terms(),
-            None => Some(Terms::from([(vec![name.clone()], 1)])),
+            None => Some(Factor::Symbol(name.clone()).into()),
         };
-        let resolved = terms
-            .iter()
-            .try_fold(Terms::new(), |sum, (symbols, coefficient)| {
-                let start = Terms::from([(Vec::new(), *coefficient)]);
-                add(
-                    sum,
-                    symbols
-                        .iter()
-                        .try_fold(start, |term, name| multiply(&term, &value(name)?))?,
-                )
-            });
-        resolved
+        substitute(terms, &value)
             .and_then(Dim::from_terms)
             .unwrap_or(Dim::Fixed(usize::MAX))
     }

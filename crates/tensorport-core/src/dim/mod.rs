@@ -3,6 +3,7 @@
 mod bindings;
 mod sym_int;
 mod terms;
+mod text;
 
 pub use bindings::Bindings;
 pub use sym_int::SymInt;
@@ -14,7 +15,7 @@ use std::iter::{Product, Sum};
 use std::ops::{Add, Mul};
 use std::str::FromStr;
 use std::{fmt, sync::Arc};
-use terms::{Term, Terms, add, divide, multiply, subtract};
+use terms::{Factor, Term, Terms, add, constant, divide, multiply, subtract};
 
 /// The dims of a tensor, which need no allocation unless they are many.
 pub type Dims = SmallVec<[Dim; 5]>;
@@ -46,7 +47,8 @@ pub enum Dim {
     Symbolic(Polynomial),
 }
 
-/// A sum of products of symbols, with integer coefficients. It has at least one symbol.
+/// A sum of products of symbols and of [rounded quotients](Dim::div_floor), with integer
+/// coefficients. It has at least one symbol.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize, derive_more::Debug)]
 #[serde(try_from = "String", into = "String")]
 #[debug("{self}")]
@@ -65,26 +67,23 @@ impl Dim {
     /// The symbol's name, if that is all there is to it.
     pub fn as_symbol(&self) -> Option<&str> {
         match self.polynomial()? {
-            [(symbols, 1)] if symbols.len() == 1 => Some(&symbols[0]),
+            [(factors, 1)] if let [Factor::Symbol(name)] = &factors[..] => Some(name),
             _ => None,
         }
     }
 
     /// The name of each symbol, once for each mention.
     pub fn symbols(&self) -> impl Iterator<Item = &str> {
-        self.polynomial()
-            .into_iter()
-            .flatten()
-            .flat_map(|term| &term.0)
-            .map(|name| &**name)
+        let factors = terms::factors_of(self.polynomial().unwrap_or_default());
+        factors.into_iter().filter_map(|factor| match factor {
+            Factor::Symbol(name) => Some(&**name),
+            Factor::Quotient(..) => None,
+        })
     }
 
     /// Whether it is above 0 wherever its symbols are.
     pub fn is_positive(&self) -> bool {
-        match self {
-            Self::Fixed(size) => *size > 0,
-            Self::Symbolic(polynomial) => polynomial.0.iter().all(|term| term.1 > 0),
-        }
+        SymInt::from(self).lower_bound() > Some(0)
     }
 
     /// The size under `bindings`, unless a symbol is unbound or the result is no size.
@@ -115,6 +114,14 @@ impl Dim {
         Self::from_terms(divide(self.terms()?, &other.terms()?)?)
     }
 
+    /// The quotient rounded down, such as `floor((h+1)/2)`, unless `divisor` is 0 or a limit is passed.
+    pub fn div_floor(&self, divisor: usize) -> Option<Self> {
+        match self {
+            Self::Fixed(size) => size.checked_div(divisor).map(Self::Fixed),
+            _ => Self::from_terms(terms::div_floor(self.terms()?, divisor.try_into().ok()?)?),
+        }
+    }
+
     fn polynomial(&self) -> Option<&[Term]> {
         match self {
             Self::Fixed(_) => None,
@@ -124,8 +131,7 @@ impl Dim {
 
     fn terms(&self) -> Option<Terms> {
         Some(match self {
-            Self::Fixed(0) => Terms::new(),
-            Self::Fixed(size) => Terms::from([(Vec::new(), (*size).try_into().ok()?)]),
+            Self::Fixed(size) => constant((*size).try_into().ok()?),
             Self::Symbolic(polynomial) => polynomial.0.iter().cloned().collect(),
         })
     }
@@ -156,13 +162,7 @@ impl Dim {
 
 impl Polynomial {
     fn evaluate(&self, bindings: &Bindings) -> Option<i64> {
-        let times =
-            |term: i64, name: &Arc<str>| term.checked_mul(bindings.get(name)?.try_into().ok()?);
-        self.0
-            .iter()
-            .try_fold(0i64, |total, (symbols, coefficient)| {
-                total.checked_add(symbols.iter().try_fold(*coefficient, times)?)
-            })
+        terms::evaluate(&self.0, &|name| bindings.get(name)?.try_into().ok())
     }
 }
 
@@ -222,50 +222,14 @@ impl FromStr for Dim {
 
     fn from_str(text: &str) -> Result<Self> {
         let dim = text.trim().parse().map(Self::Fixed).ok();
-        let dim = dim.or_else(|| Self::from_terms(parse_terms(text)?));
+        let dim = dim.or_else(|| Self::from_terms(text::parse(text)?));
         dim.ok_or_else(|| Error::parse("dimension", text, "write a size, or a name like `batch`"))
     }
 }
 
-fn parse_terms(text: &str) -> Option<Terms> {
-    let signed = text.trim().replace('-', "+-1*");
-    let terms = signed.strip_prefix('+').unwrap_or(&signed).split('+');
-    terms.into_iter().try_fold(Terms::new(), |sum, term| {
-        let one = Terms::from([(Vec::new(), 1)]);
-        let times = |product: Terms, word: &str| multiply(&product, &parse_factor(word.trim())?);
-        add(sum, term.split('*').try_fold(one, times)?)
-    })
-}
-
-fn parse_factor(word: &str) -> Option<Terms> {
-    let is_name = word.starts_with(|c: char| c.is_alphabetic() || c == '_')
-        && word.chars().all(|c| c.is_alphanumeric() || c == '_');
-    let term = if is_name {
-        (vec![word.into()], 1)
-    } else {
-        (Vec::new(), word.parse().ok()?)
-    };
-    Some(Terms::from([term]))
-}
-
 impl fmt::Display for Polynomial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Backwards, so that the constant comes last.
-        for (at, &(ref symbols, coefficient)) in self.0.iter().rev().enumerate() {
-            let sign = if coefficient < 0 {
-                "-"
-            } else if at > 0 {
-                "+"
-            } else {
-                ""
-            };
-            match (coefficient.unsigned_abs(), symbols.join("*")) {
-                (number, product) if product.is_empty() => write!(f, "{sign}{number}")?,
-                (1, product) => write!(f, "{sign}{product}")?,
-                (number, product) => write!(f, "{sign}{number}*{product}")?,
-            }
-        }
-        Ok(())
+        text::write(f, &self.0)
     }
 }
 

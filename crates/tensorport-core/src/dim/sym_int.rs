@@ -1,6 +1,6 @@
 //! Whole numbers of either sign that follow from sizes.
 
-use super::terms::{Terms, add, divide, multiply, subtract};
+use super::terms::{Terms, add, constant, div_floor, divide, evaluate, multiply, subtract};
 use super::{Bindings, Dim, Polynomial};
 
 /// An `i64`, or a polynomial in symbols. Unlike a [`Dim`], it may be negative.
@@ -38,10 +38,11 @@ impl SymInt {
 
     /// Its least value while every symbol is at least 1, if no symbol can lower it.
     pub fn lower_bound(&self) -> Option<i64> {
-        let lowered = |least: i64, (symbols, coefficient): (Vec<_>, i64)| {
-            (symbols.is_empty() || coefficient > 0).then(|| least.checked_add(coefficient))?
+        let Self::Symbolic(Polynomial(terms)) = self else {
+            return self.fixed();
         };
-        self.terms().into_iter().try_fold(0, lowered)
+        let rises = terms.iter().all(|term| term.0.is_empty() || term.1 > 0);
+        rises.then(|| evaluate(terms, &|_| Some(1)))?
     }
 
     /// The sum.
@@ -69,6 +70,11 @@ impl SymInt {
         self.combined(other, whole, divide)
     }
 
+    /// The quotient rounded down, if `divisor` is positive.
+    pub fn div_floor(&self, divisor: i64) -> Option<Self> {
+        div_floor(self.terms(), divisor).map(Self::from_terms)
+    }
+
     fn combined(
         &self,
         other: &Self,
@@ -78,17 +84,19 @@ impl SymInt {
         if let (Self::Fixed(left), Self::Fixed(right)) = (self, other) {
             return numbers(*left, *right).map(Self::Fixed);
         }
-        let terms = polynomials(self.terms(), &other.terms())?;
-        Some(match terms.keys().all(Vec::is_empty) {
+        polynomials(self.terms(), &other.terms()).map(Self::from_terms)
+    }
+
+    fn from_terms(terms: Terms) -> Self {
+        match terms.keys().all(Vec::is_empty) {
             true => Self::Fixed(terms.into_values().sum()),
             false => Self::Symbolic(Polynomial(terms.into_iter().collect())),
-        })
+        }
     }
 
     fn terms(&self) -> Terms {
         match self {
-            Self::Fixed(0) => Terms::new(),
-            Self::Fixed(number) => Terms::from([(Vec::new(), *number)]),
+            Self::Fixed(number) => constant(*number),
             Self::Symbolic(polynomial) => polynomial.0.iter().cloned().collect(),
         }
     }

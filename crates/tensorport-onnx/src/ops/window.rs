@@ -3,6 +3,7 @@
 use super::common::{choice, filled, wrong_shape};
 use super::pad::padded;
 use crate::node::Node;
+use crate::value::sizes::congruent;
 use tensorport_runtime::{Result, Scalar, SymInt, Tensor};
 
 /// Sums and products of a few numbers up to this fit in an i64.
@@ -31,13 +32,16 @@ impl Window {
             .saturating_add(self.extent())
     }
 
-    /// How many fit on an axis of `size`. With `ceil`, a last one may hang over, if it starts before the input ends.
-    fn count(&self, size: i64, ceil: bool) -> i64 {
+    /// How many fit on an axis of `x` that has `size`. With `ceil`, a last one may hang over, if it starts before the input ends.
+    fn count(&self, x: &Tensor, size: i64, ceil: bool) -> Result<i64> {
         let room = size.saturating_add(self.pads[0] + self.pads[1]) - self.extent();
         let last = room
             .saturating_add(if ceil { self.stride - 1 } else { 0 })
             .div_euclid(self.stride);
-        last + i64::from(!ceil || last * self.stride - self.pads[0] < size)
+        match last + i64::from(!ceil || last * self.stride - self.pads[0] < size) {
+            count @ 1.. => Ok(count),
+            _ => Err(wrong_shape(x, "the window is wider than the padded input")),
+        }
     }
 }
 
@@ -117,11 +121,8 @@ impl Windows {
             .zip(&mut windows.0)
             .filter(|_| auto_pad.is_same())
         {
-            // With no stride the size does not matter, and so may stay a symbol.
-            let overhang = match window.stride {
-                1 => 0,
-                stride => (x.size(axis)? as i64 - 1).rem_euclid(stride),
-            };
+            let size = congruent(&x.dim(axis)?, window.stride)?;
+            let overhang = (size - 1).rem_euclid(window.stride);
             window.pads = auto_pad.split((window.extent() - 1 - overhang).max(0));
         }
         Ok(windows)
@@ -173,10 +174,7 @@ impl Windows {
     /// How many windows there are along each spatial axis of `x`.
     pub fn counts(&self, x: &Tensor, ceil: bool) -> Result<Vec<usize>> {
         let count = |(axis, window): (usize, &Window)| {
-            let count = usize::try_from(window.count(x.size(axis)? as i64, ceil))
-                .ok()
-                .filter(|&it| it > 0);
-            count.ok_or_else(|| wrong_shape(x, "the window is wider than the padded input"))
+            Ok(window.count(x, x.size(axis)? as i64, ceil)? as usize)
         };
         (2..).zip(&self.0).map(count).collect()
     }
@@ -184,11 +182,11 @@ impl Windows {
     /// `x`, padded with `filler` and cut so that the windows cover exactly all of it.
     pub fn framed(&self, x: &Tensor, ceil: bool, filler: impl Into<Scalar>) -> Result<Tensor> {
         let mut margins = Vec::new();
-        for ((axis, window), count) in (2usize..).zip(&self.0).zip(self.counts(x, ceil)?) {
-            let before = window.pads[0];
+        for (axis, window) in (2usize..).zip(&self.0) {
+            let (size, before) = (congruent(&x.dim(axis)?, window.stride)?, window.pads[0]);
             margins.push([
                 before,
-                window.reach(count as i64) - before - x.size(axis)? as i64,
+                window.reach(window.count(x, size, ceil)?) - before - size,
             ]);
         }
         with_margins(x, margins, filler)

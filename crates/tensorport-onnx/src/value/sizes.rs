@@ -25,6 +25,11 @@ pub(crate) fn div(left: &SymInt, right: &SymInt) -> Result<SymInt> {
     if let Some(quotient) = left.exact_div(right) {
         return Ok(quotient);
     }
+    if let Some(quotient) = right.fixed().and_then(|it| left.div_floor(it))
+        && guard::le(0, left)?
+    {
+        return Ok(quotient);
+    }
     let (dividend, divisor) = (guard::hint(left)?, guard::hint(right)?);
     if dividend >= 0 && divisor > 0 {
         // The same number serves while the remainder stays in range.
@@ -36,6 +41,14 @@ pub(crate) fn div(left: &SymInt, right: &SymInt) -> Result<SymInt> {
     }
     let quotient = guard::number(left)?.checked_div(guard::number(right)?);
     (quotient.map(SymInt::from)).ok_or_else(|| overflow(left, '/', right))
+}
+
+/// `size` as a number, for a caller to whom only its remainder by `period` matters.
+pub(crate) fn congruent(size: &Dim, period: i64) -> Result<i64> {
+    let (size, period) = (SymInt::from(size), SymInt::from(period));
+    let remainder = sub(&size, &mul(&div(&size, &period)?, &period)?)?;
+    guard::eq(&remainder, guard::hint(&remainder)?)?;
+    guard::hint(size)
 }
 
 /// The smaller and the larger.

@@ -52,7 +52,7 @@ fn a_slice_is_clamped_at_every_size() -> Result<()> {
             };
             let text = format!("y = Slice x [{start}] [{end}] [0] [{step}]");
             let traces = check(&text, expected)?;
-            assert!(step == 2 || traces <= 5, "{text} took {traces} traces");
+            assert!(traces <= 5, "{text} took {traces} traces");
         }
     }
     Ok(())
@@ -66,7 +66,7 @@ fn arithmetic_on_sizes_is_right_on_both_sides_of_each_guard() -> Result<()> {
         ("y = Sub 4 n", |n| 4 - n, 10),
         ("y = Min n 4", |n| n.min(4), 3),
         ("m = Neg n; y = Max m -3", |n| (-n).max(-3), 5),
-        ("y = Div n 4", |n| n / 4, 4),
+        ("y = Div n 4", |n| n / 4, 2),
         ("m = Sub n 5; y = Div m 2", |n| (n - 5) / 2, 10),
         ("m = Sub n 5; y = Mod m 3", |n| (n - 5).rem_euclid(3), 10),
         ("m = Mul n 6; y = Div m 3", |n| 2 * n, 2),
@@ -174,6 +174,29 @@ fn axes_of_one_name_may_differ_and_may_broadcast() -> Result<()> {
                     .is_err()
             );
         }
+    }
+    Ok(())
+}
+
+#[test]
+fn strided_windows_need_at_most_a_trace_for_each_remainder() -> Result<()> {
+    for (node, traces) in [
+        ("Conv x w strides=[2] pads=[1,1]", 1),
+        ("Conv x w strides=[3] auto_pad=SAME_UPPER", 3),
+        ("MaxPool x kernel_shape=[3] strides=[2] ceil_mode=1", 1),
+        (
+            "MaxPool x kernel_shape=[3] strides=[2] pads=[0,2] ceil_mode=1",
+            2,
+        ),
+    ] {
+        let text = format!("x:f32[1,1,n] w:f32[1,1,3] -> y; y = {node}");
+        let model = load(&text, &[])?;
+        for n in 3..16 {
+            let inputs = [("x", counting(&[1, 1, n])), ("w", counting(&[1, 1, 3]))];
+            let (found, fresh) = (model.run(inputs.clone())?, load(&text, &[])?.run(inputs)?);
+            assert_eq!(numbers(found.get(0)?), numbers(fresh.get(0)?), "{node}");
+        }
+        assert_eq!(model.traces(), traces, "{node}");
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use crate::args::Setting;
 use crate::lower::run;
+use crate::size::window_count;
 use crate::tensor::{DTypes, Inputs};
 use crate::{Dim, Dims, Error, PerAxis, Result, Tensor};
 use tensorport_core::Op;
@@ -111,18 +112,13 @@ pub(super) fn windows(
 /// The size of a convolution's output, or with its `output_padding`, of a transpose's. It is `None`
 /// if there is no output, or no polynomial for it.
 fn output_size(size: &Dim, window: &Window, output_padding: Option<usize>) -> Option<Dim> {
-    let (stride, padding) = (Dim::from(window.stride), Dim::from(2 * window.padding));
-    let last = match output_padding {
-        Some(extra) => {
-            let reach = Dim::from(window.extent().saturating_add(extra) - 1);
-            (&(&size.checked_sub(&1.into())? * &stride) + &reach).checked_sub(&padding)?
-        }
-        None => match (size + &padding).checked_sub(&window.extent().into())? {
-            Dim::Fixed(room) => (room / window.stride).into(),
-            room => room.exact_div(&stride)?,
-        },
+    let padding = Dim::from(2 * window.padding);
+    let Some(extra) = output_padding else {
+        return window_count(&(size + &padding), window.extent(), window.stride);
     };
-    Some(&last + &1.into())
+    let starts = &size.checked_sub(&1.into())? * &window.stride.into();
+    let reach = Dim::from(window.extent().saturating_add(extra) - 1);
+    Some(&(&starts + &reach).checked_sub(&padding)? + &1.into())
 }
 
 macro_rules! convolutions {
@@ -204,7 +200,6 @@ impl Tensor {
                 let reason = "output_padding is for a transpose, and must be below its stride or its dilation";
                 return Err(Error::invalid_argument(name, reason));
             }
-            // The size stays a polynomial in the input's, unless a stride leaves a remainder.
             let output = |size: Dim| output_size(&size, window, transposed.then_some(extra));
             output(self.layout.shape()[axis].into()).ok_or_else(|| match transposed {
                 false => mismatch("the window is wider than the padded input"),

@@ -3,8 +3,9 @@
 use super::conv::windows;
 use crate::args::{Numbers, Setting};
 use crate::lower::run;
+use crate::size::window_count;
 use crate::tensor::DTypes;
-use crate::{Dims, Error, PerAxis, Result, Tensor};
+use crate::{Dim, Dims, Error, PerAxis, Result, Tensor};
 use tensorport_core::Op;
 use tensorport_core::op::{PoolOp, Window};
 
@@ -128,11 +129,30 @@ impl Tensor {
         )?;
         let mut dims = Dims::from(&self.dims()[..2]);
         let counts = window_counts(name, self.layout.shape(), &windows, options.ceil_mode)?;
-        // A count of windows is no polynomial, so it holds for these sizes alone.
-        (2..self.rank()).for_each(|axis| _ = self.size_at(axis));
-        dims.extend(counts.into_iter().map(Into::into));
+        for ((axis, window), count) in (2..).zip(&windows).zip(counts) {
+            let symbolic = pooled_size(&self.dim_at(axis), window, options.ceil_mode);
+            dims.push(symbolic.unwrap_or_else(|| {
+                self.size_at(axis);
+                count.into()
+            }));
+        }
         run(&Op::Pool { op, windows }, &[self], &[], &dims, self.dtype())
     }
+}
+
+/// How many windows there are along an axis of `size`, if any.
+fn pooled_size(size: &Dim, window: &Window, ceil_mode: bool) -> Option<Dim> {
+    let overhang = if ceil_mode { window.stride - 1 } else { 0 };
+    // How near the end of the padding a window may start. It must start before the input ends.
+    let margin = window
+        .extent()
+        .saturating_sub(overhang)
+        .max(window.padding + 1);
+    window_count(
+        &(size + &(2 * window.padding).into()),
+        margin,
+        window.stride,
+    )
 }
 
 /// How many windows there are along each spatial axis of `shape`, or an error if they do not suit it.
@@ -151,15 +171,10 @@ pub(crate) fn window_counts(
             );
             return Err(Error::invalid_argument(op, reason));
         }
-        let overhang = if ceil_mode { window.stride - 1 } else { 0 };
-        let room = size
-            .saturating_add(2 * window.padding + overhang)
-            .checked_sub(window.extent());
+        let count = pooled_size(&size.into(), window, ceil_mode).and_then(|it| it.fixed());
         let too_wide =
             || Error::invalid_shape(op, shape, "the window is wider than the padded input");
-        let last = room.ok_or_else(too_wide)? / window.stride;
-        let starts_inside = last * window.stride < size + window.padding;
-        counts.push(last + usize::from(starts_inside));
+        counts.push(count.ok_or_else(too_wide)?);
     }
     let reach = windows
         .iter()

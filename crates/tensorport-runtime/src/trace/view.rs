@@ -1,7 +1,7 @@
 //! Recording a view, and working out its dims.
 
 use super::Tracer;
-use crate::size::{Size, to_dims};
+use crate::size::{Size, to_dims, window_count};
 use crate::tensor::Recorder;
 use crate::{Dim, Layout, Result, Tensor, TensorFact};
 use std::sync::Arc;
@@ -11,7 +11,7 @@ impl Tracer {
     pub(crate) fn view(self: &Arc<Self>, tensor: &Tensor, view: View) -> Result<Tensor> {
         let strided = view.apply(&tensor.layout, self.examples())?;
         let mut dims = tensor.dims();
-        // Counts of steps and windows are no polynomials, so they are taken from the examples.
+        // A size whose polynomial would be too long is taken from the examples.
         let shape = strided.as_ref().map_or(&[][..], Layout::shape);
         match &view {
             View::Reshape(new) | View::Broadcast(new) if *new == dims => return Ok(tensor.clone()),
@@ -33,17 +33,20 @@ impl Tracer {
             View::Permute(order) => dims = order.iter().map(|&axis| dims[axis].clone()).collect(),
             View::Flip(_) => {}
             View::Slice(slice) => {
-                let length = slice
-                    .end
-                    .checked_sub(&slice.start)
-                    .filter(|_| slice.step == 1);
+                let length = slice.end.checked_sub(&slice.start).and_then(|it| match it {
+                    Dim::Fixed(length) => Some(length.div_ceil(slice.step).into()),
+                    length => window_count(&length, 1, slice.step),
+                });
                 dims[slice.axis] = length.unwrap_or_else(|| {
                     view.dims().for_each(|dim| self.specialize(dim));
                     shape[slice.axis].into()
                 });
             }
-            &View::Unfold { axis, size, .. } => {
-                self.specialize(&std::mem::replace(&mut dims[axis], shape[axis].into()));
+            &View::Unfold { axis, size, step } => {
+                dims[axis] = window_count(&dims[axis], size, step).unwrap_or_else(|| {
+                    self.specialize(&dims[axis]);
+                    shape[axis].into()
+                });
                 dims.push(size.into());
             }
             _ => {
