@@ -206,6 +206,10 @@ impl Kernel for GuardedKernel {
         self.kernel.compile()
     }
 
+    fn is_compiled(&self) -> bool {
+        self.kernel.is_compiled()
+    }
+
     fn scratch(&self, is_packed: bool) -> &[usize] {
         self.kernel.scratch(is_packed)
     }

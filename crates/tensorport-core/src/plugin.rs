@@ -197,6 +197,12 @@ pub trait Kernel: Any + Send + Sync {
         Ok(())
     }
 
+    /// Whether [`compile`](Self::compile) has no slow work left. A plan whose kernels all say so
+    /// starts no thread.
+    fn is_compiled(&self) -> bool {
+        false
+    }
+
     /// The bytes of each temporary buffer that a launch needs, given whether it has a
     /// [packed](Launch::packed) input. The runtime lends them through [`Launch::scratch`], so they
     /// count towards the device's memory and its limit.

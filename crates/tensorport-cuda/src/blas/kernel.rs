@@ -2,10 +2,10 @@
 
 use super::api::{self, Heuristic};
 use super::problem::{Matrix, Problem};
-use super::session::{Descriptor, Session, WORKSPACE_BYTES};
+use super::session::{Code, Descriptor, Session, WORKSPACE_BYTES};
 use parking_lot::Mutex;
 use std::ffi::{c_int, c_void};
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::{ptr, slice};
 use tensorport_core::{Buffer, DType, Kernel, Launch, Result};
 use tensorport_cuhip::{Handle, Memory};
@@ -25,7 +25,6 @@ pub(crate) struct Gemm {
     operation: Mutex<Descriptor>,
     layouts: [Descriptor; 4],
     choice: Heuristic,
-    loaded: Once,
 }
 
 impl Gemm {
@@ -81,8 +80,13 @@ impl Gemm {
             operation,
             layouts,
             choice,
-            loaded: Once::new(),
         }))
+    }
+
+    fn code(&self) -> Code {
+        let (problem, algorithm) = (&self.problem, self.choice.algorithm);
+        let transposed = [0, 1].map(|at| problem.matrices[at].transposed);
+        (algorithm, problem.dtype, problem.epilogue, transposed)
     }
 
     /// Queues a launch on a stream that never runs.
@@ -183,13 +187,16 @@ impl Kernel for Gemm {
 
     /// The library loads an algorithm's code at its first launch, which takes about 2 ms.
     fn compile(&self) -> Result<()> {
-        self.loaded.call_once(|| {
-            // The first launch then loads the code, or reports the cause.
-            if let Err(error) = self.rehearse() {
-                log::debug!("a kernel could not be loaded ahead: {error}");
-            }
-        });
+        let is_new = self.session.loaded.lock().insert(self.code());
+        // After a failure, the first launch loads the code or reports the cause.
+        if is_new && let Err(error) = self.rehearse() {
+            log::debug!("a kernel could not be loaded ahead: {error}");
+        }
         Ok(())
+    }
+
+    fn is_compiled(&self) -> bool {
+        self.session.loaded.lock().contains(&self.code())
     }
 
     fn scratch(&self, _is_packed: bool) -> &[usize] {

@@ -1,19 +1,27 @@
 //! cuBLASLt, started on one device.
 
 use super::api::{self, Attribute, Calls, Status};
+use parking_lot::Mutex;
+use std::collections::HashSet;
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
-use tensorport_core::{Error, Result};
+use tensorport_core::{DType, Error, Result};
 use tensorport_cuhip::{Handle, Queue, text};
 
 /// The most scratch memory that an algorithm may ask for: what NVIDIA advises for Hopper and later.
 pub(crate) const WORKSPACE_BYTES: usize = 32 << 20;
+
+/// What picks one of the library's kernels: the algorithm, the dtype, the epilogue, and which
+/// operands are transposed. Sizes are no part of it.
+pub(crate) type Code = ([u64; 8], DType, u32, [bool; 2]);
 
 /// The library's handle.
 pub(crate) struct Session {
     pub(crate) calls: &'static Calls,
     pub(crate) queue: Arc<Queue>,
     pub(crate) handle: Handle,
+    /// The kernels that have been loaded ahead of a launch.
+    pub(crate) loaded: Mutex<HashSet<Code>>,
 }
 
 impl Session {
@@ -26,6 +34,7 @@ impl Session {
             calls,
             queue: queue.clone(),
             handle,
+            loaded: Mutex::default(),
         })
     }
 

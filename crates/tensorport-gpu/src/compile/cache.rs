@@ -33,6 +33,12 @@ impl Context {
             slots,
         }
     }
+
+    /// The pipeline for a recipe, if it needs no wait.
+    pub fn loaded(&self, recipe: &Recipe) -> Option<Pipeline> {
+        self.slots.lock().get(recipe)?.try_lock()?.clone()
+    }
+
     /// The pipeline for a recipe, compiled now if need be. A failure is not remembered.
     pub fn load(&self, recipe: &Recipe) -> Result<Pipeline> {
         let slot = self

@@ -180,6 +180,13 @@ impl Kernel for PlanKernel {
             .try_for_each(|planned| self.pipeline(planned).map(drop))
     }
 
+    fn is_compiled(&self) -> bool {
+        self.dispatches.iter().all(|planned| {
+            let found = || self.context.loaded(&planned.recipe);
+            planned.pipeline.get().is_some() || found().map(|it| planned.pipeline.set(it)).is_some()
+        })
+    }
+
     fn packing(&self, input: usize) -> Option<&'static str> {
         self.packing_of(input).map(|packing| packing.form)
     }

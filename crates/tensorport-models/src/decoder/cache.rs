@@ -109,3 +109,12 @@ fn rotations(spec: &DecoderSpec, capacity: usize, length: usize) -> runtime::Res
     });
     tables.collect()
 }
+
+/// The most room that is made for an answer before it begins. A longer one grows the cache.
+pub(crate) const FIRST_ROOM: usize = 512;
+
+/// The next of 256, 512, 768, 1,024, 1,536, 2,048, 3,072 and so on. Each capacity needs plans of its
+/// own, so there are few, and yet no more than a third of a large cache is spare.
+pub(crate) fn capacity_for(tokens: usize) -> usize {
+    tokens.next_multiple_of((tokens.next_power_of_two() / 4).max(256))
+}

@@ -7,6 +7,7 @@ mod spec;
 mod step;
 
 pub use cache::KvCache;
+pub(crate) use cache::{FIRST_ROOM, capacity_for};
 pub use placement::{MemoryNeeds, Placement};
 pub use rope::{Rope, RopeScaling};
 pub(crate) use rope::{YARN_TURNS, yarn_attention_factor};
@@ -15,6 +16,7 @@ pub use spec::{DecoderSpec, cache_bytes_per_head};
 pub use step::{DecoderNetwork, DecoderStep};
 
 use crate::{Error, Result};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::{iter, mem};
 use step::Wanted;
@@ -128,8 +130,8 @@ impl Decoder {
         Ok(self.step.profile(inputs)?)
     }
 
-    /// Compiles and loads the kernels that steps of any length take on a GPU, on all cores, so that
-    /// no new length has to wait for one. [`LanguageModel`](crate::LanguageModel) does this as it loads.
+    /// On a GPU, makes the plans for a prompt of any length, and compiles and loads the kernels of
+    /// any step. [`LanguageModel`](crate::LanguageModel) does this as it loads.
     pub fn precompile(&self) -> Result<()> {
         if !self.pads() {
             return Ok(());
@@ -138,22 +140,27 @@ impl Decoder {
         let lengths = iter::successors(Some(1), |&it| {
             (it < longest).then(|| bucket(it + 1).min(longest))
         });
-        // Attention takes other kernels for a few tokens in a long cache.
-        let in_short_cache = lengths.clone().map(|it| (it, it.next_multiple_of(256)));
-        let in_long_cache = lengths.take_while(|&it| it <= 64).map(|it| (it, 4096));
+        let mut sizes = BTreeSet::new();
+        for tokens in lengths {
+            let rooms = (0..=FIRST_ROOM).step_by(256);
+            let capacities = rooms.map(|room| capacity_for(tokens + room));
+            // Attention takes other kernels for a few tokens in a long cache.
+            let capacities = capacities.chain((tokens <= 64).then_some(4096));
+            sizes.extend(capacities.map(|it| (tokens, it.min(context))));
+        }
         let smallest = self.smallest_inputs()?;
         let example = |(tokens, capacity): (usize, usize)| {
             let with_size = |(at, input): (usize, &Tensor)| {
                 let mut shape = input.shape().to_vec();
                 match at {
                     0 => shape[1] = tokens,
-                    _ => shape[input.rank() - 2] = capacity.min(context),
+                    _ => shape[input.rank() - 2] = capacity,
                 }
                 input.broadcast_to(shape)
             };
             smallest.iter().enumerate().map(with_size).collect()
         };
-        let examples = in_short_cache.chain(in_long_cache).map(example);
+        let examples = sizes.into_iter().map(example);
         Ok(self
             .step
             .precompile(examples.collect::<runtime::Result<Vec<_>>>()?)?)

@@ -62,7 +62,7 @@ impl Route {
         Ok(route)
     }
 
-    /// Loads a GPU's kernels for small, middling and full batches of every length.
+    /// Makes a GPU's plans for small, middling and full batches of every length.
     fn precompile(&self) -> runtime::Result<()> {
         let Encoder::Transformer {
             positions,

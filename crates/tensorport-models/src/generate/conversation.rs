@@ -1,11 +1,9 @@
 //! A growing text, and the cache that spares computing it again.
 
 use super::{GenerateOptions, LanguageModel, settings::Settings};
+use crate::decoder::{FIRST_ROOM, capacity_for};
 use crate::{Error, KvCache, Result};
 use tensorport_runtime::{DeviceClass, Tensor};
-
-/// The most room that is made for an answer before it begins. A longer one grows the cache.
-const FIRST_ROOM: usize = 512;
 
 /// A growing text with a cache of its own. A clone goes its own way from there.
 ///
@@ -165,12 +163,6 @@ impl Conversation {
             (self.cache, self.prompt_logits) = (None, None);
         }
     }
-}
-
-/// The next of 256, 512, 768, 1,024, 1,536, 2,048, 3,072 and so on. Each capacity needs plans of its
-/// own, so there are few, and yet no more than a third of a large cache is spare.
-fn capacity_for(tokens: usize) -> usize {
-    tokens.next_multiple_of((tokens.next_power_of_two() / 4).max(256))
 }
 
 /// How many of a prompt's tokens run at once: enough to keep the device busy, and few enough that

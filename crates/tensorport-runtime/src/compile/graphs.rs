@@ -3,7 +3,7 @@
 use crate::lower::interpret;
 use crate::partition::partition;
 use crate::rewrite::{Folding, fold_constants, rewrite};
-use crate::trace::Tracer;
+use crate::tensor::Lineage;
 use crate::{Bindings, Device, Dim, Error, Module, Pass, Result, Tensor, TensorFact};
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -73,12 +73,9 @@ pub(super) fn prepare(module: &Module, inputs: &[Tensor], disabled: &[Pass]) -> 
             rest,
         }) = fold_constants(&module.graph)?
     {
-        let (constants, mut values) = (module.with_graph(constants), Vec::new());
-        // Computed within a trace, they get the lineage by which a function's graphs share them.
-        Tracer::run(Bindings::NONE, None, |_| {
-            values = interpret(&constants, Vec::new(), Bindings::NONE)?;
-            Ok(Vec::new())
-        })?;
+        let constants = module.with_graph(constants);
+        // A function's graphs share them by their lineage.
+        let values = Lineage::tracking(|| interpret(&constants, Vec::new(), Bindings::NONE))?;
         module.parameters.extend(names.into_iter().zip(values));
         module = module.with_graph(rest);
     }

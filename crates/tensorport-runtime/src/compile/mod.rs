@@ -5,26 +5,22 @@
 
 mod constants;
 mod graphs;
+mod plans;
 mod slices;
 
 use crate::lower::kernel_graph::KernelGraph;
 use crate::lower::{interpret, lower};
-use crate::plan::{Instances, precompile};
+use crate::plan::Instances;
 use crate::tensor::{Faults, is_recording};
 use crate::trace::Tracer;
 use crate::{Bindings, Error, Module, Pass, Plan, Profile, Result, Tensor, TensorFact, untraced};
 use graphs::{Graphs, bind, bind_inputs};
-use lru::LruCache;
 use parking_lot::Mutex;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use plans::{Plans, Signature};
 use std::fmt;
-use std::num::NonZero;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use tensorport_core::{Op, graph::Operation};
-
-/// A function keeps the plans of this many signatures, and drops the one unused for longest.
-const MOST_PLANS: NonZero<usize> = NonZero::new(64).unwrap();
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use tensorport_core::graph::Operation;
 
 type Function = dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>> + Send + Sync;
 
@@ -76,30 +72,10 @@ enum Definition {
 #[derive(Default)]
 struct Cache {
     graphs: Graphs,
-    plans: Plans,
+    plans: Mutex<Plans>,
     constants: constants::Constants,
     instances: Arc<Instances>,
     traces: AtomicUsize,
-    is_precompiled: AtomicBool,
-}
-
-/// By [`signature`].
-struct Plans(Mutex<LruCache<Vec<usize>, Plan, FxBuildHasher>>);
-
-impl Default for Plans {
-    fn default() -> Self {
-        Self(Mutex::new(LruCache::with_hasher(MOST_PLANS, FxBuildHasher)))
-    }
-}
-
-/// What a plan is specialised on: each input's device, dtype and shape.
-fn signature(inputs: &[Tensor]) -> Vec<usize> {
-    let mut words = Vec::with_capacity(8 * inputs.len());
-    for input in inputs {
-        words.extend([input.device().id(), input.dtype() as usize, input.rank()]);
-        words.extend(input.shape());
-    }
-    words
 }
 
 impl Compiled {
@@ -181,21 +157,23 @@ impl Compiled {
 
     /// The plan for such inputs, made now if there is none yet. It prints as an explanation.
     pub fn plan(&self, inputs: &[Tensor]) -> Result<Plan> {
-        let signature = signature(inputs);
-        if let Some(plan) = self.cache.plans.0.lock().get(&signature) {
-            return Ok(plan.clone());
+        let signature = Signature::of(inputs);
+        if let Some(plan) = self.cache.plans.lock().get(&signature) {
+            return Ok(plan);
         }
         let plan = untraced(|| {
-            let mut kernels = self.kernels(inputs)?;
-            self.cache.constants.share(kernels.constants());
-            Plan::new(
-                kernels,
-                &self.disabled,
-                self.cache.is_precompiled.load(Relaxed),
-            )
+            let plan = self.new_plan(inputs)?;
+            Plan::compile([&plan])?;
+            plan.pack().map(|()| plan)
         })?;
-        let _evicted = self.cache.plans.0.lock().push(signature, plan.clone());
+        let _evicted = self.cache.plans.lock().recent.push(signature, plan.clone());
         Ok(plan)
+    }
+
+    fn new_plan(&self, inputs: &[Tensor]) -> Result<Plan> {
+        let mut kernels = self.kernels(inputs)?;
+        self.cache.constants.share(kernels.constants());
+        Plan::new(kernels, &self.disabled)
     }
 
     /// What [`Plan::peak_memory`] would be for inputs like these, with no weight packed. It compiles
@@ -204,31 +182,29 @@ impl Compiled {
         untraced(|| Ok(Plan::draft(self.kernels(inputs)?, &self.disabled)?.peak_memory()))
     }
 
-    /// Compiles and loads, on all cores, the kernels that calls on inputs like these would launch.
-    /// A first call at such sizes then only makes its plan. Only the inputs' shapes, dtypes and
-    /// devices matter, so they may be broadcast from one element.
+    /// Makes the plans for inputs like these, and compiles and loads their kernels on all cores. The
+    /// function keeps them for as long as it lives. Only the inputs' shapes, dtypes and devices
+    /// matter, so they may be broadcast from one element.
     ///
     /// It passes over inputs that the function refuses, or that are too large for the device. It stops
     /// at the first that need a second trace, as they do if the function reads a size as a number.
     pub fn precompile(&self, examples: impl IntoIterator<Item = Vec<Tensor>>) -> Result<()> {
-        let (mut all, traces) = (FxHashMap::default(), self.traces().max(1));
-        let mut indexing = None;
+        let (mut plans, traces) = (Vec::new(), self.traces().max(1));
         for inputs in examples.into_iter().take_while(|_| self.traces() <= traces) {
-            let graph = match untraced(|| self.kernels(&inputs)) {
-                Err(Error::OutOfMemory { .. }) => continue,
-                Err(error) if is_refusal(&error) => continue,
-                other => other?,
-            };
-            for node in &graph.nodes {
-                all.extend(node.kernel().map(|it| (Arc::as_ptr(it).addr(), it.clone())));
-                if node.op().is_some_and(Op::checks_indices) {
-                    indexing = Some(graph.device(node).clone());
-                }
+            let signature = Signature::of(&inputs);
+            let known = self.cache.plans.lock().get(&signature);
+            match known.map_or_else(|| untraced(|| self.new_plan(&inputs)), Ok) {
+                Err(Error::OutOfMemory { .. }) => {}
+                Err(error) if is_refusal(&error) => {}
+                plan => plans.push((signature, plan?)),
             }
         }
-        self.cache.is_precompiled.store(true, Relaxed);
-        precompile(all.values(), false)?;
-        indexing.map_or(Ok(()), |it| untraced(|| Faults::precompile(&it)))
+        Plan::compile(plans.iter().map(|it| &it.1))?;
+        if let Some(device) = plans.iter().find_map(|it| it.1.indexing_device()) {
+            untraced(|| Faults::precompile(device))?;
+        }
+        self.cache.plans.lock().precompiled.extend(plans);
+        Ok(())
     }
 
     /// The function's kernels for these inputs, from a graph that it has or from a new one.

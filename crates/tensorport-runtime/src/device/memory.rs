@@ -6,6 +6,9 @@ use crate::{DType, Error, Result};
 use std::sync::Weak;
 use tensorport_core::Buffer;
 
+/// The most bytes by which a temporary is larger than it need be.
+const MOST_ROOM: usize = 4 << 20;
+
 /// Rounds a length up, so that similar sizes share buffers: by at most an eighth, and by less from
 /// the size of weights on.
 fn size_class(len: usize) -> usize {
@@ -95,6 +98,24 @@ impl Device {
                 len,
                 self,
             )),
+        }
+    }
+
+    /// [`allocate`](Self::allocate), for a temporary whose next use may be a little longer. A GPU's
+    /// driver takes longer to make a buffer than a small plan takes to run, so this leaves room.
+    pub(crate) fn allocate_with_room(&self, dtype: DType, len: usize) -> Result<Allocation> {
+        let pool = self.0.pool.lock();
+        let is_exact = self.info().synchronous || pool.disabled || pool.limit.is_some();
+        drop(pool);
+        let most_room = MOST_ROOM / dtype.bytes_for(1);
+        let roomy = match len {
+            _ if is_exact => return self.allocate(dtype, len),
+            short if short < most_room => Some(short.next_power_of_two()),
+            long => long.checked_next_multiple_of(most_room),
+        };
+        match self.allocate(dtype, roomy.unwrap_or(len)) {
+            Err(Error::OutOfMemory { .. }) => self.allocate(dtype, len),
+            other => other,
         }
     }
 

@@ -14,7 +14,6 @@ mod schedule;
 mod status;
 mod task;
 
-pub(crate) use precompile::precompile;
 pub use profile::{KernelTime, Profile};
 pub(crate) use replay::Instances;
 pub use schedule::Plan;

@@ -4,40 +4,24 @@ use crate::Result;
 use parking_lot::Mutex;
 use std::sync::{Arc, LazyLock};
 use std::thread::{self, Scope};
-use std::time::{Duration, Instant};
 use tensorport_core::Kernel;
 
-/// Longer than it takes to find that a plan's kernels are all compiled, and shorter than compiling one.
-const PATIENCE: Duration = Duration::from_millis(5);
-
-/// Starting threads takes a tenth of a plan's time, so if the work `is_likely_done`, none is started
-/// until it turns out not to be.
-pub(crate) fn precompile<'a>(
-    kernels: impl Iterator<Item = &'a Arc<dyn Kernel>>,
-    is_likely_done: bool,
-) -> Result<()> {
+pub(super) fn precompile<'a>(kernels: impl Iterator<Item = &'a Arc<dyn Kernel>>) -> Result<()> {
     let mut seen = rustc_hash::FxHashSet::default();
-    let mut kernels = Vec::from_iter(kernels.filter(|it| seen.insert(Arc::as_ptr(it).addr())));
+    let is_due = |it: &&Arc<dyn Kernel>| seen.insert(Arc::as_ptr(it).addr()) && !it.is_compiled();
+    let queue = Mutex::new(Vec::from_iter(kernels.filter(is_due)));
     // Where threads cannot be counted, as in a browser, there are none.
     static CORES: LazyLock<usize> =
         LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
-    if *CORES == 1 {
-        return drain(&Mutex::new(kernels));
+    match *CORES {
+        1 => drain(&queue),
+        cores => thread::scope(|scope| share(scope, &queue, cores - 1)),
     }
-    let start = Instant::now();
-    while is_likely_done && start.elapsed() < PATIENCE {
-        let Some(kernel) = kernels.pop() else {
-            return Ok(());
-        };
-        kernel.compile()?;
-    }
-    let queue = Mutex::new(kernels);
-    thread::scope(|scope| share(scope, &queue, *CORES - 1))
 }
 
 type Queue<'a> = Mutex<Vec<&'a Arc<dyn Kernel>>>;
 
-/// Each thread starts the next only if work is left, so kernels that are compiled already cost one.
+/// Each thread starts the next only if work is left.
 fn share<'a>(scope: &'a Scope<'a, '_>, queue: &'a Queue<'_>, helpers: usize) -> Result<()> {
     let spawn = || {
         let builder = thread::Builder::new().stack_size(8 << 20);

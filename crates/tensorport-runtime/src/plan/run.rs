@@ -75,7 +75,7 @@ impl Frame<'_> {
         let slots = self.schedule.slots.iter().zip(self.buffers());
         let unbound = slots.filter(|(_, buffer)| buffer.is_none());
         let scratch: Vec<_> = unbound
-            .map(|(slot, _)| slot.device.allocate(slot.dtype, slot.len))
+            .map(|(slot, _)| slot.device.allocate_with_room(slot.dtype, slot.len))
             .collect::<Result<_>>()?;
         let mut spare = scratch.iter().map(Allocation::buffer);
         let buffers: Vec<_> = self

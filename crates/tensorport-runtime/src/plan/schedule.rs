@@ -54,21 +54,43 @@ pub(super) struct Schedule {
 }
 
 impl Plan {
-    pub(crate) fn new(graph: KernelGraph, disabled: &[Pass], is_precompiled: bool) -> Result<Self> {
+    /// One whose kernels are not [compiled](Self::compile) yet, nor its weights [packed](Self::pack).
+    pub(crate) fn new(graph: KernelGraph, disabled: &[Pass]) -> Result<Self> {
         let mut schedule = Self::schedule(graph, disabled)?;
-        if (schedule.slots.iter()).any(|slot| !slot.device.info().synchronous) {
-            let launches = schedule.tasks.iter().filter_map(|it| it.launch.as_ref());
-            precompile(launches.map(|it| &it.kernel), is_precompiled)?;
-        }
         if !disabled.contains(&Pass::Packing) {
-            schedule.pack()?;
+            // While a weight is packed it exists twice, at a time when the call's buffers do not yet.
+            let room = schedule.spare_bytes().saturating_add(schedule.call_bytes());
+            schedule.packers = packers(&schedule.slots, &schedule.tasks, room)?;
         }
         Ok(Self(Arc::new(schedule)))
     }
 
-    /// One whose kernels are not compiled ahead, and whose weights are not packed.
+    /// One that is only to be measured, as if no weight could be packed.
     pub(crate) fn draft(graph: KernelGraph, disabled: &[Pass]) -> Result<Self> {
         Ok(Self(Arc::new(Self::schedule(graph, disabled)?)))
+    }
+
+    /// Compiles the kernels of all these plans, side by side.
+    pub(crate) fn compile<'a>(plans: impl IntoIterator<Item = &'a Self>) -> Result<()> {
+        let is_queued = |it: &&Self| it.0.slots.iter().any(|it| !it.device.info().synchronous);
+        let tasks = (plans.into_iter().filter(is_queued)).flat_map(|plan| &plan.0.tasks);
+        precompile(tasks.filter_map(|task| Some(&task.launch.as_ref()?.kernel)))
+    }
+
+    /// Packs the weights now, so that the first call need not.
+    pub(crate) fn pack(&self) -> Result<()> {
+        for (slot, packer) in self.0.slots.iter().zip(&self.0.packers) {
+            if let (Role::Constant(tensor), Some(Ok(packer))) = (&slot.role, packer) {
+                packer.hold(&tensor.memory("compile")?.contents)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A device on which it reports bad indices late.
+    pub(crate) fn indexing_device(&self) -> Option<&Device> {
+        let (slot, ..) = self.0.statuses.first()?;
+        Some(&self.0.slots[*slot].device)
     }
 
     fn schedule(mut graph: KernelGraph, disabled: &[Pass]) -> Result<Schedule> {
@@ -180,18 +202,5 @@ impl Schedule {
 
     pub(super) fn packer(&self, slot: SlotId) -> Option<&Packer> {
         self.packers.get(slot)?.as_ref()?.as_ref().ok()
-    }
-
-    /// Packs the weights now, so that the first call need not.
-    fn pack(&mut self) -> Result<()> {
-        // While a weight is packed it exists twice, at a time when the call's buffers do not yet.
-        let room = self.spare_bytes().saturating_add(self.call_bytes());
-        self.packers = packers(&self.slots, &self.tasks, room)?;
-        for (slot, packer) in self.slots.iter().zip(&self.packers) {
-            if let (Role::Constant(tensor), Some(Ok(packer))) = (&slot.role, packer) {
-                packer.hold(&tensor.memory("compile")?.contents)?;
-            }
-        }
-        Ok(())
     }
 }

@@ -2,16 +2,30 @@
 //!
 //! Equal lineages on one device mean equal values.
 
-use super::is_recording;
+use super::{Recorder, is_recording, recording};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 /// Where a buffer's contents came from, if that was ever needed. The box keeps storage small.
 #[derive(Default)]
 pub(crate) struct Lineage(OnceLock<Box<u128>>);
 
+/// Takes down no op, so each runs at once.
+struct Tracking;
+
+impl Recorder for Tracking {
+    fn is_finished(&self) -> bool {
+        false
+    }
+}
+
 impl Lineage {
+    /// Runs `body` outside any trace, and gives a lineage to all that it computes.
+    pub(crate) fn tracking<T>(body: impl FnOnce() -> T) -> T {
+        recording(Some(Arc::new(Tracking)), body)
+    }
+
     pub(crate) fn get(&self) -> Option<u128> {
         self.0.get().map(|it| **it)
     }

@@ -1,6 +1,6 @@
 //! Graphs: one trace for many sizes, saving and loading, and graphs that lie.
 
-use crate::support::{floats, gpu_like, plain, tensor};
+use crate::support::{allocations, floats, gpu_like, plain, tensor};
 use std::collections::BTreeMap;
 use tensorport_runtime::{
     AttentionOptions, Attribute, Attributes, Bindings, Compiled, ConvOptions, CustomOp, DType,
@@ -89,6 +89,16 @@ fn one_trace_serves_every_size_whichever_comes_first() {
                 .group_norm(2, None, None, 1e-2)?
                 .max_pool1d(&PoolOptions::new(2))
         },
+        |x| x.slice(1, .., 2),
+        |x| x.pad(&[(1, 1), (0, 0)], 0)?.unfold(1, 3, 2),
+        |x| {
+            let filter = Tensor::ones([2, 4, 3], DType::F32, x.device())?;
+            let halved = x
+                .t()?
+                .conv1d(&filter, None, &ConvOptions::new().stride(2).padding(1))?;
+            let pool = PoolOptions::new(2).stride(3).padding(1).ceil_mode(true);
+            halved.avg_pool1d(&pool)
+        },
     ];
     for (at, &function) in functions.iter().enumerate() {
         for first in 0..3 {
@@ -110,7 +120,6 @@ fn a_size_that_is_read_as_a_number_gets_a_trace_of_its_own() {
         |x| x.mul(x.size(1)? as f64),
         |x| x.mean(1),
         |x| x.squeeze(1),
-        |x| x.slice(1, .., 2),
         |x| Tensor::cat(&x.unbind(1)?, 1),
     ];
     for (at, &function) in by_length.iter().enumerate() {
@@ -127,6 +136,9 @@ fn sizes_that_a_graph_does_not_suit_give_what_the_function_gives() {
     let functions: &[Function] = &[
         |x| x.add(Tensor::ones([3, 1], DType::F32, x.device())?),
         |x| x.narrow(1, 1, 2),
+        |x| x.t()?.max_pool1d(&PoolOptions::new(3).stride(2)),
+        |x| x.unfold(1, 3, 2),
+        |x| x.slice(1, 2.., 2)?.max(1),
         |x| x.select(1, -3),
         |x| x.reshape([-1, 8]),
         |x| x.reshape([6, 4]),
@@ -328,6 +340,34 @@ fn precompiling_traces_once_and_stops_at_a_function_that_reads_its_sizes() -> Re
         floats(&doubled.call([one.broadcast_to([2])?])?[0]),
         [2., 2.]
     );
+    Ok(())
+}
+
+#[test]
+fn precompiled_plans_outlast_any_number_of_others() -> Result<()> {
+    let device = gpu_like(|_| true);
+    let ones = |size: usize| Tensor::ones([size], DType::F32, &device).map(|it| vec![it]);
+    // Each new plan of this function needs a trace.
+    let scaled = compile(|x| Ok(vec![x[0].mul(x[0].numel() as f64)?]));
+    scaled.precompile([ones(1)?])?;
+    for size in 2..100 {
+        scaled.call(ones(size)?)?;
+    }
+    assert_eq!(floats(&scaled.call(ones(1)?)?[0]), [1.]);
+    assert_eq!(scaled.traces(), 99);
+    Ok(())
+}
+
+#[test]
+fn a_slightly_longer_input_finds_its_temporaries_in_the_pool() -> Result<()> {
+    let device = gpu_like(|_| true);
+    let function = compile(|x| Ok(vec![x[0].matmul(&x[0].t()?)?.sum(..)?]));
+    let column = Tensor::ones([128, 1], DType::F32, &device)?;
+    let call = |rows| function.call([column.narrow(0, 0, rows)?]).map(drop);
+    call(91)?;
+    let before = allocations(&device);
+    (92..=128).try_for_each(call)?;
+    assert_eq!(allocations(&device), before);
     Ok(())
 }
 
