@@ -11,6 +11,9 @@ pub(crate) struct Op {
     pub since: i64,
     /// Whether it runs once, as the model loads, if its inputs are constant.
     pub folds: bool,
+    /// Whether it ties a trace to the sizes of its inputs. Once those change, it runs eagerly, so
+    /// that the nodes around it need no trace for each size.
+    pub reads_sizes: bool,
     pub import: Import,
 }
 
@@ -57,12 +60,20 @@ impl Op {
             name,
             since: 1,
             folds: true,
+            reads_sizes: false,
             import,
         }
     }
 
     pub const fn since(self, since: i64) -> Self {
         Self { since, ..self }
+    }
+
+    pub const fn reads_sizes(self) -> Self {
+        Self {
+            reads_sizes: true,
+            ..self
+        }
     }
 
     /// For an op that draws random numbers, or whose result is far larger than its inputs.

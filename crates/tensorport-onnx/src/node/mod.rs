@@ -22,6 +22,8 @@ pub struct Node<'a> {
     definition: &'a Definition,
     inputs: Vec<Option<Operand>>,
     device: &'a Device,
+    /// Whether it is called at each run, between two segments.
+    pub(crate) is_eager: bool,
 }
 
 impl<'a> Node<'a> {
@@ -34,6 +36,7 @@ impl<'a> Node<'a> {
             definition,
             inputs,
             device,
+            is_eager: false,
         }
     }
 

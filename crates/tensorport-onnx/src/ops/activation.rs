@@ -101,7 +101,7 @@ fn thresholded_relu(x: &Tensor, alpha: f64) -> Result<Tensor> {
     in_floats(x, |x| x.gt(alpha)?.where_cond(x, 0))
 }
 
-pub(super) type Function = Box<dyn Fn(&Tensor) -> Result<Tensor>>;
+pub(super) type Function = Box<dyn Fn(&Tensor) -> Result<Tensor> + Send + Sync>;
 
 /// A recurrent layer's activations, for each direction in turn. Each takes the next `alpha` and `beta` that it needs.
 pub(super) fn of_recurrent(node: &Node, defaults: &[&str]) -> Result<Vec<Function>> {

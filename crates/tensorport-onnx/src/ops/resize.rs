@@ -11,9 +11,9 @@ use tensorport_runtime::{
 
 pub(super) const OPS: &[Op] = &[
     one("AffineGrid", affine_grid),
-    one("GridSample", grid_sample),
-    one("Resize", resize),
-    one("Upsample", resize),
+    one("GridSample", grid_sample).reads_sizes(),
+    one("Resize", resize).reads_sizes(),
+    one("Upsample", resize).reads_sizes(),
 ];
 
 /// An axis that is resized.

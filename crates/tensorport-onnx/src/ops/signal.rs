@@ -11,7 +11,7 @@ pub(super) const OPS: &[Op] = &[
     one("BlackmanWindow", |node| {
         cosine_window(node, [0.42, 0.5, 0.08])
     }),
-    one("DFT", dft),
+    one("DFT", dft).reads_sizes(),
     one("HammingWindow", |node| {
         cosine_window(node, [25.0 / 46.0, 21.0 / 46.0, 0.0])
     }),
@@ -28,7 +28,7 @@ pub(super) const OPS: &[Op] = &[
     .since(29),
     one("HannWindow", |node| cosine_window(node, [0.5, 0.5, 0.0])),
     one("MelWeightMatrix", mel_weight_matrix),
-    one("STFT", stft),
+    one("STFT", stft).reads_sizes(),
 ];
 
 fn size(node: &Node, input: usize) -> Result<usize> {

@@ -9,8 +9,8 @@ use crate::value::Operand;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 use tensorport_runtime::{Compiled, Result, Tensor};
 
 pub(crate) type CustomOp = Arc<dyn Fn(&Node) -> Result<Vec<Tensor>> + Send + Sync>;
@@ -44,6 +44,8 @@ pub(super) struct Step {
     pub last_reads: Vec<ValueId>,
     /// Whether it is known to break a trace.
     pub is_eager: AtomicBool,
+    /// If its op [reads sizes](crate::op::Op::reads_sizes), those that it was first traced with.
+    pub traced_sizes: Option<OnceLock<Vec<i64>>>,
 }
 
 pub(super) enum Action {

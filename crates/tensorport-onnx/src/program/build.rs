@@ -5,12 +5,12 @@ use super::block::{Action, Block, CustomOps, Frame, Mode, Step};
 use crate::error::{Error, Result};
 use crate::file::{self, Attribute, ElementType, Graph, Initializer, Port, ValueId};
 use crate::node::{Definition, Input, load};
-use crate::op::{Control, Import};
+use crate::op::{Control, Import, Op};
 use crate::ops;
 use crate::segment::Settings;
 use crate::value::{Operand, invalid};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use tensorport_runtime::untraced;
 
 /// Folding may make this many elements, and [`FOLDS_PER_WEIGHT`] more for each that the file holds.
@@ -131,7 +131,7 @@ impl Builder<'_> {
 
     /// `None` if the node's outputs have become constants.
     fn step(&mut self, node: &file::Node, live: &FxHashSet<ValueId>) -> Result<Option<Step>> {
-        let (action, folds) = self.action(node)?;
+        let (action, op) = self.action(node)?;
         let inputs = node
             .inputs
             .iter()
@@ -174,10 +174,11 @@ impl Builder<'_> {
             captures,
             last_reads: Vec::new(),
             is_eager: is_loop.into(),
+            traced_sizes: op.is_some_and(|it| it.reads_sizes).then(OnceLock::new),
         };
         // A node that fails is left to do so when it runs, which in a branch may be never.
         let mut results = Frame::default();
-        if folds
+        if op.is_some_and(|it| it.folds)
             && (self.room > 0 || node.inputs.is_empty())
             && step.reads().next().is_none()
             && step.run(&mut results, device, Mode::Traced).is_ok()
@@ -213,18 +214,18 @@ impl Builder<'_> {
         element.filter(|it| it.unpacked().is_some() && it.bits() < Some(8))
     }
 
-    /// What the node does, and whether it may be folded.
-    fn action(&self, node: &file::Node) -> Result<(Action, bool)> {
+    /// What the node does, and its line in the table unless it is the user's.
+    fn action(&self, node: &file::Node) -> Result<(Action, Option<&'static Op>)> {
         if let Some(custom) = self
             .custom
             .get(&(node.domain.clone(), node.op_type.clone()))
         {
-            return Ok((Action::Custom(custom.clone()), false));
+            return Ok((Action::Custom(custom.clone()), None));
         }
         let op = ops::find(&node.domain, &node.op_type, node.opset);
         let op = op.ok_or_else(|| invalid("its op is not supported"))?;
         let host_form = ops::host::form(op.name).filter(|_| node.domain.is_empty());
-        Ok((Action::BuiltIn(op.import, host_form), op.folds))
+        Ok((Action::BuiltIn(op.import, host_form), Some(op)))
     }
 
     fn input(&mut self, id: Option<ValueId>) -> Result<Input> {

@@ -6,10 +6,10 @@ use crate::file::ValueId;
 use crate::node::{Input, Node};
 use crate::op::Import;
 use crate::segment::{Segment, Values};
-use crate::value::{GRAPH_BREAK, Operand, invalid};
+use crate::value::{GRAPH_BREAK, Number, Operand, invalid};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use tensorport_runtime::{self as runtime, Device};
+use tensorport_runtime::{self as runtime, Device, SymInt, guard};
 
 impl Block {
     /// The outputs. `captured` has the variables of outer graphs that the block reads.
@@ -102,10 +102,13 @@ fn trace(steps: &[Step], inputs: Values, device: &Device) -> Result<Values> {
     let is_traced = |input: &(_, Operand)| !matches!(input.1, Operand::Sequence(_));
     let mut frame = Frame::from_iter(inputs.into_iter().filter(is_traced));
     for step in steps {
-        step.run(&mut frame, device, Mode::Traced)
-            .inspect_err(|error| {
-                step.is_eager.fetch_or(is_break(error), Relaxed);
-            })?;
+        let result = match step.has_new_sizes(&frame) {
+            true => Err(GRAPH_BREAK.into()),
+            false => step.run(&mut frame, device, Mode::Traced),
+        };
+        result.inspect_err(|error| {
+            step.is_eager.fetch_or(is_break(error), Relaxed);
+        })?;
     }
     let defined = steps.iter().flat_map(|step| &step.definition.outputs);
     Ok((defined.flatten().filter_map(|id| frame.remove_entry(id))).collect())
@@ -129,6 +132,22 @@ fn fetch(input: &Input, frame: &Frame) -> runtime::Result<Option<Operand>> {
 }
 
 impl Step {
+    /// Whether it reads sizes, and they are not those of its first trace.
+    fn has_new_sizes(&self, frame: &Frame) -> bool {
+        let Some(first) = &self.traced_sizes else {
+            return false;
+        };
+        let mut sizes = Vec::new();
+        for operand in self.reads().filter_map(|id| frame.get(&id)) {
+            match operand {
+                Operand::Host(host) => sizes.extend(host.elements().iter().map(Number::int)),
+                other => sizes.extend(other.dims().iter().flatten().map(SymInt::from)),
+            }
+        }
+        let sizes = Vec::from_iter(sizes.into_iter().flat_map(guard::hint));
+        *first.get_or_init(|| sizes.clone()) != sizes
+    }
+
     /// Adds its outputs to `frame`, and takes away what nothing reads after it.
     pub(super) fn run(&self, frame: &mut Frame, device: &Device, mode: Mode) -> Result<()> {
         self.define(frame, device, mode)
@@ -144,6 +163,7 @@ impl Step {
     fn define(&self, frame: &mut Frame, device: &Device, mode: Mode) -> Result<()> {
         let inputs = self.definition.inputs.iter().map(|it| fetch(it, frame));
         let mut node = Node::new(&self.definition, inputs.collect::<Result<_, _>>()?, device);
+        node.is_eager = matches!(mode, Mode::Segmented(_));
         let capture = |id: &ValueId| Some((*id, frame.get(id)?.clone()));
         let captured: Option<Values> = self.captures.iter().map(capture).collect();
         let captured = captured.ok_or(GRAPH_BREAK)?;

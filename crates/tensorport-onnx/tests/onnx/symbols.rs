@@ -202,6 +202,43 @@ fn strided_windows_need_at_most_a_trace_for_each_remainder() -> Result<()> {
 }
 
 #[test]
+fn an_op_that_reads_its_sizes_soon_needs_no_new_trace() -> Result<()> {
+    let weights = |gates: usize| {
+        let ramp = |name, shape: [usize; 3]| {
+            let count = shape.iter().product::<usize>();
+            let lines = format!("{name}0 = Range 0.0 {count}.0 1.0; {name}1 = Sin {name}0");
+            format!("{lines}; {name} = Reshape {name}1 {shape:?}").replace(", ", ",")
+        };
+        let [w, r] = [("w", 3), ("r", 4)].map(|it| ramp(it.0, [2, 4 * gates, it.1]));
+        format!("{w}; {r}; s = Sin x")
+    };
+    let both = "hidden_size=4 direction=bidirectional";
+    for nodes in [
+        format!("{}; a z c = LSTM s w r {both}", weights(4)),
+        format!("{}; a z = GRU s w r _ lengths {both}", weights(3)),
+        format!("{}; a z = RNN s w r {both} clip=0.5", weights(1)),
+        "z = Sin x; a = Resize z _ [1.5,1.0,1.0] mode=linear".into(),
+    ] {
+        let text = format!("x:f32[n,2,3] lengths:i32[2] -> y z; {nodes}; y = Neg a");
+        let (model, mut traces) = (load(&text, &[])?, Vec::new());
+        for n in [3, 4, 5, 1, 32, 47, 100] {
+            let lengths = Tensor::from_slice(&[n as i32, n as i32 / 3], [2], &cpu())?;
+            let inputs = [("x", counting(&[n, 2, 3])), ("lengths", lengths)];
+            let (found, fresh) = (model.run(inputs.clone())?, load(&text, &[])?.run(inputs)?);
+            for at in 0..2 {
+                let (found, fresh) = (found.get(at)?, fresh.get(at)?);
+                assert_eq!(found.shape(), fresh.shape(), "{nodes}");
+                let error = found.sub(fresh)?.abs()?.max(..)?.item::<f32>()?;
+                assert!(error < 1e-4, "{error} at {n} in {nodes}");
+            }
+            traces.push(model.traces());
+        }
+        assert_eq!(traces[2], traces[6], "{nodes}");
+    }
+    Ok(())
+}
+
+#[test]
 fn a_first_batch_of_one_is_expanded_with_no_guard() -> Result<()> {
     let model = load("x:f32[batch,1] -> y; y = Expand x [1,3]", &[])?;
     for batch in 1..4 {

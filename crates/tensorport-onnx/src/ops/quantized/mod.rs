@@ -25,7 +25,7 @@ pub(super) const OPS: &[Op] = &[
 
 pub(super) const MICROSOFT_OPS: &[Op] = &[
     one("DequantizeLinear", affine::dequantize_linear),
-    many("DynamicQuantizeLSTM", expanded::dynamic_quantize_lstm),
+    many("DynamicQuantizeLSTM", expanded::dynamic_quantize_lstm).reads_sizes(),
     one("DynamicQuantizeMatMul", matmul::dynamic_quantize_matmul),
     one("GatherBlockQuantized", nbits::gather_block_quantized),
     one("MatMulIntegerToFloat", matmul::matmul_integer_to_float),

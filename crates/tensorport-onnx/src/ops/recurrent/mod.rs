@@ -1,23 +1,24 @@
 //! RNN, GRU and LSTM, each direction of which is one call of the tensor API's layer.
 
-use super::activation::{self, Function};
+mod layer;
+
+pub(super) use layer::Cell;
+
+use super::activation;
 use super::common::{choice, dims_of, expect_dims, wrong_shape};
 use crate::node::Node;
 use crate::op::{Op, many};
-use tensorport_runtime::{RecurrentOptions, Result, Tensor};
+use layer::{Chunked, Layer, Sequences};
+use tensorport_runtime::{Result, Tensor};
 
 pub(super) const OPS: &[Op] = &[
-    many("GRU", |node| import(node, Cell::Gru)),
-    many("LSTM", |node| import(node, Cell::Lstm)),
-    many("RNN", |node| import(node, Cell::Rnn)),
+    many("GRU", |node| import(node, Cell::Gru)).reads_sizes(),
+    many("LSTM", |node| import(node, Cell::Lstm)).reads_sizes(),
+    many("RNN", |node| import(node, Cell::Rnn)).reads_sizes(),
 ];
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Cell {
-    Rnn,
-    Gru,
-    Lstm,
-}
+/// The inputs that belong to the sequences: `X`, their lengths, and their first states.
+const SEQUENCE_INPUTS: [usize; 4] = [0, 4, 5, 6];
 
 impl Cell {
     /// ONNX's number for each gate, in PyTorch's order.
@@ -75,26 +76,47 @@ pub(super) fn recurrent(node: &Node, cell: Cell, weights: &Weights) -> Result<Ve
     if weights.len() != ways.len() {
         return Err(node.invalid(format!("its weights must be for {} directions", ways.len())));
     }
-    let defaults = cell.default_activations();
-    let functions = activation::of_recurrent(node, &defaults.repeat(ways.len()))?;
-    let mut results = [(); 3].map(|()| Vec::new());
-    for (number, functions) in functions
-        .chunks(defaults.len())
-        .take(ways.len())
-        .enumerate()
-    {
-        let direction = Direction {
-            node,
-            cell,
-            number,
-            count: ways.len(),
-            reverse: ways[number],
+    let direction = |(number, &reverse)| Direction {
+        node,
+        cell,
+        number,
+        count: ways.len(),
+        reverse,
+    };
+    let directions = Vec::from_iter(ways.iter().enumerate().map(direction));
+    let sequences = directions.iter().map(Direction::sequences);
+    let sequences = sequences.collect::<Result<Vec<_>>>()?;
+    let layers = || {
+        directions
+            .iter()
+            .zip(weights)
+            .map(|(it, own)| it.layer(own))
+    };
+    let is_fixed =
+        |at| SEQUENCE_INPUTS.contains(&at) || node.is_constant(at) || !node.has_input(at);
+    let x = &sequences[0].x;
+    let outputs: Result<Vec<_>> =
+        if node.is_eager && (0..node.input_count()).all(is_fixed) && x.rank() == 3 && x.numel() > 0
+        {
+            let chunked = node.prepared(&[], || {
+                let both = layers().zip(&sequences);
+                both.map(|(layer, like)| Chunked::new(layer?, like))
+                    .collect::<Result<Vec<_>>>()
+            })?;
+            chunked
+                .iter()
+                .zip(&sequences)
+                .map(|(layer, it)| layer.run(it))
+                .collect()
+        } else {
+            layers()
+                .zip(&sequences)
+                .map(|(layer, it)| layer?.unrolled(it))
+                .collect()
         };
-        let outputs = direction.run(&weights[number], functions)?;
-        results
-            .iter_mut()
-            .zip(outputs)
-            .for_each(|(all, output)| all.push(output));
+    let mut results = [(); 3].map(|()| Vec::new());
+    for outputs in outputs? {
+        (results.iter_mut().zip(outputs)).for_each(|(all, output)| all.push(output));
     }
 
     // Exporters go on to merge the directions with the hidden axis, which this order makes free.
@@ -148,53 +170,40 @@ impl Direction<'_> {
         self.node.optional_tensor(input)?.map(own).transpose()
     }
 
-    /// Each step's hidden state, and the last states.
-    fn run(&self, [w, r]: &[Tensor; 2], functions: &[Function]) -> Result<Vec<Tensor>> {
-        let (node, gates, size) = (self.node, self.cell.gates(), r.size(1)?);
+    fn sequences(&self) -> Result<Sequences> {
+        Ok(Sequences {
+            x: swap_for_layout(self.node, self.node.tensor(0)?)?,
+            states: [self.initial_state(5)?, self.initial_state(6)?],
+            lengths: self.node.optional_tensor(4)?,
+        })
+    }
+
+    fn layer(&self, weights: &[Tensor; 2]) -> Result<Layer> {
+        let (node, cell, size) = (self.node, self.cell, weights[1].size(1)?);
         if node.attribute_or("hidden_size", size)? != size {
-            return Err(wrong_shape(r, "its last size must be `hidden_size`"));
+            return Err(wrong_shape(
+                &weights[1],
+                "its last size must be `hidden_size`",
+            ));
         }
-        let both = Vec::from_iter(
-            [0, gates.len()]
-                .iter()
-                .flat_map(|first| gates.iter().map(move |gate| first + gate)),
-        );
-        let biases = self
-            .vector(3, &both, size)?
-            .map(|it| it.chunk(2, 0))
-            .transpose()?;
-        let (lengths, peepholes) = (node.optional_tensor(4)?, self.vector(7, &[0, 2, 1], size)?);
-        let (hidden, cell) = (self.initial_state(5)?, self.initial_state(6)?);
-        let mut options = RecurrentOptions::new()
-            .reverse(self.reverse)
-            .coupled(node.attribute_or("input_forget", false)?)
-            .reset_before(
-                self.cell == Cell::Gru && !node.attribute_or("linear_before_reset", false)?,
-            );
-        options = (biases.iter()).fold(options, |options, it| options.biases(&it[0], &it[1]));
-        options = lengths.iter().fold(options, RecurrentOptions::lengths);
-        options = hidden.iter().fold(options, RecurrentOptions::hidden);
-        options = cell.iter().fold(options, RecurrentOptions::cell);
-        options = peepholes.iter().fold(options, RecurrentOptions::peepholes);
+        let (gates, defaults) = (cell.gates(), cell.default_activations());
+        let second = gates.iter().map(|gate| gates.len() + gate);
+        let both = Vec::from_iter(gates.iter().copied().chain(second));
 
-        let (clip, defaults) = (
-            node.optional_attribute::<f64>("clip")?,
-            self.cell.default_activations(),
-        );
-        let clipped = |x: &Tensor| clip.map_or(Ok(x.clone()), |clip| x.clamp(-clip, clip));
-        let gate = |x: &Tensor| functions[0](&clipped(x)?);
-        let candidate = |x: &Tensor| functions[usize::from(self.cell != Cell::Rnn)](&clipped(x)?);
+        let all = activation::of_recurrent(node, &defaults.repeat(self.count))?.into_iter();
+        let functions = all.skip(self.number * defaults.len()).take(defaults.len());
+        let clip = node.optional_attribute::<f64>("clip")?;
         let names = node.attribute_or("activations", Vec::<&str>::new())?;
-        if clip.is_some() || names.chunks(defaults.len()).any(|names| names != defaults) {
-            options = options.gate_activation(&gate).activation(&candidate);
-            options = options.cell_activation(&*functions[functions.len() - 1]);
-        }
-
-        let x = swap_for_layout(node, node.tensor(0)?)?;
-        Ok(match self.cell {
-            Cell::Rnn => <[_; 2]>::from(x.rnn(w, r, &options)?).into(),
-            Cell::Gru => <[_; 2]>::from(x.gru(w, r, &options)?).into(),
-            Cell::Lstm => <[_; 3]>::from(x.lstm(w, r, &options)?).into(),
+        let is_custom = clip.is_some() || names.chunks(defaults.len()).any(|it| it != defaults);
+        Ok(Layer {
+            cell,
+            weights: weights.clone(),
+            biases: self.vector(3, &both, size)?,
+            peepholes: self.vector(7, &[0, 2, 1], size)?,
+            reverse: self.reverse,
+            coupled: node.attribute_or("input_forget", false)?,
+            reset_before: cell == Cell::Gru && !node.attribute_or("linear_before_reset", false)?,
+            functions: is_custom.then(|| (functions.collect(), clip)),
         })
     }
 }
