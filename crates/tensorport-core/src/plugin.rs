@@ -4,6 +4,7 @@
 //! plugin finds devices, moves bytes and runs ops. It never prints, and never panics.
 
 use crate::{Buffer, DType, DeviceInfo, DeviceOptions, HostBytes, Launch, Region, Request, Result};
+use crate::{Interop, PeerCopy};
 use std::{any::Any, future::ready, ops::Range, pin::Pin, sync::Arc};
 
 /// A future on the heap. It is `Send` everywhere but in a browser.
@@ -124,6 +125,23 @@ pub unsafe trait Backend: Any + Send + Sync {
     /// They are a read-only mapping of a file, so the backend may drop their pages.
     unsafe fn map(&self, _dtype: DType, _bytes: &HostBytes) -> Result<Option<Buffer>> {
         Ok(None)
+    }
+
+    /// Queues a copy to or from another device, or gives `false` if it knows no direct way. The
+    /// runtime asks the source's backend, then the target's, and last goes through the host.
+    ///
+    /// The copy takes its place in both queues. It may run beside later work that cannot tell.
+    ///
+    /// # Safety
+    /// This is one of the copy's two backends. Each buffer is its backend's and has room for the
+    /// elements, and no other thread writes the source or uses the target during the call.
+    unsafe fn copy_peer(&self, _copy: &PeerCopy<'_>) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// How it shares memory with other libraries, if it can.
+    fn interop(&self) -> Option<&dyn Interop> {
+        None
     }
 
     /// [`read`](Self::read), without blocking. The read is queued before this returns.

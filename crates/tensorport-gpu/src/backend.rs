@@ -4,7 +4,7 @@ use crate::plan::{self, Plan, PlanKernel, Planned};
 use crate::{Driver, compile::Context, composite, primitive};
 use std::{any::Any, ops::Range, sync::Arc, sync::atomic::Ordering::Relaxed};
 use tensorport_core::{Backend, BoxFuture, Buffer, DType, Kernel, Launch, Offer, Op};
-use tensorport_core::{DeviceInfo, Error, Replay, Request, Result};
+use tensorport_core::{DeviceInfo, Error, Interop, PeerCopy, Replay, Request, Result};
 
 /// A [`Backend`] that runs the portable kernels through a [`Driver`].
 pub struct GpuBackend {
@@ -56,6 +56,15 @@ unsafe impl Backend for GpuBackend {
         // SAFETY: the buffer came from `alloc`, so it is the driver's, and the caller vouches that
         // `elements` are inside it and written.
         unsafe { self.context.driver.read_async(buffer, elements) }
+    }
+
+    unsafe fn copy_peer(&self, copy: &PeerCopy<'_>) -> Result<bool> {
+        // SAFETY: this backend's buffers are the driver's, and the caller vouches for the copy.
+        unsafe { self.context.driver.copy_peer(copy) }
+    }
+
+    fn interop(&self) -> Option<&dyn Interop> {
+        self.context.driver.interop()
     }
 
     fn info(&self) -> Option<DeviceInfo> {

@@ -8,6 +8,7 @@ pub use dispatch::{Binding, Command, Dispatch, Pipeline, Source};
 
 use std::{any::Any, future::ready, ops::Range};
 use tensorport_core::{BoxFuture, Buffer, DType, DeviceInfo, Offer, Replay, Request, Result};
+use tensorport_core::{Interop, PeerCopy};
 
 /// One open GPU with one queue, on which writes, dispatches and reads take effect in the order of
 /// their calls, from whichever threads. Each dispatch sees all that earlier ones wrote.
@@ -70,6 +71,19 @@ pub unsafe trait Driver: Any + Send + Sync {
         // `bytes` has their size.
         let result = unsafe { self.read(buffer, elements.start, &mut bytes) };
         Box::pin(ready(result.map(|()| bytes)))
+    }
+
+    /// As [`Backend::copy_peer`](tensorport_core::Backend::copy_peer).
+    ///
+    /// # Safety
+    /// As there.
+    unsafe fn copy_peer(&self, _copy: &PeerCopy<'_>) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// As [`Backend::interop`](tensorport_core::Backend::interop).
+    fn interop(&self) -> Option<&dyn Interop> {
+        None
     }
 
     /// As [`Backend::info`](tensorport_core::Backend::info).
