@@ -90,9 +90,20 @@ unsafe fn copy_as<I: Isa, T: Copy>(simd: I, to: Matrix, from: Matrix, (rows, col
                 (0..cols).for_each(|col| to.add(col).write(value));
             }),
             (1, _) if size_of::<T>() == 4 && from.row_stride == 1 && rows.min(cols) >= 8 => {
-                transpose(simd, to, from, (rows, cols));
+                match rows.min(cols) {
+                    16.. => transpose::<I, 16>(simd, to, from, (rows, cols)),
+                    _ => transpose::<I, 8>(simd, to, from, (rows, cols)),
+                }
             }
-            (1, 2) if size_of::<T>() == 4 => each_row!(|to, from| copy_row(to, 1, from, 2, cols)),
+            (1, 2) if size_of::<T>() == 4 && cols >= 8 => each_row!(|to, from| {
+                // The last run steps back to fit, and no run reads past its last word.
+                for col in (0..cols.div_ceil(8)).map(|run| (8 * run).min(cols - 8)) {
+                    let words = |at: usize| from.add(2 * col + at).cast::<[u32; 8]>().read();
+                    to.add(col)
+                        .cast::<[u32; 8]>()
+                        .write(simd.even_words(words(0), words(7)));
+                }
+            }),
             (1, -1) if size_of::<T>() == 4 => each_row!(|to, from| copy_row(to, 1, from, -1, cols)),
             (to_step, step) => each_row!(|to, from| copy_row(to, to_step, from, step, cols)),
         }
@@ -152,20 +163,29 @@ unsafe fn copy_bytes(to: *mut u8, from: *const u8, len: usize) {
 }
 
 /// # Safety
-/// As for [`copy`], with at least 8 × 8 words, dense rows in `to` and dense columns in `from`.
+/// As for [`copy`], with dense rows in `to` and dense columns in `from`, each of at least `SIDE`
+/// words, which is 8 or 16.
 #[inline(always)]
-unsafe fn transpose<I: Isa>(simd: I, to: Matrix, from: Matrix, (rows, cols): Size) {
+unsafe fn transpose<I: Isa, const SIDE: usize>(
+    simd: I,
+    to: Matrix,
+    from: Matrix,
+    (rows, cols): Size,
+) {
     let (target, source) = (to.start.cast::<u32>(), from.start.cast::<u32>());
     // The last block on each axis steps back to fit, and writes some elements again.
-    for col in (0..cols).step_by(8) {
-        let col = col.min(cols - 8) as isize;
-        for row in (0..rows).step_by(8) {
-            let row = row.min(rows - 8) as isize;
+    for col in (0..cols).step_by(SIDE) {
+        let col = col.min(cols - SIDE) as isize;
+        for row in (0..rows).step_by(SIDE) {
+            let row = row.min(rows - SIDE) as isize;
             // SAFETY: the block lies within both matrices.
             unsafe {
                 let target = target.offset(row * to.row_stride + col);
                 let source = source.offset(col * from.col_stride + row);
-                simd.transpose(target, to.row_stride, source, from.col_stride);
+                match SIDE {
+                    16 => simd.transpose_16(target, to.row_stride, source, from.col_stride),
+                    _ => simd.transpose(target, to.row_stride, source, from.col_stride),
+                }
             }
         }
     }

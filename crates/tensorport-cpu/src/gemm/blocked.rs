@@ -6,10 +6,11 @@
 //! block, a band gets the epilogue while it is still cached.
 
 use super::axpy_gemv::AxpyGemv;
-use super::macrokernel::{Macrokernel, Prefetch};
+use super::macrokernel::{BAND_ROWS, Macrokernel, Prefetch};
 use super::microkernel::TILE_ROWS;
 use super::operands::{Operands, Rhs, add};
 use super::panels::{Panels, SMALL_M, Tiling};
+use super::tail::{self, Tail};
 use super::{gemv, packed_gemv};
 use crate::matrix::{Matrix, Size};
 use crate::transfer::{Staged, fill, transfer};
@@ -21,8 +22,6 @@ use tensorport_core::{DType, Result};
 const K_BLOCK_BYTES: usize = 2048;
 /// The most rows in an m block (MC).
 const M_BLOCK: usize = 1024;
-/// The rows that are multiplied and then get their epilogue in one go.
-pub const BAND_ROWS: usize = 4 * TILE_ROWS;
 
 /// A plan for a batch of GEMMs of one size.
 pub struct Gemm {
@@ -44,6 +43,8 @@ pub struct Gemm {
     fewest_n_blocks: usize,
     /// An n block starts at a multiple of this.
     n_unit: usize,
+    /// How many of the last columns are a [`Tail`].
+    tail: usize,
     cycles: usize,
 }
 
@@ -120,8 +121,19 @@ impl Gemm {
             blocks,
             fewest_n_blocks,
             n_unit,
+            tail: 0,
             cycles,
         }
+    }
+
+    /// The same plan for an rhs that is never [packed](Rhs::Packed), and whose n is seldom round.
+    /// Threads share it to the vector, panels are even, and a last few columns are a [`Tail`].
+    pub fn for_pixels(mut self) -> Self {
+        if !self.is_dot_gemv && !self.is_axpy_gemv {
+            self.n_unit = self.tiling.lanes;
+            self.tail = tail::columns(self.tiling, self.size.1, self.k_block);
+        }
+        self
     }
 
     /// The same plan, in which each thread has its own rows of a lone result, if there are enough.
@@ -158,8 +170,11 @@ impl Gemm {
                     } else {
                         self.n_unit
                     };
-                    let cols = part(self.size.1, unit, n_blocks, item % n_blocks);
+                    let mut cols = part(self.size.1 - self.tail, unit, n_blocks, item % n_blocks);
                     if !cols.is_empty() {
+                        if cols.end + self.tail == self.size.1 {
+                            cols.end = self.size.1;
+                        }
                         // SAFETY: the block lies within the result, and belongs to this item.
                         unsafe { self.block(&operands, rows, cols)? };
                     }
@@ -272,12 +287,21 @@ impl Gemm {
         rows: usize,
         cols: Range<usize>,
     ) -> Result<()> {
+        let tail = if cols.end == self.size.1 {
+            self.tail
+        } else {
+            0
+        };
+        let tiled = cols.len() - tail;
         let tiling @ Tiling {
             level,
             dtype,
             width,
             lanes,
-        } = self.tiling;
+        } = match self.n_unit == self.tiling.lanes {
+            true => self.tiling.evenly(tiled),
+            false => self.tiling,
+        };
         let scratch = Scratch::new(dtype, tiling.packed_len((self.k_block, cols.len() + lanes)))?;
         for k_block in chunks(self.k, self.k_block) {
             let k = k_block.len();
@@ -291,7 +315,7 @@ impl Gemm {
                         tiling.arrange(scratch.ptr, rhs, (k, cols.len()), rows)
                     }
                     Rhs::Implicit(rhs, source) => {
-                        rhs.pack(source, k_block.clone(), cols.clone(), scratch.ptr)
+                        rhs.pack(tiling, source, k_block.clone(), cols.clone(), scratch.ptr)
                     }
                     Rhs::Packed(start) => {
                         let at = |row: usize, col: usize| start.skip(col * self.k + row * width);
@@ -305,6 +329,8 @@ impl Gemm {
                         tiling.widen(scratch.ptr, panels, (k, cols.len()))
                     }
                 };
+                let tail = (tail > 0).then(|| Tail::gather(tiling, rhs, tiled..cols.len(), k));
+                let tail = tail.transpose()?;
                 let strips = rows.div_ceil(TILE_ROWS);
                 for band in chunks(rows, BAND_ROWS) {
                     let (size, out) = ((band.len(), cols.len()), sums.at(band.start, 0));
@@ -329,17 +355,25 @@ impl Gemm {
                             share,
                         }
                     });
-                    Macrokernel {
+                    let is_last = k_block.end == self.k;
+                    let epilogue = operands
+                        .tile_epilogue(tiling, band.start)
+                        .filter(|_| is_last);
+                    let tiles = Macrokernel {
                         lhs: lhs.matrix,
                         rhs,
                         addend,
                         out,
-                        size,
+                        size: (size.0, tiled),
                         k,
                         prefetch,
+                        epilogue: epilogue.unwrap_or_default(),
+                    };
+                    tiles.run(tiling);
+                    if let Some(tail) = &tail {
+                        tail.multiply(level, &tiles);
                     }
-                    .run(tiling);
-                    if k_block.end == self.k {
+                    if is_last && epilogue.is_none() {
                         operands.epilogue(tiling, sums, band, size.1)?;
                     }
                 }

@@ -10,13 +10,16 @@ use crate::{
     axes::chunks,
     block,
     memory::Ptr,
-    simd::{for_level, prefetch_for_writing},
+    simd::{for_level, prefetch_bytes, prefetch_for_writing},
     threads,
 };
-use std::mem::MaybeUninit;
+use bytemuck::Zeroable;
 use tensorport_core::DType;
 
-/// `out = lhs × rhs + addend`, on blocks that fit the cache.
+/// The rows that are multiplied and then get their epilogue in one go.
+pub const BAND_ROWS: usize = 4 * TILE_ROWS;
+
+/// `out = epilogue(lhs × rhs + addend)`, on blocks that fit the cache.
 pub struct Macrokernel {
     pub lhs: Matrix,
     pub rhs: Panels,
@@ -27,6 +30,14 @@ pub struct Macrokernel {
     pub size: Size,
     pub k: usize,
     pub prefetch: Prefetch,
+    pub epilogue: TileEpilogue,
+}
+
+/// The epilogue that a tile gets while it is still in registers: an addition, and then ReLU.
+#[derive(Clone, Copy, Default)]
+pub struct TileEpilogue {
+    pub shortcut: Option<Matrix>,
+    pub rectifies: bool,
 }
 
 /// What is brought into the cache meanwhile.
@@ -81,6 +92,11 @@ impl Macrokernel {
             size: (m, n),
             k,
             prefetch,
+            epilogue:
+                TileEpilogue {
+                    shortcut,
+                    rectifies,
+                },
         } = *self;
         let bytes = size_of::<L::Element>();
         let per_vector = size_of::<L::Vector>() / bytes;
@@ -91,10 +107,20 @@ impl Macrokernel {
                 matrix.row_stride,
             )
         };
-        let advance = match prefetch {
-            Prefetch::Panels { share, .. } => share.div_ceil(k),
-            _ => 0,
+        let idle = Ahead {
+            start: rhs.first.start.cast(),
+            advance: match prefetch {
+                Prefetch::Panels { share, .. } => share.div_ceil(k),
+                _ => 0,
+            },
+            gap: 0,
+            pairs: 1,
+            turn: k,
         };
+        // The first tiles of a row share the next rows of the lhs, in pairs.
+        let pairs = (TILE_ROWS / 2).div_ceil(n.div_ceil(tiling.width));
+        let turn = k.div_ceil(pairs);
+        let mut edge = None;
         // Even strips, since a tile of one or two rows has too few sums to keep the processor busy.
         let strips = m.div_ceil(TILE_ROWS);
         for (strip, rows) in (0..strips).map(|strip| (strip, threads::share(m, strips, strip))) {
@@ -106,24 +132,25 @@ impl Macrokernel {
                         share,
                     } => Ahead {
                         start: start.wrapping_add(panel * stride + strip * share),
-                        advance,
-                        gap: 0,
+                        ..idle
                     },
-                    // Each of a row's first tiles takes two rows of the lhs.
-                    Prefetch::Rows if 2 * panel < TILE_ROWS => Ahead {
-                        start: pitched(lhs, rows.end + 2 * panel, 0).0,
-                        advance: bytes,
+                    Prefetch::Rows if 2 * pairs * panel < TILE_ROWS => Ahead {
+                        start: pitched(lhs, rows.end + 2 * pairs * panel, 0).0,
+                        advance: pairs * bytes,
                         gap: lhs.row_stride * bytes as isize,
+                        pairs,
+                        turn,
                     },
-                    _ => Ahead {
-                        start: rhs.first.start.cast(),
-                        advance,
-                        gap: 0,
-                    },
+                    _ => idle,
                 };
                 if let Prefetch::Rows = prefetch {
                     for row in rows.end..rows.end + TILE_ROWS {
                         prefetch_for_writing(pitched(out, row, cols.start).0, cols.len() * bytes);
+                    }
+                }
+                if let Some(shortcut) = shortcut {
+                    for row in rows.clone() {
+                        prefetch_bytes(pitched(shortcut, row, cols.start).0, cols.len() * bytes);
                     }
                 }
                 let mut tile = Microkernel {
@@ -132,26 +159,34 @@ impl Macrokernel {
                     addend: addend.map(|addend| {
                         pitched(addend, rows.start, cols.start * addend.col_stride as usize)
                     }),
+                    splats_addend: addend.is_some_and(|it| it.col_stride == 0),
+                    shortcut: shortcut.map(|it| pitched(it, rows.start, cols.start)),
+                    rectifies,
                     out: pitched(out, rows.start, cols.start),
                     k,
                     ahead,
-                    splats_addend: addend.is_some_and(|it| it.col_stride == 0),
                 };
                 let (size, vectors) = ((rows.len(), cols.len()), cols.len().div_ceil(per_vector));
                 // SAFETY: the tile is within the matrices. One that ends in part of a vector is
-                // computed in `edge`, which holds the largest tile, and panels are padded for it.
+                // computed in `edge`, which holds two of the largest, and panels are padded for it.
                 unsafe {
                     if size.1.is_multiple_of(per_vector) {
                         tile.run(lanes, size.0, vectors);
                         continue;
                     }
-                    let mut edge = MaybeUninit::<[[L::Vector; 4]; TILE_ROWS]>::zeroed();
+                    let edge =
+                        edge.get_or_insert_with(|| [[L::Vector::zeroed(); 4]; 2 * TILE_ROWS]);
                     let whole = Ptr::new(edge.as_mut_ptr(), tiling.dtype).pitched(4 * per_vector);
-                    tile.out = pitched(whole, 0, 0);
-                    if let Some(addend) = addend {
-                        block::copy(tiling.level, whole, addend.at(rows.start, cols.start), size);
-                        (tile.addend, tile.splats_addend) = (Some(tile.out), false);
+                    let stage = |terms: Matrix, row: usize| {
+                        let terms = terms.at(rows.start, cols.start);
+                        block::copy(tiling.level, whole.at(row, 0), terms, size);
+                        pitched(whole, row, 0)
+                    };
+                    if !tile.splats_addend {
+                        tile.addend = addend.map(|it| stage(it, 0));
                     }
+                    tile.shortcut = shortcut.map(|it| stage(it, TILE_ROWS));
+                    tile.out = pitched(whole, 0, 0);
                     tile.run(lanes, size.0, vectors);
                     block::copy(tiling.level, out.at(rows.start, cols.start), whole, size);
                 }

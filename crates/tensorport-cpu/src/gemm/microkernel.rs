@@ -6,6 +6,7 @@
 use crate::memory::CACHE_LINE;
 use crate::simd::{Isa, prefetch};
 use bytemuck::{Pod, Zeroable};
+use pulp::Simd;
 use std::hint::black_box;
 
 /// The most rows in a tile (BLIS's MR).
@@ -24,6 +25,14 @@ pub trait Lanes: Copy {
     fn splat(self, value: Self::Element) -> Self::Vector;
     fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
+
+    /// ReLU, which only a GEMM in f32 applies.
+    #[inline(always)]
+    fn rectify(self, a: Self::Vector) -> Self::Vector {
+        let simd = self.simd();
+        let (values, zeros) = (bytemuck::cast(a), simd.splat_f32s(0.0));
+        bytemuck::cast(simd.select_f32s(simd.less_than_f32s(values, zeros), zeros, values))
+    }
 }
 
 macro_rules! lanes {
@@ -108,7 +117,7 @@ impl Lanes for Integers {
 /// The start of a matrix with dense rows, and the elements from one row to the next.
 pub type Pitched = (*mut u8, isize);
 
-/// `out = lhs × rhs + addend`.
+/// `out = lhs × rhs + addend + shortcut`.
 #[derive(Clone, Copy)]
 pub struct Microkernel {
     pub lhs: Pitched,
@@ -117,6 +126,9 @@ pub struct Microkernel {
     pub addend: Option<Pitched>,
     /// Whether the addend has one element for each row.
     pub splats_addend: bool,
+    pub shortcut: Option<Pitched>,
+    /// Whether ReLU follows.
+    pub rectifies: bool,
     pub out: Pitched,
     pub k: usize,
     pub ahead: Ahead,
@@ -130,6 +142,11 @@ pub struct Ahead {
     pub advance: usize,
     /// The bytes from one run to the other.
     pub gap: isize,
+    /// How many such pairs take turns, each two gaps after the last. Only 512-bit tiles are so wide
+    /// that a row of them needs more than one.
+    pub pairs: usize,
+    /// The steps in a turn. All turns together cover k.
+    pub turn: usize,
 }
 
 impl Microkernel {
@@ -179,11 +196,15 @@ impl Microkernel {
             out,
             k,
             splats_addend,
+            shortcut,
+            rectifies,
             ahead:
                 Ahead {
                     start: mut ahead,
                     advance,
                     gap,
+                    pairs,
+                    turn,
                 },
         } = *self;
         let row_of = |(start, pitch): Pitched, row: usize| {
@@ -215,19 +236,25 @@ impl Microkernel {
             }
             // Prefetches go first in the loop: among the steps, they make the compiler spill sums.
             if size_of::<L::Vector>() == CACHE_LINE {
-                for at in 0..k {
-                    // A line for each vector is more than the hardware's prefetcher keeps up with.
-                    for col in 0..VECTORS {
-                        prefetch::<true>(
-                            row_of(rhs, at + PREFETCH_DISTANCE)
-                                .cast::<L::Vector>()
-                                .wrapping_add(col),
-                        );
+                let mut at = 0;
+                for pair in 0..pairs {
+                    let mut ahead = ahead.wrapping_offset(2 * pair as isize * gap);
+                    let end = k.min(at + turn);
+                    while at < end {
+                        // A line for each vector is more than the hardware's prefetcher keeps up with.
+                        for col in 0..VECTORS {
+                            prefetch::<true>(
+                                row_of(rhs, at + PREFETCH_DISTANCE)
+                                    .cast::<L::Vector>()
+                                    .wrapping_add(col),
+                            );
+                        }
+                        prefetch::<false>(ahead);
+                        prefetch::<false>(ahead.wrapping_offset(gap));
+                        ahead = ahead.wrapping_add(advance);
+                        step!(at);
+                        at += 1;
                     }
-                    prefetch::<false>(ahead);
-                    prefetch::<false>(ahead.wrapping_offset(gap));
-                    ahead = ahead.wrapping_add(advance);
-                    step!(at);
                 }
             } else {
                 for pair in 0..k / 2 {
@@ -241,23 +268,27 @@ impl Microkernel {
                     step!(k - 1);
                 }
             }
+            macro_rules! update {
+                (|$sum:ident, $row:pat_param, $col:pat_param| $new:expr) => {
+                    for row in 0..ROWS {
+                        for col in 0..VECTORS {
+                            let ($sum, $row, $col) = (sums[row][col], row, col);
+                            sums[row][col] = $new;
+                        }
+                    }
+                };
+            }
+            let term = |terms, row, col| row_of(terms, row).cast::<L::Vector>().add(col);
             if let (Some(addend), true) = (addend, splats_addend) {
-                for row in 0..ROWS {
-                    let term = lanes.splat(*row_of(addend, row));
-                    for col in 0..VECTORS {
-                        sums[row][col] = lanes.add(sums[row][col], term);
-                    }
-                }
+                update!(|sum, row, _| lanes.add(sum, lanes.splat(*row_of(addend, row))));
             } else if let Some(addend) = addend {
-                for row in 0..ROWS {
-                    for col in 0..VECTORS {
-                        let term = row_of(addend, row)
-                            .cast::<L::Vector>()
-                            .add(col)
-                            .read_unaligned();
-                        sums[row][col] = lanes.add(sums[row][col], term);
-                    }
-                }
+                update!(|sum, row, col| lanes.add(sum, term(addend, row, col).read_unaligned()));
+            }
+            if let Some(shortcut) = shortcut {
+                update!(|sum, row, col| lanes.add(sum, term(shortcut, row, col).read_unaligned()));
+            }
+            if rectifies {
+                update!(|sum, _, _| lanes.rectify(sum));
             }
             for row in 0..ROWS {
                 for col in 0..VECTORS {

@@ -1,5 +1,6 @@
 //! The operands of one GEMM, and its epilogue: a bias, an activation and a residual.
 
+use super::macrokernel::TileEpilogue;
 use super::panels::{Panels, Tiling};
 use crate::block::{activate, reduce_columns};
 use crate::matrix::{Matrix, Size};
@@ -17,6 +18,7 @@ pub trait ImplicitRhs: Sync {
     /// row.
     unsafe fn pack(
         &self,
+        tiling: Tiling,
         source: Ptr,
         rows: Range<usize>,
         cols: Range<usize>,
@@ -55,6 +57,20 @@ impl<'a> Operands<'a> {
             activation: None,
             residual: None,
         }
+    }
+
+    /// All that follows the bias, from this `row` on, if the microkernel can apply it.
+    pub(super) fn tile_epilogue(&self, tiling: Tiling, row: usize) -> Option<TileEpilogue> {
+        let (terms, rectifies) = match (self.shortcut, self.activation, self.residual) {
+            (terms, None, None) | (None, None, terms) => (terms, false),
+            (terms, Some(Activation::Relu), None) => (terms, true),
+            _ => return None,
+        };
+        let is_ready = terms.is_none_or(|it| it.dtype() == tiling.dtype && it.col_stride == 1);
+        is_ready.then(|| TileEpilogue {
+            shortcut: terms.map(|it| it.at(row, 0)),
+            rectifies,
+        })
     }
 
     /// Applies all that follows the bias to some rows of `sums`.

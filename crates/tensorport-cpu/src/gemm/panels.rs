@@ -53,6 +53,15 @@ impl Tiling {
         }
     }
 
+    /// The same, with as many panels for `cols` columns, each as narrow as that allows.
+    pub fn evenly(self, cols: usize) -> Self {
+        let width = cols.div_ceil(cols.div_ceil(self.width));
+        Self {
+            width: width.next_multiple_of(self.lanes),
+            ..self
+        }
+    }
+
     /// The elements that a matrix of `size` takes as panels.
     pub fn packed_len(self, (k, cols): Size) -> usize {
         k.saturating_mul(cols.next_multiple_of(self.width))

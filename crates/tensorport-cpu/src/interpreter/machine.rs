@@ -1,6 +1,7 @@
 //! Running a prepared program on tiles.
 
 use super::program::{Instruction, Interpreter};
+use super::superinstruction::Superinstruction;
 use crate::axes::chunks;
 use crate::block::{self, Arithmetic, Stream};
 use crate::matrix::{Matrix, Size};
@@ -159,7 +160,14 @@ impl Machine<'_> {
             // needed.
             unsafe {
                 match instruction.step {
-                    _ if let Some(fused) = &instruction.superinstruction => {
+                    _ if let Some(Superinstruction::Chain(chain)) =
+                        &instruction.superinstruction =>
+                    {
+                        chain.run(level, result, &self.values, size.0 * size.1);
+                    }
+                    _ if let Some(Superinstruction::Function(fused)) =
+                        &instruction.superinstruction =>
+                    {
                         prefetching(mem::take(&mut ahead), size.0 * size.1, |chunk| {
                             fused.run(level, result, &self.values, chunk);
                         });

@@ -3,6 +3,8 @@
 //! Each value lives in a register that holds a tile, small enough to stay in L1. Dense inputs are
 //! read where they lie, and the last step writes straight to its destination.
 
+mod chain;
+mod function;
 mod machine;
 mod program;
 mod superinstruction;

@@ -1,6 +1,6 @@
 //! Preparing a program: uniform values, superinstructions and register allocation.
 
-use super::superinstruction::Superinstruction;
+use super::superinstruction::{Superinstruction, superinstructions};
 use crate::block::Arithmetic;
 use tensorport_core::op::{BinaryOp, Step, UnaryOp};
 use tensorport_core::{DType, Operand};
@@ -28,7 +28,7 @@ impl Instruction {
     pub(super) fn cost(&self) -> usize {
         match self.step {
             _ if self.uniform || self.is_absorbed => 0,
-            _ if self.superinstruction.is_some() => 7,
+            _ if let Some(fused) = &self.superinstruction => fused.cost(),
             Step::Binary(BinaryOp::Pow | BinaryOp::Rem | BinaryOp::Atan2, ..) => 80,
             Step::Unary(UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Not, _) => 1,
             Step::Unary(..) => 6,
@@ -52,10 +52,10 @@ impl Interpreter {
             .iter()
             .flat_map(|(step, _)| step.operands())
             .for_each(|value| uses[value] += 1);
-        let (fused, absorbed) = superinstructions(steps, &uniforms, &uses);
-        let reads_of = |at: usize| match fused[at] {
+        let (fused, absorbed) = superinstructions(steps, inputs, &uniforms, &uses);
+        let reads_of = |at: usize| match &fused[at] {
             _ if absorbed[at] => Vec::new(),
-            Some(fused) => fused.operands().collect(),
+            Some(fused) => fused.operands(),
             None => steps[at].0.operands().collect(),
         };
         let reads: Vec<_> = (0..steps.len()).map(reads_of).collect();
@@ -90,7 +90,7 @@ impl Interpreter {
                 uniform,
                 repeats,
                 by_rows: None,
-                superinstruction: fused[at],
+                superinstruction: fused[at].clone(),
                 is_absorbed: absorbed[at],
             });
             for &value in &reads[at] {
@@ -168,28 +168,4 @@ fn uniforms(steps: &[(Step, DType)], inputs: &[Operand]) -> Vec<bool> {
         });
     }
     uniforms
-}
-
-/// The superinstruction that ends with each step, and whether each step is within a later one.
-fn superinstructions(
-    steps: &[(Step, DType)],
-    uniforms: &[bool],
-    uses: &[usize],
-) -> (Vec<Option<Superinstruction>>, Vec<bool>) {
-    let (mut fused, mut absorbed) = (vec![None; steps.len()], vec![false; steps.len()]);
-    for last in (0..steps.len()).rev() {
-        let found = Superinstruction::find(steps, last, uniforms, uses);
-        let Some(found) = found.filter(|_| !absorbed[last]) else {
-            continue;
-        };
-        fused[last] = Some(found);
-        let mut pending = Vec::from_iter(steps[last].0.operands());
-        while let Some(value) = pending.pop() {
-            if found.operands().all(|operand| operand != value) {
-                absorbed[value] = true;
-                pending.extend(steps[value].0.operands());
-            }
-        }
-    }
-    (fused, absorbed)
 }

@@ -7,7 +7,7 @@
 use super::im2col::Im2col;
 use super::map::Map;
 use super::operands::{last, operands};
-use super::window::Geometry;
+use super::window::{Geometry, LARGE_IMAGE};
 use crate::gemm::{Gemm, Operands, Rhs};
 use crate::{
     cpu::Cpu,
@@ -96,20 +96,19 @@ impl Conv {
                 (plan([1, sizes[0], k], Some([down, across])), Columns::Pixel)
             }
             Some([.., step]) => {
-                let gemm = plan(sizes, Some([channel_stride, step]));
-                // Maps and depthwise layers share out channels, and a core reads its own writes fastest.
-                let widens = filters >= 2 * k;
+                let gemm = plan(sizes, Some([channel_stride, step])).for_pixels();
+                // Maps and small depthwise layers share out channels.
+                let widens = filters >= 2 * k && pixels < LARGE_IMAGE;
                 (
                     if widens { gemm.shared_by_rows() } else { gemm },
                     Columns::Pixels(step),
                 )
             }
             None => {
-                let gemm = plan(sizes, None);
+                let gemm = plan(sizes, None).for_pixels();
                 let im2col = Im2col {
                     geometry,
                     channel_stride,
-                    tiling: gemm.tiling,
                 };
                 (gemm, Columns::Windows(im2col))
             }

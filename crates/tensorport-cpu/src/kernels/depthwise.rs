@@ -1,200 +1,285 @@
-//! Direct depthwise convolution: each filter reads one channel, so there is no GEMM to gain from.
+//! Direct depthwise convolution, and max pooling over small windows. Each output reads one channel,
+//! so there is no GEMM to gain from.
 //!
-//! An item is one filter on one image. Its thread copies the channel, padded, into scratch memory,
-//! as a plane for each phase of the strides. There the windows start side by side, and each tap is
-//! one fixed distance from its window's start, so all loads are whole vectors.
+//! An item is a band of rows of 16 channels. Its thread transposes them to a [`Patch`], computes a
+//! column of eight pixels at a time with vectors that run through the channels, and transposes the
+//! results back. Rows of padding are in the patch, and columns of it are skipped.
 
-use super::{operands::operands, window::Geometry};
+use super::channels_last::{CHANNELS, Patch, Planes};
+use super::operands::operands;
+use super::window::{Geometry, LARGE_IMAGE};
 use crate::block::activate;
-use crate::cpu::Cpu;
 use crate::matrix::Size;
-use crate::memory::{Ptr, Scratch};
-use crate::simd::{Float, Isa, prefetch_bytes, prefetch_for_writing, with_level};
-use crate::transfer::{Staged, clear, transfer};
-use tensorport_core::op::{Activation, Window};
+use crate::memory::Ptr;
+use crate::simd::{Float, Isa, prefetch_for_writing, with_level};
+use crate::{axes::chunks, cpu::Cpu, threads::share};
+use std::ops::Range;
+use tensorport_core::op::{Activation, PoolOp, Window};
 use tensorport_core::{DType, Kernel, Launch, Request, Result};
 
-/// The vectors that are summed side by side.
+/// The pixels that are computed side by side.
 const CHAINS: usize = 8;
-/// The most elements in them.
-const SLACK: usize = CHAINS * 16;
-/// This much of a channel is prefetched. By then the processor has found the stream.
-const PREFETCHED_BYTES: usize = 1024;
+/// The input pixels in a band, unless one column of chains needs more.
+const BAND_PIXELS: usize = 256;
+/// With fewer channels, most lanes would be idle.
+const FEWEST_CHANNELS: usize = 4;
+/// A larger window is pooled faster along one axis and then the other.
+const MOST_POOLED_TAPS: usize = 25;
 
 pub struct Depthwise {
     cpu: Cpu,
-    geometry: Geometry,
+    /// Whether it takes each window's largest value, and so has no weights.
+    is_pool: bool,
     activation: Option<Activation>,
-    /// The rows and columns of one phase of a padded channel.
-    plane: Size,
-    phases: Vec<Phase>,
-    /// Each tap's distance from the start of its window.
-    taps: Vec<usize>,
-    /// The positions up to the start of the last window.
-    starts: usize,
-}
-
-/// The pixels of a channel that lie in one plane.
-struct Phase {
-    /// Where the first is in the channel, and in scratch memory.
-    from: isize,
-    to: usize,
-    size: Size,
+    /// Down and across. A single line stands upright, since chains run down.
+    windows: [Window; 2],
+    input: Size,
+    strides: [isize; 2],
+    output: Size,
+    /// For each column of the output, the columns of the window that are inside the input.
+    taps: Vec<Range<usize>>,
+    bands: usize,
 }
 
 impl Depthwise {
-    pub fn new(
+    pub fn conv(
         cpu: &Cpu,
         request: &Request,
         windows: &[Window],
         activation: Option<Activation>,
     ) -> Option<Self> {
-        let (weight, geometry) = (&request.inputs[1], Geometry::new(request, windows));
-        let [_, down, across] = geometry.windows;
+        let weight = &request.inputs[1].layout;
+        if weight.shape()[1] != 1 || !weight.is_contiguous() {
+            return None;
+        }
+        Some(Self {
+            is_pool: false,
+            activation,
+            ..Self::new(cpu, request, windows)?
+        })
+    }
+
+    pub fn pool(cpu: &Cpu, request: &Request, op: PoolOp, windows: &[Window]) -> Option<Self> {
+        let taps = windows
+            .iter()
+            .map(|it| it.size)
+            .fold(1, usize::saturating_mul);
+        (op == PoolOp::Max && taps <= MOST_POOLED_TAPS).then(|| Self::new(cpu, request, windows))?
+    }
+
+    fn new(cpu: &Cpu, request: &Request, windows: &[Window]) -> Option<Self> {
+        let (input, geometry) = (&request.inputs[0], Geometry::new(request, windows));
         let wastes_little =
-            |window: &Window| window.stride <= 4 && window.padding < window.extent();
-        let suits = weight.layout.shape()[1] == 1
-            && weight.layout.shape()[0] <= 2 * request.inputs[0].layout.shape()[1]
-            && weight.layout.is_contiguous()
-            && weight.dtype.compute_dtype() == DType::F32
+            |it: &Window| it.stride <= 4 && it.dilation <= 8 && it.padding < it.extent();
+        let suits = input.layout.shape()[1] >= FEWEST_CHANNELS
+            && input.dtype.is_float()
+            && input.dtype.compute_dtype() == DType::F32
             && windows.len() <= 2
-            && windows
-                .iter()
-                .all(|window| wastes_little(window) && window.dilation <= 8);
+            && windows.iter().all(wastes_little);
+        let [y, x] = if geometry.is_line() { [2, 1] } else { [1, 2] };
+        let (down, across) = (geometry.windows[y], geometry.windows[x]);
+        let (input, output) = (
+            (geometry.input[y], geometry.input[x]),
+            (geometry.output[y], geometry.output[x]),
+        );
+        let taps = |col: usize| {
+            let reaching = |at: usize| {
+                let distance = at.saturating_sub(col * across.stride);
+                distance.div_ceil(across.dilation).min(across.size)
+            };
+            reaching(across.padding)..reaching(across.padding + input.1)
+        };
         suits.then(|| {
-            let [_, height, width] = geometry.input;
-            let rows = (height + 2 * down.padding).div_ceil(down.stride);
-            let pitch = (width + 2 * across.padding).div_ceil(across.stride);
-            // Where a pixel of the padded channel goes.
-            let place = |y: usize, x: usize| {
-                let phase = y % down.stride * across.stride + x % across.stride;
-                (phase * rows + y / down.stride) * pitch + x / across.stride
-            };
-            let tap = |tap| {
-                place(
-                    tap / across.size * down.dilation,
-                    tap % across.size * across.dilation,
-                )
-            };
-            let firsts = (0..down.stride.min(height))
-                .flat_map(|y| (0..across.stride.min(width)).map(move |x| (y, x)));
-            let phases = firsts.map(|(y, x)| Phase {
-                from: y as isize * geometry.strides[1] + x as isize * geometry.strides[2],
-                to: place(y + down.padding, x + across.padding),
-                size: (
-                    (height - y).div_ceil(down.stride),
-                    (width - x).div_ceil(across.stride),
-                ),
-            });
+            let strips = (BAND_PIXELS / (CHAINS * down.stride * input.1)).max(1);
             Self {
                 cpu: cpu.clone(),
-                activation,
-                plane: (rows, pitch),
-                phases: phases.collect(),
-                taps: (0..down.size * across.size).map(tap).collect(),
-                starts: (geometry.output[1] - 1) * pitch + geometry.output[2],
-                geometry,
+                is_pool: true,
+                activation: None,
+                windows: [down, across],
+                input,
+                strides: [geometry.strides[y], geometry.strides[x]],
+                output,
+                taps: (0..output.1).map(taps).collect(),
+                bands: output.0.div_ceil(CHAINS * strips),
             }
         })
     }
 
+    /// The rows that so many of the output read, with their padding.
+    fn rows_under(&self, rows: usize) -> usize {
+        (rows - 1) * self.windows[0].stride + self.windows[0].extent()
+    }
+
+    /// Fills `results` with the pixels of `out`, and prefetches that.
+    ///
     /// # Safety
-    /// `channel` holds a padded channel and `sums` the starts, each with the slack after it.
+    /// `pixels` holds the rows under `out`. Unless it pools, `weights` has a pixel for each tap,
+    /// and `bias` has one.
     #[inline(always)]
-    unsafe fn correlate<I: Isa>(
+    #[allow(
+        clippy::needless_range_loop,
+        reason = "constant ranges keep the sums in registers"
+    )]
+    unsafe fn slide<I: Isa, const POOLS: bool>(
         &self,
         simd: I,
-        channel: Ptr,
-        weights: &[f32],
-        bias: f32,
-        sums: Ptr,
+        [pixels, weights, bias, results]: [*mut f32; 4],
+        out: Planes,
     ) {
-        for start in (0..self.starts).step_by(CHAINS * I::F32_LANES) {
-            let mut chains = [simd.splat_f32s(bias); CHAINS];
-            // SAFETY: the last window ends within the channel, and the slack holds the chains.
-            unsafe {
-                for (&tap, &weight) in self.taps.iter().zip(weights) {
-                    let (first, weight) = (
-                        channel.cast::<f32>().add(start + tap),
-                        simd.splat_f32s(weight),
-                    );
-                    for (index, chain) in chains.iter_mut().enumerate() {
-                        let values = f32::load(simd, first.add(index * I::F32_LANES));
-                        *chain = simd.fma_f32s(weight, values, *chain);
+        let ([down, across], width) = (self.windows, self.output.1);
+        let pitch = self.input.1 * CHANNELS;
+        for rows in chunks(out.size.0, CHAINS) {
+            // A short strip computes its last row again.
+            let chains: [_; CHAINS] = std::array::from_fn(|at| (rows.start + at).min(rows.end - 1));
+            let starts = chains.map(|row| pixels.wrapping_add(row * down.stride * pitch));
+            for (col, taps) in self.taps.iter().enumerate() {
+                // Each two columns give a cache line of each channel.
+                let line = out.start.skip(rows.start * width + col / 2 * CHANNELS);
+                if col / 2 * CHANNELS < rows.len() * width {
+                    for channel in col % 2 * CHAINS..out.count.min((col % 2 + 1) * CHAINS) {
+                        prefetch_for_writing(
+                            line.offset(channel as isize * out.strides[0]).cast::<u8>(),
+                            1,
+                        );
                     }
                 }
-                sums.cast::<f32>()
-                    .add(start)
-                    .cast::<[I::f32s; CHAINS]>()
-                    .write_unaligned(chains);
+                for lane in (0..CHANNELS).step_by(I::F32_LANES) {
+                    // SAFETY: `taps` keeps each read within its row, and each lane is within its pixel.
+                    unsafe {
+                        let first = match POOLS {
+                            true => simd.splat_f32s(f32::NEG_INFINITY),
+                            false => f32::load(simd, bias.add(lane)),
+                        };
+                        let mut sums = [first; CHAINS];
+                        for x in taps.clone() {
+                            let column = col * across.stride + x * across.dilation - across.padding;
+                            for y in 0..down.size {
+                                let at = y * down.dilation * pitch + column * CHANNELS + lane;
+                                let weight = match POOLS {
+                                    true => first,
+                                    false => f32::load(
+                                        simd,
+                                        weights.add((y * across.size + x) * CHANNELS + lane),
+                                    ),
+                                };
+                                for chain in 0..CHAINS {
+                                    let (sum, value) =
+                                        (sums[chain], f32::load(simd, starts[chain].add(at)));
+                                    sums[chain] = match POOLS {
+                                        true => larger(simd, sum, value),
+                                        false => simd.fma_f32s(weight, value, sum),
+                                    };
+                                }
+                            }
+                        }
+                        for chain in 0..CHAINS {
+                            let to = results.add((chains[chain] * width + col) * CHANNELS + lane);
+                            to.cast::<I::f32s>().write_unaligned(sums[chain]);
+                        }
+                    }
+                }
             }
         }
     }
 }
 
+/// NaN if either is.
+#[inline(always)]
+fn larger<I: Isa>(simd: I, a: I::f32s, b: I::f32s) -> I::f32s {
+    let larger = simd.select_f32s(simd.greater_than_f32s(b, a), b, a);
+    simd.select_f32s(simd.equal_f32s(b, b), larger, b)
+}
+
 impl Kernel for Depthwise {
     unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
-        let (firsts, inputs) = (operands(launch)?, &launch.request().inputs);
-        let (level, geometry, taps) = (self.cpu.level, &self.geometry, self.taps.len());
-        let ([_, down, across], (rows, pitch)) = (geometry.windows, self.plane);
-        let padded = down.stride * across.stride * rows * pitch + SLACK;
-        let [row_step, step] = [1, 2].map(|axis| {
-            geometry.strides[axis].wrapping_mul(geometry.windows[axis].stride as isize)
-        });
+        let (firsts, request, level) = (operands(launch)?, launch.request(), self.cpu.level);
+        let (inputs, [down, across]) = (&request.inputs, self.windows);
         let (shape, strides) = (inputs[0].layout.shape(), inputs[0].layout.strides());
-        let (filters, size) = (
-            inputs[1].layout.shape()[0],
-            (geometry.output[1], geometry.output[2]),
+        let ((height, width), filters) = (self.output, request.outputs[0].layout.shape()[1]);
+        // Each channel has this many filters, which follow one another.
+        let (multiplier, taps) = (filters / shape[1], down.size * across.size);
+        let (blocks, strips) = (
+            shape[1].div_ceil(CHANNELS) * multiplier,
+            height.div_ceil(CHAINS),
         );
-        let cycles = self.starts.saturating_mul(taps + 8) / 8 + 200;
-        // SAFETY: each item is one filter on one image, and has its own plane of the output.
-        self.cpu
-            .threads
-            .run(shape[0] * filters, cycles, &|items| unsafe {
-                let channel = Scratch::new(DType::F32, padded)?;
-                let sums = Scratch::new(DType::F32, self.starts + SLACK)?;
-                let (channel, sums) = (channel.ptr, sums.ptr);
-                clear(level, channel.pitched(0), (1, padded));
-                for item in items {
-                    let (image, filter) = (item / filters, item % filters);
-                    let source = image as isize * strides[0]
-                        + (filter / (filters / shape[1])) as isize * strides[1];
-                    let out = firsts[inputs.len()].skip(item * size.0 * size.1);
-                    let bytes = |len: usize| out.dtype.bytes_for(len).min(PREFETCHED_BYTES);
-                    prefetch_for_writing(out.cast::<u8>(), bytes(size.0 * size.1));
-                    let next = firsts[0].offset(source + strides[1]).cast::<u8>();
-                    prefetch_bytes(next, bytes(geometry.input[1] * geometry.input[2]));
-                    for phase in &self.phases {
-                        let from = firsts[0]
-                            .offset(source + phase.from)
-                            .strided(row_step, step);
-                        transfer(
+        let tallest = height.min(strips.div_ceil(self.bands) * CHAINS);
+        let task = |items: Range<usize>| {
+            let pixels = Patch::new(level, self.rows_under(tallest) * self.input.1)?;
+            let results = Patch::new(level, tallest * width)?;
+            let (weights, bias) = (Patch::new(level, taps)?, Patch::new(level, 1)?);
+            for item in items {
+                let (image, item) = (item / (blocks * self.bands), item % (blocks * self.bands));
+                let (block, band) = match self.input.0 * self.input.1 >= LARGE_IMAGE {
+                    true => (item % blocks, item / blocks),
+                    false => (item / self.bands, item % self.bands),
+                };
+                let band = share(strips, self.bands, band);
+                let rows = band.start * CHAINS..height.min(band.end * CHAINS);
+                let channel = block / multiplier * CHANNELS;
+                let (filter, count) = (
+                    channel * multiplier + block % multiplier,
+                    CHANNELS.min(shape[1] - channel),
+                );
+                let source = Planes {
+                    start: firsts[0]
+                        .offset(image as isize * strides[0] + channel as isize * strides[1]),
+                    count,
+                    size: self.input,
+                    strides: [strides[1], self.strides[0], self.strides[1]],
+                };
+                let of_filters = |first: Ptr, stride: isize, size: Size| Planes {
+                    start: first.offset(filter as isize * stride),
+                    count,
+                    size,
+                    strides: [multiplier as isize * stride, size.1 as isize, 1],
+                };
+                let out =
+                    firsts[inputs.len()].skip((image * filters * height + rows.start) * width);
+                let out = of_filters(out, (height * width) as isize, (rows.len(), width));
+                let top = (rows.start * down.stride) as isize - down.padding as isize;
+                let size = (self.rows_under(rows.len()), self.input.1);
+                let patches = [&pixels, &weights, &bias, &results].map(|it| it.start().cast());
+                // SAFETY: each patch has room for the tallest band, and these rows of these filters
+                // are the item's own.
+                unsafe {
+                    if self.is_pool {
+                        pixels.load(source, [top, 0], size, f32::NEG_INFINITY);
+                        with_level!(level, simd => self.slide::<_, true>(simd, patches, out));
+                    } else {
+                        pixels.load(source, [top, 0], size, 0.0);
+                        weights.load(
+                            of_filters(firsts[1], taps as isize, (1, taps)),
+                            [0, 0],
+                            (1, taps),
+                            0.0,
+                        );
+                        // With no bias, the patch takes its padding.
+                        let stated = inputs.get(2).map(|it| it.layout.strides()[0]);
+                        let len = usize::from(stated.is_some());
+                        bias.load(
+                            of_filters(firsts[2], stated.unwrap_or(0), (1, len)),
+                            [0, 0],
+                            (1, 1),
+                            0.0,
+                        );
+                        with_level!(level, simd => self.slide::<_, false>(simd, patches, out));
+                    }
+                    if let Some(activation) = self.activation {
+                        activate(
                             level,
-                            channel.skip(phase.to).pitched(pitch),
-                            from,
-                            phase.size,
+                            activation,
+                            results.start(),
+                            rows.len() * width * CHANNELS,
                         );
                     }
-
-                    let floats = |first: Ptr, len| {
-                        Staged::load(level, first.pitched(0), DType::F32, (1, len))
-                    };
-                    let weights = floats(firsts[1].skip(filter * taps), taps)?;
-                    let weights = weights.matrix.start.slice(taps);
-                    let bias = match inputs
-                        .get(2)
-                        .map(|bias| filter as isize * bias.layout.strides()[0])
-                    {
-                        Some(at) => *floats(firsts[2].offset(at), 1)?.matrix.start.cast::<f32>(),
-                        None => 0.0,
-                    };
-                    with_level!(level, simd => self.correlate(simd, channel, weights, bias, sums));
-                    if let Some(activation) = self.activation {
-                        activate(level, activation, sums, self.starts);
-                    }
-                    transfer(level, out.pitched(size.1), sums.pitched(pitch), size);
+                    results.store(out, width);
                 }
-                Ok(())
-            })
+            }
+            Ok(())
+        };
+        let cycles = (tallest * width).saturating_mul(taps + 16) + 500;
+        self.cpu
+            .threads
+            .run(shape[0] * blocks * self.bands, cycles, &task)
     }
 }

@@ -10,12 +10,12 @@ use std::ops::Range;
 pub struct Im2col {
     pub geometry: Geometry,
     pub channel_stride: isize,
-    pub tiling: Tiling,
 }
 
 impl ImplicitRhs for Im2col {
     unsafe fn pack(
         &self,
+        tiling @ Tiling { level, lanes, .. }: Tiling,
         source: Ptr,
         rows: Range<usize>,
         cols: Range<usize>,
@@ -24,7 +24,6 @@ impl ImplicitRhs for Im2col {
         let Self {
             ref geometry,
             channel_stride,
-            tiling: tiling @ Tiling { level, lanes, .. },
         } = *self;
         let taps: usize = geometry.windows.iter().map(|window| window.size).product();
         let padded = cols.len().next_multiple_of(lanes);

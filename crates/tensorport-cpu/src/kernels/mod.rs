@@ -8,6 +8,7 @@
 
 mod arg_reduce;
 mod attention;
+mod channels_last;
 mod conv;
 mod depthwise;
 mod dequantize;
@@ -135,7 +136,7 @@ pub fn prepare(cpu: Cpu, request: &Request) -> Result<Offer> {
                 activation,
             };
             let blocking = winograd::Blocking::new(&cpu, request, windows, groups);
-            match depthwise::Depthwise::new(&cpu, request, windows, activation) {
+            match depthwise::Depthwise::conv(&cpu, request, windows, activation) {
                 Some(_) if residual => Offer::decline("a depthwise kernel adds no residual"),
                 Some(depthwise) => Offer::kernel(depthwise),
                 None => match (
@@ -150,7 +151,12 @@ pub fn prepare(cpu: Cpu, request: &Request) -> Result<Offer> {
                 },
             }
         }
-        Op::Pool { op, ref windows } => Offer::kernel(pool::Pool::new(cpu, request, op, windows)),
+        Op::Pool { op, ref windows } => {
+            match depthwise::Depthwise::pool(&cpu, request, op, windows) {
+                Some(small) => Offer::kernel(small),
+                None => Offer::kernel(pool::Pool::new(cpu, request, op, windows)),
+            }
+        }
         Op::ArgReduce { largest } => {
             Offer::kernel(arg_reduce::ArgReduce::new(cpu, request, largest))
         }

@@ -4,6 +4,10 @@ use super::operands::last;
 use std::ops::Range;
 use tensorport_core::{Request, op::Window};
 
+/// A core reads its own writes fastest, so from layer to layer threads should keep their part of an
+/// image: its rows if it has this many pixels, or else its channels.
+pub const LARGE_IMAGE: usize = 2048;
+
 /// Three spatial axes, of which any that the op lacks come first and have size 1. A line is a run
 /// of elements along the last of them.
 pub struct Geometry {
@@ -30,6 +34,15 @@ impl Geometry {
             strides: last(&input.strides()[2..], 0),
             output: last(&request.outputs[0].layout.shape()[2..], 1),
         }
+    }
+
+    /// Whether the op has just one line, in its input and in its output.
+    pub fn is_line(&self) -> bool {
+        let is_flat = |axis: usize| {
+            let Window { size, padding, .. } = self.windows[axis];
+            (size, padding, self.input[axis]) == (1, 0, 1)
+        };
+        is_flat(0) && is_flat(1)
     }
 
     /// Where the input line starts that an output line reads at a tap, unless it is padding. Both

@@ -39,6 +39,14 @@ pub trait Isa: pulp::Simd {
         }
     }
 
+    /// Every second word of two vectors, of which `high` starts with the last word of `low`.
+    #[inline(always)]
+    fn even_words(self, low: [u32; 8], high: [u32; 8]) -> [u32; 8] {
+        [
+            low[0], low[2], low[4], low[6], high[1], high[3], high[5], high[7],
+        ]
+    }
+
     /// # Safety
     /// `from` points to one element for each lane.
     #[inline(always)]
@@ -75,6 +83,21 @@ pub trait Isa: pulp::Simd {
             for col in 0..8 {
                 // SAFETY: both indices are below 8, so the words lie within the two blocks.
                 unsafe { *to.offset(row * to_stride + col) = *from.offset(col * stride + row) };
+            }
+        }
+    }
+
+    /// Transposes 16 × 16 words, which are whole cache lines on both sides.
+    ///
+    /// # Safety
+    /// Both point to 16 rows of 16 words, a stride apart, and do not overlap.
+    #[inline(always)]
+    unsafe fn transpose_16(self, to: *mut u32, to_stride: isize, from: *const u32, stride: isize) {
+        for (row, col) in [(0, 0), (0, 8), (8, 0), (8, 8)] {
+            // SAFETY: each quarter lies within the two blocks.
+            unsafe {
+                let to = to.offset(row * to_stride + col);
+                self.transpose(to, to_stride, from.offset(col * stride + row), stride);
             }
         }
     }

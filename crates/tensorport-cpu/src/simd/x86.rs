@@ -20,6 +20,12 @@ impl Isa for V3 {
     }
 
     #[inline(always)]
+    fn even_words(self, low: [u32; 8], high: [u32; 8]) -> [u32; 8] {
+        let pairs = self.avx._mm256_shuffle_ps::<0xd8>(cast(low), cast(high));
+        cast(self.avx2._mm256_permute4x64_pd::<0xd8>(cast(pairs)))
+    }
+
+    #[inline(always)]
     unsafe fn load_f16s(self, from: *const f16) -> Self::f32s {
         // SAFETY: the token proves the features, and the caller promises 8 elements.
         cast(unsafe { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) })
@@ -92,6 +98,11 @@ impl Isa for V4 {
     }
 
     #[inline(always)]
+    fn even_words(self, low: [u32; 8], high: [u32; 8]) -> [u32; 8] {
+        Isa::even_words(*self, low, high)
+    }
+
+    #[inline(always)]
     unsafe fn load_f16s(self, from: *const f16) -> Self::f32s {
         // SAFETY: the token proves the features, and the caller promises 16 elements.
         cast(unsafe { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) })
@@ -120,5 +131,44 @@ impl Isa for V4 {
     unsafe fn transpose(self, to: *mut u32, to_stride: isize, from: *const u32, stride: isize) {
         // SAFETY: AVX-512's token proves AVX2 too, whose transpose touches the same 8 × 8 words.
         unsafe { Isa::transpose(*self, to, to_stride, from, stride) }
+    }
+
+    #[inline(always)]
+    unsafe fn transpose_16(self, to: *mut u32, to_stride: isize, from: *const u32, stride: isize) {
+        // SAFETY: the token proves the features, and the caller promises both blocks.
+        unsafe {
+            // Each four rows are transposed within 128-bit lanes, and then the lanes themselves.
+            let mut fours = [[_mm512_setzero_ps(); 4]; 4];
+            for (index, four) in fours.iter_mut().enumerate() {
+                let row = |at: usize| from.offset((4 * index + at) as isize * stride).cast();
+                let (a, b) = (_mm512_loadu_ps(row(0)), _mm512_loadu_ps(row(1)));
+                let (c, d) = (_mm512_loadu_ps(row(2)), _mm512_loadu_ps(row(3)));
+                let (ab_low, ab_high) = (_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b));
+                let (cd_low, cd_high) = (_mm512_unpacklo_ps(c, d), _mm512_unpackhi_ps(c, d));
+                *four = [
+                    _mm512_shuffle_ps::<0x44>(ab_low, cd_low),
+                    _mm512_shuffle_ps::<0xee>(ab_low, cd_low),
+                    _mm512_shuffle_ps::<0x44>(ab_high, cd_high),
+                    _mm512_shuffle_ps::<0xee>(ab_high, cd_high),
+                ];
+            }
+            for index in [0, 1, 2, 3] {
+                let (a, b, c, d) = (
+                    fours[0][index],
+                    fours[1][index],
+                    fours[2][index],
+                    fours[3][index],
+                );
+                let ab_even = _mm512_shuffle_f32x4::<0x88>(a, b);
+                let ab_odd = _mm512_shuffle_f32x4::<0xdd>(a, b);
+                let cd_even = _mm512_shuffle_f32x4::<0x88>(c, d);
+                let cd_odd = _mm512_shuffle_f32x4::<0xdd>(c, d);
+                let row = |lane: usize| to.offset((4 * lane + index) as isize * to_stride).cast();
+                _mm512_storeu_ps(row(0), _mm512_shuffle_f32x4::<0x88>(ab_even, cd_even));
+                _mm512_storeu_ps(row(1), _mm512_shuffle_f32x4::<0x88>(ab_odd, cd_odd));
+                _mm512_storeu_ps(row(2), _mm512_shuffle_f32x4::<0xdd>(ab_even, cd_even));
+                _mm512_storeu_ps(row(3), _mm512_shuffle_f32x4::<0xdd>(ab_odd, cd_odd));
+            }
+        }
     }
 }

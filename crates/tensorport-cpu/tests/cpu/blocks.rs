@@ -318,6 +318,8 @@ fn windows() {
         [4, 4, 21, 5, 3, 4],
         [600, 8, 9, 1, 1, 1],
         [33, 50, 11, 3, 1, 1],
+        [21, 21, 47, 3, 2, 21],
+        [17, 34, 7, 5, 1, 17],
     ];
     for [channels, filters, side, size, stride, groups] in cases {
         let name = format!("{channels} to {filters} channels of {side}², window {size}");
@@ -336,6 +338,9 @@ fn windows() {
         [32, 26, 3, 1],
         [20, 9, 1, 2],
         [150, 1, 1, 2],
+        // These end with one and with four pixels of a vector, and the first has two k blocks.
+        [530, 7, 1, 1],
+        [130, 14, 1, 1],
         [6, 9, 3, 6],
     ];
     for [channels, side, size, groups] in with_epilogues {
@@ -362,6 +367,86 @@ fn windows() {
             x.next(&[2, 3, 40, 51])?.avg_pool2d(&options)
         });
     }
+}
+
+#[test]
+fn a_small_max_pool_of_many_channels() {
+    for [size, stride, height] in [[3, 2, 47], [2, 1, 7], [5, 3, 21]] {
+        let options = PoolOptions::new(size).stride(stride).padding(size / 2);
+        check(&format!("window {size}"), FLOATS, |x| {
+            let image = x.next(&[2, height, 50, 19])?.permute([0, 3, 1, 2])?;
+            image.sub(2)?.max_pool2d(&options.clone().ceil_mode(true))
+        });
+    }
+}
+
+#[test]
+fn winograd_on_images() {
+    let cases = [
+        [48, 130, 17, 22, 1],
+        [40, 33, 30, 41, 0],
+        [32, 32, 9, 130, 3],
+    ];
+    for [channels, filters, height, width, padding] in cases {
+        check(&format!("{height} × {width}"), &[DType::F32], |x| {
+            let (weight, bias) = (x.next(&[filters, channels, 3, 3])?, x.next(&[filters])?);
+            let options = ConvOptions::new().padding(padding);
+            x.next(&[1, channels, height, width])?
+                .conv2d(&weight, Some(&bias), &options)
+        });
+    }
+}
+
+#[test]
+fn convolutions_along_a_line() {
+    let cases = [
+        [140, 70, 300, 2, 1, 1],
+        [33, 40, 901, 3, 5, 1],
+        [40, 33, 500, 5, 2, 1],
+        [32, 32, 1000, 7, 12, 1],
+        [32, 48, 300, 9, 1, 1],
+        [70, 32, 333, 11, 3, 1],
+        [20, 20, 1001, 5, 3, 20],
+    ];
+    for [channels, filters, length, size, dilation, groups] in cases {
+        check(
+            &format!("window {size}, dilated by {dilation}"),
+            &[DType::F32],
+            |x| {
+                let weight = x.next(&[filters, channels / groups, size])?;
+                let options = ConvOptions::new()
+                    .padding(size)
+                    .dilation(dilation)
+                    .groups(groups);
+                let layer =
+                    compile(move |x| Ok(vec![x[0].conv1d(&weight, None, &options)?.add(&x[1])?]));
+                let inputs = [x.next(&[2, channels, length])?, x.next(&[filters, 1])?];
+                Ok(layer.call(inputs)?.remove(0))
+            },
+        );
+    }
+}
+
+#[test]
+fn threads_change_no_bit_of_a_convolution() -> Result<()> {
+    for [filters, side, size, groups] in [[136, 30, 3, 1], [40, 14, 1, 1], [136, 50, 5, 136]] {
+        let run = |threads| {
+            let device = open(simd_levels()[0], threads);
+            let waves = |shape: &[usize]| {
+                let len = shape.iter().product::<usize>() as u32;
+                Tensor::arange(0, len, 1, DType::F32, &device)?
+                    .sin()?
+                    .reshape(shape)
+            };
+            let weight = waves(&[filters, 136 / groups, size, size])?;
+            let options = ConvOptions::new().padding(size / 2).groups(groups);
+            waves(&[1, 136, side, side])?
+                .conv2d(&weight, None, &options)?
+                .to_vec::<f32>()
+        };
+        assert!(run(1)? == run(2)? && run(1)? == run(7)?, "window {size}");
+    }
+    Ok(())
 }
 
 #[test]

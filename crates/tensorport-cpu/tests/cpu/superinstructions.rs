@@ -1,5 +1,5 @@
-//! A function and the arithmetic around it take one pass, which must give the bits of separate
-//! steps.
+//! A function and the arithmetic around it take one pass, as does a chain of quick steps. Either
+//! must give the bits of separate steps.
 
 use crate::open;
 use std::f64::consts::FRAC_1_SQRT_2;
@@ -10,6 +10,22 @@ use tensorport_runtime::{DType, Device, Result, Tensor, compile};
 fn by_steps(x: &Tensor) -> Result<(Tensor, Tensor)> {
     let curve = x.mul(FRAC_1_SQRT_2)?.erf()?;
     Ok((x.mul(0.5)?.mul(&curve.add(1.0)?)?, curve))
+}
+
+fn bits(x: &Tensor) -> Result<Vec<Option<u32>>> {
+    let values = x.to_vec::<f32>()?.into_iter();
+    Ok(values.map(|x| (!x.is_nan()).then(|| x.to_bits())).collect())
+}
+
+/// Ordinary values, after the special ones.
+fn samples(shape: [usize; 2], device: &Device) -> Result<Tensor> {
+    let special = [0.0, -0.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];
+    let values = (5..shape[0] * shape[1]).map(|at| 4.0 * (at as f32).sin());
+    Tensor::from_slice(
+        &Vec::from_iter(special.into_iter().chain(values)),
+        shape,
+        device,
+    )
 }
 
 #[test]
@@ -64,20 +80,8 @@ fn each_function_takes_any_part_of_the_arithmetic() -> Result<()> {
                 .mul(&x[0])
         },
     ];
-    let bits = |x: &Tensor| -> Result<Vec<_>> {
-        Ok(x.to_vec::<f32>()?
-            .iter()
-            .map(|x| (!x.is_nan()).then(|| x.to_bits()))
-            .collect())
-    };
     for device in simd_levels().into_iter().map(|level| open(level, 2)) {
-        let special = [0.0, -0.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];
-        let values = (5..70 * 131).map(|at| 3.0 * (at as f32).sin());
-        let x = Tensor::from_slice(
-            &Vec::from_iter(special.into_iter().chain(values)),
-            [70, 131],
-            &device,
-        )?;
+        let x = samples([70, 131], &device)?;
         let inputs = [x.clone(), x.narrow(1, 9, 1)?];
         let functions: [Function; 4] = [Tensor::exp, Tensor::log, Tensor::tanh, Tensor::erf];
         for (function, f) in functions.into_iter().enumerate() {
@@ -85,6 +89,49 @@ fn each_function_takes_any_part_of_the_arithmetic() -> Result<()> {
                 let fused = compile(move |x| Ok(vec![program(f, &x)?])).call(inputs.clone())?;
                 let is_same = bits(&fused[0])? == bits(&program(f, &inputs)?)?;
                 assert!(is_same, "function {function}, program {at}");
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_chain_changes_no_bit() -> Result<()> {
+    fn leaky(x: &Tensor) -> Result<Tensor> {
+        x.gt(0)?.where_cond(x, x.mul(0.1)?)
+    }
+    type Program = fn(&[Tensor]) -> Result<Tensor>;
+    let programs: [Program; 7] = [
+        |x| x[0].mul(x[0].add(3)?.maximum(0)?.minimum(6)?.div(6)?),
+        |x| x[1].sub(x[0].mul(2)?)?.sub(&x[0])?.div(&x[1]),
+        |x| x[0].add(1)?.maximum(&x[1])?.minimum(x[1].abs()?),
+        |x| x[0].add(&x[1])?.mul(&x[2])?.add(&x[2])?.mul(3)?.add(1),
+        // A value within it has another reader, or is both operands of a step.
+        |x| x[0].add(1).and_then(|y| y.mul(2)?.add(&y)?.mul(&y)),
+        |x| x[0].add(1).and_then(|y| y.mul(&y)?.sub(2)),
+        |x| x[0].mul(2)?.minimum(f32::NAN),
+    ];
+    type Leaking = fn(&Tensor, fn(&Tensor) -> Result<Tensor>) -> Result<Tensor>;
+    let leaking: [Leaking; 3] = [
+        |x, leak| leak(x),
+        |x, leak| leak(&x.add(1)?.div(3)?)?.add(x),
+        |x, leak| x.add(1).and_then(|y| leak(&y)?.mul(&y)),
+    ];
+    for device in simd_levels().into_iter().map(|level| open(level, 2)) {
+        for shape in [[3, 7], [70, 131]] {
+            let x = samples(shape, &device)?;
+            let inputs = [x.clone(), x.flip(1)?.contiguous()?, x.narrow(1, 6, 1)?];
+            for (at, program) in programs.into_iter().enumerate() {
+                let fused = compile(move |x| Ok(vec![program(&x)?])).call(inputs.clone())?;
+                assert!(
+                    bits(&fused[0])? == bits(&program(&inputs)?)?,
+                    "program {at}"
+                );
+            }
+            for (at, program) in leaking.into_iter().enumerate() {
+                let fused = compile(move |x| Ok(vec![program(&x[0], |x| x.leaky_relu(0.1))?]));
+                let is_same = bits(&fused.call([x.clone()])?[0])? == bits(&program(&x, leaky)?)?;
+                assert!(is_same, "leaky program {at}");
             }
         }
     }

@@ -10,7 +10,7 @@ use super::items::{Attention, Item};
 use super::softmax::{HIDDEN, OnlineSoftmax, apply_mask, scale, soft_cap};
 use crate::axes::chunks;
 use crate::block::floats::sum;
-use crate::gemm::{BAND_ROWS, Macrokernel, Panels, Prefetch, gemv};
+use crate::gemm::{BAND_ROWS, Macrokernel, Panels, Prefetch, TileEpilogue, gemv};
 use crate::kernels::operands::operands;
 use crate::matrix::Matrix;
 use crate::memory::{Ptr, Scratch};
@@ -171,6 +171,7 @@ impl Attention {
                             size,
                             k,
                             prefetch,
+                            epilogue: TileEpilogue::default(),
                         }
                         .run(tiling);
                     };

@@ -1,21 +1,28 @@
-//! How a convolution is cut into items, and the transforms of an item's inputs, weights and sums.
+//! Whether a convolution gains from the algorithm, and how it is cut into tiles and items.
 
-use super::points::{Points, transform};
-use crate::block::floats::sum;
-use crate::gemm::{BAND_ROWS, Tiling};
+use super::points::{Grid, MOST_POINTS, TILE};
+use crate::gemm::Tiling;
+use crate::kernels::channels_last::{CHANNELS, Patch};
 use crate::kernels::window::Geometry;
-use crate::memory::{Ptr, Scratch};
-use crate::transfer::{clear, transfer};
-use crate::{cpu::Cpu, simd::with_level};
-use pulp::Simd;
+use crate::matrix::Size;
+use crate::{cpu::Cpu, threads::share};
 use std::ops::Range;
 use tensorport_core::op::Window;
-use tensorport_core::{DType, Request, Result};
+use tensorport_core::{DType, Request};
 
-/// With fewer channels or filters, or fewer tiles in an image, the transforms cost what they save.
+/// The filters whose weights are transformed and multiplied together.
+pub const PANEL: usize = 64;
+/// With fewer channels or filters, the GEMMs are too thin.
 const FEWEST: usize = 32;
-/// The most elements in one point of a band's transformed inputs, unless one tile row has more.
-const BAND_LEN: usize = 16 << 10;
+/// The most bytes in a panel's transformed weights for one k block, and in its sums. Both stay in L2.
+const WEIGHT_BYTES: usize = 352 << 10;
+const SUM_BYTES: usize = 480 << 10;
+const MOST_TILES: usize = 192;
+/// Beyond this, a block's margins outweigh it.
+const MOST_DILATION: usize = 32;
+/// What one point costs to transform, in a GEMM's multiplications: a weight's, and a pixel's.
+const WEIGHT_COST: usize = 13;
+const PIXEL_COST: usize = 12;
 
 pub struct Blocking {
     pub cpu: Cpu,
@@ -23,175 +30,168 @@ pub struct Blocking {
     pub geometry: Geometry,
     pub channels: usize,
     pub filters: usize,
-    /// From one row of tiles to the next. A last tile in each row is never used.
-    pitch: usize,
-    pub bands: usize,
-    pub filter_blocks: usize,
+    /// Those of one tile.
+    pub points: Size,
+    /// A long window is cut into so many parts, each of which starts one tile after the last.
+    pub parts: usize,
+    /// The channels in a k block.
+    pub k_block: usize,
+    /// The outputs that a block's size is a multiple of: a tile, or as many as a dilation interleaves.
+    unit: Size,
+    /// How many blocks an image has down and across, and how many share its filters.
+    blocks: [usize; 3],
     pub cycles: usize,
+}
+
+/// A rectangle of outputs of one image, for some filters.
+pub struct Block {
+    pub image: usize,
+    pub rows: Range<usize>,
+    pub cols: Range<usize>,
+    pub filters: Range<usize>,
+}
+
+/// How tiles cover a patch.
+#[derive(Clone, Copy)]
+pub struct Cover {
+    /// Along a line, a row is the tiles that its dilation interleaves.
+    pub tiles: Size,
+    pub pixels: Size,
 }
 
 impl Blocking {
     /// `None` unless the convolution gains from it.
     pub fn new(cpu: &Cpu, request: &Request, windows: &[Window], groups: usize) -> Option<Self> {
         let (weight, geometry) = (&request.inputs[1], Geometry::new(request, windows));
-        let &[filters, channels, 3, 3] = weight.layout.shape() else {
-            return None;
-        };
-        let (rows, pitch) = (
-            geometry.output[1].div_ceil(2),
-            geometry.output[2].div_ceil(2) + 1,
-        );
+        let ([_, down, across], [_, height, width]) = (geometry.windows, geometry.output);
+        let [filters, channels] = [0, 1].map(|axis| weight.layout.shape()[axis]);
         let suits = (weight.dtype == DType::F32 && weight.layout.is_contiguous() && groups == 1)
-            && windows.iter().all(|it| (it.stride, it.dilation) == (1, 1))
-            && filters.min(channels).min(rows * pitch) >= FEWEST
-            && (rows > 1 && channels.saturating_mul(pitch) <= 8 * BAND_LEN);
-        let images = request.inputs[0].layout.shape()[0];
-        let cycles = [rows, pitch, channels, filters]
-            .into_iter()
-            .fold(images, usize::saturating_mul);
-        let threads = cpu.threads.count_for(cycles);
-        let mut bands = rows.div_ceil(((BAND_LEN / channels).clamp(64, 128) / pitch).max(1));
-        if bands > threads {
-            bands = bands.next_multiple_of(threads).min(rows);
+            && (windows.len() <= 2 && windows.iter().all(|it| it.stride == 1))
+            && filters.min(channels) >= FEWEST;
+        let (points, parts, unit) = match (down.size, across.size) {
+            _ if !suits => return None,
+            (3, 3) if (down.dilation, across.dilation) == (1, 1) => ((6, 6), 1, (TILE, TILE)),
+            (1, taps @ 2..=16) if geometry.is_line() && across.dilation <= MOST_DILATION => {
+                // The last part may have five taps.
+                let parts = (taps - 1).div_ceil(TILE);
+                let longest = (taps - (parts - 1) * TILE).max(taps.min(TILE));
+                ((1, longest + TILE - 1), parts, (1, TILE * across.dilation))
+            }
+            _ => return None,
+        };
+        debug_assert!(points.1 <= MOST_POINTS);
+        let (area, units) = (
+            points.0 * points.1,
+            (height.div_ceil(unit.0), width.div_ceil(unit.1)),
+        );
+        let most =
+            (SUM_BYTES / (area * PANEL * size_of::<f32>())).min(MOST_TILES) / across.dilation;
+        // The weights are transformed again for each block, so blocks are as large as fits.
+        let across_blocks = units.1.div_ceil(if units.0 == 1 { most } else { most / 2 });
+        let mut blocks = [
+            (units.0).div_ceil(most / units.1.div_ceil(across_blocks)),
+            across_blocks,
+            1,
+        ];
+
+        let tiles = (units.0 * units.1).saturating_mul(across.dilation) as f64;
+        let transforms = PIXEL_COST as f64 * tiles * (1.0 / channels as f64 + 1.0 / filters as f64);
+        let products = parts as f64 * (tiles + (WEIGHT_COST * blocks[0] * blocks[1]) as f64);
+        let cost = area as f64 * (products + transforms);
+        if cost >= (down.size * across.size) as f64 * (height * width) as f64 {
+            return None;
         }
-        let filter_blocks = threads.div_ceil(images * bands).min(filters / BAND_ROWS);
-        suits.then(|| Self {
+
+        let images = request.inputs[0].layout.shape()[0];
+        let cycles = (cost * (channels * filters) as f64 * images as f64 / 32.0) as usize;
+        let threads = cpu.threads.count_for(cycles);
+        let (axis, most) = if units.0 == 1 {
+            (1, units.1)
+        } else {
+            (0, units.0)
+        };
+        loop {
+            let items = images * blocks.iter().product::<usize>();
+            if items.is_multiple_of(threads) || items >= 8 * threads {
+                break;
+            } else if (blocks[2] + 1) * PANEL <= filters && items < threads {
+                blocks[2] += 1;
+            } else if blocks[axis] < most {
+                blocks[axis] += 1;
+            } else {
+                break;
+            }
+        }
+        let deepest =
+            WEIGHT_BYTES / (area * parts * PANEL * size_of::<f32>()) / CHANNELS * CHANNELS;
+        let k_block = channels.div_ceil(channels.div_ceil(deepest.min(128)));
+        Some(Self {
             cpu: cpu.clone(),
             tiling: Tiling::new(cpu.level, DType::F32),
-            cycles: cycles / (images * bands * filter_blocks),
+            cycles: cycles / (images * blocks.iter().product::<usize>()),
             geometry,
             channels,
             filters,
-            pitch,
-            bands,
-            filter_blocks,
+            points,
+            parts,
+            k_block: k_block.next_multiple_of(CHANNELS),
+            unit,
+            blocks,
         })
     }
 
-    /// The tiles in a band of so many rows, up to an odd number of vectors, which spreads a matrix's
-    /// rows over the cache's sets.
-    pub fn columns(&self, rows: usize) -> [usize; 2] {
-        let vectors = (rows * self.pitch - 1).div_ceil(self.tiling.lanes);
-        [vectors, vectors | 1].map(|it| it * self.tiling.lanes)
+    /// The items of one image.
+    pub fn count(&self) -> usize {
+        self.blocks.iter().product()
     }
 
-    /// Gives each point a matrix with a row for each channel, and a column for each tile of `band`.
-    ///
-    /// # Safety
-    /// `image` starts one image of the input, whose channels are `stride` apart.
-    pub unsafe fn transform_inputs(
-        &self,
-        image: Ptr,
-        stride: isize,
-        band: &Range<usize>,
-    ) -> Result<Points> {
-        let (level, geometry, pitch) = (self.cpu.level, &self.geometry, self.pitch);
-        let [tiles, row_len] = self.columns(band.len());
-        let points = Points::new(self.channels, row_len)?;
-        let plane = tiles + pitch + 1;
-        let planes = Scratch::new(DType::F32, 4 * plane)?;
-        // Of `count` padded positions, 2 apart from `first` on, those that are inside the image.
-        let inside = |axis: usize, first: usize, count: usize| {
-            let padding = geometry.windows[axis].padding;
-            let reaching = |at: usize| at.saturating_sub(first).div_ceil(2).min(count);
-            let part = reaching(padding)..reaching(padding + geometry.input[axis]);
-            let from = (first + 2 * part.start) as isize - padding as isize;
-            (part, from.wrapping_mul(geometry.strides[axis]))
+    pub fn block(&self, item: usize) -> Block {
+        let ([down, across, deep], [_, height, width]) = (self.blocks, self.geometry.output);
+        let part = |total: usize, unit: usize, parts: usize, index: usize| {
+            let units = share(total.div_ceil(unit), parts, index % parts);
+            units.start * unit..total.min(units.end * unit)
         };
-        let phases = [0, 1, 2, 3].map(|phase| {
-            let (rows, down) = inside(1, 2 * band.start + phase / 2, band.len() + 1);
-            let (cols, across) = inside(2, phase % 2, pitch);
-            let to = planes.ptr.skip(phase * plane).pitched(pitch);
-            (
-                to.at(rows.start, cols.start),
-                down.wrapping_add(across),
-                (rows.len(), cols.len()),
-            )
-        });
-        let first = planes.ptr.cast::<f32>();
-        let pixel = move |y: usize, x: usize| {
-            first.wrapping_add((y % 2 * 2 + x % 2) * plane + y / 2 * pitch + x / 2)
-        };
-        // SAFETY: `inside` keeps each phase within the image and within its plane, which has a row
-        // and a column more than the tiles.
-        unsafe {
-            clear(level, planes.ptr.pitched(0), (1, 4 * plane));
-            for channel in 0..self.channels {
-                for &(to, offset, size) in phases.iter().filter(|it| it.2.0 * it.2.1 > 0) {
-                    let from = image.offset(channel as isize * stride + offset);
-                    transfer(
-                        level,
-                        to,
-                        from.strided(2 * geometry.strides[1], 2 * geometry.strides[2]),
-                        size,
-                    );
-                }
-                let to = points.square(channel, 4);
-                with_level!(level, simd => transform(simd, tiles, pixel, to, #[inline(always)] |[a, b, c, d]| {
-                    [simd.sub_f32s(a, c), simd.add_f32s(b, c), simd.sub_f32s(c, b), simd.sub_f32s(b, d)]
-                }));
-            }
-        }
-        Ok(points)
-    }
-
-    /// # Safety
-    /// `filter` holds one filter, `taps` is cleared, and `row` is one of the rows of `weights`.
-    pub unsafe fn transform_filter(
-        &self,
-        filter: Ptr,
-        taps: &Points,
-        weights: &Points,
-        row: usize,
-    ) {
-        let (level, channels) = (self.cpu.level, self.channels);
-        let (tap, to) = (taps.square(0, 3), weights.square(row, 4));
-        // SAFETY: each row has a tap for each channel, and zeros up to a whole vector.
-        unsafe {
-            transfer(
-                level,
-                taps.scratch.ptr.pitched(taps.stride),
-                filter.strided(1, 9),
-                (9, channels),
-            );
-            with_level!(level, simd => transform(simd, channels, tap, to, #[inline(always)] |[a, b, c]| {
-                let (ends, half) = (simd.add_f32s(a, c), simd.splat_f32s(0.5));
-                [a, simd.mul_f32s(simd.add_f32s(ends, b), half), simd.mul_f32s(simd.sub_f32s(ends, b), half), c]
-            }));
+        Block {
+            image: item / self.count(),
+            rows: part(height, self.unit.0, down, item / deep / across),
+            cols: part(width, self.unit.1, across, item / deep),
+            filters: part(self.filters, CHANNELS, deep, item),
         }
     }
 
-    /// Writes one filter's rows of the output from its `row` of `sums`, and says whether they are finite.
-    ///
-    /// # Safety
-    /// `sums` are written for the band whose rows `out` is, and `phases` has rows like theirs.
-    pub unsafe fn transform_sums(
-        &self,
-        sums: &Points,
-        row: usize,
-        phases: &Points,
-        bias: f32,
-        out: &mut [f32],
-    ) -> bool {
-        let (pitch, width) = (self.pitch, self.geometry.output[2]);
-        let [tiles, _] = self.columns((out.len() / width).div_ceil(2));
-        let (point, phase) = (sums.square(row, 4), phases.square(0, 2));
-        // SAFETY: each phase has a written value for each tile, which is `pitch` for each row.
-        with_level!(self.cpu.level, simd => unsafe {
-            transform(simd, tiles, point, phase, #[inline(always)] |[a, b, c, d]| {
-                [simd.add_f32s(simd.add_f32s(a, b), c), simd.sub_f32s(simd.sub_f32s(b, c), d)]
-            });
-            for (y, line) in out.chunks_exact_mut(width).enumerate() {
-                let (even, odd) = (phase(y % 2, 0).add(y / 2 * pitch), phase(y % 2, 1).add(y / 2 * pitch));
-                let (pairs, last) = line.as_chunks_mut();
-                for (x, pair) in pairs.iter_mut().enumerate() {
-                    *pair = [*even.add(x) + bias, *odd.add(x) + bias];
-                }
-                if let [last] = last {
-                    *last = *even.add(width / 2) + bias;
-                }
-            }
-            sum(simd, out).is_finite()
-        })
+    /// How tiles cover the block's inputs, and its outputs.
+    pub fn covers(&self, block: &Block) -> [Cover; 2] {
+        let (unit, dilation) = (self.unit, self.geometry.windows[2].dilation);
+        let units = (
+            block.rows.len().div_ceil(unit.0),
+            block.cols.len().div_ceil(unit.1),
+        );
+        let cover = |later: usize, margin: Size| Cover {
+            tiles: if self.points.0 == 1 {
+                (units.1 + later, dilation)
+            } else {
+                units
+            },
+            pixels: (
+                units.0 * unit.0 + margin.0,
+                (units.1 + later) * unit.1 + margin.1,
+            ),
+        };
+        let margin = (self.points.0 - unit.0, (self.points.1 - TILE) * dilation);
+        [cover(self.parts - 1, margin), cover(0, (0, 0))]
+    }
+
+    /// The tiles of a patch that has such a cover.
+    pub fn tiles_of(&self, patch: &Patch, cover: Cover) -> Grid {
+        let (width, dilation) = (cover.pixels.1, self.geometry.windows[2].dilation);
+        let tile_strides = match self.points.0 {
+            1 => [self.unit.1, 1],
+            _ => [TILE * width, TILE],
+        };
+        Grid {
+            start: patch.start().cast(),
+            tile_strides: tile_strides.map(|it| it * CHANNELS),
+            point_strides: [width, dilation].map(|it| it * CHANNELS),
+        }
     }
 }
