@@ -5,7 +5,10 @@ mod browser;
 mod c10;
 mod ci;
 mod cross;
+mod dlpack;
 mod fuzz;
+#[cfg(test)]
+mod hidden_items;
 mod kernels;
 mod libtorch;
 mod onnx_sample;
@@ -46,6 +49,11 @@ const TASKS: &[(&str, Task, &str)] = &[
         "cross",
         cross::run,
         "type-check the libraries for macOS, Windows and the browser",
+    ),
+    (
+        "dlpack",
+        dlpack::run,
+        "test DLPack and peer copies against PyTorch",
     ),
     (
         "families",

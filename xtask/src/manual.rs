@@ -16,6 +16,7 @@ pages! {
     compile: "docs/compile.md",
     conformance: "docs/conformance.md",
     decoders: "docs/decoders.md",
+    dlpack: "docs/dlpack.md",
     downloads: "docs/downloads.md",
     embeddings: "docs/embeddings.md",
     frameworks: "docs/frameworks.md",
@@ -29,5 +30,6 @@ pages! {
     quantization: "docs/quantization.md",
     tokenizers: "docs/tokenizers.md",
     wgpu: "docs/wgpu.md",
+    writing_a_driver: "docs/writing-a-driver.md",
     writing_a_plugin: "docs/writing-a-plugin.md",
 }

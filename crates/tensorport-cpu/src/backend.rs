@@ -1,8 +1,9 @@
 //! The device's [`Backend`]: host memory, and kernels that have finished when they return.
 
-use crate::memory::{Ptr, allocate, map};
+use crate::memory::{Ptr, allocate, import, map};
 use crate::{cpu::Cpu, kernels};
 use tensorport_core::{Backend, Buffer, DType, HostBytes, Offer, Request, Result};
+use tensorport_core::{Interop, MemorySpace, Owner, Stream};
 
 // SAFETY: a buffer has room for its elements, and each kernel is built from its request.
 unsafe impl Backend for Cpu {
@@ -34,5 +35,39 @@ unsafe impl Backend for Cpu {
 
     fn prepare(&self, request: &Request) -> Result<Offer> {
         kernels::prepare(self.clone(), request)
+    }
+
+    fn interop(&self) -> Option<&dyn Interop> {
+        Some(self)
+    }
+}
+
+// SAFETY: a buffer is plain host memory, and kernels need only the alignment of an element.
+unsafe impl Interop for Cpu {
+    fn space(&self) -> MemorySpace {
+        MemorySpace::HOST
+    }
+
+    fn address(&self, buffer: &Buffer) -> Result<u64> {
+        Ok(Ptr::start_of(buffer)?.cast::<u8>().expose_provenance() as u64)
+    }
+
+    unsafe fn import(
+        &self,
+        dtype: DType,
+        address: u64,
+        len: usize,
+        owner: Owner,
+    ) -> Result<Buffer> {
+        let start = std::ptr::with_exposed_provenance_mut::<u8>(address as usize);
+        Ok(import(Ptr::new(start, dtype), len, owner))
+    }
+
+    fn wait_for(&self, _producer: Stream) -> Result<()> {
+        Ok(())
+    }
+
+    fn signal(&self, _consumer: Stream) -> Result<()> {
+        Ok(())
     }
 }

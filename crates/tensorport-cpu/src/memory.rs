@@ -3,7 +3,7 @@
 use crate::host::{NAME, total_memory};
 use std::alloc::{self, Layout};
 use std::{cell::RefCell, ops::Range, ptr::NonNull};
-use tensorport_core::{Buffer, DType, Element, Error, HostBytes, Result};
+use tensorport_core::{Buffer, DType, Element, Error, HostBytes, Owner, Result};
 
 pub const CACHE_LINE: usize = 64;
 pub const HUGE_PAGE: usize = 2 << 20;
@@ -81,6 +81,11 @@ enum Pages {
     Owned(Allocation),
     /// A read-only mapping of a file. The runtime never gives it to a kernel as an output.
     Mapped(HostBytes),
+    /// Another library's memory, which is never an output either.
+    Imported {
+        start: Ptr,
+        _owner: Owner,
+    },
 }
 
 impl Drop for Pages {
@@ -120,6 +125,10 @@ pub fn map(dtype: DType, bytes: &HostBytes) -> Option<Buffer> {
     let (slice, width) = ((**bytes).as_ref(), dtype.bytes_for(1));
     let is_aligned = slice.as_ptr().addr().is_multiple_of(width);
     is_aligned.then(|| Buffer::new(dtype, slice.len() / width, Pages::Mapped(bytes.clone())))
+}
+
+pub fn import(start: Ptr, len: usize, _owner: Owner) -> Buffer {
+    Buffer::new(start.dtype, len, Pages::Imported { start, _owner })
 }
 
 /// Lets go of the pages under some bytes of a mapped buffer, which are then read from the file
@@ -200,6 +209,7 @@ impl Ptr {
         let start = match buffer.downcast()? {
             Pages::Owned(allocation) => allocation.start.as_ptr(),
             Pages::Mapped(bytes) => (**bytes).as_ref().as_ptr().cast_mut(),
+            Pages::Imported { start, .. } => start.address,
         };
         Ok(Self::new(start, buffer.dtype()))
     }

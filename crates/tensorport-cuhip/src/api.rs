@@ -11,6 +11,7 @@ pub(crate) type Status = c_int;
 pub(crate) const OUT_OF_MEMORY: Status = 2;
 pub(crate) const NO_DEVICE: Status = 100;
 pub(crate) const STREAM_NON_BLOCKING: c_uint = 1;
+pub(crate) const EVENT_DISABLE_TIMING: c_uint = 2;
 pub(crate) const CAPTURE_RELAXED: c_int = 2;
 
 /// Whether the error is sticky, so that the context can never be used again.
@@ -40,6 +41,16 @@ unsafe impl Sync for Handle {}
 impl Handle {
     /// No object.
     pub const NULL: Self = Self(ptr::null_mut());
+
+    /// The handle that another library gave as a number.
+    pub fn from_raw(handle: usize) -> Self {
+        Self(ptr::with_exposed_provenance_mut(handle))
+    }
+
+    /// The handle as a number, for another library.
+    pub fn as_raw(self) -> usize {
+        self.0.expose_provenance()
+    }
 }
 
 function_table! {
@@ -71,6 +82,14 @@ function_table! {
         stream_wait = ["cuStreamSynchronize", "hipStreamSynchronize"]
             => fn(stream: Handle) -> Status;
         stream_destroy = ["cuStreamDestroy_v2", "hipStreamDestroy"] => fn(stream: Handle) -> Status;
+
+        event_create = ["cuEventCreate", "hipEventCreateWithFlags"]
+            => fn(out: &mut Handle, flags: c_uint) -> Status;
+        event_record = ["cuEventRecord", "hipEventRecord"]
+            => fn(event: Handle, stream: Handle) -> Status;
+        stream_wait_event = ["cuStreamWaitEvent", "hipStreamWaitEvent"]
+            => fn(stream: Handle, event: Handle, flags: c_uint) -> Status;
+        event_destroy = ["cuEventDestroy_v2", "hipEventDestroy"] => fn(event: Handle) -> Status;
 
         alloc = ["cuMemAlloc_v2", "hipMalloc"] => fn(out: &mut u64, bytes: usize) -> Status;
         free = ["cuMemFree_v2", "hipFree"] => fn(address: u64) -> Status;

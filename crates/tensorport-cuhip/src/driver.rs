@@ -2,12 +2,15 @@
 
 use crate::cache::Cache;
 use crate::graph::Graph;
-use crate::{Handle, Memory, OwnKernels, Queue, Vendor, pdl};
+use crate::in_flight::{Access, Accesses};
+use crate::memory::Sharing;
+use crate::{Handle, Memory, OwnKernels, Queue, Vendor, pdl, peer};
 use smallvec::SmallVec;
 use std::ffi::{CString, c_int, c_void};
 use std::ptr;
 use std::sync::{Arc, LazyLock};
 use tensorport_core::{Backend, Buffer, DType, Error, Offer, Replay, Request, Result};
+use tensorport_core::{Interop, PeerCopy};
 use tensorport_gpu::{Capabilities, Command, Dispatch, Driver, GpuBackend, Pipeline, Source};
 
 /// `CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES`.
@@ -17,9 +20,10 @@ const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
 
 static CACHE: LazyLock<Cache> = LazyLock::new(Cache::from_environment);
 
-/// A backend that runs on `queue`.
+/// A backend that runs on `queue`. It offers `own_kernels` first, and then the portable ones.
 pub fn open(queue: Arc<Queue>, own_kernels: Option<Arc<dyn OwnKernels>>) -> Arc<dyn Backend> {
     Arc::new(GpuBackend::new(Arc::new(StreamDriver {
+        sharing: Sharing(queue.clone()),
         queue,
         own_kernels,
     })))
@@ -28,6 +32,7 @@ pub fn open(queue: Arc<Queue>, own_kernels: Option<Arc<dyn OwnKernels>>) -> Arc<
 struct StreamDriver {
     queue: Arc<Queue>,
     own_kernels: Option<Arc<dyn OwnKernels>>,
+    sharing: Sharing,
 }
 
 impl StreamDriver {
@@ -49,8 +54,9 @@ impl StreamDriver {
     unsafe fn dispatch_on(&self, dispatch: &Dispatch<'_>, stream: Handle) -> Result<()> {
         let module = dispatch.pipeline.downcast::<Module>()?;
         let mut addresses = SmallVec::<[u64; 16]>::new();
-        for binding in dispatch.bindings {
-            addresses.push(Memory::address_of(binding.buffer)? + binding.offset);
+        for (binding, &access) in dispatch.bindings.iter().zip(&module.accesses) {
+            let memory = binding.buffer.downcast::<Memory>()?;
+            addresses.push(memory.address_for(access)? + binding.offset);
         }
         let mut arguments = SmallVec::<[*const c_void; 17]>::new();
         arguments.extend(
@@ -144,7 +150,7 @@ unsafe impl Driver for StreamDriver {
     }
 
     unsafe fn read(&self, buffer: &Buffer, start: usize, bytes: &mut [u8]) -> Result<()> {
-        let address = Memory::address_of(buffer)? + buffer.dtype().bytes_for(start) as u64;
+        let address = Memory::address_to_read(buffer)? + buffer.dtype().bytes_for(start) as u64;
         // SAFETY: the caller vouches that the buffer holds that many bytes from there.
         unsafe { self.queue.download(address, bytes) }
     }
@@ -169,6 +175,15 @@ unsafe impl Driver for StreamDriver {
         unsafe { self.dispatch_on(dispatch, self.queue.stream()) }
     }
 
+    unsafe fn copy_peer(&self, copy: &PeerCopy<'_>) -> Result<bool> {
+        // SAFETY: the caller vouches that both buffers have room, and no other user.
+        unsafe { peer::copy(copy) }
+    }
+
+    fn interop(&self) -> Option<&dyn Interop> {
+        Some(&self.sharing)
+    }
+
     fn prepare(&self, request: &Request) -> Result<Option<Offer>> {
         self.own_kernels
             .as_ref()
@@ -176,7 +191,8 @@ unsafe impl Driver for StreamDriver {
     }
 
     unsafe fn record(&self, commands: &[Command<'_>]) -> Result<Option<Box<dyn Replay>>> {
-        let graph = Graph::capture(&self.queue, self.own_kernels.clone(), |stream| {
+        let (own_kernels, accesses) = (self.own_kernels.clone(), accesses_of(commands)?);
+        let graph = Graph::capture(&self.queue, own_kernels, accesses, |stream| {
             // SAFETY: the commands are valid for this driver, and `stream` is the one being
             // captured.
             commands
@@ -196,6 +212,36 @@ unsafe impl Driver for StreamDriver {
     }
 }
 
+/// What a recording of `commands` does to each buffer.
+fn accesses_of(commands: &[Command<'_>]) -> Result<Accesses> {
+    let mut uses = Vec::new();
+    for command in commands {
+        match command {
+            Command::Dispatch(dispatch) => {
+                let accesses = &dispatch.pipeline.downcast::<Module>()?.accesses;
+                let buffers = dispatch.bindings.iter().map(|binding| binding.buffer);
+                uses.extend(buffers.zip(accesses.iter().copied()));
+            }
+            // The backend makes packed inputs itself, so no copy has them.
+            Command::Launch(_, launch) => {
+                let outputs = launch.outputs().iter().copied();
+                let written = outputs.chain(launch.scratch()).chain(launch.status());
+                uses.extend(written.map(|buffer| (buffer, Access::Write)));
+                uses.extend(launch.inputs().iter().map(|&buffer| (buffer, Access::Read)));
+            }
+            // Capturing refuses it.
+            _ => {}
+        }
+    }
+    let mut accesses = Accesses::new();
+    for (buffer, access) in uses {
+        let address = buffer.downcast::<Memory>()?.address();
+        let known = accesses.entry(address).or_insert(access);
+        *known = access.max(*known);
+    }
+    Ok(accesses)
+}
+
 /// One kernel's binary, on the device.
 struct Module {
     queue: Arc<Queue>,
@@ -203,6 +249,8 @@ struct Module {
     function: Handle,
     group_size: [u32; 3],
     shared_bytes: u32,
+    /// What it does to each binding.
+    accesses: Vec<Access>,
     /// Present if both the kernel and the driver allow it.
     launch_pdl: Option<pdl::Launch>,
 }
@@ -218,12 +266,14 @@ impl Module {
         })?;
         let (group_size, shared_bytes) = (source.group_size, source.shared_bytes);
         let launch_pdl = pdl::launcher(queue.gpu.api).filter(|_| source.dependent_launch);
+        let access = |&writes| if writes { Access::Write } else { Access::Read };
         let mut module = Self {
             queue: queue.clone(),
             handle,
             function,
             group_size,
             shared_bytes,
+            accesses: source.writes.iter().map(access).collect(),
             launch_pdl,
         };
         // SAFETY: the module is loaded, and the name is terminated.

@@ -1,7 +1,7 @@
 //! Launches captured once, and queued again as one graph.
 
-use crate::queue::CAPTURES;
 use crate::{Handle, OwnKernels, Queue, api};
+use crate::{in_flight::Accesses, queue::CAPTURES};
 use std::sync::Arc;
 use tensorport_core::{Replay, Result};
 
@@ -9,6 +9,7 @@ use tensorport_core::{Replay, Result};
 pub(crate) struct Graph {
     queue: Arc<Queue>,
     instance: Handle,
+    accesses: Accesses,
     /// Keeps the library whose kernels the graph launches.
     _own_kernels: Option<Arc<dyn OwnKernels>>,
 }
@@ -21,6 +22,7 @@ impl Graph {
     pub(crate) fn capture(
         queue: &Arc<Queue>,
         own_kernels: Option<Arc<dyn OwnKernels>>,
+        accesses: Accesses,
         launch: impl FnOnce(Handle) -> Result<()>,
     ) -> Result<Self> {
         let mut instance = Handle::NULL;
@@ -33,6 +35,7 @@ impl Graph {
         Ok(Self {
             queue: queue.clone(),
             instance,
+            accesses,
             _own_kernels: own_kernels,
         })
     }
@@ -48,6 +51,7 @@ impl Queue {
 
 impl Replay for Graph {
     unsafe fn replay(&self) -> Result<()> {
+        self.queue.await_copies(&self.accesses)?;
         let _turn = self.queue.turn();
         // SAFETY: the caller keeps the buffers alive, and the turn keeps other threads from
         // launching this instance meanwhile.

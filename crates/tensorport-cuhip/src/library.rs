@@ -164,8 +164,22 @@ impl Library {
 }
 
 /// Declares a table of C functions, and `resolve(library, column)`, which looks up each one under
-/// the name in that column.
-#[doc(hidden)]
+/// the name in that column. Each signature must be the one in the vendor's header.
+///
+/// ```
+/// use tensorport_cuhip::{Library, function_table};
+///
+/// function_table! {
+///     struct Calls {
+///         version = ["cudnnGetVersion"] => fn() -> usize;
+///     }
+/// }
+///
+/// fn version(library: &Library) -> Result<usize, String> {
+///     // SAFETY: the function takes nothing, and only gives a number.
+///     Ok(unsafe { (Calls::resolve(library, 0)?.version)() })
+/// }
+/// ```
 #[macro_export]
 macro_rules! function_table {
     (
@@ -184,8 +198,13 @@ macro_rules! function_table {
                 library: &$crate::Library,
                 column: usize,
             ) -> std::result::Result<Self, String> {
-                // SAFETY: a table states each function's signature as the vendor's header does.
-                unsafe { Ok(Self { $($field: library.function($names[column])?,)* }) }
+                Ok(Self {$(
+                    $field: {
+                        let name = $names[column];
+                        // SAFETY: a table states each signature as the vendor's header does.
+                        unsafe { library.function(name)? }
+                    },
+                )*})
             }
         }
     };

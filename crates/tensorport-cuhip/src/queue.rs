@@ -1,10 +1,10 @@
-//! An open GPU's one stream, and the memory that work on it uses.
+//! An open GPU's stream.
 
 use crate::api::{self, Calls, Status};
-use crate::{Gpu, Handle};
+use crate::{Gpu, Handle, in_flight::InFlight, peer::CopyStream};
 use parking_lot::{Mutex, MutexGuard, RwLock};
 use std::sync::Arc;
-use tensorport_core::{Buffer, Error, Result};
+use tensorport_core::{Error, Result};
 
 /// Uploads up to this size return without waiting for the queue.
 const SMALL_UPLOAD: usize = 256 << 10;
@@ -16,9 +16,12 @@ pub(crate) static CAPTURES: RwLock<()> = RwLock::new(());
 /// A stream on a GPU's primary context, which is the one that other libraries use too.
 pub struct Queue {
     pub(crate) gpu: &'static Gpu,
-    context: Handle,
+    pub(crate) context: Handle,
     stream: Handle,
     turn: Mutex<()>,
+    /// Made for the first copy to a peer.
+    pub(crate) copy_stream: Mutex<Option<CopyStream>>,
+    pub(crate) in_flight: InFlight,
 }
 
 impl Queue {
@@ -40,6 +43,8 @@ impl Queue {
             context,
             stream,
             turn: Mutex::new(()),
+            copy_stream: Mutex::new(None),
+            in_flight: InFlight::default(),
         };
         queue.stream = queue.new_stream()?;
         Ok(Arc::new(queue))
@@ -50,7 +55,7 @@ impl Queue {
         &self.gpu.name
     }
 
-    /// The stream on which all work is queued.
+    /// The stream on which all work but peer copies is queued.
     #[inline]
     pub fn stream(&self) -> Handle {
         self.stream
@@ -128,12 +133,14 @@ impl Queue {
         Ok(stream)
     }
 
-    /// Waits for all queued work.
+    /// Waits for all queued work, and for the copies to and from its peers.
     pub fn wait(&self) -> Result<()> {
+        let awaited = self.await_all_copies();
         // SAFETY: the stream lives as long as `self`.
         self.call("running queued work", |calls| unsafe {
             (calls.stream_wait)(self.stream)
-        })
+        })?;
+        awaited
     }
 
     /// Destroys something once no queued work needs it.
@@ -179,54 +186,12 @@ impl Queue {
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        if self.stream != Handle::NULL {
+        let copy_stream = self.copy_stream.get_mut().take().map(|it| it.stream);
+        // Releasing waits on the main stream, so that goes last.
+        let streams = copy_stream.into_iter().chain([self.stream]);
+        for stream in streams.filter(|&stream| stream != Handle::NULL) {
             // SAFETY: all that could queue work held this queue, and is gone.
-            self.release(|| unsafe { (self.calls().stream_destroy)(self.stream) });
+            self.release(|| unsafe { (self.calls().stream_destroy)(stream) });
         }
-    }
-}
-
-/// An allocation on the device, aligned to 256 bytes.
-pub struct Memory {
-    queue: Arc<Queue>,
-    address: u64,
-}
-
-impl Memory {
-    /// At least `bytes` of memory, or [`Error::OutOfMemory`].
-    pub fn new(queue: &Arc<Queue>, bytes: usize) -> Result<Self> {
-        // Drivers call an absurd size invalid rather than too large.
-        if bytes > queue.gpu.memory {
-            return Err(Error::out_of_memory(queue.name(), bytes));
-        }
-        let mut address = 0;
-        // SAFETY: it only writes the address.
-        queue.allocating("allocating", bytes, |calls| unsafe {
-            (calls.alloc)(&mut address, bytes.max(1).next_multiple_of(4))
-        })?;
-        Ok(Self {
-            queue: queue.clone(),
-            address,
-        })
-    }
-
-    /// Where it starts.
-    #[inline]
-    pub fn address(&self) -> u64 {
-        self.address
-    }
-
-    /// Where a buffer of this driver starts.
-    #[inline]
-    pub fn address_of(buffer: &Buffer) -> Result<u64> {
-        Ok(buffer.downcast::<Self>()?.address)
-    }
-}
-
-impl Drop for Memory {
-    fn drop(&mut self) {
-        // SAFETY: the allocation is this value's alone, and the queue has drained.
-        self.queue
-            .release(|| unsafe { (self.queue.calls().free)(self.address) });
     }
 }

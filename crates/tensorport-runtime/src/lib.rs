@@ -31,6 +31,7 @@ mod open;
 mod ops;
 
 mod decompose;
+pub mod dlpack;
 pub mod file;
 
 pub mod safetensors;

@@ -49,8 +49,6 @@ mod read;
 #[cfg(feature = "wgpu-30")]
 pub mod wgpu_30;
 
-// For `tensorport-metal` alone. It may change in any release.
-#[doc(hidden)]
 pub use plugin::WgpuPlugin;
 
 tensorport_core::register_plugin!(WgpuPlugin::named("wgpu"));

@@ -9,6 +9,17 @@ use tensorport_core::{
 use tensorport_gpu::GpuBackend;
 
 /// Every adapter that wgpu finds. Linking this crate registers it as `wgpu`.
+///
+/// A plugin that gives some of them a name and a rank of their own, as `tensorport-metal` does,
+/// forwards to a [named](Self::named) one. It needs aliases of its own, since these are taken.
+///
+/// ```
+/// use tensorport_core::Plugin;
+/// use tensorport_wgpu::WgpuPlugin;
+///
+/// static ADAPTERS: WgpuPlugin = WgpuPlugin::named("console");
+/// assert_eq!(ADAPTERS.name(), "console");
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct WgpuPlugin {
     name: &'static str,

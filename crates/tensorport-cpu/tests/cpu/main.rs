@@ -4,6 +4,7 @@ mod attention;
 mod blocks;
 mod conformance;
 mod device;
+mod dlpack;
 mod packing;
 mod quantized;
 mod superinstructions;

@@ -111,7 +111,7 @@ impl Gemm {
     /// # Safety
     /// As for [`Kernel::launch`], and the launch has the scratch memory that this asks for.
     pub(crate) unsafe fn launch_on(&self, launch: &Launch<'_>, stream: Handle) -> Result<()> {
-        let input = |index: usize| Memory::address_of(launch.inputs()[index]);
+        let input = |index: usize| Memory::address_to_read(launch.inputs()[index]);
         let d = Memory::address_of(launch.outputs()[0])?;
         let workspace = launch.scratch().first().map_or(Ok(0), Memory::address_of)?;
         // SAFETY: these are the addresses of a launch that suits this kernel.

@@ -22,6 +22,8 @@ macro_rules! functions {
     ($($name:ident)*) => { functions!($($name() {})*); };
 }
 
+mod streams;
+
 functions! {
     cuDriverGetVersion(out: &mut i32) { *out = 13_000 }
     cuDeviceGetCount(out: &mut i32) { *out = numbers("MOCK_GPUS").len() as i32 }
@@ -44,14 +46,14 @@ functions! {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuStreamSynchronize() -> i32 {
+extern "C" fn cuStreamSynchronize(stream: usize) -> i32 {
+    streams::drain(stream);
     numbers("MOCK_STATUS")[0]
 }
 
 functions! {
-    cuInit cuGetErrorString cuDeviceGetName cuDeviceGetPCIBusId cuDevicePrimaryCtxRetain
-    cuCtxGetCurrent cuCtxSetCurrent cuStreamCreate cuStreamDestroy_v2 cuMemAlloc_v2 cuMemFree_v2
-    cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuModuleLoadData cuModuleGetFunction cuModuleUnload
+    cuInit cuGetErrorString cuDeviceGetName cuDeviceGetPCIBusId cuStreamDestroy_v2 cuMemFree_v2
+    cuModuleLoadData cuModuleGetFunction cuModuleUnload
     cuFuncSetAttribute cuLaunchKernel cuStreamBeginCapture_v2 cuStreamEndCapture cuGraphDestroy
     cuGraphInstantiateWithFlags cuGraphLaunch cuGraphExecDestroy
     nvrtcGetErrorString nvrtcCreateProgram nvrtcCompileProgram nvrtcDestroyProgram

@@ -2,6 +2,8 @@
 
 #![cfg(target_os = "linux")]
 
+mod exchange;
+
 use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;

@@ -31,6 +31,8 @@ pub struct Counters {
     pub uploads: u64,
     /// Copies from the device to the host, each of which waited for it.
     pub downloads: u64,
+    /// Copies to the device from another, which did not pass through the host.
+    pub peer_copies: u64,
     /// Calls of a compiled function that were queued as one recording, such as a CUDA graph.
     pub replays: u64,
 }
@@ -44,11 +46,12 @@ pub(crate) enum Route {
     Host,
     Upload,
     Download,
+    PeerCopy,
     Replay,
 }
 
 #[derive(Default)]
 pub(super) struct Tally {
-    pub(super) counts: [AtomicU64; 7],
+    pub(super) counts: [AtomicU64; 8],
     pub(super) host_reasons: Mutex<BTreeMap<String, u64>>,
 }

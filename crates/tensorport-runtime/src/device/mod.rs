@@ -6,6 +6,7 @@ mod counters;
 mod generator;
 mod kernels;
 mod memory;
+mod peer;
 mod pool;
 mod room;
 
@@ -144,6 +145,7 @@ impl Device {
             host,
             uploads,
             downloads,
+            peer_copies,
             replays,
         ] = tally.counts.each_ref().map(|count| count.load(Relaxed));
         let host_reasons = tally.host_reasons.lock().clone();
@@ -155,6 +157,7 @@ impl Device {
             host_reasons,
             uploads,
             downloads,
+            peer_copies,
             replays,
         }
     }

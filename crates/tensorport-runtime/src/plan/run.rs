@@ -149,6 +149,10 @@ impl Frame<'_> {
         if len == 0 {
             return Ok(());
         }
+        // SAFETY: both slots hold that many elements, and the target belongs to this call.
+        if unsafe { from.copy_peer(buffers[source], 0..task.shape[0], to, buffers[target]) }? {
+            return Ok(());
+        }
         let bytes = match (task.download, staged.get(&source)) {
             (Some(Download::Staged), Some(bytes)) => bytes.clone(),
             _ => host_vec(len, |bytes| {

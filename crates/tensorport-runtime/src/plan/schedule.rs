@@ -154,7 +154,7 @@ impl Plan {
         self.0.tasks.len() - self.transfer_count()
     }
 
-    /// How many of a call's transfers wait for a device's queue.
+    /// How many of a call's transfers wait for a device's queue, if they pass through the host.
     pub fn wait_count(&self) -> usize {
         self.0.tasks.iter().filter(|task| task.waits()).count()
     }

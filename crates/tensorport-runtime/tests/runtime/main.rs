@@ -13,6 +13,7 @@ mod interpolation;
 mod memory;
 mod misuse;
 mod one_op;
+mod peers;
 mod quantized;
 mod quantized_graphs;
 mod rewrites;
