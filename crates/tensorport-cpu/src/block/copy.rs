@@ -104,6 +104,7 @@ unsafe fn copy_as<I: Isa, T: Copy>(simd: I, to: Matrix, from: Matrix, (rows, col
                         .write(simd.even_words(words(0), words(7)));
                 }
             }),
+            (1, 2) if size_of::<T>() == 1 => each_row!(|to, from| copy_row(to, 1, from, 2, cols)),
             (1, -1) if size_of::<T>() == 4 => each_row!(|to, from| copy_row(to, 1, from, -1, cols)),
             (to_step, step) => each_row!(|to, from| copy_row(to, to_step, from, step, cols)),
         }
@@ -153,6 +154,8 @@ unsafe fn copy_bytes(to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: each end is no longer than `len`.
     unsafe {
         match len {
+            4..8 => both_ends!(4),
+            8..16 => both_ends!(8),
             16..=32 => both_ends!(16),
             33..=64 => both_ends!(32),
             65..=128 => both_ends!(64),

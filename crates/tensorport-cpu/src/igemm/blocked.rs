@@ -50,7 +50,7 @@ struct Converted<'a> {
 impl IGemm {
     pub fn new(cpu: Cpu, request: &Request) -> Self {
         Self {
-            weight: Weight::new(cpu.level, &request.inputs[WEIGHT]),
+            weight: Weight::new(cpu.level, &request.inputs[WEIGHT], request.inputs[0].dtype),
             m: request.inputs[0].layout.shape()[0],
             cpu,
         }
@@ -101,20 +101,35 @@ impl IGemm {
             fill(level, ones, number(0), (1, pitch));
             fill(level, ones, number(1), (1, *k));
             let zeros = Staged::load(level, zeros, DType::I32, (1, *n))?;
+            let (zeros, shift) = (
+                zeros.matrix.start.slice::<i32>(*n),
+                tiling.shift(self.weight.dtype),
+            );
+            // Only the weight's zero points need the sums of the rows, which conversion finds.
+            let in_place = x
+                .in_place(tiling.x, *k)
+                .filter(|_| zeros.iter().all(|zero| zero + shift == 0));
             for rows in chunks(self.m, most) {
-                self.cpu.threads.run(rows.len(), *k / 2, &|part| {
-                    let own = rows.start + part.start..rows.start + part.end;
-                    let totals = totals.cast::<Totals>().add(part.start);
-                    x.convert(level, (own, *k), values.at(part.start, 0), totals)
-                })?;
+                if in_place.is_some() {
+                    for (at, row) in rows.clone().enumerate() {
+                        let (zero, sum) = (x.zero(row), 0);
+                        totals.cast::<Totals>().add(at).write(Totals { zero, sum });
+                    }
+                } else {
+                    self.cpu.threads.run(rows.len(), *k / 2, &|part| {
+                        let own = rows.start + part.start..rows.start + part.end;
+                        let totals = totals.cast::<Totals>().add(part.start);
+                        x.convert(level, (own, *k), values.at(part.start, 0), totals)
+                    })?;
+                }
                 let converted = Converted {
                     gemm: self,
+                    values: in_place.map_or(values, |x| x.at(rows.start, 0)),
                     rows,
-                    values,
                     totals,
                     ones,
                     weight,
-                    zeros: zeros.matrix.start.slice(*n),
+                    zeros,
                     epilogue,
                 };
                 converted.multiply()?;

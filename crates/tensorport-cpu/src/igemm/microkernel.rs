@@ -42,7 +42,7 @@ impl Tiling {
     pub fn shift(self, dtype: DType) -> i32 {
         match (dtype, self.weight) {
             (U8, I8) => -128,
-            (I8, I16) => 128,
+            (I8, U8 | I16) => 128,
             _ => 0,
         }
     }
@@ -71,22 +71,35 @@ pub trait Microkernel: Send + Sync {
     unsafe fn multiply(&self, x: Matrix, rows: usize, panel: *const u8, sums: Matrix);
 }
 
-/// The kernel for any weights, and one for [`SMALL`] i8s if the level has a faster.
-pub fn microkernels(level: Level) -> (Box<dyn Microkernel>, Option<Box<dyn Microkernel>>) {
-    fn of<D: Dot>(dot: D) -> (Box<dyn Microkernel>, Option<Box<dyn Microkernel>>) {
+/// The kernel for any weights and an x of this dtype, and one for [`SMALL`] i8s if the level has a
+/// faster.
+pub fn microkernels(
+    level: Level,
+    x: DType,
+) -> (Box<dyn Microkernel>, Option<Box<dyn Microkernel>>) {
+    fn of<D: Dot>(dot: D, x: DType) -> (Box<dyn Microkernel>, Option<Box<dyn Microkernel>>) {
         let small: Option<Box<dyn Microkernel>> = match const { matches!(D::EXACT[0], I16) } {
-            true => Some(Box::new(Specialized::<D, true>(dot))),
+            true => Some(Box::new(Specialized::<D, SMALL_WEIGHTS>(dot))),
             false => None,
         };
-        (Box::new(Specialized::<D, false>(dot)), small)
+        match const { matches!(D::EXACT[0], U8) } && x == I8 {
+            true => (Box::new(Specialized::<D, SWAPPED>(dot)), small),
+            false => (Box::new(Specialized::<D, EXACT>(dot)), small),
+        }
     }
-    for_dot!(level, dot => of(dot))
+    for_dot!(level, dot => of(dot, x))
 }
 
-#[derive(Clone, Copy)]
-struct Specialized<D, const IS_SMALL: bool>(D);
+/// The forms of a kernel. The last exchanges the operands of an instruction that multiplies u8s by
+/// i8s, so that a convolution's filters, which are its x, need no conversion.
+const EXACT: u8 = 0;
+const SMALL_WEIGHTS: u8 = 1;
+const SWAPPED: u8 = 2;
 
-impl<D: Dot, const IS_SMALL: bool> Microkernel for Specialized<D, IS_SMALL> {
+#[derive(Clone, Copy)]
+struct Specialized<D, const FORM: u8>(D);
+
+impl<D: Dot, const FORM: u8> Microkernel for Specialized<D, FORM> {
     fn tiling(&self) -> Tiling {
         Self::TILING
     }
@@ -157,11 +170,15 @@ impl<D: Dot, const IS_SMALL: bool> Microkernel for Specialized<D, IS_SMALL> {
     }
 }
 
-impl<D: Dot, const IS_SMALL: bool> Specialized<D, IS_SMALL> {
-    const TILING: Tiling = Tiling {
-        width: VECTORS * D::LANES,
-        x: if IS_SMALL { U8 } else { D::EXACT[0] },
-        weight: if IS_SMALL { I8 } else { D::EXACT[1] },
+impl<D: Dot, const FORM: u8> Specialized<D, FORM> {
+    const TILING: Tiling = {
+        let [x, weight] = match FORM {
+            EXACT => D::EXACT,
+            SMALL_WEIGHTS => [U8, I8],
+            _ => [I8, U8],
+        };
+        let width = VECTORS * D::LANES;
+        Tiling { width, x, weight }
     };
 
     /// Multiplies one register tile, and gives its height.
@@ -185,13 +202,16 @@ impl<D: Dot, const IS_SMALL: bool> Specialized<D, IS_SMALL> {
                     let line = unsafe { panel.add(step).read_unaligned() };
                     for row in 0..ROWS {
                         // SAFETY: this row has a word for this step.
-                        let word = unsafe { x.typed_row::<u32>(row).add(step).read() };
+                        let word = unsafe { x.typed_row::<u32>(row).add(step).read_unaligned() };
                         let x = dot.simd().splat_u32s(word);
                         for vector in 0..VECTORS {
                             let (sum, weights) = (&mut sums[row][vector], line[vector]);
-                            *sum = match IS_SMALL {
-                                true => dot.widen(*sum, dot.dot(Zeroable::zeroed(), x, weights)),
-                                false => dot.exact_dot(*sum, x, weights),
+                            *sum = match FORM {
+                                SMALL_WEIGHTS => {
+                                    dot.widen(*sum, dot.dot(Zeroable::zeroed(), x, weights))
+                                }
+                                SWAPPED => dot.exact_dot(*sum, weights, x),
+                                _ => dot.exact_dot(*sum, x, weights),
                             };
                         }
                     }

@@ -1,5 +1,6 @@
 //! Converting the rows of x to what the microkernel multiplies.
 
+use super::microkernel::DEPTH;
 use crate::matrix::{Matrix, Size};
 use crate::memory::Ptr;
 use crate::simd::{Level, with_level};
@@ -75,6 +76,32 @@ impl Quantizer {
 }
 
 impl Lhs {
+    /// Its rows where they lie, if they are what a microkernel for `dtype` multiplies.
+    pub fn in_place(self, dtype: DType, k: usize) -> Option<Matrix> {
+        let Self::Integers(x, _) = self else {
+            return None;
+        };
+        let is_dense = (x.row_stride, x.col_stride) == (k as isize, 1);
+        (is_dense && x.dtype() == dtype && k.is_multiple_of(DEPTH)).then_some(x)
+    }
+
+    /// The zero point of a row that is read [in place](Self::in_place).
+    ///
+    /// # Safety
+    /// It has this row.
+    pub unsafe fn zero(self, row: usize) -> i32 {
+        // SAFETY: there is a zero point for each row, which is a byte of the column's dtype.
+        unsafe {
+            match self {
+                Self::Integers(_, zeros) if zeros.dtype() == DType::I8 => {
+                    (*zeros.row(row).cast::<i8>()).into()
+                }
+                Self::Integers(_, zeros) => (*zeros.row(row).cast::<u8>()).into(),
+                Self::Floats(_, quantizer) => quantizer.zero as i32,
+            }
+        }
+    }
+
     /// Writes these rows to `to`, whose dtype is the microkernel's, and pads each with zeros.
     ///
     /// # Safety

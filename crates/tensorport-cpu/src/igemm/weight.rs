@@ -68,8 +68,9 @@ impl Bound<'_> {
 }
 
 impl Weight {
-    pub fn new(level: Level, operand: &Operand) -> Self {
-        let (kernel, kernel_for_small) = microkernels(level);
+    /// `x` is the dtype that it multiplies.
+    pub fn new(level: Level, operand: &Operand, x: DType) -> Self {
+        let (kernel, kernel_for_small) = microkernels(level, x);
         Self {
             level,
             width: kernel.tiling().width,

@@ -7,7 +7,7 @@ use crate::memory::Ptr;
 use crate::simd::{Float, Isa, Level, prefetch_for_writing, with_level};
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 use tensorport_core::DType;
-use tensorport_core::op::{BinaryOp, CompareOp, Step, StepId};
+use tensorport_core::op::{BinaryOp, CompareOp, Step, StepId, UnaryOp};
 
 /// So many vectors share the cost of choosing each link's code.
 const VECTORS: usize = 8;
@@ -27,6 +27,8 @@ enum Kind {
     Min,
     /// `x` if it is positive, or else `x × y`.
     Leak,
+    /// To the nearest whole number, with ties to even. It has no operand.
+    Round,
 }
 
 #[derive(Clone, Copy)]
@@ -72,6 +74,7 @@ impl Chain {
                     (BinaryOp::Min, _) => (Kind::Min, a, b),
                     _ => break,
                 },
+                Step::Unary(UnaryOp::Round, x) => (Kind::Round, x, x),
                 Step::Select(test, x, product)
                     if let Step::Compare(CompareOp::Lt, zero, tested) = steps[test].0
                         && let Step::Binary(BinaryOp::Mul, scaled, slope) = steps[product].0
@@ -93,16 +96,29 @@ impl Chain {
             (first, reads) = (x, if kind == Kind::Leak { 3 } else { 1 });
         }
         links.reverse();
-        (!within.is_empty()).then_some((Self { first, links }, within))
+        // Two passes within L1 are as quick as a chain of two, but the last step writes to memory.
+        let fewest = if last + 1 == steps.len() { 1 } else { 2 };
+        (within.len() >= fewest).then_some((Self { first, links }, within))
     }
 
     /// The values that it reads.
     pub fn operands(&self) -> impl Iterator<Item = StepId> {
-        self.links.iter().map(|it| it.operand).chain([self.first])
+        let binary = self.links.iter().filter(|it| it.kind != Kind::Round);
+        binary.map(|it| it.operand).chain([self.first])
+    }
+
+    /// Those of which it reads more than the first element.
+    pub fn blocks(&self) -> impl Iterator<Item = StepId> {
+        let varying = self
+            .links
+            .iter()
+            .filter(|it| it.kind != Kind::Round && !it.is_uniform);
+        varying.map(|it| it.operand).chain([self.first])
     }
 
     /// # Safety
-    /// `out` and the `values` of its operands hold `len` f32s, and `out` overlaps none of them.
+    /// `out` and the `values` of its [blocks](Self::blocks) hold `len` f32s, and its other operands
+    /// one. `out` overlaps none of them.
     pub unsafe fn run(&self, level: Level, out: Ptr, values: &[Ptr], len: usize) {
         // SAFETY: these are the caller's blocks.
         with_level!(level, simd => unsafe { self.run_with(simd, out.cast(), values, len) });
@@ -197,6 +213,11 @@ impl Chain {
                 Kind::SubFrom => each!(|x, y| simd.sub_f32s(y, x)),
                 Kind::Mul => each!(|x, y| simd.mul_f32s(x, y)),
                 Kind::Div => each!(|x, y| simd.div_f32s(x, y)),
+                Kind::Round => {
+                    for vector in 0..N {
+                        all[vector] = simd.round_f32s(all[vector]);
+                    }
+                }
                 Kind::Max => extreme!(greater_than_f32s),
                 Kind::Min => extreme!(less_than_f32s),
                 Kind::Leak => each!(|x, y| {

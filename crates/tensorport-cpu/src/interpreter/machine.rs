@@ -69,11 +69,11 @@ impl Interpreter {
             values,
             held,
         };
-        let size = (1, capacity);
         for instruction in &self.instructions {
+            let size = (1, if instruction.is_single { 1 } else { capacity });
             let register = machine.register(instruction);
             let row = register.pitched(0);
-            // SAFETY: the register holds `capacity` elements, as do the uniform ones before it.
+            // SAFETY: the register holds `size`, and the uniform ones that it reads at least that.
             unsafe {
                 match instruction.step {
                     _ if !instruction.uniform => {}
@@ -82,7 +82,7 @@ impl Interpreter {
                     }
                     Step::Scalar(scalar) => fill(level, row, scalars[scalar], size),
                     Step::Constant(value) => fill(level, row, value, size),
-                    step => compute(level, step, register, &machine.values, capacity),
+                    step => compute(level, step, register, &machine.values, size.1),
                 }
             }
             machine.values.push(register);

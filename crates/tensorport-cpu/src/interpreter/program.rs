@@ -12,6 +12,8 @@ pub(super) struct Instruction {
     pub(super) register: usize,
     /// Whether it has one value everywhere, and so is computed once for many tiles.
     pub(super) uniform: bool,
+    /// Whether it is uniform, and nothing reads more than its first element.
+    pub(super) is_single: bool,
     /// Whether it is a broadcast input, which keeps its register in case the next tile is the same.
     pub(super) repeats: bool,
     /// For arithmetic whose right operand is an input that nothing else reads, and for that
@@ -88,6 +90,7 @@ impl Interpreter {
                 dtype,
                 register,
                 uniform,
+                is_single: uniform && at + 1 < steps.len(),
                 repeats,
                 by_rows: None,
                 superinstruction: fused[at].clone(),
@@ -108,7 +111,21 @@ impl Interpreter {
             }
         }
         this.mark_row_operands(steps, &uses);
+        this.mark_singles(&reads);
         this
+    }
+
+    fn mark_singles(&mut self, reads: &[Vec<usize>]) {
+        for (at, reads) in reads.iter().enumerate().rev() {
+            let blocks = match &self.instructions[at].superinstruction {
+                _ if self.instructions[at].is_single => continue,
+                Some(Superinstruction::Chain(chain)) => chain.blocks().collect(),
+                _ => reads.clone(),
+            };
+            for value in blocks {
+                self.instructions[value].is_single = false;
+            }
+        }
     }
 
     fn mark_row_operands(&mut self, steps: &[(Step, DType)], uses: &[usize]) {
@@ -134,7 +151,9 @@ impl Interpreter {
         } else {
             4096
         };
-        (48 * 1024 / self.footprint)
+        let singles = self.instructions.iter().filter(|it| it.is_single);
+        let unused: usize = singles.map(|it| it.dtype.bytes_for(1)).sum();
+        (48 * 1024 / (self.footprint - unused))
             .next_multiple_of(128)
             .clamp(512, most)
     }

@@ -39,6 +39,16 @@ pub trait Isa: pulp::Simd {
         }
     }
 
+    /// Rounds to whole numbers, with ties to even.
+    #[inline(always)]
+    fn round_f32s(self, values: Self::f32s) -> Self::f32s {
+        let mut vector = [values];
+        for value in bytemuck::cast_slice_mut::<_, f32>(&mut vector) {
+            *value = value.round_ties_even();
+        }
+        vector[0]
+    }
+
     /// Every second word of two vectors, of which `high` starts with the last word of `low`.
     #[inline(always)]
     fn even_words(self, low: [u32; 8], high: [u32; 8]) -> [u32; 8] {

@@ -20,6 +20,14 @@ impl Isa for V3 {
     }
 
     #[inline(always)]
+    fn round_f32s(self, values: Self::f32s) -> Self::f32s {
+        cast(
+            self.avx
+                ._mm256_round_ps::<_MM_FROUND_TO_NEAREST_INT>(cast(values)),
+        )
+    }
+
+    #[inline(always)]
     fn even_words(self, low: [u32; 8], high: [u32; 8]) -> [u32; 8] {
         let pairs = self.avx._mm256_shuffle_ps::<0xd8>(cast(low), cast(high));
         cast(self.avx2._mm256_permute4x64_pd::<0xd8>(cast(pairs)))
@@ -95,6 +103,14 @@ impl Isa for V4 {
         }
         // SAFETY: the token proves these features.
         unsafe { avx512(body) }
+    }
+
+    #[inline(always)]
+    fn round_f32s(self, values: Self::f32s) -> Self::f32s {
+        cast(
+            self.avx512f
+                ._mm512_roundscale_ps::<_MM_FROUND_TO_NEAREST_INT>(cast(values)),
+        )
     }
 
     #[inline(always)]

@@ -127,6 +127,31 @@ fn products() {
     });
 }
 
+/// Such rows are read where they lie, as a quantised convolution's filters are.
+#[test]
+fn integer_rows_by_weights_with_no_zero_point() {
+    for (dtype, zero) in [(DType::U8, 0), (DType::I8, 0), (DType::I8, -128)] {
+        check(
+            &format!("{dtype} from {zero}"),
+            &[DType::I8, DType::U8],
+            |x| {
+                let bytes =
+                    |shape: &[usize], dtype| x.next(shape)?.to_dtype(DType::I32)?.to_dtype(dtype);
+                let own = if x.dtype.is_float() {
+                    DType::I8
+                } else {
+                    x.dtype
+                };
+                let (weight, zeros) = (
+                    bytes(&[72, 49], dtype)?.t()?,
+                    Tensor::full([49], zero, dtype, x.device)?,
+                );
+                bytes(&[160, 72], own)?.integer_linear(&bytes(&[160], own)?, &weight, &zeros)
+            },
+        );
+    }
+}
+
 #[test]
 fn maps_and_copies() {
     for [a, b, c] in [[2, 150, 201], [3, 3000, 5], [700, 2, 3], [2, 3, 9001]] {

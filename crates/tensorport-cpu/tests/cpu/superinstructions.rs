@@ -101,7 +101,8 @@ fn a_chain_changes_no_bit() -> Result<()> {
         x.gt(0)?.where_cond(x, x.mul(0.1)?)
     }
     type Program = fn(&[Tensor]) -> Result<Tensor>;
-    let programs: [Program; 7] = [
+    let programs: [Program; 8] = [
+        |x| x[0].mul(4)?.round()?.div(2)?.round()?.add(&x[1]),
         |x| x[0].mul(x[0].add(3)?.maximum(0)?.minimum(6)?.div(6)?),
         |x| x[1].sub(x[0].mul(2)?)?.sub(&x[0])?.div(&x[1]),
         |x| x[0].add(1)?.maximum(&x[1])?.minimum(x[1].abs()?),

@@ -17,6 +17,9 @@ pub(super) struct Affine {
     pub axis: i64,
     /// 0 unless there are blocks.
     pub block: usize,
+    /// The one scale and zero point, if the host knows them. As numbers they take none of a fused
+    /// kernel's few inputs.
+    pub known: Option<(f32, f32)>,
 }
 
 /// Codes, and what they stand for.
@@ -29,7 +32,14 @@ pub(super) struct Quantized {
 impl Affine {
     /// A scale at this input and a zero point at the next. If there are several, `axis` has them.
     pub fn at(node: &Node, scale: usize, axis: i64) -> Result<Self> {
+        let number = |input| node.scalar(input).map(|it| it.get::<f32>());
+        let zero = if node.has_input(scale + 1) {
+            number(scale + 1)
+        } else {
+            Some(0.0)
+        };
         Ok(Self {
+            known: number(scale).zip(zero),
             scale: node.tensor(scale)?,
             zero: node.optional_tensor(scale + 1)?,
             axis,
@@ -62,15 +72,18 @@ impl Affine {
         if !dtype.is_integer() {
             return Err(invalid(format!("{element} is no type of codes")));
         }
-        let scale = self.spread(&self.scale.to_dtype(precision)?, x)?;
-        let mut codes = x
-            .to_dtype(precision)?
-            .div(scale)?
-            .to_dtype(DType::F32)?
-            .round()?;
-        if let Some(zero) = &self.zero {
-            codes = codes.add(self.spread(&zero.to_dtype(DType::F32)?, x)?)?;
-        }
+        let known = self.known.filter(|_| precision == DType::F32);
+        let x = &x.to_dtype(precision)?;
+        let quotients = match known {
+            Some((scale, _)) => x.div(scale)?,
+            None => x.div(self.spread(&self.scale.to_dtype(precision)?, x)?)?,
+        };
+        let codes = quotients.to_dtype(DType::F32)?.round()?;
+        let codes = match (known, &self.zero) {
+            (Some((_, 0.0)), _) | (_, None) => codes,
+            (Some((_, zero)), _) => codes.add(zero)?,
+            (None, Some(zero)) => codes.add(self.spread(&zero.to_dtype(DType::F32)?, x)?)?,
+        };
         let least = if dtype.is_signed() {
             -(1 << (bits - 1))
         } else {
@@ -83,6 +96,14 @@ impl Affine {
     pub fn dequantize(&self, codes: &Tensor, dtype: DType) -> Result<Tensor> {
         let wide = dtype.compute_dtype();
         let mut values = codes.to_dtype(wide)?;
+        if let Some((scale, zero)) = self.known.filter(|_| wide == DType::F32) {
+            let centred = if zero == 0.0 {
+                values
+            } else {
+                values.sub(zero)?
+            };
+            return centred.mul(scale)?.to_dtype(dtype);
+        }
         if let Some(zero) = &self.zero {
             values = values.sub(self.spread(&zero.to_dtype(wide)?, codes)?)?;
         }

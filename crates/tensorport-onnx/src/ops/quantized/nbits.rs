@@ -107,6 +107,7 @@ pub(super) fn gather_block_quantized(node: &Node) -> Result<Tensor> {
             blocked + indices.rank() - 1
         }) as i64;
         Affine {
+            known: None,
             scale,
             zero,
             axis,

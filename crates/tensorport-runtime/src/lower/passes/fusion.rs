@@ -103,7 +103,11 @@ fn fuse(
     let read_elsewhere = uses > reads().count();
     let read_repeatedly =
         reads().any(|read| read.layout.may_overlap() || Some(read) != reads().next());
-    if (read_elsewhere && !(is_cheap && producer.inputs.len() <= 1))
+    // Quantised codes are stored, since each reader would otherwise need the floats.
+    let dtype_of = |access: &Access| graph.values[access.value].dtype;
+    let quantises = matches!(dtype_of(result), DType::U8 | DType::I8)
+        && producer.inputs.iter().any(|it| dtype_of(it).is_float());
+    if (read_elsewhere && !(is_cheap && producer.inputs.len() <= 1 && !quantises))
         || (read_repeatedly && !is_cheap)
     {
         return Ok(None);
