@@ -101,18 +101,17 @@ class Run:
 
     def beside_itself(self, case: Path) -> list[Result]:
         model, symbol = case / "model.onnx", LENGTHS[case.name]
-        ours = Timing(self.bench("--model", model, f"--shape={symbol}=128")["batches_us"])
-        bert = Timing(self.bench("minilm-1x128", "--dtype=f32")["batches_us"])
-        lengths = self.bench("--model", model, f"--new-lengths={symbol}")
-        # The target is 1.1 × a known length, plus 2 ms.
-        known = Timing([lengths["known_us"] + 2000 / 1.1])
+        ours, bert, new, known = Timing(), Timing(), Timing(), Timing()
+        for _ in range(1 if self.on_gpu else self.args.rounds):
+            ours.batches_us += self.bench("--model", model, f"--shape={symbol}=128")["batches_us"]
+            bert.batches_us += self.bench("minilm-1x128", "--dtype=f32")["batches_us"]
+            lengths = self.bench("--model", model, f"--new-lengths={symbol}")
+            new.batches_us += lengths["batches_us"]
+            # The target is 1.1 × a known length, plus 2 ms.
+            known.batches_us.append(lengths["known_us"] + 2000 / 1.1)
         return [
             Result(OnnxLine("128 tokens", 1.1, BERT, model=case.name), ours, {BERT: bert}),
-            Result(
-                OnnxLine("a new length", 1.1, KNOWN, model=case.name),
-                Timing(lengths["batches_us"]),
-                {KNOWN: known},
-            ),
+            Result(OnnxLine("a new length", 1.1, KNOWN, model=case.name), new, {KNOWN: known}),
         ]
 
     def measure(self, name: str) -> list[Result]:
@@ -150,7 +149,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"(default: {' '.join(ON_CPU)})")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--rounds", type=int, default=3, help="on a CPU (default: 3)")
+    parser.add_argument("--rounds", type=int, default=5, help="on a CPU (default: 5)")
     parser.add_argument("--seeded", action="store_true", help="seed the weights; download nothing")
     parser.add_argument("--publish", action="store_true", help="write the manual's table")
     parser.add_argument(
