@@ -41,4 +41,6 @@ pub enum Pass {
     Attention,
     /// Folds a batch norm, or any constant scale and shift, into the convolution before it.
     BatchNorm,
+    /// Joins small linear layers that read the same input, except on a CPU.
+    Projections,
 }

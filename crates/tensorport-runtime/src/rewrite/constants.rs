@@ -71,7 +71,7 @@ fn name(value: ValueId) -> String {
     format!("\0folded.{value}")
 }
 
-fn constant_values(graph: &Graph) -> Vec<bool> {
+pub(super) fn constant_values(graph: &Graph) -> Vec<bool> {
     let mut known = Vec::with_capacity(graph.values().len());
     for node in graph.nodes() {
         let facts = &graph.values()[known.len()..][..node.outputs.len()];

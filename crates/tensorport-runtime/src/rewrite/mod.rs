@@ -8,6 +8,7 @@ mod conv;
 mod cse;
 mod dead_code;
 mod norms;
+mod projections;
 mod rewriter;
 mod views;
 
@@ -40,9 +41,13 @@ pub(crate) fn rewrite(module: &Module, disabled: &[Pass]) -> Result<Graph> {
         })?;
     }
     let rules = Vec::from_iter(RULES.iter().filter(|it| is_on(it.0)).map(|it| it.1));
-    match rewriter::apply(&graph, module, &rules)? {
+    let graph = match rewriter::apply(&graph, module, &rules)? {
         // Each layer has prepared the same mask.
-        Some(graph) if is_on(Pass::Repeats) => cse::run(&graph),
-        rewritten => Ok(rewritten.unwrap_or(graph)),
+        Some(graph) if is_on(Pass::Repeats) => cse::run(&graph)?,
+        rewritten => rewritten.unwrap_or(graph),
+    };
+    match is_on(Pass::Projections) {
+        true => Ok(projections::join(&graph, module)?.unwrap_or(graph)),
+        false => Ok(graph),
     }
 }

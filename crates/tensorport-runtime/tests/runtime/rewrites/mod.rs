@@ -2,6 +2,7 @@
 
 mod attention;
 mod layers;
+mod projections;
 
 use crate::support::{floats, with_composites};
 use tensorport_runtime::plugin::Op;
