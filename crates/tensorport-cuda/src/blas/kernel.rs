@@ -256,9 +256,12 @@ fn preference(session: &Session, problem: &Problem) -> Result<Descriptor> {
         session.descriptor(create, calls.preference_set, calls.preference_destroy)?;
     let workspace = match problem.results() {
         FILLS_ANY_GPU.. => 0,
+        // Without tensor cores a tile takes so long that k is worth splitting many times.
+        _ if problem.dtype == DType::F32 => problem.operand_bytes().saturating_mul(4),
         // A small model would otherwise need much more for its workspace than for its layers.
-        _ => (problem.operand_bytes() / 2).min(WORKSPACE_BYTES as u64),
+        _ => problem.operand_bytes() / 2,
     };
+    let workspace = workspace.min(WORKSPACE_BYTES as u64);
     session.check(preference.set(&api::PREF_MAX_WORKSPACE_BYTES, workspace))?;
     // The other ways to split a long sum round its parts to the output's dtype.
     session.check(preference.set(

@@ -7,6 +7,7 @@ mod experts;
 mod layer;
 mod matmul;
 mod normalize;
+mod output;
 mod ptx;
 mod quantized;
 mod register_tiles;

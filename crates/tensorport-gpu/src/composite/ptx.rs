@@ -63,7 +63,7 @@ fn shared_address(first: &Fragment) -> u32 {
     })
 }
 
-/// Starts to copy a vector of [`VEC_SIZE`] halves, or to write zeros if not `present`.
+/// Starts to copy a vector of 16 bytes, or to write zeros if not `present`.
 /// One that this group reads `again` is kept in the L1 cache.
 #[cube]
 pub(super) fn start_copy(
@@ -73,7 +73,8 @@ pub(super) fn start_copy(
     present: bool,
     #[comptime] again: bool,
 ) {
-    let vector = (from.offset + select(present, position, 0usize)) / VEC_SIZE;
+    let vector =
+        (from.offset + select(present, position, 0usize)) / comptime![from.format.vec_size];
     copy_bytes(
         to,
         comptime![from.format.binding],
@@ -144,6 +145,11 @@ pub(super) fn load_floats(from: u32, #[comptime] vec_size: usize) -> Array<f32> 
 }
 
 #[cube]
+pub(super) fn load_word(from: u32) -> u32 {
+    load_shared::<u32>(from, "ld.shared.b32 $0, [$1];")
+}
+
+#[cube]
 fn load_shared<T: CubePrimitive>(from: u32, #[comptime] text: &'static str) -> T {
     intrinsic!(|scope| result_of(scope, instruction(scope, text, &[from.read_value(scope)])))
 }
@@ -211,6 +217,19 @@ fn mma(lhs: Fragment, near: u32, far: u32, sums: Quad, #[comptime] dtype: DType)
         let text = format!(
             "mma.sync.aligned.m16n8k16.row.col.f32.{dtype}.{dtype}.f32 $0, $1, {{$2, $3}}, $4;"
         );
+        let [near, far] = [near, far].map(|word| word.read_value(scope));
+        let inputs = [lhs.read_value(scope), near, far, sums.read_value(scope)];
+        result_of(scope, instruction(scope, text, &inputs).nomem())
+    })
+}
+
+/// Adds 16 × 8 floats times 8 × 8 to `sums`, which stand as those of [`multiply_add`] do. A thread
+/// has `lane % 4` along k and the one 4 further on: of row `lane / 4` and the row 8 below, and of
+/// column `lane / 4`.
+#[cube]
+pub(super) fn mma_tf32(lhs: Fragment, near: u32, far: u32, sums: Quad) -> Quad {
+    intrinsic!(|scope| {
+        let text = "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 $0, $1, {$2, $3}, $4;";
         let [near, far] = [near, far].map(|word| word.read_value(scope));
         let inputs = [lhs.read_value(scope), near, far, sums.read_value(scope)];
         result_of(scope, instruction(scope, text, &inputs).nomem())

@@ -1,5 +1,4 @@
-//! The main loop of a register-tiled SIMT GEMM in f32, which matmul, attention and convolution
-//! share.
+//! The main loop of a register-tiled SIMT GEMM in f32, which matmul and attention share.
 //!
 //! A thread group of 16 × 16 computes a tile of 64 × 64 or 128 × 128, and each thread keeps 4 × 4
 //! or 8 × 8 of it in registers. At each step along k, half of the threads load a block of 4 × 4 of
@@ -122,17 +121,7 @@ pub(super) fn fetcher() -> usize {
     UNIT_POS as usize % FETCHERS
 }
 
-/// An operand, as one thread reads it.
-#[cube]
-pub(super) trait BlockLoader: CubeType {
-    fn block_coord(&self) -> BlockCoord;
-
-    /// Sets `block[4 × dk + line]` for the block that is `k_block` blocks in, except where the
-    /// operand has no element.
-    fn fetch(&self, k_block: usize, block: &mut Array<f32>);
-}
-
-/// Four lines of a matrix of lines by k.
+/// An operand as one thread reads it: four lines of a matrix of lines by k.
 #[derive(CubeType)]
 pub(super) struct Panel {
     matrix: Matrix,
@@ -164,15 +153,10 @@ impl Panel {
             major,
         }
     }
-}
 
-#[cube]
-impl BlockLoader for Panel {
-    fn block_coord(&self) -> BlockCoord {
-        self.block_coord
-    }
-
-    fn fetch(&self, k_block: usize, block: &mut Array<f32>) {
+    /// Sets `block[4 × dk + line]` for the block that is `k_block` blocks in, except where the
+    /// operand has no element.
+    pub fn fetch(&self, k_block: usize, block: &mut Array<f32>) {
         let vec_size = self.matrix.memory.vec_size().comptime();
         let is_k_major = comptime![self.major == Major::K];
         #[unroll]
@@ -275,17 +259,17 @@ pub(super) fn result_coord(result: usize, #[comptime] tile: TileSize) -> (usize,
 ///
 /// The result is a copy, so that indexing it at run time leaves the running sums in registers.
 #[cube]
-pub(super) fn gemm_mainloop<L: BlockLoader, R: BlockLoader>(
+pub(super) fn gemm_mainloop(
     stage: &mut Stage,
-    lhs: &L,
-    rhs: &R,
+    lhs: &Panel,
+    rhs: &Panel,
     blocks: usize,
 ) -> Array<Quad> {
     let tile = comptime![stage.tile];
     let is_rhs = UNIT_POS as usize >= FETCHERS;
     let block_coord = BlockCoord {
-        mn: select(is_rhs, rhs.block_coord().mn, lhs.block_coord().mn),
-        k_block: select(is_rhs, rhs.block_coord().k_block, lhs.block_coord().k_block),
+        mn: select(is_rhs, rhs.block_coord.mn, lhs.block_coord.mn),
+        k_block: select(is_rhs, rhs.block_coord.k_block, lhs.block_coord.k_block),
     };
     let mut sums = Array::<Quad>::new(tile.results());
     let mut staged = 0usize;

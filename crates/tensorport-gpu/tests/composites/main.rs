@@ -49,12 +49,24 @@ fn matmuls_of_every_proportion() {
 
 #[test]
 fn a_linear_layer_activates_only_its_whole_sum() {
-    for [m, k, n] in [[1, 576, 72], [130, 64, 136], [3, 140_000, 4]] {
+    for [m, k, n] in [[1, 576, 72], [130, 64, 136], [33, 768, 70], [3, 140_000, 4]] {
         let inputs = [noise(&[m, k], F32), noise(&[n, k], F32), noise(&[n], F32)];
         check_epilogue(&inputs, |x| {
             x[0].linear_activated(&x[1], Some(&x[2]), Activation::Gelu)
         });
     }
+}
+
+#[test]
+fn a_split_layer_adds_its_residual_after_its_activation() {
+    let layer = tensorport_runtime::compile(|x| {
+        let sums = x[0].linear_activated(&x[1], Some(&x[2]), Activation::Relu)?;
+        Ok(vec![sums.add(&x[3])?])
+    });
+    let shapes: [&[usize]; 4] = [&[20, 512], &[70, 512], &[70], &[20, 70]];
+    check_epilogue(&shapes.map(|shape| noise(shape, F32)), |x| {
+        Ok(layer.call(x.to_vec())?.remove(0))
+    });
 }
 
 #[test]
@@ -116,6 +128,7 @@ fn attention_walks_many_blocks_of_keys() {
         [9, 70, 200],
         [20, 90, 40],
         [1, 1300, 64],
+        [18, 600, 64],
         [3, 300, 5],
     ];
     for [s, t, d] in sizes {
@@ -143,6 +156,21 @@ fn attention_walks_many_blocks_of_keys() {
             }
         }
     }
+}
+
+#[test]
+fn attention_keeps_infinities_that_it_sees() {
+    let infinite = |at| if at == 5 { f32::INFINITY } else { 0.3 };
+    let inputs = [
+        tensor(&[1, 1, 20, 32], F32, |_| -0.7),
+        tensor(&[1, 1, 40, 32], F32, infinite),
+        tensor(&[1, 1, 40, 32], F32, |at| infinite(at % 64 * (at / 64 % 2))),
+    ];
+    // The first key's score is -∞, and one column of some other keys' values is ∞.
+    check(&inputs, |x| {
+        x[0].attention(&x[1], &x[2], &AttentionOptions::new())?
+            .clamp(-2.0, 2.0)
+    });
 }
 
 #[test]
@@ -186,6 +214,18 @@ fn convolutions_fill_several_tiles() {
             ConvOptions::new().dilation(2).padding(1),
         ),
         ([9, 5, 32, 32], [120, 5, 1, 1], ConvOptions::new()),
+        (
+            [3, 264, 6, 10],
+            [38, 132, 1, 1],
+            ConvOptions::new().groups(2),
+        ),
+        ([6, 8, 60, 48], [64, 8, 1, 1], ConvOptions::new()),
+        ([20, 2, 30, 29], [60, 2, 2, 1], ConvOptions::new()),
+        (
+            [2, 5, 9, 8],
+            [5, 1, 5, 5],
+            ConvOptions::new().groups(5).padding(2),
+        ),
         (
             [2, 64, 14, 14],
             [128, 64, 3, 3],

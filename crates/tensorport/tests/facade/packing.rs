@@ -2,7 +2,9 @@
 
 use crate::devices;
 use std::sync::Barrier;
-use tensorport::{Compiled, ConvOptions, DType, Device, DeviceOptions, Generator, Pass};
+use tensorport::{
+    Compiled, ConvOptions, DType, Device, DeviceClass, DeviceOptions, Generator, Pass,
+};
 use tensorport::{Result, Tensor, compile};
 
 const LAYERS: usize = 16;
@@ -263,12 +265,12 @@ fn a_matrix_comes_back_from_its_panels() -> Result<()> {
 }
 
 #[test]
-fn filters_come_back_from_the_form_for_tensor_cores() -> Result<()> {
+fn filters_come_back_from_their_form_on_a_gpu() -> Result<()> {
     let plain: fn(&Tensor, &Tensor) -> _ = |x, weight| x.conv2d(weight, None, &ConvOptions::new());
     let transposed: fn(&Tensor, &Tensor) -> _ =
         |x, weight| x.conv_transpose2d(weight, None, &ConvOptions::new());
     for device in devices() {
-        let has_cores = device.info().limits.get("compute-capability") >= Some(&80);
+        let is_gpu = device.info().class != DeviceClass::Cpu;
         let half = |shape: &[usize]| seeded(0, shape, &device)?.to_dtype(DType::BF16);
         for (channels, shape, layer) in [
             (16, [24, 16, 3, 3], plain),
@@ -276,12 +278,7 @@ fn filters_come_back_from_the_form_for_tensor_cores() -> Result<()> {
             (3, [16, 3, 7, 7], plain),
             (11, [11, 18, 2, 3], transposed),
         ] {
-            assert_survives(
-                half(&shape)?,
-                &half(&[1, channels, 8, 8])?,
-                layer,
-                has_cores,
-            )?;
+            assert_survives(half(&shape)?, &half(&[1, channels, 8, 8])?, layer, is_gpu)?;
         }
     }
     Ok(())

@@ -7,7 +7,7 @@
 
 use super::head::{Attention, Head, normalizer};
 use super::operands::Operands;
-use crate::composite::register_tiles::{BlockCoord, BlockLoader, BlockLoaderExpand, Major, Panel};
+use crate::composite::register_tiles::{BlockCoord, Major, Panel};
 use crate::composite::register_tiles::{Quad, Stage, THREADS_PER_SIDE, TileSize};
 use crate::composite::register_tiles::{block_coord, fetcher, gemm_mainloop, store_quad};
 use crate::operand::{Matrices, transposed, vec_size_or_one};
@@ -185,8 +185,7 @@ fn flash_attention(args: &FlashAttention) {
     let first_key = attention.first_tile(&head, first_query, TILE.0);
     for start in range_stepped(first_key, end, TILE.0) {
         let keys = Panel::new(head.key, start, head.length, head_dim, key_coord, key_major);
-        let dots =
-            gemm_mainloop::<Panel, Panel>(&mut stage, &queries, &keys, head_dim.div_ceil(4usize));
+        let dots = gemm_mainloop(&mut stage, &queries, &keys, head_dim.div_ceil(4usize));
 
         // Each quad has one key's scores, for this thread's four queries.
         let mut scores = Array::<Quad>::new(4usize);

@@ -44,7 +44,8 @@ pub(super) fn attention(plan: &mut Plan<'_>) -> Planned {
 fn decode(plan: &mut Plan<'_>, operands: &Operands) -> Planned {
     let is_bound_by_memory =
         splits::is_long(operands) && !flash_decoding::is_one_wave(plan.target, operands);
-    if is_bound_by_memory && flash_tensor_cores::suits(plan.target, operands) {
+    let is_half = operands.key.dtype.is_half();
+    if is_bound_by_memory && is_half && flash_tensor_cores::suits(plan.target, operands) {
         flash_tensor_cores::decode(plan, operands)
     } else {
         flash_decoding::run(plan, operands)

@@ -1,4 +1,4 @@
-//! One convolution or its transpose, as the host and as the kernels without tensor cores see it.
+//! One convolution or its transpose, as the host and as the direct kernel sees it.
 
 use super::image::{Image, ImageArgs};
 use crate::composite::epilogue::{Epilogue, Terms};
@@ -23,8 +23,9 @@ impl Problem<'_> {
         self.output.shape()[1] / self.groups
     }
 
-    pub fn taps(&self) -> usize {
-        self.windows.iter().map(|window| window.size).product()
+    /// The input channels of one group.
+    pub fn channels(&self) -> usize {
+        self.x.shape()[1] / self.groups
     }
 
     /// The multiply-adds of one result.
@@ -52,7 +53,7 @@ impl Problem<'_> {
         ConvolutionArgs {
             image: ImageArgs::new(x, 1, windows, transposed),
             filters: self.filters(),
-            channels: x.shape()[1] / groups,
+            channels: self.channels(),
             weight: weight.read(1),
             group_stride: weight.stride(0).wrapping_mul(weight.shape()[0] / groups),
             filter_stride: weight.stride(filter_axis),

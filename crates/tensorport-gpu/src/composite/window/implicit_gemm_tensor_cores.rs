@@ -9,13 +9,13 @@
 
 use super::conv::Problem;
 use super::image::{Image, ImageArgs};
-use super::output::{Output, OutputArgs, reduce_splits};
 use super::repack::Repacked;
 use crate::Capabilities;
 use crate::compile::DependentLaunch;
 use crate::composite::epilogue::Terms;
+use crate::composite::output::{Output, OutputArgs, split_k};
 use crate::composite::ptx::{self, Fragment, VEC_SIZE, WARP};
-use crate::plan::{Pass, Plan, Planned, arguments};
+use crate::plan::{Pass, Plan, Planned, View, arguments};
 use crate::shader::{Divisor, Memory, Shape};
 use cubecl::prelude::*;
 use tensorport_core::DType;
@@ -61,53 +61,35 @@ pub(super) fn run(plan: &mut Plan<'_>, problem: &Problem<'_>) -> Planned {
         false => steps,
     };
     let splits = steps.div_ceil(split_steps);
-    let stacked = [&[splits * shape[0]], &shape[1..]].concat();
-    let partials = (splits > 1)
-        .then(|| plan.scratch(DType::F32, &stacked))
-        .transpose()?;
-    let (output, terms) = match &partials {
-        Some(partials) => (
-            partials,
-            &Terms {
-                residual_first: true,
-                ..Terms::default()
-            },
-        ),
-        None => (problem.output, problem.terms),
-    };
     let plane: usize = shape[2..].iter().product();
-    let vec_size = if (plane | output.layout.offset()).is_multiple_of(4) {
-        4
-    } else {
-        1
-    };
+    let vec_size = if plane.is_multiple_of(4) { 4 } else { 1 };
 
-    let args = ImplicitGemmArgs {
-        image: ImageArgs::new(&x, VEC_SIZE, &windows, problem.transposed),
-        weight: weight.read(VEC_SIZE),
-        vectors,
-        taps,
-        pixels,
-        tiles,
-        steps,
-        split_steps,
-        output: OutputArgs::new(output, terms, vec_size),
-        config: Config {
-            tile,
-            bundle,
-            dtype: x.dtype,
-        },
+    let gemm = |plan: &mut Plan<'_>, output: &View, terms: &Terms| {
+        let args = ImplicitGemmArgs {
+            image: ImageArgs::new(&x, VEC_SIZE, &windows, problem.transposed),
+            weight: weight.read(VEC_SIZE),
+            vectors,
+            taps,
+            pixels,
+            tiles,
+            steps,
+            split_steps,
+            output: OutputArgs::new(output, terms, vec_size),
+            config: Config {
+                tile,
+                bundle,
+                dtype: x.dtype,
+            },
+        };
+        let pass = Pass::new(
+            "implicit_gemm_tensor_cores",
+            implicit_gemm::expand,
+            THREADS,
+            args,
+        );
+        plan.run(pass.dependent_launch(DependentLaunch::Off), tiles * splits)
     };
-    let pass = Pass::new(
-        "implicit_gemm_tensor_cores",
-        implicit_gemm::expand,
-        THREADS,
-        args,
-    );
-    plan.run(pass.dependent_launch(DependentLaunch::Off), tiles * splits)?;
-    partials.map_or(Ok(()), |partials| {
-        reduce_splits(plan, &partials, problem.output, problem.terms)
-    })
+    split_k(plan, splits, problem.output, problem.terms, gemm)
 }
 
 /// What a group computes: `warps_m` warps lie along the filters, and the rest along the pixels.

@@ -5,7 +5,6 @@ mod direct;
 mod image;
 mod implicit_gemm_register_tiles;
 mod implicit_gemm_tensor_cores;
-mod output;
 mod pool;
 mod repack;
 

@@ -1,18 +1,19 @@
-//! Repacks a convolution's operands so that 8 neighbours along k make one 16-byte vector, which is
-//! what `cp.async` copies. For an image that is the layout NC/8HW8.
+//! Repacks a convolution's operands for an implicit GEMM. A constant weight is repacked only once.
 //!
-//! A thread gathers one vector. A constant weight is repacked only once.
+//! For tensor cores, 8 neighbours along k make one 16-byte vector, which is what `cp.async` copies.
+//! For an image that is the layout NC/8HW8. A thread gathers one vector.
 
 use super::conv::Problem;
 use super::image::{Axis, AxisArgs};
 use crate::compile::DependentLaunch;
 use crate::composite::ptx::VEC_SIZE;
 use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, Reach, View, arguments};
+use crate::primitive::copy;
 use crate::shader::{Bits, Memory, Shape, Strides, choose, word};
 use cubecl::prelude::*;
-use tensorport_core::{Region, op::Window};
+use tensorport_core::{Layout, Region, op::Window};
 
-const ONE_TAP: Window = Window {
+pub(super) const ONE_TAP: Window = Window {
     size: 1,
     stride: 1,
     padding: 0,
@@ -23,6 +24,39 @@ const CHANNELS: Window = Window {
     stride: VEC_SIZE,
     ..ONE_TAP
 };
+
+/// The weight as `[groups, k, filters]`, for register tiles. Along k the channels of a tap are
+/// neighbours, and the filters are padded with anything to a multiple of 4.
+pub(super) fn filters_last(plan: &mut Plan<'_>, problem: &Problem<'_>) -> Planned<View> {
+    let (weight, groups, filters) = (problem.weight, problem.groups, problem.filters());
+    let each = weight.shape()[0] / groups;
+    let group_stride = weight.strides()[0].wrapping_mul(each as isize);
+    let grouped = Layout::new(
+        &[&[groups, each], &weight.shape()[1..]].concat(),
+        &[&[group_stride], weight.strides()].concat(),
+        weight.layout.offset(),
+    )?;
+    let (form, last_two) = match problem.transposed {
+        false => ("the first axis last", [2, 1]),
+        true => ("the second axis last", [1, 2]),
+    };
+    let order = Vec::from_iter([0].into_iter().chain(3..grouped.rank()).chain(last_two));
+    let plain = weight.with_layout(grouped.permute(&order)?);
+    let (last, padded) = (plain.rank() - 1, filters.next_multiple_of(4));
+    let fill = |plan: &mut Plan<'_>| -> Planned<_> {
+        let scratch = plan.scratch(weight.dtype, &[&plain.shape()[..last], &[padded]].concat())?;
+        let packed = scratch.slice(last, 0..filters)?;
+        copy(plan, &plain, &packed)?;
+        let (plain, packed) = (plain.layout, packed.layout);
+        Ok((scratch, vec![Region { plain, packed }]))
+    };
+    // A form's name cannot tell one number of groups from another, so theirs is made at each launch.
+    let packed = match groups {
+        1 => plan.packed(1, form, fill)?,
+        _ => fill(plan)?.0,
+    };
+    Ok(packed.with_layout(Layout::dense(&[groups, problem.k(), padded])?))
+}
 
 /// The same convolution, between operands whose elements are vectors, on a last axis. The weight is
 /// `[vectors, taps.., filters]` in memory.

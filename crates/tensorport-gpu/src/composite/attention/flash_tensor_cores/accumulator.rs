@@ -21,7 +21,7 @@ pub(super) struct Accumulator {
     first_query: usize,
     row_max: Array<f32>,
     row_sum: Array<f32>,
-    output: Array<f32>,
+    pub output: Array<f32>,
     #[cube(comptime)]
     config: Config,
 }
@@ -194,15 +194,19 @@ impl Accumulator {
             for pair in 0..config.padded_dim / 8 {
                 let column = UNIT_POS as usize % 4usize * 2usize + 8 * pair;
                 let at = comptime![in_row(row, 2 * pair, config.outputs())];
-                let word = ptx::pack(
-                    self.output[at] * factor,
-                    self.output[at + 1] * factor,
-                    config.dtype,
-                );
+                let first = self.output[at] * factor;
+                let second = self.output[at + 1] * factor;
+                let mut words = Sequence::<u32>::new();
+                if comptime![config.dtype.is_half()] {
+                    words.push(ptx::pack(first, second, config.dtype));
+                } else {
+                    words.push(u32::reinterpret(first));
+                    words.push(u32::reinterpret(second));
+                }
                 if query < attention.queries && column < attention.value_dim {
                     output
                         .memory
-                        .store_words(output.position(query, column), &seq![word]);
+                        .store_words(output.position(query, column), &words);
                 }
             }
         }

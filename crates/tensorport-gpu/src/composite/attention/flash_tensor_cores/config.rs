@@ -1,6 +1,6 @@
 //! The sizes of the tiles, and how they lie in shared memory.
 
-use crate::composite::ptx::{self, Fragment, VEC_SIZE, WARP};
+use crate::composite::ptx::{self, Fragment, WARP};
 use cubecl::prelude::*;
 use tensorport_core::DType;
 
@@ -20,7 +20,22 @@ pub(super) struct Config {
 impl Config {
     /// The bytes from row to row in shared memory, padded to spread a column over the banks.
     pub fn pitch(self) -> usize {
-        2 * (self.padded_dim + VEC_SIZE)
+        16 * (self.vectors() + 1)
+    }
+
+    /// The elements in a vector of 16 bytes.
+    pub fn vec_size(self) -> usize {
+        16 / self.dtype.bytes_for(1)
+    }
+
+    /// The vectors in a row.
+    pub fn vectors(self) -> usize {
+        self.padded_dim / self.vec_size()
+    }
+
+    /// The blocks across a row.
+    pub fn blocks(self) -> usize {
+        self.vectors() / 2
     }
 
     pub fn queries(self) -> usize {
@@ -47,7 +62,7 @@ impl Config {
     }
 }
 
-/// The 16 × 16 block in shared memory that is `down` and `across` such blocks from `origin`.
+/// The block of 16 rows of 32 bytes that is `down` and `across` such blocks from `origin`.
 #[cube]
 pub(super) fn load_block(
     origin: u32,

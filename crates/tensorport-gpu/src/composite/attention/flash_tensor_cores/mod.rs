@@ -1,4 +1,4 @@
-//! FlashAttention-2 on NVIDIA's tensor cores, for f16 and bf16.
+//! FlashAttention-2 on NVIDIA's tensor cores, for f16 and bf16, and for f32 by [3xTF32](split_tf32).
 //!
 //! For a prompt, a thread group of four warps has 64 or 128 queries of one head. For decoding over a
 //! long cache it is one warp, with the heads of a GQA group as its queries and one
@@ -9,13 +9,14 @@
 
 mod accumulator;
 mod config;
+mod split_tf32;
 
 use super::head::{Attention, Head};
 use super::operands::Operands;
 use super::splits::{self, Destination};
 use crate::Capabilities;
 use crate::compile::DependentLaunch;
-use crate::composite::ptx::{self, Fragment, VEC_SIZE};
+use crate::composite::ptx::{self, Fragment};
 use crate::operand::{Matrix, vec_size_or_one};
 use crate::plan::{Pass, Plan, Planned, arguments};
 use accumulator::Accumulator;
@@ -24,6 +25,8 @@ use cubecl::prelude::*;
 use tensorport_core::DType;
 
 const MAX_HEAD_DIM: usize = 256;
+/// An f32 query takes four times the registers.
+const MAX_F32_HEAD_DIM: usize = 64;
 /// The decoding warps that keep a multiprocessor's share of the memory's bandwidth busy.
 const BUSY_WARPS: usize = 6;
 
@@ -34,19 +37,26 @@ pub(super) fn suits(device: &Capabilities, operands: &Operands) -> bool {
         &operands.value,
         &operands.output,
     ];
-    ptx::has_mma(device, operands.key.dtype)
-        && operands.widest_dim() <= MAX_HEAD_DIM
-        && vec_size_or_one(views, VEC_SIZE) == VEC_SIZE
-        && config(operands).shared_bytes() <= device.max_shared_bytes as usize
+    let widest = match operands.key.dtype {
+        DType::F16 | DType::BF16 => MAX_HEAD_DIM,
+        DType::F32 => MAX_F32_HEAD_DIM,
+        _ => return false,
+    };
+    let config = config(operands);
+    ptx::has_tensor_cores(device)
+        && operands.widest_dim() <= widest
+        && vec_size_or_one(views, config.vec_size()) > 1
+        && config.shared_bytes() <= device.max_shared_bytes as usize
 }
 
 fn config(operands: &Operands) -> Config {
     let padded_dim = operands.widest_dim().next_power_of_two().max(32);
+    // The widest heads, and those of f32, leave few registers for scores.
+    let is_cramped = padded_dim >= MAX_HEAD_DIM || !operands.query.dtype.is_half();
     Config {
         padded_dim,
         warps: 4,
-        // The widest heads leave few registers for scores.
-        tile_keys: if padded_dim < MAX_HEAD_DIM { 64 } else { 32 },
+        tile_keys: if is_cramped { 32 } else { 64 },
         m_tiles: 1,
         dtype: operands.query.dtype,
         additive: (operands.mask.as_ref()).is_some_and(|mask| mask.dtype != DType::Bool),
@@ -66,7 +76,7 @@ pub(super) fn run(plan: &mut Plan<'_>, operands: &Operands) -> Planned {
     // Two m-tiles halve the reads of shared memory, if there are registers and groups to spare.
     let is_long = operands.queries() >= 1024
         && groups(operands, double) >= 2 * plan.target.compute_units as usize;
-    let config = if is_long && single.padded_dim <= 64 {
+    let config = if is_long && single.padded_dim <= 64 && single.dtype.is_half() {
         double
     } else {
         single
@@ -79,7 +89,13 @@ pub(super) fn run(plan: &mut Plan<'_>, operands: &Operands) -> Planned {
         true => DependentLaunch::Off,
         false => DependentLaunch::WaitAtEntry,
     };
-    run_split(plan, operands, config, 1, launch)
+    // A few queries in f32 take so long over many keys that several groups should share those.
+    let room = plan.target.compute_units as usize / groups(operands, config);
+    let splits = match config.dtype == DType::F32 && splits::is_long(operands) {
+        true => room.min(operands.keys_seen() / (2 * config.tile_keys)),
+        false => 1,
+    };
+    run_split(plan, operands, config, splits, launch)
 }
 
 pub(super) fn decode(plan: &mut Plan<'_>, operands: &Operands) -> Planned {
@@ -107,7 +123,7 @@ fn run_split(
         2,
         |destination| {
             let args = FlashAttentionArgs {
-                attention: operands.attention([VEC_SIZE; 3]),
+                attention: operands.attention([config.vec_size(); 3]),
                 destination,
                 config,
             };
@@ -143,10 +159,10 @@ fn copy_tile(
     #[comptime] count: usize,
     #[comptime] config: Config,
 ) {
-    let vectors = config.padded_dim / VEC_SIZE;
+    let vectors = config.vectors();
     let row = UNIT_POS as usize / vectors;
-    let column = UNIT_POS as usize % vectors * VEC_SIZE;
-    let address = to + (row * config.pitch() + column * 2usize) as u32;
+    let column = UNIT_POS as usize % vectors * config.vec_size();
+    let address = to + (row * config.pitch() + UNIT_POS as usize % vectors * 16usize) as u32;
     #[unroll]
     for round in 0..count * vectors / config.threads() {
         let below = round * config.threads() / vectors;
@@ -174,7 +190,7 @@ fn padding_bits(
 ) -> u32 {
     let mut bits = 0u32;
     if comptime![attention.masking.has_key_padding()] {
-        let vectors = config.padded_dim / VEC_SIZE;
+        let vectors = config.vectors();
         #[unroll]
         for round in 0..config.tile_keys * vectors / config.threads() {
             let key = first + UNIT_POS as usize / vectors + round * config.threads() / vectors;
@@ -184,12 +200,16 @@ fn padding_bits(
     bits
 }
 
-/// `Q·Kᵀ` for this warp's queries and a tile of keys.
+/// Adds `Q·Kᵀ` to `scores`, for this warp's queries and a tile of keys.
 #[cube]
-fn qk_gemm(queries: &Sequence<Fragment>, keys: u32, #[comptime] config: Config) -> Array<f32> {
-    let mut scores = Array::<f32>::new(config.m_tiles * config.scores());
+fn qk_gemm(
+    queries: &Sequence<Fragment>,
+    keys: u32,
+    scores: &mut Array<f32>,
+    #[comptime] config: Config,
+) {
     #[unroll]
-    for k_block in 0..config.padded_dim / 16 {
+    for k_block in 0..config.blocks() {
         #[unroll]
         for down in 0..config.tile_keys / 16 {
             let rhs = load_block(keys, down, k_block, false, config);
@@ -197,11 +217,10 @@ fn qk_gemm(queries: &Sequence<Fragment>, keys: u32, #[comptime] config: Config) 
             for part in 0..2 * config.m_tiles {
                 let at = part / 2 * config.scores() + 8 * down + part % 2 * 4;
                 let lhs = queries[k_block * config.m_tiles + part / 2];
-                ptx::multiply_add(&mut scores, at, lhs, rhs, part % 2, config.dtype);
+                ptx::multiply_add(scores, at, lhs, rhs, part % 2, config.dtype);
             }
         }
     }
-    scores
 }
 
 #[cube]
@@ -251,7 +270,7 @@ fn flash_attention(args: &FlashAttention) {
     ptx::finish_copies();
     let mut queries = Sequence::<Fragment>::new();
     #[unroll]
-    for at in 0..config.padded_dim / 16 * config.m_tiles {
+    for at in 0..config.blocks() * config.m_tiles {
         let origin = values + warp_row * pitch + down_first;
         queries.push(load_block(
             origin,
@@ -275,7 +294,12 @@ fn flash_attention(args: &FlashAttention) {
             config.tile_keys,
             config,
         );
-        let mut scores = qk_gemm(&queries, keys + across_first, config);
+        let mut scores = Array::<f32>::new(config.m_tiles * config.scores());
+        if comptime![config.dtype.is_half()] {
+            qk_gemm(&queries, keys + across_first, &mut scores, config);
+        } else {
+            split_tf32::qk_gemm(&queries, keys + across_first, &mut scores, config);
+        }
         let is_edge = start + config.tile_keys > attention.visible(&head, first_query)
             || start < attention.window_start(end);
         accumulator.score(attention, &head, start, is_edge, &mut scores);
@@ -292,7 +316,11 @@ fn flash_attention(args: &FlashAttention) {
             );
         }
         accumulator.softmax(&mut scores);
-        accumulator.accumulate(&scores, values + down_first);
+        if comptime![config.dtype.is_half()] {
+            accumulator.accumulate(&scores, values + down_first);
+        } else {
+            split_tf32::pv_gemm(&scores, values, &mut accumulator.output, config);
+        }
     }
     accumulator.finish(attention, &head, &args.destination);
 }

@@ -1,10 +1,12 @@
-//! The dense output of a convolution on tensor cores, and the second pass of any one's split-K.
+//! The dense output `[rows, filters, pixels..]` of a GEMM or a convolution, and split-K into one.
 
+use crate::Capabilities;
 use crate::compile::DependentLaunch;
 use crate::composite::epilogue::{Epilogue, Terms};
 use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, View, arguments};
 use crate::shader::{Divisor, Memory};
 use cubecl::prelude::*;
+use tensorport_core::DType;
 
 arguments! {
     /// The residual is dense too, so one position serves both.
@@ -39,17 +41,35 @@ impl Output {
     }
 }
 
-/// Sums `partials`, which holds several tensors of the output's size, and applies the epilogue.
-pub(super) fn reduce_splits(
+/// How many splits' sums fit in one binding.
+pub(super) fn most_splits(device: &Capabilities, output: &View) -> usize {
+    let fitting = device.max_binding_bytes / (4 * output.layout.numel() as u64);
+    fitting.try_into().unwrap_or(usize::MAX)
+}
+
+/// Has `gemm` write each split's sums, one after another along the first axis, and then adds them up
+/// and applies the epilogue. A single split is given the output and the terms themselves.
+pub(super) fn split_k(
     plan: &mut Plan<'_>,
-    partials: &View,
+    splits: usize,
     output: &View,
     terms: &Terms,
+    gemm: impl FnOnce(&mut Plan<'_>, &View, &Terms) -> Planned,
 ) -> Planned {
+    if splits == 1 {
+        return gemm(plan, output, terms);
+    }
+    let stacked = [&[splits * output.shape()[0]], &output.shape()[1..]].concat();
+    let partials = plan.scratch(DType::F32, &stacked)?;
+    let none = Terms {
+        residual_first: terms.residual_first,
+        ..Terms::default()
+    };
+    gemm(plan, &partials, &none)?;
     let count = output.layout.numel();
     let args = SplitKReduceArgs {
         partials: partials.read(1),
-        splits: partials.layout.numel() / count,
+        splits,
         count,
         output: OutputArgs::new(output, terms, 1),
     };
