@@ -112,7 +112,7 @@ pub(super) fn div_floor(dividend: Terms, divisor: i64) -> Option<Terms> {
         None => {
             let terms = Arc::from_iter(rest);
             let fits = factors_of(&terms).len() <= MOST_PARTS;
-            fits.then(|| Factor::Quotient(terms, divisor))?.into()
+            fits.then_some(Factor::Quotient(terms, divisor))?.into()
         }
     };
     add(whole, quotient)

@@ -83,7 +83,9 @@ impl Tracer {
         let (mut module, specialized) = (trace.module, this.specialized.lock().clone());
         module.graph.set_outputs(outputs)?;
         module.graph.set_guards(trace.guards.into_iter().collect());
-        module.graph.specialize(&specialized);
+        if specialized != *Bindings::NONE {
+            module.graph.specialize(&specialized);
+        }
         Ok((module, specialized))
     }
 

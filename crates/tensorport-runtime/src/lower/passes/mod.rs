@@ -2,6 +2,7 @@
 //!
 //! Decompositions and transfers bring repeated and dead work that rewriting could not see.
 
+mod compose;
 mod cse;
 mod dead_code;
 mod epilogue;
