@@ -126,7 +126,8 @@ impl Batch {
     pub fn dispatch(&mut self, heap: &Heap, dispatch: &Dispatch<'_>) -> Result<()> {
         let mut views = SmallVec::<[_; 8]>::new();
         for binding in dispatch.bindings {
-            views.push(View::new(binding.buffer, binding.offset, binding.size)?);
+            // The portable kernels are told their sizes, and never ask for a binding's.
+            views.push(View::new(binding.buffer, binding.offset, binding.size)?.extended());
         }
         let kernel = dispatch.pipeline.downcast()?;
         let buffers = heap.bind(kernel, &views)?;

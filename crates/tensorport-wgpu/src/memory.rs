@@ -53,6 +53,17 @@ impl<'a> View<'a> {
             size,
         })
     }
+
+    /// As much of the buffer as a binding holds, from the same start. One bind group then serves
+    /// tensors of every length that take turns in that buffer.
+    pub fn extended(self) -> Self {
+        let rest = self.memory.raw.size().saturating_sub(self.offset);
+        let most = rest.min(self.memory.heap.max_binding_size) & !15;
+        Self {
+            size: self.size.max(most),
+            ..self
+        }
+    }
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -67,6 +78,7 @@ struct Key {
 pub(crate) struct Heap {
     health: Arc<Health>,
     max_buffer_size: u64,
+    max_binding_size: u64,
     next_id: AtomicU64,
     bind_groups: Mutex<FxHashMap<Key, wgpu::BindGroup>>,
     /// Dropped buffers, which a browser would keep until it collects garbage.
@@ -75,8 +87,10 @@ pub(crate) struct Heap {
 
 impl Heap {
     pub fn new(health: Arc<Health>) -> Arc<Self> {
+        let limits = health.device.limits();
         Arc::new(Self {
-            max_buffer_size: health.device.limits().max_buffer_size,
+            max_buffer_size: limits.max_buffer_size,
+            max_binding_size: limits.max_storage_buffer_binding_size,
             health,
             next_id: AtomicU64::new(0),
             bind_groups: Mutex::default(),
