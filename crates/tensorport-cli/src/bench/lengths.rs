@@ -3,13 +3,14 @@
 use anyhow::{Context, Result};
 use serde_json::json;
 use std::path::Path;
+use std::time::{Duration, Instant};
 use tensorport::safetensors;
 use tensorport_models::{
     Embedder, GenerateOptions, LanguageModel, Llama, LlamaConfig, ModelFiles, Weights,
 };
 
-/// Runs a model on a text of so many tokens.
-pub type Model = Box<dyn FnMut(usize) -> Result<()>>;
+/// Makes an input of so many tokens, and gives the time that a model then takes on it.
+pub type Model = Box<dyn FnMut(usize) -> Result<Duration>>;
 
 /// The first length. Each batch then takes the next, far enough on that it needs a new plan.
 pub const FIRST: usize = 97;
@@ -55,7 +56,9 @@ pub fn embedder(random: &Weights<'_>) -> Result<Model> {
     let added = embedder.count_tokens("")?;
     Ok(Box::new(move |length| {
         let _files_in_use = &folder;
-        Ok(embedder.embed(&[text(length - added)]).map(drop)?)
+        let (texts, start) = ([text(length - added)], Instant::now());
+        embedder.embed(&texts)?;
+        Ok(start.elapsed())
     }))
 }
 
@@ -66,9 +69,11 @@ pub fn language_model(config: &LlamaConfig, random: &Weights<'_>) -> Result<Mode
     let model = LanguageModel::new(&files, Llama::new(config, random)?.into())?;
     let options = GenerateOptions::new().max_tokens(1);
     Ok(Box::new(move |length| {
+        let (prompt, start) = (text(length), Instant::now());
         let mut conversation = model.conversation();
-        let first = conversation.generate(&text(length), &options)?.next();
-        Ok(first.context("the model gave no token")?.map(drop)?)
+        let first = conversation.generate(&prompt, &options)?.next();
+        first.context("the model gave no token")??;
+        Ok(start.elapsed())
     }))
 }
 

@@ -248,10 +248,7 @@ fn measure(
 fn new_and_known(model: &mut lengths::Model) -> Result<(Vec<Duration>, Option<Duration>, u32)> {
     let (mut new, mut known) = (Vec::new(), Vec::new());
     for batch in 1..=BATCHES {
-        let mut call = || {
-            let start = Instant::now();
-            model(lengths::FIRST + batch * lengths::STEP).map(|()| start.elapsed())
-        };
+        let mut call = || model(lengths::FIRST + batch * lengths::STEP);
         new.push(call()?);
         // A plan is recorded at its second call.
         call()?;

@@ -5,6 +5,7 @@ use crate::onnx::InputOptions;
 use crate::output::note;
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::BTreeMap;
+use std::time::Instant;
 use tensorport::onnx::file::{Size, Type};
 use tensorport::onnx::{Model, Port, Value};
 use tensorport::{DType, Tensor};
@@ -83,14 +84,12 @@ fn at_lengths(model: Model, mut shapes: Shapes, symbol: String) -> Work {
     Work::Lengths(Box::new(move |length| {
         shapes.insert(symbol.clone(), vec![length]);
         let input = |port: &Port| Ok((port.name().to_owned(), invent(port, &shapes, &model)?));
-        model.run(
-            model
-                .inputs()
-                .iter()
-                .map(input)
-                .collect::<Result<Vec<_>>>()?,
-        )?;
-        Ok(model.device().sync()?)
+        let inputs: Vec<_> = model.inputs().iter().map(input).collect::<Result<_>>()?;
+        model.device().sync()?;
+        let start = Instant::now();
+        model.run(inputs)?;
+        model.device().sync()?;
+        Ok(start.elapsed())
     }))
 }
 

@@ -45,7 +45,7 @@ impl Work {
             Self::Eager(function, inputs) => Ok(Some(function(inputs)?)),
             Self::Compiled(plan, inputs) => Ok(plan.call(inputs.iter().cloned())?.pop()),
             Self::Decoding(decoder) => decoder.step().map(Some),
-            Self::Lengths(model) => model(lengths::FIRST).map(|()| None),
+            Self::Lengths(model) => model(lengths::FIRST).map(|_| None),
             Self::Onnx(model, inputs) => Ok(model.run(borrowed(inputs)).map(|_| None)?),
         }
     }
