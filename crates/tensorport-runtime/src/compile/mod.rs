@@ -162,7 +162,8 @@ impl Compiled {
             return Ok(plan);
         }
         let plan = untraced(|| {
-            let plan = self.new_plan(inputs)?;
+            let sizes_vary = !self.cache.plans.lock().is_empty();
+            let plan = self.new_plan(inputs, sizes_vary)?;
             Plan::compile([&plan])?;
             plan.pack().map(|()| plan)
         })?;
@@ -170,10 +171,10 @@ impl Compiled {
         Ok(plan)
     }
 
-    fn new_plan(&self, inputs: &[Tensor]) -> Result<Plan> {
+    fn new_plan(&self, inputs: &[Tensor], sizes_vary: bool) -> Result<Plan> {
         let mut kernels = self.kernels(inputs)?;
         self.cache.constants.share(kernels.constants());
-        Plan::new(kernels, &self.disabled)
+        Plan::new(kernels, &self.disabled, sizes_vary)
     }
 
     /// What [`Plan::peak_memory`] would be for inputs like these, with no weight packed. It compiles
@@ -193,7 +194,7 @@ impl Compiled {
         for inputs in examples.into_iter().take_while(|_| self.traces() <= traces) {
             let signature = Signature::of(&inputs);
             let known = self.cache.plans.lock().get(&signature);
-            match known.map_or_else(|| untraced(|| self.new_plan(&inputs)), Ok) {
+            match known.map_or_else(|| untraced(|| self.new_plan(&inputs, true)), Ok) {
                 Err(Error::OutOfMemory { .. }) => {}
                 Err(error) if is_refusal(&error) => {}
                 plan => plans.push((signature, plan?)),

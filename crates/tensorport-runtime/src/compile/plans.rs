@@ -39,6 +39,10 @@ impl Default for Plans {
 }
 
 impl Plans {
+    pub(super) fn is_empty(&self) -> bool {
+        self.recent.is_empty() && self.precompiled.is_empty()
+    }
+
     pub(super) fn get(&mut self, signature: &Signature) -> Option<Plan> {
         let found = self.recent.get(signature);
         found.or_else(|| self.precompiled.get(signature)).cloned()

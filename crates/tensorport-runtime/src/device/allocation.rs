@@ -64,6 +64,11 @@ impl Allocation {
         self.len
     }
 
+    pub(super) fn truncated(mut self, len: usize) -> Self {
+        self.len = self.len.min(len);
+        self
+    }
+
     pub(crate) fn share(&self) {
         self.ownership.fetch_max(SHARED, Relaxed);
     }
@@ -111,28 +116,29 @@ pub(crate) struct Scratch {
 }
 
 impl Scratch {
-    pub(crate) fn buffers(&self) -> &[Buffer] {
-        &self.buffers
-    }
-
-    pub(crate) fn bytes(&self) -> usize {
-        self.buffers.iter().map(bytes_of).sum()
-    }
-}
-
-impl Device {
     /// A buffer of words for each size in bytes.
-    pub(crate) fn allocate_scratch(&self, sizes: &[usize]) -> Result<Scratch> {
-        let allocate = |bytes: &usize| self.allocate(DType::U32, bytes.div_ceil(4));
+    pub(crate) fn new(
+        sizes: &[usize],
+        allocate: impl Fn(DType, usize) -> Result<Allocation>,
+    ) -> Result<Self> {
+        let allocate = |bytes: &usize| allocate(DType::U32, bytes.div_ceil(4));
         let allocations: SmallVec<_> = sizes.iter().map(allocate).collect::<Result<_>>()?;
         let buffers = allocations
             .iter()
             .map(Allocation::buffer)
             .cloned()
             .collect();
-        Ok(Scratch {
+        Ok(Self {
             buffers,
             _allocations: allocations,
         })
+    }
+
+    pub(crate) fn buffers(&self) -> &[Buffer] {
+        &self.buffers
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.buffers.iter().map(bytes_of).sum()
     }
 }

@@ -1,6 +1,6 @@
 //! Asking a backend for kernels, and launching them.
 
-use super::{Device, FormulaId, Prepared, Route};
+use super::{Device, FormulaId, Prepared, Route, Scratch};
 use crate::{DType, Error, Layout, Result};
 use rustc_hash::FxHasher;
 use std::hash::{Hash, Hasher};
@@ -130,7 +130,8 @@ impl Device {
         let own;
         let scratch = match launch.scratch() {
             [] => {
-                own = self.allocate_scratch(kernel.scratch(launch.is_packed()))?;
+                let sizes = kernel.scratch(launch.is_packed());
+                own = Scratch::new(sizes, |dtype, len| self.allocate(dtype, len))?;
                 own.buffers()
             }
             lent => lent,

@@ -6,8 +6,9 @@ use crate::{DType, Error, Result};
 use std::sync::Weak;
 use tensorport_core::Buffer;
 
-/// The most bytes by which a temporary is larger than it need be.
-const MOST_ROOM: usize = 4 << 20;
+/// The most bytes of room that a buffer is given to grow in, on a GPU and on a CPU. A CPU's pages
+/// cost nothing until they are touched.
+const MOST_ROOM: [usize; 2] = [4 << 20, 32 << 20];
 
 /// Rounds a length up, so that similar sizes share buffers: by at most an eighth, and by less from
 /// the size of weights on.
@@ -101,13 +102,16 @@ impl Device {
         }
     }
 
-    /// [`allocate`](Self::allocate), for a temporary whose next use may be a little longer. A GPU's
-    /// driver takes longer to make a buffer than a small plan takes to run, so this leaves room.
+    /// [`allocate`](Self::allocate), for a buffer whose next use may be a little longer. A new one costs
+    /// a call of the driver or a fault for each page, which can take longer than the work on it.
     pub(crate) fn allocate_with_room(&self, dtype: DType, len: usize) -> Result<Allocation> {
-        let pool = self.0.pool.lock();
-        let is_exact = self.info().synchronous || pool.disabled || pool.limit.is_some();
+        let mut pool = self.0.pool.lock();
+        let is_exact = pool.disabled || pool.limit.is_some();
+        if let Some(buffer) = pool.reuse(dtype, size_class(len)) {
+            return Ok(Allocation::new(buffer, len, self));
+        }
         drop(pool);
-        let most_room = MOST_ROOM / dtype.bytes_for(1);
+        let most_room = MOST_ROOM[usize::from(self.info().synchronous)] / dtype.bytes_for(1);
         let roomy = match len {
             _ if is_exact => return self.allocate(dtype, len),
             short if short < most_room => Some(short.next_power_of_two()),
@@ -115,7 +119,7 @@ impl Device {
         };
         match self.allocate(dtype, roomy.unwrap_or(len)) {
             Err(Error::OutOfMemory { .. }) => self.allocate(dtype, len),
-            other => other,
+            other => other.map(|it| it.truncated(len)),
         }
     }
 

@@ -267,7 +267,7 @@ fn record(frame: &Frame<'_>, buffers: &[&Buffer]) -> Result<Option<Recording>> {
         .zip(&operands)
         .map(|(ready, operands)| (&*ready.kernel, ready.launch(operands)))
         .collect();
-    let scratch = frame.kernel_scratch()?;
+    let scratch = frame.kernel_scratch(Device::allocate)?;
     let launches = launches
         .iter()
         .map(|&(kernel, it)| (kernel, it.with_scratch(scratch.buffers())));

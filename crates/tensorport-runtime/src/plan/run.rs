@@ -7,7 +7,7 @@ use super::task::{KernelLaunch, Task};
 use crate::device::{Allocation, Route, Scratch};
 use crate::partition::Download;
 use crate::tensor::{Faults, Held, Memory, Storage, host_vec};
-use crate::{Error, Layout, Result, Tensor};
+use crate::{DType, Device, Error, Layout, Result, Tensor};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::sync::atomic::Ordering::Relaxed;
@@ -75,7 +75,7 @@ impl Frame<'_> {
         let slots = self.schedule.slots.iter().zip(self.buffers());
         let unbound = slots.filter(|(_, buffer)| buffer.is_none());
         let scratch: Vec<_> = unbound
-            .map(|(slot, _)| slot.device.allocate_with_room(slot.dtype, slot.len))
+            .map(|(slot, _)| self.schedule.allocate(&slot.device, slot.dtype, slot.len))
             .collect::<Result<_>>()?;
         let mut spare = scratch.iter().map(Allocation::buffer);
         let buffers: Vec<_> = self
@@ -83,14 +83,13 @@ impl Frame<'_> {
             .filter_map(|buffer| buffer.or_else(|| spare.next()))
             .collect();
         // Kernels that each borrowed their own would leave every size of it in the pool.
-        let shared = match self
-            .schedule
-            .is_on_one_device
-            .then(|| self.kernel_scratch())
-        {
-            Some(Err(Error::OutOfMemory { .. })) => None,
-            other => other.transpose()?,
-        };
+        let shared =
+            match self.schedule.is_on_one_device.then(|| {
+                self.kernel_scratch(|on, dtype, len| self.schedule.allocate(on, dtype, len))
+            }) {
+                Some(Err(Error::OutOfMemory { .. })) => None,
+                other => other.transpose()?,
+            };
         let shared = shared.as_ref().map_or(&[][..], Scratch::buffers);
         let mut staged = Staged::default();
         self.schedule.tasks.iter().try_for_each(|task| {
@@ -102,10 +101,14 @@ impl Frame<'_> {
     }
 
     /// Scratch memory that serves every kernel of a plan that is all on one device.
-    pub(super) fn kernel_scratch(&self) -> Result<Scratch> {
+    pub(super) fn kernel_scratch(
+        &self,
+        allocate: impl Fn(&Device, DType, usize) -> Result<Allocation>,
+    ) -> Result<Scratch> {
         let is_packed = |slot: SlotId| self.held[slot].as_ref().and_then(Held::packed).is_some();
         let sizes = self.schedule.kernel_scratch(is_packed);
-        self.schedule.slots[0].device.allocate_scratch(&sizes)
+        let device = &self.schedule.slots[0].device;
+        Scratch::new(&sizes, |dtype, len| allocate(device, dtype, len))
     }
 
     fn launch(
@@ -226,6 +229,13 @@ impl Schedule {
         self.outputs.iter().map(result).collect()
     }
 
+    fn allocate(&self, device: &Device, dtype: DType, len: usize) -> Result<Allocation> {
+        match self.sizes_vary {
+            true => device.allocate_with_room(dtype, len),
+            false => device.allocate(dtype, len),
+        }
+    }
+
     /// A slot's tensor, in the form that its kernels read.
     fn hold<'a>(&self, slot: SlotId, tensor: &'a Tensor) -> Result<Held<'a>> {
         let contents = &tensor.memory("call")?.contents;
@@ -253,8 +263,8 @@ impl Schedule {
                     Ok(Some(if suits { input } else { input.copy()? }))
                 }
                 Role::Result => {
-                    let storage =
-                        Storage::Real(Memory::new(slot.device.allocate(slot.dtype, slot.len)?));
+                    let allocation = self.allocate(&slot.device, slot.dtype, slot.len)?;
+                    let storage = Storage::Real(Memory::new(allocation));
                     Ok(Some(Tensor::new(storage, Layout::dense(&[slot.len])?)))
                 }
                 Role::Constant(_) | Role::Scratch => Ok(None),

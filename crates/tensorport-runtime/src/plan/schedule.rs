@@ -43,6 +43,8 @@ pub(super) struct Schedule {
     /// The results that each status slot speaks for, and the error that it stands for.
     pub(super) statuses: Vec<(SlotId, Results, Error)>,
     pub(super) is_on_one_device: bool,
+    /// Whether its function has plans for other sizes, which its buffers should be able to serve.
+    pub(super) sizes_vary: bool,
     /// The slots whose uploaded bytes a later transfer wants too.
     pub(super) staged: FxHashSet<SlotId>,
     /// Set until the plan's device turns out to record nothing.
@@ -55,8 +57,9 @@ pub(super) struct Schedule {
 
 impl Plan {
     /// One whose kernels are not [compiled](Self::compile) yet, nor its weights [packed](Self::pack).
-    pub(crate) fn new(graph: KernelGraph, disabled: &[Pass]) -> Result<Self> {
+    pub(crate) fn new(graph: KernelGraph, disabled: &[Pass], sizes_vary: bool) -> Result<Self> {
         let mut schedule = Self::schedule(graph, disabled)?;
+        schedule.sizes_vary = sizes_vary;
         if !disabled.contains(&Pass::Packing) {
             // While a weight is packed it exists twice, at a time when the call's buffers do not yet.
             let room = schedule.spare_bytes().saturating_add(schedule.call_bytes());
@@ -139,6 +142,7 @@ impl Plan {
             recordable: (is_on_one_queue && tasks.len() > 1).into(),
             calls_to_recording: 1.into(),
             is_on_one_device,
+            sizes_vary: false,
             staged: staged.map(|it| it.inputs[0]).collect(),
             packers: Vec::new(),
             copies: slots.iter().map(|_| 0.into()).collect(),

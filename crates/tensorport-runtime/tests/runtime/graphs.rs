@@ -364,7 +364,7 @@ fn a_slightly_longer_input_finds_its_temporaries_in_the_pool() -> Result<()> {
     let function = compile(|x| Ok(vec![x[0].matmul(&x[0].t()?)?.sum(..)?]));
     let column = Tensor::ones([128, 1], DType::F32, &device)?;
     let call = |rows| function.call([column.narrow(0, 0, rows)?]).map(drop);
-    call(91)?;
+    (90..=91).try_for_each(call)?;
     let before = allocations(&device);
     (92..=128).try_for_each(call)?;
     assert_eq!(allocations(&device), before);
