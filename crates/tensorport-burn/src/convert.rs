@@ -1,6 +1,6 @@
 //! Tensors on their way from and to Burn's, with no copy.
 
-use crate::{BurnTensor, Primitive, Tensorport, dtype};
+use crate::{BurnTensor, Primitive, Tensorport, types};
 use burn_backend::TensorPrimitive;
 use burn_tensor::{BasicOps, Bool, Float, Int};
 use tensorport_runtime::{DType, Error, Result, Tensor};
@@ -62,7 +62,7 @@ kinds! {
 /// ```
 pub fn to_burn<const D: usize, K: Kind>(tensor: Tensor) -> Result<BurnTensor<D, K>> {
     let (op, dtype) = ("to_burn", tensor.dtype());
-    dtype::burns(dtype)?;
+    types::burns(dtype)?;
     if !K::holds(dtype) {
         return Err(Error::InvalidDType {
             op,
@@ -76,9 +76,9 @@ pub fn to_burn<const D: usize, K: Kind>(tensor: Tensor) -> Result<BurnTensor<D, 
             format!("its rank is not {D}"),
         ));
     }
-    Ok(burn_tensor::Tensor::from_primitive(K::wrap(
-        Primitive::new(tensor),
-    )))
+    Ok(burn_tensor::Tensor::from_primitive(K::wrap(Primitive(
+        tensor.into(),
+    ))))
 }
 
 /// A Burn tensor as tensorport's, sharing its storage, or the device's failure that it carries. A
@@ -97,5 +97,5 @@ pub fn to_burn<const D: usize, K: Kind>(tensor: Tensor) -> Result<BurnTensor<D, 
 /// # Ok::<(), Error>(())
 /// ```
 pub fn from_burn<const D: usize, K: Kind>(tensor: BurnTensor<D, K>) -> Result<Tensor> {
-    K::unwrap(tensor.into_primitive()).into_tensor()
+    K::unwrap(tensor.into_primitive()).0.into_tensor()
 }

@@ -1,13 +1,9 @@
 //! The device type that Burn sees.
 
-use crate::{Tensorport, dtype};
+use crate::{Tensorport, types};
 use burn_backend::{DeviceId, DeviceOps};
-use parking_lot::Mutex;
+use tensorport_burn_ops::{misuse, numbering};
 use tensorport_runtime::{self as runtime, DType, Error, Result};
-
-/// The devices that have an id, which is their place here. Burn keeps settings by id for good, so
-/// no id may pass to another device.
-static NUMBERED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
 
 /// Any device of any linked plugin, as Burn sees it. It converts from and to the runtime's device,
 /// and `as_ref` lends that one, with its counters and memory.
@@ -74,8 +70,8 @@ impl Device {
             });
         }
         // Burn refuses a second choice even if it is the same, so only the outcome counts.
-        let _ = burn_backend::set_default_float_dtype::<Tensorport>(self, dtype::burns(dtype)?);
-        let fixed = dtype::ours(burn_backend::get_device_settings::<Tensorport>(self).float_dtype)?;
+        let _ = burn_backend::set_default_float_dtype::<Tensorport>(self, types::burns(dtype)?);
+        let fixed = types::ours(burn_backend::get_device_settings::<Tensorport>(self).float_dtype)?;
         if fixed != dtype {
             return Err(Error::invalid_argument(
                 op,
@@ -83,15 +79,6 @@ impl Device {
             ));
         }
         Ok(())
-    }
-
-    /// How many devices have an id of this type.
-    pub(crate) fn count(type_id: u16) -> usize {
-        if type_id == 0 {
-            NUMBERED.lock().len()
-        } else {
-            0
-        }
     }
 }
 
@@ -121,25 +108,12 @@ impl AsRef<runtime::Device> for Device {
 
 impl burn_backend::Device for Device {
     fn from_id(id: DeviceId) -> Self {
-        let found = NUMBERED.lock().get(usize::from(id.index_id)).cloned();
-        found
-            .filter(|_| id.type_id == 0)
-            .unwrap_or_else(|| panic!("no device has {id}"))
+        assert!(id.type_id == 0, "no device has {id}");
+        Self(numbering::device(id.index_id).unwrap_or_else(misuse))
     }
 
     fn to_id(&self) -> DeviceId {
-        let mut numbered = NUMBERED.lock();
-        let place = numbered
-            .iter()
-            .position(|device| device == self)
-            .unwrap_or_else(|| {
-                numbered.push(self.clone());
-                numbered.len() - 1
-            });
-        DeviceId::new(
-            0,
-            place.try_into().expect("Burn has ids for 65,536 devices"),
-        )
+        DeviceId::new(0, numbering::number(&self.0).unwrap_or_else(misuse))
     }
 }
 

@@ -21,11 +21,10 @@ mod backend;
 mod compile;
 mod convert;
 mod device;
-mod dtype;
-mod meaning;
 mod primitive;
 mod tensors;
 mod traits;
+mod types;
 
 pub use backend::Tensorport;
 pub use compile::{Compiled, compile};

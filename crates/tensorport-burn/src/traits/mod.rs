@@ -1,19 +1,13 @@
-//! Burn's traits, as tables of our ops. What takes more than a line or two is in `meaning`.
-//!
-//! An op that is not listed keeps Burn's definition in terms of the others.
+//! Burn's traits, as tables of our ops.
 
-mod bool;
-mod float;
-mod int;
-mod layers;
-mod macros;
+mod ops;
 mod quantized;
 
-use crate::primitive::execution_error;
-use crate::{Device, Primitive, Tensorport, dtype};
-use burn_backend::ops::TransactionOps;
+use crate::types::{self, execution_error};
+use crate::{Device, Primitive, Tensorport};
 use burn_backend::{Backend, BackendTypes, DType, DTypeUsage, DTypeUsageSet, ExecutionError};
 use quantized::QuantizedPrimitive;
+use tensorport_burn_ops::numbering;
 
 impl BackendTypes for Tensorport {
     type Device = Device;
@@ -47,7 +41,7 @@ impl Backend for Tensorport {
     fn dtype_usage(_: &Device, dtype: DType) -> DTypeUsageSet {
         let is_ours = match dtype {
             DType::QFloat(scheme) => QuantizedPrimitive::supports(&scheme),
-            _ => dtype::ours(dtype).and_then(dtype::burns) == Ok(dtype),
+            _ => types::ours(dtype).and_then(types::burns) == Ok(dtype),
         };
         if is_ours {
             DTypeUsage::general()
@@ -57,8 +51,6 @@ impl Backend for Tensorport {
     }
 
     fn device_count(type_id: u16) -> usize {
-        Device::count(type_id)
+        if type_id == 0 { numbering::count() } else { 0 }
     }
 }
-
-impl TransactionOps<Self> for Tensorport {}

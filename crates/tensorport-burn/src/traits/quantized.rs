@@ -1,7 +1,7 @@
 //! Quantised tensors, kept as values plus scales. Burn does arithmetic on them by dequantising.
 
-use crate::primitive::{apply, execution_error, misuse};
-use crate::{Device, Primitive, Tensorport, dtype};
+use crate::types::{self, execution_error};
+use crate::{Device, Primitive, Tensorport};
 use burn_backend::ops::{IntTensorOps, QTensorOps};
 use burn_backend::quantization::{
     QuantLevel, QuantScheme, QuantStore, QuantValue, QuantizationParametersPrimitive,
@@ -10,6 +10,7 @@ use burn_backend::quantization::{
 use burn_backend::{
     ExecutionError, FloatDType, QTensorPrimitive, Shape, Slice, TensorData, TensorMetadata,
 };
+use tensorport_burn_ops::{apply, misuse, move_to};
 use tensorport_runtime::{DType, Error, Result, Tensor};
 
 /// What a quantised Burn tensor holds: an i8 for each value, and an f32 scale for each block.
@@ -40,8 +41,8 @@ impl QuantizedPrimitive {
     }
 
     fn into_data(self) -> Result<TensorData> {
-        let values = self.values.into_tensor()?;
-        let scales = self.scales.into_tensor()?.to_vec()?;
+        let values = self.values.0.into_tensor()?;
+        let scales = self.scales.0.into_tensor()?.to_vec()?;
         Ok(TensorData::quantized(
             values.to_vec::<i8>()?,
             values.shape(),
@@ -130,7 +131,7 @@ impl QTensorOps<Self> for Tensorport {
         apply([x.values, x.scales], |[values, scales]| {
             let scaled = blocks(&values, x.scheme)?.mul(scales)?;
             scaled
-                .to_dtype(dtype::ours(float)?)?
+                .to_dtype(types::ours(float)?)?
                 .reshape(values.shape())
         })
     }
@@ -141,8 +142,8 @@ impl QTensorOps<Self> for Tensorport {
 
     fn q_to_device(x: QuantizedPrimitive, device: &Device) -> QuantizedPrimitive {
         QuantizedPrimitive {
-            values: x.values.move_to(device),
-            scales: x.scales.move_to(device),
+            values: move_to(x.values, device.0.clone()),
+            scales: move_to(x.scales, device.0.clone()),
             ..x
         }
     }

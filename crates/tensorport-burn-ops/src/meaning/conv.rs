@@ -1,42 +1,36 @@
 //! Convolutions with Burn's options.
 
-use burn_backend::ops as burn;
 use tensorport_runtime::{ConvOptions, Result, Tensor};
 
 type Convolve = fn(&Tensor, &Tensor, Option<&Tensor>, &ConvOptions) -> Result<Tensor>;
 
-pub(crate) fn plain<const N: usize>(
+/// A convolution whose padding may differ before and after each axis.
+pub fn plain<const N: usize>(
     convolve: Convolve,
-    x: &Tensor,
-    weight: &Tensor,
+    [x, weight]: &[Tensor; 2],
     bias: Option<&Tensor>,
-    options: &burn::ConvOptions<N>,
+    [stride, dilation]: [[usize; N]; 2],
+    padding: [(usize, usize); N],
+    groups: usize,
 ) -> Result<Tensor> {
     let ours = ConvOptions::new()
-        .stride(options.stride)
-        .dilation(options.dilation);
-    convolve(
-        x,
-        weight,
-        bias,
-        &ours.padding(options.padding).groups(options.groups),
-    )
+        .stride(stride)
+        .dilation(dilation)
+        .padding(padding.map(|(before, after)| before.min(after)))
+        .groups(groups);
+    let excess =
+        padding.map(|(before, after)| (before.saturating_sub(after), after.saturating_sub(before)));
+    convolve(&x.pad(&excess, 0)?, weight, bias, &ours)
 }
 
-pub(crate) fn transposed<const N: usize>(
+/// A transposed convolution.
+pub fn transposed<const N: usize>(
     convolve: Convolve,
-    x: &Tensor,
-    weight: &Tensor,
+    [x, weight]: &[Tensor; 2],
     bias: Option<&Tensor>,
-    options: &burn::ConvTransposeOptions<N>,
+    [stride, dilation, padding, padding_out]: [[usize; N]; 4],
+    groups: usize,
 ) -> Result<Tensor> {
-    let burn::ConvTransposeOptions {
-        stride,
-        padding,
-        padding_out,
-        dilation,
-        groups,
-    } = *options;
     let ours = ConvOptions::new()
         .stride(stride)
         .dilation(dilation)
@@ -58,7 +52,7 @@ pub(crate) fn transposed<const N: usize>(
 }
 
 /// Adds a value to each channel of `[n, channels, ..]`.
-pub(crate) fn add_bias(output: &Tensor, bias: &Tensor) -> Result<Tensor> {
+pub fn add_bias(output: &Tensor, bias: &Tensor) -> Result<Tensor> {
     let mut shape = vec![1; output.rank() - 1];
     shape[0] = output.size(1)?;
     output.add(bias.reshape(shape)?)

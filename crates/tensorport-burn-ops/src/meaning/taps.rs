@@ -60,11 +60,17 @@ impl Taps {
         }
     }
 
-    /// Maps `[n, channels, rows, columns]`: its rows by `along(0)`, and its columns by `along(1)`.
+    /// Maps `[n, channels, space..]`: its first spatial axis by `along(0)`, and so on.
     pub(super) fn apply(along: impl Fn(usize) -> Result<Self>, images: &Tensor) -> Result<Tensor> {
-        let (rows, columns) = (along(0)?, along(1)?);
-        let mapped = rows.along_last(&widened(images)?.t()?)?.t()?;
-        columns.along_last(&mapped)?.to_dtype(images.dtype())
+        let maps = (2..images.rank()).map(|axis| Ok((axis, along(axis - 2)?)));
+        let maps: Vec<_> = maps.collect::<Result<_>>()?;
+        let mut mapped = widened(images)?;
+        for (axis, map) in maps {
+            mapped = map
+                .along_last(&mapped.transpose(axis, -1)?)?
+                .transpose(axis, -1)?;
+        }
+        mapped.to_dtype(images.dtype())
     }
 
     fn along_last(&self, x: &Tensor) -> Result<Tensor> {

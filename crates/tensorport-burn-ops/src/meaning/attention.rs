@@ -1,14 +1,14 @@
 //! Attention with Burn's masks.
 
-use burn_backend::ops::AttentionModuleOptions;
 use tensorport_runtime::{AttentionOptions, DType, Result, Tensor};
 
 /// Burn's mask is true where a key is hidden, and its causal queries are the last positions.
-pub(crate) fn attend(
+pub fn attend(
     [query, key, value]: [&Tensor; 3],
     hidden: Option<&Tensor>,
     bias: Option<&Tensor>,
-    options: AttentionModuleOptions,
+    causal: bool,
+    scale: Option<f64>,
 ) -> Result<Tensor> {
     let mask = match (hidden, bias) {
         (Some(hidden), Some(bias)) => Some(bias.masked_fill(hidden, f32::NEG_INFINITY)?),
@@ -16,16 +16,13 @@ pub(crate) fn attend(
         (None, bias) => bias.cloned(),
     };
     let keys = key.size(-2)?;
-    let lengths = (options.is_causal && keys != query.size(-2)?)
+    let lengths = (causal && keys != query.size(-2)?)
         .then(|| Tensor::full([], keys as u64, DType::I32, query.device()))
         .transpose()?;
 
-    let ours = AttentionOptions::new().causal(options.is_causal);
+    let ours = AttentionOptions::new().causal(causal);
     let ours = mask.iter().fold(ours, AttentionOptions::mask);
     let ours = lengths.iter().fold(ours, AttentionOptions::lengths);
-    let ours = options
-        .scale
-        .into_iter()
-        .fold(ours, AttentionOptions::scale);
+    let ours = scale.into_iter().fold(ours, AttentionOptions::scale);
     query.attention(key, value, &ours)
 }

@@ -1,9 +1,22 @@
 //! Burn's distributions, from the device's generator.
 
-use burn_backend::Distribution;
 use tensorport_runtime::{DType, Device, Result, Tensor};
 
-pub(crate) fn floats(
+/// How values are drawn.
+#[derive(Clone, Copy)]
+pub enum Distribution {
+    /// Uniformly: floats below 1, and integers below 255.
+    Default,
+    /// 1 with this chance, and otherwise 0.
+    Bernoulli(f64),
+    /// Uniformly from the first, and below the second.
+    Uniform(f64, f64),
+    /// With this mean and standard deviation.
+    Normal(f64, f64),
+}
+
+/// Random floats.
+pub fn floats(
     shape: &[usize],
     distribution: Distribution,
     dtype: DType,
@@ -30,14 +43,14 @@ pub(crate) fn floats(
     }
 }
 
-pub(crate) fn integers(
+/// Random integers.
+pub fn integers(
     shape: &[usize],
     distribution: Distribution,
     dtype: DType,
     device: &Device,
 ) -> Result<Tensor> {
     let (low, high) = match distribution {
-        // Burn's own backends draw below 255.
         Distribution::Default => (0, if dtype == DType::I8 { 128 } else { 255 }),
         Distribution::Uniform(low, high) => (low as i64, high as i64),
         _ => return floats(shape, distribution, DType::F32, device)?.to_dtype(dtype),

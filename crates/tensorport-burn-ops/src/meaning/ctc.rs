@@ -13,7 +13,7 @@ const NEVER: f32 = f32::NEG_INFINITY;
 const MOST_STEPS: usize = 1 << 20;
 
 /// The paths through each target of a batch. All floats are logarithms of probabilities.
-pub(crate) struct Paths {
+pub struct Paths {
     log_probs: Tensor,
     /// `[batch, states]`: the class that each state emits.
     classes: Tensor,
@@ -33,7 +33,8 @@ enum Direction {
 }
 
 impl Paths {
-    pub(crate) fn new(
+    /// The paths of these inputs, where the class `blank` emits nothing.
+    pub fn new(
         [log_probs, targets, input_lengths, target_lengths]: [&Tensor; 4],
         blank: usize,
     ) -> Result<Self> {
@@ -78,13 +79,13 @@ impl Paths {
     }
 
     /// `[batch]`. It is infinite for a target that is too long for its input.
-    pub(crate) fn loss(&self) -> Result<Tensor> {
+    pub fn loss(&self) -> Result<Tensor> {
         let total = self.total(&self.sweep(Direction::Forward)?)?;
         total.neg()?.to_dtype(self.log_probs.dtype())
     }
 
     /// The gradient of the log-probabilities, from the loss's. An infinite loss gives zeros.
-    pub(crate) fn gradient(&self, grad: &Tensor) -> Result<Tensor> {
+    pub fn gradient(&self, grad: &Tensor) -> Result<Tensor> {
         let (before, after) = (
             self.sweep(Direction::Forward)?,
             self.sweep(Direction::Backward)?,

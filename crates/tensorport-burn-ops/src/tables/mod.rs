@@ -1,15 +1,27 @@
-//! Macros that turn a line of a table into a method of Burn's traits. Their bodies use the names
-//! that the calling module imports.
+//! Burn's traits as tables of our ops, as far as its releases agree. An op that is listed neither
+//! here nor in an adapter keeps Burn's definition in terms of the others.
+//!
+//! A table uses the names that the adapter imports: all of this crate's, Burn's types, the
+//! functions of `conversions!`, and the adapter's own `Primitive` and `Device`.
+
+mod bool;
+mod convert;
+mod float;
+mod int;
+mod layers;
+
+pub use layers::Pair;
 
 /// Defines ops that give one tensor. A parameter with no type is a tensor: Burn passes a
 /// `Primitive`, and the body sees our `Tensor` and gives a `Result` of one.
+#[macro_export]
 macro_rules! ops {
     ($($name:ident($($arg:ident $(: $Type:ty)?),*) = $body:expr;)*) => {$(
-        fn $name($($arg: ops!(@type $($Type)?)),*) -> $crate::Primitive {
+        fn $name($($arg: ops!(@type $($Type)?)),*) -> Primitive {
             ops!(@apply [] [$($arg $(: $Type)?,)*] $body)
         }
     )*};
-    (@type) => { $crate::Primitive };
+    (@type) => { Primitive };
     (@type $Type:ty) => { $Type };
     (@apply [$($tensor:ident)*] [$arg:ident, $($rest:tt)*] $body:expr) => {
         ops!(@apply [$($tensor)* $arg] [$($rest)*] $body)
@@ -18,34 +30,31 @@ macro_rules! ops {
         ops!(@apply $tensors [$($rest)*] $body)
     };
     (@apply [$($tensor:ident)*] [] $body:expr) => {
-        $crate::primitive::apply([$($tensor),*], |[$($tensor),*]| $body)
+        $crate::apply([$($tensor),*], |[$($tensor),*]| $body)
     };
 }
 
 /// Defines the ops that make, move and rearrange tensors, which are alike for each kind. Their names
 /// begin with the kind, as `float_reshape` does.
+#[macro_export]
 macro_rules! common_ops {
-    ($kind:ident: $DType:ty) => { pastey::paste! {
-        fn [<$kind _from_data>](data: burn_backend::TensorData, device: &Device) -> Primitive {
+    ($kind:ident: $DType:ty) => { $crate::paste! {
+        fn [<$kind _from_data>](data: TensorData, device: &Device) -> Primitive {
             Primitive::from_data(data, device)
         }
 
         async fn [<$kind _into_data>](
             x: Primitive,
-        ) -> Result<burn_backend::TensorData, burn_backend::ExecutionError> {
-            x.into_data().map_err($crate::primitive::execution_error)
-        }
-
-        fn [<$kind _device>](x: &Primitive) -> Device {
-            x.device()
+        ) -> Result<TensorData, ExecutionError> {
+            x.into_data().map_err(execution_error)
         }
 
         fn [<$kind _to_device>](x: Primitive, device: &Device) -> Primitive {
-            x.move_to(device)
+            move_to(x, device.clone().into())
         }
 
         fn [<$kind _cat>](pieces: Vec<Primitive>, dim: usize) -> Primitive {
-            $crate::primitive::apply_list(pieces, |pieces| Tensor::cat(&pieces, dim))
+            $crate::apply_list(pieces, |pieces| Tensor::cat(&pieces, dim))
         }
 
         fn [<$kind _empty>](shape: Shape, device: &Device, dtype: $DType) -> Primitive {
@@ -53,11 +62,11 @@ macro_rules! common_ops {
         }
 
         fn [<$kind _zeros>](shape: Shape, device: &Device, dtype: $DType) -> Primitive {
-            Primitive::create(device, |on| Tensor::zeros(&shape[..], ours(dtype)?, on))
+            create(device.clone().into(), |on| Tensor::zeros(&shape[..], ours(dtype)?, on))
         }
 
         fn [<$kind _ones>](shape: Shape, device: &Device, dtype: $DType) -> Primitive {
-            Primitive::create(device, |on| Tensor::ones(&shape[..], ours(dtype)?, on))
+            create(device.clone().into(), |on| Tensor::ones(&shape[..], ours(dtype)?, on))
         }
 
         ops! {
@@ -69,8 +78,8 @@ macro_rules! common_ops {
             [<$kind _flip>](x, axes: &[usize]) = x.flip(axes);
             [<$kind _repeat_dim>](x, dim: usize, times: usize) = shape::repeat(&x, dim, times);
             [<$kind _unfold>](x, dim: usize, size: usize, step: usize) = shape::unfold(&x, dim, size, step);
-            [<$kind _slice>](x, slices: &[Slice]) = shape::slice(x, slices);
-            [<$kind _slice_assign>](x, slices: &[Slice], value) = shape::slice_assign(x, slices, &value);
+            [<$kind _slice>](x, slices: &[Slice]) = shape::slice(&stepped(slices, &x)?, x);
+            [<$kind _slice_assign>](x, slices: &[Slice], value) = shape::slice_assign(&stepped(slices, &x)?, x, &value);
             [<$kind _gather>](dim: usize, x, at) = x.gather(dim, &index::usable(&at)?);
             [<$kind _select>](x, dim: usize, at) = x.index_select(dim, &index::usable(&at)?);
         }
@@ -78,8 +87,9 @@ macro_rules! common_ops {
 }
 
 /// Defines the ops that are alike for floats and integers, with names such as `int_add`.
+#[macro_export]
 macro_rules! numeric_ops {
-    ($kind:ident: $DType:ty) => { pastey::paste! {
+    ($kind:ident: $DType:ty) => { $crate::paste! {
         arithmetic! {
             [<$kind _add>], [<$kind _add_scalar>] = add;
             [<$kind _sub>], [<$kind _sub_scalar>] = sub;
@@ -108,10 +118,8 @@ macro_rules! numeric_ops {
             [<$kind _mask_fill>](x, mask, value: Scalar) = x.masked_fill(&mask, scalar(value));
             [<$kind _matmul>](x, y) = x.matmul(&y);
 
-            [<$kind _scatter_add>](dim: usize, x, at, value) = x.scatter_add(dim, &index::usable(&at)?, &value);
-            [<$kind _select_add>](x, dim: usize, at, value) = x.index_add(dim, &index::usable(&at)?, &value);
             [<$kind _gather_nd>](x, at) = index::gather_nd(&x, &at);
-            [<$kind _scatter_nd>](x, at, value, how: IndexingUpdateOp) = index::scatter_nd(x, &at, &value, how);
+            [<$kind _scatter_nd>](x, at, value, how: IndexingUpdateOp) = index::scatter_nd(x, &at, &value, combination(how));
 
             [<$kind _max>](x) = x.max(..)?.unsqueeze(0);
             [<$kind _min>](x) = x.min(..)?.unsqueeze(0);
@@ -128,22 +136,24 @@ macro_rules! numeric_ops {
         }
 
         fn [<$kind _full>](shape: Shape, value: Scalar, on: &Device, dtype: $DType) -> Primitive {
-            Primitive::create(on, |on| Tensor::full(&shape[..], scalar(value), ours(dtype)?, on))
+            create(on.clone().into(), |on| Tensor::full(&shape[..], scalar(value), ours(dtype)?, on))
         }
     }};
 }
 
 /// Defines each comparison with a tensor, and with a scalar.
+#[macro_export]
 macro_rules! comparisons {
     ($($name:ident, $with_scalar:ident = $op:ident;)*) => {
         ops! {$(
-            $name(x, y, _store: burn_backend::BoolDType) = x.$op(y);
-            $with_scalar(x, y: Scalar, _store: burn_backend::BoolDType) = x.$op(scalar(y));
+            $name(x, y, _store: BoolDType) = x.$op(y);
+            $with_scalar(x, y: Scalar, _store: BoolDType) = x.$op(scalar(y));
         )*}
     };
 }
 
 /// Defines each binary op with a tensor, and with a scalar.
+#[macro_export]
 macro_rules! arithmetic {
     ($($name:ident, $with_scalar:ident = $op:ident;)*) => {
         ops! {$(
@@ -152,5 +162,3 @@ macro_rules! arithmetic {
         )*}
     };
 }
-
-pub(super) use {arithmetic, common_ops, comparisons, numeric_ops, ops};

@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use tensorport_runtime::{Error, Result, Tensor};
 
 /// The real and imaginary parts of the first `n / 2 + 1` frequencies.
-pub(crate) fn forward(signal: &Tensor, axis: usize, n: Option<usize>) -> Result<(Tensor, Tensor)> {
+pub fn forward(signal: &Tensor, axis: usize, n: Option<usize>) -> Result<(Tensor, Tensor)> {
     let n = power_of_two("rfft", n.unwrap_or(signal.size(axis)?))?;
     let real = last_axis(signal, axis, n)?;
     let [real, imaginary] = transform([real.clone(), real.zeros_like()?])?;
@@ -18,12 +18,7 @@ pub(crate) fn forward(signal: &Tensor, axis: usize, n: Option<usize>) -> Result<
 }
 
 /// The signal whose [`forward`] transform this is.
-pub(crate) fn inverse(
-    real: &Tensor,
-    imaginary: &Tensor,
-    axis: usize,
-    n: Option<usize>,
-) -> Result<Tensor> {
+pub fn inverse(real: &Tensor, imaginary: &Tensor, axis: usize, n: Option<usize>) -> Result<Tensor> {
     if real.shape() != imaginary.shape() {
         return Err(Error::shape_mismatch(
             "irfft",

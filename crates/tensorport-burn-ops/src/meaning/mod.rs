@@ -1,17 +1,17 @@
 //! Burn's ops that the runtime lacks, or gives another meaning, written in `Tensor` ops.
 
-pub(crate) mod attention;
-pub(crate) mod conv;
-pub(crate) mod ctc;
-pub(crate) mod deform;
-pub(crate) mod fft;
-pub(crate) mod grid_sample;
-pub(crate) mod index;
+pub mod attention;
+pub mod conv;
+pub mod ctc;
+pub mod deform;
+pub mod fft;
+pub mod grid_sample;
+pub mod index;
 mod pixels;
-pub(crate) mod pool;
-pub(crate) mod random;
-pub(crate) mod resize;
-pub(crate) mod shape;
+pub mod pool;
+pub mod random;
+pub mod resize;
+pub mod shape;
 mod taps;
 
 use tensorport_runtime::{DType, Error, Result, Tensor};

@@ -3,12 +3,12 @@
 
 use super::pixels::{Pixels, neighbours};
 use super::{sizes, table, table_size, widened};
-use burn_backend::ops::DeformConvOptions;
 use tensorport_runtime::{Error, Result, Tensor};
 
 const OP: &str = "deform_conv2d";
 
-pub(crate) struct Deformation {
+/// Where each tap of each window reads.
+pub struct Deformation {
     /// The input, the offset, the weight and any mask, as they came.
     operands: Vec<Tensor>,
     /// `[n × offset groups, channels of one, pixels]`.
@@ -31,20 +31,15 @@ struct Corner {
 }
 
 impl Deformation {
-    pub(crate) fn new(
+    /// Checks the operands, and finds the pixels around each tap.
+    pub fn new(
         x: &Tensor,
         offset: &Tensor,
         weight: &Tensor,
         mask: Option<&Tensor>,
-        options: &DeformConvOptions<2>,
+        [stride, padding, dilation]: [[usize; 2]; 3],
+        [weight_groups, offset_groups]: [usize; 2],
     ) -> Result<Self> {
-        let DeformConvOptions {
-            stride,
-            padding,
-            dilation,
-            weight_groups,
-            offset_groups,
-        } = *options;
         let [n, channels, rows, columns] = sizes(OP, x)?;
         let [outputs, inputs, kernel @ ..] = sizes::<4>(OP, weight)?;
         if inputs * weight_groups != channels
@@ -122,7 +117,8 @@ impl Deformation {
         })
     }
 
-    pub(crate) fn convolve(&self) -> Result<Tensor> {
+    /// The output, without a bias.
+    pub fn convolve(&self) -> Result<Tensor> {
         let columns = self.by_weight_group(&self.masked(&self.samples()?)?, 2)?;
         self.weight
             .matmul(&columns)?
@@ -131,7 +127,7 @@ impl Deformation {
     }
 
     /// The gradients of the input, the offset, the weight and any mask, from the output's.
-    pub(crate) fn gradients(&self, grad: &Tensor) -> Result<Vec<Tensor>> {
+    pub fn gradients(&self, grad: &Tensor) -> Result<Vec<Tensor>> {
         let (grad, samples) = (self.by_weight_group(&widened(grad)?, 1)?, self.samples()?);
         let columns = self.by_weight_group(&self.masked(&samples)?, 2)?;
         let of_weight = grad.matmul(&columns.t()?)?.sum(0)?;

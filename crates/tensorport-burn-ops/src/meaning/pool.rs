@@ -2,7 +2,18 @@
 
 use super::taps::Taps;
 use super::{index, position_dtype, sizes};
-use tensorport_runtime::{Error, PoolOptions, Result, Tensor};
+use tensorport_runtime::{DType, Error, PoolOptions, Result, Tensor};
+
+/// What becomes of a last window that reaches beyond the padding.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Overhang {
+    /// It is dropped.
+    Dropped,
+    /// It is kept, as in Burn 0.21's ceil mode.
+    Kept,
+    /// It is kept unless it starts past the input, as in Burn 0.22's ceil mode and PyTorch's.
+    KeptIfItStartsInside,
+}
 
 /// The windows along one axis.
 #[derive(Clone, Copy)]
@@ -20,9 +31,13 @@ impl Windows {
         (self.size - 1) * self.dilation + 1
     }
 
-    /// Burn also allows wider padding, and in ceil mode keeps a window that starts past the input.
+    /// Burn also allows wider padding, and can keep a window that starts past the input.
     fn suit_the_runtime(self) -> bool {
-        self.padding <= self.size / 2 && (self.count - 1) * self.stride < self.length + self.padding
+        self.padding <= self.size / 2 && self.last_starts_inside()
+    }
+
+    fn last_starts_inside(self) -> bool {
+        (self.count - 1) * self.stride < self.length + self.padding
     }
 
     fn averages(self, count_padding: bool) -> Result<Taps> {
@@ -49,14 +64,16 @@ impl Windows {
 }
 
 /// The windows over `[n, channels, rows, columns]`.
-pub(crate) struct Pooling {
+pub struct Pooling {
     axes: [Windows; 2],
     /// The same windows for the runtime, if it has them.
     options: Option<PoolOptions>,
 }
 
 impl Pooling {
-    pub(crate) fn new(x: &Tensor, settings: [[usize; 2]; 4], ceil: bool) -> Result<Self> {
+    /// `settings` are the windows' size, stride, padding and dilation.
+    pub fn new(x: &Tensor, settings: [[usize; 2]; 4], overhang: Overhang) -> Result<Self> {
+        let ceil = overhang != Overhang::Dropped;
         let [_, _, rows, columns] = sizes("pool", x)?;
         let windows = |axis: usize, length: usize| {
             let [size, stride, padding, dilation] = settings.map(|setting| setting[axis]);
@@ -66,7 +83,7 @@ impl Pooling {
                     "no size, stride or dilation may be 0",
                 ));
             }
-            let windows = Windows {
+            let mut windows = Windows {
                 length,
                 size,
                 stride,
@@ -74,7 +91,8 @@ impl Pooling {
                 dilation,
                 count: 0,
             };
-            let room = (length + 2 * padding)
+            let beyond = if ceil { stride - 1 } else { 0 };
+            let room = (length + 2 * padding + beyond)
                 .checked_sub(windows.extent())
                 .ok_or_else(|| {
                     Error::invalid_shape(
@@ -83,12 +101,11 @@ impl Pooling {
                         "the window is wider than the padded input",
                     )
                 })?;
-            let count = 1 + if ceil {
-                room.div_ceil(stride)
-            } else {
-                room / stride
-            };
-            Ok(Windows { count, ..windows })
+            windows.count = 1 + room / stride;
+            if overhang == Overhang::KeptIfItStartsInside && !windows.last_starts_inside() {
+                windows.count -= 1;
+            }
+            Ok(windows)
         };
         let axes = [windows(0, rows)?, windows(1, columns)?];
         let [size, stride, padding, dilation] = settings;
@@ -102,14 +119,16 @@ impl Pooling {
         Ok(Self { axes, options })
     }
 
-    pub(crate) fn average(&self, x: &Tensor, count_padding: bool) -> Result<Tensor> {
+    /// The mean of each window.
+    pub fn average(&self, x: &Tensor, count_padding: bool) -> Result<Tensor> {
         match self.options.clone() {
             Some(options) => x.avg_pool2d(&options.count_include_pad(count_padding)),
             None => Taps::apply(|axis| self.axes[axis].averages(count_padding), x),
         }
     }
 
-    pub(crate) fn average_gradient(&self, grad: &Tensor, count_padding: bool) -> Result<Tensor> {
+    /// The gradient of [`average`](Self::average)'s input, from its output's.
+    pub fn average_gradient(&self, grad: &Tensor, count_padding: bool) -> Result<Tensor> {
         Taps::apply(
             |axis| {
                 self.axes[axis]
@@ -120,15 +139,20 @@ impl Pooling {
         )
     }
 
-    pub(crate) fn max(&self, x: &Tensor) -> Result<Tensor> {
+    /// The maximum of each window.
+    pub fn max(&self, x: &Tensor) -> Result<Tensor> {
         match &self.options {
             Some(options) => x.max_pool2d(options),
             None => self.unfolded(x)?.max([4, 5]),
         }
     }
 
-    /// Where in its image each window's first maximum lies, counted in row-major order.
-    pub(crate) fn positions_of_max(&self, x: &Tensor) -> Result<Tensor> {
+    /// The maximum of each window, and where in its image it first lies, in row-major order.
+    pub fn max_with_positions(&self, x: &Tensor, dtype: DType) -> Result<(Tensor, Tensor)> {
+        Ok((self.max(x)?, self.positions_of_max(x)?.to_dtype(dtype)?))
+    }
+
+    fn positions_of_max(&self, x: &Tensor) -> Result<Tensor> {
         let [rows, columns] = self.axes;
         let dtype = position_dtype(rows.length * columns.length);
         let taps = self.unfolded(x)?.argmax([4, 5])?.to_dtype(dtype)?;
@@ -145,7 +169,8 @@ impl Pooling {
         row.mul(columns.length as u64)?.add(column)
     }
 
-    pub(crate) fn max_gradient(x: &Tensor, grad: &Tensor, positions: &Tensor) -> Result<Tensor> {
+    /// The gradient of [`max`](Self::max)'s input, from its output's.
+    pub fn max_gradient(x: &Tensor, grad: &Tensor, positions: &Tensor) -> Result<Tensor> {
         let [n, channels, rows, columns] = sizes("pool", x)?;
         let zeros = Tensor::zeros([n, channels, rows * columns], grad.dtype(), grad.device())?;
         let positions = index::usable(positions)?.flatten(2, 3)?;

@@ -1,11 +1,10 @@
 //! Indices of any integer dtype, and indices that address several axes at once.
 
 use super::position_dtype;
-use burn_backend::tensor::IndexingUpdateOp;
 use tensorport_runtime::{DType, Error, ReduceOp, Result, Tensor};
 
 /// The dtype of positions in the integers `x`: its own, as in Burn, unless that is too narrow.
-pub(crate) fn dtype_for(x: &Tensor) -> DType {
+pub fn dtype_for(x: &Tensor) -> DType {
     if x.dtype().bytes_for(1) < 4 {
         DType::I32
     } else {
@@ -14,7 +13,7 @@ pub(crate) fn dtype_for(x: &Tensor) -> DType {
 }
 
 /// The indices in a dtype that the runtime takes.
-pub(crate) fn usable(indices: &Tensor) -> Result<Tensor> {
+pub fn usable(indices: &Tensor) -> Result<Tensor> {
     indices.to_dtype(if indices.dtype() == DType::U64 {
         DType::I64
     } else {
@@ -22,7 +21,46 @@ pub(crate) fn usable(indices: &Tensor) -> Result<Tensor> {
     })
 }
 
-pub(crate) fn gather_nd(x: &Tensor, indices: &Tensor) -> Result<Tensor> {
+/// Writes `values` at `indices` along `axis`, or combines them with what is there.
+pub fn scatter(
+    x: Tensor,
+    axis: usize,
+    indices: &Tensor,
+    values: &Tensor,
+    combine: Option<ReduceOp>,
+) -> Result<Tensor> {
+    match combine {
+        Some(op) => x.scatter_reduce(axis, &usable(indices)?, values, op),
+        None => x.scatter(axis, &usable(indices)?, values),
+    }
+}
+
+/// As [`scatter`], where a vector of `indices` addresses whole slices.
+pub fn select_assign(
+    x: Tensor,
+    axis: usize,
+    indices: &Tensor,
+    values: &Tensor,
+    combine: Option<ReduceOp>,
+) -> Result<Tensor> {
+    x.size(axis)?;
+    let (mut column, mut shape) = (vec![1; x.rank()], x.shape().to_vec());
+    (column[axis], shape[axis]) = (indices.numel(), indices.numel());
+    if values.shape() != shape {
+        let rule = "the values must have one slice for each index";
+        return Err(Error::shape_mismatch(
+            "select_assign",
+            &shape,
+            values.shape(),
+            rule,
+        ));
+    }
+    let spread = usable(indices)?.reshape(column)?.broadcast_to(shape)?;
+    scatter(x, axis, &spread, values, combine)
+}
+
+/// The slices of `x` that the tuples on the last axis of `indices` address.
+pub fn gather_nd(x: &Tensor, indices: &Tensor) -> Result<Tensor> {
     let (rows, positions) = as_rows("gather_nd", x, indices)?;
     let shape = [
         &indices.shape()[..indices.rank() - 1],
@@ -34,26 +72,19 @@ pub(crate) fn gather_nd(x: &Tensor, indices: &Tensor) -> Result<Tensor> {
         .reshape(if shape.is_empty() { vec![1] } else { shape })
 }
 
-pub(crate) fn scatter_nd(
+/// As [`scatter`], where the tuples on the last axis of `indices` address slices.
+pub fn scatter_nd(
     x: Tensor,
     indices: &Tensor,
     values: &Tensor,
-    how: IndexingUpdateOp,
+    combine: Option<ReduceOp>,
 ) -> Result<Tensor> {
     let ((rows, positions), shape) = (as_rows("scatter_nd", &x, indices)?, x.shape().to_vec());
     // So that `rows` can be updated in place.
     drop(x);
     let values = values.reshape([positions.numel(), rows.size(1)?])?;
     let positions = positions.unsqueeze(1)?.broadcast_to(values.shape())?;
-    let op = match how {
-        IndexingUpdateOp::Assign => return rows.scatter(0, &positions, &values)?.reshape(shape),
-        IndexingUpdateOp::Add => ReduceOp::Sum,
-        IndexingUpdateOp::Mul => ReduceOp::Product,
-        IndexingUpdateOp::Min => ReduceOp::Min,
-        IndexingUpdateOp::Max => ReduceOp::Max,
-    };
-    rows.scatter_reduce(0, &positions, &values, op)?
-        .reshape(shape)
+    scatter(rows, 0, &positions, &values, combine)?.reshape(shape)
 }
 
 /// `x` as a matrix, and the row that each tuple on the last axis of `indices` stands for.

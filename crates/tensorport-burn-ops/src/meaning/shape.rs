@@ -1,39 +1,45 @@
 //! Burn's slices, repeats and windows.
 
-use burn_backend::Slice;
 use std::ops::Range;
 use tensorport_runtime::{Result, Tensor};
 
-/// The elements that a slice picks, in rising order. A negative step starts from the range's end.
-fn picked(slice: &Slice, size: usize) -> (Range<usize>, usize) {
-    let (range, step) = (slice.to_range(size), slice.step.unsigned_abs());
-    match range.len() {
-        0 => (0..0, step),
-        len if slice.is_reversed() => (range.start + (len - 1) % step..range.end, step),
-        _ => (range, step),
+/// Every `step`th element of a range. A negative step starts from the range's end.
+pub struct Stepped {
+    /// Within the axis.
+    pub range: Range<usize>,
+    /// Never 0.
+    pub step: isize,
+}
+
+impl Stepped {
+    /// The same elements, in rising order.
+    fn rising(&self) -> (Range<usize>, usize) {
+        let (range, step) = (self.range.clone(), self.step.unsigned_abs());
+        match range.len() {
+            0 => (0..0, step),
+            len if self.step < 0 => (range.start + (len - 1) % step..range.end, step),
+            _ => (range, step),
+        }
     }
 }
 
-fn reversed_axes(slices: &[Slice]) -> Vec<usize> {
+fn reversed_axes(slices: &[Stepped]) -> Vec<usize> {
     (0..slices.len())
-        .filter(|&axis| slices[axis].is_reversed())
+        .filter(|&axis| slices[axis].step < 0)
         .collect()
 }
 
-pub(crate) fn slice(mut x: Tensor, slices: &[Slice]) -> Result<Tensor> {
-    for (axis, slice) in slices.iter().enumerate() {
-        let (range, step) = picked(slice, x.size(axis)?);
+/// The part of `x` that `slices` pick on its first axes.
+pub fn slice(slices: &[Stepped], mut x: Tensor) -> Result<Tensor> {
+    for (axis, (range, step)) in slices.iter().map(Stepped::rising).enumerate() {
         x = x.slice(axis, range, step)?;
     }
     x.flip(reversed_axes(slices))
 }
 
-pub(crate) fn slice_assign(x: Tensor, slices: &[Slice], value: &Tensor) -> Result<Tensor> {
-    let parts = slices
-        .iter()
-        .enumerate()
-        .map(|(axis, slice)| Ok(picked(slice, x.size(axis)?)));
-    let parts = parts.collect::<Result<_>>()?;
+/// `x`, with `value` in place of that part.
+pub fn slice_assign(slices: &[Stepped], x: Tensor, value: &Tensor) -> Result<Tensor> {
+    let parts = slices.iter().map(Stepped::rising).collect();
     assign(x, parts, &value.flip(reversed_axes(slices))?)
 }
 
@@ -49,7 +55,8 @@ fn assign(x: Tensor, mut parts: Vec<(Range<usize>, usize)>, value: &Tensor) -> R
     x.slice_scatter(&part, axis, range, step)
 }
 
-pub(crate) fn repeat(x: &Tensor, axis: usize, times: usize) -> Result<Tensor> {
+/// `x`, tiled along one axis.
+pub fn repeat(x: &Tensor, axis: usize, times: usize) -> Result<Tensor> {
     x.size(axis)?;
     x.repeat(Vec::from_iter(
         (0..x.rank()).map(|other| if other == axis { times } else { 1 }),
@@ -57,7 +64,7 @@ pub(crate) fn repeat(x: &Tensor, axis: usize, times: usize) -> Result<Tensor> {
 }
 
 /// An axis that is shorter than a window has none, and is no error.
-pub(crate) fn unfold(x: &Tensor, axis: usize, size: usize, step: usize) -> Result<Tensor> {
+pub fn unfold(x: &Tensor, axis: usize, size: usize, step: usize) -> Result<Tensor> {
     if size <= x.size(axis)? {
         return x.unfold(axis, size, step);
     }
