@@ -121,6 +121,7 @@ class OnCuda(OnCpu):
         # Loading a kernel may wait for the whole device, which would hide a missing wait.
         self.lent.apply("add")
         self.lent.apply("copy")
+        self.lent.to(self.open())
         self.x.clone().fill_(0)
         torch.cuda._sleep(1)
         torch.cuda.synchronize()
@@ -142,6 +143,7 @@ class OnCuda(OnCpu):
             ours = self.device.from_capsule(capsule, producer.cuda_stream)
             self.assertFalse(producer.query(), "the host waited")
             self.assert_all(ours.apply("add"), 2 * value)
+            del ours
 
     def test_a_consumer_waits_for_an_export(self) -> None:
         for value, consumer in [(3.0, self.theirs), (4.0, torch.cuda.default_stream())]:
