@@ -43,4 +43,6 @@ pub enum Pass {
     BatchNorm,
     /// Joins small linear layers that read the same input, except on a CPU.
     Projections,
+    /// Lets a backend that compiles whole graphs make one kernel of each part that it claims.
+    Subgraphs,
 }

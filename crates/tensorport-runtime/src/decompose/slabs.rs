@@ -2,6 +2,7 @@
 
 use crate::lower::update;
 use crate::size::resized;
+use crate::trace::Tracer;
 use crate::{Error, Result, Tensor};
 use tensorport_core::Op;
 
@@ -36,6 +37,12 @@ pub(super) fn by_slabs(
         update(&Op::Copy, &[&piece], joined, part)
     };
     let first = piece(0, length)?;
+    if Tracer::of([&first]).is_some() {
+        let starts = (length..count).step_by(length);
+        let rest = starts.map(|start| piece(start, length.min(count - start)));
+        let pieces: Vec<_> = [Ok(first)].into_iter().chain(rest).collect::<Result<_>>()?;
+        return Tensor::cat(&pieces, axis);
+    }
     let shape = resized(first.shape(), axis, count);
     let unfilled = Tensor::unfilled(&shape, first.dtype(), first.device(), [&first])?;
     let mut joined = place(unfilled, 0, first)?;

@@ -25,6 +25,18 @@ pub(crate) struct Prepared {
     pub(crate) kernel: Result<Arc<dyn Kernel>, String>,
 }
 
+impl Prepared {
+    /// A subgraph's kernel, which belongs to one plan and so is not cached.
+    pub(crate) fn of_subgraph(request: Request, kernel: Arc<dyn Kernel>) -> Arc<Self> {
+        Arc::new(Self {
+            formula: None,
+            key: request.clone(),
+            request,
+            kernel: Ok(kernel),
+        })
+    }
+}
+
 /// Answers by the hash of what they are cached by.
 pub(super) struct KernelCache(Mutex<LruCache<u64, Arc<Prepared>, FxBuildHasher>>);
 

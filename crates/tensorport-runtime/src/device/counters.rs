@@ -19,6 +19,8 @@ use std::sync::atomic::AtomicU64;
 pub struct Counters {
     /// Kernels that the plugin ran.
     pub native: u64,
+    /// Those of them that were whole subgraphs.
+    pub subgraphs: u64,
     /// Composites that ran as their decomposition.
     pub decomposed: u64,
     /// Ops that ran on the device in a simpler form: split up, made dense or widened.
@@ -41,6 +43,7 @@ pub struct Counters {
 #[derive(Clone, Copy)]
 pub(crate) enum Route {
     Native,
+    Subgraph,
     Decomposed,
     Simplified,
     Host,
@@ -52,6 +55,6 @@ pub(crate) enum Route {
 
 #[derive(Default)]
 pub(super) struct Tally {
-    pub(super) counts: [AtomicU64; 8],
+    pub(super) counts: [AtomicU64; 9],
     pub(super) host_reasons: Mutex<BTreeMap<String, u64>>,
 }

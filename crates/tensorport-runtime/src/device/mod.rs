@@ -140,6 +140,7 @@ impl Device {
         let tally = &self.0.counters;
         let [
             native,
+            subgraphs,
             decomposed,
             simplified,
             host,
@@ -151,6 +152,7 @@ impl Device {
         let host_reasons = tally.host_reasons.lock().clone();
         Counters {
             native,
+            subgraphs,
             decomposed,
             simplified,
             host,
@@ -168,7 +170,7 @@ impl Device {
     }
 
     /// Counts a trip to the host, and logs the first for each reason.
-    pub(crate) fn count_host(&self, reason: &str) {
+    pub(crate) fn count_host(&self, reason: &str, level: log::Level) {
         self.count(Route::Host, 1);
         let mut reasons = self.0.counters.host_reasons.lock();
         if let Some(count) = reasons.get_mut(reason) {
@@ -176,7 +178,7 @@ impl Device {
         } else if reasons.len() < MOST_REASONS {
             reasons.insert(reason.into(), 1);
             drop(reasons);
-            log::warn!("{self} falls back to the host for {reason}");
+            log::log!(level, "{self} falls back to the host for {reason}");
         }
     }
 

@@ -5,6 +5,7 @@ use super::recorder::Lowering;
 use crate::device::Route;
 use crate::tensor::Tensors;
 use crate::{Device, Error, Layout, Result, Tensor};
+use log::Level;
 use std::cell::Cell;
 
 impl Call<'_> {
@@ -16,7 +17,8 @@ impl Call<'_> {
             .iter()
             .map(|it| it.dtype())
             .chain(self.outputs.iter().map(|it| it.dtype));
-        if dtypes.any(|dtype| self.device.info().host_dtypes.contains(&dtype))
+        let info = self.device.info();
+        if (info.graphs_only || dtypes.any(|dtype| info.host_dtypes.contains(&dtype)))
             && self.custom.is_none()
         {
             return self.on_host(target, reason);
@@ -94,7 +96,10 @@ impl Call<'_> {
             device: self.device.to_string(),
             reason: format!("{reason}; {why}"),
         };
-        if self.device.is_strict() {
+        let lowering = Lowering::of(self.inputs.iter().copied().chain(&target));
+        // Loading a model takes a few eager ops, which such a device has no other way to run.
+        let is_expected = self.device.info().graphs_only && lowering.is_none();
+        if self.device.is_strict() && !is_expected {
             return Err(refuse("strict mode forbids running it on the host"));
         }
         if cfg!(target_family = "wasm") {
@@ -105,13 +110,17 @@ impl Call<'_> {
             host.ok_or_else(|| refuse("no CPU plugin is linked that could run it instead"))?;
 
         let reason = format!("{op}: {reason}");
-        let lowering = Lowering::of(self.inputs.iter().copied().chain(&target));
+        let level = if is_expected {
+            Level::Info
+        } else {
+            Level::Warn
+        };
         HOSTING.set(true);
         let results = match lowering {
             Some(lowering) => lowering.hosted(self.device, reason, || self.moved_to(&host, target)),
             None => self
                 .moved_to(&host, target)
-                .inspect(|_| self.device.count_host(&reason)),
+                .inspect(|_| self.device.count_host(&reason, level)),
         };
         HOSTING.set(false);
         results

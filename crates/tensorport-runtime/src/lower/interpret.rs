@@ -62,6 +62,26 @@ pub(crate) fn interpret(
         .collect()
 }
 
+/// The results of one node of a checked graph with fixed dims, on the module's device of this number.
+pub(super) fn interpret_node(
+    module: &Module,
+    node: &Node,
+    device: usize,
+    operands: Vec<Tensor>,
+) -> Result<Vec<Tensor>> {
+    let (count, mut local) = (operands.len(), node.clone().on(device));
+    local.inputs = (0..count).collect();
+    let mut state = Interpreter {
+        module,
+        bindings: Bindings::NONE,
+        values: operands.into_iter().map(Some).collect(),
+        reads_left: vec![usize::MAX; count],
+    };
+    let facts = &module.graph.values()[node.outputs[0]..][..node.outputs.len()];
+    state.run(&local, facts)?;
+    Ok(state.values.drain(count..).flatten().collect())
+}
+
 fn invalid(node: &Node, fault: &str) -> Error {
     Error::invalid_argument(
         "graph",

@@ -79,6 +79,7 @@ pub(crate) struct KernelGraph {
     /// In an order in which they can run.
     pub(crate) nodes: Vec<Node>,
     pub(crate) outputs: Vec<Access>,
+    pub(crate) partition: super::Partition,
 }
 
 impl KernelGraph {

@@ -10,11 +10,13 @@ pub(crate) mod kernel_graph;
 mod passes;
 mod recorder;
 mod simplify;
+mod subgraphs;
 mod transfer;
 
 pub(crate) use dispatch::{Call, run, run_on, update};
 pub(crate) use interpret::interpret;
 pub(crate) use recorder::Lowering;
+pub(crate) use subgraphs::Partition;
 
 use crate::{Bindings, Module, Pass, Result, Tensor};
 use kernel_graph::KernelGraph;
@@ -26,9 +28,13 @@ pub(crate) fn lower(
     bindings: &Bindings,
     disabled: &[Pass],
 ) -> Result<KernelGraph> {
-    let mut kernels = Lowering::run(inputs, module.graph.nodes().len(), |inputs| {
-        interpret(module, inputs, bindings)
-    })?;
+    let mut kernels = if subgraphs::has_compiler(module) && !disabled.contains(&Pass::Subgraphs) {
+        subgraphs::lower(module, inputs, bindings)?
+    } else {
+        Lowering::run(inputs, module.graph.nodes().len(), |inputs| {
+            interpret(module, inputs, bindings)
+        })?
+    };
     passes::optimise(&mut kernels, disabled)?;
     Ok(kernels)
 }

@@ -19,7 +19,7 @@ use tensorport_core::{Plugin, plugins};
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct DeviceList {
-    /// The devices, in `auto`'s order of preference.
+    /// The devices, in `auto`'s order of preference, and then those that it never chooses.
     pub devices: Vec<FoundDevice>,
     /// The plugins with no device here.
     pub unavailable: Vec<UnavailablePlugin>,
@@ -167,7 +167,7 @@ async fn list(waiting: Waiting) -> DeviceList {
             reason,
         });
     }
-    candidates.sort_by_key(|candidate| candidate.info.class.preference());
+    candidates.sort_by_key(|it| (!it.plugin.is_automatic(), it.info.class.preference()));
     for Candidate { name, info, .. } in candidates {
         let is_same_card =
             |other: &&FoundDevice| info.identity.is_some() && other.info.identity == info.identity;

@@ -196,7 +196,7 @@ impl Opener<'_> {
         let (mut later, mut failures) = (Vec::new(), Vec::new());
         for plugin in plugins()
             .into_iter()
-            .filter(|plugin| any_class || !plugin.is_host())
+            .filter(|plugin| plugin.is_automatic() && (any_class || !plugin.is_host()))
         {
             let found = probe(plugin, self.waiting)
                 .await

@@ -2,7 +2,7 @@
 //! it then compiles or runs nothing.
 
 use super::discovery::{Waiting, contain_panic};
-use crate::{Device, DeviceName, Error, Result, Tensor, untraced};
+use crate::{Device, DeviceName, Error, Result, Tensor, compile, untraced};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 
@@ -47,7 +47,15 @@ async fn square(device: &Device, waiting: Waiting) -> Result<Vec<f32>> {
         device.backend().clone(),
     );
     twin.set_strict(true);
-    let squares = untraced(|| Tensor::from_slice(&INPUT, [INPUT.len()], &twin)?.square())?;
+    let squares = untraced(|| {
+        let x = Tensor::from_slice(&INPUT, [INPUT.len()], &twin)?;
+        match twin.info().graphs_only {
+            true => Ok(compile(|x| Ok(vec![x[0].square()?]))
+                .call([x])?
+                .swap_remove(0)),
+            false => x.square(),
+        }
+    })?;
     match waiting {
         Waiting::Block => squares.to_vec(),
         Waiting::Yield => squares.to_vec_async().await,

@@ -1,8 +1,10 @@
 //! The third stage: giving each node its device, with a transfer wherever an operand is elsewhere.
 
 mod residency;
+mod subgraphs;
 
 pub(crate) use residency::{Download, Residency};
+pub(crate) use subgraphs::{Part, Split, Subgraph};
 
 use crate::{Device, Module, Result};
 use tensorport_core::graph::{Node, Operation};

@@ -45,6 +45,7 @@ impl fmt::Display for Plan {
                 write!(f, ", because {device} declined {reason}")?;
             }
         }
+        write!(f, "{}", self.0.partition)?;
         self.0.write_updates(f)
     }
 }

@@ -131,7 +131,7 @@ impl Frame<'_> {
                     reason: format!("{reason}; strict mode forbids running it on the host"),
                 });
             }
-            declining.count_host(reason);
+            declining.count_host(reason, log::Level::Warn);
         }
         let operands = self.operands(task, buffers);
         let launch = ready.launch(&operands).with_scratch(scratch);
@@ -184,6 +184,7 @@ impl Schedule {
         for (generator, device) in &self.keys {
             inputs.push(Tensor::from_slice(&generator.next_key(), [2], device)?);
         }
+        (self.partition.devices()).for_each(|it| it.count(Route::Subgraph, 1));
         let mut owned = self.own_tensors(inputs)?;
         let tensors = self
             .slots

@@ -5,6 +5,7 @@ use super::packing::{Packer, Packing, packers};
 use super::precompile::precompile;
 use super::status::{Results, add_slots, dependents, error_of};
 use super::task::Task;
+use crate::lower::Partition;
 use crate::lower::kernel_graph::{KernelGraph, Provenance};
 use crate::partition::Download;
 use crate::{Device, Error, Generator, Layout, Pass, Result};
@@ -53,6 +54,7 @@ pub(super) struct Schedule {
     pub(super) calls_to_recording: AtomicUsize,
     /// By slot, how many calls copied an input before updating it.
     pub(super) copies: Vec<AtomicUsize>,
+    pub(super) partition: Partition,
 }
 
 impl Plan {
@@ -76,7 +78,8 @@ impl Plan {
     /// Compiles the kernels of all these plans, side by side.
     pub(crate) fn compile<'a>(plans: impl IntoIterator<Item = &'a Self>) -> Result<()> {
         let is_queued = |it: &&Self| it.0.slots.iter().any(|it| !it.device.info().synchronous);
-        let tasks = (plans.into_iter().filter(is_queued)).flat_map(|plan| &plan.0.tasks);
+        let is_slow = |it: &&Self| is_queued(it) || it.subgraph_count() > 0;
+        let tasks = (plans.into_iter().filter(is_slow)).flat_map(|plan| &plan.0.tasks);
         precompile(tasks.filter_map(|task| Some(&task.launch.as_ref()?.kernel)))
     }
 
@@ -150,12 +153,23 @@ impl Plan {
             tasks,
             keys,
             sources,
+            partition: graph.partition,
         })
     }
 
     /// How many kernels a call launches.
     pub fn kernel_count(&self) -> usize {
         self.0.tasks.len() - self.transfer_count()
+    }
+
+    /// How many of those kernels are subgraphs that a backend compiled whole.
+    pub fn subgraph_count(&self) -> usize {
+        self.0.partition.devices().len()
+    }
+
+    /// What graph compilers left out of their subgraphs: each `op: reason`, and how often.
+    pub fn unclaimed(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.0.partition.unclaimed()
     }
 
     /// How many of a call's transfers wait for a device's queue, if they pass through the host.

@@ -1,8 +1,9 @@
 //! Where a plan's late index errors go, and which results they spoil.
 
-use crate::lower::kernel_graph::{KernelGraph, Node, Provenance, ValueId};
+use crate::lower::kernel_graph::{KernelGraph, Node, Provenance, ValueId, Work};
+use crate::partition::Download;
 use crate::tensor::Faults;
-use crate::{DType, Device, Error, Result, Scalar};
+use crate::{DType, Device, Error, Result, Scalar, Tensor};
 use tensorport_core::Op;
 use tensorport_core::op::{Program, Step};
 
@@ -94,9 +95,29 @@ pub(super) fn add_slots(
             Vec::new(),
             graph.whole(value)?,
         )?;
+        let clear = match clear.kernel() {
+            Some(_) => clear,
+            None => upload_zero(graph, value)?.unwrap_or(clear),
+        };
         graph.nodes.insert(0, Node { fused: 0, ..clear });
     }
     Ok(slots)
+}
+
+/// Clears a slot from the host, for a device that runs only subgraphs.
+fn upload_zero(graph: &mut KernelGraph, slot: ValueId) -> Result<Option<Node>> {
+    let Some(host) = graph.values[slot].device.host() else {
+        return Ok(None);
+    };
+    let zero = Provenance::Constant(Tensor::from_slice(&[0u32], [1], &host)?);
+    let zero = graph.add_value(&host, DType::U32, 1, zero);
+    let (from, to) = (vec![graph.whole(zero)?], vec![graph.whole(slot)?]);
+    Ok(Some(Node::new(
+        Work::Transfer(Download::Ready),
+        from,
+        to,
+        None,
+    )))
 }
 
 /// The error that a status slot stands for. It names the indexing op, if only one call made them.

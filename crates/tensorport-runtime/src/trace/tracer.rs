@@ -250,6 +250,10 @@ impl Tracer {
         Ok(())
     }
 
+    pub(crate) fn node_count(&self) -> Result<usize> {
+        Ok(self.trace()?.module.graph.nodes().len())
+    }
+
     fn trace(&self) -> Result<MappedMutexGuard<'_, Trace>> {
         MutexGuard::try_map(self.trace.lock(), Option::as_mut).map_err(|_| Placeholder::FINISHED)
     }

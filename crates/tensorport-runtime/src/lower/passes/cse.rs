@@ -12,6 +12,7 @@ pub(super) fn run(graph: &mut KernelGraph) -> Result<()> {
         values,
         nodes,
         outputs,
+        ..
     } = graph;
     // The earliest value on the same device that each one equals. Any two unfilled ones of a size
     // are as good as equal, which lets the updates of them be seen to repeat.
