@@ -3,7 +3,10 @@
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use tensorport_core::{Backend, Buffer, DType, Kernel, Launch, Offer, Request, Result};
+use tensorport_core::graph::Graph;
+use tensorport_core::{
+    Backend, Buffer, Claim, DType, Error, GraphCompiler, Kernel, Launch, Offer, Request, Result,
+};
 
 /// The elements after each buffer: more than the widest vector that a kernel might overrun by.
 const GUARD_LEN: usize = 80;
@@ -169,6 +172,34 @@ unsafe impl Backend for Guard {
             }),
             other => other,
         })
+    }
+
+    fn graph_compiler(&self) -> Option<&dyn GraphCompiler> {
+        self.backend.graph_compiler().map(|_| self as _)
+    }
+}
+
+impl Guard {
+    fn compiler(&self) -> Result<&dyn GraphCompiler> {
+        let gone = || Error::backend("the device", "its graph compiler has gone");
+        self.backend.graph_compiler().ok_or_else(gone)
+    }
+}
+
+impl GraphCompiler for Guard {
+    fn claim(&self, graph: &Graph) -> Result<Vec<Claim>> {
+        self.compiler()?.claim(graph)
+    }
+
+    unsafe fn compile(&self, subgraph: &Graph, parameters: &[&Buffer]) -> Result<Arc<dyn Kernel>> {
+        let parameters: Vec<_> = parameters
+            .iter()
+            .map(|it| inner(it))
+            .collect::<Result<_>>()?;
+        // SAFETY: each inner buffer is the inner backend's, and starts with the outer one's elements.
+        let kernel = unsafe { self.compiler()?.compile(subgraph, &parameters)? };
+        let guard = self.clone();
+        Ok(Arc::new(GuardedKernel { kernel, guard }))
     }
 }
 

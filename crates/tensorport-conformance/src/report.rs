@@ -18,6 +18,8 @@ pub enum Route {
     Decomposed,
     /// At least in part on the host.
     Host,
+    /// A device that runs only subgraphs left some of it to the host, so it was not checked there.
+    Unclaimed,
     /// It failed.
     Wrong,
 }
@@ -40,6 +42,8 @@ pub struct OpReport {
     pub decomposed: usize,
     /// Cases that passed as [`Route::Host`].
     pub host: usize,
+    /// Cases that were [`Route::Unclaimed`].
+    pub unclaimed: usize,
     /// Cases that failed.
     pub wrong: usize,
 }
@@ -79,6 +83,10 @@ pub struct Report {
     pub passed: usize,
     /// How many cases failed.
     pub failed: usize,
+    /// How many cases were [`Route::Unclaimed`]. They count neither as passed nor as failed.
+    pub unclaimed: usize,
+    /// Each `op: reason` that a graph compiler gave for declining, and in how many cases.
+    pub unclaimed_reasons: BTreeMap<String, usize>,
     /// Multi-gigabyte cases that the device had no room for, by name, each with its reason.
     pub skipped: BTreeMap<String, String>,
     /// The device's name.
@@ -104,12 +112,13 @@ impl Report {
             Route::Native => &mut op.native,
             Route::Decomposed => &mut op.decomposed,
             Route::Host => &mut op.host,
+            Route::Unclaimed => &mut op.unclaimed,
             Route::Wrong => &mut op.wrong,
         } += 1;
-        *if route == Route::Wrong {
-            &mut self.failed
-        } else {
-            &mut self.passed
+        *match route {
+            Route::Wrong => &mut self.failed,
+            Route::Unclaimed => &mut self.unclaimed,
+            _ => &mut self.passed,
         } += 1;
     }
 
@@ -123,9 +132,13 @@ impl Report {
             ..
         } = self;
         let (host, skipped) = (self.on_host(), self.skipped.len());
+        let unclaimed = match self.unclaimed {
+            0 => String::new(),
+            count => format!(", {count} unclaimed"),
+        };
         format!(
-            "{device}: {passed} passed ({host} on the host), {failed} failed, {skipped} skipped; \
-             seed {seed}"
+            "{device}: {passed} passed ({host} on the host), {failed} failed, {skipped} skipped\
+             {unclaimed}; seed {seed}"
         )
     }
 
@@ -157,26 +170,34 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // The last column is only for devices that run nothing but subgraphs.
+        let last = |cell: &dyn fmt::Display| match self.unclaimed {
+            0 => String::new(),
+            _ => format!("{cell:>11}"),
+        };
+        let heading = last(&"unclaimed");
         writeln!(
             f,
-            "{:<25}{:<12}native  decomposed  host  wrong",
+            "{:<25}{:<12}native  decomposed  host  wrong{heading}",
             "op", "route"
         )?;
-        for (
-            op,
-            OpReport {
+        for (op, counts) in &self.ops {
+            let OpReport {
                 route,
                 native,
                 decomposed,
                 host,
                 wrong,
-            },
-        ) in &self.ops
-        {
+                ..
+            } = counts;
+            let unclaimed = last(&counts.unclaimed);
             writeln!(
                 f,
-                "{op:<25}{route:<12}{native:>6}{decomposed:>12}{host:>6}{wrong:>7}"
+                "{op:<25}{route:<12}{native:>6}{decomposed:>12}{host:>6}{wrong:>7}{unclaimed}"
             )?;
+        }
+        for (reason, count) in &self.unclaimed_reasons {
+            writeln!(f, "UNCLAIMED in {count} cases, {reason}")?;
         }
         self.ops
             .keys()

@@ -244,7 +244,12 @@ pub(crate) fn all_cases(seed: u64) -> Vec<Case> {
 fn record(report: &mut Report, case: &Case, outcome: Outcome) {
     let name = case.name.clone();
     match outcome {
-        Outcome::Passed(route) => report.count(case.op, route),
+        Outcome::Passed(route, unclaimed) => {
+            report.count(case.op, route);
+            for reason in unclaimed {
+                *report.unclaimed_reasons.entry(reason).or_default() += 1;
+            }
+        }
         Outcome::Skipped(reason) => drop(report.skipped.insert(name, reason)),
         Outcome::Failed(message) => {
             let Report { device, seed, .. } = &report;

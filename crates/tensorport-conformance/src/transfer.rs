@@ -3,6 +3,7 @@
 use crate::array::{Array, replaced};
 use crate::input::View;
 use crate::value::Value;
+use std::sync::Arc;
 use tensorport_core::{DType, Result};
 use tensorport_runtime::{Device, Tensor};
 
@@ -11,7 +12,11 @@ pub(crate) struct Uploaded {
     pub view: Tensor,
     pub whole: Tensor,
     pub bytes: Vec<u8>,
+    /// Makes `view` of `whole`, or of a placeholder for it.
+    pub arrange: Arrange,
 }
+
+pub(crate) type Arrange = Arc<dyn Fn(&Tensor) -> Result<Tensor> + Send + Sync>;
 
 pub(crate) fn upload(array: &Array, view: View, device: &Device) -> Result<Uploaded> {
     let (shape, rank) = (&array.shape[..], array.rank());
@@ -46,23 +51,26 @@ pub(crate) fn upload(array: &Array, view: View, device: &Device) -> Result<Uploa
     };
     let bytes = to_bytes(&stored);
     let whole = Tensor::from_bytes(&bytes, &stored.shape, array.dtype, device)?;
-    let view = match view {
-        View::Contiguous => whole.clone(),
-        View::Offset => whole.narrow(0, 3, array.items.len())?.reshape(shape)?,
+    let (shape, count) = (shape.to_vec(), array.items.len());
+    let arrange: Arrange = Arc::new(move |whole| match view {
+        View::Contiguous => Ok(whole.clone()),
+        View::Offset => whole.narrow(0, 3, count)?.reshape(&shape[..]),
         View::Transposed | View::Permuted => {
-            let mut back = vec![0; rank];
-            order
-                .iter()
-                .enumerate()
-                .for_each(|(stored_axis, &axis)| back[axis] = stored_axis);
-            whole.permute(back)?
+            let mut back = Vec::from_iter(0..rank);
+            back.sort_by_key(|&stored_axis| order[stored_axis]);
+            whole.permute(back)
         }
-        View::Sliced => whole.narrow(last, (stored.shape[last] - shape[last]) / 2, shape[last])?,
-        View::Strided => whole.select(rank, 1)?,
-        View::Broadcast | View::Expanded => whole.broadcast_to(shape)?,
-        View::Flipped => whole.flip(order)?,
-    };
-    Ok(Uploaded { view, whole, bytes })
+        View::Sliced => whole.narrow(last, (whole.shape()[last] - shape[last]) / 2, shape[last]),
+        View::Strided => whole.select(rank, 1),
+        View::Broadcast | View::Expanded => whole.broadcast_to(&shape[..]),
+        View::Flipped => whole.flip(order.clone()),
+    });
+    Ok(Uploaded {
+        view: arrange(&whole)?,
+        whole,
+        bytes,
+        arrange,
+    })
 }
 
 /// `array` with junk around each row: NaN, or an integer that is no valid index.

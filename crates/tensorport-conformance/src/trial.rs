@@ -10,13 +10,18 @@ use crate::report::Route;
 use crate::script::{CALLS, Fault};
 use crate::tolerance::Tolerance;
 use crate::transfer::{Uploaded, download, upload};
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use tensorport_core::{Backend, DType, Error, Request, Result};
 use tensorport_runtime::{Device, Tensor, compile};
 
+/// Each `op: reason`.
+type Unclaimed = BTreeSet<String>;
+
 pub(crate) enum Outcome {
-    Passed(Route),
+    /// With what a graph compiler declined on the way.
+    Passed(Route, Unclaimed),
     Failed(String),
     Skipped(String),
 }
@@ -34,17 +39,21 @@ pub(crate) fn run(case: &Case, device: &Device, seed: u64) -> Outcome {
         },
     );
     own.set_pooling(!is_guarded);
+    let mut unclaimed = Unclaimed::new();
     let attempt = || {
         let verdict = match &case.body {
             Body::Script(script) => script(&own, case.dtype),
-            Body::Call(trial) => trial.check(case.dtype, &own, &mut Random::new(seed, &case.name)),
+            Body::Call(trial) => {
+                let random = &mut Random::new(seed, &case.name);
+                trial.check(case.dtype, &own, random, &mut unclaimed)
+            }
         };
         guard
             .take_overrun()?
             .map_or(verdict, |overrun| Err(Fault::Wrong(overrun)))
     };
     match catch_unwind(AssertUnwindSafe(attempt)) {
-        Ok(Ok(())) => judge_route(case, &own),
+        Ok(Ok(())) => judge_route(case, &own, unclaimed),
         Ok(Err(Fault::Error(error @ Error::OutOfMemory { .. }))) if case.large => {
             Outcome::Skipped(error.to_string())
         }
@@ -60,22 +69,24 @@ pub(crate) fn run(case: &Case, device: &Device, seed: u64) -> Outcome {
     }
 }
 
-fn judge_route(case: &Case, device: &Device) -> Outcome {
-    let counters = device.counters();
-    if counters.host == 0 {
-        let is_native = counters.decomposed + counters.simplified == 0;
-        return Outcome::Passed(if is_native {
-            Route::Native
-        } else {
-            Route::Decomposed
-        });
+fn judge_route(case: &Case, device: &Device, unclaimed: Unclaimed) -> Outcome {
+    let (counters, graphs_only) = (device.counters(), device.info().graphs_only);
+    // Such a device leaves even a claimed case's constants to the host.
+    let is_claimed = graphs_only && counters.subgraphs > 0 && unclaimed.is_empty();
+    if counters.host == 0 || is_claimed {
+        let route = match counters.decomposed + counters.simplified {
+            0 => Route::Native,
+            _ => Route::Decomposed,
+        };
+        return Outcome::Passed(route, unclaimed);
     }
     match &case.body {
+        _ if graphs_only => Outcome::Passed(Route::Unclaimed, unclaimed),
         Body::Call(trial) if case.dtype == DType::F32 && trial.call.spec().is_primitive => {
             let reasons = Vec::from_iter(counters.host_reasons.into_keys()).join("; ");
             Outcome::Failed(format!("an f32 primitive ran on the host: {reasons}"))
         }
-        _ => Outcome::Passed(Route::Host),
+        _ => Outcome::Passed(Route::Host, unclaimed),
     }
 }
 
@@ -87,7 +98,7 @@ pub(crate) fn requests(case: &Case, reference: &Device, seed: u64) -> Result<Vec
     let guard = Guard::new(reference.backend().clone());
     let device = twin(reference, Arc::new(guard.clone()));
     let (_, uploads) = trial.stage(&device, &mut Random::new(seed, &case.name))?;
-    match trial.outputs(case.dtype, &uploads, &device) {
+    match trial.outputs(case.dtype, &uploads, &device, &mut Unclaimed::new()) {
         Err(error) if !matches!(trial.expect, Expect::Refusal(_)) => Err(error),
         _ => Ok(guard.take_requests()),
     }
@@ -116,10 +127,16 @@ impl Trial {
     }
 
     /// Views are made contiguous on the device, so that it is the device that follows their strides.
-    fn outputs(&self, dtype: DType, uploads: &[Uploaded], device: &Device) -> Result<Vec<Array>> {
+    fn outputs(
+        &self,
+        dtype: DType,
+        uploads: &[Uploaded],
+        device: &Device,
+        unclaimed: &mut Unclaimed,
+    ) -> Result<Vec<Array>> {
         let tensors: Vec<_> = uploads.iter().map(|upload| upload.view.clone()).collect();
         let results = match self.compiled {
-            true => invoke_compiled(&self.call, dtype, &tensors, device)?,
+            true => invoke_compiled(&self.call, dtype, &tensors, device, unclaimed)?,
             false => self.call.invoke(&tensors, dtype, device)?,
         };
         results
@@ -128,9 +145,62 @@ impl Trial {
             .collect()
     }
 
-    fn check(&self, dtype: DType, device: &Device, random: &mut Random) -> Result<(), Fault> {
+    /// The outputs of the call as a compiled function, whose graph has its operands' views too.
+    fn graph_outputs(
+        &self,
+        dtype: DType,
+        uploads: &[Uploaded],
+        device: &Device,
+        unclaimed: &mut Unclaimed,
+    ) -> Result<Vec<Array>> {
+        let (call, on) = (self.call.clone(), device.clone());
+        let arranges = Vec::from_iter(uploads.iter().map(|it| it.arrange.clone()));
+        let function = compile(move |wholes| {
+            let views = arranges
+                .iter()
+                .zip(&wholes)
+                .map(|(arrange, it)| arrange(it));
+            let results = call.invoke(&views.collect::<Result<Vec<_>>>()?, dtype, &on)?;
+            results.iter().map(Tensor::contiguous).collect()
+        });
+        let wholes = Vec::from_iter(uploads.iter().map(|it| it.whole.clone()));
+        match function.plan(&wholes) {
+            // No graph can hold an op whose result's shape depends on values.
+            Err(Error::Trace { .. }) => return self.outputs(dtype, uploads, device, unclaimed),
+            plan => unclaimed.extend(plan?.unclaimed().map(|it| it.0.into())),
+        }
+        function.call(wholes)?.iter().map(download).collect()
+    }
+
+    /// Checks the device's kernels, if it has any, and then its graph compiler, if it has one.
+    fn check(
+        &self,
+        dtype: DType,
+        device: &Device,
+        random: &mut Random,
+        unclaimed: &mut Unclaimed,
+    ) -> Result<(), Fault> {
         let (arrays, uploads) = self.stage(device, random)?;
-        match (&self.expect, self.outputs(dtype, &uploads, device)) {
+        let is_graph = !self.compiled && device.backend().graph_compiler().is_some();
+        if !(is_graph && device.info().graphs_only) {
+            let outputs = self.outputs(dtype, &uploads, device, unclaimed);
+            self.judge(dtype, &arrays, &uploads, outputs)?;
+        }
+        if is_graph {
+            let outputs = self.graph_outputs(dtype, &uploads, device, unclaimed);
+            self.judge(dtype, &arrays, &uploads, outputs)?;
+        }
+        Ok(())
+    }
+
+    fn judge(
+        &self,
+        dtype: DType,
+        arrays: &[Array],
+        uploads: &[Uploaded],
+        outputs: Result<Vec<Array>>,
+    ) -> Result<(), Fault> {
+        match (&self.expect, outputs) {
             (Expect::Refusal(kind), Ok(_)) => {
                 return Err(Fault::Wrong(format!(
                     "it gave a result, not an error of kind {kind:?}"
@@ -141,7 +211,7 @@ impl Trial {
             (_, Ok(results)) => compare(
                 self.call.spec().tolerance,
                 &results,
-                self.answers(dtype, &arrays),
+                self.answers(dtype, arrays),
             )?,
         }
         for (number, upload) in uploads.iter().enumerate() {
@@ -172,6 +242,7 @@ fn invoke_compiled(
     dtype: DType,
     inputs: &[Tensor],
     device: &Device,
+    unclaimed: &mut Unclaimed,
 ) -> Result<Vec<Tensor>> {
     let (call, constants, device) = (call.clone(), inputs[1..].to_vec(), device.clone());
     let plan =
@@ -181,6 +252,7 @@ fn invoke_compiled(
     (1..CALLS).try_for_each(|_| plan.call([decoy.clone()]).map(drop))?;
     let results = plan.call([inputs[0].clone()])?;
     plan.call([decoy])?;
+    unclaimed.extend(plan.plan(&inputs[..1])?.unclaimed().map(|it| it.0.into()));
     Ok(results)
 }
 

@@ -1,6 +1,8 @@
 //! The suite passes the reference plugin, and fails those with planted faults.
 
 mod faults;
+mod graph_compiler;
+mod partition;
 mod rounding;
 mod running;
 
