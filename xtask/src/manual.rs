@@ -28,6 +28,7 @@ pages! {
     onnx: "docs/onnx.md",
     pytorch: "docs/pytorch.md",
     quantization: "docs/quantization.md",
+    subgraphs: "docs/subgraphs.md",
     tokenizers: "docs/tokenizers.md",
     wgpu: "docs/wgpu.md",
     writing_a_driver: "docs/writing-a-driver.md",

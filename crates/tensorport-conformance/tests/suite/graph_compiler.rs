@@ -181,10 +181,7 @@ fn a_compiler_of_the_primitives_runs_every_op_without_kernels() {
         claims: is_no_composite,
         ..NPU
     };
-    let report = check(
-        double,
-        &["*/f32/*transposed", "*/f32/edge-*", "*/u8/*flipped"],
-    );
+    let report = check(double, &["*/f32/transposed"]);
     assert_eq!(report.failed, 0, "{report}");
     for op in ["softmax", "layer_norm", "conv2d", "attention", "sort"] {
         assert!(report.ops[op].decomposed > 0, "{op}\n{report}");
