@@ -29,6 +29,7 @@ pages! {
     pytorch: "docs/pytorch.md",
     quantization: "docs/quantization.md",
     subgraphs: "docs/subgraphs.md",
+    shared_libraries: "docs/shared-libraries.md",
     tokenizers: "docs/tokenizers.md",
     wgpu: "docs/wgpu.md",
     writing_a_driver: "docs/writing-a-driver.md",

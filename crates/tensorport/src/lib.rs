@@ -16,6 +16,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `cpu` (default), `cuda`, `rocm`, `metal`, `wgpu` | That plugin. None needs its vendor's libraries to build or to start. |
+//! | `abi` (default) | Plugins in shared libraries, from a call or from `TENSORPORT_PLUGINS` |
 //! | `ndarray`, `ndarray-0-17` | The reference plugin, and conversion to and from ndarray's arrays |
 //! | `wgpu-30` | Sharing a device and buffers with an application that uses wgpu 30 |
 //! | `candle`, `candle-0-11` | candle as a plugin, and conversion to and from its tensors |
@@ -23,6 +24,8 @@
 //! | `onnx` | Running ONNX models |
 //! | `burn` | A Burn 0.21 backend over every linked plugin |
 
+#[cfg(all(feature = "abi", any(unix, windows)))]
+pub use tensorport_abi as abi;
 #[cfg(feature = "burn")]
 pub use tensorport_burn as burn;
 #[cfg(feature = "candle-0-11")]
@@ -34,6 +37,12 @@ pub use tensorport_onnx as onnx;
 pub use tensorport_runtime::*;
 #[cfg(feature = "wgpu-30")]
 pub use tensorport_wgpu::wgpu_30;
+
+#[cfg(all(feature = "abi", any(unix, windows)))]
+plugin::register_loader!(|| {
+    // SAFETY: whoever sets the variable vouches for those libraries, as with `LD_PRELOAD`.
+    unsafe { abi::load_from_environment() }
+});
 
 // A linker may drop a crate that nothing names, and its plugin with it.
 #[cfg(feature = "candle")]

@@ -311,6 +311,7 @@ fn valid_names() -> Vec<String> {
     let mut names: Vec<_> = ["auto", "gpu"]
         .into_iter()
         .chain(of_plugins)
+        .filter(|name| DeviceName::new(name, None).is_ok())
         .map(String::from)
         .collect();
     names.dedup();
