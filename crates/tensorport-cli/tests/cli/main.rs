@@ -13,6 +13,7 @@ mod onnx;
 #[path = "../../../tensorport-onnx/tests/onnx/text.rs"]
 mod onnx_text;
 mod perplexity;
+mod plugins;
 mod quantize;
 mod support;
 mod tiny;
