@@ -2,6 +2,7 @@
 //!
 //! Without `--full`, the slow sweeps run only the part that the commit's hash picks.
 
+use crate::burn;
 use crate::shell::{self, cargo};
 use anyhow::{Result, bail};
 use std::process::Command;
@@ -21,8 +22,9 @@ const PARTS: u32 = 8;
 
 /// Crates outside the workspace that need nothing but Rust.
 const OUTSIDE: [&str; 2] = ["crates/tensorport-models/tests/abacus", "xtask/fuzz"];
-/// Those that need PyTorch, whose own tasks run clippy on them, or that build the peers.
-const HEAVY: [&str; 3] = [
+/// Those with heavy dependencies, which are linted where they are built, and the peers.
+const HEAVY: [&str; 4] = [
+    burn::CRATE,
     "crates/tensorport-libtorch",
     "xtask/c10",
     "xtask/peers/rust",
@@ -53,6 +55,7 @@ pub fn run(args: &[String]) -> Result<()> {
     }
     shell::run(cargo(DOCUMENT).env("RUSTDOCFLAGS", "--deny warnings"))?;
     shell::run(&mut cargo(TEST_WITH_CHECKS))?;
+    shell::run(&mut burn::lint_and_test())?;
     let tested = shell::run(cargo(TEST).env("TENSORPORT_SAMPLE", &sample));
     eprintln!("To repeat these tests: TENSORPORT_SAMPLE={sample} cargo {TEST}");
     tested

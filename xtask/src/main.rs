@@ -2,6 +2,7 @@
 
 mod bench;
 mod browser;
+mod burn;
 mod c10;
 mod ci;
 mod cross;
@@ -34,6 +35,11 @@ const TASKS: &[(&str, Task, &str)] = &[
         "browser",
         browser::run,
         "run an example in headless Chromium, on WebGPU",
+    ),
+    (
+        "burn",
+        burn::run,
+        "run Burn's own backend tests through the Burn 0.22 server",
     ),
     (
         "c10",
