@@ -97,7 +97,8 @@ impl Tensor {
             if before.max(after) == 0 {
                 continue;
             }
-            let size = self.size_at(axis);
+            // At other sizes of a trace, the views below refuse what this would.
+            let size = self.layout.shape()[axis];
             let most = match mode {
                 PadMode::Reflect => size.saturating_sub(1),
                 PadMode::Replicate if size > 0 => usize::MAX,
@@ -110,7 +111,7 @@ impl Tensor {
             // The padding before `end`, which is the tensor or its mirror image.
             let margin = |end: &Self, width: usize| match mode {
                 PadMode::Reflect => end.narrow(axis, 1, width)?.flip(axis),
-                PadMode::Circular => end.narrow(axis, size - width, width),
+                PadMode::Circular => end.flip(axis)?.narrow(axis, 0, width)?.flip(axis),
                 PadMode::Replicate => {
                     end.narrow(axis, 0, 1)?
                         .expanded(&resized(&end.dims(), axis, width))

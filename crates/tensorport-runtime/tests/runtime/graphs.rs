@@ -4,8 +4,8 @@ use crate::support::{allocations, floats, gpu_like, plain, tensor};
 use std::collections::BTreeMap;
 use tensorport_runtime::{
     AttentionOptions, Attribute, Attributes, Bindings, Compiled, ConvOptions, CustomOp, DType,
-    Device, Error, Generator, Graph, GraphBuilder, Module, PoolOptions, Result, Tensor, TensorFact,
-    compile,
+    Device, Error, Generator, Graph, GraphBuilder, Module, PadMode, PoolOptions, Result, Tensor,
+    TensorFact, compile,
 };
 
 type Function = fn(&Tensor) -> Result<Tensor>;
@@ -90,6 +90,11 @@ fn one_trace_serves_every_size_whichever_comes_first() {
                 .max_pool1d(&PoolOptions::new(2))
         },
         |x| x.slice(1, .., 2),
+        |x| {
+            x.pad_with(&[(2, 1), (0, 0)], PadMode::Replicate)?
+                .pad_with(&[(3, 2), (0, 0)], PadMode::Reflect)?
+                .pad_with(&[(1, 4), (0, 0)], PadMode::Circular)
+        },
         |x| x.pad(&[(1, 1), (0, 0)], 0)?.unfold(1, 3, 2),
         |x| {
             let filter = Tensor::ones([2, 4, 3], DType::F32, x.device())?;
@@ -138,6 +143,8 @@ fn sizes_that_a_graph_does_not_suit_give_what_the_function_gives() {
         |x| x.narrow(1, 1, 2),
         |x| x.t()?.max_pool1d(&PoolOptions::new(3).stride(2)),
         |x| x.unfold(1, 3, 2),
+        |x| x.pad_with(&[(2, 0), (0, 0)], PadMode::Reflect),
+        |x| x.pad_with(&[(0, 3), (0, 0)], PadMode::Circular),
         |x| x.slice(1, 2.., 2)?.max(1),
         |x| x.select(1, -3),
         |x| x.reshape([-1, 8]),
