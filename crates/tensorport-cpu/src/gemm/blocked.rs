@@ -311,6 +311,10 @@ impl Gemm {
             unsafe {
                 let rhs = match operands.rhs {
                     Rhs::Strided(rhs) => {
+                        // Dense columns lie as panels would. With few rows, reading them is the cost.
+                        let is_dense = rhs.transposed().is_dense((self.size.1, k));
+                        next =
+                            (is_dense && rows <= 4 * BAND_ROWS).then(|| rhs.at(0, cols.end).start);
                         let rhs = rhs.at(k_block.start, cols.start);
                         tiling.arrange(scratch.ptr, rhs, (k, cols.len()), rows)
                     }

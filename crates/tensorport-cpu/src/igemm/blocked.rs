@@ -7,8 +7,9 @@ use super::microkernel::{DEPTH, TILE_ROWS};
 use super::rows::{Lhs, Totals};
 use super::weight::{Bound, Weight};
 use crate::memory::{Ptr, Scratch};
+use crate::simd::{prefetch_bytes, prefetch_for_writing, with_level};
 use crate::transfer::{Staged, fill};
-use crate::{axes::chunks, cpu::Cpu, matrix::Matrix, simd::with_level};
+use crate::{axes::chunks, cpu::Cpu, matrix::Matrix};
 use std::ops::Range;
 use tensorport_core::{Buffer, DType, Launch, Region, Request, Result, Scalar};
 
@@ -19,12 +20,33 @@ const CONVERTED_BYTES: usize = 1 << 20;
 /// The most of that which a panel meets in one go, and reads from L2.
 const M_BLOCK_BYTES: usize = 256 << 10;
 const M_BLOCK_ROWS: usize = 24 * TILE_ROWS;
+/// With so many rows for each, threads share out rows, though each then reads the whole weight.
+const OWN_ROWS: usize = 8 * TILE_ROWS;
 /// About how many sums get their epilogue in one go.
 const EPILOGUE_SUMS: usize = 16 << 10;
 
 /// Takes these rows and columns of the product, as i32s that it may overwrite. The rows follow one
 /// another, and any padding between them is written.
-pub type Epilogue<'a> = dyn Fn(Range<usize>, Range<usize>, Matrix) -> Result<()> + Sync + 'a;
+type Apply<'a> = dyn Fn(Range<usize>, Range<usize>, Matrix) -> Result<()> + Sync + 'a;
+
+/// What becomes of the product, and the matrices of words that are prefetched for that.
+pub struct Epilogue<'a> {
+    pub apply: &'a Apply<'a>,
+    pub out: Matrix,
+    pub residual: Option<Matrix>,
+}
+
+impl Epilogue<'_> {
+    fn prefetch(&self, rows: Range<usize>, col: usize, width: usize) {
+        for row in rows {
+            let first = |it: Matrix| it.typed_row::<u32>(row).wrapping_add(col);
+            prefetch_for_writing(first(self.out), width * size_of::<u32>());
+            if let Some(residual) = self.residual {
+                prefetch_bytes(first(residual), width * size_of::<u32>());
+            }
+        }
+    }
+}
 
 /// A plan for multiplying a request's first input with its second.
 pub struct IGemm {
@@ -154,6 +176,16 @@ impl Converted<'_> {
         let (m, weight) = (self.rows.len(), &self.gemm.weight);
         let (panels, steps) = (weight.panels(), self.steps());
         let blocks = m.div_ceil((M_BLOCK_BYTES / (4 * steps)).clamp(4 * TILE_ROWS, M_BLOCK_ROWS));
+        // A core reads its own writes fastest, and the layers around this one share out rows.
+        let threads = self
+            .gemm
+            .cpu
+            .threads
+            .count_for((m * panels).saturating_mul(steps));
+        let blocks = match self.weight.is_packed && m >= threads * OWN_ROWS {
+            true => blocks.next_multiple_of(threads),
+            false => blocks,
+        };
         let m_block = m.div_ceil(blocks).next_multiple_of(TILE_ROWS);
         let task = |items: Range<usize>| {
             for block in items.start / panels..items.end.div_ceil(panels) {
@@ -184,6 +216,7 @@ impl Converted<'_> {
             std::slice::from_raw_parts(self.totals.cast::<Totals>().add(rows.start), height)
         };
         let has_zeros = totals.iter().any(|row| row.zero != 0);
+        let own = self.rows.start + rows.start..self.rows.start + rows.end;
         for part in chunks(panels.len(), most) {
             let (first, pitch) = (panels.start + part.start, part.len() * width);
             let cols = first * width..weight.n.min(first * width + pitch);
@@ -192,6 +225,8 @@ impl Converted<'_> {
             unsafe {
                 for at in 0..part.len() {
                     let panel = self.weight.panel(first + at, &room);
+                    self.epilogue
+                        .prefetch(own.clone(), (first + at) * width, width);
                     kernel.multiply(x, height, panel, sums.at(0, at * width));
                     if has_zeros {
                         kernel.multiply(ones, 1, panel, sums.at(height, at * width));
@@ -199,8 +234,7 @@ impl Converted<'_> {
                 }
                 self.subtract_zero_points(sums, totals, &self.zeros[cols.clone()]);
             }
-            let own = self.rows.start + rows.start..self.rows.start + rows.end;
-            (self.epilogue)(own, cols, sums)?;
+            (self.epilogue.apply)(own.clone(), cols, sums)?;
         }
         Ok(())
     }

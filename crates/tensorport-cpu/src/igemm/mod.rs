@@ -9,5 +9,5 @@ mod microkernel;
 mod rows;
 mod weight;
 
-pub use blocked::IGemm;
+pub use blocked::{Epilogue, IGemm};
 pub use rows::{Lhs, Quantizer};

@@ -29,7 +29,7 @@ pub struct Bound<'a> {
     pub kernel: &'a dyn Microkernel,
     /// Its buffer, and whether that is the packed one.
     start: Ptr,
-    is_packed: bool,
+    pub is_packed: bool,
 }
 
 /// Room for one panel at each stage of its way to the microkernel.

@@ -2,7 +2,7 @@
 
 use super::operands::{last, operands};
 use crate::gemm::{Tiling, add};
-use crate::igemm::{IGemm, Lhs, Quantizer};
+use crate::igemm::{Epilogue, IGemm, Lhs, Quantizer};
 use crate::matrix::{Matrix, Size};
 use crate::transfer::{Staged, transfer};
 use crate::{block::activate, cpu::Cpu, simd::Level, simd::with_level};
@@ -41,8 +41,13 @@ impl Kernel for IntegerLinear {
         } = request.op
         else {
             let x = Lhs::Integers(input(0), input(2).transposed());
+            let epilogue = Epilogue {
+                apply: &store,
+                out,
+                residual: None,
+            };
             // SAFETY: these are the operands of an `IntegerLinear`, for which the GEMM was planned.
-            return unsafe { gemm.run(launch, x, input(3), &store) };
+            return unsafe { gemm.run(launch, x, input(3), &epilogue) };
         };
         // SAFETY: x has this size, and the scales and the bias have one f32 for each column.
         let (quantizer, scales, bias) = unsafe {
@@ -52,7 +57,7 @@ impl Kernel for IntegerLinear {
         };
         let (scales, bias) = (scales.matrix, bias.as_ref().map(|it| it.matrix));
         let residual = residual.then(|| input(request.inputs.len() - 1));
-        let epilogue = |rows: Range<usize>, cols: Range<usize>, sums: Matrix| {
+        let apply = |rows: Range<usize>, cols: Range<usize>, sums: Matrix| {
             let (size, pitch) = ((rows.len(), cols.len()), sums.row_stride as usize);
             let corner = |matrix: Matrix| matrix.at(rows.start, cols.start);
             let floats = sums.start.typed(DType::F32).pitched(pitch);
@@ -72,6 +77,11 @@ impl Kernel for IntegerLinear {
                 )?;
             }
             store(rows, cols, floats)
+        };
+        let epilogue = Epilogue {
+            apply: &apply,
+            out,
+            residual,
         };
         // SAFETY: these are the launch's operands, for which the GEMM was planned.
         unsafe {
@@ -115,9 +125,15 @@ unsafe fn rescale(
         with_level!(level, _simd => {
             for row in 0..rows {
                 let sums = std::slice::from_raw_parts_mut(sums.typed_row::<i32>(row), cols);
-                for (col, sum) in sums.iter_mut().enumerate() {
-                    let product = *sum as f32 * (step * scales[col]);
-                    *sum = bias.map_or(product, |bias| product + bias[col]).to_bits() as i32;
+                // With no index to check, these loops are vectorised.
+                let pairs = sums.iter_mut().zip(scales);
+                match bias {
+                    Some(bias) => for ((sum, scale), bias) in pairs.zip(bias) {
+                        *sum = (*sum as f32 * (step * scale) + bias).to_bits() as i32;
+                    },
+                    None => for (sum, scale) in pairs {
+                        *sum = (*sum as f32 * (step * scale)).to_bits() as i32;
+                    },
                 }
             }
         });
