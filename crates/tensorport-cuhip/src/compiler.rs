@@ -1,10 +1,10 @@
 //! NVRTC and hiprtc, which turn a kernel's text into a binary with no GPU present.
 
 use crate::api::Api;
-use crate::library::text_in;
 use crate::{Handle, Library, Search, Target, Vendor, function_table, text};
 use std::ffi::{CString, c_char, c_int};
 use std::ptr;
+use tensorport_vendor::text_in;
 
 /// An `nvrtcResult` or a `hiprtcResult`, where 0 is success.
 type Status = c_int;

@@ -1,6 +1,5 @@
 //! The [`Driver`] that loads the portable kernels and launches them.
 
-use crate::cache::Cache;
 use crate::graph::Graph;
 use crate::in_flight::{Access, Accesses};
 use crate::memory::Sharing;
@@ -12,13 +11,14 @@ use std::sync::{Arc, LazyLock};
 use tensorport_core::{Backend, Buffer, DType, Error, Offer, Replay, Request, Result};
 use tensorport_core::{Interop, PeerCopy};
 use tensorport_gpu::{Capabilities, Command, Dispatch, Driver, GpuBackend, Pipeline, Source};
+use tensorport_vendor::Cache;
 
 /// `CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES`.
 const MAX_DYNAMIC_SHARED_BYTES: c_int = 8;
 /// What a CUDA kernel may share without asking for more.
 const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
 
-static CACHE: LazyLock<Cache> = LazyLock::new(Cache::from_environment);
+static CACHE: LazyLock<Cache> = LazyLock::new(|| Cache::from_environment("", 256 << 20));
 
 /// A backend that runs on `queue`. It offers `own_kernels` first, and then the portable ones.
 pub fn open(queue: Arc<Queue>, own_kernels: Option<Arc<dyn OwnKernels>>) -> Arc<dyn Backend> {

@@ -1,12 +1,12 @@
 //! The GPUs that a driver finds, and what each can do.
 
 use crate::api::{Api, Status};
-use crate::library::text_in;
 use crate::{Compiler, Target, Vendor};
 use std::ffi::c_int;
 use std::sync::OnceLock;
 use tensorport_core::{DType, DeviceClass, DeviceInfo, Error, Result};
 use tensorport_gpu::Capabilities;
+use tensorport_vendor::text_in;
 
 /// A `CUdevice_attribute`, and the `hipDeviceAttribute_t` that means the same.
 type Attribute = [c_int; 2];

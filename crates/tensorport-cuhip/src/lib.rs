@@ -42,15 +42,12 @@
 //! ```
 
 mod api;
-mod cache;
 mod compiler;
 mod driver;
 mod event;
-mod folders;
 mod gpu;
 mod graph;
 mod in_flight;
-mod library;
 mod memory;
 mod own_kernels;
 mod pdl;
@@ -63,9 +60,9 @@ pub use api::Handle;
 pub use compiler::Compiler;
 pub use driver::open;
 pub use gpu::Gpu;
-pub use library::{Library, Search, text};
 pub use memory::Memory;
 pub use own_kernels::OwnKernels;
 pub use queue::Queue;
 pub use target::Target;
+pub use tensorport_vendor::{Library, Search, function_table, text};
 pub use vendor::Vendor;

@@ -1,4 +1,4 @@
-//! Compiled kernels on disk. Whatever is wrong with the cache costs a compilation and no more.
+//! Compiled code on disk. Whatever is wrong with the cache costs a compilation and no more.
 //!
 //! A file is named after the hash of all that went into its binary. It holds a checksum of that
 //! name and the binary, and then the binary.
@@ -10,12 +10,11 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
-const LIMIT: u64 = 256 << 20;
 const FINISHED: &str = "kernel";
 const UNFINISHED: &str = ".kernel-part";
 
 /// A bounded folder of binaries that any number of processes may share.
-pub(crate) struct Cache {
+pub struct Cache {
     folder: Option<PathBuf>,
     limit: u64,
     /// How much was written since the folder was last trimmed.
@@ -23,14 +22,15 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    /// The cache that `TENSORPORT_KERNEL_CACHE` names, else one among the user's caches.
-    pub(crate) fn from_environment() -> Self {
-        let folder = match std::env::var_os("TENSORPORT_KERNEL_CACHE") {
+    /// One of `limit` bytes, in the folder `inner` of the one that `TENSORPORT_KERNEL_CACHE` names,
+    /// or else of one among the user's caches.
+    pub fn from_environment(inner: &str, limit: u64) -> Self {
+        let folder: Option<PathBuf> = match std::env::var_os("TENSORPORT_KERNEL_CACHE") {
             Some(value) if value == "none" => None,
             Some(value) if !value.is_empty() => Some(value.into()),
             _ => dirs::cache_dir().map(|caches| caches.join("tensorport").join("kernels")),
         };
-        Self::new(folder, LIMIT)
+        Self::new(folder.map(|it| it.join(inner)), limit)
     }
 
     fn new(folder: Option<PathBuf>, limit: u64) -> Self {
@@ -43,31 +43,29 @@ impl Cache {
     }
 
     /// The binary kept under `key`, or else that of `compile`, which is then kept.
-    pub(crate) fn get_or_compile<E>(
+    pub fn get_or_compile<E>(
         &self,
         key: &[&str],
         compile: impl FnOnce() -> Result<Vec<u8>, E>,
     ) -> Result<Vec<u8>, E> {
-        let Some(folder) = &self.folder else {
-            return compile();
-        };
-        let hash = hash(key.iter().map(|part| part.as_bytes()));
-        let name: String = hash.iter().map(|byte| format!("{byte:02x}")).collect();
-        let path = folder.join(&name).with_extension(FINISHED);
-        if let Some(binary) = self.read(&path, &name) {
-            return Ok(binary);
+        let entry = self.entry(key);
+        match entry.read() {
+            Some(binary) => Ok(binary),
+            None => compile().inspect(|binary| entry.write(|| Ok(binary))),
         }
-        let binary = compile()?;
-        if let Err(error) = self.write(folder, &path, &name, &binary) {
-            log::debug!(
-                "cannot keep a compiled kernel in {}: {error}",
-                folder.display()
-            );
-        }
-        Ok(binary)
     }
 
-    fn read(&self, path: &Path, name: &str) -> Option<Vec<u8>> {
+    /// The place of the binary that is made from `key`.
+    pub fn entry(&self, key: &[impl AsRef<[u8]>]) -> Entry<'_> {
+        let file = self.folder.as_deref().map(|folder| {
+            let hash = hash(key.iter().map(AsRef::as_ref));
+            (folder, hash.iter().map(|it| format!("{it:02x}")).collect())
+        });
+        Entry { cache: self, file }
+    }
+
+    fn read(&self, folder: &Path, name: &str) -> Option<Vec<u8>> {
+        let path = folder.join(name).with_extension(FINISHED);
         let (mut file, mut sum, mut binary) = (File::open(path).ok()?, [0; 32], Vec::new());
         file.read_exact(&mut sum).ok()?;
         (&file).take(self.limit).read_to_end(&mut binary).ok()?;
@@ -76,14 +74,14 @@ impl Cache {
         (sum == hash([name.as_bytes(), &binary])).then_some(binary)
     }
 
-    fn write(&self, folder: &Path, path: &Path, name: &str, binary: &[u8]) -> io::Result<()> {
+    fn write(&self, folder: &Path, name: &str, binary: &[u8]) -> io::Result<()> {
         fs::create_dir_all(folder)?;
         let mut file = tempfile::Builder::new()
             .suffix(UNFINISHED)
             .tempfile_in(folder)?;
         file.write_all(&hash([name.as_bytes(), binary]))?;
         file.write_all(binary)?;
-        file.persist(path)?;
+        file.persist(folder.join(name).with_extension(FINISHED))?;
         let size = binary.len() as u64;
         if self.written.fetch_add(size, Relaxed) + size > self.limit / 8 {
             self.written.store(0, Relaxed);
@@ -91,6 +89,29 @@ impl Cache {
             trim(folder, self.limit / 4 * 3)?;
         }
         Ok(())
+    }
+}
+
+/// Where one binary is kept, if the [`Cache`] has a folder.
+pub struct Entry<'a> {
+    cache: &'a Cache,
+    file: Option<(&'a Path, String)>,
+}
+
+impl Entry<'_> {
+    /// The binary, unless it is missing or damaged.
+    pub fn read(&self) -> Option<Vec<u8>> {
+        let (folder, name) = self.file.as_ref()?;
+        self.cache.read(folder, name)
+    }
+
+    /// Keeps what `binary` gives, if it can.
+    pub fn write<B: AsRef<[u8]>>(&self, binary: impl FnOnce() -> io::Result<B>) {
+        if let Some((folder, name)) = &self.file
+            && let Err(error) = binary().and_then(|it| self.cache.write(folder, name, it.as_ref()))
+        {
+            log::debug!("cannot keep compiled code in {}: {error}", folder.display());
+        }
     }
 }
 
@@ -222,7 +243,7 @@ mod tests {
         for cache in [
             cache(file.path()),
             cache(folder.path()),
-            Cache::new(None, LIMIT),
+            Cache::new(None, 64 << 10),
         ] {
             assert!(compiles(&cache, &["text"]) && compiles(&cache, &["text"]));
         }

@@ -9,6 +9,7 @@ const ROOT_VARIABLES: &[&str] = &[
     "CUDA_HOME",
     "ROCM_PATH",
     "HIP_PATH",
+    "INTEL_OPENVINO_DIR",
     "VIRTUAL_ENV",
     "CONDA_PREFIX",
 ];
@@ -23,6 +24,7 @@ const USUAL_ROOTS: &[&str] = if cfg!(windows) {
         "/usr/local/cuda*",
         "/opt/cuda",
         "/opt/rocm*",
+        "/opt/intel/openvino*",
         "/usr/local/nvidia",
         "/usr/lib/wsl",
         "/usr",
@@ -31,9 +33,15 @@ const USUAL_ROOTS: &[&str] = if cfg!(windows) {
 
 /// Where an installation keeps libraries.
 const IN_ROOT: &[&str] = if cfg!(windows) {
-    &["bin", "bin/x64", "Library/bin", "Library/bin/x64"]
+    &[
+        "bin",
+        "bin/x64",
+        "Library/bin",
+        "Library/bin/x64",
+        "runtime/bin/intel64/Release",
+    ]
 } else {
-    &["lib64", "lib", "lib/*-linux-gnu"]
+    &["lib64", "lib", "lib/*-linux-gnu", "runtime/lib/*64"]
 };
 
 /// Where a Python installation keeps packages.
@@ -50,9 +58,10 @@ const IN_PACKAGES: &[&str] = if cfg!(windows) {
         "nvidia/*/bin/x86_64",
         "_rocm_sdk_core/bin",
         "torch/lib",
+        "openvino/libs",
     ]
 } else {
-    &["nvidia/*/lib", "_rocm_sdk_core/lib"]
+    &["nvidia/*/lib", "_rocm_sdk_core/lib", "openvino/libs"]
 };
 
 /// The program's own folder, and those that the user told the system's loader about.

@@ -167,7 +167,7 @@ impl Library {
 /// the name in that column. Each signature must be the one in the vendor's header.
 ///
 /// ```
-/// use tensorport_cuhip::{Library, function_table};
+/// use tensorport_vendor::{Library, function_table};
 ///
 /// function_table! {
 ///     struct Calls {
@@ -225,7 +225,7 @@ pub unsafe fn text(pointer: *const c_char) -> String {
 }
 
 /// The text in a buffer that C code filled, up to its first zero.
-pub(crate) fn text_in(buffer: &[u8]) -> String {
+pub fn text_in(buffer: &[u8]) -> String {
     let bytes = buffer.split(|&byte| byte == 0).next().unwrap_or_default();
     String::from_utf8_lossy(bytes).trim().to_owned()
 }

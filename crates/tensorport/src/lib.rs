@@ -15,7 +15,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `cpu` (default), `cuda`, `rocm`, `metal`, `wgpu` | That plugin. None needs its vendor's libraries to build or to start. |
+//! | `cpu` (default), `cuda`, `rocm`, `metal`, `wgpu`, `openvino` | That plugin. None needs its vendor's libraries to build or to start. |
 //! | `abi` (default) | Plugins in shared libraries, from a call or from `TENSORPORT_PLUGINS` |
 //! | `ndarray`, `ndarray-0-17` | The reference plugin, and conversion to and from ndarray's arrays |
 //! | `wgpu-30` | Sharing a device and buffers with an application that uses wgpu 30 |
@@ -55,6 +55,8 @@ use tensorport_cuda as _;
 use tensorport_metal as _;
 #[cfg(feature = "ndarray")]
 use tensorport_ndarray as _;
+#[cfg(feature = "openvino")]
+use tensorport_openvino as _;
 #[cfg(feature = "rocm")]
 use tensorport_rocm as _;
 #[cfg(feature = "wgpu")]

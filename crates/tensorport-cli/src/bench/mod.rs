@@ -51,6 +51,10 @@ pub struct Args {
     #[arg(long)]
     eager: bool,
 
+    /// Show each compiled row's plan, on stderr
+    #[arg(long, conflicts_with = "eager")]
+    plan: bool,
+
     /// Show each compiled row's time per kernel, on stderr
     #[arg(long, conflicts_with = "eager")]
     profile: bool,
@@ -218,6 +222,11 @@ fn measure(
     batches.sort();
     let per_call = |batch: Duration| batch.as_secs_f64() * 1e6 / f64::from(calls);
 
+    if args.plan {
+        for plan in work.plans()? {
+            note(format!("{name}\n{plan}"));
+        }
+    }
     if (args.profile || args.traces.is_some())
         && let Some(profile) = work.profile()?
     {

@@ -3,7 +3,7 @@
 use super::lengths;
 use anyhow::Result;
 use tensorport::onnx::{Model, Value};
-use tensorport::{Compiled, Profile, Tensor, compile};
+use tensorport::{Compiled, Plan, Profile, Tensor, compile};
 use tensorport_models::{Decoder, KvCache, Llama};
 
 pub type Function = Box<dyn Fn(&[Tensor]) -> tensorport::Result<Tensor> + Send + Sync>;
@@ -56,6 +56,17 @@ impl Work {
             Self::Compiled(..) | Self::Lengths(..) | Self::Onnx(..) => true,
             Self::Decoding(decoder) => decoder.compiled,
         }
+    }
+
+    /// A language model's steps have plans of their own.
+    pub fn plans(&self) -> Result<Vec<Plan>> {
+        let functions = match self {
+            Self::Compiled(function, inputs) => return Ok(vec![function.plan(inputs)?]),
+            Self::Onnx(model, inputs) => model.segments(borrowed(inputs))?,
+            _ => Vec::new(),
+        };
+        let plans = functions.iter().map(|(it, inputs)| it.plan(inputs));
+        Ok(plans.collect::<Result<_, _>>()?)
     }
 
     pub fn profile(&mut self) -> Result<Option<Profile>> {

@@ -39,6 +39,19 @@ impl DeviceOptions {
         self.0.iter().map(|(key, value)| (&**key, &**value))
     }
 
+    /// As [`get`](Self::get), or else the environment's `variable`, unless that is blank.
+    pub fn get_or_env<T: FromStr<Err: Display>>(
+        &self,
+        key: &str,
+        variable: &str,
+    ) -> Result<Option<T>> {
+        let text = std::env::var_os(variable).unwrap_or_default();
+        match text.to_string_lossy().trim() {
+            text if text.is_empty() || self.0.contains_key(key) => self.get(key),
+            text => Self::new().with(variable, text).get(variable),
+        }
+    }
+
     /// Refuses any key but `known`, so that a typo is not ignored.
     pub fn allow_only(&self, known: &[&str]) -> Result<()> {
         match self.0.keys().find(|key| !known.contains(&key.as_str())) {

@@ -24,10 +24,12 @@ pub(super) const OPS: &[Op] = &[
 /// that the error names them.
 pub(super) fn from_start(indices: &Tensor, size: &Dim) -> Result<Tensor> {
     let wrapped = with_size!(indices, add, size)?;
-    indices
-        .lt(0)?
-        .logical_and(wrapped.ge(0)?)?
-        .where_cond(wrapped, indices)
+    // With no other reader of the sum, a graph compiler that lacks i64 can see that it is an index.
+    let reaches = match size.fixed().filter(|_| indices.dtype() == DType::I64) {
+        Some(size) => indices.ge(-(size as i64))?,
+        None => wrapped.ge(0)?,
+    };
+    (indices.lt(0)?.logical_and(reaches)?).where_cond(wrapped, indices)
 }
 
 /// The first input, and the axis of it that the node indexes.

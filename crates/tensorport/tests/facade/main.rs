@@ -28,7 +28,7 @@ fn alone(body: impl FnOnce()) {
     assert!(passed && output.status.success(), "{output:?}");
 }
 
-/// A new instance of each plugin's best device. An absent one is reported as skipped.
+/// A new instance of each plugin's best device, if it has kernels. An absent one is reported as skipped.
 fn devices() -> Vec<Device> {
     let list = Device::list();
     let present = list.devices.iter().map(|device| device.name.backend());
@@ -40,6 +40,7 @@ fn devices() -> Vec<Device> {
     let devices: Vec<_> = plugins
         .iter()
         .filter_map(|name| tensorport_conformance::open_or_skip(name, &DeviceOptions::new()))
+        .filter(|device| !device.info().graphs_only)
         .collect();
     assert!(!devices.is_empty(), "no plugin has a device");
     devices
