@@ -12,14 +12,19 @@ def main() -> None:
     source, target = Device("cuda:0"), Device("cuda:0")
     large = source.from_dlpack(torch.ones(1 << 28, device="cuda"))
     square = target.from_dlpack(torch.ones(4096, 4096, device="cuda", dtype=torch.bfloat16))
-    stream = torch.cuda.ExternalStream(target.stream)
+    streams = {device: torch.cuda.ExternalStream(device.stream) for device in (source, target)}
 
     def copy() -> object:
         return large.to(target)
 
-    def spin() -> None:
-        with torch.cuda.stream(stream):
-            torch.cuda._sleep(1_200_000)
+    def spin(device: Device = target, cycles: int = 1_200_000) -> None:
+        with torch.cuda.stream(streams[device]):
+            torch.cuda._sleep(cycles)
+
+    def late_copy() -> object:
+        """The source holds the copy up, so that the other work is running when it starts."""
+        spin(source, 200_000)
+        return copy()
 
     def matmuls() -> object:
         return [square.apply("matmul") for _ in range(3)]
@@ -38,9 +43,13 @@ def main() -> None:
     alone = microseconds(copy)
     print(f"{torch.cuda.get_device_name()}: the copy takes {alone:.0f} µs")
     for name, work in [("a kernel of one thread", spin), ("three matmuls", matmuls)]:
-        own, both = microseconds(work), microseconds(copy, work)
-        share = both / (alone + own)
-        print(f"{name}: {own:.0f} µs alone, {both:.0f} µs with the copy, {share:.2f} of their sum")
+        own = microseconds(work)
+        print(f"{name}: {own:.0f} µs alone")
+        for first, send in [("the copy", copy), ("the work", late_copy)]:
+            both = microseconds(send, work)
+            print(
+                f"  if {first} starts first: {both:.0f} µs, {both / (alone + own):.2f} of the sum"
+            )
 
 
 if __name__ == "__main__":
