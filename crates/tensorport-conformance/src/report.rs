@@ -7,8 +7,21 @@ use std::{collections::BTreeMap, fmt};
 const PRINTED_FAILURES: usize = 4;
 
 /// How a case, or all the cases of an op, ran. Later variants are worse.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum Route {
     /// The plugin had a kernel for everything that it was asked.
@@ -22,12 +35,6 @@ pub enum Route {
     Unclaimed,
     /// It failed.
     Wrong,
-}
-
-impl fmt::Display for Route {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
 }
 
 /// How many cases of one op took each [`Route`].

@@ -26,17 +26,27 @@ use tensorport_runtime::Device;
 /// assert_eq!((report.passed, report.failed), (2, 0));
 /// # Ok::<(), tensorport_runtime::Error>(())
 /// ```
-#[derive(Clone, Default, derive_more::Debug)]
+#[derive(Clone, Default, derive_more::Debug, derive_setters::Setters)]
 pub struct Suite {
+    #[setters(skip)]
     ops: Vec<String>,
+    #[setters(skip)]
     dtypes: Vec<DType>,
+    #[setters(skip)]
     patterns: Vec<String>,
+    /// Chooses the random cases, and the inputs of all. Another release may draw others.
     seed: u64,
+    /// Adds the cases that need gigabytes of memory or minutes of time. They run one at a time.
     large: bool,
+    /// Leaves out the rarer dtypes unless they are named, and tries layouts only with f32. It suits a
+    /// device that is slow to compile kernels, while its plugin is being written.
     quick: bool,
+    /// Runs only this part of the cases that the other settings choose.
     sample: Sample,
+    /// How many cases run at once. The default, 0, is one for each core.
     threads: usize,
     #[debug(skip)]
+    #[setters(skip)]
     progress: Option<Arc<dyn Fn(usize, usize) + Send + Sync>>,
 }
 
@@ -97,32 +107,6 @@ impl Suite {
             patterns: patterns.into_iter().map(Into::into).collect(),
             ..self
         }
-    }
-
-    /// Chooses the random cases, and the inputs of all. Another release may draw others.
-    pub fn seed(self, seed: u64) -> Self {
-        Self { seed, ..self }
-    }
-
-    /// Adds the cases that need gigabytes of memory or minutes of time. They run one at a time.
-    pub fn large(self, large: bool) -> Self {
-        Self { large, ..self }
-    }
-
-    /// Leaves out the rarer dtypes unless they are named, and tries layouts only with f32. It suits a
-    /// device that is slow to compile kernels, while its plugin is being written.
-    pub fn quick(self, quick: bool) -> Self {
-        Self { quick, ..self }
-    }
-
-    /// Runs only this part of the cases that the other settings choose.
-    pub fn sample(self, sample: Sample) -> Self {
-        Self { sample, ..self }
-    }
-
-    /// How many cases run at once. The default, 0, is one for each core.
-    pub fn threads(self, threads: usize) -> Self {
-        Self { threads, ..self }
     }
 
     /// Calls `progress(done, total)` after each case, from one thread at a time.

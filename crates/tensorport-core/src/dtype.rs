@@ -14,11 +14,12 @@ use serde::{Deserialize, Serialize};
     Ord,
     Serialize,
     Deserialize,
-    derive_more::Display,
+    strum::Display,
+    strum::IntoStaticStr,
 )]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
-#[display("{}", self.name())]
+#[strum(serialize_all = "lowercase")]
 pub enum DType {
     /// One byte that is 0 or 1.
     Bool,
@@ -104,22 +105,8 @@ impl DType {
     }
 
     /// Rust's name for the type.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Bool => "bool",
-            Self::U8 => "u8",
-            Self::U16 => "u16",
-            Self::U32 => "u32",
-            Self::U64 => "u64",
-            Self::I8 => "i8",
-            Self::I16 => "i16",
-            Self::I32 => "i32",
-            Self::I64 => "i64",
-            Self::F16 => "f16",
-            Self::BF16 => "bf16",
-            Self::F32 => "f32",
-            Self::F64 => "f64",
-        }
+    pub fn name(self) -> &'static str {
+        self.into()
     }
 }
 

@@ -19,7 +19,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// assert!(matches!(&error, Error::ShapeMismatch { op: "add", right, .. } if right == &[4]));
 /// assert!(error.to_string().starts_with("add: shapes [2, 3] and [4] do not fit"));
 /// ```
-#[derive(Clone, PartialEq, thiserror::Error)]
+#[derive(Clone, PartialEq, thiserror::Error, strum::IntoStaticStr)]
 #[non_exhaustive]
 #[allow(
     missing_docs,
@@ -256,17 +256,7 @@ impl Error {
 /// The variant and its message. The fields, in full, could take megabytes.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        macro_rules! name_among {
-            ($($variant:ident)*) => {
-                match self { $(Self::$variant { .. } => stringify!($variant),)* }
-            };
-        }
-        let variant = name_among! {
-            ShapeMismatch InvalidShape AxisOutOfRange IndexOutOfRange DTypeMismatch InvalidDType
-            DeviceMismatch InvalidArgument FactMismatch Parse UnknownDevice Unavailable
-            DuplicatePlugin Unsupported OutOfMemory Backend DeviceLost Trace File
-        };
-        write!(f, "{variant}({self})")
+        write!(f, "{}({self})", <&str>::from(self))
     }
 }
 

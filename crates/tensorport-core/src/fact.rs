@@ -5,28 +5,20 @@ use serde::{Deserialize, Serialize};
 use std::{fmt, str::FromStr};
 
 /// What is known about a tensor's values.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, derive_more::Debug)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Content {
     /// Nothing.
     #[default]
+    #[debug("unknown")]
     Unknown,
     /// They are the same at every call.
+    #[debug("constant")]
     Constant,
-    /// They are all this one, at every call.
+    /// They are all this one, at every call. It is not printed, as facts end up in logs.
+    #[debug("uniform")]
     Uniform(Scalar),
-}
-
-// Facts end up in logs, where values do not belong.
-impl fmt::Debug for Content {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Unknown => "unknown",
-            Self::Constant => "constant",
-            Self::Uniform(_) => "uniform",
-        })
-    }
 }
 
 /// A dtype, dims that may be symbols, and what is known of the values.

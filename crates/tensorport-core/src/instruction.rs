@@ -6,7 +6,8 @@ use crate::DType;
 use serde::{Deserialize, Serialize};
 
 /// A function of one value, whose result has the same dtype.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum UnaryOp {
     /// `-x`. Integers wrap.
     Neg,

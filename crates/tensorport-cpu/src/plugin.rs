@@ -2,7 +2,7 @@
 
 use crate::host::{NAME, processor_name, total_memory};
 use crate::{cpu::Cpu, simd::Level, threads::Threads};
-use std::{env, fmt::Display, str::FromStr, sync::Arc, thread};
+use std::{sync::Arc, thread};
 use tensorport_core::{
     Backend, DType, DeviceClass, DeviceInfo, DeviceOptions, Error, Plugin, Result, register_plugin,
 };
@@ -28,22 +28,6 @@ fn level_named(text: &str) -> Result<Level> {
                 _ => Error::parse("SIMD level", text, present),
             }
         })
-}
-
-/// The option `key`, else the environment's `variable` unless it is blank.
-fn setting<T: FromStr<Err: Display>>(
-    options: &DeviceOptions,
-    key: &str,
-    variable: &str,
-) -> Result<Option<T>> {
-    if let Some(value) = options.get(key)? {
-        return Ok(Some(value));
-    }
-    let text = env::var_os(variable).unwrap_or_default();
-    let text = text.to_string_lossy();
-    let invalid = |error| Error::parse("setting", &format!("{variable}={text}"), error);
-    let given = Some(text.trim()).filter(|text| !text.is_empty());
-    given.map(|text| text.parse().map_err(invalid)).transpose()
 }
 
 struct CpuPlugin;
@@ -80,11 +64,11 @@ impl Plugin for CpuPlugin {
             ));
         }
         options.allow_only(&["simd", "threads"])?;
-        let level = match setting::<String>(options, "simd", "TENSORPORT_CPU_SIMD")? {
+        let level = match options.get_or_env::<String>("simd", "TENSORPORT_CPU_SIMD")? {
             None => Level::available().next().unwrap_or(Level::Portable),
             Some(name) => level_named(&name)?,
         };
-        let threads = match setting(options, "threads", "TENSORPORT_CPU_THREADS")? {
+        let threads = match options.get_or_env("threads", "TENSORPORT_CPU_THREADS")? {
             None => thread::available_parallelism()
                 .map_or(1, usize::from)
                 .min(MAX_THREADS),

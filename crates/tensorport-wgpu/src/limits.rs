@@ -231,17 +231,11 @@ pub(crate) fn shortfall(limits: &Limits) -> Option<String> {
 }
 
 fn setting<T: FromStr<Err: Display>>(options: &DeviceOptions, key: &str) -> Result<Option<T>> {
-    if let Some(value) = options.get(key)? {
-        return Ok(Some(value));
-    }
     let variable = format!(
         "TENSORPORT_WGPU_{}",
         key.to_ascii_uppercase().replace('-', "_")
     );
-    match std::env::var(&variable) {
-        Ok(text) if !text.is_empty() => DeviceOptions::new().with(&variable, text).get(&variable),
-        _ => Ok(None),
-    }
+    options.get_or_env(key, &variable)
 }
 
 #[cfg(test)]

@@ -10,7 +10,8 @@ use crate::value::Value;
 use tensorport_core::DType::{self, F32};
 use tensorport_runtime::{Device, PadMode, Result, Tensor};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[cfg_attr(test, derive(serde::Deserialize), serde(rename_all = "snake_case"))]
 pub(crate) enum MovementCall {
     Contiguous,
@@ -64,24 +65,10 @@ pub(crate) enum Border {
 
 impl Call for MovementCall {
     fn spec(&self) -> Spec {
-        Spec::new(match self {
-            Contiguous => return Spec::new("contiguous").primitive(),
-            Reshape(_) => "reshape",
-            Permute(_) => "permute",
-            Narrow { .. } => "narrow",
-            Flip(_) => "flip",
-            BroadcastTo(_) => "broadcast_to",
-            Unfold { .. } => "unfold",
-            Diagonal(_) => "diagonal",
-            Split { .. } => "split",
-            Pad { .. } => "pad",
-            PadWith { .. } => "pad_with",
-            Repeat(_) => "repeat",
-            RepeatInterleave { .. } => "repeat_interleave",
-            Roll { .. } => "roll",
-            Tril(_) => "tril",
-            Triu(_) => "triu",
-        })
+        match self {
+            Contiguous => Spec::new("contiguous").primitive(),
+            _ => Spec::new(self.into()),
+        }
     }
 
     fn invoke(&self, x: &[Tensor], _: DType, _: &Device) -> Result<Vec<Tensor>> {

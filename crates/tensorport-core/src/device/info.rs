@@ -2,22 +2,27 @@
 
 use crate::DType;
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 /// The kind of hardware, by which `auto` ranks devices first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum DeviceClass {
     /// Hardware for tensors that is no GPU. It ranks with discrete GPUs.
+    #[strum(to_string = "accelerator")]
     Accelerator,
     /// A GPU with memory of its own.
+    #[strum(to_string = "discrete GPU")]
     DiscreteGpu,
     /// A GPU that shares the CPU's memory.
+    #[strum(to_string = "integrated GPU")]
     IntegratedGpu,
     /// The host's processor.
+    #[strum(to_string = "CPU")]
     Cpu,
     /// A GPU imitated on the CPU. It ranks last.
+    #[strum(to_string = "software GPU")]
     SoftwareGpu,
 }
 
@@ -39,21 +44,10 @@ impl DeviceClass {
     }
 }
 
-impl fmt::Display for DeviceClass {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Accelerator => "accelerator",
-            Self::DiscreteGpu => "discrete GPU",
-            Self::IntegratedGpu => "integrated GPU",
-            Self::Cpu => "CPU",
-            Self::SoftwareGpu => "software GPU",
-        })
-    }
-}
-
 /// How a device computes with a dtype. Every device stores and copies all of them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum DTypeSupport {
     /// With the hardware's own instructions.
@@ -62,16 +56,6 @@ pub enum DTypeSupport {
     Emulated,
     /// On the host, which costs two transfers an op.
     Host,
-}
-
-impl fmt::Display for DTypeSupport {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Native => "native",
-            Self::Emulated => "emulated",
-            Self::Host => "host",
-        })
-    }
 }
 
 /// A device's description and abilities. Start from [`new`](Self::new) and set the fields that differ.

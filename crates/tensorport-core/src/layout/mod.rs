@@ -9,7 +9,6 @@ pub use merge::merge_axes;
 use crate::{Error, Result};
 use axes::{Axes, INLINE_RANK};
 use smallvec::{SmallVec, smallvec};
-use std::fmt;
 use std::ops::Range;
 
 /// The most axes that a tensor can have.
@@ -52,20 +51,11 @@ fn too_large(op: &'static str, shape: &[usize]) -> Error {
 /// assert!(transposed.positions().eq([0, 3, 1, 4, 2, 5]));
 /// # Ok::<(), tensorport_core::Error>(())
 /// ```
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, derive_more::Debug)]
+#[debug("Layout {{ shape: {:?}, strides: {:?}, offset: {offset} }}", self.shape(), self.strides())]
 pub struct Layout {
     axes: Axes,
     offset: usize,
-}
-
-impl fmt::Debug for Layout {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Layout")
-            .field("shape", &self.shape())
-            .field("strides", &self.strides())
-            .field("offset", &self.offset)
-            .finish()
-    }
 }
 
 impl Layout {

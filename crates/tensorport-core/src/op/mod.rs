@@ -22,8 +22,9 @@ use serde::{Deserialize, Serialize};
 /// the like merged into the fewest axes, but at least one. Tensor operands share one dtype unless
 /// said otherwise. f16 and bf16 accumulate in f32. Scalars come in the operands'
 /// [`compute_dtype`](crate::DType::compute_dtype).
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::IntoStaticStr)]
 #[non_exhaustive]
+#[strum(serialize_all = "kebab-case")]
 pub enum Op {
     /// **Primitive.** Runs a scalar program at each element. The inputs, of which there may be
     /// none, have the output's shape, and the dtypes that the program states.
@@ -44,6 +45,7 @@ pub enum Op {
 
     /// **Primitive.** `[batch.., m, k]` times `[batch.., k, n]` gives `[batch.., m, n]`, for floats
     /// and integers.
+    #[strum(serialize = "matmul")]
     MatMul,
 
     /// **Primitive.** From `source` and `indices`: `out[i.., j, k..] = source[i.., indices[i.., j, k..], k..]`.
@@ -324,38 +326,8 @@ impl Op {
     /// The op's name in reports.
     pub fn name(&self) -> &str {
         match self {
-            Self::Map(_) => "map",
-            Self::Copy => "copy",
-            Self::Reduce { .. } => "reduce",
-            Self::MatMul => "matmul",
-            Self::Gather { .. } => "gather",
-            Self::Scatter { .. } => "scatter",
-            Self::MapReduce { .. } => "map-reduce",
-            Self::Variance { .. } => "variance",
-            Self::Linear { .. } => "linear",
-            Self::Dequantize(_) => "dequantize",
-            Self::QuantizedRows(_) => "quantized-rows",
-            Self::QuantizedLinear { .. } => "quantized-linear",
-            Self::IntegerLinear => "integer-linear",
-            Self::DynamicQuantizedLinear { .. } => "dynamic-quantized-linear",
-            Self::WeightOnlyLinear { .. } => "weight-only-linear",
-            Self::GatedLinear { .. } => "gated-linear",
-            Self::ExpertLinear { .. } => "expert-linear",
-            Self::Normed(_) => "normed",
-            Self::Softmax { .. } => "softmax",
-            Self::Norm { .. } => "norm",
-            Self::Attention { .. } => "attention",
-            Self::DecoderAttention { .. } => "decoder-attention",
-            Self::Rope { .. } => "rope",
-            Self::Conv { .. } => "conv",
-            Self::ConvTranspose { .. } => "conv-transpose",
-            Self::Pool { .. } => "pool",
-            Self::ArgReduce { .. } => "arg-reduce",
-            Self::Scan(_) => "scan",
-            Self::Sort { .. } => "sort",
-            Self::TopK { .. } => "top-k",
             Self::Custom { name, .. } => name,
-            Self::Subgraph { .. } => "subgraph",
+            _ => self.into(),
         }
     }
 

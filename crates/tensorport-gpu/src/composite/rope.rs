@@ -1,6 +1,6 @@
 //! Rotary position embedding (RoPE). A thread rotates one vector of pairs, in registers.
 
-use crate::operand::{Lines, round_rank, size_from_end, widest_vector};
+use crate::operand::{Lines, size_from_end, split_rows, widest_vector};
 use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, arguments};
 use crate::shader::{Divisor, Shape};
 use cubecl::prelude::*;
@@ -8,13 +8,11 @@ use cubecl::prelude::*;
 pub(super) fn rope(plan: &mut Plan<'_>, interleaved: bool) -> Planned {
     let mut views = plan.inputs();
     views.push(plan.output(0));
-    round_rank(&mut views, 1)?;
-    let outer = views[0].rank() - 1;
-    for views in plan.split(views, 0..outer)? {
+    for views in split_rows(plan, views)? {
         let pairs = size_from_end(&views[1], 1);
         let vec_size = widest_vector(&views);
         let args = RopeArgs {
-            rows: views[0].shape()[..outer].into(),
+            rows: views[0].shape()[..views[0].rank() - 1].into(),
             vectors: pairs / vec_size,
             x: views[0].read(vec_size).lines(),
             cosines: views[1].read(vec_size).lines(),

@@ -125,24 +125,8 @@ fn pick(better: bool, a: Bits, b: Bits, #[comptime] dtype: DType) -> Bits {
 
 fn name_in_c(op: UnaryOp) -> &'static str {
     match op {
-        UnaryOp::Neg => "-",
-        UnaryOp::Abs => "fabs",
-        UnaryOp::Not => "",
-        UnaryOp::Floor => "floor",
-        UnaryOp::Ceil => "ceil",
         UnaryOp::Round => "rint",
-        UnaryOp::Trunc => "trunc",
-        UnaryOp::Sqrt => "sqrt",
-        UnaryOp::Exp => "exp",
-        UnaryOp::Expm1 => "expm1",
-        UnaryOp::Log => "log",
-        UnaryOp::Log1p => "log1p",
-        UnaryOp::Log2 => "log2",
-        UnaryOp::Log10 => "log10",
-        UnaryOp::Sin => "sin",
-        UnaryOp::Cos => "cos",
-        UnaryOp::Tanh => "tanh",
-        UnaryOp::Erf => "erf",
+        same => same.into(),
     }
 }
 

@@ -8,18 +8,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 /// The module classes of sentence-transformers that are supported.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::EnumString)]
 pub(super) enum Class {
     Transformer,
     StaticEmbedding,
     WeightedLayerPooling,
     WordWeights,
+    #[strum(serialize = "CNN")]
     Cnn,
     Pooling,
     Dense,
     LayerNorm,
     Dropout,
     Normalize,
+    #[strum(serialize = "Router", serialize = "Asym")]
     Router,
 }
 
@@ -28,36 +30,17 @@ impl Class {
     fn parse(python_path: &str) -> Result<Self, String> {
         let refuse = |kind| Err(not_dense(python_path, kind));
         let parts: Vec<_> = python_path.split('.').collect();
-        Ok(match parts[..] {
-            [_, "sparse_encoder", ..] | [.., "MLMTransformer" | "SpladePooling"] => {
-                return refuse(SPARSE);
-            }
-            [_, "multi_vector_encoder", ..] | ["pylate", ..] => return refuse(MULTI_VECTOR),
-            [_, "cross_encoder", ..] => return refuse(RERANKER),
-            ["sentence_transformers", .., name] => match name {
-                "Transformer" => Self::Transformer,
-                "StaticEmbedding" => Self::StaticEmbedding,
-                "WeightedLayerPooling" => Self::WeightedLayerPooling,
-                "WordWeights" => Self::WordWeights,
-                "CNN" => Self::Cnn,
-                "Pooling" => Self::Pooling,
-                "Dense" => Self::Dense,
-                "LayerNorm" => Self::LayerNorm,
-                "Dropout" => Self::Dropout,
-                "Normalize" => Self::Normalize,
-                "Router" | "Asym" => Self::Router,
-                _ => {
-                    return Err(format!(
-                        "is \"{python_path}\", a module that is not supported"
-                    ));
-                }
-            },
-            _ => {
-                return Err(format!(
-                    "is \"{python_path}\", custom code that is not supported"
-                ));
-            }
-        })
+        match parts[..] {
+            [_, "sparse_encoder", ..] | [.., "MLMTransformer" | "SpladePooling"] => refuse(SPARSE),
+            [_, "multi_vector_encoder", ..] | ["pylate", ..] => refuse(MULTI_VECTOR),
+            [_, "cross_encoder", ..] => refuse(RERANKER),
+            ["sentence_transformers", .., name] => name
+                .parse()
+                .map_err(|_| format!("is \"{python_path}\", a module that is not supported")),
+            _ => Err(format!(
+                "is \"{python_path}\", custom code that is not supported"
+            )),
+        }
     }
 }
 

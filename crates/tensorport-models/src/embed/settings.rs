@@ -55,13 +55,10 @@ impl Settings {
         }
         self.truncate_dim = json.size_or("truncate_dim", usize::MAX)?;
         let key = "similarity_fn_name";
-        self.similarity = match json.get::<String>(key)?.as_deref() {
-            None | Some("cosine") => Similarity::Cosine,
-            Some("dot") => Similarity::Dot,
-            Some("euclidean") => Similarity::Euclidean,
-            Some("manhattan") => Similarity::Manhattan,
-            Some(_) => return Err(json.unsupported(key, "cosine, dot, euclidean or manhattan")),
-        };
+        if let Some(name) = json.get::<String>(key)? {
+            let unknown = |_| json.unsupported(key, "cosine, dot, euclidean or manhattan");
+            self.similarity = name.parse().map_err(unknown)?;
+        }
         Ok(())
     }
 }
@@ -77,7 +74,8 @@ fn expect_dense(json: &Config) -> Result<()> {
     Err(json.error("model_type", not_dense(&name, kind)))
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub(super) enum Similarity {
     Cosine,
     Dot,

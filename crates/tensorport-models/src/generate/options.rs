@@ -15,18 +15,38 @@ use crate::{Error, Result};
 /// assert!(options.top_p(1.5).validate().is_err());
 /// # Ok::<(), tensorport_models::Error>(())
 /// ```
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, derive_setters::Setters)]
+#[setters(strip_option)]
 pub struct GenerateOptions {
+    /// The most tokens to generate. It is 256 if the model sets no length either.
     pub(super) max_tokens: Option<usize>,
+    /// What logits are divided by before a token is drawn. At 0 the likeliest is taken, and above
+    /// 0 tokens are drawn, whatever the model's `do_sample` says.
     pub(super) temperature: Option<f32>,
+    /// Draws only among the `top_k` likeliest tokens and their ties. 0 sets no limit. It is 50 if
+    /// the model sets none either.
     pub(super) top_k: Option<usize>,
+    /// Draws only among the fewest tokens whose probabilities add up to `top_p`.
     pub(super) top_p: Option<f32>,
+    /// Draws only among the tokens that are at least `min_p` times as likely as the likeliest.
     pub(super) min_p: Option<f32>,
+    /// Divides the logit of each token in the prompt or the answer by this, or multiplies it
+    /// if it is negative. 1 changes nothing.
     pub(super) repetition_penalty: Option<f32>,
+    /// Is subtracted from the logit of each token that is in the answer.
     pub(super) presence_penalty: f32,
+    /// Is subtracted from a token's logit for each time that it is in the answer.
     pub(super) frequency_penalty: f32,
+    #[setters(skip)]
     pub(super) stop: Option<Vec<String>>,
+    /// Fixes the random draws.
+    ///
+    /// On one device and in one dtype, the same calls on a new conversation give the same tokens.
+    /// So does repeating a conversation's last `chat` with the same options. Where only part of a
+    /// prompt is in the cache, the rest takes other kernels than the whole would, so its logits may
+    /// differ in their last bits from a new conversation's, and with them the tokens.
     pub(super) seed: Option<u64>,
+    /// Takes nothing from the model's settings but its end tokens.
     pub(super) ignore_generation_config: bool,
 }
 
@@ -36,98 +56,10 @@ impl GenerateOptions {
         Self::default()
     }
 
-    /// The most tokens to generate. It is 256 if the model sets no length either.
-    pub fn max_tokens(self, max_tokens: usize) -> Self {
-        Self {
-            max_tokens: Some(max_tokens),
-            ..self
-        }
-    }
-
-    /// What logits are divided by before a token is drawn. At 0 the likeliest is taken, and above
-    /// 0 tokens are drawn, whatever the model's `do_sample` says.
-    pub fn temperature(self, temperature: f32) -> Self {
-        Self {
-            temperature: Some(temperature),
-            ..self
-        }
-    }
-
-    /// Draws only among the `top_k` likeliest tokens and their ties. 0 sets no limit. It is 50 if
-    /// the model sets none either.
-    pub fn top_k(self, top_k: usize) -> Self {
-        Self {
-            top_k: Some(top_k),
-            ..self
-        }
-    }
-
-    /// Draws only among the fewest tokens whose probabilities add up to `top_p`.
-    pub fn top_p(self, top_p: f32) -> Self {
-        Self {
-            top_p: Some(top_p),
-            ..self
-        }
-    }
-
-    /// Draws only among the tokens that are at least `min_p` times as likely as the likeliest.
-    pub fn min_p(self, min_p: f32) -> Self {
-        Self {
-            min_p: Some(min_p),
-            ..self
-        }
-    }
-
-    /// Divides the logit of each token in the prompt or the answer by `penalty`, or multiplies it
-    /// if it is negative. 1 changes nothing.
-    pub fn repetition_penalty(self, penalty: f32) -> Self {
-        Self {
-            repetition_penalty: Some(penalty),
-            ..self
-        }
-    }
-
-    /// Subtracts `penalty` from the logit of each token that is in the answer.
-    pub fn presence_penalty(self, penalty: f32) -> Self {
-        Self {
-            presence_penalty: penalty,
-            ..self
-        }
-    }
-
-    /// Subtracts `penalty` from a token's logit for each time that it is in the answer.
-    pub fn frequency_penalty(self, penalty: f32) -> Self {
-        Self {
-            frequency_penalty: penalty,
-            ..self
-        }
-    }
-
     /// Ends the answer just before the first of these strings. They replace the model's own.
     pub fn stop(self, strings: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
             stop: Some(strings.into_iter().map(Into::into).collect()),
-            ..self
-        }
-    }
-
-    /// Fixes the random draws.
-    ///
-    /// On one device and in one dtype, the same calls on a new conversation give the same tokens.
-    /// So does repeating a conversation's last `chat` with the same options. Where only part of a
-    /// prompt is in the cache, the rest takes other kernels than the whole would, so its logits may
-    /// differ in their last bits from a new conversation's, and with them the tokens.
-    pub fn seed(self, seed: u64) -> Self {
-        Self {
-            seed: Some(seed),
-            ..self
-        }
-    }
-
-    /// Takes nothing from the model's settings but its end tokens.
-    pub fn ignore_generation_config(self, ignore: bool) -> Self {
-        Self {
-            ignore_generation_config: ignore,
             ..self
         }
     }

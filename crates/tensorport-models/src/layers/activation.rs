@@ -5,51 +5,45 @@ use crate::files::Config;
 use tensorport_runtime::{self as runtime, Tensor};
 
 /// The functions that a config's `hidden_act` can name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 #[allow(
     missing_docs,
     reason = "each is PyTorch's or transformers' function of that name"
 )]
 pub enum Activation {
+    #[strum(serialize = "gelu", serialize = "gelu_python")]
     Gelu,
+    #[strum(
+        serialize = "gelu_new",
+        serialize = "gelu_fast",
+        serialize = "gelu_accurate"
+    )]
+    #[strum(serialize = "gelu_pytorch_tanh", serialize = "gelu_python_tanh")]
     GeluTanh,
     QuickGelu,
     Relu,
+    #[strum(serialize = "relu2")]
     ReluSquared,
     Relu6,
     LeakyRelu,
+    #[strum(serialize = "silu", serialize = "swish")]
     Silu,
     Mish,
     Hardswish,
     Sigmoid,
     Tanh,
+    #[strum(serialize = "linear")]
     Identity,
 }
 
 impl Activation {
     /// The one that `key` names, as transformers spells them.
     pub fn read(json: &Config, key: &str, default: Self) -> Result<Self> {
-        let Some(name) = json.get::<String>(key)? else {
-            return Ok(default);
-        };
-        Ok(match name.as_str() {
-            "gelu" | "gelu_python" => Self::Gelu,
-            "gelu_new" | "gelu_fast" | "gelu_accurate" | "gelu_pytorch_tanh"
-            | "gelu_python_tanh" => Self::GeluTanh,
-            "quick_gelu" => Self::QuickGelu,
-            "relu" => Self::Relu,
-            "relu2" => Self::ReluSquared,
-            "relu6" => Self::Relu6,
-            "leaky_relu" => Self::LeakyRelu,
-            "silu" | "swish" => Self::Silu,
-            "mish" => Self::Mish,
-            "hardswish" => Self::Hardswish,
-            "sigmoid" => Self::Sigmoid,
-            "tanh" => Self::Tanh,
-            "linear" => Self::Identity,
-            _ => return Err(json.unsupported(key, "a usual activation, such as gelu or silu")),
-        })
+        let unknown = |_| json.unsupported(key, "a usual activation, such as gelu or silu");
+        let name = json.get::<String>(key)?;
+        name.map_or(Ok(default), |name| name.parse().map_err(unknown))
     }
 
     /// The function, at each element of `x`.

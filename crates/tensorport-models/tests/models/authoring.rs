@@ -93,3 +93,30 @@ fn new_lengths_and_capacities_trace_nothing() {
     }
     assert_eq!(embedder.traces(), 1);
 }
+
+#[test]
+fn activations_have_the_names_that_transformers_gives_them() {
+    use tensorport_models::layers::Activation::{self, *};
+    let names = [
+        (Gelu, "gelu gelu_python"),
+        (GeluTanh, "gelu_new gelu_fast gelu_accurate"),
+        (GeluTanh, "gelu_pytorch_tanh gelu_python_tanh"),
+        (QuickGelu, "quick_gelu"),
+        (Relu, "relu"),
+        (ReluSquared, "relu2"),
+        (Relu6, "relu6"),
+        (LeakyRelu, "leaky_relu"),
+        (Silu, "silu swish"),
+        (Mish, "mish"),
+        (Hardswish, "hardswish"),
+        (Sigmoid, "sigmoid"),
+        (Tanh, "tanh"),
+        (Identity, "linear"),
+    ];
+    for (activation, names) in names {
+        for name in names.split(' ') {
+            assert_eq!(name.parse(), Ok(activation), "{name}");
+        }
+    }
+    assert!("identity".parse::<Activation>().is_err());
+}

@@ -22,14 +22,26 @@ use tensorport_core::Op;
 /// assert_eq!(means.to_vec::<f32>()?, [2., 3.]);
 /// # Ok::<(), tensorport_runtime::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, derive_setters::Setters)]
+#[setters(strip_option)]
 pub struct AttentionOptions<'a> {
+    /// A mask that broadcasts to `[batch, heads, queries, keys]`: `bool`, true where a key is
+    /// seen, or floats that are added to the scores, of which -∞ hides a key.
     mask: Option<&'a Tensor>,
+    /// How many keys are valid: integers that broadcast to `[batch]`. It serves a batch padded on
+    /// the right, and a cache that is partly filled. What lies beyond may be anything, even NaN.
     lengths: Option<&'a Tensor>,
+    /// Whether query `i` sees only keys up to `i`. With [`lengths`](Self::lengths) the queries are
+    /// the last of the valid positions, as they are when decoding with a cache.
     causal: bool,
+    /// What scores are multiplied by.
     scale: Option<f64>,
+    /// A sliding window: each query sees only this many keys, which end with its own. What lies
+    /// before every query's window may be anything, even NaN.
     window: Option<usize>,
+    /// Turns each scaled score `x` into `cap × tanh(x / cap)`, as Gemma 2 does.
     softcap: Option<f64>,
+    #[setters(skip)]
     scales: Option<[&'a Tensor; 2]>,
 }
 
@@ -37,55 +49,6 @@ impl<'a> AttentionOptions<'a> {
     /// Every query sees every key, and scores are divided by the root of the head size.
     pub fn new() -> Self {
         Self::default()
-    }
-
-    /// A mask that broadcasts to `[batch, heads, queries, keys]`: `bool`, true where a key is
-    /// seen, or floats that are added to the scores, of which -∞ hides a key.
-    pub fn mask(self, mask: &'a Tensor) -> Self {
-        Self {
-            mask: Some(mask),
-            ..self
-        }
-    }
-
-    /// How many keys are valid: integers that broadcast to `[batch]`. It serves a batch padded on
-    /// the right, and a cache that is partly filled. What lies beyond may be anything, even NaN.
-    pub fn lengths(self, lengths: &'a Tensor) -> Self {
-        Self {
-            lengths: Some(lengths),
-            ..self
-        }
-    }
-
-    /// Whether query `i` sees only keys up to `i`. With [`lengths`](Self::lengths) the queries are
-    /// the last of the valid positions, as they are when decoding with a cache.
-    pub fn causal(self, causal: bool) -> Self {
-        Self { causal, ..self }
-    }
-
-    /// What scores are multiplied by.
-    pub fn scale(self, scale: f64) -> Self {
-        Self {
-            scale: Some(scale),
-            ..self
-        }
-    }
-
-    /// A sliding window: each query sees only this many keys, which end with its own. What lies
-    /// before every query's window may be anything, even NaN.
-    pub fn window(self, keys: usize) -> Self {
-        Self {
-            window: Some(keys),
-            ..self
-        }
-    }
-
-    /// Turns each scaled score `x` into `cap × tanh(x / cap)`, as Gemma 2 does.
-    pub fn softcap(self, cap: f64) -> Self {
-        Self {
-            softcap: Some(cap),
-            ..self
-        }
     }
 
     /// The scales of `i8` keys and values, as f32 of `[batch, key heads, keys, groups]`. Each

@@ -20,18 +20,31 @@ pub type GateFunction<'a> = &'a dyn Fn(&Tensor) -> Result<Tensor>;
 /// assert_eq!(outputs.to_vec::<f32>()?, [3., 2., 1.]);
 /// # Ok::<(), tensorport_runtime::Error>(())
 /// ```
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, derive_setters::Setters)]
+#[setters(strip_option)]
 pub struct RecurrentOptions<'a> {
+    #[setters(skip)]
     pub(super) biases: Option<[&'a Tensor; 2]>,
+    /// The hidden state `[batch, hidden]` to start from.
     pub(super) hidden: Option<&'a Tensor>,
+    /// The cell state `[batch, hidden]` that an LSTM starts from.
     pub(super) cell: Option<&'a Tensor>,
+    /// How many steps of each sequence are valid, as integers `[batch]`. The others give zeros, and
+    /// leave the states as they are.
     pub(super) lengths: Option<&'a Tensor>,
+    /// Whether to run from the last valid step to the first. Each output stays beside its input.
     pub(super) reverse: bool,
-    gate: Option<GateFunction<'a>>,
+    /// What the gates go through, in place of the sigmoid.
+    gate_activation: Option<GateFunction<'a>>,
+    /// What the candidate state goes through, in place of `tanh`.
     activation: Option<GateFunction<'a>>,
+    /// What an LSTM's cell state goes through on its way out, in place of `tanh`.
     cell_activation: Option<GateFunction<'a>>,
+    /// The weights `[3 × hidden]` by which an LSTM's input, forget and output gates see its cell state.
     pub(super) peepholes: Option<&'a Tensor>,
+    /// Whether an LSTM's forget gate is 1 less its input gate.
     pub(super) coupled: bool,
+    /// Whether a GRU resets its hidden state before `weight_hh`, as in the first paper, and not after.
     pub(super) reset_before: bool,
 }
 
@@ -49,85 +62,10 @@ impl<'a> RecurrentOptions<'a> {
         }
     }
 
-    /// The hidden state `[batch, hidden]` to start from.
-    pub fn hidden(self, hidden: &'a Tensor) -> Self {
-        Self {
-            hidden: Some(hidden),
-            ..self
-        }
-    }
-
-    /// The cell state `[batch, hidden]` that an LSTM starts from.
-    pub fn cell(self, cell: &'a Tensor) -> Self {
-        Self {
-            cell: Some(cell),
-            ..self
-        }
-    }
-
-    /// How many steps of each sequence are valid, as integers `[batch]`. The others give zeros, and
-    /// leave the states as they are.
-    pub fn lengths(self, lengths: &'a Tensor) -> Self {
-        Self {
-            lengths: Some(lengths),
-            ..self
-        }
-    }
-
-    /// Whether to run from the last valid step to the first. Each output stays beside its input.
-    pub fn reverse(self, reverse: bool) -> Self {
-        Self { reverse, ..self }
-    }
-
-    /// What the gates go through, in place of the sigmoid.
-    pub fn gate_activation(self, gate: GateFunction<'a>) -> Self {
-        Self {
-            gate: Some(gate),
-            ..self
-        }
-    }
-
-    /// What the candidate state goes through, in place of `tanh`.
-    pub fn activation(self, activation: GateFunction<'a>) -> Self {
-        Self {
-            activation: Some(activation),
-            ..self
-        }
-    }
-
-    /// What an LSTM's cell state goes through on its way out, in place of `tanh`.
-    pub fn cell_activation(self, cell_activation: GateFunction<'a>) -> Self {
-        Self {
-            cell_activation: Some(cell_activation),
-            ..self
-        }
-    }
-
-    /// The weights `[3 × hidden]` by which an LSTM's input, forget and output gates see its cell state.
-    pub fn peepholes(self, peepholes: &'a Tensor) -> Self {
-        Self {
-            peepholes: Some(peepholes),
-            ..self
-        }
-    }
-
-    /// Whether an LSTM's forget gate is 1 less its input gate.
-    pub fn coupled(self, coupled: bool) -> Self {
-        Self { coupled, ..self }
-    }
-
-    /// Whether a GRU resets its hidden state before `weight_hh`, as in the first paper, and not after.
-    pub fn reset_before(self, reset_before: bool) -> Self {
-        Self {
-            reset_before,
-            ..self
-        }
-    }
-
     /// Whether the cell is PyTorch's, whose arithmetic is written as formulas. Those make a step
     /// several times quicker to run eagerly, or to trace, than its separate ops do.
     pub(super) fn is_standard(&self) -> bool {
-        let functions = [self.gate, self.activation, self.cell_activation];
+        let functions = [self.gate_activation, self.activation, self.cell_activation];
         functions.iter().all(Option::is_none)
             && self.peepholes.is_none()
             && !self.coupled
@@ -137,7 +75,7 @@ impl<'a> RecurrentOptions<'a> {
     /// The functions of the gates, of the candidate state and of the cell state.
     pub(super) fn functions(&self) -> [GateFunction<'a>; 3] {
         [
-            self.gate.unwrap_or(&Tensor::sigmoid),
+            self.gate_activation.unwrap_or(&Tensor::sigmoid),
             self.activation.unwrap_or(&Tensor::tanh),
             self.cell_activation.unwrap_or(&Tensor::tanh),
         ]

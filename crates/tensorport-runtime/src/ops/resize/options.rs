@@ -55,12 +55,18 @@ pub enum Coordinates {
 }
 
 /// The settings of [`Tensor::resize`](crate::Tensor::resize).
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, derive_setters::Setters)]
+#[setters(strip_option)]
 pub struct ResizeOptions {
+    #[setters(skip)]
     pub(super) filter: Filter,
+    #[setters(skip)]
     pub(super) coordinates: Coordinates,
+    /// The scale in the coordinates, which is otherwise the new size over the old.
     pub(super) scale: Option<f64>,
+    /// Whether shrinking widens the filter, so that every sample counts.
     pub(super) antialias: bool,
+    /// Whether taps beyond the edge are left out, rather than read as the edge.
     pub(super) exclude_outside: bool,
 }
 
@@ -73,27 +79,6 @@ impl ResizeOptions {
             scale: None,
             antialias: false,
             exclude_outside: false,
-        }
-    }
-
-    /// The scale in the coordinates, which is otherwise the new size over the old.
-    pub fn scale(self, scale: f64) -> Self {
-        Self {
-            scale: Some(scale),
-            ..self
-        }
-    }
-
-    /// Whether shrinking widens the filter, so that every sample counts.
-    pub fn antialias(self, antialias: bool) -> Self {
-        Self { antialias, ..self }
-    }
-
-    /// Whether taps beyond the edge are left out, rather than read as the edge.
-    pub fn exclude_outside(self, exclude_outside: bool) -> Self {
-        Self {
-            exclude_outside,
-            ..self
         }
     }
 
