@@ -1,5 +1,6 @@
 //! The flexible arguments of tensor methods: axes, shapes, and tensors or scalars.
 
+use crate::op_error::{THIS_OP, invalid_argument, invalid_shape};
 use crate::{DType, Dim, Error, Result, Scalar, Tensor};
 use smallvec::SmallVec;
 use std::ops::RangeFull;
@@ -120,7 +121,7 @@ impl Arg<'_> {
 }
 
 /// `value` as a `dtype`, or an error if an integer type would change it.
-pub(crate) fn fit_scalar(op: &'static str, value: Scalar, dtype: DType) -> Result<Scalar> {
+pub(crate) fn fit_scalar(value: Scalar, dtype: DType) -> Result<Scalar> {
     let fitted = value.cast(dtype);
     let same_sign = (fitted.get::<f64>() < 0.0) == (value.get::<f64>() < 0.0);
     let exact = match value.dtype().is_float() {
@@ -130,10 +131,9 @@ pub(crate) fn fit_scalar(op: &'static str, value: Scalar, dtype: DType) -> Resul
     if dtype.is_float() || exact {
         return Ok(fitted);
     }
-    Err(Error::invalid_argument(
-        op,
-        format!("{dtype} cannot hold the scalar {value}"),
-    ))
+    Err(invalid_argument(format!(
+        "{dtype} cannot hold the scalar {value}"
+    )))
 }
 
 /// The position that a possibly negative `index` stands for among `count`.
@@ -150,23 +150,24 @@ pub(crate) fn from_end(index: impl Axis, count: usize) -> Result<usize, i64> {
         .ok_or(index)
 }
 
-pub(crate) fn resolve_axis(op: &'static str, axis: impl Axis, rank: usize) -> Result<usize> {
-    from_end(axis, rank).map_err(|axis| Error::AxisOutOfRange { op, axis, rank })
+pub(crate) fn resolve_axis(axis: impl Axis, rank: usize) -> Result<usize> {
+    from_end(axis, rank).map_err(|axis| Error::AxisOutOfRange {
+        op: THIS_OP,
+        axis,
+        rank,
+    })
 }
 
 /// The axes in the order given, each at most once.
-pub(crate) fn resolve_axes(op: &'static str, axes: impl Axes, rank: usize) -> Result<Numbers> {
+pub(crate) fn resolve_axes(axes: impl Axes, rank: usize) -> Result<Numbers> {
     let Some(list) = axes.list() else {
         return Ok((0..rank).collect());
     };
     let mut resolved = Numbers::new();
     for axis in list {
-        let axis = resolve_axis(op, axis, rank)?;
+        let axis = resolve_axis(axis, rank)?;
         if resolved.contains(&axis) {
-            return Err(Error::invalid_argument(
-                op,
-                format!("axis {axis} is named twice"),
-            ));
+            return Err(invalid_argument(format!("axis {axis} is named twice")));
         }
         resolved.push(axis);
     }
@@ -179,7 +180,7 @@ pub(crate) fn resolve_shape(
     old: &[usize],
 ) -> Result<(Numbers, Option<usize>)> {
     let sizes = shape.list().unwrap_or_default();
-    let invalid = |why: &str| Error::invalid_shape("reshape", old, format!("{sizes:?} {why}"));
+    let invalid = |why: &str| invalid_shape(old, format!("{sizes:?} {why}"));
     let mut known = sizes.iter().filter_map(|&size| usize::try_from(size).ok());
     let rest = match sizes
         .iter()
@@ -215,44 +216,39 @@ impl Setting {
     }
 
     /// One value for each of `axes`, none below `least`.
-    pub(crate) fn expand(
-        &self,
-        op: &'static str,
-        name: &str,
-        axes: usize,
-        least: i64,
-    ) -> Result<Numbers> {
+    pub(crate) fn expand(&self, name: &str, axes: usize, least: i64) -> Result<Numbers> {
         // Small enough that sums and products of a few cannot overflow.
         let allowed = least..=i64::from(i32::MAX);
         if !self.0.iter().all(|value| allowed.contains(value)) {
-            return Err(Error::invalid_argument(
-                op,
-                format!("{name} {:?} is outside {allowed:?}", self.0),
-            ));
+            return Err(invalid_argument(format!(
+                "{name} {:?} is outside {allowed:?}",
+                self.0
+            )));
         }
         match self.0[..] {
             [value] => Ok(smallvec::smallvec![value as usize; axes]),
             _ if self.0.len() == axes => Ok(self.0.iter().map(|&value| value as usize).collect()),
-            _ => Err(Error::invalid_argument(
-                op,
-                format!("{name} {:?} is not for {axes} axes", self.0),
-            )),
+            _ => Err(invalid_argument(format!(
+                "{name} {:?} is not for {axes} axes",
+                self.0
+            ))),
         }
     }
 }
 
+#[tensorport_macros::tensor_ops]
 impl Tensor {
     /// The size of one axis.
     pub fn size(&self, axis: impl Axis) -> Result<usize> {
-        Ok(self.size_at(self.axis("size", axis)?))
+        Ok(self.size_at(self.axis(axis)?))
     }
 
     /// The size of one axis, which in a trace may depend on symbols.
     pub fn dim(&self, axis: impl Axis) -> Result<Dim> {
-        Ok(self.dim_at(self.axis("dim", axis)?))
+        Ok(self.dim_at(self.axis(axis)?))
     }
 
-    pub(crate) fn axis(&self, op: &'static str, axis: impl Axis) -> Result<usize> {
-        resolve_axis(op, axis, self.rank())
+    pub(crate) fn axis(&self, axis: impl Axis) -> Result<usize> {
+        resolve_axis(axis, self.rank())
     }
 }

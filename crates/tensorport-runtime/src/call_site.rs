@@ -27,8 +27,8 @@ pub(crate) fn op<T>(name: &'static str, body: impl FnOnce() -> Result<T>) -> Res
 pub(crate) fn within<T>(site: CallSite, body: impl FnOnce() -> Result<T>) -> Result<T> {
     let outermost = Outermost::enter(site);
     let mut result = body();
-    if let (Err(error), Some(_)) = (&mut result, &outermost) {
-        blame(error, site);
+    if let Err(error) = &mut result {
+        blame(error, site, outermost.is_some());
     }
     result
 }
@@ -66,8 +66,10 @@ impl Drop for Outermost {
 
 /// An eager op's error comes back at its own line, so only a trace's needs to give one.
 #[cold]
-fn blame(error: &mut Error, site: CallSite) {
-    site.blame(error, is_recording());
-    // The function may catch the error, and go a way that it would not at other sizes.
-    specialize_all();
+fn blame(error: &mut Error, site: CallSite, is_outermost: bool) {
+    site.blame(error, is_outermost && is_recording());
+    if is_outermost {
+        // The function may catch the error, and go a way that it would not at other sizes.
+        specialize_all();
+    }
 }

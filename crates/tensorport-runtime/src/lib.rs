@@ -27,6 +27,7 @@ mod lower;
 mod plan;
 
 mod compile;
+mod op_error;
 mod open;
 mod ops;
 

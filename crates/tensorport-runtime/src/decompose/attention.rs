@@ -70,7 +70,7 @@ pub(super) fn attention(op: &Op, inputs: &[&Tensor], scalars: &[Scalar]) -> Resu
     // A hidden score is replaced, not added to, because it may be NaN.
     if let Some(mask) = mask {
         let args = [(&scores).into(), mask.into()];
-        scores = map("attention", &args, wide, |x| match x[1].dtype {
+        scores = map(&args, wide, |x| match x[1].dtype {
             DType::Bool => x[1].select(x[0], f64::NEG_INFINITY),
             _ => x[1]
                 .ne(f64::NEG_INFINITY)
@@ -80,7 +80,7 @@ pub(super) fn attention(op: &Op, inputs: &[&Tensor], scalars: &[Scalar]) -> Resu
     if let Some(seen) = keys_seen(query, keys, causal, lengths)? {
         let key_index = Tensor::iota(keys, DType::I32, query.device())?;
         let args = [(&scores).into(), (&key_index).into(), (&seen).into()];
-        scores = map("attention", &args, wide, |x| {
+        scores = map(&args, wide, |x| {
             x[1].lt(x[2]).select(x[0], f64::NEG_INFINITY)
         })?;
         if let Op::DecoderAttention {
@@ -91,7 +91,7 @@ pub(super) fn attention(op: &Op, inputs: &[&Tensor], scalars: &[Scalar]) -> Resu
         {
             let first = seen.sub(window as i64)?;
             let args = [(&scores).into(), (&key_index).into(), (&first).into()];
-            scores = map("attention", &args, wide, |x| {
+            scores = map(&args, wide, |x| {
                 x[2].le(x[1]).select(x[0], f64::NEG_INFINITY)
             })?;
         }
@@ -104,12 +104,9 @@ pub(super) fn attention(op: &Op, inputs: &[&Tensor], scalars: &[Scalar]) -> Resu
 
     // Unseen keys weigh exactly 0, even in a row that has no others.
     let largest = scores.reduce(ReduceOp::Max, &[3], wide)?;
-    let weights = map(
-        "attention",
-        &[(&scores).into(), (&largest).into()],
-        wide,
-        |x| x[0].ne(f64::NEG_INFINITY).select((x[0] - x[1]).exp(), 0),
-    )?;
+    let weights = map(&[(&scores).into(), (&largest).into()], wide, |x| {
+        x[0].ne(f64::NEG_INFINITY).select((x[0] - x[1]).exp(), 0)
+    })?;
     let total = weights.reduce(ReduceOp::Sum, &[3], wide)?.transpose(1, 2)?;
     let mixed = weights
         .reshaped(&[batch, groups, rows, keys])?
@@ -117,24 +114,18 @@ pub(super) fn attention(op: &Op, inputs: &[&Tensor], scalars: &[Scalar]) -> Resu
     let mixed = mixed
         .reshaped(&[batch, heads, queries, value_size])?
         .transpose(1, 2)?;
-    map(
-        "attention",
-        &[(&mixed).into(), (&total).into()],
-        dtype,
-        |x| x[1].ne(0).select(x[0] / x[1], 0),
-    )
+    map(&[(&mixed).into(), (&total).into()], dtype, |x| {
+        x[1].ne(0).select(x[0] / x[1], 0)
+    })
 }
 
 /// `value` in the dtype of `scores`, with zeros for the keys that no row of those sees: their
 /// weight of 0 would not hide a NaN.
 fn without_padding(value: &Tensor, scores: &Tensor) -> Result<Tensor> {
     let highest = scores.reduce(ReduceOp::Max, &[2], scores.dtype())?.t()?;
-    map(
-        "attention",
-        &[value.into(), (&highest).into()],
-        scores.dtype(),
-        |x| x[1].ne(f64::NEG_INFINITY).select(x[0], 0),
-    )
+    map(&[value.into(), (&highest).into()], scores.dtype(), |x| {
+        x[1].ne(f64::NEG_INFINITY).select(x[0], 0)
+    })
 }
 
 /// How many of the first keys each query sees, as i32 that broadcast to `[batch, 1, queries, 1]`.
@@ -177,8 +168,5 @@ pub(super) fn rope(x: &Tensor, cos: &Tensor, sin: &Tensor, interleaved: bool) ->
         sin.unsqueeze(pair_axis)?,
     );
     let args = [&pairs, &partners, &cos, &sin, &signs].map(Into::into);
-    map("rope", &args, x.dtype(), |x| {
-        x[0] * x[2] + x[1] * x[3] * x[4]
-    })?
-    .reshaped(x.shape())
+    map(&args, x.dtype(), |x| x[0] * x[2] + x[1] * x[3] * x[4])?.reshaped(x.shape())
 }

@@ -59,11 +59,11 @@ fn weights(blocks: &Tensor, layout: &BlockLayout, dtype: DType) -> Result<Tensor
     let codes = read_integers(blocks, layout.codes, layout.len)?.reshaped(&grouped)?;
     let Some(min) = layout.min else {
         let args = [&scales, &codes].map(Into::into);
-        return map("dequantize", &args, dtype, |x| x[0] * x[1]);
+        return map(&args, dtype, |x| x[0] * x[1]);
     };
     let mins = of_groups(Scale::F16(min), layout.group_mins)?;
     let args = [&scales, &codes, &mins].map(Into::into);
-    map("dequantize", &args, dtype, |x| x[0] * x[1] + x[2])
+    map(&args, dtype, |x| x[0] * x[1] + x[2])
 }
 
 /// Each block's scale, as f32 `[rows, blocks, 1]`.
@@ -72,7 +72,7 @@ fn read_scale(blocks: &Tensor, scale: Scale) -> Result<Tensor> {
     match scale {
         Scale::F16(at) => {
             let bits = read_bits(blocks, &[[whole(at), whole(at + 1)]])?;
-            map("dequantize", &[(&bits).into()], DType::F32, |x| {
+            map(&[(&bits).into()], DType::F32, |x| {
                 x[0].cast(DType::U16).bitcast(DType::F16)
             })
         }
@@ -132,7 +132,7 @@ fn read_field(blocks: &Tensor, fields: &[(Bits, usize)]) -> Result<Tensor> {
     let masks = row(|(bits, _)| bits.mask().into())?;
     let positions = row(|&(_, position)| position)?;
     let args = [&bytes, &shifts, &masks, &positions].map(Into::into);
-    map("dequantize", &args, DType::U32, |x| {
+    map(&args, DType::U32, |x| {
         (x[0].cast(DType::U32) >> x[1] & x[2]) << x[3]
     })
 }

@@ -50,9 +50,7 @@ fn places(experts: &Tensor, count: usize, tile: usize) -> Result<Tensor> {
     let seen = running_total(&all.eq(experts)?.to_dtype(DType::I32)?)?;
     let totals = seen.select(1, -1)?;
     let args = [(&totals).into(), totals.number(tile as i64)];
-    let padded = map("expert_linear", &args, DType::I32, |x| {
-        (x[0] + x[1] - 1) / x[1] * x[1]
-    })?;
+    let padded = map(&args, DType::I32, |x| (x[0] + x[1] - 1) / x[1] * x[1])?;
     let starts = running_total(&padded)?.sub(&padded)?;
     let ranks = seen.gather(0, &experts.unsqueeze(0)?)?.squeeze(0)?.sub(1)?;
     starts.index_select(0, experts)?.add(ranks)

@@ -54,7 +54,7 @@ pub(super) fn is_layer(op: &Op, inputs: &[&Tensor], out: &[usize], dtype: DType)
 fn centred(codes: &Tensor, zeros: &Tensor) -> Result<Tensor> {
     let zeros = zeros.unsqueeze(-1)?;
     let args = [codes, &zeros].map(Into::into);
-    map("integer_linear", &args, DType::F32, |x| {
+    map(&args, DType::F32, |x| {
         x[0].cast(DType::F32) - x[1].cast(DType::F32)
     })
 }
@@ -146,7 +146,7 @@ pub(super) fn weight_only_linear(inputs: &[&Tensor], bits: usize) -> Result<Tens
         let slab = |it: &Tensor| it.narrow(0, start, rows)?.unsqueeze(1);
         let (codes, zeros, scales) = (slab(&codes)?, slab(&zeros)?, slab(&scales)?);
         let args = [&codes, &zeros, &scales, &shifts, &mask].map(Into::into);
-        let weights = map("weight_only_linear", &args, x.dtype(), |x| {
+        let weights = map(&args, x.dtype(), |x| {
             weight(x, x[0].cast(DType::U32) >> x[3] & x[4])
         })?;
         planes.linear(&weights.reshaped(&[rows, k])?, None)

@@ -59,8 +59,7 @@ pub(super) fn convolves(
 
 /// Whether pooling `x` has the shape `y`, with or without `ceil_mode`.
 pub(super) fn pools(x: &[usize], y: &[usize], windows: &[Window]) -> bool {
-    let gives =
-        |ceil_mode| window_counts("pool", x, windows, ceil_mode).is_ok_and(|it| *it == y[2..]);
+    let gives = |ceil_mode| window_counts(x, windows, ceil_mode).is_ok_and(|it| *it == y[2..]);
     are_images(&[x, y], windows) && x[..2] == y[..2] && (gives(false) || gives(true))
 }
 

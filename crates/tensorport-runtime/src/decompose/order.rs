@@ -79,7 +79,6 @@ pub(super) fn sort(x: &Tensor, descending: bool) -> Result<[Tensor; 2]> {
             let half = places.narrow(0, 0, 2)?.unsqueeze(1)?;
             let args = [theirs, ours, &other_positions, &positions, &half].map(Into::into);
             let swap = map(
-                "sort",
                 &[&args[..], &[places.number(size as u64)]].concat(),
                 DType::Bool,
                 |x| {

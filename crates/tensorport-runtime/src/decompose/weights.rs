@@ -14,9 +14,8 @@ pub(super) fn reads_weights(op: &Op, inputs: &[&Tensor], out: &[usize], dtype: D
             && (weight.shape().split_last())
                 .is_some_and(|(&last, rest)| (Some(last), rest) == (row, leading))
     };
-    let are_indices = |it: &Tensor, shape: &[usize]| {
-        it.expect("graph", DTypes::Indices).is_ok() && it.shape() == shape
-    };
+    let are_indices =
+        |it: &Tensor, shape: &[usize]| it.expect(DTypes::Indices).is_ok() && it.shape() == shape;
     // The size of the last axis of floats that lead as the output does.
     let width = |x: &Tensor| {
         let (&k, rows) = x.shape().split_last()?;

@@ -42,7 +42,7 @@ pub(super) fn conv(call: &Call<'_>, windows: &[Window], groups: usize) -> Result
         .matmul(&columns)?
         .reshaped(shape)?;
     match inputs.get(2) {
-        Some(&bias) => y.add(y.per_channel("conv", Some(bias), 0)?),
+        Some(&bias) => y.add(y.per_channel(Some(bias), 0)?),
         None => Ok(y),
     }
 }

@@ -40,24 +40,21 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn leaky_relu(&self, negative_slope: f64) -> Result<Self> {
-        self.binary(
-            "leaky_relu",
-            self.number(negative_slope),
-            DTypes::Floats,
-            |x| x[0].gt(0).select(x[0], x[0] * x[1]),
-        )
+        self.binary(self.number(negative_slope), DTypes::Floats, |x| {
+            x[0].gt(0).select(x[0], x[0] * x[1])
+        })
     }
 
     /// `x` where it is positive, else `alpha × (eˣ - 1)`.
     pub fn elu(&self, alpha: f64) -> Result<Self> {
-        self.binary("elu", self.number(alpha), DTypes::Floats, |x| {
+        self.binary(self.number(alpha), DTypes::Floats, |x| {
             x[0].gt(0).select(x[0], x[0].expm1() * x[1])
         })
     }
 
     /// Applies an activation that was chosen at run time.
     pub fn activate(&self, activation: Activation) -> Result<Self> {
-        self.unary("activate", DTypes::Floats, activation_formula(activation))
+        self.unary(DTypes::Floats, activation_formula(activation))
     }
 }
 

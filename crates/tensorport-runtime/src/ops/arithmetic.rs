@@ -69,24 +69,18 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn clamp(&self, min: impl TensorOrScalar, max: impl TensorOrScalar) -> Result<Self> {
-        self.expect("clamp", DTypes::Numbers)?;
-        let (min, max) = (
-            self.partner("clamp", min.as_arg())?,
-            self.partner("clamp", max.as_arg())?,
-        );
-        map("clamp", &[self.into(), min, max], self.dtype(), |x| {
+        self.expect(DTypes::Numbers)?;
+        let (min, max) = (self.partner(min.as_arg())?, self.partner(max.as_arg())?);
+        map(&[self.into(), min, max], self.dtype(), |x| {
             x[0].max(x[1]).min(x[2])
         })
     }
 
     /// `self + weight × (end - self)`, exact at both ends.
     pub fn lerp(&self, end: &Self, weight: impl TensorOrScalar) -> Result<Self> {
-        self.expect("lerp", DTypes::Floats)?;
-        let (end, weight) = (
-            self.partner("lerp", end.into())?,
-            self.partner("lerp", weight.as_arg())?,
-        );
-        map("lerp", &[self.into(), end, weight], self.dtype(), |x| {
+        self.expect(DTypes::Floats)?;
+        let (end, weight) = (self.partner(end.into())?, self.partner(weight.as_arg())?);
+        map(&[self.into(), end, weight], self.dtype(), |x| {
             let distance = x[1] - x[0];
             x[2].lt(0.5)
                 .select(x[0] + x[2] * distance, x[1] + (x[2] - 1.0) * distance)

@@ -1,9 +1,10 @@
 //! Attention, and the rotary embedding that goes with it.
 
 use crate::lower::run;
+use crate::op_error::{THIS_OP, invalid_argument, invalid_shape, shape_mismatch};
 use crate::size::{resized, with_dims};
 use crate::tensor::{DTypes, Inputs};
-use crate::{DType, Error, Result, Scalar, Tensor};
+use crate::{DType, Result, Scalar, Tensor};
 use tensorport_core::Op;
 
 /// Which keys each query sees in [`Tensor::attention`], and how scores are scaled.
@@ -69,7 +70,7 @@ impl<'a> AttentionOptions<'a> {
                 lengths: self.lengths.is_some(),
             });
         }
-        let refuse = |reason: &str| Err(Error::invalid_argument("attention", reason));
+        let refuse = |reason: &str| Err(invalid_argument(reason));
         if self.mask.is_some() || !self.causal {
             return refuse("a window, a soft cap or scales need causal attention with no mask");
         }
@@ -100,32 +101,26 @@ impl Tensor {
         value: &Self,
         options: &AttentionOptions<'_>,
     ) -> Result<Self> {
-        let op = "attention";
-        self.expect(op, DTypes::Floats)?;
+        self.expect(DTypes::Floats)?;
         for (at, cached) in [key, value].into_iter().enumerate() {
             match options.scales {
                 Some(scales) => self.expect_quantized(cached, scales[at])?,
-                None => self.expect_like(op, cached)?,
+                None => self.expect_like(cached)?,
             }
         }
         let axes = |tensor: &Self| {
             <[usize; 4]>::try_from(tensor.layout.shape()).map_err(|_| {
-                Error::invalid_shape(
-                    op,
-                    tensor.shape(),
-                    "it must be [batch, heads, tokens, size]",
-                )
+                invalid_shape(tensor.shape(), "it must be [batch, heads, tokens, size]")
             })
         };
         let ([batch, heads, _, size], [key_batch, groups, _, key_size]) = (axes(self)?, axes(key)?);
         if (key_batch, key_size) != (batch, size) || groups == 0 || !heads.is_multiple_of(groups) {
             let rule =
                 "keys need the queries' batch and size, and a number of heads that divides theirs";
-            return Err(Error::shape_mismatch(op, self.shape(), key.shape(), rule));
+            return Err(shape_mismatch(self.shape(), key.shape(), rule));
         }
         if axes(value)?[..3] != key.layout.shape()[..3] {
-            return Err(Error::shape_mismatch(
-                op,
+            return Err(shape_mismatch(
                 key.shape(),
                 value.shape(),
                 "keys and values may differ only in their last size",
@@ -135,13 +130,13 @@ impl Tensor {
         let [batch, heads, queries] = [0, 1, 2].map(|axis| self.dim_at(axis));
         let mask = options.mask.map(|mask| {
             match mask.dtype() {
-                DType::Bool => self.device().expect_same(op, mask.device())?,
-                _ => self.expect_like(op, mask)?,
+                DType::Bool => self.expect_same_device(mask)?,
+                _ => self.expect_like(mask)?,
             }
             mask.expanded(&[batch.clone(), heads.clone(), queries.clone(), key.dim_at(2)])
         });
         let lengths = options.lengths.map(|lengths| {
-            self.device().expect_same(op, lengths.device())?;
+            self.expect_same_device(lengths)?;
             lengths.as_lengths()?.expanded(std::slice::from_ref(&batch))
         });
         let (mask, mut lengths) = (mask.transpose()?, lengths.transpose()?);
@@ -169,13 +164,9 @@ impl Tensor {
 
     /// Checks i8 keys or values and their scales, for these queries.
     fn expect_quantized(&self, values: &Self, scales: &Self) -> Result<()> {
-        let op = "attention";
         for (tensor, right) in [(values, DType::I8), (scales, DType::F32)] {
-            self.device().expect_same(op, tensor.device())?;
-            let left = tensor.dtype();
-            if left != right {
-                return Err(Error::DTypeMismatch { op, left, right });
-            }
+            self.expect_same_device(tensor)?;
+            tensor.expect_dtype(THIS_OP, right)?;
         }
         match (values.layout.shape(), scales.layout.shape()) {
             ([rows @ .., size], [same @ .., groups @ (1..)])
@@ -185,12 +176,7 @@ impl Tensor {
             }
             _ => {
                 let rule = "scales differ only in their last size, which must divide the other's";
-                Err(Error::shape_mismatch(
-                    op,
-                    values.shape(),
-                    scales.shape(),
-                    rule,
-                ))
+                Err(shape_mismatch(values.shape(), scales.shape(), rule))
             }
         }
     }
@@ -199,25 +185,18 @@ impl Tensor {
     fn whole_length(&self, key: &Self) -> Result<Self> {
         if self.dim_at(2) != key.dim_at(2) {
             let rule = "a window, a soft cap or scales need lengths, or as many keys as queries";
-            return Err(Error::shape_mismatch(
-                "attention",
-                self.shape(),
-                key.shape(),
-                rule,
-            ));
+            return Err(shape_mismatch(self.shape(), key.shape(), rule));
         }
         Self::full([1], i32::MAX, DType::I32, self.device())?.expanded(&[self.dim_at(0)])
     }
 
     /// These integers as i32, where those too large for it saturate.
     fn as_lengths(&self) -> Result<Self> {
-        self.expect("attention", DTypes::Integers)?;
+        self.expect(DTypes::Integers)?;
         match self.dtype() {
-            DType::U32 | DType::U64 | DType::I64 => {
-                super::map("attention", &[self.into()], DType::I32, |x| {
-                    x[0].max(0).min(i32::MAX as u32)
-                })
-            }
+            DType::U32 | DType::U64 | DType::I64 => super::map(&[self.into()], DType::I32, |x| {
+                x[0].max(0).min(i32::MAX as u32)
+            }),
             _ => self.to_dtype(DType::I32),
         }
     }
@@ -235,16 +214,12 @@ impl Tensor {
     }
 
     fn rotate(&self, cos: &Self, sin: &Self, interleaved: bool) -> Result<Self> {
-        self.expect("rope", DTypes::Floats)?;
-        self.expect_like("rope", cos)?;
-        self.expect_like("rope", sin)?;
-        let last = self.axis("rope", -1)?;
+        self.expect(DTypes::Floats)?;
+        self.expect_like(cos)?;
+        self.expect_like(sin)?;
+        let last = self.axis(-1)?;
         if !self.size_at(last).is_multiple_of(2) {
-            return Err(Error::invalid_shape(
-                "rope",
-                self.shape(),
-                "its last size must be even",
-            ));
+            return Err(invalid_shape(self.shape(), "its last size must be even"));
         }
         let half = self.size_at(last) / 2;
         with_dims!(self, |dims| {

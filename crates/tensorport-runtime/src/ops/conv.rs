@@ -2,9 +2,10 @@
 
 use crate::args::Setting;
 use crate::lower::run;
+use crate::op_error::{invalid_argument, invalid_shape, shape_mismatch};
 use crate::size::window_count;
 use crate::tensor::{DTypes, Inputs};
-use crate::{Dim, Dims, Error, PerAxis, Result, Tensor};
+use crate::{Dim, Dims, PerAxis, Result, Tensor};
 use tensorport_core::Op;
 use tensorport_core::op::Window;
 
@@ -89,17 +90,16 @@ impl ConvOptions {
 
 /// Checks the settings of windows of `sizes`.
 pub(super) fn windows(
-    op: &'static str,
     sizes: &[usize],
     [stride, padding, dilation]: [&Setting; 3],
 ) -> Result<Vec<Window>> {
     let axes = sizes.len();
-    let sizes = Setting::new(sizes).expand(op, "the window", axes, 1)?;
+    let sizes = Setting::new(sizes).expand("the window", axes, 1)?;
     let (stride, padding) = (
-        stride.expand(op, "stride", axes, 1)?,
-        padding.expand(op, "padding", axes, 0)?,
+        stride.expand("stride", axes, 1)?,
+        padding.expand("padding", axes, 0)?,
     );
-    let dilation = dilation.expand(op, "dilation", axes, 1)?;
+    let dilation = dilation.expand("dilation", axes, 1)?;
     let window = |axis: usize| Window {
         size: sizes[axis],
         stride: stride[axis],
@@ -127,7 +127,7 @@ macro_rules! convolutions {
         impl Tensor {$(
             $(#[$doc])*
             pub fn $name(&self, weight: &Self, bias: Option<&Self>, options: &ConvOptions) -> Result<Self> {
-                self.convolve(stringify!($name), $axes, $transposed, weight, bias, options)
+                self.convolve($axes, $transposed, weight, bias, options)
             }
         )*}
     };
@@ -151,30 +151,29 @@ convolutions! {
 #[tensorport_macros::tensor_ops]
 impl Tensor {
     /// An error unless this is `[n, channels, space..]` with `axes` spatial axes, none empty.
-    pub(super) fn expect_images(&self, op: &'static str, axes: usize) -> Result<()> {
+    pub(super) fn expect_images(&self, axes: usize) -> Result<()> {
         if self.rank() != axes + 2 || self.layout.shape()[2..].contains(&0) {
             let reason = format!(
                 "it needs a batch axis, a channel axis and {axes} more, none of those empty"
             );
-            return Err(Error::invalid_shape(op, self.shape(), reason));
+            return Err(invalid_shape(self.shape(), reason));
         }
         Ok(())
     }
 
     fn convolve(
         &self,
-        name: &'static str,
         axes: usize,
         transposed: bool,
         weight: &Self,
         bias: Option<&Self>,
         options: &ConvOptions,
     ) -> Result<Self> {
-        self.expect(name, DTypes::Floats)?;
-        self.expect_like(name, weight)?;
-        self.expect_images(name, axes)?;
-        weight.expect_images(name, axes)?;
-        let mismatch = |rule| Error::shape_mismatch(name, self.shape(), weight.shape(), rule);
+        self.expect(DTypes::Floats)?;
+        self.expect_like(weight)?;
+        self.expect_images(axes)?;
+        weight.expect_images(axes)?;
+        let mismatch = |rule| shape_mismatch(self.shape(), weight.shape(), rule);
         let (groups, [whole, per_group]) = (options.groups, [weight.shape()[0], weight.shape()[1]]);
         let (inward, outward) = match transposed {
             false => (per_group.saturating_mul(groups), whole),
@@ -187,18 +186,15 @@ impl Tensor {
         }
 
         let windows = windows(
-            name,
             &weight.shape()[2..],
             [&options.stride, &options.padding, &options.dilation],
         )?;
-        let extra = options
-            .output_padding
-            .expand(name, "output_padding", axes, 0)?;
+        let extra = options.output_padding.expand("output_padding", axes, 0)?;
         let mut shape = Dims::from(&[self.dim_at(0), outward.into()][..]);
         for ((axis, window), extra) in (2..).zip(&windows).zip(extra) {
             if extra > 0 && (!transposed || extra >= window.stride.max(window.dilation)) {
                 let reason = "output_padding is for a transpose, and must be below its stride or its dilation";
-                return Err(Error::invalid_argument(name, reason));
+                return Err(invalid_argument(reason));
             }
             let output = |size: Dim| output_size(&size, window, transposed.then_some(extra));
             output(self.layout.shape()[axis].into()).ok_or_else(|| match transposed {
@@ -208,11 +204,7 @@ impl Tensor {
             shape.extend(output(self.dim_at(axis)).or_else(|| output(self.size_at(axis).into())));
         }
 
-        let inputs = [
-            Some(self),
-            Some(weight),
-            self.parameter(name, bias, outward)?,
-        ];
+        let inputs = [Some(self), Some(weight), self.parameter(bias, outward)?];
         let op = match transposed {
             false => Op::Conv {
                 windows,

@@ -3,9 +3,10 @@
 use super::generate;
 use crate::args::{Arg, fit_scalar};
 use crate::formula::index_dtype;
+use crate::op_error::{THIS_OP, invalid_argument};
 use crate::size::Size;
 use crate::tensor::{DTypes, host_vec};
-use crate::{DType, Device, Element, Error, Result, Scalar, Tensor};
+use crate::{DType, Device, Element, Result, Scalar, Tensor};
 use tensorport_core::element_count;
 
 #[tensorport_macros::tensor_ops]
@@ -62,13 +63,10 @@ impl Tensor {
         dtype: DType,
         device: &Device,
     ) -> Result<Self> {
-        DTypes::Numbers.check("arange", dtype)?;
+        DTypes::Numbers.check(dtype)?;
         let [start, end, step] = [start, end, step].map(Into::into);
         let count = arange_count(start, end, step).ok_or_else(|| {
-            Error::invalid_argument(
-                "arange",
-                format!("steps of {step} do not lead from {start} to {end}"),
-            )
+            invalid_argument(format!("steps of {step} do not lead from {start} to {end}"))
         })?;
         let working = dtype.compute_dtype();
         if dtype.is_integer() && count > 0 {
@@ -76,20 +74,17 @@ impl Tensor {
                 .saturating_mul((count - 1) as i128)
                 .saturating_add(exact(start));
             if exact(Scalar::from(last as i64).cast(dtype)) != last {
-                return Err(Error::invalid_argument(
-                    "arange",
-                    format!("{dtype} cannot hold {last}"),
-                ));
+                return Err(invalid_argument(format!("{dtype} cannot hold {last}")));
             }
         }
         // A step may be negative in an unsigned type, where it wraps to the same effect.
         let step = if dtype.is_float() {
             step
         } else {
-            fit_scalar("arange", step, DType::I64)?
+            fit_scalar(step, DType::I64)?
         };
         let args = [
-            Arg::Scalar(fit_scalar("arange", start, working)?),
+            Arg::Scalar(fit_scalar(start, working)?),
             Arg::number(step, working),
         ];
         generate(&[count], dtype, device, &args, |x| {
@@ -105,7 +100,7 @@ impl Tensor {
         dtype: DType,
         device: &Device,
     ) -> Result<Self> {
-        DTypes::Floats.check("linspace", dtype)?;
+        DTypes::Floats.check(dtype)?;
         let last = steps.saturating_sub(1) as f64;
         // Half a step fits the dtype even when the ends are its two extremes.
         let args = [start, end, (end / 2.0 - start / 2.0) / last.max(1.0), last];
@@ -168,7 +163,7 @@ fn exact(whole: Scalar) -> i128 {
 }
 
 fn fill(dims: &[impl Size], value: Scalar, dtype: DType, device: &Device) -> Result<Tensor> {
-    let value = fit_scalar("full", value, dtype)?;
+    let value = fit_scalar(value, dtype)?;
     generate(dims, dtype, device, &[Arg::Scalar(value)], |x| x.stored(0))
 }
 
@@ -178,7 +173,7 @@ pub(super) fn table<T: Element>(
     device: &Device,
     entry: impl Fn(usize) -> T,
 ) -> Result<Tensor> {
-    let count = element_count("table", shape)?;
+    let count = element_count(THIS_OP, shape)?;
     // The host should not fill a table that the device has no room for.
     drop(device.allocate(T::DTYPE, count)?);
     let mut entries = host_vec::<T>(count, |_| Ok(()))?;

@@ -1,8 +1,9 @@
 //! Einstein summation, as a chain of batched matmuls.
 
 use crate::graph::View;
+use crate::op_error::{invalid_argument, invalid_shape};
 use crate::tensor::DTypes;
-use crate::{Dim, Error, ReduceOp, Result, Tensor};
+use crate::{Dim, ReduceOp, Result, Tensor};
 use std::borrow::Borrow;
 use std::collections::{BTreeMap, VecDeque};
 
@@ -46,10 +47,10 @@ impl Tensor {
 
 fn einsum(equation: &str, operands: &[&Tensor]) -> Result<Tensor> {
     let (terms, output) = parse(equation, operands)
-        .map_err(|why| Error::invalid_argument("einsum", format!("in {equation:?}, {why}")))?;
+        .map_err(|why| invalid_argument(format!("in {equation:?}, {why}")))?;
     for operand in operands {
-        operand.expect("einsum", DTypes::Numbers)?;
-        operands[0].expect_like("einsum", operand)?;
+        operand.expect(DTypes::Numbers)?;
+        operands[0].expect_like(operand)?;
     }
     let sizes = label_sizes(&terms)?;
     let mut terms: VecDeque<_> = terms
@@ -82,7 +83,7 @@ fn einsum(equation: &str, operands: &[&Tensor]) -> Result<Tensor> {
         });
     }
     product
-        .ok_or_else(|| Error::invalid_argument("einsum", "it needs a tensor"))?
+        .ok_or_else(|| invalid_argument("it needs a tensor"))?
         .ordered(&output)
 }
 
@@ -178,7 +179,7 @@ fn label_sizes(terms: &[Term]) -> Result<BTreeMap<Label, usize>> {
                 *known = size;
             } else if size != 1 && size != *known {
                 let reason = format!("the label of axis {axis} has size {known} elsewhere");
-                return Err(Error::invalid_shape("einsum", term.tensor.shape(), reason));
+                return Err(invalid_shape(term.tensor.shape(), reason));
             }
         }
     }
@@ -222,7 +223,7 @@ impl Term {
         while let Some((first, second)) = repeated(&self.labels) {
             if self.tensor.size_at(first) != self.tensor.size_at(second) {
                 let reason = format!("axes {first} and {second} have one label, but two sizes");
-                return Err(Error::invalid_shape("einsum", self.tensor.shape(), reason));
+                return Err(invalid_shape(self.tensor.shape(), reason));
             }
             self.tensor = self
                 .tensor

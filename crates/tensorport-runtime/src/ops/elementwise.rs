@@ -3,10 +3,11 @@
 use crate::args::{Arg, Numbers, fit_scalar};
 use crate::formula::{Formula, MOST_ARGS, formula_id, program};
 use crate::lower::{Call, run_on};
+use crate::op_error::{THIS_OP, invalid_argument};
 use crate::size::{Size, has_symbols, to_dims};
 use crate::tensor::DTypes;
 use crate::trace::Tracer;
-use crate::{DType, Device, Dims, Error, Layout, Result, Scalar, Tensor};
+use crate::{DType, Device, Dims, Layout, Result, Scalar, Tensor};
 use tensorport_core::{Op, Operand, broadcast_shapes};
 
 /// Room for a formula's arguments. Plain arrays fill much faster than a `SmallVec`.
@@ -41,13 +42,13 @@ impl<'a> Operands<'a> {
 }
 
 /// The shape that `tensors` all broadcast to.
-pub(super) fn common_shape(op: &'static str, tensors: &[&Tensor]) -> Result<Numbers> {
+pub(super) fn common_shape(tensors: &[&Tensor]) -> Result<Numbers> {
     let mut shape = Numbers::new();
     for other in tensors.iter().map(|tensor| tensor.layout.shape()) {
         if shape.is_empty() {
             shape = Numbers::from_slice(other);
         } else if *shape != *other {
-            shape = broadcast_shapes(op, &shape, other)?.into();
+            shape = broadcast_shapes(THIS_OP, &shape, other)?.into();
         }
     }
     Ok(shape)
@@ -77,25 +78,20 @@ pub(super) fn broadcast_dims<'a>(
 }
 
 /// Applies `formula` to `args`, whose tensors broadcast together, and casts its value to `dtype`.
-pub(crate) fn map(
-    op: &'static str,
-    args: &[Arg<'_>],
-    dtype: DType,
-    formula: Formula,
-) -> Result<Tensor> {
+pub(crate) fn map(args: &[Arg<'_>], dtype: DType, formula: Formula) -> Result<Tensor> {
     let mut operands = Operands::default();
     let (inputs, scalars) = operands.split(args);
     let first = inputs
         .first()
-        .ok_or_else(|| Error::invalid_argument(op, "it needs a tensor"))?;
+        .ok_or_else(|| invalid_argument("it needs a tensor"))?;
     let device = first.device();
     if Tracer::of(inputs.iter().copied()).is_some() {
-        let dims = broadcast_dims(&common_shape(op, inputs)?, inputs.iter().copied(), 0);
+        let dims = broadcast_dims(&common_shape(inputs)?, inputs.iter().copied(), 0);
         return generate(&dims, dtype, device, args, formula);
     }
     let layouts = inputs.iter().map(|input| (input.dtype(), &input.layout));
     let prepared = device.prepare_formula(formula_id(formula, args, dtype), layouts, || {
-        let layout = Layout::dense(&common_shape(op, inputs)?)?;
+        let layout = Layout::dense(&common_shape(inputs)?)?;
         Ok((
             Op::Map(program(formula, args, layout.numel(), dtype)?),
             Operand::new(dtype, layout),
@@ -144,23 +140,21 @@ pub(crate) fn generate(
 impl Tensor {
     /// `other` as this tensor's partner: a tensor like it, or a scalar that its dtype can hold.
     #[inline(always)]
-    pub(super) fn partner<'a>(&self, op: &'static str, other: Arg<'a>) -> Result<Arg<'a>> {
+    pub(super) fn partner<'a>(&self, other: Arg<'a>) -> Result<Arg<'a>> {
         match other {
-            Arg::Tensor(tensor) => self.expect_like(op, tensor).map(|()| Arg::Tensor(tensor)),
-            Arg::Scalar(value) => {
-                fit_scalar(op, value, self.dtype().compute_dtype()).map(Arg::Scalar)
-            }
+            Arg::Tensor(tensor) => self.expect_like(tensor).map(|()| Arg::Tensor(tensor)),
+            Arg::Scalar(value) => fit_scalar(value, self.dtype().compute_dtype()).map(Arg::Scalar),
         }
     }
 
     /// As [`partner`](Self::partner), for ops in which an integer may wrap without changing the answer.
     #[inline(always)]
-    pub(super) fn wrapping_partner<'a>(&self, op: &'static str, other: Arg<'a>) -> Result<Arg<'a>> {
+    pub(super) fn wrapping_partner<'a>(&self, other: Arg<'a>) -> Result<Arg<'a>> {
         match other {
             Arg::Scalar(value) if value.dtype().is_integer() && self.dtype().is_integer() => {
                 Ok(Arg::number(value, self.dtype()))
             }
-            _ => self.partner(op, other),
+            _ => self.partner(other),
         }
     }
 
@@ -170,27 +164,21 @@ impl Tensor {
     }
 
     #[inline(always)]
-    pub(super) fn unary(
-        &self,
-        op: &'static str,
-        allowed: DTypes,
-        formula: Formula,
-    ) -> Result<Self> {
-        self.expect(op, allowed)?;
-        map(op, &[self.into()], self.dtype(), formula)
+    pub(super) fn unary(&self, allowed: DTypes, formula: Formula) -> Result<Self> {
+        self.expect(allowed)?;
+        map(&[self.into()], self.dtype(), formula)
     }
 
     /// `partner` comes from [`partner`](Self::partner) or [`wrapping_partner`](Self::wrapping_partner).
     #[inline(always)]
     pub(super) fn binary(
         &self,
-        op: &'static str,
         partner: Arg<'_>,
         allowed: DTypes,
         formula: Formula,
     ) -> Result<Self> {
-        self.expect(op, allowed)?;
-        map(op, &[self.into(), partner], self.dtype(), formula)
+        self.expect(allowed)?;
+        map(&[self.into(), partner], self.dtype(), formula)
     }
 
     /// The values in another dtype, converted as Rust's `as` does: integers wrap, floats saturate
@@ -199,20 +187,20 @@ impl Tensor {
         if dtype == self.dtype() {
             return Ok(self.clone());
         }
-        map("to_dtype", &[self.into()], dtype, |x| x[0])
+        map(&[self.into()], dtype, |x| x[0])
     }
 
     /// The same bits as another dtype of the same width. Neither may be `bool`.
     pub fn bitcast(&self, dtype: DType) -> Result<Self> {
-        self.expect("bitcast", DTypes::Numbers)?;
-        DTypes::Numbers.check("bitcast", dtype)?;
+        self.expect(DTypes::Numbers)?;
+        DTypes::Numbers.check(dtype)?;
         if dtype.bytes_for(1) != self.dtype().bytes_for(1) {
-            return Err(Error::invalid_argument(
-                "bitcast",
-                format!("{} and {dtype} differ in width", self.dtype()),
-            ));
+            return Err(invalid_argument(format!(
+                "{} and {dtype} differ in width",
+                self.dtype()
+            )));
         }
-        map("bitcast", &[self.into()], dtype, |x| {
+        map(&[self.into()], dtype, |x| {
             x.stored(0).bitcast(x.result_dtype())
         })
     }
@@ -225,7 +213,7 @@ macro_rules! unary_ops {
         impl $crate::Tensor {$(
             $(#[$doc])*
             pub fn $name(&self) -> $crate::Result<Self> {
-                self.unary(stringify!($name), $crate::tensor::DTypes::$allowed, $formula)
+                self.unary($crate::tensor::DTypes::$allowed, $formula)
             }
         )*}
     };
@@ -241,14 +229,14 @@ macro_rules! binary_ops {
                 // Not generic, so that it is compiled once, and optimised as this crate is.
                 #[inline(never)]
                 fn apply(this: &$crate::Tensor, other: $crate::args::Arg<'_>) -> $crate::Result<$crate::Tensor> {
-                    let (op, allowed) = (stringify!($name), $crate::tensor::DTypes::$allowed);
+                    let allowed = $crate::tensor::DTypes::$allowed;
                     let formula: $crate::formula::Formula = $formula;
                     // A tensor goes its own way, since passing it through a `Result` costs a stall.
                     if let $crate::args::Arg::Tensor(other) = other {
-                        this.expect_like(op, other)?;
-                        return this.binary(op, other.into(), allowed, formula);
+                        this.expect_like(other)?;
+                        return this.binary(other.into(), allowed, formula);
                     }
-                    this.binary(op, this.$partner(op, other)?, allowed, formula)
+                    this.binary(this.$partner(other)?, allowed, formula)
                 }
                 apply(self, other.as_arg())
             }

@@ -1,8 +1,9 @@
 //! The linear layer of a mixture of experts.
 
 use crate::lower::run;
+use crate::op_error::shape_mismatch;
 use crate::tensor::DTypes;
-use crate::{BlockFormat, Error, QuantizedTensor, Result, Tensor};
+use crate::{BlockFormat, QuantizedTensor, Result, Tensor};
 use tensorport_core::Op;
 
 #[tensorport_macros::tensor_ops]
@@ -24,7 +25,7 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn expert_linear(&self, weights: &Self, experts: &Self) -> Result<Self> {
-        self.expect_like("expert_linear", weights)?;
+        self.expect_like(weights)?;
         self.through_experts(weights, weights.layout.shape(), None, experts)
     }
 
@@ -35,8 +36,7 @@ impl Tensor {
         weights: &QuantizedTensor,
         experts: &Self,
     ) -> Result<Self> {
-        self.device()
-            .expect_same("expert_linear", weights.device())?;
+        self.expect_same_device(weights.bytes())?;
         let format = Some(weights.format());
         self.through_experts(&weights.bytes, &weights.shape, format, experts)
     }
@@ -49,10 +49,9 @@ impl Tensor {
         format: Option<BlockFormat>,
         experts: &Self,
     ) -> Result<Self> {
-        let op = "expert_linear";
-        self.expect(op, DTypes::Floats)?;
-        self.expect_indices(op, experts)?;
-        let mismatch = |other, rule| Err(Error::shape_mismatch(op, self.shape(), other, rule));
+        self.expect(DTypes::Floats)?;
+        self.expect_indices(experts)?;
+        let mismatch = |other, rule| Err(shape_mismatch(self.shape(), other, rule));
         let (&[tokens, slots, k], &[_, _, width]) = (self.layout.shape(), shape) else {
             return mismatch(shape, "it takes [tokens, slots, in] and [count, out, in]");
         };

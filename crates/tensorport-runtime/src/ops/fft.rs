@@ -5,8 +5,9 @@
 
 use super::creation::float_table;
 use crate::args::resolve_axis;
+use crate::op_error::{invalid_argument, invalid_shape};
 use crate::tensor::DTypes;
-use crate::{Axis, Error, PadMode, Result, Tensor};
+use crate::{Axis, PadMode, Result, Tensor};
 use std::f64::consts::FRAC_PI_2;
 
 /// The longest transform that is one matmul. Up to here its arithmetic costs less than a split's copies.
@@ -20,8 +21,8 @@ impl Tensor {
     /// Any length `n` takes time in proportion to `n log n`.
     #[doc(alias = "dft")]
     pub fn fft(&self, length: Option<usize>, axis: impl Axis) -> Result<Self> {
-        let axis = self.complex_axis("fft", axis)?;
-        let signals = self.signals("fft", axis, length)?;
+        let axis = self.complex_axis(axis)?;
+        let signals = self.signals(axis, length)?;
         transform(&signals)?
             .movedim(-2, axis)?
             .to_dtype(self.dtype())
@@ -29,8 +30,8 @@ impl Tensor {
 
     /// The inverse of [`fft`](Self::fft), which divides by the length.
     pub fn ifft(&self, length: Option<usize>, axis: impl Axis) -> Result<Self> {
-        let axis = self.complex_axis("ifft", axis)?;
-        let spectra = self.signals("ifft", axis, length)?;
+        let axis = self.complex_axis(axis)?;
+        let spectra = self.signals(axis, length)?;
         inverse(&spectra)?.movedim(-2, axis)?.to_dtype(self.dtype())
     }
 
@@ -44,8 +45,8 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn rfft(&self, length: Option<usize>, axis: impl Axis) -> Result<Self> {
-        let axis = self.axis("rfft", axis)?;
-        let signals = self.unsqueeze(-1)?.signals("rfft", axis, length)?;
+        let axis = self.axis(axis)?;
+        let signals = self.unsqueeze(-1)?.signals(axis, length)?;
         one_sided(&signals)?
             .movedim(-2, axis)?
             .to_dtype(self.dtype())
@@ -53,10 +54,10 @@ impl Tensor {
 
     /// The inverse of [`rfft`](Self::rfft). The `length` is `2 × (bins - 1)` unless it is given.
     pub fn irfft(&self, length: Option<usize>, axis: impl Axis) -> Result<Self> {
-        let axis = self.complex_axis("irfft", axis)?;
+        let axis = self.complex_axis(axis)?;
         let n = length.unwrap_or_else(|| 2 * self.size_at(axis).saturating_sub(1));
         let bins = if n == 0 { 0 } else { n / 2 + 1 };
-        let half = self.signals("irfft", axis, Some(bins))?;
+        let half = self.signals(axis, Some(bins))?;
         let conjugate = float_table(&[2], half.dtype(), self.device(), |part| [1.0, -1.0][part])?;
         let mirrored = half.narrow(-2, 1, n - bins)?.flip(-2)?.mul(&conjugate)?;
         let signals = inverse(&Self::cat(&[half, mirrored], -2)?)?.select(-1, 0)?;
@@ -75,12 +76,9 @@ impl Tensor {
         window: Option<&Self>,
         center: bool,
     ) -> Result<Self> {
-        self.expect("stft", DTypes::Floats)?;
+        self.expect(DTypes::Floats)?;
         if n_fft == 0 || hop_length == 0 {
-            return Err(Error::invalid_argument(
-                "stft",
-                "n_fft and hop_length must be above 0",
-            ));
+            return Err(invalid_argument("n_fft and hop_length must be above 0"));
         }
         let wide = self.dtype().compute_dtype();
         let mut signal = self.to_dtype(wide)?;
@@ -89,13 +87,12 @@ impl Tensor {
         }
         let mut frames = signal.unfold(-1, n_fft, hop_length)?;
         if let Some(window) = window {
-            self.expect_like("stft", window)?;
+            self.expect_like(window)?;
             let spare = n_fft
                 .checked_sub(window.numel())
                 .filter(|_| window.rank() == 1)
                 .ok_or_else(|| {
-                    Error::invalid_shape(
-                        "stft",
+                    invalid_shape(
                         window.shape(),
                         format!("a window is a vector of at most {n_fft}"),
                     )
@@ -111,24 +108,23 @@ impl Tensor {
             .to_dtype(self.dtype())
     }
 
-    fn complex_axis(&self, op: &'static str, axis: impl Axis) -> Result<usize> {
+    fn complex_axis(&self, axis: impl Axis) -> Result<usize> {
         if self.rank() == 0 || self.size_at(self.rank() - 1) != 2 {
-            return Err(Error::invalid_shape(
-                op,
+            return Err(invalid_shape(
                 self.shape(),
                 "complex numbers have a last axis of 2",
             ));
         }
-        resolve_axis(op, axis, self.rank() - 1)
+        resolve_axis(axis, self.rank() - 1)
     }
 
     /// The signals along `axis` as `[.., length, parts]`, in the dtype that they are computed in.
-    fn signals(&self, op: &'static str, axis: usize, length: Option<usize>) -> Result<Self> {
-        self.expect(op, DTypes::Floats)?;
+    fn signals(&self, axis: usize, length: Option<usize>) -> Result<Self> {
+        self.expect(DTypes::Floats)?;
         let size = self.size_at(axis);
         let length = length.unwrap_or(size);
         if length == 0 {
-            return Err(Error::invalid_argument(op, "the length must be above 0"));
+            return Err(invalid_argument("the length must be above 0"));
         }
         let cut = self.narrow(axis, 0, length.min(size))?.movedim(axis, -2)?;
         cut.to_dtype(self.dtype().compute_dtype())?

@@ -1,8 +1,9 @@
 //! Sampling images at positions that a tensor holds: a gather of every tap, and a weighted sum.
 
 use super::map;
+use crate::op_error::shape_mismatch;
 use crate::tensor::DTypes;
-use crate::{DType, Error, Result, Tensor};
+use crate::{DType, Result, Tensor};
 
 /// How [`Tensor::grid_sample`] finds a value between samples.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +48,7 @@ impl Sampler {
 
     /// For coordinates `[n, 1, points]`, the positions and the weights `[n, taps, points]`.
     fn taps(&self, coordinates: &Tensor, index: DType) -> Result<(Tensor, Tensor)> {
-        let (op, dtype, device) = ("grid_sample", coordinates.dtype(), coordinates.device());
+        let (dtype, device) = (coordinates.dtype(), coordinates.device());
         let ((span, margin), last) = (self.span_and_margin(), self.size as f64 - 1.0);
         let mut at = coordinates.add(1)?.mul(span / 2.0)?.sub(margin)?;
         if self.padding != GridPadding::Reflection {
@@ -62,7 +63,7 @@ impl Sampler {
                 let samples = at.floor()?.add(steps.unsqueeze(1)?)?;
                 let distance = samples.sub(&at)?.abs()?;
                 let weights = match self.mode {
-                    GridMode::Cubic => map(op, &[(&distance).into()], dtype, |x| {
+                    GridMode::Cubic => map(&[(&distance).into()], dtype, |x| {
                         let near = (x[0] * 1.25 - 2.25) * x[0] * x[0] + 1.0;
                         let far = (x[0] - 1.0) * (x[0] - 2.0) * (x[0] - 2.0) * -0.75;
                         x[0].le(1).select(near, far)
@@ -91,7 +92,7 @@ impl Sampler {
         }
         let (span, margin) = self.span_and_margin();
         let args = [at.into(), at.number(margin), at.number(span.max(1.0))];
-        map("grid_sample", &args, at.dtype(), |x| {
+        map(&args, at.dtype(), |x| {
             let turned = (x[0] + x[1]).abs() % (x[2] + x[2]);
             turned.min(x[2] + x[2] - turned) - x[1]
         })
@@ -122,26 +123,23 @@ impl Tensor {
         padding: GridPadding,
         align_corners: bool,
     ) -> Result<Self> {
-        let (op, rank, device) = ("grid_sample", self.rank(), self.device());
+        let (rank, device) = (self.rank(), self.device());
         let axes = rank.saturating_sub(2).max(1);
-        self.expect_images(op, axes)?;
-        self.expect(
-            op,
-            if mode == GridMode::Nearest {
-                DTypes::Numbers
-            } else {
-                DTypes::Floats
-            },
-        )?;
-        grid.expect(op, DTypes::Floats)?;
-        device.expect_same(op, grid.device())?;
+        self.expect_images(axes)?;
+        self.expect(if mode == GridMode::Nearest {
+            DTypes::Numbers
+        } else {
+            DTypes::Floats
+        })?;
+        grid.expect(DTypes::Floats)?;
+        self.expect_same_device(grid)?;
         if grid.rank() != rank
             || grid.size_at(rank - 1) != axes
             || grid.layout.shape()[0] != self.layout.shape()[0]
         {
             let rule =
                 "the grid needs the same rank and batch, and a coordinate for each spatial axis";
-            return Err(Error::shape_mismatch(op, self.shape(), grid.shape(), rule));
+            return Err(shape_mismatch(self.shape(), grid.shape(), rule));
         }
 
         let plane: usize = (2..rank).map(|axis| self.size_at(axis)).product();

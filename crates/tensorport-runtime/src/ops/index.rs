@@ -4,9 +4,10 @@
 //! and on a GPU when a result that depends on it is read.
 
 use crate::lower::{run, update};
+use crate::op_error::{invalid_shape, shape_mismatch};
 use crate::tensor::DTypes;
 use crate::trace::Tracer;
-use crate::{Axis, DType, Dim, Dims, Error, ReduceOp, Result, Tensor};
+use crate::{Axis, DType, Dim, Dims, ReduceOp, Result, Tensor};
 use tensorport_core::Op;
 use tensorport_core::graph::Operation;
 
@@ -29,8 +30,8 @@ impl Tensor {
     /// ```
     #[doc(alias = "embedding")]
     pub fn index_select(&self, axis: impl Axis, indices: &Self) -> Result<Self> {
-        let axis = self.axis("index_select", axis)?;
-        self.expect_indices("index_select", indices)?;
+        let axis = self.axis(axis)?;
+        self.expect_indices(indices)?;
         let spread = self.spread_indices(axis, indices)?;
         let dims = self.dims();
         let shape = [&dims[..axis], &indices.dims(), &dims[axis + 1..]].concat();
@@ -48,9 +49,9 @@ impl Tensor {
     ///
     /// `indices` has this tensor's rank, and on the other axes no larger a size.
     pub fn gather(&self, axis: impl Axis, indices: &Self) -> Result<Self> {
-        let axis = self.axis("gather", axis)?;
-        self.expect_indices("gather", indices)?;
-        let source = self.cut_to("gather", indices, Some(axis))?;
+        let axis = self.axis(axis)?;
+        self.expect_indices(indices)?;
+        let source = self.cut_to(indices, Some(axis))?;
         run(
             &Op::Gather { axis },
             &[&source, indices],
@@ -63,7 +64,7 @@ impl Tensor {
     /// `self[i.., indices[i.., j, k..], k..] = source[i.., j, k..]`, where `j` is on `axis`. Among
     /// repeated indices the last wins. It works in place if nothing else holds this tensor.
     pub fn scatter(self, axis: impl Axis, indices: &Self, source: &Self) -> Result<Self> {
-        self.scatter_with("scatter", axis, indices, source, None, false)
+        self.scatter_with(axis, indices, source, None, false)
     }
 
     /// As [`scatter`](Self::scatter), but adds. The sum is the same on every run.
@@ -77,14 +78,7 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn scatter_add(self, axis: impl Axis, indices: &Self, source: &Self) -> Result<Self> {
-        self.scatter_with(
-            "scatter_add",
-            axis,
-            indices,
-            source,
-            Some(ReduceOp::Sum),
-            false,
-        )
+        self.scatter_with(axis, indices, source, Some(ReduceOp::Sum), false)
     }
 
     /// As [`scatter`](Self::scatter), but combines each value with the one that is there.
@@ -95,46 +89,37 @@ impl Tensor {
         source: &Self,
         op: ReduceOp,
     ) -> Result<Self> {
-        self.scatter_with("scatter_reduce", axis, indices, source, Some(op), false)
+        self.scatter_with(axis, indices, source, Some(op), false)
     }
 
     /// Replaces the elements of `axis` at `indices`, a vector, with those of `source`. Among
     /// repeated indices the last wins. It works in place if nothing else holds this tensor.
     pub fn index_copy(self, axis: impl Axis, indices: &Self, source: &Self) -> Result<Self> {
-        self.index_update("index_copy", axis, indices, source, None, false)
+        self.index_update(axis, indices, source, None, false)
     }
 
     /// As [`index_copy`](Self::index_copy), for indices that do not repeat, which is faster on a
     /// GPU. If one does repeat, any of its values may be kept.
     pub fn index_copy_unique(self, axis: impl Axis, indices: &Self, source: &Self) -> Result<Self> {
-        self.index_update("index_copy_unique", axis, indices, source, None, true)
+        self.index_update(axis, indices, source, None, true)
     }
 
     /// As [`index_copy`](Self::index_copy), but adds.
     pub fn index_add(self, axis: impl Axis, indices: &Self, source: &Self) -> Result<Self> {
-        self.index_update(
-            "index_add",
-            axis,
-            indices,
-            source,
-            Some(ReduceOp::Sum),
-            false,
-        )
+        self.index_update(axis, indices, source, Some(ReduceOp::Sum), false)
     }
 
     fn index_update(
         self,
-        op: &'static str,
         axis: impl Axis,
         indices: &Self,
         source: &Self,
         combine: Option<ReduceOp>,
         unique: bool,
     ) -> Result<Self> {
-        let axis = self.axis(op, axis)?;
+        let axis = self.axis(axis)?;
         if indices.rank() != 1 {
-            return Err(Error::invalid_shape(
-                op,
+            return Err(invalid_shape(
                 indices.shape(),
                 "the indices must be a vector",
             ));
@@ -142,33 +127,27 @@ impl Tensor {
         let spread = self.spread_indices(axis, indices)?;
         if source.dims() != spread.dims() && source.shape() != spread.shape() {
             let rule = "the source must have the tensor's shape, with one element of the axis for each index";
-            return Err(Error::shape_mismatch(
-                op,
-                spread.shape(),
-                source.shape(),
-                rule,
-            ));
+            return Err(shape_mismatch(spread.shape(), source.shape(), rule));
         }
-        self.scatter_with(op, axis, &spread, source, combine, unique)
+        self.scatter_with(axis, &spread, source, combine, unique)
     }
 
     pub(super) fn scatter_with(
         self,
-        op: &'static str,
         axis: impl Axis,
         indices: &Self,
         source: &Self,
         combine: Option<ReduceOp>,
         unique: bool,
     ) -> Result<Self> {
-        let axis = self.axis(op, axis)?;
-        self.expect_like(op, source)?;
-        self.expect_indices(op, indices)?;
-        let source = source.cut_to(op, indices, None)?;
-        let part = self.cut_to(op, indices, Some(axis))?;
+        let axis = self.axis(axis)?;
+        self.expect_like(source)?;
+        self.expect_indices(indices)?;
+        let source = source.cut_to(indices, None)?;
+        let part = self.cut_to(indices, Some(axis))?;
         if part.dims() != self.dims() {
             let corner: Vec<_> = part.shape().iter().map(|&size| 0..size).collect();
-            let updated = part.scatter_with(op, axis, indices, &source, combine, unique)?;
+            let updated = part.scatter_with(axis, indices, &source, combine, unique)?;
             return self.slice_assign(&corner, &updated);
         }
         drop(part);
@@ -208,9 +187,9 @@ impl Tensor {
         update(&op, operands, self, whole)
     }
 
-    pub(super) fn expect_indices(&self, op: &'static str, indices: &Self) -> Result<()> {
-        self.device().expect_same(op, indices.device())?;
-        indices.expect(op, DTypes::Indices)
+    pub(super) fn expect_indices(&self, indices: &Self) -> Result<()> {
+        self.expect_same_device(indices)?;
+        indices.expect(DTypes::Indices)
     }
 
     /// The indices in a row along `axis`, broadcast over this tensor's other axes.
@@ -222,7 +201,7 @@ impl Tensor {
     }
 
     /// The corner of this tensor that has the sizes of `indices`, on all axes but `free`.
-    fn cut_to(&self, op: &'static str, indices: &Self, free: Option<usize>) -> Result<Self> {
+    fn cut_to(&self, indices: &Self, free: Option<usize>) -> Result<Self> {
         let differs =
             |&axis: &usize| Some(axis) != free && indices.dim_at(axis) != self.dim_at(axis);
         let cut = || (0..self.rank()).filter(differs);
@@ -230,12 +209,7 @@ impl Tensor {
             || cut().any(|axis| indices.size_at(axis) > self.size_at(axis))
         {
             let rule = "the indices must have the same rank, and be no larger on an axis that they do not index";
-            return Err(Error::shape_mismatch(
-                op,
-                self.shape(),
-                indices.shape(),
-                rule,
-            ));
+            return Err(shape_mismatch(self.shape(), indices.shape(), rule));
         }
         let mut smaller = cut().filter(|&axis| indices.size_at(axis) < self.size_at(axis));
         smaller.try_fold(self.clone(), |corner, axis| {

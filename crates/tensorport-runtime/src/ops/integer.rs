@@ -2,9 +2,10 @@
 
 use super::{map, map_reduce};
 use crate::lower::run;
+use crate::op_error::{invalid_argument, shape_mismatch};
 use crate::size::spliced;
 use crate::tensor::{DTypes, Inputs};
-use crate::{DType, Dim, Error, ReduceOp, Result, Tensor};
+use crate::{DType, Dim, ReduceOp, Result, Tensor};
 use tensorport_core::{Op, op::UnaryOp};
 
 #[tensorport_macros::tensor_ops]
@@ -25,10 +26,9 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn integer_linear(&self, x_zero: &Self, weight: &Self, zero: &Self) -> Result<Self> {
-        let op = "integer_linear";
-        self.expect(op, DTypes::Bytes)?;
-        self.expect_like(op, x_zero)?;
-        let zero = self.zero_points_of(op, weight, zero)?;
+        self.expect(DTypes::Bytes)?;
+        self.expect_like(x_zero)?;
+        let zero = self.zero_points_of(weight, zero)?;
         let rows = 0..self.rank() - 1;
         let x_zero = x_zero.expanded(&self.dims()[rows.clone()])?.merged(rows)?;
         self.layer(&Op::IntegerLinear, &[weight, &x_zero, &zero], DType::I32)
@@ -37,8 +37,7 @@ impl Tensor {
     /// Quantises f32s to u8 with one scale, by which their range and 0 span the 256 codes. It gives
     /// the codes, the scale and the zero point, as ONNX's `DynamicQuantizeLinear` does.
     pub fn dynamic_quantize(&self) -> Result<(Self, Self, Self)> {
-        let op = "dynamic_quantize";
-        self.expect(op, DTypes::F32)?;
+        self.expect(DTypes::F32)?;
         let axes = Vec::from_iter(0..self.rank());
         let extreme = |which| match self.layout.numel() {
             0 => Self::zeros([], DType::F32, self.device()),
@@ -46,14 +45,14 @@ impl Tensor {
                 .reshaped(&[0usize; 0]),
         };
         let (low, high) = (extreme(ReduceOp::Min)?, extreme(ReduceOp::Max)?);
-        let scale = map(op, &[&low, &high].map(Into::into), DType::F32, |x| {
+        let scale = map(&[&low, &high].map(Into::into), DType::F32, |x| {
             let range = x[1].max(0) - x[0].min(0);
             range.ne(0).select(range / 255, 1)
         })?;
-        let zero = map(op, &[&low, &scale].map(Into::into), DType::U8, |x| {
+        let zero = map(&[&low, &scale].map(Into::into), DType::U8, |x| {
             (-x[0] / x[1]).unary(UnaryOp::Round).max(0).min(255)
         })?;
-        let codes = map(op, &[self, &scale, &zero].map(Into::into), DType::U8, |x| {
+        let codes = map(&[self, &scale, &zero].map(Into::into), DType::U8, |x| {
             let code = (x[0] / x[1]).unary(UnaryOp::Round) + x[2].cast(DType::F32);
             code.max(0).min(255)
         })?;
@@ -71,13 +70,12 @@ impl Tensor {
         scales: &Self,
         bias: Option<&Self>,
     ) -> Result<Self> {
-        let op = "dynamic_quantized_linear";
-        self.expect(op, DTypes::F32)?;
-        self.expect_like(op, scales)?;
-        let zero = self.zero_points_of(op, weight, zero)?;
+        self.expect(DTypes::F32)?;
+        self.expect_like(scales)?;
+        let zero = self.zero_points_of(weight, zero)?;
         let scales = scales.expanded(&zero.dims())?;
         let mut operands = Inputs::from_slice(&[weight, &zero, &scales]);
-        operands.extend(self.parameter(op, bias, weight.layout.shape()[0])?);
+        operands.extend(self.parameter(bias, weight.layout.shape()[0])?);
         let op = Op::DynamicQuantizedLinear {
             bias: bias.is_some(),
             activation: None,
@@ -98,15 +96,14 @@ impl Tensor {
         zeros: &Self,
         scales: &Self,
     ) -> Result<Self> {
-        let op = "weight_only_linear";
-        self.expect(op, DTypes::Floats)?;
-        self.expect_like(op, scales)?;
-        codes.expect(op, DTypes::U8)?;
-        self.device().expect_same(op, codes.device())?;
-        [self, codes][usize::from(zeros.dtype() == DType::U8)].expect_like(op, zeros)?;
+        self.expect(DTypes::Floats)?;
+        self.expect_like(scales)?;
+        codes.expect(DTypes::U8)?;
+        self.expect_same_device(codes)?;
+        [self, codes][usize::from(zeros.dtype() == DType::U8)].expect_like(zeros)?;
         if !matches!(bits, 2 | 4 | 8) {
             let reason = format!("a code has 2, 4 or 8 bits, not {bits}");
-            return Err(Error::invalid_argument(op, reason));
+            return Err(invalid_argument(reason));
         }
         match (self.layout.shape(), codes.layout.shape()) {
             ([.., k], &[_, groups, bytes])
@@ -114,7 +111,7 @@ impl Tensor {
             _ => {
                 let rule =
                     "it takes [.., in], and [out, groups, bytes] with a code for each of `in`";
-                return Err(Error::shape_mismatch(op, self.shape(), codes.shape(), rule));
+                return Err(shape_mismatch(self.shape(), codes.shape(), rule));
             }
         }
         let groups = &codes.dims()[..2];
@@ -123,20 +120,15 @@ impl Tensor {
     }
 
     /// Checks an 8-bit weight for this tensor, and gives a zero point for each of its rows.
-    fn zero_points_of(&self, op: &'static str, weight: &Self, zero: &Self) -> Result<Self> {
-        self.device().expect_same(op, weight.device())?;
-        weight.expect(op, DTypes::Bytes)?;
-        weight.expect_like(op, zero)?;
+    fn zero_points_of(&self, weight: &Self, zero: &Self) -> Result<Self> {
+        self.expect_same_device(weight)?;
+        weight.expect(DTypes::Bytes)?;
+        weight.expect_like(zero)?;
         match (self.layout.shape(), weight.layout.shape()) {
             ([.., k], [_, width]) if k == width => zero.expanded(&[weight.dim_at(0)]),
             _ => {
                 let rule = "it takes [.., in] and [out, in]";
-                Err(Error::shape_mismatch(
-                    op,
-                    self.shape(),
-                    weight.shape(),
-                    rule,
-                ))
+                Err(shape_mismatch(self.shape(), weight.shape(), rule))
             }
         }
     }

@@ -1,8 +1,9 @@
 //! PyTorch's ways of resizing images, one axis at a time.
 
 use super::{Coordinates, Filter, ResizeOptions};
+use crate::op_error::{THIS_OP, invalid_shape};
 use crate::tensor::DTypes;
-use crate::{Error, Result, Tensor};
+use crate::{Result, Tensor};
 use tensorport_core::element_count;
 
 /// Fewer elements than this are made too quickly to be worth a trial allocation.
@@ -42,27 +43,22 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn interpolate(&self, sizes: impl AsRef<[usize]>, mode: Interpolation) -> Result<Self> {
-        self.resize_images("interpolate", sizes.as_ref(), mode)
+        self.resize_images(sizes.as_ref(), mode)
     }
 
     /// Averages `[n, channels, space..]` over windows chosen so that its spatial axes have `sizes`.
     pub fn adaptive_avg_pool(&self, sizes: impl AsRef<[usize]>) -> Result<Self> {
-        self.resize_images("adaptive_avg_pool", sizes.as_ref(), Interpolation::Area)
+        self.resize_images(sizes.as_ref(), Interpolation::Area)
     }
 
-    fn resize_images(
-        &self,
-        op: &'static str,
-        sizes: &[usize],
-        mode: Interpolation,
-    ) -> Result<Self> {
-        self.expect_images(op, sizes.len())?;
+    fn resize_images(&self, sizes: &[usize], mode: Interpolation) -> Result<Self> {
+        self.expect_images(sizes.len())?;
         if sizes.contains(&0) {
-            return Err(Error::invalid_shape(op, sizes, "no new size may be 0"));
+            return Err(invalid_shape(sizes, "no new size may be 0"));
         }
         let blends = !matches!(mode, Interpolation::Nearest | Interpolation::NearestExact);
-        self.expect(op, if blends { DTypes::Floats } else { DTypes::All })?;
-        let count = element_count(op, &[&self.layout.shape()[..2], sizes].concat())?;
+        self.expect(if blends { DTypes::Floats } else { DTypes::All })?;
+        let count = element_count(THIS_OP, &[&self.layout.shape()[..2], sizes].concat())?;
         if count == 0 {
             let shape = [&self.shape()[..2], sizes].concat();
             return Self::zeros(shape, self.dtype(), self.device());
@@ -73,18 +69,12 @@ impl Tensor {
         }
         let mut resized = self.clone();
         for (axis, &to) in (2..).zip(sizes) {
-            resized = resized.interpolate_axis(op, axis, to, mode)?;
+            resized = resized.interpolate_axis(axis, to, mode)?;
         }
         resized.to_dtype(self.dtype())
     }
 
-    fn interpolate_axis(
-        &self,
-        op: &'static str,
-        axis: usize,
-        to: usize,
-        mode: Interpolation,
-    ) -> Result<Self> {
+    fn interpolate_axis(&self, axis: usize, to: usize, mode: Interpolation) -> Result<Self> {
         let from = self.size_at(axis);
         let filtered = |filter, align_corners| {
             let coordinates = match align_corners {
@@ -109,21 +99,21 @@ impl Tensor {
             Interpolation::Cubic { align_corners } => {
                 filtered(Filter::Cubic { a: -0.75 }, align_corners)
             }
-            Interpolation::Area => self.area_means(op, axis, to),
+            Interpolation::Area => self.area_means(axis, to),
         }
     }
 
     /// The mean of the samples that each of `to` outputs covers, in f32 for halves.
-    fn area_means(&self, op: &'static str, axis: usize, to: usize) -> Result<Self> {
+    fn area_means(&self, axis: usize, to: usize) -> Result<Self> {
         let from = self.size_at(axis);
         // `layout()` ties a trace to all its sizes, so it is asked only if the answer will be used.
         if from > 1 && self.layout.strides()[axis] == 0 && self.layout().strides()[axis] == 0 {
             // One sample stands for a broadcast axis, whose taps could be any number.
-            return self.narrow(axis, 0, 1)?.area_means(op, axis, to);
+            return self.narrow(axis, 0, 1)?.area_means(axis, to);
         } else if from.is_multiple_of(to) {
             let windows = self.unfold(axis, from / to, from / to)?;
             return windows
-                .mean_as(op, &[self.rank()], self.dtype().compute_dtype())?
+                .mean_as(&[self.rank()], self.dtype().compute_dtype())?
                 .squeeze(-1);
         }
         let (positions, weights) = self.taps(axis, to, from.div_ceil(to) + 1, &|output, tap| {

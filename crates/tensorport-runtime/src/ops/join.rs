@@ -5,10 +5,11 @@ use crate::args::{Numbers, fit_scalar, resolve_axis};
 use crate::formula::Formula;
 use crate::graph::{Operation, Slice};
 use crate::lower::update;
+use crate::op_error::{invalid_argument, invalid_shape, shape_mismatch};
 use crate::size::{Size, resized};
 use crate::tensor::Inputs;
 use crate::trace::Tracer;
-use crate::{Axis, DType, Dim, Error, Result, Scalar, Tensor, TensorFact};
+use crate::{Axis, DType, Dim, Result, Scalar, Tensor, TensorFact};
 use std::borrow::Borrow;
 use tensorport_core::Op;
 
@@ -31,21 +32,20 @@ impl Tensor {
         let pieces: Inputs<'_> = tensors.iter().map(Borrow::borrow).collect();
         let first = pieces
             .first()
-            .ok_or_else(|| Error::invalid_argument("cat", "it needs a tensor"))?;
-        concatenate("cat", &pieces, first.axis("cat", axis)?)
+            .ok_or_else(|| invalid_argument("it needs a tensor"))?;
+        concatenate(&pieces, first.axis(axis)?)
     }
 
     /// Joins tensors of one shape along a new axis.
     pub fn stack(tensors: &[impl Borrow<Self>], axis: impl Axis) -> Result<Self> {
         let first = tensors
             .first()
-            .ok_or_else(|| Error::invalid_argument("stack", "it needs a tensor"))?
+            .ok_or_else(|| invalid_argument("it needs a tensor"))?
             .borrow();
-        let axis = resolve_axis("stack", axis, first.rank() + 1)?;
+        let axis = resolve_axis(axis, first.rank() + 1)?;
         let piece = |tensor: &Self| match tensor.layout.shape() == first.layout.shape() {
             true => tensor.unsqueeze(axis),
-            false => Err(Error::shape_mismatch(
-                "stack",
+            false => Err(shape_mismatch(
                 first.shape(),
                 tensor.shape(),
                 "they must be equal",
@@ -55,7 +55,7 @@ impl Tensor {
             .iter()
             .map(|it| piece(it.borrow()))
             .collect::<Result<_>>()?;
-        concatenate("stack", &Inputs::from_iter(&pieces), axis)
+        concatenate(&Inputs::from_iter(&pieces), axis)
     }
 
     /// Surrounds the last axes with `value`. `padding` has a `(before, after)` for each of them, in
@@ -71,7 +71,7 @@ impl Tensor {
     /// ```
     pub fn pad(&self, padding: &[(usize, usize)], value: impl Into<Scalar>) -> Result<Self> {
         let first = self.first_padded_axis(padding)?;
-        let value = fit_scalar("pad", value.into(), self.dtype())?;
+        let value = fit_scalar(value.into(), self.dtype())?;
         if padding.iter().all(|&ends| ends == (0, 0)) {
             return Ok(self.clone());
         }
@@ -106,7 +106,7 @@ impl Tensor {
             };
             if before.max(after) > most {
                 let reason = format!("{mode:?} can add at most {most} to each end of axis {axis}");
-                return Err(Error::invalid_shape("pad", self.shape(), reason));
+                return Err(invalid_shape(self.shape(), reason));
             }
             // The padding before `end`, which is the tensor or its mirror image.
             let margin = |end: &Self, width: usize| match mode {
@@ -121,15 +121,14 @@ impl Tensor {
                 margin(&padded, before)?,
                 margin(&padded.flip(axis)?, after)?.flip(axis)?,
             );
-            padded = concatenate("pad", &[&start, &padded, &end], axis)?;
+            padded = concatenate(&[&start, &padded, &end], axis)?;
         }
         Ok(padded)
     }
 
     fn first_padded_axis(&self, padding: &[(usize, usize)]) -> Result<usize> {
         let too_many = || {
-            Error::invalid_shape(
-                "pad",
+            invalid_shape(
                 self.shape(),
                 format!("it has no {} axes to pad", padding.len()),
             )
@@ -141,8 +140,7 @@ impl Tensor {
     pub fn repeat(&self, counts: impl AsRef<[usize]>) -> Result<Self> {
         let counts = counts.as_ref();
         let Some(new_axes) = counts.len().checked_sub(self.rank()) else {
-            return Err(Error::invalid_shape(
-                "repeat",
+            return Err(invalid_shape(
                 self.shape(),
                 format!("{counts:?} lacks a count for some axis"),
             ));
@@ -162,7 +160,7 @@ impl Tensor {
 
     /// Repeats each element of `axis` `count` times in a row.
     pub fn repeat_interleave(&self, count: usize, axis: impl Axis) -> Result<Self> {
-        let axis = self.axis("repeat_interleave", axis)?;
+        let axis = self.axis(axis)?;
         let mut shape = Numbers::from_slice(self.shape());
         shape.insert(axis + 1, count);
         self.unsqueeze(axis + 1)?
@@ -172,11 +170,10 @@ impl Tensor {
 
     /// Moves the elements `shift` places along `axis`. Those that fall off come back at the other end.
     pub fn roll(&self, shift: isize, axis: impl Axis) -> Result<Self> {
-        let axis = self.axis("roll", axis)?;
+        let axis = self.axis(axis)?;
         let size = self.shape()[axis];
         let cut = size - shift.rem_euclid(size.max(1) as isize) as usize;
         concatenate(
-            "roll",
             &[&self.slice(axis, cut.., 1)?, &self.slice(axis, ..cut, 1)?],
             axis,
         )
@@ -184,24 +181,17 @@ impl Tensor {
 
     /// Zeroes what lies above a diagonal of the last two axes, `diagonal` places above the main one.
     pub fn tril(&self, diagonal: isize) -> Result<Self> {
-        self.triangle("tril", diagonal, |x| {
-            (x[2] - x[1]).le(x[3]).select(x.stored(0), 0)
-        })
+        self.triangle(diagonal, |x| (x[2] - x[1]).le(x[3]).select(x.stored(0), 0))
     }
 
     /// Zeroes what lies below a diagonal of the last two axes, `diagonal` places above the main one.
     pub fn triu(&self, diagonal: isize) -> Result<Self> {
-        self.triangle("triu", diagonal, |x| {
-            (x[2] - x[1]).ge(x[3]).select(x.stored(0), 0)
-        })
+        self.triangle(diagonal, |x| (x[2] - x[1]).ge(x[3]).select(x.stored(0), 0))
     }
 
     /// Applies a formula of the element, its row, its column and the diagonal.
-    fn triangle(&self, op: &'static str, diagonal: isize, formula: Formula) -> Result<Self> {
-        let (rows, columns) = (
-            self.shape()[self.axis(op, -2)?],
-            self.shape()[self.rank() - 1],
-        );
+    fn triangle(&self, diagonal: isize, formula: Formula) -> Result<Self> {
+        let (rows, columns) = (self.shape()[self.axis(-2)?], self.shape()[self.rank() - 1]);
         if self.numel() == 0 {
             return Ok(self.clone());
         }
@@ -214,7 +204,6 @@ impl Tensor {
         let column = Self::iota(columns, index, self.device())?;
         let diagonal = row.number(diagonal.clamp(-(rows as isize), columns as isize) as i64);
         map(
-            op,
             &[self.into(), (&row).into(), (&column).into(), diagonal],
             self.dtype(),
             formula,
@@ -222,20 +211,15 @@ impl Tensor {
     }
 }
 
-fn concatenate(op: &'static str, pieces: &[&Tensor], axis: usize) -> Result<Tensor> {
+fn concatenate(pieces: &[&Tensor], axis: usize) -> Result<Tensor> {
     let first = &pieces[0];
     let shape = first.layout.shape();
     for piece in pieces {
-        first.expect_like(op, piece)?;
+        first.expect_like(piece)?;
         let agrees = |other: usize| other == axis || piece.layout.shape()[other] == shape[other];
         if piece.rank() != shape.len() || !(0..shape.len()).all(agrees) {
             let rule = "only the joined axis may differ";
-            return Err(Error::shape_mismatch(
-                op,
-                first.shape(),
-                piece.shape(),
-                rule,
-            ));
+            return Err(shape_mismatch(first.shape(), piece.shape(), rule));
         }
     }
     let (mut dims, dtype, device) = (first.dims(), first.dtype(), first.device());

@@ -3,9 +3,10 @@
 use super::elementwise::broadcast_dims;
 use crate::linear_op::LinearOp;
 use crate::lower::run;
+use crate::op_error::{THIS_OP, shape_mismatch};
 use crate::size::{Size, spliced};
 use crate::tensor::DTypes;
-use crate::{Activation, BlockFormat, Error, QuantizedTensor, Result, Tensor};
+use crate::{Activation, BlockFormat, QuantizedTensor, Result, Tensor};
 use tensorport_core::{Op, broadcast_shapes};
 
 #[tensorport_macros::tensor_ops]
@@ -21,9 +22,9 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn matmul(&self, other: &Self) -> Result<Self> {
-        self.expect_like("matmul", other)?;
-        self.expect("matmul", DTypes::Numbers)?;
-        let mismatch = |rule| Error::shape_mismatch("matmul", self.shape(), other.shape(), rule);
+        self.expect_like(other)?;
+        self.expect(DTypes::Numbers)?;
+        let mismatch = |rule| shape_mismatch(self.shape(), other.shape(), rule);
         let (left, right) = (self.layout.shape(), other.layout.shape());
         let inner = right.get(right.len().saturating_sub(2));
         if inner.is_none() || left.last() != inner {
@@ -36,7 +37,7 @@ impl Tensor {
             (1, _) => return self.unsqueeze(0)?.matmul(other)?.squeeze(-2),
             _ => (&left[..left.len() - 2], &right[..right.len() - 2]),
         };
-        let batch = broadcast_shapes("matmul", left_batch, right_batch)
+        let batch = broadcast_shapes(THIS_OP, left_batch, right_batch)
             .map_err(|_| mismatch("the axes before the last two must broadcast"))?;
         match (self.symbolic_dims(), other.symbolic_dims()) {
             ([], []) => self.batched_matmul(other, left, right, &batch),
@@ -98,7 +99,7 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn linear(&self, weight: &Self, bias: Option<&Self>) -> Result<Self> {
-        self.expect_like("linear", weight)?;
+        self.expect_like(weight)?;
         self.linear_layer(weight, weight.layout.shape(), None, bias, None)
     }
 
@@ -110,7 +111,7 @@ impl Tensor {
         bias: Option<&Self>,
         activation: Activation,
     ) -> Result<Self> {
-        self.expect_like("linear", weight)?;
+        self.expect_like(weight)?;
         self.linear_layer(weight, weight.layout.shape(), None, bias, Some(activation))
     }
 
@@ -119,7 +120,7 @@ impl Tensor {
     /// A device may round each run of up to 256 values of this tensor to 8 bits, and both operands
     /// to 16-bit floats.
     pub fn quantized_linear(&self, weight: &QuantizedTensor, bias: Option<&Self>) -> Result<Self> {
-        self.device().expect_same("linear", weight.device())?;
+        self.expect_same_device(weight.bytes())?;
         self.linear_layer(
             &weight.bytes,
             &weight.shape,
@@ -138,8 +139,8 @@ impl Tensor {
         bias: Option<&Self>,
         activation: Option<Activation>,
     ) -> Result<Self> {
-        self.expect("linear", DTypes::Floats)?;
-        let mismatch = |rule| Err(Error::shape_mismatch("linear", self.shape(), shape, rule));
+        self.expect(DTypes::Floats)?;
+        let mismatch = |rule| Err(shape_mismatch(self.shape(), shape, rule));
         let (Some((&k, rows)), &[n, width]) = (self.layout.shape().split_last(), shape) else {
             return mismatch("it takes [.., in] and [out, in]");
         };
@@ -147,7 +148,7 @@ impl Tensor {
             return mismatch("their last sizes must be equal");
         }
         let x = self.merged(0..rows.len())?;
-        let inputs: &[_] = match self.parameter("linear", bias, n)? {
+        let inputs: &[_] = match self.parameter(bias, n)? {
             Some(bias) => &[&x, weight, bias],
             None => &[&x, weight],
         };
@@ -167,17 +168,15 @@ impl Tensor {
     /// Checks an optional weight or bias: a vector of `size` that is like this tensor.
     pub(super) fn parameter<'a>(
         &self,
-        op: &'static str,
         vector: Option<&'a Self>,
         size: usize,
     ) -> Result<Option<&'a Self>> {
         let Some(vector) = vector else {
             return Ok(None);
         };
-        self.expect_like(op, vector)?;
+        self.expect_like(vector)?;
         if vector.layout.shape() != [size] {
-            return Err(Error::shape_mismatch(
-                op,
+            return Err(shape_mismatch(
                 &[size],
                 vector.shape(),
                 "a weight or a bias has one value for each feature",

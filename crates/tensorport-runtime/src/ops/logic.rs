@@ -3,8 +3,9 @@
 use super::elementwise::{binary_ops, map, unary_ops};
 use crate::args::{Arg, fit_scalar};
 use crate::formula::{Expr, Formula};
+use crate::op_error::invalid_argument;
 use crate::tensor::DTypes;
-use crate::{DType, Error, Result, Tensor, TensorOrScalar};
+use crate::{DType, Result, Tensor, TensorOrScalar};
 
 /// Defines methods that give a `bool` tensor, from a tensor and a tensor or scalar.
 macro_rules! predicates {
@@ -13,7 +14,7 @@ macro_rules! predicates {
         impl Tensor {$(
             $(#[$doc])*
             pub fn $name(&self, other: impl TensorOrScalar) -> Result<Self> {
-                self.predicate(stringify!($name), other.as_arg(), $formula)
+                self.predicate(other.as_arg(), $formula)
             }
         )*}
     };
@@ -65,24 +66,24 @@ unary_ops! {
 impl Tensor {
     /// Where the value is zero.
     pub fn logical_not(&self) -> Result<Self> {
-        map("logical_not", &[self.into()], DType::Bool, |x| !truth(x[0]))
+        map(&[self.into()], DType::Bool, |x| !truth(x[0]))
     }
 
     /// Where the value is NaN.
     pub fn isnan(&self) -> Result<Self> {
-        map("isnan", &[self.into()], DType::Bool, |x| x[0].is_nan())
+        map(&[self.into()], DType::Bool, |x| x[0].is_nan())
     }
 
     /// Where the value is +∞ or -∞.
     pub fn isinf(&self) -> Result<Self> {
-        map("isinf", &[self.into()], DType::Bool, |x| {
+        map(&[self.into()], DType::Bool, |x| {
             as_float(x[0]).abs().eq(f64::INFINITY)
         })
     }
 
     /// Where the value is neither infinite nor NaN.
     pub fn isfinite(&self) -> Result<Self> {
-        map("isfinite", &[self.into()], DType::Bool, |x| {
+        map(&[self.into()], DType::Bool, |x| {
             as_float(x[0]).abs().lt(f64::INFINITY)
         })
     }
@@ -104,46 +105,34 @@ impl Tensor {
         then: impl TensorOrScalar,
         otherwise: impl TensorOrScalar,
     ) -> Result<Self> {
-        self.choose("where_cond", then.as_arg(), otherwise.as_arg())
+        self.choose(then.as_arg(), otherwise.as_arg())
     }
 
     /// `value` where the `bool` tensor `mask` is true, else this tensor. All three broadcast.
     pub fn masked_fill(&self, mask: &Self, value: impl TensorOrScalar) -> Result<Self> {
-        mask.choose("masked_fill", value.as_arg(), self.into())
+        mask.choose(value.as_arg(), self.into())
     }
 
-    fn choose(&self, op: &'static str, then: Arg<'_>, otherwise: Arg<'_>) -> Result<Self> {
-        self.expect(op, DTypes::Bool)?;
+    fn choose(&self, then: Arg<'_>, otherwise: Arg<'_>) -> Result<Self> {
+        self.expect(DTypes::Bool)?;
         let ((Arg::Tensor(model), _) | (_, Arg::Tensor(model))) = (then, otherwise) else {
-            return Err(Error::invalid_argument(
-                op,
-                "one of the two choices must be a tensor",
-            ));
+            return Err(invalid_argument("one of the two choices must be a tensor"));
         };
-        let args = [
-            self.into(),
-            model.peer(op, then)?,
-            model.peer(op, otherwise)?,
-        ];
-        map(op, &args, model.dtype(), |x| {
+        let args = [self.into(), model.peer(then)?, model.peer(otherwise)?];
+        map(&args, model.dtype(), |x| {
             x[0].select(x.stored(1), x.stored(2))
         })
     }
 
-    fn predicate(&self, op: &'static str, other: Arg<'_>, formula: Formula) -> Result<Self> {
-        map(
-            op,
-            &[self.into(), self.peer(op, other)?],
-            DType::Bool,
-            formula,
-        )
+    fn predicate(&self, other: Arg<'_>, formula: Formula) -> Result<Self> {
+        map(&[self.into(), self.peer(other)?], DType::Bool, formula)
     }
 
     /// As `partner`, but a scalar is rounded to this very dtype, so that it can equal an element.
-    fn peer<'a>(&self, op: &'static str, other: Arg<'a>) -> Result<Arg<'a>> {
+    fn peer<'a>(&self, other: Arg<'a>) -> Result<Arg<'a>> {
         match other {
-            Arg::Scalar(value) => fit_scalar(op, value, self.dtype()).map(Arg::Scalar),
-            Arg::Tensor(_) => self.partner(op, other),
+            Arg::Scalar(value) => fit_scalar(value, self.dtype()).map(Arg::Scalar),
+            Arg::Tensor(_) => self.partner(other),
         }
     }
 }

@@ -2,9 +2,10 @@
 
 use super::map;
 use crate::lower::run;
+use crate::op_error::invalid_shape;
 use crate::size::with_dims;
 use crate::tensor::{DTypes, Inputs};
-use crate::{Axis, Dim, Error, Result, Scalar, Tensor};
+use crate::{Axis, Dim, Result, Scalar, Tensor};
 use tensorport_core::Op;
 
 #[tensorport_macros::tensor_ops]
@@ -19,14 +20,14 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn softmax(&self, axis: impl Axis) -> Result<Self> {
-        self.expect("softmax", DTypes::Floats)?;
-        self.along(self.axis("softmax", axis)?, &Op::Softmax { log: false })
+        self.expect(DTypes::Floats)?;
+        self.along(self.axis(axis)?, &Op::Softmax { log: false })
     }
 
     /// The logarithm of [`softmax`](Self::softmax), which does not underflow.
     pub fn log_softmax(&self, axis: impl Axis) -> Result<Self> {
-        self.expect("log_softmax", DTypes::Floats)?;
-        self.along(self.axis("log_softmax", axis)?, &Op::Softmax { log: true })
+        self.expect(DTypes::Floats)?;
+        self.along(self.axis(axis)?, &Op::Softmax { log: true })
     }
 
     /// `(x - mean) / √(variance + epsilon) × weight + bias` along the last axis.
@@ -36,12 +37,12 @@ impl Tensor {
         bias: Option<&Self>,
         epsilon: f64,
     ) -> Result<Self> {
-        self.normalise("layer_norm", true, weight, bias, epsilon)
+        self.normalise(true, weight, bias, epsilon)
     }
 
     /// `x / √(mean(x²) + epsilon) × weight` along the last axis.
     pub fn rms_norm(&self, weight: Option<&Self>, epsilon: f64) -> Result<Self> {
-        self.normalise("rms_norm", false, weight, None, epsilon)
+        self.normalise(false, weight, None, epsilon)
     }
 
     /// Normalises `[n, channels, ..]` over each of `groups` groups of channels, then scales and
@@ -53,12 +54,10 @@ impl Tensor {
         bias: Option<&Self>,
         epsilon: f64,
     ) -> Result<Self> {
-        let op = "group_norm";
-        self.expect(op, DTypes::Floats)?;
-        let channels = self.size_at(self.axis(op, 1)?);
+        self.expect(DTypes::Floats)?;
+        let channels = self.size_at(self.axis(1)?);
         if groups == 0 || !channels.is_multiple_of(groups) {
-            return Err(Error::invalid_shape(
-                op,
+            return Err(invalid_shape(
                 self.shape(),
                 format!("its channels do not make {groups} groups"),
             ));
@@ -69,15 +68,9 @@ impl Tensor {
         let wide = self
             .to_dtype(self.dtype().compute_dtype())?
             .reshaped(&grouped)?;
-        let normal = wide
-            .normalise(op, true, None, None, epsilon)?
-            .reshaped(&dims)?;
-        let (weight, bias) = (
-            self.per_channel(op, weight, 1)?,
-            self.per_channel(op, bias, 0)?,
-        );
+        let normal = wide.normalise(true, None, None, epsilon)?.reshaped(&dims)?;
+        let (weight, bias) = (self.per_channel(weight, 1)?, self.per_channel(bias, 0)?);
         map(
-            op,
             &[(&normal).into(), (&weight).into(), (&bias).into()],
             self.dtype(),
             |x| x[0] * x[1] + x[2],
@@ -94,34 +87,25 @@ impl Tensor {
         bias: Option<&Self>,
         epsilon: f64,
     ) -> Result<Self> {
-        let op = "batch_norm";
-        self.expect(op, DTypes::Floats)?;
+        self.expect(DTypes::Floats)?;
         let (mean, variance) = (
-            self.per_channel(op, Some(mean), 0)?,
-            self.per_channel(op, Some(variance), 1)?,
+            self.per_channel(Some(mean), 0)?,
+            self.per_channel(Some(variance), 1)?,
         );
-        let (weight, bias) = (
-            self.per_channel(op, weight, 1)?,
-            self.per_channel(op, bias, 0)?,
-        );
+        let (weight, bias) = (self.per_channel(weight, 1)?, self.per_channel(bias, 0)?);
         let args = [(&weight).into(), (&variance).into(), self.number(epsilon)];
-        let scale = map(op, &args, self.dtype().compute_dtype(), |x| {
+        let scale = map(&args, self.dtype().compute_dtype(), |x| {
             x[0] / (x[1] + x[2]).sqrt()
         })?;
         let args = [self.into(), (&mean).into(), (&scale).into(), (&bias).into()];
-        map(op, &args, self.dtype(), |x| (x[0] - x[1]) * x[2] + x[3])
+        map(&args, self.dtype(), |x| (x[0] - x[1]) * x[2] + x[3])
     }
 
     /// A vector, or else `absent`, shaped to broadcast along axis 1.
-    pub(crate) fn per_channel(
-        &self,
-        op: &'static str,
-        vector: Option<&Self>,
-        absent: i32,
-    ) -> Result<Self> {
-        let (mut shape, axis) = (vec![1; self.rank()], self.axis(op, 1)?);
+    pub(crate) fn per_channel(&self, vector: Option<&Self>, absent: i32) -> Result<Self> {
+        let (mut shape, axis) = (vec![1; self.rank()], self.axis(1)?);
         shape[axis] = self.size_at(axis);
-        match self.parameter(op, vector, shape[axis])? {
+        match self.parameter(vector, shape[axis])? {
             Some(vector) => vector.reshaped(&shape),
             None => Self::full([], absent, self.dtype(), self.device()),
         }
@@ -129,18 +113,17 @@ impl Tensor {
 
     fn normalise(
         &self,
-        op: &'static str,
         centered: bool,
         weight: Option<&Self>,
         bias: Option<&Self>,
         epsilon: f64,
     ) -> Result<Self> {
-        self.expect(op, DTypes::Floats)?;
-        let width = self.layout.shape()[self.axis(op, -1)?];
+        self.expect(DTypes::Floats)?;
+        let width = self.layout.shape()[self.axis(-1)?];
         let inputs = [
             Some(self),
-            self.parameter(op, weight, width)?,
-            self.parameter(op, bias, width)?,
+            self.parameter(weight, width)?,
+            self.parameter(bias, width)?,
         ];
         let inputs: Inputs<'_> = inputs.into_iter().flatten().collect();
         let epsilon = Scalar::from(epsilon).cast(self.dtype().compute_dtype());

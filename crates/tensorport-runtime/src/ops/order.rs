@@ -3,6 +3,7 @@
 use super::map;
 use super::reduce::total_dtype;
 use crate::lower::{Call, run};
+use crate::op_error::{THIS_OP, invalid_shape};
 use crate::size::{Size, with_dims};
 use crate::tensor::DTypes;
 use crate::trace::Tracer;
@@ -14,28 +15,28 @@ impl Tensor {
     /// The running sum along `axis`, in the dtype that [`sum`](Self::sum) gives.
     pub fn cumsum(&self, axis: impl Axis) -> Result<Self> {
         self.to_dtype(total_dtype(self.dtype()))?
-            .scan("cumsum", ReduceOp::Sum, axis)
+            .scan(ReduceOp::Sum, axis)
     }
 
     /// The running product along `axis`, in the dtype that [`sum`](Self::sum) gives.
     pub fn cumprod(&self, axis: impl Axis) -> Result<Self> {
         self.to_dtype(total_dtype(self.dtype()))?
-            .scan("cumprod", ReduceOp::Product, axis)
+            .scan(ReduceOp::Product, axis)
     }
 
     /// The largest number so far along `axis`. It is NaN from the first NaN on.
     pub fn cummax(&self, axis: impl Axis) -> Result<Self> {
-        self.scan("cummax", ReduceOp::Max, axis)
+        self.scan(ReduceOp::Max, axis)
     }
 
     /// The smallest number so far along `axis`. It is NaN from the first NaN on.
     pub fn cummin(&self, axis: impl Axis) -> Result<Self> {
-        self.scan("cummin", ReduceOp::Min, axis)
+        self.scan(ReduceOp::Min, axis)
     }
 
-    fn scan(&self, name: &'static str, op: ReduceOp, axis: impl Axis) -> Result<Self> {
-        self.expect(name, DTypes::Numbers)?;
-        self.along(self.axis(name, axis)?, &Op::Scan(op))
+    fn scan(&self, op: ReduceOp, axis: impl Axis) -> Result<Self> {
+        self.expect(DTypes::Numbers)?;
+        self.along(self.axis(axis)?, &Op::Scan(op))
     }
 
     /// Runs an op that maps each row of the last axis to one like it, along `axis`.
@@ -51,7 +52,7 @@ impl Tensor {
     /// The values sorted along `axis`, and the i64 position that each came from. Equal values
     /// keep their order, and NaN is the largest.
     pub fn sort(&self, axis: impl Axis, descending: bool) -> Result<(Self, Self)> {
-        let axis = self.axis("sort", axis)?;
+        let axis = self.axis(axis)?;
         self.ordered(&Op::Sort { descending }, axis, self.dim_at(axis))
     }
 
@@ -95,10 +96,9 @@ impl Tensor {
     /// # Ok::<(), tensorport_runtime::Error>(())
     /// ```
     pub fn topk(&self, k: usize, axis: impl Axis, largest: bool) -> Result<(Self, Self)> {
-        let axis = self.axis("topk", axis)?;
+        let axis = self.axis(axis)?;
         if k > self.layout.shape()[axis] {
-            return Err(Error::invalid_shape(
-                "topk",
+            return Err(invalid_shape(
                 self.shape(),
                 format!("axis {axis} has fewer than {k} elements"),
             ));
@@ -111,7 +111,7 @@ impl Tensor {
     ///
     /// It waits for the device to learn the count, so it cannot be traced.
     pub fn nonzero(&self) -> Result<Self> {
-        let found = self.flat_nonzero("nonzero")?.unsqueeze(1)?;
+        let found = self.flat_nonzero()?.unsqueeze(1)?;
         let dense = Layout::dense(self.shape())?;
         let table = |values: Vec<i64>| {
             Self::from_slice(&values, [self.rank()], self.device())?.to_dtype(found.dtype())
@@ -125,25 +125,23 @@ impl Tensor {
         )?;
         let sizes = table(self.shape().iter().map(|&size| size as i64).collect())?;
         let args = [(&found).into(), (&strides).into(), (&sizes).into()];
-        map("nonzero", &args, DType::I64, |x| x[0] / x[1] % x[2])
+        map(&args, DType::I64, |x| x[0] / x[1] % x[2])
     }
 
     /// The values where the `bool` tensor `mask`, broadcast to this shape, is true.
     ///
     /// It waits for the device to learn their number, so the mask cannot be traced.
     pub fn masked_select(&self, mask: &Self) -> Result<Self> {
-        mask.expect("masked_select", DTypes::Bool)?;
-        let found = mask
-            .broadcast_to(self.shape())?
-            .flat_nonzero("masked_select")?;
+        mask.expect(DTypes::Bool)?;
+        let found = mask.broadcast_to(self.shape())?.flat_nonzero()?;
         self.flatten(0, -1)?.index_select(0, &found)
     }
 
     /// The row-major positions of the values that are not zero.
-    fn flat_nonzero(&self, op: &'static str) -> Result<Self> {
+    fn flat_nonzero(&self) -> Result<Self> {
         if self.placeholder().is_some() {
             return Err(Error::Trace {
-                op,
+                op: THIS_OP,
                 reason: "the result's shape depends on values, so it cannot be traced",
             });
         }
@@ -156,14 +154,14 @@ impl Tensor {
         if len == 0 {
             return Self::zeros([0], index, device);
         }
-        let flags = map(op, &[self.into()], index, |x| x[0].cast(DType::Bool))?.flatten(0, -1)?;
-        let seen = flags.scan(op, ReduceOp::Sum, 0)?;
+        let flags = map(&[self.into()], index, |x| x[0].cast(DType::Bool))?.flatten(0, -1)?;
+        let seen = flags.scan(ReduceOp::Sum, 0)?;
         let count = seen.select(0, -1)?.to_dtype(DType::I64)?.item::<i64>()? as usize;
         // The zeros all go to slot 0, which is then cut off.
         let slots = seen.mul(&flags)?;
         let found = Self::zeros([count + 1], index, device)?;
         found
-            .scatter_with(op, 0, &slots, &Self::iota(len, index, device)?, None, true)?
+            .scatter_with(0, &slots, &Self::iota(len, index, device)?, None, true)?
             .narrow(0, 1, count)
     }
 }

@@ -3,9 +3,10 @@
 use super::conv::windows;
 use crate::args::{Numbers, Setting};
 use crate::lower::run;
+use crate::op_error::{invalid_argument, invalid_shape};
 use crate::size::window_count;
 use crate::tensor::DTypes;
-use crate::{Dim, Dims, Error, PerAxis, Result, Tensor};
+use crate::{Dim, Dims, PerAxis, Result, Tensor};
 use tensorport_core::Op;
 use tensorport_core::op::{PoolOp, Window};
 
@@ -91,15 +92,15 @@ macro_rules! poolings {
         impl Tensor {$(
             #[doc = concat!("The largest number in each window of `", $shape, "`, or NaN if any is.")]
             pub fn $max(&self, options: &PoolOptions) -> Result<Self> {
-                self.expect(stringify!($max), DTypes::Numbers)?;
-                self.pool(stringify!($max), $axes, PoolOp::Max, options)
+                self.expect(DTypes::Numbers)?;
+                self.pool($axes, PoolOp::Max, options)
             }
 
             #[doc = concat!("The mean of each window of the floats `", $shape, "`.")]
             pub fn $average(&self, options: &PoolOptions) -> Result<Self> {
-                self.expect(stringify!($average), DTypes::Floats)?;
+                self.expect(DTypes::Floats)?;
                 let op = PoolOp::Average { count_include_pad: options.count_include_pad };
-                self.pool(stringify!($average), $axes, op, options)
+                self.pool($axes, op, options)
             }
         )*}
     };
@@ -113,22 +114,15 @@ poolings! {
 
 #[tensorport_macros::tensor_ops]
 impl Tensor {
-    fn pool(
-        &self,
-        name: &'static str,
-        axes: usize,
-        op: PoolOp,
-        options: &PoolOptions,
-    ) -> Result<Self> {
-        self.expect_images(name, axes)?;
-        let sizes = options.window.expand(name, "the window", axes, 1)?;
+    fn pool(&self, axes: usize, op: PoolOp, options: &PoolOptions) -> Result<Self> {
+        self.expect_images(axes)?;
+        let sizes = options.window.expand("the window", axes, 1)?;
         let windows = windows(
-            name,
             &sizes,
             [&options.stride, &options.padding, &options.dilation],
         )?;
         let mut dims = Dims::from(&self.dims()[..2]);
-        let counts = window_counts(name, self.layout.shape(), &windows, options.ceil_mode)?;
+        let counts = window_counts(self.layout.shape(), &windows, options.ceil_mode)?;
         for ((axis, window), count) in (2..).zip(&windows).zip(counts) {
             let symbolic = pooled_size(&self.dim_at(axis), window, options.ceil_mode);
             dims.push(symbolic.unwrap_or_else(|| {
@@ -157,7 +151,6 @@ fn pooled_size(size: &Dim, window: &Window, ceil_mode: bool) -> Option<Dim> {
 
 /// How many windows there are along each spatial axis of `shape`, or an error if they do not suit it.
 pub(crate) fn window_counts(
-    op: &'static str,
     shape: &[usize],
     windows: &[Window],
     ceil_mode: bool,
@@ -169,11 +162,10 @@ pub(crate) fn window_counts(
                 "padding {} is over half a window of {}",
                 window.padding, window.size
             );
-            return Err(Error::invalid_argument(op, reason));
+            return Err(invalid_argument(reason));
         }
         let count = pooled_size(&size.into(), window, ceil_mode).and_then(|it| it.fixed());
-        let too_wide =
-            || Error::invalid_shape(op, shape, "the window is wider than the padded input");
+        let too_wide = || invalid_shape(shape, "the window is wider than the padded input");
         counts.push(count.ok_or_else(too_wide)?);
     }
     let reach = windows
@@ -184,7 +176,7 @@ pub(crate) fn window_counts(
     // Twice an axis lets every window cover all of it.
     if reach > WIDEST_WINDOW.max(image.saturating_mul(1 << windows.len())) {
         let reason = format!("a window over {reach} elements is nearly all padding");
-        return Err(Error::invalid_shape(op, shape, reason));
+        return Err(invalid_shape(shape, reason));
     }
     Ok(counts)
 }

@@ -1,10 +1,12 @@
 //! Block-quantised weights.
 
 use crate::args::Numbers;
+use crate::call_site;
 use crate::lower::run;
+use crate::op_error::{THIS_OP, invalid_argument, invalid_shape};
 use crate::size::resized;
 use crate::tensor::DTypes;
-use crate::{Axis, BlockFormat, DType, Device, Dim, Dims, Error, Result, Tensor};
+use crate::{Axis, BlockFormat, DType, Device, Dim, Dims, Result, Tensor};
 use std::borrow::Borrow;
 use std::fmt;
 use tensorport_core::{Op, element_count};
@@ -35,17 +37,21 @@ pub struct QuantizedTensor {
 
 impl QuantizedTensor {
     /// The weights that u8 `bytes` hold. Its last axis is one row of whole blocks.
+    #[track_caller]
     pub fn new(bytes: Tensor, format: BlockFormat) -> Result<Self> {
-        let op = "QuantizedTensor::new";
-        bytes.expect(op, DTypes::U8)?;
+        call_site::op("QuantizedTensor::new", || Self::checked(bytes, format))
+    }
+
+    fn checked(bytes: Tensor, format: BlockFormat) -> Result<Self> {
+        bytes.expect(DTypes::U8)?;
         let row = |last| Some((last, format.row_len(bytes.size_at(last))?));
         let Some((last, len)) = bytes.rank().checked_sub(1).and_then(row) else {
             let size = format.layout().bytes;
             let reason = format!("its last axis must be whole {format} blocks of {size} bytes");
-            return Err(Error::invalid_shape(op, bytes.shape(), reason));
+            return Err(invalid_shape(bytes.shape(), reason));
         };
         let shape = Numbers::from_slice(&resized(bytes.layout.shape(), last, len));
-        element_count(op, &shape)?;
+        element_count(THIS_OP, &shape)?;
         Ok(Self {
             bytes,
             format,
@@ -89,18 +95,18 @@ impl QuantizedTensor {
         self.shape[self.last_axis()]
     }
 
-    fn leading_axis(&self, op: &'static str, axis: impl Axis) -> Result<usize> {
-        let axis = self.bytes.axis(op, axis)?;
+    fn leading_axis(&self, axis: impl Axis) -> Result<usize> {
+        let axis = self.bytes.axis(axis)?;
         if axis == self.last_axis() {
             let reason = "the last axis of a quantised tensor stays whole";
-            return Err(Error::invalid_shape(op, self.shape(), reason));
+            return Err(invalid_shape(self.shape(), reason));
         }
         Ok(axis)
     }
 
     /// Runs an op that expands one row for each element of `leading`.
     fn expand(&self, op: &Op, inputs: &[&Tensor], leading: &[Dim], dtype: DType) -> Result<Tensor> {
-        DTypes::Floats.check("dequantize", dtype)?;
+        DTypes::Floats.check(dtype)?;
         let len = Dim::from(self.row_len());
         let rows = run(
             op,
@@ -122,7 +128,7 @@ impl QuantizedTensor {
 
     /// A view of `length` elements of `axis`, which is not the last, from `start` on.
     pub fn narrow(&self, axis: impl Axis, start: usize, length: usize) -> Result<Self> {
-        let axis = self.leading_axis("narrow", axis)?;
+        let axis = self.leading_axis(axis)?;
         Self::new(self.bytes.narrow(axis, start, length)?, self.format)
     }
 
@@ -130,14 +136,14 @@ impl QuantizedTensor {
     pub fn cat(tensors: &[impl Borrow<Self>], axis: impl Axis) -> Result<Self> {
         let pieces = Vec::<&Self>::from_iter(tensors.iter().map(Borrow::borrow));
         let Some(first) = pieces.first() else {
-            return Err(Error::invalid_argument("cat", "it needs a tensor"));
+            return Err(invalid_argument("it needs a tensor"));
         };
         if let Some(other) = pieces.iter().find(|it| it.format != first.format) {
             let reason = format!("it cannot join {} and {}", first.format, other.format);
-            return Err(Error::invalid_argument("cat", reason));
+            return Err(invalid_argument(reason));
         }
         let bytes = Vec::from_iter(pieces.iter().map(|it| &it.bytes));
-        let joined = Tensor::cat(&bytes, first.leading_axis("cat", axis)?)?;
+        let joined = Tensor::cat(&bytes, first.leading_axis(axis)?)?;
         Self::new(joined, first.format)
     }
 
@@ -157,9 +163,9 @@ impl QuantizedTensor {
     pub fn rows(&self, indices: &Tensor, dtype: DType) -> Result<Tensor> {
         if self.shape.len() != 2 {
             let reason = "a table of rows has two axes";
-            return Err(Error::invalid_shape("rows", self.shape(), reason));
+            return Err(invalid_shape(self.shape(), reason));
         }
-        self.bytes.expect_indices("rows", indices)?;
+        self.bytes.expect_indices(indices)?;
         let (op, flat) = (
             Op::QuantizedRows(self.format),
             indices.merged(0..indices.rank())?,

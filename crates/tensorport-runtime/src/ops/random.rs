@@ -5,10 +5,11 @@ use super::generate;
 use crate::args::{Arg, fit_scalar};
 use crate::formula::{Args, Expr, Formula};
 use crate::lower::Lowering;
+use crate::op_error::invalid_argument;
 use crate::size::to_dims;
 use crate::tensor::{DTypes, current_recorder, is_recording};
 use crate::trace::Tracer;
-use crate::{DType, Device, Dim, Error, Generator, Result, Scalar, Tensor};
+use crate::{DType, Device, Dim, Generator, Result, Scalar, Tensor};
 use std::f64::consts::{PI, TAU};
 
 #[tensorport_macros::tensor_ops]
@@ -25,7 +26,7 @@ impl Generator {
 
     /// [`rand`](Self::rand), with dims that may have symbols.
     pub fn rand_symbolic(&self, dims: &[Dim], dtype: DType, device: &Device) -> Result<Tensor> {
-        DTypes::Floats.check("rand", dtype)?;
+        DTypes::Floats.check(dtype)?;
         self.draw(dims, dtype, device, &[], |x| {
             let [high, low] = threefry(x);
             // No more bits than the dtype holds, so that rounding cannot give 1.
@@ -52,7 +53,7 @@ impl Generator {
 
     /// [`randn`](Self::randn), with dims that may have symbols.
     pub fn randn_symbolic(&self, dims: &[Dim], dtype: DType, device: &Device) -> Result<Tensor> {
-        DTypes::Floats.check("randn", dtype)?;
+        DTypes::Floats.check(dtype)?;
         self.draw(dims, dtype, device, &[], |x| {
             let dtype = x.result_dtype().compute_dtype();
             let bits = if dtype == DType::F64 { 32 } else { 24 };
@@ -72,18 +73,15 @@ impl Generator {
         device: &Device,
     ) -> Result<Tensor> {
         if low >= high {
-            return Err(Error::invalid_argument(
-                "randint",
-                format!("{low}..{high} is empty"),
-            ));
+            return Err(invalid_argument(format!("{low}..{high} is empty")));
         }
         for end in [low, high - 1] {
-            fit_scalar("randint", end.into(), dtype)?;
+            fit_scalar(end.into(), dtype)?;
             // Where a float holds both a number and its neighbour, it holds all that are smaller.
             let is_held = |number: i64| Scalar::from(number).cast(dtype).get::<i64>() == number;
             if dtype.is_float() && !(is_held(end) && is_held(end - end.signum())) {
                 let reason = format!("{dtype} cannot hold every whole number in {low}..{high}");
-                return Err(Error::invalid_argument("randint", reason));
+                return Err(invalid_argument(reason));
             }
         }
         let range = high.abs_diff(low);

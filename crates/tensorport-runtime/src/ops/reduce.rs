@@ -4,8 +4,9 @@ use super::elementwise::{Operands, broadcast_dims, common_shape, map};
 use crate::args::{Arg, Numbers, resolve_axes};
 use crate::formula::{Formula, program};
 use crate::lower::run;
+use crate::op_error::invalid_shape;
 use crate::tensor::{DTypes, Inputs};
-use crate::{Axes, DType, Dims, Error, ReduceOp, Result, Scalar, Tensor};
+use crate::{Axes, DType, Dims, ReduceOp, Result, Scalar, Tensor};
 use smallvec::SmallVec;
 use tensorport_core::Op;
 use tensorport_core::op::Step;
@@ -20,11 +21,7 @@ pub(crate) fn map_reduce(
 ) -> Result<Tensor> {
     let mut operands = Operands::default();
     let (tensors, scalars) = operands.split(args);
-    let mut dims = broadcast_dims(
-        &common_shape("reduce", tensors)?,
-        tensors.iter().copied(),
-        0,
-    );
+    let mut dims = broadcast_dims(&common_shape(tensors)?, tensors.iter().copied(), 0);
     let mut inputs = SmallVec::<[Tensor; 3]>::new();
     for tensor in tensors {
         inputs.push(tensor.expanded(&dims)?);
@@ -69,14 +66,14 @@ macro_rules! reductions {
         impl Tensor {$(
             $(#[$doc])*
             pub fn $name(&self, axes: impl Axes) -> Result<Self> {
-                let axes = resolve_axes(stringify!($name), axes, self.rank())?;
+                let axes = resolve_axes(axes, self.rank())?;
                 self.$keepdim(&axes[..])?.squeezed(&axes)
             }
 
             #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), "), with the axes kept at size 1.")]
             pub fn $keepdim(&self, axes: impl Axes) -> Result<Self> {
-                let reduce: fn(&Self, &'static str, &[usize]) -> Result<Self> = $reduce;
-                reduce(self, stringify!($name), &resolve_axes(stringify!($name), axes, self.rank())?)
+                let reduce: fn(&Self, &[usize]) -> Result<Self> = $reduce;
+                reduce(self, &resolve_axes(axes, self.rank())?)
             }
         )*}
     };
@@ -93,46 +90,46 @@ reductions! {
     /// assert_eq!(x.sum(..)?.item::<f32>()?, 21.);
     /// # Ok::<(), Error>(())
     /// ```
-    sum, sum_keepdim = |x, _, axes| x.reduce(ReduceOp::Sum, axes, total_dtype(x.dtype()));
+    sum, sum_keepdim = |x, axes| x.reduce(ReduceOp::Sum, axes, total_dtype(x.dtype()));
     /// The product, in the dtype that [`sum`](Self::sum) gives.
-    prod, prod_keepdim = |x, _, axes| x.reduce(ReduceOp::Product, axes, total_dtype(x.dtype()));
+    prod, prod_keepdim = |x, axes| x.reduce(ReduceOp::Product, axes, total_dtype(x.dtype()));
     /// The largest value, or NaN if any is. An empty axis is an error.
     #[doc(alias = "amax")]
-    max, max_keepdim = |x, op, axes| x.non_empty(op, axes)?.reduce(ReduceOp::Max, axes, x.dtype());
+    max, max_keepdim = |x, axes| x.non_empty(axes)?.reduce(ReduceOp::Max, axes, x.dtype());
     /// The smallest value, or NaN if any is. An empty axis is an error.
     #[doc(alias = "amin")]
-    min, min_keepdim = |x, op, axes| x.non_empty(op, axes)?.reduce(ReduceOp::Min, axes, x.dtype());
+    min, min_keepdim = |x, axes| x.non_empty(axes)?.reduce(ReduceOp::Min, axes, x.dtype());
     /// Whether any value is not zero.
-    any, any_keepdim = |x, _, axes| x.reduce(ReduceOp::Max, axes, DType::Bool);
+    any, any_keepdim = |x, axes| x.reduce(ReduceOp::Max, axes, DType::Bool);
     /// Whether no value is zero.
-    all, all_keepdim = |x, _, axes| x.reduce(ReduceOp::Min, axes, DType::Bool);
+    all, all_keepdim = |x, axes| x.reduce(ReduceOp::Min, axes, DType::Bool);
     /// The mean of floats.
-    mean, mean_keepdim = |x, op, axes| x.mean_as(op, axes, x.dtype());
+    mean, mean_keepdim = |x, axes| x.mean_as(axes, x.dtype());
     /// The unbiased variance of floats, which divides by one less than their number.
-    var, var_keepdim = |x, op, axes| x.variance(op, axes, 1, false);
+    var, var_keepdim = |x, axes| x.variance(axes, 1, false);
     /// The square root of [`var`](Self::var).
-    std, std_keepdim = |x, op, axes| x.variance(op, axes, 1, true);
+    std, std_keepdim = |x, axes| x.variance(axes, 1, true);
     /// The Euclidean length of floats.
-    norm, norm_keepdim = |x, op, axes| {
-        x.expect(op, DTypes::Floats)?;
+    norm, norm_keepdim = |x, axes| {
+        x.expect(DTypes::Floats)?;
         let squares = map_reduce(ReduceOp::Sum, axes, &[x.into()], x.dtype().compute_dtype(), |x| x[0] * x[0])?;
-        map(op, &[(&squares).into()], x.dtype(), |x| x[0].sqrt())
+        map(&[(&squares).into()], x.dtype(), |x| x[0].sqrt())
     };
     /// `ln(sum(eˣ))`, which does not overflow.
-    logsumexp, logsumexp_keepdim = |x, op, axes| {
-        x.expect(op, DTypes::Floats)?;
+    logsumexp, logsumexp_keepdim = |x, axes| {
+        x.expect(DTypes::Floats)?;
         let wide = x.dtype().compute_dtype();
         // A graph refuses a plain maximum of nothing, which here is -∞.
         let largest = map_reduce(ReduceOp::Max, axes, &[x.into()], wide, |x| x[0].abs().lt(f64::INFINITY).select(x[0], f64::NEG_INFINITY))?;
-        let shift = map(op, &[(&largest).into()], wide, |x| x[0].abs().lt(f64::INFINITY).select(x[0], 0))?;
+        let shift = map(&[(&largest).into()], wide, |x| x[0].abs().lt(f64::INFINITY).select(x[0], 0))?;
         let sum = map_reduce(ReduceOp::Sum, axes, &[x.into(), (&shift).into()], wide, |x| (x[0] - x[1]).exp())?;
-        map(op, &[(&sum).into(), (&shift).into()], x.dtype(), |x| x[0].log() + x[1])
+        map(&[(&sum).into(), (&shift).into()], x.dtype(), |x| x[0].log() + x[1])
     };
     /// The i64 position of the first NaN, else of the first largest value. Over several axes it
     /// counts through them in row-major order.
-    argmax, argmax_keepdim = |x, op, axes| x.non_empty(op, axes)?.arg_reduce(true, axes);
+    argmax, argmax_keepdim = |x, axes| x.non_empty(axes)?.arg_reduce(true, axes);
     /// As [`argmax`](Self::argmax), for the smallest value.
-    argmin, argmin_keepdim = |x, op, axes| x.non_empty(op, axes)?.arg_reduce(false, axes);
+    argmin, argmin_keepdim = |x, axes| x.non_empty(axes)?.arg_reduce(false, axes);
 }
 
 /// The dtype of a sum or a product, which is wide so that counting cannot wrap.
@@ -148,9 +145,8 @@ pub(super) fn total_dtype(dtype: DType) -> DType {
 impl Tensor {
     /// The variance of floats, divided by their number less `correction`: 0 gives the biased one.
     pub fn var_with_correction(&self, axes: impl Axes, correction: usize) -> Result<Self> {
-        let axes = resolve_axes("var", axes, self.rank())?;
-        self.variance("var", &axes, correction, false)?
-            .squeezed(&axes)
+        let axes = resolve_axes(axes, self.rank())?;
+        self.variance(&axes, correction, false)?.squeezed(&axes)
     }
 
     /// Casts to `dtype` and reduces `axes`, which stay with size 1.
@@ -167,27 +163,22 @@ impl Tensor {
         axes.iter().map(|&axis| self.size_at(axis)).product()
     }
 
-    fn non_empty(&self, op: &'static str, axes: &[usize]) -> Result<&Self> {
+    fn non_empty(&self, axes: &[usize]) -> Result<&Self> {
         let is_empty = |&&axis: &&usize| match self.dim_at(axis).is_positive() {
             true => self.layout.shape()[axis] == 0,
             false => self.size_at(axis) == 0,
         };
         match axes.iter().find(is_empty) {
-            Some(axis) => Err(Error::invalid_shape(
-                op,
-                self.shape(),
-                format!("axis {axis} is empty"),
-            )),
+            Some(axis) => Err(invalid_shape(self.shape(), format!("axis {axis} is empty"))),
             None => Ok(self),
         }
     }
 
     /// The mean as a `dtype`. The sum is never a half, which could overflow.
-    pub(crate) fn mean_as(&self, op: &'static str, axes: &[usize], dtype: DType) -> Result<Self> {
-        self.expect(op, DTypes::Floats)?;
+    pub(crate) fn mean_as(&self, axes: &[usize], dtype: DType) -> Result<Self> {
+        self.expect(DTypes::Floats)?;
         let sum = self.reduce(ReduceOp::Sum, axes, self.dtype().compute_dtype())?;
         map(
-            op,
             &[(&sum).into(), self.number(self.count(axes) as f64)],
             dtype,
             |x| x[0] / x[1],
@@ -195,14 +186,8 @@ impl Tensor {
     }
 
     /// The variance, or its `root`.
-    fn variance(
-        &self,
-        op: &'static str,
-        axes: &[usize],
-        correction: usize,
-        root: bool,
-    ) -> Result<Self> {
-        self.expect(op, DTypes::Floats)?;
+    fn variance(&self, axes: &[usize], correction: usize, root: bool) -> Result<Self> {
+        self.expect(DTypes::Floats)?;
         let (order, rows) = reduced_last(self, axes);
         let divisor = Scalar::from(self.count(axes).saturating_sub(correction) as f64);
         let divisor = divisor.cast(self.dtype().compute_dtype());

@@ -5,9 +5,10 @@
 
 use super::generate;
 use crate::graph::{Operation, Slice};
+use crate::op_error::invalid_argument;
 use crate::tensor::DTypes;
 use crate::trace::Tracer;
-use crate::{Axis, Bindings, DType, Device, Dim, Error, Result, Tensor, TensorFact};
+use crate::{Axis, Bindings, DType, Device, Dim, Result, Tensor, TensorFact};
 
 #[tensorport_macros::tensor_ops]
 impl Tensor {
@@ -36,7 +37,7 @@ impl Tensor {
 
     /// [`narrow`](Self::narrow), with a start and a length that may have symbols.
     pub fn narrow_symbolic(&self, axis: impl Axis, start: &Dim, length: &Dim) -> Result<Self> {
-        let axis = self.axis("narrow", axis)?;
+        let axis = self.axis(axis)?;
         self.sliced(Slice {
             axis,
             start: start.clone(),
@@ -58,15 +59,12 @@ impl Tensor {
 
     /// The numbers from 0 up to `count`, which may have symbols, as i32, u32, i64 or u64.
     pub fn arange_symbolic(count: &Dim, dtype: DType, device: &Device) -> Result<Self> {
-        DTypes::Integers.check("arange", dtype)?;
+        DTypes::Integers.check(dtype)?;
         if let Some(count) = count.fixed() {
             return Self::arange(0, count as u64, 1, dtype, device);
         }
         if dtype.bytes_for(1) < 4 {
-            return Err(Error::invalid_argument(
-                "arange",
-                format!("{dtype} may not hold {count}"),
-            ));
+            return Err(invalid_argument(format!("{dtype} may not hold {count}")));
         }
         generate(std::slice::from_ref(count), dtype, device, &[], |x| {
             x.position()

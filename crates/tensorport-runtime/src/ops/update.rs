@@ -2,8 +2,9 @@
 
 use crate::graph::{Operation, Slice};
 use crate::lower::update;
+use crate::op_error::{invalid_shape, shape_mismatch};
 use crate::trace::Tracer;
-use crate::{Bindings, Error, Result, Tensor};
+use crate::{Bindings, Result, Tensor};
 use std::ops::RangeBounds;
 use tensorport_core::Op;
 
@@ -51,7 +52,7 @@ impl Tensor {
     /// Replaces every value with that of `source`, which is broadcast to this shape. It does not
     /// wait, and reuses this tensor's memory if nothing else holds it.
     pub fn copy_from(self, source: &Self) -> Result<Self> {
-        self.expect_like("copy_from", source)?;
+        self.expect_like(source)?;
         self.write(&[], source)
     }
 
@@ -68,10 +69,9 @@ impl Tensor {
     /// # Ok::<(), tensorport_runtime::Error>(())
     /// ```
     pub fn slice_assign(self, ranges: &[impl RangeBounds<usize>], source: &Self) -> Result<Self> {
-        self.expect_like("slice_assign", source)?;
+        self.expect_like(source)?;
         if ranges.len() > self.rank() {
-            return Err(Error::invalid_shape(
-                "slice_assign",
+            return Err(invalid_shape(
                 self.shape(),
                 format!("{} ranges are too many", ranges.len()),
             ));
@@ -93,8 +93,8 @@ impl Tensor {
         range: impl RangeBounds<usize>,
         step: usize,
     ) -> Result<Self> {
-        self.expect_like("slice_scatter", source)?;
-        let axis = self.axis("slice_scatter", axis)?;
+        self.expect_like(source)?;
+        let axis = self.axis(axis)?;
         let part = self.part(axis, &range, step);
         self.write(&[part], source)
     }
@@ -108,7 +108,7 @@ impl Tensor {
 
     /// Runs or traces the copy of `source` into `part`, whose shape it must have.
     pub(crate) fn assign(mut self, part: &[Slice], source: &Self) -> Result<Self> {
-        self.expect_like("assign", source)?;
+        self.expect_like(source)?;
         if let Some(tracer) = Tracer::of([&self, source]) {
             let (inputs, fact) = ([&self, source], self.symbolic_fact());
             return tracer.record_one(Operation::Assign(part.into()), inputs, self.device(), fact);
@@ -120,12 +120,7 @@ impl Tensor {
         let part = part.iter().try_fold(self.layout.clone(), narrow)?;
         if part.shape() != source.shape() {
             let rule = "the source must have the shape of the part that it replaces";
-            return Err(Error::shape_mismatch(
-                "assign",
-                part.shape(),
-                source.shape(),
-                rule,
-            ));
+            return Err(shape_mismatch(part.shape(), source.shape(), rule));
         }
         update(&Op::Copy, &[source], self, part)
     }

@@ -2,6 +2,7 @@
 
 use crate::args::{Numbers, from_end, resolve_axes, resolve_axis, resolve_shape};
 use crate::graph::{Slice, View};
+use crate::op_error::{THIS_OP, invalid_argument, invalid_shape};
 use crate::size::{Size, has_symbols, picked, spliced, to_dims, with_dims};
 use crate::trace::Tracer;
 use crate::{Axes, Axis, Bindings, Dim, Error, NewShape, Result, Tensor};
@@ -99,15 +100,11 @@ impl Tensor {
     /// Merges the axes from `first` to `last`, both included.
     pub fn flatten(&self, first: impl Axis, last: impl Axis) -> Result<Self> {
         let rank = self.rank().max(1);
-        let (first, last) = (
-            resolve_axis("flatten", first, rank)?,
-            resolve_axis("flatten", last, rank)?,
-        );
+        let (first, last) = (resolve_axis(first, rank)?, resolve_axis(last, rank)?);
         if first > last {
-            return Err(Error::invalid_argument(
-                "flatten",
-                format!("axis {first} comes after axis {last}"),
-            ));
+            return Err(invalid_argument(format!(
+                "axis {first} comes after axis {last}"
+            )));
         }
         self.merged(first..self.rank().min(last + 1))
     }
@@ -121,7 +118,7 @@ impl Tensor {
 
     /// Removes those of `axes` that have size 1.
     pub fn squeeze(&self, axes: impl Axes) -> Result<Self> {
-        self.squeezed(&resolve_axes("squeeze", axes, self.rank())?)
+        self.squeezed(&resolve_axes(axes, self.rank())?)
     }
 
     pub(super) fn squeezed(&self, axes: &[usize]) -> Result<Self> {
@@ -132,22 +129,19 @@ impl Tensor {
 
     /// Inserts an axis of size 1, which becomes axis `axis` of the result.
     pub fn unsqueeze(&self, axis: impl Axis) -> Result<Self> {
-        let axis = resolve_axis("unsqueeze", axis, self.rank() + 1)?;
+        let axis = resolve_axis(axis, self.rank() + 1)?;
         self.merged(axis..axis)
     }
 
     /// Axis `i` of the result is axis `order[i]` of this tensor.
     pub fn permute(&self, order: impl Axes) -> Result<Self> {
-        self.permuted(&resolve_axes("permute", order, self.rank())?)
+        self.permuted(&resolve_axes(order, self.rank())?)
     }
 
     /// Swaps two axes.
     pub fn transpose(&self, first: impl Axis, second: impl Axis) -> Result<Self> {
         let mut order: Numbers = (0..self.rank()).collect();
-        order.swap(
-            self.axis("transpose", first)?,
-            self.axis("transpose", second)?,
-        );
+        order.swap(self.axis(first)?, self.axis(second)?);
         self.permuted(&order)
     }
 
@@ -163,8 +157,8 @@ impl Tensor {
     /// Moves axis `source` to be axis `destination`, and keeps the order of the others.
     pub fn movedim(&self, source: impl Axis, destination: impl Axis) -> Result<Self> {
         let mut order: Numbers = (0..self.rank()).collect();
-        let moved = order.remove(self.axis("movedim", source)?);
-        order.insert(self.axis("movedim", destination)?, moved);
+        let moved = order.remove(self.axis(source)?);
+        order.insert(self.axis(destination)?, moved);
         self.permuted(&order)
     }
 
@@ -176,10 +170,10 @@ impl Tensor {
 
     /// `length` elements of `axis`, from `start` on.
     pub fn narrow(&self, axis: impl Axis, start: usize, length: usize) -> Result<Self> {
-        let axis = self.axis("narrow", axis)?;
+        let axis = self.axis(axis)?;
         if start.saturating_add(length) > self.layout.shape()[axis] {
             let reason = format!("axis {axis} has no {length} elements from {start} on");
-            return Err(Error::invalid_shape("narrow", self.shape(), reason));
+            return Err(invalid_shape(self.shape(), reason));
         }
         self.sliced(Slice {
             axis,
@@ -204,16 +198,16 @@ impl Tensor {
         range: impl RangeBounds<usize>,
         step: usize,
     ) -> Result<Self> {
-        let axis = self.axis("slice", axis)?;
+        let axis = self.axis(axis)?;
         self.sliced(self.part(axis, &range, step))
     }
 
     /// Element `index` of `axis`, without that axis. A negative index counts from the end.
     pub fn select(&self, axis: impl Axis, index: impl Axis) -> Result<Self> {
-        let axis = self.axis("select", axis)?;
+        let axis = self.axis(axis)?;
         let size = self.layout.shape()[axis];
         let position = from_end(index, size)
-            .map_err(|index| Error::index_out_of_range("select", index, size))?;
+            .map_err(|index| Error::index_out_of_range(THIS_OP, index, size))?;
         let before_end = || self.dim_at(axis).checked_sub(&(size - position).into());
         let start = (index.wide() < 0)
             .then(before_end)
@@ -230,7 +224,7 @@ impl Tensor {
 
     /// Reverses `axes`.
     pub fn flip(&self, axes: impl Axes) -> Result<Self> {
-        let axes = resolve_axes("flip", axes, self.rank())?;
+        let axes = resolve_axes(axes, self.rank())?;
         axes.iter().try_fold(self.clone(), |view, &axis| {
             view.rearranged(View::Flip(axis))
         })
@@ -239,7 +233,7 @@ impl Tensor {
     /// Windows of `size` elements, `step` apart along `axis`. A new last axis runs through a window.
     pub fn unfold(&self, axis: impl Axis, size: usize, step: usize) -> Result<Self> {
         self.rearranged(View::Unfold {
-            axis: self.axis("unfold", axis)?,
+            axis: self.axis(axis)?,
             size,
             step,
         })
@@ -247,7 +241,7 @@ impl Tensor {
 
     /// The diagonal of the last two axes, `offset` places above the main one, as one last axis.
     pub fn diagonal(&self, offset: isize) -> Result<Self> {
-        let shifted = self.axis("diagonal", -2)? + usize::from(offset >= 0);
+        let shifted = self.axis(-2)? + usize::from(offset >= 0);
         let corner = self.slice(
             shifted,
             offset.unsigned_abs().min(self.size_at(shifted))..,

@@ -20,6 +20,7 @@ pub(crate) use placeholder::{
 pub(crate) use storage::{Memory, Storage};
 pub(crate) use transfer::host_vec;
 
+use crate::op_error::THIS_OP;
 use crate::size::to_dims;
 use crate::{
     Bindings, DType, Device, DeviceFact, Dim, Dims, Error, Layout, Origin, Result, TensorFact,
@@ -194,13 +195,18 @@ impl Tensor {
 
     /// An error unless `other` has this tensor's device and dtype.
     #[inline]
-    pub(crate) fn expect_like(&self, op: &'static str, other: &Self) -> Result<()> {
-        self.device().expect_same(op, other.device())?;
-        self.expect_dtype(op, other.dtype())
+    pub(crate) fn expect_like(&self, other: &Self) -> Result<()> {
+        self.expect_same_device(other)?;
+        self.expect_dtype(THIS_OP, other.dtype())
     }
 
     #[inline]
-    fn expect_dtype(&self, op: &'static str, right: DType) -> Result<()> {
+    pub(crate) fn expect_same_device(&self, other: &Self) -> Result<()> {
+        self.device().expect_same(THIS_OP, other.device())
+    }
+
+    #[inline]
+    pub(crate) fn expect_dtype(&self, op: &'static str, right: DType) -> Result<()> {
         let left = self.dtype();
         if left == right {
             Ok(())
@@ -211,8 +217,8 @@ impl Tensor {
 
     /// An error unless this tensor's dtype is one of `allowed`.
     #[inline]
-    pub(crate) fn expect(&self, op: &'static str, allowed: DTypes) -> Result<()> {
-        allowed.check(op, self.dtype())
+    pub(crate) fn expect(&self, allowed: DTypes) -> Result<()> {
+        allowed.check(self.dtype())
     }
 }
 
@@ -233,7 +239,7 @@ pub(crate) enum DTypes {
 
 impl DTypes {
     #[inline]
-    pub(crate) fn check(self, op: &'static str, dtype: DType) -> Result<()> {
+    pub(crate) fn check(self, dtype: DType) -> Result<()> {
         let (allowed, expected) = match self {
             Self::All => return Ok(()),
             Self::Numbers => (dtype != DType::Bool, "floats or integers"),
@@ -253,7 +259,7 @@ impl DTypes {
             Ok(())
         } else {
             Err(Error::InvalidDType {
-                op,
+                op: THIS_OP,
                 dtype,
                 expected,
             })

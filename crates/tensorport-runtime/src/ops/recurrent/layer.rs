@@ -1,8 +1,9 @@
 //! What the recurrent layers share: their checks, their projections and the loop over steps.
 
 use super::options::RecurrentOptions;
+use crate::op_error::{invalid_shape, shape_mismatch};
 use crate::tensor::DTypes;
-use crate::{DType, Error, Result, Tensor};
+use crate::{DType, Result, Tensor};
 
 /// Halves run in f32, since each step would add to their rounding.
 pub(super) fn widened(x: &Tensor) -> Result<Tensor> {
@@ -11,7 +12,6 @@ pub(super) fn widened(x: &Tensor) -> Result<Tensor> {
 
 /// A layer whose operands have been checked, and whose inputs have been projected.
 pub(super) struct Layer<'a> {
-    op: &'static str,
     x: &'a Tensor,
     options: &'a RecurrentOptions<'a>,
     /// The size of a hidden state.
@@ -25,21 +25,16 @@ pub(super) struct Layer<'a> {
 
 impl<'a> Layer<'a> {
     pub(super) fn new(
-        op: &'static str,
         x: &'a Tensor,
         [weight_ih, weight_hh]: [&Tensor; 2],
         gates: usize,
         options: &'a RecurrentOptions<'a>,
     ) -> Result<Self> {
-        x.expect(op, DTypes::Floats)?;
-        x.expect_like(op, weight_ih)?;
-        x.expect_like(op, weight_hh)?;
+        x.expect(DTypes::Floats)?;
+        x.expect_like(weight_ih)?;
+        x.expect_like(weight_hh)?;
         if x.rank() != 3 {
-            return Err(Error::invalid_shape(
-                op,
-                x.shape(),
-                "it must be [steps, batch, in]",
-            ));
+            return Err(invalid_shape(x.shape(), "it must be [steps, batch, in]"));
         }
         let size = match (weight_ih.shape(), weight_hh.shape()) {
             (&[rows, _], &[same, size])
@@ -49,15 +44,14 @@ impl<'a> Layer<'a> {
             }
             (ih, hh) => {
                 let rule = "the weights must be [gates × hidden, in] and [gates × hidden, hidden]";
-                return Err(Error::shape_mismatch(op, ih, hh, rule));
+                return Err(shape_mismatch(ih, hh, rule));
             }
         };
         let bias = |at: usize| {
-            let bias = x.parameter(op, options.biases.map(|both| both[at]), gates * size)?;
+            let bias = x.parameter(options.biases.map(|both| both[at]), gates * size)?;
             bias.map(widened).transpose()
         };
         Ok(Self {
-            op,
             x,
             options,
             size,
@@ -101,11 +95,10 @@ impl<'a> Layer<'a> {
         let Some(given) = given else {
             return Tensor::zeros([self.size], self.projected.dtype(), x.device())?.expanded(&dims);
         };
-        x.expect_like(self.op, given)?;
+        x.expect_like(given)?;
         if given.layout.shape() != [x.layout.shape()[1], self.size] {
             let rule = "a state must be [batch, hidden]";
-            return Err(Error::shape_mismatch(
-                self.op,
+            return Err(shape_mismatch(
                 &[x.size_at(1), self.size],
                 given.shape(),
                 rule,
@@ -116,15 +109,10 @@ impl<'a> Layer<'a> {
 
     /// Whether each step of each sequence is within its length, as `[steps, batch, 1]`.
     fn valid_steps(&self, lengths: &Tensor) -> Result<Tensor> {
-        lengths.expect(self.op, DTypes::Integers)?;
+        lengths.expect(DTypes::Integers)?;
         if lengths.layout.shape() != &self.x.layout.shape()[1..2] {
             let rule = "there must be a length for each sequence";
-            return Err(Error::shape_mismatch(
-                self.op,
-                self.x.shape(),
-                lengths.shape(),
-                rule,
-            ));
+            return Err(shape_mismatch(self.x.shape(), lengths.shape(), rule));
         }
         let steps = Tensor::iota(self.x.size_at(0), DType::I64, self.x.device())?;
         steps

@@ -20,7 +20,7 @@ impl Tensor {
         weight_hh: &Self,
         options: &RecurrentOptions<'_>,
     ) -> Result<(Self, Self)> {
-        let layer = Layer::new("rnn", self, [weight_ih, weight_hh], 1, options)?;
+        let layer = Layer::new(self, [weight_ih, weight_hh], 1, options)?;
         let [_, activate, _] = options.functions();
         let (outputs, [hidden]) = layer.unroll([options.hidden], |x, [hidden]| {
             Ok([activate(&layer.project(hidden)?.add(x)?)?])
@@ -36,7 +36,7 @@ impl Tensor {
         weight_hh: &Self,
         options: &RecurrentOptions<'_>,
     ) -> Result<(Self, Self)> {
-        let layer = Layer::new("gru", self, [weight_ih, weight_hh], 3, options)?;
+        let layer = Layer::new(self, [weight_ih, weight_hh], 3, options)?;
         let [squash, activate, _] = options.functions();
         let size = layer.size;
         let (outputs, [hidden]) = layer.unroll([options.hidden], |x, [hidden]| {
@@ -78,9 +78,9 @@ impl Tensor {
         weight_hh: &Self,
         options: &RecurrentOptions<'_>,
     ) -> Result<(Self, Self, Self)> {
-        let layer = Layer::new("lstm", self, [weight_ih, weight_hh], 4, options)?;
+        let layer = Layer::new(self, [weight_ih, weight_hh], 4, options)?;
         let [squash, activate, emit] = options.functions();
-        let peepholes = self.parameter("lstm", options.peepholes, 3 * layer.size)?;
+        let peepholes = self.parameter(options.peepholes, 3 * layer.size)?;
         let peepholes = peepholes.map(widened).transpose()?;
         let (outputs, [hidden, cell]) =
             layer.unroll([options.hidden, options.cell], |x, [hidden, cell]| {
@@ -112,7 +112,7 @@ impl Tensor {
 /// The next hidden state, from each gate's projection of the input and of the hidden state.
 fn gru_cell(x: &[Tensor], recalled: &[Tensor], hidden: &Tensor) -> Result<Tensor> {
     let args = Vec::from_iter(x.iter().chain(recalled).chain([hidden]).map(Arg::from));
-    map("gru", &args, hidden.dtype(), |x| {
+    map(&args, hidden.dtype(), |x| {
         let (reset, update) = ((x[0] + x[3]).sigmoid(), (x[1] + x[4]).sigmoid());
         let candidate = (x[2] + reset * x[5]).tanh();
         candidate + update * (x[6] - candidate)
@@ -122,14 +122,12 @@ fn gru_cell(x: &[Tensor], recalled: &[Tensor], hidden: &Tensor) -> Result<Tensor
 /// The next hidden state and cell state, from each gate's sum.
 fn lstm_cell(sums: &[Tensor], cell: &Tensor) -> Result<[Tensor; 2]> {
     let args = [&sums[0], &sums[1], &sums[2], cell].map(Arg::from);
-    let cell = map("lstm", &args, cell.dtype(), |x| {
+    let cell = map(&args, cell.dtype(), |x| {
         x[1].sigmoid() * x[3] + x[0].sigmoid() * x[2].tanh()
     })?;
     let args = [&sums[3], &cell].map(Arg::from);
     Ok([
-        map("lstm", &args, cell.dtype(), |x| {
-            x[0].sigmoid() * x[1].tanh()
-        })?,
+        map(&args, cell.dtype(), |x| x[0].sigmoid() * x[1].tanh())?,
         cell,
     ])
 }

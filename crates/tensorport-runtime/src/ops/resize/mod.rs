@@ -7,9 +7,10 @@ pub use options::{Coordinates, Filter, ResizeOptions, Rounding};
 use super::creation::{float_table, table};
 use super::{map, map_reduce};
 use crate::formula::Expr;
+use crate::op_error::{invalid_argument, invalid_shape};
 use crate::size::{resized, spliced};
 use crate::tensor::DTypes;
-use crate::{Axis, Error, ReduceOp, Result, Scalar, Tensor};
+use crate::{Axis, ReduceOp, Result, Scalar, Tensor};
 
 fn cubic(a: f64, distance: f64) -> f64 {
     match distance {
@@ -33,27 +34,20 @@ impl Tensor {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn resize(&self, axis: impl Axis, size: usize, options: &ResizeOptions) -> Result<Self> {
-        let axis = self.axis("resize", axis)?;
+        let axis = self.axis(axis)?;
         if !matches!(options.filter, Filter::Nearest(_)) {
-            self.expect("resize", DTypes::Floats)?;
+            self.expect(DTypes::Floats)?;
         }
         if options
             .scale
             .is_some_and(|scale| scale <= 0.0 || !scale.is_finite())
         {
-            return Err(Error::invalid_argument(
-                "resize",
-                "the scale must be a positive number",
-            ));
+            return Err(invalid_argument("the scale must be a positive number"));
         }
         if size == 0 {
             return self.narrow(axis, 0, 0);
         } else if self.size_at(axis) == 0 {
-            return Err(Error::invalid_shape(
-                "resize",
-                self.shape(),
-                format!("axis {axis} is empty"),
-            ));
+            return Err(invalid_shape(self.shape(), format!("axis {axis} is empty")));
         }
         self.filtered(axis, size, options)?.to_dtype(self.dtype())
     }
@@ -169,8 +163,6 @@ impl Tensor {
             weights.unbind(axis as isize - self.rank() as isize)?,
         );
         let args = [&taps[0], &weights[0], &taps[1], &weights[1]].map(Into::into);
-        map("resize", &args, dtype, |x| {
-            term(x[0], x[1]) + term(x[2], x[3])
-        })
+        map(&args, dtype, |x| term(x[0], x[1]) + term(x[2], x[3]))
     }
 }
