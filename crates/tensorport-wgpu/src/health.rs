@@ -1,6 +1,6 @@
 //! Turning wgpu's errors, which go to handlers, into values.
 
-use crate::platform::{self, Verdicts};
+use crate::verdicts::{ERROR_FILTERS, Verdicts};
 use std::sync::{Arc, OnceLock};
 use tensorport_core::{Error, Result};
 
@@ -98,7 +98,7 @@ impl Health {
     }
 
     fn capture<T>(&self, call: impl FnOnce(&wgpu::Device) -> T) -> (T, Option<wgpu::Error>) {
-        let mut scopes = platform::ERROR_FILTERS.map(|filter| self.device.push_error_scope(filter));
+        let mut scopes = ERROR_FILTERS.map(|filter| self.device.push_error_scope(filter));
         // Scopes must end in the opposite order, whether they are popped or dropped.
         scopes.reverse();
         let value = call(&self.device);

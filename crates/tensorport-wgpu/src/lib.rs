@@ -46,6 +46,7 @@ mod platform;
 mod plugin;
 mod queue;
 mod read;
+mod verdicts;
 #[cfg(feature = "wgpu-30")]
 pub mod wgpu_30;
 

@@ -1,4 +1,4 @@
-//! A process: errors are known at once, and threads do the waiting that a future must not do.
+//! A process: threads do the waiting that a future must not do.
 
 use crate::health::Health;
 use futures_channel::oneshot;
@@ -7,14 +7,7 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 use tensorport_core::{BoxFuture, Error, Result};
-use wgpu::{ErrorFilter, SubmissionIndex};
-
-/// The kinds of error to catch, the most telling last.
-pub const ERROR_FILTERS: [ErrorFilter; 3] = [
-    ErrorFilter::Validation,
-    ErrorFilter::Internal,
-    ErrorFilter::OutOfMemory,
-];
+use wgpu::SubmissionIndex;
 
 /// The process's one instance. It is never dropped, so a driver outlives any work in flight.
 pub fn instance() -> Option<wgpu::Instance> {
@@ -93,20 +86,6 @@ fn spawn(device: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
         .spawn(work);
     let refused = |error| Error::backend(device, format!("cannot start a thread: {error}"));
     thread.map(drop).map_err(refused)
-}
-
-/// The results of error scopes, which here are ready when a scope is popped.
-#[derive(Default)]
-pub struct Verdicts {}
-
-impl Verdicts {
-    pub fn now_or_later(
-        &self,
-        verdict: impl Future<Output = Option<wgpu::Error>>,
-        _too_late: impl FnOnce(wgpu::Error),
-    ) -> Option<wgpu::Error> {
-        pollster::block_on(verdict)
-    }
 }
 
 /// Blocks until a submission is done, and runs the callbacks that were waiting for it.

@@ -1,14 +1,10 @@
-//! A browser: nothing may wait, and errors arrive after the call that caused them.
+//! A browser: nothing may wait.
 
 use crate::health::Health;
 use futures_channel::oneshot;
-use parking_lot::Mutex;
 use std::sync::Arc;
 use tensorport_core::{BoxFuture, Error, Result};
-use wgpu::{ErrorFilter, SubmissionIndex};
-
-/// The kinds of error to catch, the most telling last. wgpu cannot convert a browser's third kind.
-pub const ERROR_FILTERS: [ErrorFilter; 2] = [ErrorFilter::Validation, ErrorFilter::OutOfMemory];
+use wgpu::SubmissionIndex;
 
 pub fn instance() -> Option<wgpu::Instance> {
     let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
@@ -27,40 +23,6 @@ pub fn block_on<T>(device: &str, instead: &str, _: impl Future<Output = Result<T
 /// The browser's futures never block.
 pub fn unblock<T>(_: &str, future: BoxFuture<'static, T>) -> BoxFuture<'static, T> {
     future
-}
-
-/// The results of error scopes, taken in the order of their calls.
-#[derive(Default)]
-pub struct Verdicts {
-    /// Resolves when the latest one has been taken.
-    latest: Mutex<Option<oneshot::Receiver<()>>>,
-}
-
-impl Verdicts {
-    pub fn now_or_later(
-        &self,
-        verdict: impl Future<Output = Option<wgpu::Error>> + 'static,
-        too_late: impl FnOnce(wgpu::Error) + 'static,
-    ) -> Option<wgpu::Error> {
-        self.then(async move {
-            if let Some(error) = verdict.await {
-                too_late(error);
-            }
-        });
-        None
-    }
-
-    fn then(&self, task: impl Future<Output = ()> + 'static) {
-        let (done, next) = oneshot::channel();
-        let earlier = self.latest.lock().replace(next);
-        wasm_bindgen_futures::spawn_local(async move {
-            if let Some(earlier) = earlier {
-                _ = earlier.await;
-            }
-            task.await;
-            drop(done);
-        });
-    }
 }
 
 /// A page cannot wait, so nothing here bounds the work in flight.
