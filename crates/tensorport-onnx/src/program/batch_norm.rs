@@ -2,7 +2,7 @@
 //!
 //! `compile` would do the same, but the model would keep the old weights for its next trace.
 
-use super::block::{Action, Step};
+use super::block::{Action, NodeStep};
 use crate::file::{self, Attribute, Graph, ValueId};
 use crate::node::Input;
 use crate::value::Operand;
@@ -11,7 +11,7 @@ use tensorport_runtime::{DType, Device, Result, Tensor};
 
 /// The steps of one graph so far.
 pub(super) struct Steps<'a> {
-    pub all: Vec<Step>,
+    pub all: Vec<NodeStep>,
     device: &'a Device,
     reads: FxHashMap<ValueId, usize>,
     /// The step of each convolution, by its result, if one node reads that.
@@ -39,7 +39,7 @@ impl<'a> Steps<'a> {
     }
 
     /// Adds the step that runs `node`, unless an earlier one takes over its work.
-    pub fn push(&mut self, node: &file::Node, step: Step) {
+    pub fn push(&mut self, node: &file::Node, step: NodeStep) {
         let is_standard = node.domain.is_empty() && matches!(step.action, Action::BuiltIn(..));
         let result = match node.outputs[..] {
             [Some(id)] if is_standard => id,
@@ -54,7 +54,7 @@ impl<'a> Steps<'a> {
     }
 
     /// Operands that do not fit are left for the node to refuse when it runs.
-    fn fold(&mut self, node: &file::Node, step: &Step) -> Option<()> {
+    fn fold(&mut self, node: &file::Node, step: &NodeStep) -> Option<()> {
         let inputs = &step.definition.inputs;
         let (side, &at) = (inputs.iter().enumerate())
             .find_map(|(side, it)| Some((side, self.convolutions.get(&it.variable()?)?)))?;

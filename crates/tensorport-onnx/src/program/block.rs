@@ -24,7 +24,7 @@ pub(super) type Frame = FxHashMap<ValueId, Operand>;
 pub(crate) struct Block {
     pub(super) inputs: Vec<(ValueId, Type)>,
     pub(super) outputs: Vec<(Input, Type)>,
-    pub(super) steps: Arc<[Step]>,
+    pub(super) steps: Arc<[NodeStep]>,
     /// The steps that read each variable, in order. The outputs count as one after the last.
     pub(super) readers: FxHashMap<ValueId, Vec<usize>>,
     /// By their first steps.
@@ -33,7 +33,7 @@ pub(crate) struct Block {
 }
 
 /// A node that runs.
-pub(super) struct Step {
+pub(super) struct NodeStep {
     pub definition: Definition,
     pub action: Action,
     /// By the names of their attributes.
@@ -73,7 +73,7 @@ pub(crate) enum Mode<'a> {
 /// Is shown each call of a segment: a number that tells it from others, its function and its inputs.
 pub(crate) type Observer<'a> = &'a dyn Fn(usize, &Compiled, &[Tensor]);
 
-impl Step {
+impl NodeStep {
     /// Its inputs that are no constants, and its captures.
     pub fn reads(&self) -> impl Iterator<Item = ValueId> {
         let inputs = self.definition.inputs.iter().filter_map(Input::variable);

@@ -1,7 +1,7 @@
 //! From a file's graph to a block: dropping dead nodes, loading weights and folding constants.
 
 use super::batch_norm::Steps;
-use super::block::{Action, Block, CustomOps, Frame, Mode, Step};
+use super::block::{Action, Block, CustomOps, Frame, Mode, NodeStep};
 use crate::error::{Error, Result};
 use crate::file::{self, Attribute, ElementType, Graph, Initializer, Port, ValueId};
 use crate::node::{Definition, Input, load};
@@ -130,7 +130,7 @@ impl Builder<'_> {
     }
 
     /// `None` if the node's outputs have become constants.
-    fn step(&mut self, node: &file::Node, live: &FxHashSet<ValueId>) -> Result<Option<Step>> {
+    fn step(&mut self, node: &file::Node, live: &FxHashSet<ValueId>) -> Result<Option<NodeStep>> {
         let (action, op) = self.action(node)?;
         let inputs = node
             .inputs
@@ -167,7 +167,7 @@ impl Builder<'_> {
         }
         let is_loop =
             matches!(action, Action::BuiltIn(Import::Control(op), _) if op != Control::If);
-        let step = Step {
+        let step = NodeStep {
             definition,
             action,
             subgraphs,

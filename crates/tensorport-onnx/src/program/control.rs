@@ -1,6 +1,6 @@
 //! The ops that run subgraphs. Loops are not traced, nor is an `If` whose condition is on the device.
 
-use super::block::{Block, Mode, Step};
+use super::block::{Block, Mode, NodeStep};
 use crate::error::Result;
 use crate::file::{Size, Type, ValueId};
 use crate::node::Node;
@@ -17,7 +17,7 @@ struct Body<'a> {
     mode: Mode<'a>,
 }
 
-impl Step {
+impl NodeStep {
     pub(super) fn control(
         &self,
         op: Control,

@@ -1,6 +1,6 @@
 //! Running a block's steps, and cutting them into segments.
 
-use super::block::{Action, Block, Frame, Mode, Span, Step};
+use super::block::{Action, Block, Frame, Mode, NodeStep, Span};
 use crate::error::{Error, Result};
 use crate::file::ValueId;
 use crate::node::{Input, Node};
@@ -62,7 +62,7 @@ impl Block {
     }
 
     fn next_eager(&self, start: usize) -> usize {
-        let is_traced = |step: &&Step| !step.is_eager.load(Relaxed);
+        let is_traced = |step: &&NodeStep| !step.is_eager.load(Relaxed);
         start + self.steps[start..].iter().take_while(is_traced).count()
     }
 
@@ -97,7 +97,7 @@ impl Block {
 }
 
 /// The values that `steps` define for later ones.
-fn trace(steps: &[Step], inputs: Values, device: &Device) -> Result<Values> {
+fn trace(steps: &[NodeStep], inputs: Values, device: &Device) -> Result<Values> {
     // A sequence may grow at each call, as in a loop, so whatever reads one from outside is a break.
     let is_traced = |input: &(_, Operand)| !matches!(input.1, Operand::Sequence(_));
     let mut frame = Frame::from_iter(inputs.into_iter().filter(is_traced));
@@ -131,7 +131,7 @@ fn fetch(input: &Input, frame: &Frame) -> runtime::Result<Option<Operand>> {
     }
 }
 
-impl Step {
+impl NodeStep {
     /// Whether it reads sizes, and they are not those of its first trace.
     fn has_new_sizes(&self, frame: &Frame) -> bool {
         let Some(first) = &self.traced_sizes else {
