@@ -7,6 +7,7 @@ mod dispatch;
 mod fallback;
 mod interpret;
 pub(crate) mod kernel_graph;
+mod partition_report;
 mod passes;
 mod recorder;
 mod simplify;
@@ -15,8 +16,8 @@ mod transfer;
 
 pub(crate) use dispatch::{Call, run, run_on, update};
 pub(crate) use interpret::interpret;
+pub(crate) use partition_report::Partition;
 pub(crate) use recorder::Lowering;
-pub(crate) use subgraphs::Partition;
 
 use crate::{Bindings, Module, Pass, Result, Tensor};
 use kernel_graph::KernelGraph;

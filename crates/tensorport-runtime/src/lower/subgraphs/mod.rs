@@ -5,12 +5,10 @@
 //! made until something needs it elsewhere, so only the edges of a subgraph are transferred.
 
 mod claims;
-mod report;
-
-pub(crate) use report::Partition;
 
 use super::interpret::interpret_node;
 use super::kernel_graph::KernelGraph;
+use super::partition_report::{self, Partition};
 use super::recorder::Lowering;
 use crate::device::Prepared;
 use crate::partition::{Part, Split, Subgraph};
@@ -114,7 +112,7 @@ impl Walk<'_> {
         let (module, device) = (self.module, self.module.device(node.device)?);
         let refusal = match claim {
             Some(Claim::Declined(reason)) => {
-                let refusal = format!("{}: {reason}", report::name(&node.operation));
+                let refusal = format!("{}: {reason}", partition_report::name(&node.operation));
                 self.partition.add_unclaimed(device, &refusal);
                 Some(refusal)
             }
