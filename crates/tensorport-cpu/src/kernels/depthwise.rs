@@ -89,7 +89,9 @@ impl Depthwise {
             };
             reaching(across.padding)..reaching(across.padding + input.1)
         };
-        suits.then(|| {
+        // A patch holds whole rows of padding, which must not far outnumber those of an image.
+        let fits = input.1 == 1 || down.extent() <= input.0.saturating_mul(4).saturating_add(16);
+        (suits && fits).then(|| {
             let strips = (BAND_PIXELS / (CHAINS * down.stride * input.1)).max(1);
             Self {
                 cpu: cpu.clone(),
@@ -281,5 +283,51 @@ impl Kernel for Depthwise {
         self.cpu
             .threads
             .run(shape[0] * blocks * self.bands, cycles, &task)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{simd::Level, threads::Threads};
+    use tensorport_core::{Layout, Op, Operand};
+
+    #[test]
+    fn a_window_far_taller_than_its_image_is_declined() -> Result<()> {
+        let cpu = Cpu {
+            level: Level::Portable,
+            threads: Threads::new(1).into(),
+        };
+        let window = |size: usize| Window {
+            size,
+            stride: 1,
+            dilation: 8,
+            padding: size / 2 * 8,
+        };
+        let operand = |shape: &[usize]| Layout::dense(shape).map(|it| Operand::new(DType::F32, it));
+        for (height, [down, across], is_taken) in [
+            (1, [127, 1], false),
+            (1, [1, 127], true),
+            (2, [1, 127], true),
+            (300, [127, 1], true),
+        ] {
+            let (windows, image) = ([down, across].map(window), operand(&[1, 4, height, 8000])?);
+            let op = Op::Conv {
+                windows: windows.into_iter().collect(),
+                groups: 4,
+                bias: false,
+                residual: false,
+                activation: None,
+            };
+            let inputs = vec![image.clone(), operand(&[4, 1, down, across])?];
+            let kernel =
+                Depthwise::conv(&cpu, &Request::new(op, inputs, vec![image]), &windows, None);
+            assert_eq!(
+                kernel.is_some(),
+                is_taken,
+                "{down} × {across} over {height} rows"
+            );
+        }
+        Ok(())
     }
 }

@@ -491,3 +491,78 @@ fn a_convolution_keeps_the_sign_of_an_infinity() -> Result<()> {
     );
     Ok(())
 }
+
+/// Checks each output against the largest input of its own window, when `scale` multiplies each
+/// pixel. The weight has 32 filters of 40 channels, and only the last few are scaled up.
+fn check_windows(
+    [height, width]: [usize; 2],
+    [down, across, dilation]: [usize; 3],
+    scale: impl Fn(usize) -> f32,
+) -> Result<()> {
+    let wave = |at: usize| ((at * at % 10_007) as f32).sin();
+    let pixels = height * width;
+    let scaled = |at| match scale(at % pixels) {
+        large if large.abs() > 1.0 && at / pixels < 35 => wave(at),
+        scale => wave(at) * scale,
+    };
+    let image = Vec::from_iter((0..40 * pixels).map(scaled));
+    let weight = Vec::from_iter((0..32 * 40 * down * across).map(|at| wave(at + 77)));
+    let run = |device: &Device, dtype| {
+        let weight = Tensor::from_slice(&weight, [32, 40, down, across], device)?;
+        let image = Tensor::from_slice(&image, [1, 40, height, width], device)?;
+        let options = ConvOptions::new().dilation(dilation);
+        let sums = (image.to_dtype(dtype)?).conv2d(&weight.to_dtype(dtype)?, None, &options)?;
+        sums.to_dtype(DType::F64)?.to_vec::<f64>()
+    };
+    let expected = run(&Device::open("cpu")?, DType::F64)?;
+    let (cols, taps) = (width - (across - 1) * dilation, down * across);
+    let largest = Vec::from_iter((0..expected.len() / 32).map(|at| {
+        let pixel = |tap| (at / cols + tap / across) * width + at % cols + tap % across * dilation;
+        let window = (0..40 * taps).map(|it| image[it / taps * pixels + pixel(it % taps)]);
+        window.fold(0f64, |largest, it| largest.max(it.abs().into()))
+    }));
+    for level in simd_levels() {
+        for (at, found) in run(&open(level, 3), DType::F32)?.into_iter().enumerate() {
+            let tolerance = 3e-5 * (40.0 * taps as f64).sqrt() * largest[at % largest.len()];
+            assert!(
+                (found - expected[at]).abs() <= tolerance,
+                "{down} × {across}, {level}: [{at}] is {found}, not {}",
+                expected[at]
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn an_output_depends_only_on_its_own_window() -> Result<()> {
+    let cases = [
+        ([22, 23], [3, 3, 1]),
+        ([1, 500], [1, 2, 1]),
+        ([1, 256], [1, 5, 1]),
+        ([1, 900], [1, 7, 12]),
+        ([1, 333], [1, 11, 3]),
+    ];
+    for (size, window) in cases {
+        for edge in 100..104 {
+            for fill in [-1e9, -1e4, 30.0, 1e-6, 0.0] {
+                check_windows(size, window, |at| if at < edge { 1.0 } else { fill })?;
+            }
+            check_windows(size, window, |at| if at == edge { 1e7 } else { 1.0 })?;
+            check_windows(size, window, |at| if at == edge { 1.0 } else { 0.0 })?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_depthwise_window_far_taller_than_its_image() {
+    check("a tall window", &[DType::F32], |x| {
+        let options = ConvOptions::new()
+            .padding([120, 0])
+            .dilation([8, 1])
+            .groups(4);
+        x.next(&[1, 4, 2, 50])?
+            .conv2d(&x.next(&[4, 1, 31, 1])?, None, &options)
+    });
+}

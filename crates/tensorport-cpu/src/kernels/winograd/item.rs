@@ -1,6 +1,7 @@
 //! The work of one item: its three transforms, and the GEMMs between them.
 
 use super::blocking::{Block, Blocking, Cover, PANEL};
+use super::magnitudes::Magnitudes;
 use super::points::{Grid, Stage, TILE, Transform};
 use crate::block::activate;
 use crate::gemm::{Macrokernel, Prefetch, TileEpilogue};
@@ -105,7 +106,7 @@ impl<'a> Item<'a> {
         self.plan.geometry.windows[1].size * self.plan.geometry.windows[2].size
     }
 
-    /// Writes its outputs, and says whether their sums were finite.
+    /// Writes its outputs and returns true, unless they would be inaccurate or not finite.
     ///
     /// # Safety
     /// It was made from a launch that suits the plan, and no other thread has it.
@@ -131,11 +132,15 @@ impl<'a> Item<'a> {
         )?;
         let weights = Points::new(parts, points, (k_block, width))?;
         let sums = Points::new(1, points, (count(to.tiles), width))?;
+        let mut magnitudes = Magnitudes::new(self.plan.cpu.level, from.pixels)?;
         let mut is_finite = true;
         // SAFETY: the scratch memory has the sizes that each step asks for, and each step reads
         // what the steps before it wrote.
         unsafe {
-            self.transform_inputs(&patch, &inputs);
+            self.transform_inputs(&patch, &inputs, &mut magnitudes);
+            let Some(empty) = magnitudes.empty_windows(self.plan, &self.block, self.covers) else {
+                return Ok(false);
+            };
             for panel in chunks(filters.len(), PANEL) {
                 let panel = filters.start + panel.start..filters.start + panel.end;
                 for block in chunks(channels, k_block) {
@@ -147,6 +152,13 @@ impl<'a> Item<'a> {
                     let few = panel.start + few.start..panel.start + few.end;
                     self.prefetch_outputs(few.clone());
                     self.transform(Stage::Sums, from, self.plan.tiles_of(&patch, to), tiles, 0);
+                    for pixel in &empty {
+                        let sums = patch.start().skip(pixel * CHANNELS);
+                        // A product keeps the NaN that an infinite weight gives.
+                        (*sums.cast::<[f32; CHANNELS]>())
+                            .iter_mut()
+                            .for_each(|sum| *sum *= 0.0);
+                    }
                     is_finite &= self.store(&patch, few)?;
                 }
             }
@@ -169,8 +181,9 @@ impl<'a> Item<'a> {
     }
 
     /// # Safety
-    /// `patch` has room for the pixels, and `inputs` a set for each k block with a row for each tile.
-    unsafe fn transform_inputs(&self, patch: &Patch, inputs: &Points) {
+    /// `patch` and `magnitudes` have room for the pixels, and `inputs` a set for each k block with a
+    /// row for each tile.
+    unsafe fn transform_inputs(&self, patch: &Patch, inputs: &Points, magnitudes: &mut Magnitudes) {
         let (plan, geometry, [cover, _]) = (self.plan, &self.plan.geometry, self.covers);
         let first = |axis: usize, outputs: &Range<usize>| {
             outputs.start as isize - geometry.windows[axis].padding as isize
@@ -191,6 +204,7 @@ impl<'a> Item<'a> {
             // SAFETY: these are channels of the image, and a k block is a multiple of their number.
             unsafe {
                 patch.load(planes, corner, cover.pixels, 0.0);
+                magnitudes.include(patch);
                 self.transform(
                     Stage::Inputs,
                     plan.tiles_of(patch, cover),

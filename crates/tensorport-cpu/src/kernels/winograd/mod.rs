@@ -6,11 +6,13 @@
 //! a GEMM for each point: `sums[tiles, filters] += inputs[tiles, channels] × weights`. Vectors run
 //! through channels or filters, so everything passes through a [`Patch`](super::channels_last::Patch).
 //!
-//! An infinity among the inputs may come out as NaN, anywhere in its tile. So a launch whose output
-//! is not finite is run again as an implicit GEMM.
+//! An input's rounding error reaches its whole tile, and an infinity may come out as NaN anywhere in
+//! it. So a launch is run again as an implicit GEMM if a tile's [`magnitudes`] differ too much, or
+//! if its output is not finite. The whole launch is, so that threads change no bit of the result.
 
 mod blocking;
 mod item;
+mod magnitudes;
 mod points;
 
 pub use blocking::Blocking;
@@ -29,18 +31,18 @@ impl Kernel for Winograd {
     unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
         let (firsts, blocking) = (operands(launch)?, &self.blocking);
         let items = launch.request().inputs[0].layout.shape()[0] * blocking.count();
-        let is_finite = AtomicBool::new(true);
+        let is_accurate = AtomicBool::new(true);
         blocking.cpu.threads.run(items, blocking.cycles, &|items| {
-            for index in items {
+            for index in items.take_while(|_| is_accurate.load(Relaxed)) {
                 let item = Item::new(blocking, &self.direct, launch, &firsts, index);
                 // SAFETY: these are the launch's operands, and `run` gives each item to one thread.
                 if !unsafe { item.compute()? } {
-                    is_finite.store(false, Relaxed);
+                    is_accurate.store(false, Relaxed);
                 }
             }
             Ok(())
         })?;
-        match is_finite.into_inner() {
+        match is_accurate.into_inner() {
             true => Ok(()),
             // SAFETY: it was prepared for the same request.
             false => unsafe { self.direct.launch(launch) },
