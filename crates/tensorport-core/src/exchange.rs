@@ -1,41 +1,7 @@
-//! The optional part of the contract, by which memory crosses to other devices and libraries.
+//! The optional part of the contract, by which memory crosses to other libraries.
 
-use crate::{Backend, Buffer, DType, Result};
-use std::{any::Any, fmt, ops::Range};
-
-/// A copy between two devices, which [`Backend::copy_peer`] may take on.
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct PeerCopy<'a> {
-    /// The backend that holds the elements.
-    pub from: &'a dyn Backend,
-    /// Its buffer.
-    pub source: &'a Buffer,
-    /// Which elements of `source` to copy, at least one.
-    pub elements: Range<usize>,
-    /// The backend that is to have them.
-    pub to: &'a dyn Backend,
-    /// Its buffer, of the same dtype. They go to its start, and its other elements are then
-    /// undefined.
-    pub target: &'a Buffer,
-}
-
-impl<'a> PeerCopy<'a> {
-    /// A copy of `elements` from one backend's buffer to the start of another's.
-    pub fn new(
-        (from, source): (&'a dyn Backend, &'a Buffer),
-        elements: Range<usize>,
-        (to, target): (&'a dyn Backend, &'a Buffer),
-    ) -> Self {
-        Self {
-            from,
-            source,
-            elements,
-            to,
-            target,
-        }
-    }
-}
+use crate::{Buffer, DType, Result};
+use std::{any::Any, fmt};
 
 /// The memory that an address points into. It has the layout and the codes of DLPack's `DLDevice`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

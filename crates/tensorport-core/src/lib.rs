@@ -14,7 +14,6 @@ mod error;
 mod exchange;
 mod fact;
 pub mod graph;
-mod graph_compiler;
 mod instruction;
 mod launch;
 mod layout;
@@ -24,6 +23,7 @@ pub mod quant;
 mod region;
 mod registry;
 mod scalar;
+mod subgraph;
 
 pub use broadcast::broadcast_shapes;
 pub use buffer::{Buffer, HostBytes};
@@ -34,14 +34,16 @@ pub use dim::{Bindings, Dim, Dims, Polynomial, SymInt};
 pub use dtype::DType;
 pub use element::{Element, as_bytes};
 pub use error::{Error, Result, abridge};
-pub use exchange::{Interop, MemorySpace, Owner, PeerCopy, Stream};
+pub use exchange::{Interop, MemorySpace, Owner, Stream};
 pub use fact::{Content, TensorFact};
-pub use graph_compiler::{Claim, GraphCompiler};
 pub use half::{bf16, f16};
 pub use launch::{Launch, Operand, Request};
 pub use layout::{Layout, MAX_RANK, Positions, element_count, merge_axes};
 pub use op::Op;
-pub use plugin::{Backend, BoxFuture, Kernel, Offer, Plugin, Replay, shared_scratch};
+pub use plugin::{
+    Backend, BoxFuture, Claim, GraphCompiler, Kernel, Offer, PeerCopy, Plugin, Replay,
+    shared_scratch,
+};
 pub use quant::BlockFormat;
 pub use region::Region;
 pub use registry::{linked_plugins, plugins, register};

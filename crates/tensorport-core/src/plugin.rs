@@ -4,7 +4,8 @@
 //! plugin finds devices, moves bytes and runs ops. It never prints, and never panics.
 
 use crate::{Buffer, DType, DeviceInfo, DeviceOptions, HostBytes, Launch, Region, Request, Result};
-use crate::{Interop, PeerCopy};
+use crate::{Interop, graph::Graph};
+use serde::{Deserialize, Serialize};
 use std::{any::Any, future::ready, ops::Range, pin::Pin, sync::Arc};
 
 /// A future on the heap. It is `Send` everywhere but in a browser.
@@ -108,7 +109,7 @@ pub unsafe trait Backend: Any + Send + Sync {
     fn prepare(&self, request: &Request) -> Result<Offer>;
 
     /// What compiles parts of a graph into one kernel each, if it has such a thing.
-    fn graph_compiler(&self) -> Option<&dyn crate::GraphCompiler> {
+    fn graph_compiler(&self) -> Option<&dyn GraphCompiler> {
         None
     }
 
@@ -261,6 +262,77 @@ pub trait Replay: Send + Sync {
     /// # Safety
     /// Those buffers are alive, and used as [`Kernel::launch`] demands.
     unsafe fn replay(&self) -> Result<()>;
+}
+
+/// Turns parts of a compiled function into one kernel each. A backend offers one through
+/// [`Backend::graph_compiler`].
+///
+/// In every graph that it is shown, the dims are fixed and each op follows the rules on
+/// [`Op`](crate::Op). Its axes are not merged, so it may have none before the ones that it
+/// works on.
+pub trait GraphCompiler: Send + Sync {
+    /// Answers for each node of `graph`, in order. The runtime decides where subgraphs end, so a
+    /// claim must hold whichever of the node's operands turn out to be inputs.
+    ///
+    /// Only answers about views, ops, assignments, joins and `Contiguous` are heeded, and not those
+    /// about a node that is on another device or has an empty operand. A composite that is declined
+    /// is offered again as its decomposition.
+    fn claim(&self, graph: &Graph) -> Result<Vec<Claim>>;
+
+    /// Builds the kernel of a subgraph, which has only inputs, parameters and claimed nodes. Its
+    /// outputs all differ, and none is an input, a parameter or a view. A failure is an error.
+    ///
+    /// A launch carries [`Request::of_subgraph`], with a buffer for each input and each output, and
+    /// no scalars. Some kernels are never launched, so slow work belongs in [`Kernel::compile`].
+    ///
+    /// # Safety
+    /// `parameters` has one of this backend's buffers for each of [`Graph::parameters`], which
+    /// starts with its elements in row-major order. Nothing writes them while the kernel is in use,
+    /// so it may keep clones of them.
+    unsafe fn compile(&self, subgraph: &Graph, parameters: &[&Buffer]) -> Result<Arc<dyn Kernel>>;
+}
+
+/// A [`GraphCompiler`]'s answer about one node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Claim {
+    /// It can compile the node as part of a subgraph.
+    Claimed,
+    /// It cannot, for this reason, which the plan prints.
+    Declined(String),
+}
+
+/// A copy between two devices, which [`Backend::copy_peer`] may take on.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct PeerCopy<'a> {
+    /// The backend that holds the elements.
+    pub from: &'a dyn Backend,
+    /// Its buffer.
+    pub source: &'a Buffer,
+    /// Which elements of `source` to copy, at least one.
+    pub elements: Range<usize>,
+    /// The backend that is to have them.
+    pub to: &'a dyn Backend,
+    /// Its buffer, of the same dtype. They go to its start, and its other elements are then
+    /// undefined.
+    pub target: &'a Buffer,
+}
+
+impl<'a> PeerCopy<'a> {
+    /// A copy of `elements` from one backend's buffer to the start of another's.
+    pub fn new(
+        (from, source): (&'a dyn Backend, &'a Buffer),
+        elements: Range<usize>,
+        (to, target): (&'a dyn Backend, &'a Buffer),
+    ) -> Self {
+        Self {
+            from,
+            source,
+            elements,
+            to,
+            target,
+        }
+    }
 }
 
 /// The bytes of each [scratch](Kernel::scratch) buffer, when launches with these needs use the same

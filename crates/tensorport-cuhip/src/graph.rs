@@ -51,7 +51,8 @@ impl Queue {
 
 impl Replay for Graph {
     unsafe fn replay(&self) -> Result<()> {
-        self.queue.await_copies(&self.accesses)?;
+        let follow = |copy: &_| self.queue.follow(copy);
+        (self.queue.in_flight).await_conflicts(&self.accesses, follow)?;
         let _turn = self.queue.turn();
         // SAFETY: the caller keeps the buffers alive, and the turn keeps other threads from
         // launching this instance meanwhile.

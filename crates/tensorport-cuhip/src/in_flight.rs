@@ -4,7 +4,7 @@
 //! could run beside it. So each notes the buffer, and waits only before work that conflicts: any use
 //! of the target, or a write to the source.
 
-use crate::{Queue, event::Event};
+use crate::event::Event;
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -43,22 +43,29 @@ impl InFlight {
         copies.insert(address, (access, done));
         self.has_copies.store(true, Release);
     }
-}
 
-impl Queue {
-    /// Makes the stream wait for a copy that conflicts with this access to one buffer.
+    /// Waits for a copy that conflicts with this access to one buffer.
     #[inline]
-    pub(crate) fn await_copy(&self, address: u64, access: Access) -> Result<()> {
-        self.await_chosen(|copies| {
+    pub(crate) fn await_one(
+        &self,
+        address: u64,
+        access: Access,
+        wait: impl Fn(&Event) -> Result<()>,
+    ) -> Result<()> {
+        self.await_chosen(wait, |copies| {
             let copy = copies.get(&address);
             Vec::from_iter(copy.and_then(|copy| access.conflicts_with(copy.0).then_some(address)))
         })
     }
 
-    /// Makes the stream wait for the copies that conflict with work that has these accesses.
+    /// Waits for the copies that conflict with work that has these accesses.
     #[inline]
-    pub(crate) fn await_copies(&self, accesses: &Accesses) -> Result<()> {
-        self.await_chosen(|copies| {
+    pub(crate) fn await_conflicts(
+        &self,
+        accesses: &Accesses,
+        wait: impl Fn(&Event) -> Result<()>,
+    ) -> Result<()> {
+        self.await_chosen(wait, |copies| {
             let conflicting = copies.iter().filter(|(address, copy)| {
                 let access = accesses.get(address);
                 access.is_some_and(|access| access.conflicts_with(copy.0))
@@ -68,20 +75,23 @@ impl Queue {
     }
 
     #[inline]
-    pub(crate) fn await_all_copies(&self) -> Result<()> {
-        self.await_chosen(|copies| copies.keys().copied().collect())
+    pub(crate) fn await_all(&self, wait: impl Fn(&Event) -> Result<()>) -> Result<()> {
+        self.await_chosen(wait, |copies| copies.keys().copied().collect())
     }
 
     #[inline]
-    fn await_chosen(&self, choose: impl FnOnce(&Copies) -> Vec<u64>) -> Result<()> {
-        let InFlight { copies, has_copies } = &self.in_flight;
+    fn await_chosen(
+        &self,
+        wait: impl Fn(&Event) -> Result<()>,
+        choose: impl FnOnce(&Copies) -> Vec<u64>,
+    ) -> Result<()> {
+        let Self { copies, has_copies } = self;
         if !has_copies.load(Acquire) {
             return Ok(());
         }
         let mut copies = copies.lock();
         for address in choose(&copies) {
-            // SAFETY: the stream is this queue's.
-            unsafe { self.wait_for_event(self.stream(), &copies[&address].1)? };
+            wait(&copies[&address].1)?;
             copies.remove(&address);
         }
         has_copies.store(!copies.is_empty(), Release);

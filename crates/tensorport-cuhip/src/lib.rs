@@ -43,6 +43,7 @@
 
 mod api;
 mod compiler;
+mod copy_stream;
 mod driver;
 mod event;
 mod gpu;

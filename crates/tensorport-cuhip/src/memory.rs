@@ -57,7 +57,8 @@ impl Memory {
 
     #[inline]
     pub(crate) fn address_for(&self, access: Access) -> Result<u64> {
-        self.queue.await_copy(self.address, access)?;
+        let follow = |copy: &_| self.queue.follow(copy);
+        (self.queue.in_flight).await_one(self.address, access, follow)?;
         Ok(self.address)
     }
 }

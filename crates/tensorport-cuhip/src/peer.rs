@@ -1,59 +1,14 @@
 //! Copies between two queues' memory, on one GPU or on two.
 
-use crate::api::{Api, Status};
+use crate::api::Status;
+use crate::copy_stream::{CopyStream, PeerCalls};
 use crate::in_flight::Access;
-use crate::{Handle, Memory, Queue, Vendor, function_table};
-use std::ffi::{c_int, c_uint};
+use crate::{Memory, Queue};
 use std::sync::Arc;
 use tensorport_core::{PeerCopy, Result};
 
 /// `CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED`, and HIP's too.
 const ALREADY_ENABLED: Status = 704;
-
-function_table! {
-    /// CUDA names a peer by its context.
-    struct CudaCalls {
-        enable = ["cuCtxEnablePeerAccess"] => fn(peer: Handle, flags: c_uint) -> Status;
-        copy = ["cuMemcpyPeerAsync"] => fn(
-            to: u64, to_context: Handle, from: u64, from_context: Handle,
-            bytes: usize, stream: Handle,
-        ) -> Status;
-    }
-}
-
-function_table! {
-    /// HIP names a peer by its number.
-    struct HipCalls {
-        enable = ["hipDeviceEnablePeerAccess"] => fn(peer: c_int, flags: c_uint) -> Status;
-        copy = ["hipMemcpyPeerAsync"] => fn(
-            to: u64, to_device: c_int, from: u64, from_device: c_int,
-            bytes: usize, stream: Handle,
-        ) -> Status;
-    }
-}
-
-/// The calls in which the two vendors differ.
-enum PeerCalls {
-    Cuda(CudaCalls),
-    Hip(HipCalls),
-}
-
-impl PeerCalls {
-    fn resolve(api: &Api) -> Result<Self, String> {
-        match api.vendor {
-            Vendor::Nvidia => CudaCalls::resolve(&api.library, 0).map(Self::Cuda),
-            Vendor::Amd => HipCalls::resolve(&api.library, 0).map(Self::Hip),
-        }
-    }
-}
-
-/// The stream for the copies that leave a queue.
-pub(crate) struct CopyStream {
-    pub(crate) stream: Handle,
-    calls: PeerCalls,
-    /// The GPUs to which access has been asked for, and its own.
-    peers: Vec<c_int>,
-}
 
 impl CopyStream {
     /// Lets the copy engine write the peer's memory. Otherwise the driver stages each copy itself.

@@ -1,7 +1,7 @@
 //! An open GPU's stream.
 
 use crate::api::{self, Calls, Status};
-use crate::{Gpu, Handle, in_flight::InFlight, peer::CopyStream};
+use crate::{Gpu, Handle, copy_stream::CopyStream, event::Event, in_flight::InFlight};
 use parking_lot::{Mutex, MutexGuard, RwLock};
 use std::sync::Arc;
 use tensorport_core::{Error, Result};
@@ -133,9 +133,44 @@ impl Queue {
         Ok(stream)
     }
 
+    /// An event that completes with the work that `stream` has now.
+    ///
+    /// # Safety
+    /// `stream` is alive, and belongs to this queue's context.
+    pub(crate) unsafe fn record_event(&self, stream: Handle) -> Result<Event> {
+        let (calls, mut handle) = (self.calls(), Handle::NULL);
+        // SAFETY: it only writes the handle.
+        self.call("creating an event", |calls| unsafe {
+            (calls.event_create)(&mut handle, api::EVENT_DISABLE_TIMING)
+        })?;
+        let event = Event { calls, handle };
+        // SAFETY: the event is new, and has the stream's context.
+        self.call("recording an event", |calls| unsafe {
+            (calls.event_record)(handle, stream)
+        })?;
+        Ok(event)
+    }
+
+    /// Makes the later work of `stream` wait for `event`, which may be another GPU's.
+    ///
+    /// # Safety
+    /// `stream` is alive, and belongs to this queue's context.
+    pub(crate) unsafe fn wait_for_event(&self, stream: Handle, event: &Event) -> Result<()> {
+        // SAFETY: both handles are alive, and the flags must be 0.
+        self.call("waiting for an event", |calls| unsafe {
+            (calls.stream_wait_event)(stream, event.handle, 0)
+        })
+    }
+
+    /// Makes the queue's later work wait for `event`.
+    pub(crate) fn follow(&self, event: &Event) -> Result<()> {
+        // SAFETY: the stream is this queue's.
+        unsafe { self.wait_for_event(self.stream, event) }
+    }
+
     /// Waits for all queued work, and for the copies to and from its peers.
     pub fn wait(&self) -> Result<()> {
-        let awaited = self.await_all_copies();
+        let awaited = self.in_flight.await_all(|copy| self.follow(copy));
         // SAFETY: the stream lives as long as `self`.
         self.call("running queued work", |calls| unsafe {
             (calls.stream_wait)(self.stream)
