@@ -70,11 +70,7 @@ pub fn run(args: &[String]) -> Result<()> {
 
     let plugin = device.split([':', '-']).next().unwrap_or(device);
     let mut build = crate_cargo("build");
-    build.args([
-        "--all-targets",
-        "--features",
-        &format!("tensorport/{plugin}"),
-    ]);
+    build.args(["--tests", "--features", &format!("tensorport/{plugin}")]);
     let mut server = Command::new(shell::build("tensorport-burn-server", &mut build)?)
         .args(["--device", device, "--address", "127.0.0.1:0", "--no-token"])
         .env("RUST_LOG", "off")
