@@ -4,6 +4,7 @@ use super::recipe::Recipe;
 use crate::{Capabilities, Driver, Pipeline};
 use lru::LruCache;
 use parking_lot::Mutex;
+use rustc_hash::FxBuildHasher;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -20,17 +21,18 @@ pub(crate) struct Context {
     pub capabilities: Capabilities,
     /// How many kernels the driver has been given, evicted ones included.
     pub compiled: AtomicUsize,
-    slots: Mutex<LruCache<Recipe, Slot>>,
+    slots: Mutex<LruCache<Recipe, Slot, FxBuildHasher>>,
 }
 
 impl Context {
     pub fn new(driver: Arc<dyn Driver>) -> Self {
-        let slots = Mutex::new(LruCache::sparse(CAPACITY));
+        let mut slots = LruCache::unbounded_with_hasher(FxBuildHasher);
+        slots.resize(CAPACITY);
         Self {
             capabilities: driver.capabilities(),
             driver,
             compiled: 0.into(),
-            slots,
+            slots: Mutex::new(slots),
         }
     }
 

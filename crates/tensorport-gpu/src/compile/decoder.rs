@@ -3,7 +3,7 @@
 use crate::shader::{BitsExpand, Format, MemoryExpand, parameter, to_size};
 use cubecl::prelude::*;
 use std::hash::{Hash, Hasher};
-use std::{any::Any, fmt::Debug, slice::Iter, sync::Arc};
+use std::{any::Any, fmt, fmt::Debug, slice::Iter, sync::Arc};
 
 /// A type whose values may be compile-time arguments.
 pub(crate) trait Comptime: Any + Debug + Send + Sync {
@@ -22,12 +22,42 @@ impl<T: Any + Debug + Eq + Hash + Send + Sync> Comptime for T {
 }
 
 /// A compile-time argument of any type. Each value makes another kernel.
-#[derive(Clone, Debug)]
-pub(crate) struct Constant(pub Arc<dyn Comptime>);
+#[derive(Clone)]
+pub(crate) enum Constant {
+    // Most are one of these two, which need no allocation.
+    Size(usize),
+    Flag(bool),
+    Other(Arc<dyn Comptime>),
+}
+
+impl Constant {
+    pub fn new(value: impl Comptime) -> Self {
+        let any = &value as &dyn Any;
+        match (any.downcast_ref(), any.downcast_ref()) {
+            (Some(&size), _) => Self::Size(size),
+            (_, Some(&flag)) => Self::Flag(flag),
+            _ => Self::Other(Arc::new(value)),
+        }
+    }
+
+    fn value(&self) -> &dyn Comptime {
+        match self {
+            Self::Size(size) => size,
+            Self::Flag(flag) => flag,
+            Self::Other(value) => &**value,
+        }
+    }
+}
+
+impl Debug for Constant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.value().fmt(f)
+    }
+}
 
 impl PartialEq for Constant {
     fn eq(&self, other: &Self) -> bool {
-        (*self.0).equals(&*other.0)
+        self.value().equals(other.value())
     }
 }
 
@@ -35,7 +65,7 @@ impl Eq for Constant {}
 
 impl Hash for Constant {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        (*self.0).feed(hasher);
+        self.value().feed(hasher);
     }
 }
 
@@ -73,7 +103,7 @@ impl Decoder<'_> {
         let value = self
             .constants
             .next()
-            .and_then(|it| (&*it.0 as &dyn Any).downcast_ref());
+            .and_then(|it| (it.value() as &dyn Any).downcast_ref());
         T::clone(value.expect("a constant of this type was encoded here"))
     }
 }

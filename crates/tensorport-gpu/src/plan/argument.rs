@@ -5,7 +5,6 @@ use crate::compile::{Comptime, Constant, Decoder};
 use crate::shader::{Bits, BitsExpand, Divisor, DivisorExpand, Memory, MemoryExpand};
 use crate::shader::{Shape, ShapeExpand, Strides, StridesExpand, sequence};
 use cubecl::prelude::*;
-use std::sync::Arc;
 
 /// Declares a struct that a kernel takes, and after `from` the struct that the host fills for it.
 ///
@@ -72,14 +71,13 @@ pub(crate) trait Arguments: Sized {
 
 /// A run-time argument, before the width of a size is chosen.
 pub(super) enum Value {
-    Memory(Access),
+    Memory(Box<Access>),
     Size(isize),
     Word(u32),
     Scalar(LaunchScalar),
 }
 
 /// Collects a kernel's arguments.
-#[derive(Default)]
 pub(crate) struct Encoder {
     pub(super) values: Vec<Value>,
     pub(super) constants: Vec<Constant>,
@@ -90,8 +88,18 @@ pub(crate) struct Encoder {
 }
 
 impl Encoder {
+    /// One with room for the arguments of most kernels.
+    pub(super) fn new() -> Self {
+        Self {
+            values: Vec::with_capacity(60),
+            constants: Vec::with_capacity(32),
+            reach: 0,
+            elements: 0,
+        }
+    }
+
     pub fn constant(&mut self, value: impl Comptime) {
-        self.constants.push(Constant(Arc::new(value)));
+        self.constants.push(Constant::new(value));
     }
 }
 
@@ -127,7 +135,7 @@ impl Argument for Memory {
     fn encode(access: Access, encoder: &mut Encoder) {
         Reach::encode(access.view.layout.span().len(), encoder);
         encoder.elements = encoder.elements.saturating_add(access.view.layout.numel());
-        encoder.values.push(Value::Memory(access));
+        encoder.values.push(Value::Memory(access.into()));
     }
 
     fn decode(decoder: &mut Decoder<'_>) -> MemoryExpand {

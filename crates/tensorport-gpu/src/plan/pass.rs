@@ -44,7 +44,7 @@ impl Pass {
         group_size: usize,
         arguments: A,
     ) -> Self {
-        let mut encoder = Encoder::default();
+        let mut encoder = Encoder::new();
         A::Device::encode(arguments, &mut encoder);
         let Encoder {
             values,
@@ -100,16 +100,20 @@ impl Pass {
         if wide && !target.has_int64() {
             return decline("its indices need more than 31 bits");
         }
+        let is_memory = |value: &&Value| matches!(value, Value::Memory(_));
+        let bindings = self.values.iter().filter(is_memory).count();
         let mut dispatch = PlannedDispatch {
             recipe: self.recipe.clone(),
             pipeline: OnceLock::new(),
             groups: grid(groups.end, target.max_groups)?,
             work,
-            bindings: Vec::new(),
-            // Every shader's first word is a zero that no compiler can see.
-            parameters: vec![0],
+            bindings: Vec::with_capacity(bindings),
+            parameters: Vec::with_capacity(self.values.len() + 8),
             scalars: Vec::new(),
         };
+        // Every shader's first word is a zero that no compiler can see.
+        dispatch.parameters.push(0);
+        dispatch.recipe.formats.reserve(bindings);
         dispatch.recipe.wide = wide;
         dispatch.recipe.skips_groups = groups.start > 0;
         dispatch.push_size(groups.end as isize);

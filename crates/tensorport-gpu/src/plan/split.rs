@@ -40,6 +40,9 @@ fn bisect(
     axes: Range<usize>,
     fits: &dyn Fn(&View) -> bool,
 ) -> Planned<Vec<Vec<View>>> {
+    if views.iter().all(fits) {
+        return Ok(vec![views]);
+    }
     let (mut parts, mut pending) = (Vec::new(), vec![views]);
     while let Some(views) = pending.pop() {
         if parts.len() == MOST_PASSES {

@@ -1,6 +1,7 @@
 //! An operand, or a part of one, and the buffer that it lies in.
 
 use super::Planned;
+use smallvec::SmallVec;
 use std::ops::Range;
 use tensorport_core::{DType, Layout};
 
@@ -104,7 +105,7 @@ impl View {
 
 /// [`tensorport_core::merge_axes`] on the layouts of `views`.
 pub(crate) fn merge_axes(views: &mut [View], axes: Range<usize>) -> usize {
-    let mut layouts: Vec<_> = views.iter_mut().map(|view| &mut view.layout).collect();
+    let mut layouts: SmallVec<[_; 8]> = views.iter_mut().map(|view| &mut view.layout).collect();
     tensorport_core::merge_axes(&mut layouts, axes)
 }
 
@@ -120,9 +121,12 @@ pub(crate) fn pad_to(views: &mut [View], axes: Range<usize>, rank: usize) -> Pla
     let at = (axes.start + 1).min(axes.end - 1);
     let missing = rank - axes.len();
     for view in views.iter_mut().filter(|_| missing > 0) {
-        let (mut shape, mut strides) = (view.shape().to_vec(), view.strides().to_vec());
-        shape.splice(at..at, std::iter::repeat_n(1, missing));
-        strides.splice(at..at, std::iter::repeat_n(0, missing));
+        let mut shape = SmallVec::<[_; 8]>::from_slice(view.shape());
+        let mut strides = SmallVec::<[_; 8]>::from_slice(view.strides());
+        for _ in 0..missing {
+            shape.insert(at, 1);
+            strides.insert(at, 0);
+        }
         view.layout = Layout::new(&shape, &strides, view.layout.offset())?;
     }
     Ok(rank)
