@@ -92,12 +92,16 @@ impl Frame<'_> {
             };
         let shared = shared.as_ref().map_or(&[][..], Scratch::buffers);
         let mut staged = Staged::default();
-        self.schedule.tasks.iter().try_for_each(|task| {
+        let launched = self.schedule.tasks.iter().try_for_each(|task| {
             each(task, &mut || match &task.launch {
                 Some(ready) => self.launch(task, ready, &buffers, shared),
                 None => self.transfer(task, &buffers, &mut staged),
             })
-        })
+        });
+        // The pool gives out the latest first. So each slot gets the same buffer at the next call,
+        // and a driver can reuse its bindings.
+        scratch.into_iter().rev().for_each(drop);
+        launched
     }
 
     /// Scratch memory that serves every kernel of a plan that is all on one device.
