@@ -72,6 +72,11 @@ impl Lowering {
         tensor::recorder_of(operands)
     }
 
+    /// Whether this thread is lowering a graph.
+    pub(crate) fn is_current() -> bool {
+        tensor::current_recorder::<Self>().is_some()
+    }
+
     fn recording(&self) -> Result<MappedMutexGuard<'_, Recording>> {
         MutexGuard::try_map(self.0.lock(), Option::as_mut).map_err(|_| Placeholder::FINISHED)
     }

@@ -56,6 +56,9 @@ impl Tensor {
         }
         match view.apply(&self.layout, bindings)? {
             Some(layout) => Ok(self.view(layout)),
+            None if crate::lower::Lowering::is_current() => {
+                self.remembered_copy()?.rearranged_at(view, bindings)
+            }
             None => self.copy()?.rearranged_at(view, bindings),
         }
     }

@@ -4,7 +4,7 @@ use crate::support::{allocations, floats, gpu_like, plain, tensor};
 use std::sync::{Arc, Mutex};
 use tensorport_runtime::plugin::Op;
 use tensorport_runtime::{
-    Compiled, DType, Device, Error, Generator, Pass, Result, Tensor, compile, untraced,
+    Compiled, ConvOptions, DType, Device, Error, Generator, Pass, Result, Tensor, compile, untraced,
 };
 
 fn chain() -> Compiled {
@@ -310,6 +310,29 @@ fn plans_share_the_constants_that_each_trace_works_out() -> Result<()> {
         "{:?}",
         device.memory()
     );
+    Ok(())
+}
+
+#[test]
+fn a_weight_that_lowering_rearranges_is_copied_once() -> Result<()> {
+    let (device, bytes) = (plain(), 64 * 64 * 4 * 4);
+    let weight = Tensor::linspace(-1.0, 1.0, bytes / 4, DType::F32, &device)?;
+    let weight = weight.reshape([64, 64, 4])?;
+    let upsample =
+        move |x: &Tensor| x.conv_transpose1d(&weight, None, &ConvOptions::new().stride(2));
+    let traced = upsample.clone();
+    let function = compile(move |x| Ok(vec![traced(&x[0])?])).with_input_facts(["1,64,n,f32"])?;
+    let input = |len: usize| Tensor::ones([1, 64, len], DType::F32, &device);
+    for len in 2..5 {
+        function.plan(&[input(len)?])?;
+    }
+    assert_eq!(function.traces(), 1);
+    let peak = device.memory().peak;
+    assert!((2 * bytes..3 * bytes).contains(&peak), "{peak}");
+    for len in 2..5 {
+        let result = function.call([input(len)?])?;
+        assert_eq!(floats(&result[0]), floats(&upsample(&input(len)?)?));
+    }
     Ok(())
 }
 
