@@ -2,7 +2,7 @@
 
 use crate::text::{counting, cpu, file, graph, numbers};
 use tensorport_onnx::Model;
-use tensorport_runtime::{Result, Tensor};
+use tensorport_runtime::{DType, Result, Tensor};
 
 fn load(nodes: &str, opset: i64) -> Model {
     Model::from_bytes(file(graph(&format!("x -> y; {nodes}"), &[]), opset), &cpu()).unwrap()
@@ -148,4 +148,34 @@ fn random_ops_draw_anew_from_their_distributions() {
             "{nodes}"
         );
     }
+}
+
+#[test]
+fn an_empty_sequence_ends_in_zeros_whatever_its_first_state() -> Result<()> {
+    // The numbers are ONNX Runtime's, for the sequence of two steps.
+    let cases = [
+        ("y z = RNN x w w _ lengths x", 1, 0.961_396),
+        ("y z = GRU x w w _ lengths x", 3, 0.989_733),
+        ("y z = LSTM x w w _ lengths x x", 4, 0.844_545),
+        ("y h z = LSTM x w w _ lengths x x", 4, 2.308_125),
+    ];
+    for (node, gates, last) in cases {
+        let text = format!(
+            "x:f32[2,2,1] lengths:i32[2] -> z; w = Expand 1.0 [2,{gates},1]; \
+             {node} hidden_size=1 direction=bidirectional"
+        );
+        let x = Tensor::ones([2, 2, 1], DType::F32, &cpu())?;
+        let lengths = Tensor::from_slice(&[0i32, 2], [2], &cpu())?;
+        let found = numbers(
+            crate::text::load(&text, &[])?
+                .run([("x", x), ("lengths", lengths)])?
+                .get(0)?,
+        );
+        assert_eq!([found[0], found[2]], [0.0; 2], "{node}");
+        assert!(
+            (found[1] - last).abs().max((found[3] - last).abs()) < 1e-5,
+            "{node}: {found:?}"
+        );
+    }
+    Ok(())
 }

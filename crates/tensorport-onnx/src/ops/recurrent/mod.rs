@@ -127,8 +127,17 @@ pub(super) fn recurrent(node: &Node, cell: Cell, weights: &Weights) -> Result<Ve
         y.transpose(1, 2)
     };
     let states = results[1..].iter().filter(|it| !it.is_empty());
-    let states = states.map(|it| swap_for_layout(node, Tensor::stack(it, 0)?));
+    let states = states.map(|it| last_state(node, it));
     [y].into_iter().chain(states).collect()
+}
+
+/// The last state of each direction. As in ONNX Runtime, that of an empty sequence is zeros.
+fn last_state(node: &Node, directions: &[Tensor]) -> Result<Tensor> {
+    let mut state = Tensor::stack(directions, 0)?;
+    if let Some(lengths) = node.optional_tensor(4)? {
+        state = state.masked_fill(&lengths.eq(0)?.unsqueeze(1)?, 0)?;
+    }
+    swap_for_layout(node, state)
 }
 
 /// Swaps the first two axes, if the node has the batch first.
