@@ -123,6 +123,15 @@ fn a_view_that_is_declined_is_made_dense_outside() {
 }
 
 #[test]
+fn an_empty_piece_does_not_keep_a_join_out() {
+    let plan = plan_of(&NPU.open(), |x, _| {
+        let empty = Tensor::zeros([0, 4], DType::F32, x.device())?;
+        Ok(vec![Tensor::cat(&[&empty, x, x], 0)?])
+    });
+    assert_eq!(counts(&plan), (1, 0), "{plan}");
+}
+
+#[test]
 fn each_device_has_its_own_subgraphs() {
     let (first, second) = (NPU.open(), NPU.open());
     let (x, home) = (square(&first), first.clone());

@@ -129,6 +129,11 @@ fn retrace(
                     Ok(vec![parameter(tracer, &module.parameters[name])?])
                 }
                 Operation::Contiguous if operands[0].layout.is_contiguous() => Ok(operands),
+                // A decoder's first step joins its keys to an empty cache.
+                &Operation::Concat(axis) if operands.iter().any(|it| it.numel() > 0) => {
+                    operands.retain(|it| it.numel() > 0);
+                    Ok(vec![Tensor::cat(&operands, axis)?])
+                }
                 Operation::Compute(op, scalars) if decomposed.contains(&at) => {
                     decompose(module, node, op, scalars, &operands)
                 }
