@@ -9,7 +9,11 @@ use tensorport_core::{
     Backend, Buffer, Claim, DType, GraphCompiler, Kernel, Offer, Request, Result,
 };
 
-pub(crate) struct OpenVino(pub(crate) Arc<Compiler>);
+pub(crate) struct OpenVino {
+    pub(crate) compiler: Arc<Compiler>,
+    /// Its precision holds every whole number up to this.
+    pub(crate) exact: usize,
+}
 
 // SAFETY: a buffer has the size that was asked for, and a kernel is a translation of its subgraph.
 unsafe impl Backend for OpenVino {
@@ -45,13 +49,14 @@ unsafe impl Backend for OpenVino {
 
 impl GraphCompiler for OpenVino {
     fn claim(&self, graph: &Graph) -> Result<Vec<Claim>> {
-        translate::claim(graph)
+        translate::claim(graph, self.exact)
     }
 
     unsafe fn compile(&self, subgraph: &Graph, parameters: &[&Buffer]) -> Result<Arc<dyn Kernel>> {
         let parameters = parameters.iter().map(|&it| it.clone()).collect();
+        let translation = translate::subgraph(subgraph, self.exact)?;
         // SAFETY: the caller promised that nothing writes the parameters while the kernel is in use.
-        let kernel = unsafe { Subgraph::new(&self.0, translate::subgraph(subgraph)?, parameters) };
+        let kernel = unsafe { Subgraph::new(&self.compiler, translation, parameters) };
         Ok(Arc::new(kernel))
     }
 }

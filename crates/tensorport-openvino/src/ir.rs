@@ -42,6 +42,8 @@ pub(crate) struct Port {
 /// A model under construction. A layer that is already there is not added again.
 #[derive(Default)]
 pub(crate) struct Builder {
+    /// The floats in which the model will run hold every whole number up to this.
+    pub(crate) exact: usize,
     ir: Ir,
     layers: Vec<String>,
     edges: String,

@@ -39,10 +39,10 @@ impl Plugin for OpenVinoPlugin {
         let precision = precision.unwrap_or(DType::F32);
         let threads: Option<NonZero<u16>> =
             options.get_or_env("threads", "TENSORPORT_OPENVINO_THREADS")?;
-        let capability = match precision {
-            DType::F32 => "FP32",
-            DType::F16 => "FP16",
-            DType::BF16 => "BF16",
+        let (capability, exact) = match precision {
+            DType::F32 => ("FP32", 1 << 24),
+            DType::F16 => ("FP16", 1 << 11),
+            DType::BF16 => ("BF16", 1 << 8),
             _ => {
                 let text = format!("precision={precision}");
                 return Err(Error::parse("option", &text, "use f32, f16 or bf16"));
@@ -67,9 +67,8 @@ impl Plugin for OpenVinoPlugin {
         ];
         let threads = threads.filter(|_| device == "CPU");
         settings.extend(threads.map(|it| ("INFERENCE_NUM_THREADS", it.to_string())));
-        Ok(Arc::new(OpenVino(Arc::new(Compiler::new(
-            core, device, &settings,
-        )?))))
+        let compiler = Arc::new(Compiler::new(core, device, &settings)?);
+        Ok(Arc::new(OpenVino { compiler, exact }))
     }
 }
 

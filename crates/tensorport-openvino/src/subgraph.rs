@@ -4,7 +4,7 @@ use crate::api::Binding;
 use crate::compiler::{Compiler, Loaded, Slot};
 use crate::ir::{Constant, Edge, Ir};
 use crate::memory;
-use crate::translate::{EXACT, Translation, is_rounded};
+use crate::translate::{Translation, is_rounded};
 use std::sync::Arc;
 use tensorport_core::{Buffer, Error, Kernel, Launch, Result};
 
@@ -14,6 +14,7 @@ pub(crate) struct Subgraph {
     ir: Ir,
     parameters: Vec<Buffer>,
     index_limits: Vec<usize>,
+    exact: usize,
 }
 
 impl Subgraph {
@@ -24,7 +25,11 @@ impl Subgraph {
         translation: Translation,
         parameters: Vec<Buffer>,
     ) -> Self {
-        let Translation { ir, index_limits } = translation;
+        let Translation {
+            ir,
+            index_limits,
+            exact,
+        } = translation;
         let largest = parameters.iter().max_by_key(|it| it.capacity());
         Self {
             compiler: compiler.clone(),
@@ -32,6 +37,7 @@ impl Subgraph {
             ir,
             parameters,
             index_limits,
+            exact,
         }
     }
 
@@ -98,7 +104,11 @@ impl Kernel for Subgraph {
         model.with_request(|it| unsafe { it.infer(&inputs, &outputs) })?;
         for (at, floats) in returned {
             let Some(output) = launch.outputs().get(at) else {
-                expect_within(&floats, self.index_limits[at - launch.outputs().len()])?;
+                expect_within(
+                    &floats,
+                    self.index_limits[at - launch.outputs().len()],
+                    self.exact,
+                )?;
                 continue;
             };
             let start = memory::address(output)?.cast::<i64>();
@@ -130,12 +140,12 @@ impl Edge {
     }
 }
 
-fn expect_within(indices: &[f32], size: usize) -> Result<()> {
+fn expect_within(indices: &[f32], size: usize, exact: usize) -> Result<()> {
     match indices.iter().find(|&it| !(0.0..size as f32).contains(it)) {
         None => Ok(()),
         Some(&index) => Err(Error::IndexOutOfRange {
             op: "gather",
-            index: (index.abs() < EXACT as f32).then_some(index as i64),
+            index: (index.abs() < exact as f32).then_some(index as i64),
             size: Some(size),
         }),
     }

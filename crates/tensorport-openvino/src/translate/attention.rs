@@ -1,6 +1,6 @@
 //! Attention, in the form that OpenVINO makes one kernel of: matmul, mask, softmax and matmul.
 
-use super::{Claimed, EXACT, Value, require};
+use super::{Claimed, Value, require};
 use crate::api::Type;
 use crate::ir::{Builder, Port};
 
@@ -15,7 +15,11 @@ impl Builder {
     ) -> Claimed {
         let [b, h, s] = [0, 1, 2].map(|axis| x[0].shape[axis]);
         let [t, e] = [2, 3].map(|axis| x[2].shape[axis]);
-        require(s + t < EXACT, "it has more than 2²⁴ positions")?;
+        let counts = causal || lengths.is_some();
+        require(
+            !counts || s + t < self.exact,
+            "its precision cannot count the positions",
+        )?;
         let query = self.whole(x[0]);
         let (key, mut value) = (self.for_each_head(x[1], h), self.for_each_head(x[2], h));
         let scores = self.matmul(&query, &key, true, &[b, h, s, t]);

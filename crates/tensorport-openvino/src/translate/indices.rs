@@ -3,13 +3,13 @@
 //! Those may be computed in f32: every number on the way to a valid index is then exact, and an
 //! index that was rounded is still out of range.
 
-use super::EXACT;
 use tensorport_core::graph::{Graph, Operation};
 use tensorport_core::op::{BinaryOp, Program, Step};
 use tensorport_core::{DType, Op, Scalar};
 
-/// For each value, whether it may be rounded to f32 without changing any result of `graph`.
-pub(super) fn may_round(graph: &Graph) -> Vec<bool> {
+/// For each value, whether it may be rounded without changing any result of `graph`, by floats that
+/// hold every whole number up to `exact`.
+pub(super) fn may_round(graph: &Graph, exact: usize) -> Vec<bool> {
     // The largest magnitude at which each value must be exact.
     let mut reach = vec![0; graph.values().len()];
     graph
@@ -34,7 +34,7 @@ pub(super) fn may_round(graph: &Graph) -> Vec<bool> {
             reach[input] = needed.unwrap_or(usize::MAX).max(reach[input]);
         }
     }
-    reach.into_iter().map(|it| it < EXACT).collect()
+    reach.into_iter().map(|it| it < exact).collect()
 }
 
 /// The most that a program moves an i64, if all that it does is to add numbers and to select.

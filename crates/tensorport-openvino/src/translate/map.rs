@@ -4,7 +4,7 @@
 //! f32. The longer forms here make up for that.
 
 use super::indices::literal;
-use super::{Claimed, EXACT, Value, element, is_rounded, require};
+use super::{Claimed, Value, element, is_rounded, require};
 use crate::api::Type;
 use crate::ir::{Builder, Constant, Port};
 use std::f32::consts::{E, FRAC_2_SQRT_PI, LOG2_E, LOG10_E};
@@ -76,7 +76,8 @@ impl Builder {
     pub(super) fn map(&mut self, program: &Program, x: &[&Value], scalars: &[Scalar]) -> Claimed {
         let (steps, mut ports) = (program.steps(), Vec::<Port>::new());
         let literal = |at| literal(program, scalars, at);
-        let is_small = |at| literal(at).is_some_and(|it| it.get::<f64>().abs() < EXACT as f64);
+        let exact = self.exact as f64;
+        let is_small = |at| literal(at).is_some_and(|it| it.get::<f64>().abs() < exact);
         for &(step, dtype) in steps {
             let element = element(dtype)?;
             let gives_indices = is_rounded(program.dtype());
@@ -180,6 +181,15 @@ impl Builder {
         self.select(&is_near, &near, &far)
     }
 
+    /// OpenVINO multiplies by the reciprocal, so a whole quotient could fall just short of itself.
+    fn divide(&mut self, a: &Port, b: &Port) -> Port {
+        let quotient = self.apply("Divide", &[a, b]);
+        let nearest = self.unary("Round", r#"mode="half_to_even""#, &quotient);
+        let product = self.apply("Multiply", &[&nearest, b]);
+        let is_whole = self.apply("Equal", &[&product, a]);
+        self.select(&is_whole, &nearest, &quotient)
+    }
+
     /// OpenVINO takes a power of ±0.5 as a square root, which differs at -∞ and at -0.
     fn power(&mut self, base: &Port, exponent: &Port) -> Port {
         let (size, half) = (self.unary("Abs", "", base), self.unary("Abs", "", exponent));
@@ -203,7 +213,7 @@ impl Builder {
             (_, Add) => "Add",
             (_, Sub) => "Subtract",
             (_, Mul) => "Multiply",
-            (Type::F32, Div) => "Divide",
+            (Type::F32, Div) => return Ok(self.divide(a, b)),
             (Type::F32, Pow) => return Ok(self.power(a, b)),
             (_, Min | Max) => {
                 let (low, high) = if op == Min { (a, b) } else { (b, a) };
@@ -234,7 +244,7 @@ impl Builder {
         let exact = self.apply("Subtract", &[a, b]);
         let exact = self.convert(&exact, Type::F32);
         let rough = self.apply("Subtract", &[&left, &right]);
-        let is_tie = self.with("Equal", &rough, 0.0);
+        let is_tie = self.apply("Equal", &[&left, &right]);
         let difference = self.select(&is_tie, &exact, &rough);
         self.with(kind, &difference, 0.0)
     }

@@ -19,8 +19,6 @@ use crate::ir::{Builder, Constant, Ir, Port};
 use tensorport_core::graph::{Graph, Node, Operation};
 use tensorport_core::{Bindings, Claim, DType, Error, Op, Result, Scalar, TensorFact};
 
-/// An f32 holds every whole number up to this.
-pub(crate) const EXACT: usize = 1 << 24;
 const MOST_AXES: usize = 6;
 
 /// A result, or the reason for declining.
@@ -35,6 +33,8 @@ pub(crate) struct Translation {
     pub(crate) ir: Ir,
     /// The size of the axis that each of those points into.
     pub(crate) index_limits: Vec<usize>,
+    /// An index of this size or more may have been rounded.
+    pub(crate) exact: usize,
 }
 
 /// A node's operand.
@@ -52,15 +52,16 @@ struct Translator {
     indices: Vec<(Port, usize)>,
 }
 
-pub(crate) fn claim(graph: &Graph) -> Result<Vec<Claim>> {
-    let mut translator = Translator::default();
-    let may_round = indices::may_round(graph);
+/// The device's floats hold every whole number up to `exact`.
+pub(crate) fn claim(graph: &Graph, exact: usize) -> Result<Vec<Claim>> {
+    let mut translator = Translator::new(exact);
+    let may_round = indices::may_round(graph, exact);
     let claim = |node: &Node| translator.add(graph, node, may_round[node.outputs[0]]);
     graph.nodes().iter().map(claim).collect()
 }
 
-pub(crate) fn subgraph(graph: &Graph) -> Result<Translation> {
-    let mut translator = Translator::default();
+pub(crate) fn subgraph(graph: &Graph, exact: usize) -> Result<Translation> {
+    let mut translator = Translator::new(exact);
     for node in graph.nodes() {
         // It was claimed in the whole graph, where all of its readers could be seen.
         if let Claim::Declined(reason) = translator.add(graph, node, true)? {
@@ -83,6 +84,7 @@ pub(crate) fn subgraph(graph: &Graph) -> Result<Translation> {
     indices.iter().for_each(|(port, _)| ir.output(port));
     Ok(Translation {
         ir: ir.finish(),
+        exact,
         index_limits: indices.iter().map(|it| it.1).collect(),
     })
 }
@@ -101,6 +103,12 @@ fn element(dtype: DType) -> Claimed<Type> {
 }
 
 impl Translator {
+    fn new(exact: usize) -> Self {
+        let mut translator = Self::default();
+        translator.ir.exact = exact;
+        translator
+    }
+
     /// Defines the node's results. If it is declined they are inputs, as they would be in a subgraph.
     fn add(&mut self, graph: &Graph, node: &Node, may_round: bool) -> Result<Claim> {
         let facts = node.outputs.iter().map(|&it| &graph.values()[it]);

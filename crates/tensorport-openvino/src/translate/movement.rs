@@ -1,6 +1,6 @@
 //! Views, joins and gathers.
 
-use super::{Claimed, EXACT, Value, require};
+use super::{Claimed, Value, require};
 use crate::api::Type;
 use crate::ir::{Builder, Constant, Port};
 use tensorport_core::graph::{Slice, View};
@@ -150,7 +150,7 @@ impl Builder {
         axis: usize,
     ) -> Claimed<(Port, Port)> {
         let (size, shape) = (source.shape[axis], &indices.shape);
-        require(size <= EXACT, "the indexed axis has more than 2²⁴ elements")?;
+        require(size <= self.exact, "its precision cannot hold every index")?;
         let (source, given) = (self.whole(source), self.convert(&indices.port, Type::F32));
         let safe = self.unary("Clamp", &format!(r#"min="0" max="{}""#, size - 1), &given);
         let safe = self.convert(&safe, Type::I32);

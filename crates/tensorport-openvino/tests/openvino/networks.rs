@@ -128,6 +128,35 @@ fn arithmetic_on_i64_is_claimed_only_where_it_gives_indices() {
 }
 
 #[test]
+fn a_gather_reads_the_right_row_in_16_bits() {
+    let device = match Device::open_with(CPU, &DeviceOptions::new().with("precision", "bf16")) {
+        Err(error @ Error::Unavailable { .. }) => return eprintln!("SKIPPED: {error}"),
+        device => device.unwrap(),
+    };
+    for size in [250, 1002] {
+        let parities = Vec::from_iter((0..size).map(|it| (it % 2) as f32));
+        let table = Tensor::from_slice(&parities, [size], &device).unwrap();
+        let rows = compile(move |x| Ok(vec![table.index_select(0, &x[0].add(1)?)?]));
+        let ids = Tensor::from_slice(&[size as i64 - 2, size as i64 - 3], [2], &device).unwrap();
+        assert_eq!(
+            rows.call([ids]).unwrap()[0].to_vec::<f32>().unwrap(),
+            [1., 0.]
+        );
+    }
+}
+
+#[test]
+fn a_whole_quotient_is_exact() {
+    let Some(device) = open() else { return };
+    let floors = compile(|x| Ok(vec![x[0].div(&x[1])?.floor()?, x[0].div(41)?.floor()?]));
+    let counts = Vec::from_iter((1..=1000u16).map(f32::from));
+    let x = Tensor::from_slice(&counts, [1000], &device).unwrap();
+    let results = floors.call([x.mul(41).unwrap(), x]).unwrap();
+    assert_eq!(results[0].to_vec::<f32>().unwrap(), [41.0; 1000]);
+    assert_eq!(results[1].to_vec::<f32>().unwrap(), counts);
+}
+
+#[test]
 fn what_it_declines_runs_on_the_host_between_subgraphs() {
     let Some(device) = open() else { return };
     let function = compile(|x| Ok(vec![x[0].neg()?.sort(-1, false)?.0.mul(2)?]));
