@@ -17,6 +17,9 @@ static DOUBLE: [f64; 2] = [0.0, 1.0];
 /// A GEMM with this many results needs no split-K. Given a workspace, the library would keep a
 /// counter of tiles there, and clear it with a launch of its own before each call.
 const FILLS_ANY_GPU: u64 = 1 << 23;
+/// From operands of this many bytes on, the library's fastest f32 kernels need a workspace many times
+/// their size.
+const WORTH_ALL_WORKSPACE: u64 = 256 << 10;
 
 pub(crate) struct Gemm {
     session: Arc<Session>,
@@ -254,14 +257,13 @@ fn preference(session: &Session, problem: &Problem) -> Result<Descriptor> {
     let create = |out: &mut Handle| unsafe { (calls.preference_create)(out) };
     let mut preference =
         session.descriptor(create, calls.preference_set, calls.preference_destroy)?;
+    let bytes = problem.operand_bytes();
     let workspace = match problem.results() {
         FILLS_ANY_GPU.. => 0,
-        // Without tensor cores a tile takes so long that k is worth splitting many times.
-        _ if problem.dtype == DType::F32 => problem.operand_bytes().saturating_mul(4),
+        _ if problem.dtype == DType::F32 && bytes >= WORTH_ALL_WORKSPACE => WORKSPACE_BYTES as u64,
         // A small model would otherwise need much more for its workspace than for its layers.
-        _ => problem.operand_bytes() / 2,
+        _ => (bytes / 2).min(WORKSPACE_BYTES as u64),
     };
-    let workspace = workspace.min(WORKSPACE_BYTES as u64);
     session.check(preference.set(&api::PREF_MAX_WORKSPACE_BYTES, workspace))?;
     // The other ways to split a long sum round its parts to the output's dtype.
     session.check(preference.set(
