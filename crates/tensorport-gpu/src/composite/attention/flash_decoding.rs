@@ -11,8 +11,10 @@ use super::head::{Attention, Head};
 use super::operands::Operands;
 use super::splits::{self, Destination};
 use crate::Capabilities;
+use crate::compile::DependentLaunch;
 use crate::plan::{GROUP_SIZE, Pass, Plan, Planned, arguments};
 use crate::rows::reduce_sums;
+use crate::shader::wait_for_inputs;
 use cubecl::prelude::*;
 
 /// The columns that a lane has.
@@ -36,9 +38,9 @@ pub(super) fn is_one_wave(device: &Capabilities, operands: &Operands) -> bool {
 }
 
 pub(super) fn run(plan: &mut Plan<'_>, operands: &Operands) -> Planned {
-    let queries = match is_one_wave(plan.target, operands) {
-        true => 1,
-        false => operands.queries().min(MOST_QUERIES),
+    let (queries, prefetched) = match is_one_wave(plan.target, operands) {
+        true => (1, operands.keys()),
+        false => (operands.queries().min(MOST_QUERIES), 0),
     };
     let config = Config::new(plan.target, operands, queries);
     let busy = BUSY_GROUPS * plan.target.compute_units as usize;
@@ -53,9 +55,11 @@ pub(super) fn run(plan: &mut Plan<'_>, operands: &Operands) -> Planned {
         let args = DecodingArgs {
             attention: operands.attention([config.vec_size; 3]),
             destination,
+            prefetched,
             config,
         };
         Pass::new("flash_decoding", flash_decoding::expand, GROUP_SIZE, args)
+            .dependent_launch(DependentLaunch::WaitInBody)
     })
 }
 
@@ -104,6 +108,8 @@ arguments! {
     struct Decoding from DecodingArgs {
         attention: Attention,
         destination: Destination,
+        /// The keys among which a group prefetches its first tile.
+        prefetched: usize,
     } comptime {
         config: Config,
     }
@@ -294,6 +300,16 @@ fn flash_decoding(args: &Decoding) {
     let tile = attention.query_tile(CUBE_POS / splits, config.queries);
     let start = CUBE_POS % splits * config.tile_keys();
     let slot_index = UNIT_POS as usize / config.lanes;
+    // With programmatic dependent launch, they reach L2 while the last kernel ends.
+    let column = column_of(UNIT_POS as usize % config.lanes, 0usize, config);
+    #[unroll]
+    for own in 0..config.keys {
+        let key = start + slot_index + own * config.slots();
+        if key < args.prefetched {
+            attention.prefetch(tile.0, key, column);
+        }
+    }
+    wait_for_inputs();
     let head = attention.head(tile.0);
     let end = attention.visible(&head, tile.1 + (config.queries - 1));
     let mut slot = Slot::new(attention, &head, tile.1, config);

@@ -3,7 +3,7 @@
 use super::operands::{Masking, Operands};
 use crate::operand::{Matrices, Matrix, minus_infinity};
 use crate::plan::{LaunchScalar, arguments};
-use crate::shader::{Bits, Divisor, Memory, Shape, apply};
+use crate::shader::{Bits, Divisor, Memory, Shape, apply, prefetch};
 use cubecl::prelude::*;
 use tensorport_core::{DType, op::UnaryOp};
 
@@ -113,6 +113,18 @@ impl Attention {
             skipped,
             shared,
             at,
+        }
+    }
+
+    /// Brings a vector of a key and of its value into the L2 cache, before the length is known.
+    pub fn prefetch(&self, number: usize, key: usize, column: usize) {
+        let at = self.heads.coordinates(number);
+        let shared = seq![at[0usize], self.gqa_group.quotient(at[1usize])];
+        let keys = self.key.at(&shared);
+        let values = self.value.at(&shared);
+        if column < min(self.head_dim, self.value_dim) {
+            prefetch(&keys.memory, keys.position(key, column));
+            prefetch(&values.memory, values.position(key, column));
         }
     }
 
