@@ -115,6 +115,32 @@ fn wait_for_own_copies() {
     intrinsic!(|scope| instruction(scope, "cp.async.wait_all;", &[]).register(scope))
 }
 
+/// [`Memory::load_words`] for a vector of 16 bytes that is read only once, and so should push
+/// nothing else out of the caches.
+#[cube]
+pub(super) fn load_once(from: &Memory, position: usize) -> Sequence<u32> {
+    let vector = (from.offset + position) / comptime![from.format.vec_size];
+    let loaded = load_evict_first(comptime![from.format.binding], vector);
+    let mut words = Sequence::<u32>::new();
+    #[unroll]
+    for word in 0..4usize {
+        words.push(loaded.extract(word));
+    }
+    words
+}
+
+#[cube]
+fn load_evict_first(#[comptime] binding: usize, vector: usize) -> Fragment {
+    intrinsic!(|scope| {
+        let (array, vector) = (scope.kernel_arg(binding), vector.read_value(scope));
+        let from = IndexOp::maybe_checked(scope.ctx_mut(), array, vector, false);
+        let from = scope.register_with_result(&from);
+        let text = "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; \
+            ld.global.L1::no_allocate.L2::cache_hint.v4.u32 $0, [$1], policy; }";
+        result_of(scope, instruction(scope, text, &[from]))
+    })
+}
+
 /// Writes two neighbours to shared memory.
 #[cube]
 pub(super) fn store_pair(to: u32, first: f32, second: f32) {

@@ -15,6 +15,7 @@ mod tile;
 use super::problem::{Gemm, Problem};
 use crate::Capabilities;
 use crate::compile::DependentLaunch;
+use crate::composite::ptx;
 use crate::composite::register_tiles::Major;
 use crate::operand::{Matrices, widest_vector};
 use crate::plan::{GROUP_SIZE, LaunchScalar, Pass, Plan, Planned, View, arguments};
@@ -46,7 +47,8 @@ fn choose_tile(device: &Capabilities, problem: &Problem, weights: usize) -> (Til
     let [_, m, n, k] = problem.sizes();
     // The vectors of the rhs lie along n or along k, whichever is contiguous.
     let along_n = Major::of(&problem.rhs) == (Major::Mn, 4);
-    let is_by_row = m == 1 || problem.rhs.dtype.bytes_for(n * k) <= CACHED_BYTES;
+    let is_cached = problem.rhs.dtype.bytes_for(n * k) <= CACHED_BYTES;
+    let is_by_row = m == 1 || is_cached;
     if is_by_row && !along_n && k / 8 <= n {
         // A layer has threads enough to keep memory busy with one step each, which is quickest.
         // Wider tiles load the lhs less often, if there are still enough of them.
@@ -57,6 +59,7 @@ fn choose_tile(device: &Capabilities, problem: &Problem, weights: usize) -> (Til
             columns: loads / weights,
             along_n,
             steps: 1,
+            streams: !is_cached && ptx::has_tensor_cores(device),
         };
         return (tile, 32 * loads);
     }
@@ -68,6 +71,7 @@ fn choose_tile(device: &Capabilities, problem: &Problem, weights: usize) -> (Til
         columns,
         along_n,
         steps: IN_FLIGHT,
+        streams: false,
     };
     (tile, 8)
 }

@@ -1,5 +1,6 @@
 //! A tile of a GEMV's results: the loads of its weights, its products, and their reduction.
 
+use crate::composite::ptx;
 use crate::operand::Matrix;
 use crate::plan::GROUP_SIZE;
 use crate::shader::{prefetch, target};
@@ -13,6 +14,8 @@ pub(super) struct Tile {
     pub along_n: bool,
     /// The vectors along k that a thread loads at once.
     pub steps: usize,
+    /// Whether the rhs is the first to leave the caches, so that what is read again stays there.
+    pub streams: bool,
 }
 
 impl Tile {
@@ -57,7 +60,12 @@ impl Columns {
         let mut vectors = Sequence::<Sequence<u32>>::new();
         #[unroll]
         for load in 0..comptime![self.tile.loads()] {
-            vectors.push(self.rhs.memory.load_words(self.position(load, at)));
+            let position = self.position(load, at);
+            if comptime![self.tile.streams && self.rhs.memory.format.bytes() == 16] {
+                vectors.push(ptx::load_once(&self.rhs.memory, position));
+            } else {
+                vectors.push(self.rhs.memory.load_words(position));
+            }
         }
         vectors
     }
