@@ -341,6 +341,9 @@ typedef struct tp_plugin {
     tp_status (*wait_for)(tp_device *device, uintptr_t producer);
     /* Makes the later work of such a stream wait for what the queue has now. */
     tp_status (*signal)(tp_device *device, uintptr_t consumer);
+
+    /* Whether `compile` has nothing left to do, so that a plan need start no thread for it. */
+    bool (*is_compiled)(tp_kernel *kernel);
 } tp_plugin;
 
 #ifdef _WIN32

@@ -242,6 +242,7 @@ structs! {
         stream: function!((Device, &mut usize) -> bool),
         wait_for: function!((Device, usize) -> Status),
         signal: function!((Device, usize) -> Status),
+        is_compiled: function!((Kernel) -> bool),
     }
 }
 

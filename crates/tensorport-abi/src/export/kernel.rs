@@ -14,6 +14,11 @@ pub unsafe extern "C" fn compile(kernel: sys::Kernel) -> sys::Status {
     status(|| Ok(unsafe { kernel.get() }.kernel.compile()?))
 }
 
+pub unsafe extern "C" fn is_compiled(kernel: sys::Kernel) -> bool {
+    // SAFETY: the kernel is alive.
+    boundary::or(false, || unsafe { kernel.get() }.kernel.is_compiled())
+}
+
 pub unsafe extern "C" fn scratch(
     kernel: sys::Kernel,
     is_packed: bool,

@@ -118,6 +118,7 @@ pub unsafe fn export(host: *const sys::Host, linked: &str, name: &str) -> *const
             event_free: Some(handle::free),
 
             compile: Some(kernel::compile),
+            is_compiled: Some(kernel::is_compiled),
             scratch: Some(kernel::scratch),
             packing: Some(kernel::packing),
             pack: Some(kernel::pack),

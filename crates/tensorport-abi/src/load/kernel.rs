@@ -74,6 +74,12 @@ impl Kernel for LoadedKernel {
         unsafe { attempt!(self.0.device.table, compile(self.0.handle)) }
     }
 
+    fn is_compiled(&self) -> bool {
+        let table = self.0.device.table;
+        // SAFETY: the handle is alive.
+        table.raw.compile.is_none() || unsafe { call!(table, is_compiled(self.0.handle)) }
+    }
+
     fn scratch(&self, is_packed: bool) -> &[usize] {
         let mut bytes = ptr::null();
         // SAFETY: the list lasts as long as the kernel.

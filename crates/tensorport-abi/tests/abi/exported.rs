@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::{pin::pin, sync::Arc};
 use tensorport_abi::sys;
 use tensorport_conformance::assert_conforms;
-use tensorport_core::{HostBytes, MemorySpace, plugins};
+use tensorport_core::{HostBytes, Layout, MemorySpace, Offer, Op, Operand, Request, plugins};
 use tensorport_runtime::{DType, Device, DeviceOptions, Error, Result, Tensor, compile};
 
 /// The CPU plugin, from a library that has its own copy of every crate.
@@ -170,6 +170,45 @@ fn a_plan_is_recorded_and_replayed_and_the_device_closes_last() -> Result<()> {
         (1, 1)
     );
     Ok(())
+}
+
+#[test]
+fn a_kernel_says_whether_it_is_compiled() -> Result<()> {
+    let operands = vec![Operand::new(DType::U8, Layout::dense(&[4])?)];
+    let copy = Request::new(Op::Copy, operands.clone(), operands);
+    let Offer::Kernel(kernel) = mock()?.0.backend().prepare(&copy)? else {
+        panic!("it declined a copy");
+    };
+    assert!(!kernel.is_compiled());
+    kernel.compile()?;
+    assert!(kernel.is_compiled());
+    Ok(())
+}
+
+/// A method with a default would otherwise be lost without a word.
+#[test]
+fn the_loader_has_every_method_of_the_contract() {
+    let loader = [
+        include_str!("../../src/load/plugin.rs"),
+        include_str!("../../src/load/backend.rs"),
+        include_str!("../../src/load/kernel.rs"),
+    ]
+    .concat();
+    let contract = [
+        include_str!("../../../tensorport-core/src/plugin.rs"),
+        include_str!("../../../tensorport-core/src/graph_compiler.rs"),
+        include_str!("../../../tensorport-core/src/exchange.rs"),
+    ]
+    .concat();
+    let traits = contract
+        .split("\n}")
+        .filter(|item| item.contains(" trait "));
+    let methods = traits.flat_map(str::lines).filter_map(|line| {
+        let line = line.strip_prefix("    ")?.trim_start_matches("unsafe ");
+        line.strip_prefix("fn ")?.split(['(', '<']).next()
+    });
+    let lost = methods.filter(|method| !loader.contains(&format!("fn {method}(")));
+    assert_eq!(Vec::from_iter(lost), ["probe_async", "open_async"]);
 }
 
 #[derive(Default)]

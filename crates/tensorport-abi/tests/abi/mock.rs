@@ -231,6 +231,10 @@ impl Kernel for Queued {
         Ok(())
     }
 
+    fn is_compiled(&self) -> bool {
+        self.controls.count("compile") > 0
+    }
+
     fn scratch(&self, _: bool) -> &[usize] {
         &[64, 4096]
     }
