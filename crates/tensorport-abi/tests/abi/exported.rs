@@ -196,7 +196,6 @@ fn the_loader_has_every_method_of_the_contract() {
     .concat();
     let contract = [
         include_str!("../../../tensorport-core/src/plugin.rs"),
-        include_str!("../../../tensorport-core/src/graph_compiler.rs"),
         include_str!("../../../tensorport-core/src/exchange.rs"),
     ]
     .concat();
