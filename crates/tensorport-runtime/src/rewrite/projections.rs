@@ -8,13 +8,17 @@ use crate::formula::SUM;
 use crate::graph::{Node, Operation, Slice, ValueId, View};
 use crate::{DeviceClass, Dim, Graph, Module, Result, Tensor, TensorFact};
 use rustc_hash::FxHashMap;
-use tensorport_core::Op;
 use tensorport_core::op::BinaryOp;
+use tensorport_core::{Bindings, Op};
 
 /// Two layers may be a gated linear unit, which has a kernel of its own.
 const FEWEST_LAYERS: usize = 3;
 /// A layer with more weights fills a GPU by itself, and a copy of them would be dear.
 const MOST_WEIGHTS: usize = 1 << 20;
+/// The joined weights are copies. They may take this share of the parameters' bytes, so that a model
+/// stays within 1.15 times its weights, or else the bytes below, which no GPU misses.
+const SHARE: usize = 8;
+const FREE_BYTES: usize = 1 << 20;
 
 const BIASED: Op = Op::Linear {
     bias: true,
@@ -34,7 +38,8 @@ pub(super) fn join(graph: &Graph, module: &Module) -> Result<Option<Graph>> {
     }
     let biased = rewriter::apply(graph, module, &[as_linear, add_bias])?;
     let graph = biased.as_ref().unwrap_or(graph);
-    let groups = siblings(graph, |op| *op == BIASED);
+    let mut groups = siblings(graph, |op| *op == BIASED);
+    keep_affordable(&mut groups, graph, module)?;
     if groups.is_empty() {
         return Ok(None);
     }
@@ -63,6 +68,27 @@ pub(super) fn join(graph: &Graph, module: &Module) -> Result<Option<Graph>> {
     joined.set_outputs(graph.outputs().iter().filter_map(|&it| moved[it]).collect())?;
     joined.set_guards(graph.guards().to_vec());
     Ok(Some(joined))
+}
+
+/// Keeps the first groups, as many as there is room to copy.
+fn keep_affordable(
+    groups: &mut FxHashMap<ValueId, Vec<&Node>>,
+    graph: &Graph,
+    module: &Module,
+) -> Result<()> {
+    let bytes = |it: &Tensor| it.dtype().bytes_for(it.numel());
+    let room = FREE_BYTES.max(module.parameters.values().map(bytes).sum::<usize>() / SHARE);
+    let mut copied = 0;
+    for node in graph.nodes() {
+        let first = &node.outputs[0];
+        for layer in groups.get(first).into_iter().flatten() {
+            copied += graph.values()[layer.inputs[1]].bytes(Bindings::NONE)?;
+        }
+        if copied > room {
+            groups.remove(first);
+        }
+    }
+    Ok(())
 }
 
 fn is_product(op: &Op) -> bool {

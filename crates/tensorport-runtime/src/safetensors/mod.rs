@@ -210,7 +210,7 @@ fn read_header(file: &DataFile<'_>) -> Result<(Metadata, u64), Box<dyn std::erro
         return Err(format!("it is no safetensors file: its header claims {length} bytes").into());
     }
     let truncated =
-        |needed| format!("it is truncated: it has {size} bytes, and its header needs {needed}");
+        |needed| format!("it is truncated: it has {size} bytes, and its header calls for {needed}");
     let data_start = 8 + length;
     if data_start > size {
         return Err(truncated(data_start).into());

@@ -51,3 +51,19 @@ fn layers_stay_apart_on_a_cpu_or_when_asked() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn copies_take_at_most_an_eighth_of_the_weights() -> Result<()> {
+    // Each group has 1.5 MiB of weights, and the ballast makes room for one group's copy.
+    let function = compiled(|x| {
+        let group = |x: &Tensor, seed| {
+            let layer = |seed| x.matmul(&constant(x, seed, &[8, 1 << 14])?);
+            layer(seed)?.mul(layer(seed + 1)?)?.mul(layer(seed + 2)?)
+        };
+        let ballast = constant(&x[0], 7, &[160, 1 << 14])?;
+        (group(&x[0], 1)?.add(group(&x[0].tanh()?, 4)?)?).add(ballast)
+    });
+    let plan = function.plan(&examples(&["1,8,f32"], [2, 3, 1], &device())?)?;
+    assert_eq!(products(&plan.to_string()), 1 + 3, "{plan}");
+    Ok(())
+}
