@@ -6,6 +6,7 @@
 //!
 //! A claimed view has no level. Each reader repeats it, so that only dense values cross an edge.
 
+use crate::rewrite::{is_observable, live_nodes};
 use crate::{Content, Graph, Result};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
@@ -104,7 +105,7 @@ impl<'a> Split<'a> {
 
     /// The place of each node that has one.
     fn places(&self) -> Vec<Option<Place>> {
-        let is_live = live_nodes(self.graph);
+        let is_live = live_nodes(self.graph, is_observable);
         let mut places: Vec<Option<Place>> = Vec::new();
         for (at, node) in self.graph.nodes().iter().enumerate() {
             let device = self.is_claimed[at].then_some(node.device);
@@ -158,22 +159,4 @@ impl<'a> Split<'a> {
             outputs,
         })
     }
-}
-
-/// A call still gives an unused input, and an unused draw still moves its generator on.
-fn live_nodes(graph: &Graph) -> Vec<bool> {
-    let mut is_needed = vec![false; graph.values().len()];
-    graph.outputs().iter().for_each(|&it| is_needed[it] = true);
-    let mut is_live = vec![false; graph.nodes().len()];
-    for (at, node) in graph.nodes().iter().enumerate().rev() {
-        let is_kept = matches!(
-            node.operation,
-            Operation::Input(_) | Operation::RandomKey(_)
-        );
-        is_live[at] = is_kept || node.outputs.iter().any(|&it| is_needed[it]);
-        if is_live[at] {
-            node.inputs.iter().for_each(|&it| is_needed[it] = true);
-        }
-    }
-    is_live
 }

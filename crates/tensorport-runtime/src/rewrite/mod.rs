@@ -13,8 +13,8 @@ mod rewriter;
 mod views;
 
 pub(crate) use constants::{Folding, fold_constants};
+pub(crate) use dead_code::{is_observable, live_nodes};
 
-use crate::graph::Operation;
 use crate::{Graph, Module, Pass, Result};
 use rewriter::Rule;
 
@@ -35,10 +35,7 @@ pub(crate) fn rewrite(module: &Module, disabled: &[Pass]) -> Result<Graph> {
         false => module.graph.clone(),
     };
     if is_on(Pass::DeadCode) {
-        // A call still gives an unused input, and an unused draw still moves its generator on.
-        graph = dead_code::run(&graph, |it| {
-            matches!(it, Operation::Input(_) | Operation::RandomKey(_))
-        })?;
+        graph = dead_code::run(&graph, is_observable)?;
     }
     let rules = Vec::from_iter(RULES.iter().filter(|it| is_on(it.0)).map(|it| it.1));
     let graph = match rewriter::apply(&graph, module, &rules)? {
